@@ -1,0 +1,3 @@
+//! The `lbr` command.
+
+fn main() {}

@@ -1,0 +1,143 @@
+use std::ffi::OsString;
+use std::time::Duration;
+
+use super::Stop;
+use crate::model::{Engine, KindSet};
+
+/// What to trace.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// A program to start, with its arguments, and every process that it starts.
+    Command(Vec<OsString>),
+    /// A running process.
+    Process(u32),
+    /// Everything that runs.
+    System,
+}
+
+/// What to trace, how, and for how long.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Request {
+    /// What to trace.
+    pub target: Target,
+    /// What to take from it.
+    pub mode: Mode,
+    /// The engine, or `None` for the best one that can do all that is asked.
+    pub engine: Option<Engine>,
+    /// The CPUs to record on, or `None` for all. Hardware only.
+    pub cpus: Option<Vec<u32>>,
+    /// The kinds of branch to keep.
+    pub filter: KindSet,
+    /// Stop after this long.
+    pub duration: Option<Duration>,
+    /// Send a launched command's standard output to standard error.
+    pub divert_stdout: bool,
+    /// Ends the capture early.
+    pub stop: Stop,
+}
+
+impl Request {
+    /// A request with no filter and no time limit.
+    pub fn new(target: Target, mode: Mode) -> Self {
+        Self {
+            target,
+            mode,
+            engine: None,
+            cpus: None,
+            filter: KindSet::ALL,
+            duration: None,
+            divert_stdout: false,
+            stop: Stop::default(),
+        }
+    }
+}
+
+/// What to take from a target.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Mode {
+    /// A snapshot at each chosen hit of a trigger.
+    Snap(Snap),
+    /// A profile of the whole run.
+    Record(Record),
+}
+
+/// When to take snapshots, and what they hold.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Snap {
+    /// Entries a snapshot; `None` is the hardware's depth, or 32.
+    pub depth: Option<usize>,
+    /// Hits to pass over first.
+    pub skip: u64,
+    /// Which of the rest to keep.
+    pub hits: Hits,
+    /// Snapshot when the function returns, not when it is entered.
+    pub at_return: bool,
+    /// Only count calls that took longer. Needs `at_return`.
+    pub slower_than: Option<Duration>,
+    /// Snapshot at a signal that kills the program.
+    pub on_crash: bool,
+    /// Copy the call stack.
+    pub stack: bool,
+    /// Fill in [`Call::route`](crate::model::Call::route), where the engine can. Needs `at_return`.
+    pub route: bool,
+    /// Snapshots are only being counted, so they may come late, in batches and out of order.
+    pub batched: bool,
+    /// How to catch kernel functions; `None` takes the best way that works.
+    pub via: Option<KernelProbe>,
+}
+
+/// Which hits give a snapshot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hits {
+    /// This many; then the capture ends.
+    First(u64),
+    /// Every one.
+    All,
+    /// This many, delivered when the capture ends.
+    Last(usize),
+}
+
+impl Default for Hits {
+    fn default() -> Self {
+        Self::First(1)
+    }
+}
+
+/// A way to catch a kernel function.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KernelProbe {
+    /// An execute breakpoint.
+    Breakpoint,
+    /// fentry, or fexit for a return.
+    Fentry,
+    /// A kprobe, or a kretprobe for a return.
+    Kprobe,
+}
+
+/// How to profile a whole run.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Record {
+    /// The counter to sample on. Hardware only.
+    pub event: Option<String>,
+    /// How often to sample. Hardware only.
+    pub rate: Option<Rate>,
+    /// Send every branch, in order, as [`Steps`](crate::model::Steps). Software only.
+    pub steps: bool,
+}
+
+/// How often to sample.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rate {
+    /// Once in this many events.
+    Period(u64),
+    /// This many times a second.
+    Frequency(u64),
+}

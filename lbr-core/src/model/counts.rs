@@ -1,0 +1,85 @@
+use super::{BranchKind, Place, ThreadId};
+
+/// A branch and one of its targets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Edge {
+    /// The branch instruction.
+    pub from: Place,
+    /// Its target.
+    pub to: Place,
+    /// How control was transferred.
+    pub kind: BranchKind,
+}
+
+impl Edge {
+    /// The edge from `from` to `to`.
+    pub fn new(from: Place, to: Place, kind: BranchKind) -> Self {
+        Self { from, to, kind }
+    }
+}
+
+/// Code that ran straight through, with no taken branch inside.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Run {
+    /// The first instruction.
+    pub first: Place,
+    /// A byte of the last instruction: its first, unless a signal or the thread's end cut the run short.
+    pub last: Place,
+}
+
+impl Run {
+    /// The run from `first` through `last`, which are in one module.
+    pub fn new(first: Place, last: Place) -> Self {
+        Self { first, last }
+    }
+}
+
+/// The exact totals of one thread.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// The thread.
+    pub thread: ThreadId,
+    /// How often each edge was taken.
+    pub edges: Vec<(Edge, u64)>,
+    /// Runs whose counts add up, at each instruction, to how often it was executed.
+    pub runs: Vec<(Run, u64)>,
+}
+
+/// The next stretch of everything that one thread did, for analyses that must see each branch.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Steps<'a> {
+    /// The thread.
+    pub thread: ThreadId,
+    /// Every edge seen so far in any thread. It only grows, so an index keeps its meaning.
+    pub edges: &'a [Edge],
+    /// Indices into `edges`, oldest first.
+    pub taken: &'a [u32],
+}
+
+impl<'a> Steps<'a> {
+    /// `thread` took the edges that `taken` indexes.
+    pub fn new(thread: ThreadId, edges: &'a [Edge], taken: &'a [u32]) -> Self {
+        Self { thread, edges, taken }
+    }
+}
+
+/// The exact trip counts of one loop.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trips {
+    /// The loop's header.
+    pub header: Place,
+    /// Pairs of a trip count and the entries that had it, in rising order; past 1024, a bucket's lower bound.
+    pub histogram: Vec<(u64, u64)>,
+}
+
+impl Trips {
+    /// The trip counts of the loop at `header`.
+    pub fn new(header: Place, histogram: Vec<(u64, u64)>) -> Self {
+        Self { header, histogram }
+    }
+}

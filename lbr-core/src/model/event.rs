@@ -1,0 +1,66 @@
+use std::fmt;
+
+use super::{Counts, Sample, Snapshot, Steps, Trips};
+use crate::Result;
+
+/// What recorded a branch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Engine {
+    /// The CPU's Last Branch Record.
+    Hardware,
+    /// lbr's binary translator.
+    Software,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Hardware => "hardware",
+            Self::Software => "software",
+        })
+    }
+}
+
+/// A thread and its process.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadId {
+    /// The process.
+    pub pid: u32,
+    /// The thread.
+    pub tid: u32,
+}
+
+/// One item of the stream that both engines and every import produce.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A trigger was hit.
+    Snapshot(&'a Snapshot),
+    /// The hardware sampled its branch stack.
+    Sample(&'a Sample),
+    /// A thread went on. Only sent on request.
+    Steps(Steps<'a>),
+    /// A thread ended, started another program or was let go. Its [`Steps`] end here.
+    Counts(&'a Counts),
+    /// A loop's trip counts; those with one header add up.
+    Trips(&'a Trips),
+    /// This many snapshots or samples were dropped before they reached us.
+    Lost(u64),
+    /// Something the user should know, in one line.
+    Note(&'a str),
+    /// Something that makes the result less than was asked for, in one line.
+    Warning(&'a str),
+}
+
+/// A consumer of [`Event`]s. An error from it ends the capture or import.
+pub trait Sink: Send {
+    /// Takes the next event.
+    fn event(&mut self, event: Event<'_>) -> Result<()>;
+}
+
+impl<F: FnMut(Event<'_>) -> Result<()> + Send> Sink for F {
+    fn event(&mut self, event: Event<'_>) -> Result<()> {
+        self(event)
+    }
+}

@@ -1,0 +1,205 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Address, AddressSpace, Branch, Edge, Engine, Removed, RuntimeAddress, ThreadId};
+
+/// The branches that led to one hit of a trigger.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// What recorded it.
+    pub engine: Engine,
+    /// The function or place that was hit, where known.
+    pub trigger: Option<Arc<str>>,
+    /// Its number, from 1, across all triggers and threads.
+    pub hit: u64,
+    /// When, by `CLOCK_MONOTONIC`.
+    pub time_ns: Option<u64>,
+    /// The thread's name.
+    pub comm: Option<Arc<str>>,
+    /// The thread.
+    pub thread: Option<ThreadId>,
+    /// The CPU.
+    pub cpu: Option<u32>,
+    /// What is known of the call that was hit.
+    pub call: Call,
+    /// The fatal signal, where that was the trigger.
+    pub crash: Option<Crash>,
+    /// The call stack, innermost first: the hit itself, then return addresses.
+    pub stack: Option<Arc<[Address]>>,
+    /// What an engine copied for unwinding, which turns it into more frames of `stack`.
+    pub stack_copy: Option<Arc<StackCopy>>,
+    /// Oldest first.
+    pub branches: Vec<Branch>,
+    /// What cleaning took out, oldest first.
+    pub removed: Vec<Removed>,
+}
+
+impl Snapshot {
+    /// A snapshot of which only the number is known yet.
+    pub fn new(engine: Engine, hit: u64) -> Self {
+        Self {
+            engine,
+            trigger: None,
+            hit,
+            time_ns: None,
+            comm: None,
+            thread: None,
+            cpu: None,
+            call: Call::default(),
+            crash: None,
+            stack: None,
+            stack_copy: None,
+            branches: Vec::new(),
+            removed: Vec::new(),
+        }
+    }
+}
+
+/// What is known of one call of a function.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Call {
+    /// Its integer arguments, as they were on entry.
+    pub args: Option<Vec<Value>>,
+    /// What it returned.
+    pub ret: Option<Value>,
+    /// How long it took; with the software engine, under translation.
+    pub duration_ns: Option<u64>,
+    /// Its return address.
+    pub caller: Option<Address>,
+    /// The function's own branches from entry to return, without its callees' and with loops erased.
+    pub route: Option<Vec<Edge>>,
+}
+
+/// The signal that killed a program.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Crash {
+    /// The signal's number.
+    pub signal: i32,
+    /// The instruction at which it arrived.
+    pub at: Address,
+    /// The address whose use faulted, where the CPU reports one.
+    pub fault_address: Option<RuntimeAddress>,
+}
+
+impl Crash {
+    /// `signal` arrived at `at`.
+    pub fn new(signal: i32, at: Address, fault_address: Option<RuntimeAddress>) -> Self {
+        Self { signal, at, fault_address }
+    }
+}
+
+/// The top of a user stack, with what is needed to unwind it later.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StackCopy {
+    /// The instruction pointer.
+    pub ip: u64,
+    /// The stack pointer.
+    pub sp: u64,
+    /// The frame pointer.
+    pub bp: u64,
+    /// Memory from `sp` upwards.
+    pub bytes: Vec<u8>,
+    /// The process's code mappings.
+    pub space: Arc<AddressSpace>,
+}
+
+/// How to read a 64-bit register.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum IntType {
+    /// A signed integer of 1, 2, 4 or 8 bytes.
+    Signed(u8),
+    /// An unsigned integer of 1, 2, 4 or 8 bytes.
+    Unsigned(u8),
+    /// An address.
+    Pointer,
+    /// No type is known: it compares as `i64`, and prints in hex when it looks like an address.
+    Unknown,
+}
+
+impl IntType {
+    /// How many of the register's low bytes count.
+    pub fn bytes(self) -> u8 {
+        match self {
+            Self::Signed(bytes) | Self::Unsigned(bytes) => bytes.clamp(1, 8),
+            Self::Pointer | Self::Unknown => 8,
+        }
+    }
+
+    /// Whether the top one of those bits is a sign.
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::Signed(_) | Self::Unknown)
+    }
+}
+
+/// An argument or return value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Value {
+    bits: u64,
+    ty: IntType,
+}
+
+impl Value {
+    /// The content of a register, read as `ty`.
+    pub fn new(register: u64, ty: IntType) -> Self {
+        let unused = 64 - 8 * u32::from(ty.bytes());
+        let bits = if ty.is_signed() {
+            ((register << unused) as i64 >> unused) as u64
+        } else {
+            register << unused >> unused
+        };
+        Self { bits, ty }
+    }
+
+    /// The value, extended to 64 bits.
+    pub fn bits(self) -> u64 {
+        self.bits
+    }
+
+    /// Its type.
+    pub fn ty(self) -> IntType {
+        self.ty
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let small = (self.bits as i64).unsigned_abs() < 1 << 22;
+        match self.ty {
+            IntType::Signed(_) => write!(f, "{}", self.bits as i64),
+            IntType::Unknown if small => write!(f, "{}", self.bits as i64),
+            IntType::Unsigned(_) => write!(f, "{}", self.bits),
+            IntType::Pointer | IntType::Unknown => write!(f, "{:#x}", self.bits),
+        }
+    }
+}
+
+/// A branch stack that the hardware took when a counter overflowed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The counter's name, such as `cycles` or `cpu_atom/cycles/`.
+    pub event: Option<Arc<str>>,
+    /// When.
+    pub time_ns: Option<u64>,
+    /// The thread's name.
+    pub comm: Option<Arc<str>>,
+    /// The thread.
+    pub thread: Option<ThreadId>,
+    /// The CPU.
+    pub cpu: Option<u32>,
+    /// The instruction at which the counter overflowed.
+    pub ip: Option<Address>,
+    /// The call stack, innermost first, where one was recorded.
+    pub stack: Option<Arc<[Address]>>,
+    /// Only some kinds were recorded, so code did not run straight between two entries.
+    pub filtered: bool,
+    /// Oldest first.
+    pub branches: Vec<Branch>,
+    /// What cleaning took out, oldest first.
+    pub removed: Vec<Removed>,
+}

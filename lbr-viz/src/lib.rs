@@ -1,0 +1,1 @@
+//! Pictures of what [`lbr_core`] analysed.
