@@ -1,0 +1,155 @@
+//! `/proc/PID/maps`, and the modules that its lines name.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use object::read::elf::{FileHeader, ProgramHeader};
+
+use crate::model::{BuildId, Mapping, Module, ModuleId, ModuleKind, Modules};
+
+pub(crate) fn read_maps(tid: i32) -> io::Result<Vec<u8>> {
+    fs::read(format!("/proc/{tid}/maps"))
+}
+
+/// One mapping. Parsing it does not allocate.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct MapsLine<'a> {
+    pub(crate) range: Range<u64>,
+    pub(crate) writable: bool,
+    pub(crate) executable: bool,
+    pub(crate) shared: bool,
+    pub(crate) offset: u64,
+    pub(crate) inode: u64,
+    pub(crate) name: &'a [u8],
+}
+
+impl<'a> MapsLine<'a> {
+    pub(crate) fn all(text: &'a [u8]) -> impl Iterator<Item = Self> {
+        text.split(|&byte| byte == b'\n').filter_map(Self::parse)
+    }
+
+    fn parse(line: &'a [u8]) -> Option<Self> {
+        let number = |digits: &[u8], radix| u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut ends = fields.next()?.split(|&byte| byte == b'-');
+        let range = number(ends.next()?, 16)?..number(ends.next()?, 16)?;
+        let [_, write, execute, share] = fields.next()? else { return None };
+        Some(Self {
+            range,
+            writable: *write == b'w',
+            executable: *execute == b'x',
+            shared: *share == b's',
+            offset: number(fields.next()?, 16)?,
+            inode: number(fields.nth(1)?, 10)?,
+            name: fields.next().unwrap_or_default().trim_ascii_start(),
+        })
+    }
+
+    /// Whether it shows a program or library, as opposed to memory that a JIT may fill.
+    pub(crate) fn is_file(&self) -> bool {
+        self.inode != 0 && !self.shared && self.name.starts_with(b"/") && !self.name.starts_with(b"/dev/zero")
+    }
+
+    fn path(&self) -> &'a Path {
+        Path::new(OsStr::from_bytes(self.name.strip_suffix(b" (deleted)").unwrap_or(self.name)))
+    }
+
+    /// A path that opens the mapped file, even if it was replaced since or lies in another mount namespace.
+    pub(crate) fn file(&self, tid: i32) -> PathBuf {
+        let mut in_its_root = PathBuf::from(format!("/proc/{tid}/root")).into_os_string();
+        in_its_root.push(self.path());
+        let mapped = format!("/proc/{tid}/map_files/{:x}-{:x}", self.range.start, self.range.end);
+        let candidates =
+            [self.path().into(), in_its_root.into(), format!("/proc/{tid}/exe").into(), mapped.into()];
+        let is_it = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.ino() == self.inode);
+        // Some overlay file systems show one inode in the maps and another to `stat`.
+        let otherwise = || Path::new(OsStr::from_bytes(self.name)).into();
+        candidates.into_iter().find(is_it).unwrap_or_else(otherwise)
+    }
+}
+
+/// Turns mappings into modules, reading each file's build id once.
+#[derive(Debug)]
+pub(crate) struct ModuleFinder {
+    modules: Modules,
+    files: HashMap<FileVersion, ModuleId>,
+}
+
+/// A path, an inode and the time it last changed: a file that is rebuilt often gets its old inode back.
+type FileVersion = (PathBuf, u64, Option<(i64, i64)>);
+
+impl ModuleFinder {
+    pub(crate) fn new(modules: Modules) -> Self {
+        Self { modules, files: HashMap::new() }
+    }
+
+    /// The mapping that `line` describes, in the process `pid`, of which `tid` is a live thread.
+    pub(crate) fn mapping(&mut self, pid: i32, tid: i32, line: &MapsLine<'_>) -> Mapping {
+        let (module, offset) = if line.is_file() {
+            (self.file_module(tid, line), line.offset)
+        } else if line.name == b"[vdso]" {
+            (self.modules.intern(own_vdso()), 0)
+        } else {
+            (
+                self.modules.intern(Module::new(ModuleKind::Anonymous, format!("[jit:{pid}]"))),
+                line.range.start,
+            )
+        };
+        Mapping::new(line.range.clone(), module, offset)
+    }
+
+    fn file_module(&mut self, tid: i32, line: &MapsLine<'_>) -> ModuleId {
+        let file = line.file(tid);
+        let changed = fs::metadata(&file).ok().map(|file| (file.ctime(), file.ctime_nsec()));
+        *self.files.entry((line.path().into(), line.inode, changed)).or_insert_with(|| {
+            let mut module = Module::new(ModuleKind::File, line.path());
+            module.build_id = File::open(file).ok().and_then(|file| build_id(&object::ReadCache::new(file)));
+            self.modules.intern(module)
+        })
+    }
+}
+
+/// Every 64-bit process has the same vDSO as this one.
+fn own_vdso() -> Module {
+    let mut module = Module::new(ModuleKind::Vdso, "[vdso]");
+    // SAFETY: the kernel maps at least a page, for the life of the process, at the address it gives.
+    let first_page = unsafe {
+        let start = libc::getauxval(libc::AT_SYSINFO_EHDR) as *const u8;
+        if start.is_null() { &[] } else { std::slice::from_raw_parts(start, 4096) }
+    };
+    module.build_id = build_id(first_page);
+    module
+}
+
+fn build_id<'data>(data: impl object::ReadRef<'data>) -> Option<BuildId> {
+    let header = object::elf::FileHeader64::<object::LittleEndian>::parse(data).ok()?;
+    let endian = header.endian().ok()?;
+    let segments = header.program_headers(endian, data).ok()?.iter();
+    let mut notes = segments.filter_map(|segment| segment.notes(endian, data).ok()?).flatten().flatten();
+    let note =
+        notes.find(|note| note.name() == b"GNU" && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID)?;
+    Some(BuildId(note.desc().to_vec()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_keep_spaces_in_names_and_tell_files_from_jit_memory() {
+        let text = b"5581a000-5581c000 r-xp 00002000 fe:00 917     /opt/my app (deleted)\n\
+                     7f00a000-7f00b000 rwxp 00000000 00:00 0 \n\
+                     7f00c000-7f00d000 r-xs 00000000 00:01 12      /memfd:jit (deleted)\n";
+        let lines: Vec<_> = MapsLine::all(text).collect();
+        assert_eq!(lines.iter().map(MapsLine::is_file).collect::<Vec<_>>(), [true, false, false]);
+        assert_eq!((lines[0].range.clone(), lines[0].offset), (0x5581a000..0x5581c000, 0x2000));
+        assert_eq!(lines[0].path(), Path::new("/opt/my app"));
+        assert!(lines[1].writable && lines[1].executable);
+    }
+}

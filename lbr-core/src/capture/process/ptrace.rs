@@ -1,0 +1,208 @@
+//! The ptrace and wait calls, typed.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use super::ProcStatus;
+use crate::{Error, ErrorKind};
+
+pub(crate) type Registers = libc::user_regs_struct;
+
+/// A thread that the calling thread traces.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Tracee(pub(crate) i32);
+
+/// Why `wait` reported a thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    /// It is gone.
+    Ended(ExitStatus),
+    /// This signal is about to be delivered.
+    Signal(i32),
+    /// It is entering or leaving a system call.
+    Syscall,
+    /// It made a thread or a process, whose id is the event message.
+    Spawned,
+    /// It has a new program. The event message is the id that the thread had before.
+    Exec,
+    /// It is about to end.
+    Exiting,
+    /// Job control stopped it.
+    GroupStop,
+    /// It is new, was interrupted, or was woken from a group stop.
+    Interrupted,
+}
+
+impl Status {
+    fn decode(status: i32) -> Self {
+        if !libc::WIFSTOPPED(status) {
+            return Self::Ended(ExitStatus::from_raw(status));
+        }
+        match (status >> 16, libc::WSTOPSIG(status)) {
+            (libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE, _) => {
+                Self::Spawned
+            }
+            (libc::PTRACE_EVENT_EXEC, _) => Self::Exec,
+            (libc::PTRACE_EVENT_EXIT, _) => Self::Exiting,
+            (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Self::Interrupted,
+            (libc::PTRACE_EVENT_STOP, _) => Self::GroupStop,
+            (_, signal) if signal == libc::SIGTRAP | 0x80 => Self::Syscall,
+            (_, signal) => Self::Signal(signal),
+        }
+    }
+}
+
+fn wait(pid: i32, flags: i32) -> io::Result<Option<(Tracee, Status)>> {
+    let mut status = 0;
+    // SAFETY: `status` is valid for the write.
+    match unsafe { libc::waitpid(pid, &mut status, libc::__WALL | libc::__WNOTHREAD | flags) } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => Ok(None),
+        tid => Ok(Some((Tracee(tid), Status::decode(status)))),
+    }
+}
+
+/// The next report from a child or tracee of the calling thread. Fails with `Interrupted` at a signal.
+pub(crate) fn wait_for_any(block: bool) -> io::Result<Option<(Tracee, Status)>> {
+    wait(-1, if block { 0 } else { libc::WNOHANG })
+}
+
+impl Tracee {
+    /// Options that report every new thread, process and program, and tell system-call stops apart.
+    pub(crate) const FOLLOW_ALL: i32 = libc::PTRACE_O_TRACECLONE
+        | libc::PTRACE_O_TRACEFORK
+        | libc::PTRACE_O_TRACEVFORK
+        | libc::PTRACE_O_TRACEEXEC
+        | libc::PTRACE_O_TRACESYSGOOD;
+
+    /// Makes a request that passes no pointer.
+    fn request(self, request: u32, data: usize) -> io::Result<()> {
+        // SAFETY: the kernel reads `data` as a number for the requests that come here.
+        unsafe { self.request_at(request, 0, data as *mut u8) }
+    }
+
+    /// # Safety
+    /// `data` must be valid for what `request` reads or writes.
+    unsafe fn request_at<T>(self, request: u32, address: usize, data: *const T) -> io::Result<()> {
+        // SAFETY: passed on to the caller.
+        match unsafe { libc::syscall(libc::SYS_ptrace, request as usize, self.0 as usize, address, data) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
+    }
+
+    /// # Safety
+    /// `request` must fill a whole `T`.
+    unsafe fn fetch<T>(self, request: u32, address: usize) -> io::Result<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: passed on to the caller.
+        unsafe { self.request_at(request, address, value.as_mut_ptr()).map(|()| value.assume_init()) }
+    }
+
+    /// Starts tracing without stopping the thread.
+    pub(crate) fn seize(self, options: i32) -> io::Result<()> {
+        self.request(libc::PTRACE_SEIZE, options as usize)
+    }
+
+    /// Waits for this thread's next report.
+    pub(crate) fn wait(self) -> io::Result<Status> {
+        loop {
+            match wait(self.0, 0) {
+                Ok(Some((_, status))) => return Ok(status),
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+                _ => {}
+            }
+        }
+    }
+
+    /// Lets it run, delivering `signal` unless that is 0.
+    pub(crate) fn resume(self, signal: i32) -> io::Result<()> {
+        self.request(libc::PTRACE_CONT, signal as usize)
+    }
+
+    /// Lets it run one instruction, or up to the first one of the handler of `signal`.
+    pub(crate) fn step(self, signal: i32) -> io::Result<()> {
+        self.request(libc::PTRACE_SINGLESTEP, signal as usize)
+    }
+
+    /// Lets it run until it enters or leaves a system call.
+    pub(crate) fn resume_to_syscall(self, signal: i32) -> io::Result<()> {
+        self.request(libc::PTRACE_SYSCALL, signal as usize)
+    }
+
+    /// Leaves it in its group stop, from which `SIGCONT` wakes it.
+    pub(crate) fn listen(self) -> io::Result<()> {
+        self.request(libc::PTRACE_LISTEN, 0)
+    }
+
+    /// Makes it stop soon, unseen by the program.
+    pub(crate) fn interrupt(self) -> io::Result<()> {
+        self.request(libc::PTRACE_INTERRUPT, 0)
+    }
+
+    pub(crate) fn detach(self, signal: i32) -> io::Result<()> {
+        self.request(libc::PTRACE_DETACH, signal as usize)
+    }
+
+    pub(crate) fn registers(self) -> io::Result<Registers> {
+        // SAFETY: the request fills a `user_regs_struct`.
+        unsafe { self.fetch(libc::PTRACE_GETREGS, 0) }
+    }
+
+    pub(crate) fn set_registers(self, registers: &Registers) -> io::Result<()> {
+        // SAFETY: the request reads a `user_regs_struct`.
+        unsafe { self.request_at(libc::PTRACE_SETREGS, 0, registers) }
+    }
+
+    pub(crate) fn event_message(self) -> io::Result<u64> {
+        // SAFETY: the request fills an `unsigned long`.
+        unsafe { self.fetch(libc::PTRACE_GETEVENTMSG, 0) }
+    }
+
+    pub(crate) fn signal_info(self) -> io::Result<libc::siginfo_t> {
+        // SAFETY: the request fills a `siginfo_t`.
+        unsafe { self.fetch(libc::PTRACE_GETSIGINFO, 0) }
+    }
+
+    pub(crate) fn set_signal_info(self, info: &libc::siginfo_t) -> io::Result<()> {
+        // SAFETY: the request reads a `siginfo_t`.
+        unsafe { self.request_at(libc::PTRACE_SETSIGINFO, 0, info) }
+    }
+
+    /// The blocked signals; signal 1 is bit 0.
+    pub(crate) fn signal_mask(self) -> io::Result<u64> {
+        // SAFETY: the request fills as many bytes as its address says.
+        unsafe { self.fetch(libc::PTRACE_GETSIGMASK, size_of::<u64>()) }
+    }
+
+    pub(crate) fn set_signal_mask(self, mask: u64) -> io::Result<()> {
+        // SAFETY: the request reads as many bytes as its address says.
+        unsafe { self.request_at(libc::PTRACE_SETSIGMASK, size_of::<u64>(), &mask) }
+    }
+}
+
+/// Explains why [`Tracee::seize`] failed on `pid`.
+pub(crate) fn attach_error(pid: i32, error: io::Error) -> Error {
+    if error.raw_os_error() == Some(libc::ESRCH) {
+        return Error::new(ErrorKind::NotFound, format!("there is no process {pid}"))
+            .with_remedy("find the id with `pgrep NAME`");
+    }
+    let unavailable = |cause: String| Error::new(ErrorKind::Unavailable, cause);
+    let status = ProcStatus::of(pid);
+    if let Some(tracer) = status.field("TracerPid").filter(|&tracer| tracer != "0") {
+        return unavailable(format!("process {pid} is already traced by process {tracer}"))
+            .with_remedy("detach that debugger or tracer first");
+    }
+    let ours = status.field("PPid") == Some(&std::process::id().to_string());
+    let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let remedy = match (yama.trim(), ours) {
+        ("3", _) => "reboot without kernel.yama.ptrace_scope=3, which cannot be lowered",
+        ("2", _) | ("1", false) => "run lbr as root, or `sudo sysctl kernel.yama.ptrace_scope=0`",
+        (_, false) => "run lbr as the process's owner or as root; in a container, add `--cap-add=SYS_PTRACE`",
+        (_, true) => "allow ptrace in this sandbox; for Docker, add `--cap-add=SYS_PTRACE`",
+    };
+    let target = if ours { "the command".to_owned() } else { format!("process {pid}") };
+    unavailable(format!("ptrace of {target} is forbidden here: {error}")).with_remedy(remedy)
+}
