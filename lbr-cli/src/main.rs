@@ -1,3 +1,46 @@
 //! The `lbr` command.
 
-fn main() {}
+mod commands;
+#[allow(dead_code)]
+mod shell;
+
+use std::process::ExitCode;
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
+
+use commands::Command;
+use shell::session::Session;
+
+/// See the branches a program really took, with or without a Last Branch Record
+#[derive(Debug, Parser)]
+#[command(name = "lbr", version, max_term_width = 110)]
+#[command(before_help = "Examples:
+  lbr snap --on parse -- ./app input
+  lbr report -- ./app input
+  lbr cfg --fn parse -o parse.svg perf.data")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let mut session = Session::new(matches.subcommand().is_some_and(|(_, args)| has_target(args)));
+    let result = cli.command.run(&mut session);
+    session.finish(result)
+}
+
+/// Decides the status of a failure, which may come before the command has looked at its arguments.
+fn has_target(args: &ArgMatches) -> bool {
+    let given = |name: &str| {
+        args.ids().any(|id| id == name) && args.value_source(name) == Some(ValueSource::CommandLine)
+    };
+    !given("file") && ["command", "pid", "all", "cpus"].into_iter().any(given)
+}
+
+#[test]
+fn the_flags_of_each_command_fit_together() {
+    Cli::command().debug_assert();
+}

@@ -2,6 +2,8 @@
 
 pub mod capture;
 mod error;
+pub mod format;
 pub mod model;
+pub mod profile;
 
 pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,49 @@
+//! Notes, warnings and errors, on standard error.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use clap::builder::styling::{AnsiColor, Style};
+use lbr_core::model::{Event, Sink};
+use lbr_core::{Error, Result};
+
+/// Tells the user something, in one line.
+pub fn note(text: impl Display) {
+    print("", Style::new(), text);
+}
+
+/// Says that the result is less than was asked for, in one line.
+pub fn warning(text: impl Display) {
+    print("warning: ", AnsiColor::Yellow.on_default().bold(), text);
+}
+
+/// Prints the cause, and under it the remedy.
+pub fn error(error: &Error) {
+    print("error: ", AnsiColor::Red.on_default().bold(), error);
+}
+
+fn print(label: &str, style: Style, text: impl Display) {
+    let text = text.to_string();
+    let lines = text.lines().map(|line| line.replace(char::is_control, "\u{fffd}"));
+    // One write, so that the traced program's output does not land inside the line.
+    let message = format!("lbr: {style}{label}{style:#}{}\n", lines.collect::<Vec<_>>().join("\n     "));
+    let _ = if anstream::AutoStream::choice(&std::io::stderr()) == anstream::ColorChoice::Never {
+        std::io::stderr().write_all(anstream::adapter::strip_str(&message).to_string().as_bytes())
+    } else {
+        anstream::stderr().write_all(message.as_bytes())
+    };
+}
+
+/// Prints a stream's notes and warnings, and passes the rest on.
+pub struct Messages<'a>(pub &'a mut dyn Sink);
+
+impl Sink for Messages<'_> {
+    fn event(&mut self, event: Event<'_>) -> Result<()> {
+        match event {
+            Event::Note(text) => note(text),
+            Event::Warning(text) => warning(text),
+            _ => return self.0.event(event),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,10 @@
+//! What every command shares: flags, outputs, messages, signals and the exit status.
+
+pub mod messages;
+pub mod output;
+pub mod session;
+#[cfg(unix)]
+mod signals;
+pub mod source;
+pub mod symbols;
+pub mod target;

@@ -1,0 +1,241 @@
+//! `-o`, `--format` and `--top`: where results go, and in what form.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use lbr_core::format::{OutputFile, write_error};
+use lbr_core::{Error, ErrorKind, Result};
+
+/// The form of an output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Csv,
+    #[value(skip)]
+    Lbr,
+    #[value(skip)]
+    Svg,
+    #[value(skip)]
+    Png,
+    #[value(skip)]
+    Dot,
+    #[value(skip)]
+    Html,
+}
+
+impl Format {
+    fn extensions(self) -> &'static [&'static str] {
+        match self {
+            Self::Text => &["txt"],
+            Self::Json => &["json", "jsonl"],
+            Self::Csv => &["csv"],
+            Self::Lbr => &["lbr"],
+            Self::Svg => &["svg"],
+            Self::Png => &["png"],
+            Self::Dot => &["dot"],
+            Self::Html => &["html"],
+        }
+    }
+
+    fn of(path: &Path, supported: &[Self]) -> Option<Self> {
+        let extension = path.extension()?.to_str()?.to_ascii_lowercase();
+        supported.iter().copied().find(|format| format.extensions().contains(&extension.as_str()))
+    }
+}
+
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Write to FILE, in the format of its extension, instead of standard output; may be repeated
+    #[arg(short, long = "output", value_name = "FILE")]
+    pub outputs: Vec<PathBuf>,
+
+    /// The format of standard output
+    #[arg(long, value_enum)]
+    pub format: Option<Format>,
+}
+
+impl OutputArgs {
+    /// Checks every output, so call it before anything runs. Standard output defaults to `supported[0]`.
+    pub fn open(&self, supported: &[Format]) -> Result<Outputs> {
+        let known = || {
+            let extensions = supported.iter().flat_map(|format| format.extensions());
+            extensions.map(|extension| format!(".{extension}")).collect::<Vec<_>>().join(" ")
+        };
+        let on_stdout = self.format.unwrap_or(supported[0]);
+        if !supported.contains(&on_stdout) {
+            let name = format!("{on_stdout:?}").to_lowercase();
+            return Err(Error::new(ErrorKind::Usage, format!("this command has no {name} output"))
+                .with_remedy(format!(
+                    "leave out --format, or give -o a file that ends in one of: {}",
+                    known()
+                )));
+        }
+        let mut outputs = Vec::new();
+        for (index, path) in self.outputs.iter().enumerate() {
+            if path == Path::new("-") || self.outputs[..index].contains(path) {
+                continue;
+            }
+            let is_device = path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
+            let format = Format::of(path, supported).or(is_device.then_some(on_stdout)).ok_or_else(|| {
+                Error::new(
+                    ErrorKind::Usage,
+                    format!("this command cannot write a file like {}", path.display()),
+                )
+                .with_remedy(format!("end its name in one of: {}", known()))
+            })?;
+            outputs.push(Output::file(path, format)?);
+        }
+        if outputs.is_empty()
+            || self.format.is_some()
+            || self.outputs.iter().any(|path| path == Path::new("-"))
+        {
+            outputs.push(Output::stdout(on_stdout));
+        }
+        Ok(Outputs { outputs })
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct TopArgs {
+    /// Rows to show; 0 is all. JSON and CSV give all unless this is set
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+}
+
+impl TopArgs {
+    /// The most rows to write in `format`.
+    pub fn rows(&self, format: Format, default: usize) -> usize {
+        match (self.top, format) {
+            (Some(0), _) | (None, Format::Json | Format::Csv) => usize::MAX,
+            (top, _) => top.unwrap_or(default),
+        }
+    }
+}
+
+/// Every place that a command's results go.
+#[derive(Default)]
+pub struct Outputs {
+    outputs: Vec<Output>,
+}
+
+impl Outputs {
+    /// Whether any of them has this format.
+    pub fn wants(&self, format: Format) -> bool {
+        self.outputs.iter().any(|output| output.format == format)
+    }
+
+    /// Whether a program will read standard output, so that a traced command must keep off it.
+    pub fn needs_stdout(&self) -> bool {
+        self.outputs.iter().any(|output| output.path.is_none() && output.format != Format::Text)
+    }
+
+    /// Lets `write` add to each output. It may be called again and again, as results come.
+    pub fn write(&mut self, mut write: impl FnMut(&mut Output) -> io::Result<()>) -> Result<()> {
+        let mut failure = Ok(());
+        // A closed pipe must not cost the files, nor one full disk the rest.
+        self.outputs.retain_mut(|output| {
+            let written = write(output).and_then(|()| output.show());
+            written.map_err(|error| failure = Err(output.error(error))).is_ok()
+        });
+        match failure {
+            Err(error) if !self.outputs.is_empty() => {
+                if error.kind() != ErrorKind::BrokenPipe {
+                    std::mem::take(self).finish()?;
+                    return Err(error);
+                }
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    /// Gives each file its name. Without this, earlier files stay as they were.
+    pub fn finish(self) -> Result<()> {
+        let results: Vec<_> = self.outputs.into_iter().map(Output::finish).collect();
+        results.into_iter().collect()
+    }
+}
+
+/// A file, or standard output.
+pub struct Output {
+    format: Format,
+    path: Option<PathBuf>,
+    stream: Stream,
+}
+
+enum Stream {
+    Stdout(BufWriter<io::Stdout>),
+    /// Not made until it is needed, so that a traced program does not come across it.
+    Unopened,
+    File(BufWriter<OutputFile>),
+}
+
+const BUFFER: usize = 64 << 10;
+
+impl Output {
+    pub fn stdout(format: Format) -> Self {
+        Self { format, path: None, stream: Stream::Stdout(BufWriter::with_capacity(BUFFER, io::stdout())) }
+    }
+
+    pub fn file(path: &Path, format: Format) -> Result<Self> {
+        let trial = OutputFile::create(path)?;
+        // Closing a named pipe would end its reader.
+        let is_direct = trial.path() == path;
+        let stream = if is_direct { Stream::File(BufWriter::new(trial)) } else { Stream::Unopened };
+        Ok(Self { format, path: Some(path.into()), stream })
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Whether text may have colours.
+    pub fn is_styled(&self) -> bool {
+        self.path.is_none() && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+    }
+
+    /// A failure to write here, with its remedy. An [`Error`] wrapped by `io::Error::other` comes out as it went in.
+    pub fn error(&self, error: io::Error) -> Error {
+        let path = self.path.as_deref().unwrap_or(Path::new("standard output"));
+        error.downcast::<Error>().unwrap_or_else(|error| write_error(path, error))
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.flush().map_err(|error| self.error(error))?;
+        match self.stream {
+            Stream::File(file) => file.into_parts().0.finish(),
+            Stream::Stdout(_) | Stream::Unopened => Ok(()),
+        }
+    }
+
+    /// Lets whoever is watching standard output see what has been written.
+    fn show(&mut self) -> io::Result<()> {
+        if self.path.is_none() { self.flush() } else { Ok(()) }
+    }
+
+    fn writer(&mut self) -> io::Result<&mut dyn Write> {
+        if let (Stream::Unopened, Some(path)) = (&self.stream, &self.path) {
+            let file = OutputFile::create(path).map_err(io::Error::other)?;
+            self.stream = Stream::File(BufWriter::with_capacity(BUFFER, file));
+        }
+        match &mut self.stream {
+            Stream::Stdout(stdout) => Ok(stdout),
+            Stream::File(file) => Ok(file),
+            Stream::Unopened => unreachable!("a file has a path, and was opened above"),
+        }
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer()?.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer()?.flush()
+    }
+}

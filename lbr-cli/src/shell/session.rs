@@ -1,0 +1,109 @@
+//! One run of lbr: what it captures or reads, and the status with which it exits.
+
+use std::path::Path;
+use std::process::{ExitCode, ExitStatus};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use lbr_core::capture::{self, Outcome, Request, Triggers};
+use lbr_core::format::{self, Input, Origin};
+use lbr_core::model::{Engine, Modules, Sink};
+use lbr_core::{ErrorKind, Result};
+
+use super::messages::{self, Messages};
+#[cfg(unix)]
+use super::signals;
+
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+/// Apart from the statuses that programs use, as in `env` and `timeout`.
+const FAILED_WITH_TARGET: u8 = 125;
+
+/// Holds a launched command until the results are out.
+pub struct Session {
+    has_target: bool,
+    outcome: Option<Outcome>,
+    status: Option<u8>,
+}
+
+impl Session {
+    pub fn new(has_target: bool) -> Self {
+        #[cfg(unix)]
+        signals::survive_file_size_limit();
+        Self { has_target, outcome: None, status: None }
+    }
+
+    /// Traces a target until it ends or the user interrupts. Notes and warnings are printed, not sent to `sink`.
+    pub fn capture(
+        &mut self,
+        mut request: Request,
+        triggers: Option<&mut dyn Triggers>,
+        modules: &Modules,
+        sink: &mut dyn Sink,
+    ) -> Result<Engine> {
+        #[cfg(unix)]
+        {
+            request.stop = signals::catch();
+        }
+        let outcome = capture::run(&request, triggers, modules, &mut Messages(sink))?;
+        #[cfg(unix)]
+        signals::hand_over(outcome.running_command());
+        Ok(self.outcome.insert(outcome).engine())
+    }
+
+    /// Sets the exit status of a command that succeeds, such as 3 for a tripped `--fail-above`.
+    pub fn exit_with(&mut self, status: u8) {
+        self.status = Some(status);
+    }
+
+    /// Reports a failure, waits for a launched command, and gives the exit status.
+    pub fn finish(self, result: Result<()>) -> ExitCode {
+        let failure = result.err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+        failure.iter().for_each(messages::error);
+        let waited = self.outcome.map_or(Ok(None), Outcome::wait);
+        let late = waited.as_ref().err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+        if let Some(late) =
+            late.filter(|late| failure.as_ref().is_none_or(|told| told.cause() != late.cause()))
+        {
+            messages::error(late);
+        }
+        ExitCode::from(match failure.as_ref().or(late) {
+            Some(error) if error.kind() == ErrorKind::Usage => BAD_USAGE,
+            Some(_) if self.has_target => FAILED_WITH_TARGET,
+            Some(_) => FAILED,
+            None => self.status.or(waited.ok().flatten().map(shell_status)).unwrap_or(0),
+        })
+    }
+}
+
+fn shell_status(status: ExitStatus) -> u8 {
+    #[cfg(unix)]
+    if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
+        return 128 + signal as u8;
+    }
+    status.code().unwrap_or(0) as u8
+}
+
+/// Reads a FILE, with a progress bar if that takes long. Notes and warnings are printed, not sent to `sink`.
+pub fn read_file(path: &Path, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
+    let input = Input::open(path)?;
+    let (size, position) = (input.size(), input.progress());
+    let (reading, done) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let still_reading =
+                |ms| done.recv_timeout(Duration::from_millis(ms)) == Err(RecvTimeoutError::Timeout);
+            if let Some(size) = size.filter(|_| still_reading(700)) {
+                let style = ProgressStyle::with_template("lbr: reading {wide_bar} {bytes} of {total_bytes}");
+                let bar = ProgressBar::new(size).with_style(style.expect("the template is valid"));
+                while still_reading(100) {
+                    bar.set_position(position());
+                }
+                bar.finish_and_clear();
+            }
+        });
+        let _reading = reading;
+        format::read(input, modules, &mut Messages(sink))
+    })
+}

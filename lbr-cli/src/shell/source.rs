@@ -1,0 +1,138 @@
+//! SOURCE: a FILE, or a TARGET to record first.
+
+use std::path::{Path, PathBuf};
+
+use lbr_core::capture::{Mode, Rate, Record};
+use lbr_core::format::Origin;
+use lbr_core::model::{Event, Modules, Sink};
+use lbr_core::profile::{Profile, ProfileBuilder, Selection};
+use lbr_core::{Error, ErrorKind, Result};
+
+use super::output::Outputs;
+use super::session::{Session, read_file};
+use super::symbols::SymbolArgs;
+use super::target::TargetArgs;
+
+/// Where `lbr record` writes, and the other commands read, unless told otherwise.
+pub const DEFAULT_FILE: &str = "profile.lbr";
+
+/// A TARGET, and how to profile it.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Recording")]
+pub struct RecordArgs {
+    /// The counter to sample on, such as cycles:u (hardware); with a FILE, keep only its samples
+    #[arg(short, long)]
+    event: Option<String>,
+
+    /// Sample once in N events (hardware)
+    #[arg(long, value_name = "N", conflicts_with = "frequency", value_parser = clap::value_parser!(u64).range(1..))]
+    period: Option<u64>,
+
+    /// Sample N times a second (hardware)
+    #[arg(short = 'F', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    frequency: Option<u64>,
+
+    /// Also gather trip-count histograms, which is slower (software)
+    #[arg(long)]
+    pub trips: bool,
+
+    #[command(flatten)]
+    pub target: TargetArgs,
+
+    #[command(flatten)]
+    pub symbols: SymbolArgs,
+}
+
+impl RecordArgs {
+    /// Profiles the target.
+    pub fn record(
+        &self,
+        session: &mut Session,
+        outputs: &mut Outputs,
+        modules: &Modules,
+        sink: &mut dyn Sink,
+    ) -> Result<Origin> {
+        let mut record = Record::default();
+        record.event = self.event.clone();
+        record.rate = self.period.map(Rate::Period).or(self.frequency.map(Rate::Frequency));
+        record.steps = self.trips;
+        let mut request = self.target.request(Mode::Record(record))?;
+        request.divert_stdout = outputs.needs_stdout();
+        session.capture(request, None, modules, sink)?;
+        Ok(Origin::here(&self.target.command))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct SourceArgs {
+    /// A .lbr file, perf.data, perf script output or a listing; - is standard input [default: profile.lbr]
+    #[arg(value_name = "FILE")]
+    file: Option<PathBuf>,
+
+    /// Keep only these threads; with a FILE, -p keeps one process
+    #[arg(long, value_name = "TID", value_delimiter = ',')]
+    tid: Vec<u32>,
+
+    #[command(flatten)]
+    pub record: RecordArgs,
+}
+
+impl SourceArgs {
+    /// The FILE, unless a TARGET is to be recorded.
+    pub fn file(&self) -> Option<&Path> {
+        self.file
+            .as_deref()
+            .or_else(|| self.record.target.target().is_none().then_some(Path::new(DEFAULT_FILE)))
+    }
+
+    /// Sends the source's events to `sink`.
+    pub fn feed(
+        &self,
+        session: &mut Session,
+        outputs: &mut Outputs,
+        modules: &Modules,
+        sink: &mut dyn Sink,
+    ) -> Result<Origin> {
+        let mut selection = Selection::default();
+        selection.tids = self.tid.clone();
+        if self.file().is_some() {
+            selection.pid = self.record.target.pid;
+            selection.event = self.record.event.clone();
+        }
+        let mut selected =
+            |event: Event<'_>| if selection.keeps(&event) { sink.event(event) } else { Ok(()) };
+        let Some(file) = self.file() else {
+            return self.record.record(session, outputs, modules, &mut selected);
+        };
+        self.check_file(file)?;
+        read_file(file, modules, &mut selected)
+    }
+
+    /// The source's totals.
+    pub fn profile(&self, session: &mut Session, outputs: &mut Outputs) -> Result<(Profile, Origin)> {
+        let modules = Modules::default();
+        let mut builder = ProfileBuilder::new(&modules);
+        let origin = self.feed(session, outputs, &modules, &mut builder)?;
+        Ok((builder.finish(), origin))
+    }
+
+    fn check_file(&self, file: &Path) -> Result<()> {
+        if self.file.is_none() && !file.exists() {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                format!("nothing to read: there is no {DEFAULT_FILE} here"),
+            )
+            .with_remedy("name a FILE, or end the command line with `-- COMMAND ARGS...` to record one"));
+        }
+        let RecordArgs { period, frequency, target, .. } = &self.record;
+        match target.only_for_recording().or(period.map(|_| "--period")).or(frequency.map(|_| "--frequency"))
+        {
+            Some(given) => Err(Error::new(
+                ErrorKind::Usage,
+                format!("{given} is for recording, and cannot go with a FILE"),
+            )
+            .with_remedy("give either a FILE to read or a TARGET to record")),
+            None => Ok(()),
+        }
+    }
+}

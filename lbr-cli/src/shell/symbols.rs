@@ -1,0 +1,23 @@
+//! Where to find symbols.
+
+use std::path::PathBuf;
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Symbols")]
+pub struct SymbolArgs {
+    /// A recorded program or library; matched by build id, else by name, else to the only program
+    #[arg(long, value_name = "FILE")]
+    pub binary: Vec<PathBuf>,
+
+    /// A folder that holds the recorded machine's files
+    #[arg(long, value_name = "DIR")]
+    pub symfs: Option<PathBuf>,
+
+    /// The kernel's ELF image, for lines and inlined functions
+    #[arg(long, value_name = "FILE")]
+    pub vmlinux: Option<PathBuf>,
+
+    /// A copy of the recorded machine's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    pub kallsyms: Option<PathBuf>,
+}

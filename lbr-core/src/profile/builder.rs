@@ -1,0 +1,216 @@
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+
+use foldhash::HashMap;
+
+use super::{EdgeTotals, Measured, Profile, RunTotals};
+use crate::model::{Branch, BranchKind, Counts, Edge, Event, Modules, Place, Removed, Run, Sink, Trips};
+use crate::{Error, ErrorKind, Result};
+
+/// Two entries further apart than this have lost branches between them.
+const LONGEST_RUN: u64 = 1 << 20;
+
+/// The PMUs of a hybrid CPU, as they begin an event's name.
+const CORE_TYPES: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
+
+/// A [`Sink`] that adds events up into a [`Profile`]. Its memory follows the number of distinct branches.
+///
+/// ```
+/// use lbr_core::model::{Counts, Event, Modules, Sink};
+/// use lbr_core::profile::ProfileBuilder;
+///
+/// let mut builder = ProfileBuilder::new(&Modules::default());
+/// builder.event(Event::Counts(&Counts::default()))?;
+/// assert!(builder.finish().is_exact());
+/// # Ok::<(), lbr_core::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct ProfileBuilder {
+    profile: Profile,
+    /// One table for edges and runs, so that a sampled entry costs one look-up.
+    steps: HashMap<Step, Tally>,
+    edges: HashMap<Edge, EdgeTotals>,
+    runs: HashMap<Run, RunTotals>,
+    trips: BTreeMap<Place, BTreeMap<u64, u64>>,
+}
+
+/// A taken branch with the straight run before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Step {
+    edge: Edge,
+    /// How many bytes before the branch the run began.
+    run: Option<u32>,
+    /// An index into [`CORE_TYPES`].
+    core: u8,
+}
+
+impl Hash for Step {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Edge { from, to, .. } = self.edge;
+        state.write_u64(from.offset.0 ^ u64::from(from.module.0) << 40);
+        state.write_u64(to.offset.0 ^ u64::from(self.run.unwrap_or(u32::MAX)) << 32);
+    }
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    count: u64,
+    judged: u64,
+    mispredicts: u64,
+    timed: u64,
+    cycles: u64,
+}
+
+impl ProfileBuilder {
+    /// An empty profile of code in `modules`.
+    pub fn new(modules: &Modules) -> Self {
+        Self {
+            profile: Profile { modules: modules.clone(), ..Profile::default() },
+            steps: HashMap::default(),
+            edges: HashMap::default(),
+            runs: HashMap::default(),
+            trips: BTreeMap::new(),
+        }
+    }
+
+    /// The totals of the events so far.
+    pub fn finish(mut self) -> Profile {
+        let timed_core = self.choose_core();
+        for (Step { edge, run, core }, tally) in std::mem::take(&mut self.steps) {
+            let count = tally.count;
+            let cycles = Measured::new(tally.cycles, tally.timed).filter(|_| core == timed_core);
+            let mispredicts = Measured::new(tally.mispredicts, tally.judged);
+            *self.edges.entry(edge).or_default() += EdgeTotals { count, mispredicts, cycles };
+            if let Some(length) = run {
+                let first = Place::new(edge.from.module, edge.from.offset.0 - u64::from(length));
+                *self.runs.entry(Run::new(first, edge.from)).or_default() += RunTotals { count, cycles };
+            }
+        }
+        let runs = sorted(self.runs);
+        let trips = self.trips.into_iter();
+        Profile {
+            edges: sorted(self.edges),
+            coverage: coverage(&runs),
+            runs,
+            trips: trips.map(|(header, times)| Trips::new(header, times.into_iter().collect())).collect(),
+            ..self.profile
+        }
+    }
+
+    /// The kind of core that timed the most entries.
+    fn choose_core(&mut self) -> u8 {
+        let mut timed = [0; CORE_TYPES.len()];
+        for (step, tally) in &self.steps {
+            timed[usize::from(step.core)] += tally.timed;
+        }
+        let most = (0..timed.len()).rev().max_by_key(|&core| timed[core]).unwrap_or(0);
+        if timed.iter().filter(|&&entries| entries > 0).count() > 1 {
+            self.profile.cycles_core = Some(CORE_TYPES[most]);
+        }
+        most as u8
+    }
+
+    fn add_stack(
+        &mut self,
+        branches: &[Branch],
+        removed: &[Removed],
+        straight: bool,
+        core: u8,
+    ) -> Result<()> {
+        if self.profile.exact {
+            return Err(exact_and_sampled());
+        }
+        self.profile.samples += 1;
+        self.profile.entries += (branches.len() + removed.len()) as u64;
+        for entry in removed {
+            *self.profile.removed.entry(entry.reason).or_default() += 1;
+        }
+        let mut previous = None;
+        for branch in branches {
+            let run = previous.and_then(|previous| run_length(previous, branch));
+            let tally = self.steps.entry(Step { edge: branch.edge(), run, core }).or_default();
+            tally.count += 1;
+            tally.judged += u64::from(branch.mispredicted.is_some());
+            tally.mispredicts += u64::from(branch.mispredicted == Some(true));
+            tally.timed += u64::from(branch.cycles.is_some());
+            tally.cycles = tally.cycles.saturating_add(branch.cycles.map_or(0, u64::from));
+            previous = straight.then_some(branch);
+        }
+        Ok(())
+    }
+
+    fn add_counts(&mut self, counts: &Counts) -> Result<()> {
+        if self.profile.samples > 0 {
+            return Err(exact_and_sampled());
+        }
+        self.profile.exact = true;
+        for &(edge, count) in counts.edges.iter().filter(|&&(_, count)| count > 0) {
+            *self.edges.entry(edge).or_default() += EdgeTotals { count, ..EdgeTotals::default() };
+            self.profile.entries = self.profile.entries.saturating_add(count);
+        }
+        for &(run, count) in counts.runs.iter().filter(|&&(_, count)| count > 0) {
+            *self.runs.entry(run).or_default() += RunTotals { count, cycles: None };
+        }
+        Ok(())
+    }
+}
+
+impl Sink for ProfileBuilder {
+    fn event(&mut self, event: Event<'_>) -> Result<()> {
+        match event {
+            Event::Sample(sample) => {
+                let name = sample.event.as_deref().unwrap_or_default();
+                let core = CORE_TYPES.iter().position(|core| name.starts_with(core)).unwrap_or(0);
+                self.add_stack(&sample.branches, &sample.removed, !sample.filtered, core as u8)?;
+            }
+            Event::Snapshot(snapshot) => self.add_stack(&snapshot.branches, &snapshot.removed, true, 0)?,
+            Event::Counts(counts) => self.add_counts(counts)?,
+            Event::Trips(trips) => {
+                let histogram = self.trips.entry(trips.header).or_default();
+                for &(trips, times) in &trips.histogram {
+                    let total = histogram.entry(trips).or_default();
+                    *total = total.saturating_add(times);
+                }
+            }
+            Event::Lost(count) => self.profile.lost = self.profile.lost.saturating_add(count),
+            Event::Steps(_) | Event::Note(_) | Event::Warning(_) => {}
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn exact_and_sampled() -> Error {
+    Error::new(ErrorKind::Unsupported, "exact counts cannot be added to samples or snapshots")
+        .with_remedy("keep them in separate files, or record both with the same --engine")
+}
+
+/// The distance from `previous`'s target to `next`, if code can have run straight between them.
+fn run_length(previous: &Branch, next: &Branch) -> Option<u32> {
+    let (first, last) = (previous.to.place, next.from.place);
+    let length = last.offset.0.checked_sub(first.offset.0).filter(|&length| length <= LONGEST_RUN)?;
+    let unbroken = !next.gap_before && next.doubtful == previous.doubtful;
+    // An interrupt's source is an instruction that has not run yet, and will be the first of a later run.
+    let length = if next.kind == BranchKind::Interrupt { None } else { Some(length as u32) };
+    length.filter(|_| unbroken && first.module == last.module)
+}
+
+fn sorted<K: Ord + Copy, V>(table: HashMap<K, V>) -> Vec<(K, V)> {
+    let mut rows: Vec<_> = table.into_iter().collect();
+    rows.sort_unstable_by_key(|&(key, _)| key);
+    rows
+}
+
+fn coverage(runs: &[(Run, RunTotals)]) -> Vec<(Place, u64)> {
+    let mut changes = Vec::with_capacity(2 * runs.len());
+    for (run, totals) in runs.iter().filter(|(run, _)| run.first.offset <= run.last.offset) {
+        let end = Place::new(run.first.module, run.last.offset.0.saturating_add(1));
+        changes.extend([(run.first, totals.count), (end, totals.count.wrapping_neg())]);
+    }
+    changes.sort_unstable_by_key(|&(place, _)| place);
+    let mut level = 0u64;
+    let steps = changes.chunk_by(|a, b| a.0 == b.0).map(|changes| {
+        level = changes.iter().fold(level, |level, &(_, change)| level.wrapping_add(change));
+        (changes[0].0, level)
+    });
+    steps.collect()
+}
