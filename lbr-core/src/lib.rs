@@ -1,6 +1,7 @@
 //! Record the branches a program really took, with or without a Last Branch Record.
 
 pub mod capture;
+pub mod clean;
 mod error;
 pub mod format;
 pub mod model;

@@ -1,6 +1,8 @@
 //! Files: lbr's own, and those of other tools.
 
 mod input;
+#[allow(dead_code)]
+mod listing;
 mod origin;
 mod output_file;
 

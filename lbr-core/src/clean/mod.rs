@@ -1,0 +1,34 @@
+//! Takes out of a hardware branch stack what the program did not do, and gives a reason for each removal.
+//!
+//! Everything here is a pure function. Raw stacks are newest first, as the hardware gives them; results are
+//! oldest first.
+//!
+//! ```
+//! use lbr_core::clean::{self, Entry};
+//! use lbr_core::model::{Address, RemovalReason, RuntimeAddress, Sample};
+//!
+//! let at = |address| Address::unmapped(RuntimeAddress(address));
+//! let raw = [(0x1040, 0x1000), (0, 0)].map(|(from, to)| Entry::from_perf(at(from), at(to), 0));
+//! let mut sample = Sample::default();
+//! clean::sample(&raw, &mut sample);
+//! assert_eq!(sample.branches.len(), 1);
+//! assert_eq!(sample.removed[0].reason, RemovalReason::Empty);
+//! ```
+
+mod entry;
+mod kernel;
+mod names;
+mod sample;
+mod stack;
+mod stale;
+mod thunks;
+mod user;
+
+pub use entry::Entry;
+pub use kernel::{KernelCapture, kernel_snapshot, overwritten};
+pub use sample::sample;
+pub use stale::{cut_stale_tail, doubt_stale_tail};
+pub use user::{UserCapture, user_snapshot};
+
+#[cfg(test)]
+mod tests;

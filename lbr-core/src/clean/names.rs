@@ -1,0 +1,157 @@
+//! What part a kernel function plays in taking a snapshot, told by its name.
+
+use crate::model::{Address, ModuleKind, Modules};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// The traced kernel's own code.
+    Ordinary,
+    /// An address in the kernel that has no name: generated code, which next to capture code is more of it.
+    Unnamed,
+    /// A stand-in for `ret` or for an indirect branch, against speculation.
+    Thunk,
+    /// Called by capture code and by ordinary code alike.
+    Helper,
+    /// The last instruction of an interrupt.
+    InterruptReturn,
+    /// A BPF program or perf's own code: ours when it leads to the snapshot, and perhaps another's elsewhere.
+    Program,
+    /// Runs only because of a probe, and is called by other such code.
+    Capture,
+    /// Capture code that is entered from a function's first instructions, or returned into.
+    Trampoline,
+    /// Capture code that a function returns into.
+    ReturnTrampoline,
+    /// Capture code that a tracepoint calls.
+    Dispatcher,
+    /// The handler of the debug or breakpoint exception.
+    Trap,
+}
+
+/// The first match counts. A `*` at either end stands for any text.
+const ROLES: &[(Role, &[&str])] = &[
+    (Role::Thunk, &["__x86_indirect_*", "*_return_thunk", "srso_safe_ret", "srso_alias_safe_ret"]),
+    (Role::ReturnTrampoline, &["*rethook_trampoline", "*kretprobe_trampoline", "return_to_handler"]),
+    (
+        Role::Trampoline,
+        &[
+            "bpf_trampoline_*",
+            "ftrace_trampoline",
+            "ftrace_caller*",
+            "ftrace_regs_call*",
+            "kprobe_optinsn_page",
+            "<bpf_tram*",
+        ],
+    ),
+    (
+        Role::Dispatcher,
+        &["__bpf_trace_*", "__traceiter_*", "perf_trace_*", "perf_syscall_e*", "__SCT__tp_func_*"],
+    ),
+    (Role::Trap, &["asm_exc_debug", "asm_exc_int3"]),
+    (
+        Role::Capture,
+        &[
+            "__bpf_prog_enter*",
+            "__bpf_prog_exit*",
+            "__bpf_tramp_*",
+            "bpf_get_branch_snapshot",
+            "*_branch_stack",
+            "bpf_trace_run*",
+            "trace_call_bpf",
+            "perf_call_bpf_*",
+            "fprobe_*",
+            "kprobe_*",
+            "kretprobe_*",
+            "__kretprobe_*",
+            "get_kprobe",
+            "optimized_callback",
+            "opt_pre_handler",
+            "aggr_pre_handler",
+            "pre_handler_kretprobe",
+            "rethook_*",
+            "arch_rethook_*",
+            "trampoline_handler",
+            "ftrace_call",
+            "ftrace_ops_*",
+            "arch_ftrace_ops_*",
+            "exc_debug",
+            "exc_int3",
+            "do_int3",
+            "hw_breakpoint_exceptions_notify",
+            "perf_bp_event",
+        ],
+    ),
+    (
+        Role::Program,
+        &[
+            "bpf_prog_*",
+            "bpf_get_smp_processor_id",
+            "bpf_overflow_handler",
+            "__perf_event_overflow",
+            "intel_pmu_*",
+            "amd_pmu_*",
+        ],
+    ),
+    (
+        Role::Helper,
+        &[
+            "migrate_disable",
+            "migrate_enable",
+            "__rcu_read_lock",
+            "__rcu_read_unlock",
+            "rcu_is_watching",
+            "native_read_msr",
+            "native_write_msr",
+            "preempt_count_add",
+            "preempt_count_sub",
+        ],
+    ),
+    (Role::InterruptReturn, &["native_irq_return_iret", "native_iret", "early_xen_iret_patch"]),
+];
+
+fn role_of(name: &str) -> Role {
+    let matches = |pattern: &&str| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (Some(end), _) => name.ends_with(end),
+        (_, Some(start)) => name.starts_with(start),
+        _ => name == *pattern,
+    };
+    ROLES.iter().find(|(_, patterns)| patterns.iter().any(matches)).map_or(Role::Ordinary, |&(role, _)| role)
+}
+
+impl Role {
+    /// Whether the code runs only because of a probe.
+    pub fn is_capture(self) -> bool {
+        self == Self::Capture || self.is_door()
+    }
+
+    /// Whether ordinary code enters capture here.
+    pub fn is_door(self) -> bool {
+        matches!(self, Self::Trampoline | Self::ReturnTrampoline | Self::Dispatcher | Self::Trap)
+    }
+}
+
+/// An address, as a position in a function.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Spot {
+    pub role: Role,
+    /// Where the function starts, if it has a name.
+    pub function: Option<u64>,
+    pub offset: u64,
+}
+
+impl Spot {
+    pub fn of(address: Address, modules: &Modules) -> Self {
+        let Some(symbol) = modules.symbol_at(address.place) else {
+            let in_kernel = super::entry::is_kernel(address)
+                || modules.get(address.place.module).kind == ModuleKind::Kernel;
+            return Self {
+                role: if in_kernel { Role::Unnamed } else { Role::Ordinary },
+                function: None,
+                offset: 0,
+            };
+        };
+        // Clones such as `kprobe_perf_func.cold` play the part of their original.
+        let role = role_of(symbol.name.split('.').next().unwrap_or_default());
+        Self { role, function: Some(symbol.start), offset: address.place.offset.0 - symbol.start }
+    }
+}
