@@ -6,5 +6,7 @@ mod error;
 pub mod format;
 pub mod model;
 pub mod profile;
+pub mod symbols;
+pub mod text;
 
 pub use error::{Error, ErrorKind, Result};

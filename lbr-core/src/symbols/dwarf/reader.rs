@@ -1,0 +1,267 @@
+//! Opens units wherever they lie (the file, a `dwz` file, a `.dwo` or a `.dwp`) and follows references between them.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use gimli::{
+    AttributeValue, DebugInfoOffset, DwAt, DwarfPackageSections, DwarfSections, LittleEndian, UnitOffset,
+};
+
+use super::super::bytes::Bytes;
+use super::super::elf::Elf;
+use super::{Dwarf, load, section};
+
+pub(super) type Slice<'a> = gimli::EndianSlice<'a, LittleEndian>;
+pub(super) type Die<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
+type File<'a> = gimli::Dwarf<Slice<'a>>;
+
+/// Real chains of origins and specifications have three links; damaged ones may be circles.
+const LONGEST_CHAIN: usize = 8;
+const MOST_OPEN_UNITS: usize = 64;
+
+pub(super) struct Reader<'a> {
+    pub dwarf: &'a Dwarf,
+    files: OnceCell<(Rc<File<'a>>, Option<Rc<File<'a>>>)>,
+    open: RefCell<HashMap<(Home, usize), Option<Rc<Unit<'a>>>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Home {
+    Main,
+    Shared,
+    Split,
+}
+
+pub(super) struct Unit<'a> {
+    file: Rc<File<'a>>,
+    unit: gimli::Unit<Slice<'a>>,
+    home: Home,
+}
+
+impl<'a> Unit<'a> {
+    pub fn get(&self) -> gimli::UnitRef<'_, Slice<'a>> {
+        self.unit.unit_ref(&self.file)
+    }
+}
+
+/// A debugging information entry, with the unit that gives its attributes their meaning.
+#[derive(Clone)]
+pub(super) struct Entry<'a> {
+    pub unit: Rc<Unit<'a>>,
+    pub die: Die<'a>,
+}
+
+impl<'a> Entry<'a> {
+    pub fn new(unit: &Rc<Unit<'a>>, offset: UnitOffset) -> Option<Self> {
+        Some(Self { die: unit.unit.entry(offset).ok()?, unit: unit.clone() })
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(dwarf: &'a Dwarf) -> Self {
+        Self { dwarf, files: OnceCell::new(), open: RefCell::default() }
+    }
+
+    fn file(&self, home: Home) -> Option<&Rc<File<'a>>> {
+        let (main, shared) = self.files.get_or_init(|| {
+            let sections = self.dwarf.sections();
+            let shared = sections.shared.as_ref().map(|(shared, _)| shared);
+            let main = sections.main.borrow_with_sup(shared, slice);
+            (Rc::new(main), shared.map(|shared| Rc::new(shared.borrow(slice))))
+        });
+        if home == Home::Shared { shared.as_ref() } else { Some(main) }
+    }
+
+    fn cached(&self, key: (Home, usize), open: impl FnOnce() -> Option<Unit<'a>>) -> Option<Rc<Unit<'a>>> {
+        if let Some(unit) = self.open.borrow().get(&key) {
+            return unit.clone();
+        }
+        let unit = open().map(Rc::new);
+        let mut units = self.open.borrow_mut();
+        if units.len() >= MOST_OPEN_UNITS {
+            units.clear();
+        }
+        units.insert(key, unit.clone());
+        unit
+    }
+
+    fn unit_at(&self, home: Home, offset: usize) -> Option<Rc<Unit<'a>>> {
+        self.cached((home, offset), || {
+            let file = self.file(home)?.clone();
+            let unit = file.unit(file.unit_header(DebugInfoOffset(offset)).ok()?).ok()?;
+            Some(Unit { file, unit, home })
+        })
+    }
+
+    /// Unit `index` as the module's own debug information has it, which is where its line table is.
+    pub fn skeleton(&self, index: usize) -> Option<Rc<Unit<'a>>> {
+        self.unit_at(Home::Main, self.dwarf.sections().units[index].offset)
+    }
+
+    /// The unit that holds the entries of unit `index`.
+    pub fn unit(&self, index: usize) -> Option<Rc<Unit<'a>>> {
+        let skeleton = self.skeleton(index)?;
+        let Some(id) = skeleton.unit.dwo_id else { return Some(skeleton) };
+        self.cached((Home::Split, index), || {
+            let file = self.in_package(id, &skeleton).or_else(|| self.in_dwo(index, &skeleton))?;
+            let units = file.units().map_while(Result::ok);
+            let mut unit =
+                units.filter_map(|header| file.unit(header).ok()).find(|unit| unit.dwo_id == Some(id))?;
+            unit.copy_relocated_attributes(&skeleton.unit);
+            Some(Unit { file: Rc::new(file), unit, home: Home::Split })
+        })
+    }
+
+    fn in_package(&self, id: gimli::DwoId, skeleton: &Unit<'a>) -> Option<File<'a>> {
+        let package = self.dwarf.package.get_or_init(|| {
+            let path = &self.dwarf.binary_path;
+            let file = [path.with_added_extension("dwp"), path.with_extension("dwp")];
+            let file = file.iter().find_map(|path| Elf::open(path).ok())?;
+            DwarfPackageSections::load(|id| Ok::<_, gimli::Error>(section(&file, id, true))).ok()
+        });
+        let package = package.as_ref()?.borrow(slice, Slice::new(&[], LittleEndian)).ok()?;
+        package.find_cu(id, &skeleton.file).ok()?
+    }
+
+    fn in_dwo(&self, index: usize, skeleton: &Unit<'a>) -> Option<File<'a>> {
+        let sections = self.dwarf.sections().units[index].split.get_or_init(|| {
+            let text = |slice: Slice<'_>| PathBuf::from(&*slice.to_string_lossy());
+            let name = text(skeleton.get().attr_string(skeleton.unit.dwo_name().ok()??).ok()?);
+            let built_at = skeleton.unit.comp_dir.map(text).unwrap_or_default().join(&name);
+            let beside = self.dwarf.binary_path.with_file_name(name.file_name()?);
+            let paths: [&Path; 3] = [&self.dwarf.search.rooted(&built_at), &built_at, &beside];
+            let file = paths.into_iter().find_map(|path| Elf::open(path).ok())?;
+            Some(Box::new(load(&file, true)))
+        });
+        let mut file = DwarfSections::borrow(sections.as_ref()?, slice);
+        file.make_dwo(&skeleton.file);
+        Some(file)
+    }
+
+    /// The ranges that `.debug_aranges` gives, each with the index of its unit.
+    pub fn listed_ranges(&self) -> Vec<(Range<u64>, usize)> {
+        let units = &self.dwarf.sections().units;
+        let headers = self
+            .file(Home::Main)
+            .into_iter()
+            .flat_map(|file| file.debug_aranges.headers().map_while(Result::ok));
+        let mut ranges = Vec::new();
+        for header in headers {
+            let Ok(unit) = units.binary_search_by_key(&header.debug_info_offset().0, |unit| unit.offset)
+            else {
+                continue;
+            };
+            let listed = header.entries().flatten().map(|entry| entry.range());
+            ranges.extend(listed.filter_map(|range| Some((self.in_code(range)?, unit))));
+        }
+        ranges
+    }
+
+    pub fn unit_ranges(&self, index: usize) -> Vec<Range<u64>> {
+        let ranges = self.skeleton(index).and_then(|unit| unit.get().unit_ranges().ok());
+        ranges.into_iter().flatten().map_while(Result::ok).filter_map(|range| self.in_code(range)).collect()
+    }
+
+    /// The code of an entry, in the order that it lists it.
+    pub fn ranges(&self, unit: &Unit<'a>, die: &Die<'a>) -> Vec<Range<u64>> {
+        let ranges = unit.get().die_ranges(die).into_iter().flatten().map_while(Result::ok);
+        ranges.filter_map(|range| self.in_code(range)).collect()
+    }
+
+    fn in_code(&self, range: gimli::Range) -> Option<Range<u64>> {
+        (range.begin < range.end && self.dwarf.is_code(range.begin)).then_some(range.begin..range.end)
+    }
+
+    /// The entry that a reference in `unit` points to.
+    pub fn follow(&self, unit: &Rc<Unit<'a>>, reference: AttributeValue<Slice<'a>>) -> Option<Entry<'a>> {
+        let (home, offset) = match reference {
+            AttributeValue::UnitRef(offset) => return Entry::new(unit, offset),
+            AttributeValue::DebugInfoRef(offset) => (unit.home, offset),
+            AttributeValue::DebugInfoRefSup(offset) => (Home::Shared, offset),
+            _ => return None,
+        };
+        let sections = self.dwarf.sections();
+        let unit = match home {
+            Home::Split => unit.clone(),
+            Home::Main => {
+                let after = sections.units.partition_point(|unit| unit.offset <= offset.0);
+                self.skeleton(after.checked_sub(1)?)?
+            }
+            Home::Shared => {
+                let (_, starts) = sections.shared.as_ref()?;
+                self.unit_at(home, *starts[..starts.partition_point(|&start| start <= offset.0)].last()?)?
+            }
+        };
+        Entry::new(&unit, offset.to_unit_offset(&unit.unit.header)?)
+    }
+
+    /// `entry`, then the abstract function that it is an instance of, then that one's declaration.
+    pub fn chain(&self, entry: &Entry<'a>) -> impl Iterator<Item = Entry<'a>> {
+        let next = |entry: &Entry<'a>| {
+            let origin = entry.die.attr_value(gimli::DW_AT_abstract_origin);
+            self.follow(&entry.unit, origin.or_else(|| entry.die.attr_value(gimli::DW_AT_specification))?)
+        };
+        std::iter::successors(Some(entry.clone()), next).take(LONGEST_CHAIN)
+    }
+
+    /// A string attribute of the entry or of one further along its chain.
+    pub fn string(&self, entry: &Entry<'a>, name: DwAt) -> Option<String> {
+        self.chain(entry).find_map(|entry| {
+            Some(
+                entry
+                    .unit
+                    .get()
+                    .attr_string(entry.die.attr_value(name)?)
+                    .ok()?
+                    .to_string_lossy()
+                    .into_owned(),
+            )
+        })
+    }
+
+    /// A function's mangled name, or its plain one where it has no other.
+    pub fn symbol_name(&self, entry: &Entry<'a>) -> Option<String> {
+        let names = [gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name, gimli::DW_AT_name];
+        let chain: Vec<_> = self.chain(entry).collect();
+        let (entry, name) = names
+            .into_iter()
+            .find_map(|name| chain.iter().find_map(|entry| Some((entry, entry.die.attr_value(name)?))))?;
+        Some(entry.unit.get().attr_string(name).ok()?.to_string_lossy().into_owned())
+    }
+}
+
+/// Visits the entries that have a `wanted` tag: all in the unit, or those below `root`. Stops at damage.
+pub(super) fn walk<'a>(
+    unit: &Unit<'a>,
+    root: Option<UnitOffset>,
+    wanted: impl Fn(gimli::DwTag) -> bool,
+    mut visit: impl FnMut(&Die<'a>),
+) -> Option<()> {
+    let (mut entries, mut die) = (unit.unit.entries_raw(root).ok()?, Die::null());
+    let mut first = true;
+    while !entries.is_empty() && (first || entries.next_depth() > 0) {
+        (die.offset, die.depth) = (entries.next_offset(), entries.next_depth());
+        if let Some(abbreviation) = entries.read_abbreviation().ok()? {
+            if !first && wanted(abbreviation.tag()) {
+                (die.tag, die.has_children) = (abbreviation.tag(), abbreviation.has_children());
+                entries.read_attributes(abbreviation.attributes(), &mut die.attrs).ok()?;
+                visit(&die);
+            } else {
+                entries.skip_attributes(abbreviation.attributes()).ok()?;
+            }
+        }
+        first = false;
+    }
+    Some(())
+}
+
+pub(super) fn unit_offsets(sections: &DwarfSections<Bytes>) -> Vec<usize> {
+    sections.borrow(slice).units().map_while(Result::ok).map(|header| header.offset().0).collect()
+}
+
+fn slice(bytes: &Bytes) -> Slice<'_> {
+    Slice::new(bytes, LittleEndian)
+}

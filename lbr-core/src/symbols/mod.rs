@@ -1,0 +1,37 @@
+//! Names for addresses, and addresses for names.
+//!
+//! A [`Symbolizer`] finds each module's file and debug information when it is first asked about it, and reads
+//! only the parts that the question needs. A missing or damaged file costs names, and is never an error.
+//!
+//! ```
+//! use lbr_core::model::{Module, ModuleKind, Modules};
+//! use lbr_core::symbols::{Search, Symbolizer};
+//!
+//! let modules = Modules::default();
+//! modules.intern(Module::new(ModuleKind::File, std::env::current_exe()?));
+//! let symbols = Symbolizer::new(modules, Search::default());
+//! for function in symbols.functions_named("main") {
+//!     println!("{}", symbols.locate(function.entry));
+//! }
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod binary;
+mod bytes;
+mod dwarf;
+mod eh_frame;
+mod elf;
+mod kernel;
+mod location;
+mod name;
+mod pattern;
+mod plt;
+mod search;
+mod symbolizer;
+mod table;
+
+pub use location::{Function, Inlined, Location};
+pub use name::demangle;
+pub use pattern::NamePattern;
+pub use search::Search;
+pub use symbolizer::Symbolizer;

@@ -1,0 +1,270 @@
+use super::name::{demangle, split_clone};
+
+/// Words that a mangled name abbreviates or leaves out.
+const NOT_SPELLED: &[&str] = &[
+    "operator",
+    "new",
+    "delete",
+    "std",
+    "allocator",
+    "basic_string",
+    "string",
+    "basic_istream",
+    "istream",
+    "basic_ostream",
+    "ostream",
+    "basic_iostream",
+    "iostream",
+    "closure",
+    "anonymous",
+    "namespace",
+    "lambda",
+    "str",
+    "bool",
+    "char",
+    "usize",
+    "isize",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "u128",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "i128",
+    "f32",
+    "f64",
+];
+
+/// A function's name as a person writes it.
+///
+/// It may leave out leading scopes, generic arguments, parameters and a clone's suffix, and use `*` and `?`.
+/// A leading `::` rules out further scopes.
+///
+/// ```
+/// use lbr_core::symbols::NamePattern;
+/// assert!(NamePattern::new("insert").matches("_ZN4Tree6insertEi"));
+/// assert!(NamePattern::new("Tree::ins*").matches("Tree<int>::insert(int)"));
+/// assert!(!NamePattern::new("insert(long)").matches("_ZN4Tree6insertEi"));
+/// ```
+#[derive(Debug, Clone)]
+pub struct NamePattern {
+    text: String,
+    /// Without spaces, and without the `::` before generic arguments.
+    path: String,
+    parameters: Option<String>,
+    anchored: bool,
+    /// Letters that every matching symbol holds, mangled or not.
+    clue: String,
+}
+
+impl NamePattern {
+    /// The pattern that `text` spells.
+    pub fn new(text: &str) -> Self {
+        let text = text.trim();
+        let (path, parameters) = split_parameters(text.trim_start_matches("::"));
+        let plain = without_generics(path);
+        let words = plain.rsplit(|c: char| !(c.is_alphanumeric() || c == '_'));
+        let spelled = |word: &&str| {
+            let abbreviated = |known: &&str| known == word || (is_glob(path) && known.contains(*word));
+            !word.is_empty() && word.is_ascii() && !NOT_SPELLED.iter().any(abbreviated)
+        };
+        let in_operator = plain.rsplit("::").next().is_some_and(|last| last.starts_with("operator "));
+        let clue = words.filter(|_| !in_operator).find(spelled).unwrap_or_default();
+        Self {
+            text: text.into(),
+            path: squeeze(path),
+            parameters: parameters.map(squeeze),
+            anchored: text.starts_with("::"),
+            clue: clue.into(),
+        }
+    }
+
+    /// Whether it means the function of this name, mangled or not.
+    pub fn matches(&self, symbol: &str) -> bool {
+        if !self.may_match(symbol) {
+            return false;
+        }
+        if symbol == self.text || split_clone(symbol).0 == self.text {
+            return true;
+        }
+        let name = demangle(symbol);
+        name == self.text || self.matches_demangled(split_clone(&name).0) || self.matches_path(&name)
+    }
+
+    /// A quick test that rules out most symbols without demangling them.
+    pub(super) fn may_match(&self, symbol: &str) -> bool {
+        symbol.contains(&self.clue)
+    }
+
+    pub(super) fn has_generic_arguments(&self) -> bool {
+        self.path.ends_with('>')
+    }
+
+    fn matches_demangled(&self, name: &str) -> bool {
+        let (path, parameters) = split_parameters(name);
+        if let Some(wanted) = &self.parameters {
+            let found = parameters.map(squeeze).unwrap_or_default();
+            let unqualified = found.rfind(')').map_or("", |close| &found[..=close]);
+            let wanted = if wanted == "(void)" { "()" } else { wanted };
+            // A C function's symbol has no parameters to compare.
+            if found != wanted && unqualified != wanted && !(found.is_empty() && wanted == "()") {
+                return false;
+            }
+        }
+        let path = without_abi_tags(path);
+        let spellings = std::iter::once(path.clone()).chain(method_paths(&path));
+        spellings
+            .into_iter()
+            .any(|path| self.matches_scoped(&path) || self.matches_scoped(&without_generics(&path)))
+    }
+
+    /// Tries the whole path, and each tail of it that starts a scope.
+    fn matches_scoped(&self, path: &str) -> bool {
+        let path = squeeze(path);
+        let tails = outside_brackets(&path).filter(|&(at, _)| path[..at].ends_with("::") && !self.anchored);
+        std::iter::once(0).chain(tails.map(|(at, _)| at)).any(|at| glob(&self.path, &path[at..]))
+    }
+
+    /// For a pattern that spells a clone's suffix.
+    fn matches_path(&self, name: &str) -> bool {
+        self.parameters.is_none() && self.path.contains('.') && self.matches_scoped(name)
+    }
+}
+
+fn is_glob(text: &str) -> bool {
+    text.contains(['*', '?'])
+}
+
+/// `*` is any run of characters and `?` any one, except in `operator*`.
+fn glob(pattern: &str, text: &str) -> bool {
+    if !is_glob(pattern) || pattern.contains("operator*") {
+        return pattern == text;
+    }
+    let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
+    let (mut p, mut t, mut retry) = (0, 0, None);
+    while t < text.len() {
+        match (pattern.get(p), retry) {
+            (Some(b'*'), _) => (p, retry) = (p + 1, Some((p + 1, t))),
+            (Some(&byte), _) if byte == b'?' || byte == text[t] => (p, t) = (p + 1, t + 1),
+            (_, Some((after, from))) => (p, t, retry) = (after, from + 1, Some((after, from + 1))),
+            _ => return false,
+        }
+    }
+    pattern[p..].iter().all(|&byte| byte == b'*')
+}
+
+fn squeeze(text: &str) -> String {
+    text.replace("::<", "<").replace(char::is_whitespace, "")
+}
+
+/// The characters that are in no `<...>`, with their positions. An outermost `<` counts as outside.
+fn outside_brackets(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let mut depth = 0usize;
+    text.char_indices().filter(move |&(at, c)| {
+        let outside = depth == 0;
+        match c {
+            '<' if !is_operator_sign(text, at) => depth += 1,
+            '>' if !text[..at].ends_with('-') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        outside
+    })
+}
+
+fn is_operator_sign(text: &str, at: usize) -> bool {
+    text[..at].ends_with("operator") || text[..at].ends_with("operator<")
+}
+
+fn without_generics(path: &str) -> String {
+    let kept = outside_brackets(path).filter(|&(at, c)| c != '<' || is_operator_sign(path, at));
+    let plain: String = kept.map(|(_, c)| c).collect();
+    plain.replace("::::", "::").trim_end_matches("::").trim_end().into()
+}
+
+fn without_abi_tags(path: &str) -> String {
+    let mut pieces = path.split("[abi:");
+    let first = pieces.next().unwrap_or_default();
+    pieces.fold(first.to_owned(), |path, piece| path + piece.split_once(']').map_or(piece, |(_, rest)| rest))
+}
+
+/// `Tree::find` and `(int) const`, of `Tree::find(int) const`.
+fn split_parameters(name: &str) -> (&str, Option<&str>) {
+    let bare = name.trim_end_matches(['&', ' ']).trim_end_matches("volatile").trim_end();
+    let bare = bare.trim_end_matches("const").trim_end();
+    if !bare.ends_with(')') {
+        return (name, None);
+    }
+    let mut depth = 0;
+    let open = bare.char_indices().rev().find(|&(_, c)| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    });
+    match open {
+        Some((at, _)) if at > 0 && !name[..at].ends_with("operator") => (&name[..at], Some(&name[at..])),
+        _ => (name, None),
+    }
+}
+
+/// `Type::method` and `Trait::method`, of Rust's `<Type as Trait>::method`.
+fn method_paths(path: &str) -> Vec<String> {
+    let close = outside_brackets(path).nth(1).map(|(at, _)| at).filter(|_| path.starts_with('<'));
+    let Some((owner, method)) = close.map(|at| path.split_at(at)) else { return Vec::new() };
+    let owner = owner[1..].strip_suffix('>').unwrap_or_default();
+    let divide = outside_brackets(owner).find(|&(at, _)| owner[at..].starts_with(" as "));
+    let owners = divide.map_or(vec![owner], |(at, _)| vec![&owner[..at], &owner[at + 4..]]);
+    owners.into_iter().map(|owner| format!("{owner}{method}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_may_leave_things_out() {
+        for (pattern, symbol) in [
+            ("parse", "parse.constprop.0"),
+            ("parse.cold", "parse.cold"),
+            ("json::parse", "_ZN3app4json5parse17h0123456789abcdefE"),
+            ("app::json::parse", "_RNvNtCs1234_3app4json5parse"),
+            ("Tree::insert( int )", "_ZN4Tree6insertEi"),
+            ("_ZN4Tree6insertEi", "_ZN4Tree6insertEi.isra.0"),
+            ("Tree::find(int)", "Tree::find(int) const"),
+            ("name", "Tree::name[abi:cxx11]()"),
+            ("max<int>", "_Z3maxIiET_S0_S0_"),
+            ("largest<u8>", "app::largest::<u8>"),
+            ("largest", "app::largest::<u8>"),
+            ("Point::fmt", "<app::Point<T> as core::fmt::Display>::fmt"),
+            ("Display::fmt", "<app::Point<T> as core::fmt::Display>::fmt"),
+            ("app::Point::new", "<app::Point>::new"),
+            ("Tree::operator<<", "Tree::operator<<(int)"),
+            ("operator()", "Less::operator()(int, int)"),
+            ("operator new", "_Znwm"),
+            ("helper", "(anonymous namespace)::helper(int)"),
+            ("parse_*", "json::parse_list(char const*)"),
+            ("main.(*T).run", "main.(*T).run"),
+        ] {
+            assert!(NamePattern::new(pattern).matches(symbol), "{pattern} should match {symbol}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_matches_whole_names_only() {
+        for (pattern, symbol) in [
+            ("parse", "reparse"),
+            ("parse", "parse_all"),
+            ("parse", "parse@plt"),
+            ("::parse", "json::parse(int)"),
+            ("parse", "app::parse::{{closure}}"),
+            ("parse", "run<json::parse>(int)"),
+            ("parse", "run(json::parse)"),
+            ("max<long>", "_Z3maxIiET_S0_S0_"),
+            ("operator*", "Tree::operator+(int)"),
+            ("p?rse", "prse"),
+        ] {
+            assert!(!NamePattern::new(pattern).matches(symbol), "{pattern} should not match {symbol}");
+        }
+    }
+}

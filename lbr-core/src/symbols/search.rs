@@ -1,0 +1,232 @@
+//! Finding the file of a module, and the files that hold its debug information.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use object::Object;
+
+use super::elf::Elf;
+use crate::model::{BuildId, Module, ModuleKind, Modules};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
+
+/// Where to look for symbols, besides the recorded paths and the system's folders.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Search {
+    /// Programs or libraries. Each is matched by build id, else by name, else to the only program recorded.
+    pub binaries: Vec<PathBuf>,
+    /// A folder that stands for the root of the recorded machine.
+    pub symfs: Option<PathBuf>,
+    /// The kernel's ELF file, for lines, inlined frames and code.
+    pub vmlinux: Option<PathBuf>,
+    /// A copy of the recorded machine's `/proc/kallsyms`, or its `System.map`.
+    pub kallsyms: Option<PathBuf>,
+}
+
+impl Search {
+    /// Fails if a file or folder that was named cannot be used.
+    pub fn check(&self) -> Result<()> {
+        for path in self.binaries.iter().chain(&self.vmlinux) {
+            Elf::open(path).map_err(|error| {
+                Error::io(format_args!("read symbols from {}", path.display()), error)
+                    .with_remedy("name the uncompressed ELF file that ran, or its debug file")
+            })?;
+        }
+        if let Some(folder) = self.symfs.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(Error::new(ErrorKind::NotFound, format!("{} is not a folder", folder.display()))
+                .with_remedy("--symfs takes a folder laid out like the root of the recorded machine"));
+        }
+        self.kallsyms.iter().try_for_each(|path| super::kernel::read_kallsyms(path).map(drop))
+    }
+
+    /// The file of `module`. `opened` is a way to it that the capture vouches for.
+    pub(super) fn find(
+        &self,
+        module: &Module,
+        modules: &Modules,
+        opened: Option<&Path>,
+        warn: &mut dyn FnMut(String),
+    ) -> Option<Elf> {
+        let mut wrong = Vec::new();
+        let mut agrees = |elf: &Elf| match (&module.build_id, &elf.build_id) {
+            (Some(recorded), found) if !same_id(recorded, found.as_ref()) => {
+                let found = found.as_ref().map_or("none".into(), BuildId::to_string);
+                wrong.push(format!(
+                    "{} has build id {found}, but {recorded} was recorded",
+                    elf.path.display()
+                ));
+                false
+            }
+            _ => true,
+        };
+        let named = self.named_for(module, modules).into_iter().find(&mut agrees);
+        let asked_for_another = named.is_none() && !self.named_for(module, modules).is_empty();
+        let found = named.or_else(|| {
+            let opened = opened.and_then(|file| Elf::open(file).ok());
+            let opened = opened.map(|mut elf| {
+                elf.path.clone_from(&module.path);
+                elf
+            });
+            let on_disk = self.candidates(module).into_iter().filter_map(|path| Elf::open(&path).ok());
+            let own_vdso = (module.kind == ModuleKind::Vdso).then(own_vdso).and_then(io::Result::ok);
+            let own_vdso = own_vdso.filter(|elf| is_build(elf, module.build_id.as_ref()));
+            opened.into_iter().chain(own_vdso).chain(on_disk).find(&mut agrees)
+        });
+        match (wrong.first(), &found) {
+            (Some(wrong), _) if found.is_none() || asked_for_another => {
+                warn(format!("{wrong}, so it is not used"))
+            }
+            (None, None) if module.kind == ModuleKind::File => {
+                let why =
+                    Elf::open(&self.rooted(&module.path)).err().map_or(io::ErrorKind::Other.into(), |e| e);
+                let why =
+                    if why.kind() == io::ErrorKind::NotFound { "not found".into() } else { why.to_string() };
+                warn(format!(
+                    "no names for {}: {why}; point to it with --binary or --symfs",
+                    module.path.display()
+                ));
+            }
+            _ => {}
+        }
+        found
+    }
+
+    /// The files that the user gave for this module.
+    fn named_for(&self, module: &Module, modules: &Modules) -> Vec<Elf> {
+        let paths = if module.kind == ModuleKind::Kernel { self.vmlinux.as_slice() } else { &self.binaries };
+        let by_id = |elf: &Elf, module: &Module| is_build(elf, module.build_id.as_ref());
+        let by_name = |elf: &Elf, module: &Module| elf.path.file_name() == module.path.file_name();
+        let is_for_module = |elf: &Elf| {
+            let all: Vec<_> = modules.ids().map(|id| modules.get(id)).collect();
+            if module.kind == ModuleKind::Kernel || by_id(elf, module) {
+                true
+            } else if all.iter().any(|other| by_id(elf, other)) {
+                false
+            } else if all.iter().any(|other| by_name(elf, other)) {
+                by_name(elf, module)
+            } else {
+                is_program(module)
+                    && all.iter().filter(|other| is_program(other)).all(|other| other.path == module.path)
+            }
+        };
+        paths.iter().filter_map(|path| Elf::open(path).ok()).filter(is_for_module).collect()
+    }
+
+    fn candidates(&self, module: &Module) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        if module.kind == ModuleKind::File {
+            paths.push(self.rooted(&module.path));
+            paths.extend(self.symfs.iter().map(|folder| folder.join(&*module.name())));
+        }
+        // Past here only the build id shows that a file is the right one.
+        let Some(id) = &module.build_id else { return paths };
+        if module.kind == ModuleKind::File {
+            paths.push(module.path.clone());
+        }
+        let cache = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+        let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".debug")));
+        if let Some(entry) = cache.map(|folder| by_build_id(&folder, id, "")) {
+            paths.extend([entry.join("elf"), entry.join("vdso"), entry.join("debug"), entry]);
+        }
+        for folder in self.debug_folders() {
+            paths.extend(["", ".debug"].map(|suffix| by_build_id(&folder, id, suffix)));
+            if module.kind == ModuleKind::Kernel {
+                let inside =
+                    |name| folder.join(name).read_dir().into_iter().flatten().flatten().map(|e| e.path());
+                let kernels =
+                    inside("boot").chain(inside("lib/modules").map(|release| release.join("vmlinux")));
+                paths
+                    .extend(kernels.filter(|path| Elf::open(path).is_ok_and(|elf| is_build(&elf, Some(id)))));
+            }
+        }
+        paths
+    }
+
+    /// The file that holds the symbols and debug information stripped from `elf`.
+    pub(super) fn debug_file(&self, elf: &Elf) -> Option<Elf> {
+        let link = elf.parse().and_then(|file| {
+            let (name, checksum) = file.gnu_debuglink().ok()??;
+            Some((String::from_utf8_lossy(name).into_owned(), checksum))
+        });
+        let mut paths = self.by_build_id(elf.build_id.as_ref());
+        paths.push(elf.path.with_file_name("debug"));
+        if let Some((name, _)) = &link {
+            let real = elf.path.canonicalize().unwrap_or_else(|_| elf.path.clone());
+            let folder = real.parent().unwrap_or(Path::new(""));
+            paths.extend([folder.join(name), folder.join(".debug").join(name)]);
+            paths.extend(self.debug_folders().map(|root| under(&root, folder).join(name)));
+        }
+        let belongs = |debug: &Elf| match &elf.build_id {
+            Some(id) => is_build(debug, Some(id)),
+            None => link.as_ref().is_some_and(|&(_, checksum)| crc32fast::hash(debug.bytes()) == checksum),
+        };
+        let useful = |debug: &Elf| debug.has_section(".debug_info") || debug.has_section(".symtab");
+        let mut files =
+            paths.iter().filter(|path| **path != elf.path).filter_map(|path| Elf::open(path).ok());
+        files.find(|debug| useful(debug) && belongs(debug))
+    }
+
+    /// The file into which `dwz` moved what `elf` shares with others.
+    pub(super) fn shared_debug_file(&self, elf: &Elf) -> Option<Elf> {
+        let file = elf.parse()?;
+        let (name, id) = file.gnu_debugaltlink().ok()??;
+        let (name, id) = (PathBuf::from(&*String::from_utf8_lossy(name)), BuildId(id.to_vec()));
+        let beside = elf.path.canonicalize().ok()?.with_file_name(&name);
+        let paths = [self.rooted(&name), beside].into_iter().chain(self.by_build_id(Some(&id)));
+        paths.filter_map(|path| Elf::open(&path).ok()).find(|shared| is_build(shared, Some(&id)))
+    }
+
+    fn by_build_id(&self, id: Option<&BuildId>) -> Vec<PathBuf> {
+        self.debug_folders().filter_map(|folder| Some(by_build_id(&folder, id?, ".debug"))).collect()
+    }
+
+    fn debug_folders(&self) -> impl Iterator<Item = PathBuf> {
+        let system = Path::new(SYSTEM_DEBUG_FOLDER);
+        self.symfs.iter().flat_map(|root| [under(root, system), root.clone()]).chain([system.into()])
+    }
+
+    pub(super) fn rooted(&self, path: &Path) -> PathBuf {
+        self.symfs.as_ref().map_or_else(|| path.into(), |root| under(root, path))
+    }
+}
+
+fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn by_build_id(folder: &Path, id: &BuildId, suffix: &str) -> PathBuf {
+    let hex = id.to_string();
+    let (head, tail) = hex.split_at(hex.len().min(2));
+    folder.join(format!(".build-id/{head}/{tail}{suffix}"))
+}
+
+fn is_build(elf: &Elf, id: Option<&BuildId>) -> bool {
+    id.is_some_and(|id| same_id(id, elf.build_id.as_ref()))
+}
+
+/// perf stores 20 bytes of an id, and older versions pad a shorter one with zeros.
+fn same_id(recorded: &BuildId, found: Option<&BuildId>) -> bool {
+    let padded = |id: &BuildId| -> [u8; 20] { std::array::from_fn(|i| id.0.get(i).copied().unwrap_or(0)) };
+    found.is_some_and(|found| padded(recorded) == padded(found))
+}
+
+pub(super) fn is_program(module: &Module) -> bool {
+    let name = module.name();
+    module.kind == ModuleKind::File && !(name.ends_with(".so") || name.contains(".so."))
+}
+
+/// The vDSO of this process, which is that of every 64-bit process on the running kernel.
+fn own_vdso() -> io::Result<Elf> {
+    use std::io::{Read, Seek};
+    let maps = std::fs::read("/proc/self/maps")?;
+    let maps = String::from_utf8_lossy(&maps);
+    let line = maps.lines().find(|line| line.ends_with("[vdso]")).unwrap_or_default();
+    let mut bounds = line.split(['-', ' ']).map_while(|hex| u64::from_str_radix(hex, 16).ok());
+    let (start, end) = bounds.next().zip(bounds.next()).ok_or(io::ErrorKind::NotFound)?;
+    let (mut memory, mut image) = (std::fs::File::open("/proc/self/mem")?, vec![0; (end - start) as usize]);
+    memory.seek(io::SeekFrom::Start(start))?;
+    memory.read_exact(&mut image)?;
+    Elf::new("[vdso]".into(), image.into())
+}

@@ -1,0 +1,320 @@
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use super::binary::Binary;
+use super::{Function, Location, NamePattern, Search, demangle, kernel};
+use crate::model::{Address, ElfAddress, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
+
+/// Bounds the memory that remembered answers take.
+const MOST_REMEMBERED: usize = 1 << 16;
+
+/// Answers questions about the code in a set of [`Modules`]. Clones share what has been read.
+#[derive(Clone)]
+pub struct Symbolizer(Arc<Shared>);
+
+struct Shared {
+    modules: Modules,
+    search: Arc<Search>,
+    kallsyms: OnceLock<Vec<StoredSymbol>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    binaries: HashMap<ModuleId, Option<Arc<Binary>>>,
+    /// How far a kernel's run-time addresses lie above those of its file, and of the `kallsyms` list.
+    file_shifts: HashMap<ModuleId, u64>,
+    list_shifts: HashMap<ModuleId, u64>,
+    locations: foldhash::HashMap<Place, Location>,
+    functions: foldhash::HashMap<Place, Option<Arc<Function>>>,
+    warnings: Vec<String>,
+}
+
+/// A module's file, and how offsets in the module turn into its addresses.
+pub(crate) struct Image {
+    pub(super) binary: Arc<Binary>,
+    module: ModuleId,
+    kernel_shift: Option<u64>,
+}
+
+impl Image {
+    pub(super) fn address_of(&self, offset: u64) -> Option<u64> {
+        let elf = &self.binary.elf;
+        match self.kernel_shift {
+            Some(shift) => {
+                Some(offset.wrapping_sub(shift)).filter(|&address| elf.offset_of(address).is_some())
+            }
+            None => elf.address_of(offset),
+        }
+    }
+
+    pub(super) fn place_of(&self, address: u64) -> Option<Place> {
+        let in_file = self.binary.elf.offset_of(address)?;
+        Some(Place::new(self.module, self.kernel_shift.map_or(in_file, |shift| address.wrapping_add(shift))))
+    }
+
+    fn function_at(&self, address: u64) -> Option<Function> {
+        let extent = self.binary.extent(address)?;
+        let offsets = |range: &Range<u64>| {
+            let start = self.place_of(range.start)?.offset.0;
+            Some(start..start.saturating_add(range.end.saturating_sub(range.start)))
+        };
+        let entry = self.place_of(extent.ranges.first()?.start)?;
+        let ranges = extent.ranges.iter().filter_map(offsets).collect();
+        Some(Function { entry, name: extent.name, mangled: extent.mangled, ranges })
+    }
+}
+
+impl Symbolizer {
+    /// Reads nothing yet. Modules may be added to `modules` at any time.
+    pub fn new(modules: Modules, search: Search) -> Self {
+        Self(Arc::new(Shared {
+            modules,
+            search: Arc::new(search),
+            kallsyms: OnceLock::new(),
+            state: Mutex::default(),
+        }))
+    }
+
+    /// The modules that it knows.
+    pub fn modules(&self) -> &Modules {
+        &self.0.modules
+    }
+
+    /// The function, source line and inlined calls at an [`Address`] or a [`Place`].
+    pub fn locate(&self, address: impl Into<Address>) -> Location {
+        let Address { place, runtime } = address.into();
+        let remembered = self.state().locations.get(&place).cloned();
+        let location = remembered.unwrap_or_else(|| {
+            let location = self.look_up(place);
+            // A name may yet be stored for an address that has none.
+            if location.symbol.is_some() || location.module.kind == ModuleKind::File {
+                remember(&mut self.state().locations, place, location.clone());
+            }
+            location
+        });
+        Location { runtime_address: runtime, ..location }
+    }
+
+    /// Like [`locate`](Self::locate) for a return address, but with the function and line of the call before it.
+    pub fn locate_caller(&self, address: impl Into<Address>) -> Location {
+        let address = address.into();
+        let call = self.locate(Place::new(address.place.module, address.place.offset.0.saturating_sub(1)));
+        Location {
+            place: address.place,
+            address: call.address.map(|call| ElfAddress(call.0.wrapping_add(1))),
+            runtime_address: address.runtime,
+            offset: call.offset.map(|offset| offset + 1),
+            ..call
+        }
+    }
+
+    fn look_up(&self, place: Place) -> Location {
+        let mut location = Location::unnamed(self.0.modules.get(place.module), place);
+        if let Some(image) = self.image(place.module)
+            && let Some(address) = image.address_of(place.offset.0)
+        {
+            let binary = &image.binary;
+            location.address = Some(ElfAddress(address));
+            if let Some(symbol) = binary.table().at(address) {
+                location.symbol = Some(binary.name_of(symbol));
+                location.mangled = Some(binary.table().name(symbol).into());
+                location.offset = Some(address - symbol.range.start);
+            }
+            if let Some(dwarf) = binary.dwarf() {
+                dwarf.describe(address, &mut location);
+            }
+        }
+        if location.symbol.is_none()
+            && let Some(stored) = self.stored_symbol(place)
+        {
+            location.symbol = Some(demangle(&stored.name).into());
+            location.offset = Some(place.offset.0.wrapping_sub(stored.start));
+            location.mangled = Some(stored.name);
+        }
+        location
+    }
+
+    /// The function that holds `place`. It needs no debug information, so it is much cheaper than `locate`.
+    pub fn function_at(&self, place: Place) -> Option<Arc<Function>> {
+        if let Some(function) = self.state().functions.get(&place) {
+            return function.clone();
+        }
+        let image = self.image(place.module);
+        let in_file = image.as_ref().and_then(|image| image.function_at(image.address_of(place.offset.0)?));
+        let function = match in_file {
+            Some(function) if function.mangled.is_some() => Some(function),
+            unnamed => {
+                self.stored_symbol(place).map(|symbol| stored_function(place.module, symbol)).or(unnamed)
+            }
+        };
+        let function = function.map(Arc::new);
+        if function.is_some() || image.is_some() {
+            remember(&mut self.state().functions, place, function.clone());
+        }
+        function
+    }
+
+    /// The functions in every module that a [`NamePattern`] means, under any of their aliases.
+    pub fn functions_named(&self, name: &str) -> Vec<Arc<Function>> {
+        let pattern = NamePattern::new(name);
+        let unnamed = name.strip_prefix("sub_").and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        let mut functions = Vec::new();
+        for module in self.0.modules.ids() {
+            let stored =
+                self.0.modules.symbols(module).into_iter().filter(|symbol| pattern.matches(&symbol.name));
+            let mut entries: Vec<_> = stored.map(|symbol| Place::new(module, symbol.start)).collect();
+            if let Some((list, shift)) = self.kallsyms(module) {
+                let listed = list.iter().filter(|symbol| pattern.matches(&symbol.name));
+                entries.extend(listed.map(|symbol| Place::new(module, symbol.start.wrapping_add(shift))));
+            }
+            if let Some(image) = self.image(module) {
+                let symbols = image.binary.symbols_matching(image.binary.table(), &pattern);
+                entries.extend(symbols.filter_map(|symbol| image.place_of(symbol.range.start)));
+                let by_address = unnamed.and_then(|address| image.function_at(address));
+                entries.extend(
+                    by_address.filter(|function| *function.name == *name).map(|function| function.entry),
+                );
+            }
+            functions.extend(entries.into_iter().filter_map(|entry| self.function_at(entry)));
+        }
+        functions.sort_by_key(|function| function.entry);
+        functions.dedup_by_key(|function| function.entry);
+        functions
+    }
+
+    /// The code at these offsets of a module, cut short where its segment ends.
+    ///
+    /// A kernel patches its code as it boots, so the bytes of its file may not be the ones that ran.
+    pub fn code(&self, module: ModuleId, offsets: Range<u64>) -> Option<Vec<u8>> {
+        let image = self.image(module)?;
+        let size = offsets.end.saturating_sub(offsets.start);
+        image.binary.elf.code(image.address_of(offsets.start)?, size).map(<[u8]>::to_vec)
+    }
+
+    /// Whether the module's file was found and holds x86-64 code.
+    pub fn is_x86_64(&self, module: ModuleId) -> bool {
+        self.image(module).is_some_and(|image| image.binary.elf.is_x86_64())
+    }
+
+    /// The address that `objdump` shows for a place in code.
+    pub fn elf_address(&self, place: Place) -> Option<ElfAddress> {
+        self.image(place.module)?.address_of(place.offset.0).map(ElfAddress)
+    }
+
+    /// The place of the code that `objdump` shows at `address`.
+    pub fn place_of(&self, module: ModuleId, address: ElfAddress) -> Option<Place> {
+        self.image(module)?.place_of(address.0)
+    }
+
+    /// The file that stands for a module, if one was found.
+    pub fn file_of(&self, module: ModuleId) -> Option<std::path::PathBuf> {
+        self.binary(module, None).map(|binary| binary.elf.path.clone())
+    }
+
+    /// What the user should know of missing, mismatched and damaged files, one line each. Each is given once.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.state().warnings)
+    }
+
+    pub(crate) fn image(&self, module: ModuleId) -> Option<Image> {
+        let binary = self.binary(module, None)?;
+        let is_kernel = self.0.modules.get(module).kind == ModuleKind::Kernel;
+        let kernel_shift = is_kernel.then(|| self.file_shift(module, &binary));
+        Some(Image { binary, module, kernel_shift })
+    }
+
+    /// `opened` leads to the module's file even if its path no longer does.
+    pub(crate) fn binary(&self, id: ModuleId, opened: Option<&Path>) -> Option<Arc<Binary>> {
+        let mut state = self.state();
+        if let Some(known) = state.binaries.get(&id).filter(|known| known.is_some() || opened.is_none()) {
+            return known.clone();
+        }
+        let Shared { modules, search, .. } = &*self.0;
+        let module = modules.get(id);
+        let has_file = matches!(module.kind, ModuleKind::File | ModuleKind::Vdso | ModuleKind::Kernel);
+        let mut warn = |warning| state.warnings.push(warning);
+        let elf = has_file.then(|| search.find(&module, modules, opened, &mut warn)).flatten();
+        if let Some(elf) = elf.as_ref().filter(|elf| elf.parse().is_none()) {
+            warn(format!("no names for {}: its section table is damaged", elf.path.display()));
+        }
+        let binary = elf.map(|elf| Arc::new(Binary::new(elf, search.clone())));
+        state.binaries.insert(id, binary.clone());
+        binary
+    }
+
+    fn file_shift(&self, module: ModuleId, vmlinux: &Binary) -> u64 {
+        if let Some(&shift) = self.state().file_shifts.get(&module) {
+            return shift;
+        }
+        let in_file = |name: &str| {
+            only(vmlinux.table().iter().filter(|entry| entry.1 == name).map(|entry| entry.0.range.start))
+        };
+        let stored = self.0.modules.symbols(module);
+        let shift =
+            kernel::shift(&stored, in_file).or_else(|| kernel::shift(self.kallsyms(module)?.0, in_file));
+        *self.state().file_shifts.entry(module).or_insert(shift.unwrap_or(0))
+    }
+
+    /// The list that the user gave, if `module` is a kernel, and how far the recorded kernel lay above it.
+    fn kallsyms(&self, module: ModuleId) -> Option<(&[StoredSymbol], u64)> {
+        let path = self.0.search.kallsyms.as_ref()?;
+        if self.0.modules.get(module).kind != ModuleKind::Kernel {
+            return None;
+        }
+        let list = self.0.kallsyms.get_or_init(|| {
+            let list = kernel::read_kallsyms(path);
+            list.inspect_err(|error| self.state().warnings.push(error.cause().into())).unwrap_or_default()
+        });
+        let listed =
+            |name: &str| only(list.iter().filter(|symbol| *symbol.name == *name).map(|symbol| symbol.start));
+        let find = || kernel::shift(&self.0.modules.symbols(module), listed).unwrap_or(0);
+        Some((list, *self.state().list_shifts.entry(module).or_insert_with(find)))
+    }
+
+    fn stored_symbol(&self, place: Place) -> Option<StoredSymbol> {
+        let listed = self.kallsyms(place.module).and_then(|(list, shift)| {
+            let address = place.offset.0.wrapping_sub(shift);
+            let below = &list[..list.partition_point(|symbol| symbol.start <= address)];
+            let symbol = below.last().filter(|symbol| address < symbol.end)?;
+            Some(StoredSymbol::new(
+                symbol.start.wrapping_add(shift)..symbol.end.wrapping_add(shift),
+                symbol.name.clone(),
+            ))
+        });
+        self.0.modules.symbol_at(place).or(listed)
+    }
+
+    // The state holds only answers that are complete, so a panic elsewhere cannot leave it inconsistent.
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl std::fmt::Debug for Symbolizer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Symbolizer").field("search", &self.0.search).finish_non_exhaustive()
+    }
+}
+
+fn stored_function(module: ModuleId, symbol: StoredSymbol) -> Function {
+    Function {
+        entry: Place::new(module, symbol.start),
+        name: demangle(&symbol.name).into(),
+        ranges: std::iter::once(symbol.start..symbol.end).collect(),
+        mangled: Some(symbol.name),
+    }
+}
+
+fn remember<T>(answers: &mut foldhash::HashMap<Place, T>, place: Place, answer: T) {
+    if answers.len() >= MOST_REMEMBERED {
+        answers.clear();
+    }
+    answers.insert(place, answer);
+}
+
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
+}

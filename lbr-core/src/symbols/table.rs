@@ -1,0 +1,129 @@
+use std::ops::Range;
+
+use object::{Object, ObjectSymbol, elf};
+
+use super::elf::Elf;
+use super::{name, plt};
+
+/// How far back a lookup goes for a symbol that encloses smaller ones.
+const MOST_NESTED: usize = 16;
+
+/// The code symbols of one module, by address.
+#[derive(Default)]
+pub(super) struct Table {
+    /// By address; of aliases, the best name comes last.
+    symbols: Vec<Symbol>,
+    names: String,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Symbol {
+    pub range: Range<u64>,
+    pub kind: SymbolKind,
+    pub local: bool,
+    /// Which source file's local symbols it is among.
+    pub source: u32,
+    name: Range<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum SymbolKind {
+    Function,
+    /// The resolver of an ifunc.
+    Resolver,
+    /// A PLT entry.
+    Stub,
+}
+
+impl Table {
+    /// The symbols of `main`, and of the files that hold what was stripped from it.
+    pub fn read<'a>(main: &'a Elf, extra: impl IntoIterator<Item = &'a Elf>) -> Self {
+        let mut table = Self::default();
+        let sections = main.code_sections();
+        std::iter::once(main).chain(extra).for_each(|elf| table.add_symbols(elf, &sections));
+        table.sort();
+        let stubs = plt::stubs(main, |address| table.at(address).map(|symbol| table.name(symbol).to_owned()));
+        table.symbols.retain(|symbol| !stubs.sections.iter().any(|plt| plt.contains(&symbol.range.start)));
+        for (range, name) in stubs.entries {
+            table.push(range, &name, SymbolKind::Stub, true, 0);
+        }
+        table.sort();
+        table.size_labels(&sections);
+        table
+    }
+
+    fn add_symbols(&mut self, elf: &Elf, sections: &[Range<u64>]) {
+        let Some(file) = elf.parse() else { return };
+        let mut source = 0;
+        for symbol in file.symbols().chain(file.dynamic_symbols()) {
+            let kind = match symbol.elf_symbol().st_type() {
+                elf::STT_FUNC | elf::STT_NOTYPE => SymbolKind::Function,
+                elf::STT_GNU_IFUNC => SymbolKind::Resolver,
+                other => {
+                    source += u32::from(other == elf::STT_FILE);
+                    continue;
+                }
+            };
+            let start = symbol.address();
+            if symbol.section_index().is_none() || !sections.iter().any(|section| section.contains(&start)) {
+                continue;
+            }
+            let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
+            let name = name::without_version(&name);
+            // Arm marks code and data with `$x` and `$d`; `.L` starts an assembler's own label.
+            if !(name.is_empty() || name.starts_with('$') || name.starts_with(".L")) {
+                self.push(start..start.saturating_add(symbol.size()), name, kind, symbol.is_local(), source);
+            }
+        }
+    }
+
+    fn push(&mut self, range: Range<u64>, name: &str, kind: SymbolKind, local: bool, source: u32) {
+        let start = self.names.len();
+        self.names.push_str(name);
+        self.symbols.push(Symbol { range, kind, local, source, name: start..self.names.len() });
+    }
+
+    fn sort(&mut self) {
+        let names = &self.names;
+        // Of `malloc`, `__libc_malloc` and `__GI___libc_malloc`, people know the first.
+        let obscurity = |symbol: &Symbol| {
+            let name = &names[symbol.name.clone()];
+            let underscores = name.len() - name.trim_start_matches('_').len();
+            (symbol.range.is_empty(), symbol.local, underscores, name.len(), name)
+        };
+        self.symbols.sort_unstable_by(|a, b| {
+            a.range.start.cmp(&b.range.start).then_with(|| obscurity(b).cmp(&obscurity(a)))
+        });
+        self.symbols.dedup_by(|a, b| a.range == b.range && names[a.name.clone()] == names[b.name.clone()]);
+    }
+
+    /// Lets a label with no size reach to the next symbol, unless it lies inside a function.
+    fn size_labels(&mut self, sections: &[Range<u64>]) {
+        let mut covered_to = 0;
+        let starts: Vec<_> = self.symbols.iter().map(|symbol| symbol.range.start).collect();
+        for symbol in &mut self.symbols {
+            let start = symbol.range.start;
+            if !symbol.range.is_empty() {
+                covered_to = covered_to.max(symbol.range.end);
+            } else if start >= covered_to {
+                let next = starts.get(starts.partition_point(|&other| other <= start));
+                let section = sections.iter().find(|section| section.contains(&start));
+                symbol.range.end =
+                    section.map_or(start, |section| section.end).min(*next.unwrap_or(&u64::MAX));
+            }
+        }
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Symbol> {
+        let end = self.symbols.partition_point(|symbol| symbol.range.start <= address);
+        self.symbols[..end].iter().rev().take(MOST_NESTED).find(|symbol| symbol.range.contains(&address))
+    }
+
+    pub fn name(&self, symbol: &Symbol) -> &str {
+        &self.names[symbol.name.clone()]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Symbol, &str)> {
+        self.symbols.iter().map(|symbol| (symbol, self.name(symbol)))
+    }
+}

@@ -1,0 +1,98 @@
+//! Text for people to read in a terminal.
+
+mod near;
+mod style;
+
+use std::borrow::Cow;
+
+pub use near::near_matches;
+pub use style::{Colour, Style};
+
+/// `text` with everything that a terminal would act on written as an escape, such as `\x1b`.
+///
+/// ```
+/// assert_eq!(lbr_core::text::safe("a\x1b[2Jb"), r"a\x1b[2Jb");
+/// ```
+pub fn safe(text: &str) -> Cow<'_, str> {
+    if !text.chars().any(is_unsafe) {
+        return text.into();
+    }
+    let escape = |c: char| match c {
+        _ if !is_unsafe(c) => c.to_string(),
+        ..='\u{ff}' => format!("\\x{:02x}", u32::from(c)),
+        _ => c.escape_unicode().to_string(),
+    };
+    text.chars().map(escape).collect()
+}
+
+/// Control characters, line separators, and the marks that reorder text.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` cut to `width` characters by dropping its middle.
+pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
+    let length = text.chars().count();
+    if length <= width {
+        return text.into();
+    }
+    let head = width.saturating_sub(1) / 2;
+    let tail = width.saturating_sub(head + 1);
+    text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect()
+}
+
+/// `1,234,567`.
+pub fn thousands(number: u64) -> String {
+    let mut text = number.to_string();
+    for at in (1..text.len()).rev().skip(2).step_by(3) {
+        text.insert(at, ',');
+    }
+    text
+}
+
+/// `1 branch` or `1,200 branches`.
+pub fn counted(number: u64, one: &str, many: &str) -> String {
+    format!("{} {}", thousands(number), if number == 1 { one } else { many })
+}
+
+/// A time in the unit that suits it: `830 ns`, `5.21 ms`.
+pub fn duration(nanoseconds: u64) -> String {
+    let (scale, unit) = match nanoseconds {
+        ..1_000 => return format!("{nanoseconds} ns"),
+        1_000..1_000_000 => (1e3, "us"),
+        1_000_000..1_000_000_000 => (1e6, "ms"),
+        _ => (1e9, "s"),
+    };
+    format!("{:.2} {unit}", nanoseconds as f64 / scale)
+}
+
+/// The first `most` items with commas between them, and how many more there are.
+pub fn list(items: &[impl AsRef<str>], most: usize) -> String {
+    let shown = items.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(most) {
+        0 => shown,
+        more => format!("{shown} and {} more", thousands(more as u64)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_become_escapes_and_other_text_stays() {
+        assert_eq!(safe("a\n\u{9b}\u{202e}é<&>"), r"a\x0a\x9b\u{202e}é<&>");
+    }
+
+    #[test]
+    fn numbers_and_lists_read_well() {
+        assert_eq!(
+            [0, 999, 1000, 123_456, 1_234_567].map(thousands),
+            ["0", "999", "1,000", "123,456", "1,234,567"]
+        );
+        assert_eq!([999, 5_210_000].map(duration), ["999 ns", "5.21 ms"]);
+        assert_eq!(list(&["a", "b", "c"], 2), "a, b and 1 more");
+        assert_eq!(shorten("abcdéfghij", 6), "ab…hij");
+    }
+}
