@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::binary::Binary;
+use super::table::SymbolKind;
 use super::{Function, Location, NamePattern, Search, demangle, kernel};
 use crate::model::{Address, ElfAddress, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
 
@@ -172,6 +173,8 @@ impl Symbolizer {
             }
             if let Some(image) = self.image(module) {
                 let symbols = image.binary.symbols_matching(image.binary.table(), &pattern);
+                let symbols =
+                    symbols.filter(|symbol| symbol.kind != SymbolKind::Stub || name.ends_with("plt"));
                 entries.extend(symbols.filter_map(|symbol| image.place_of(symbol.range.start)));
                 let by_address = unnamed.and_then(|address| image.function_at(address));
                 entries.extend(

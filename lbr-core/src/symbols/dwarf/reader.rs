@@ -16,6 +16,7 @@ use super::{Dwarf, load, section};
 
 pub(super) type Slice<'a> = gimli::EndianSlice<'a, LittleEndian>;
 pub(super) type Die<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
+type UnitKey = (Home, usize);
 type File<'a> = gimli::Dwarf<Slice<'a>>;
 
 /// Real chains of origins and specifications have three links; damaged ones may be circles.
@@ -25,7 +26,7 @@ const MOST_OPEN_UNITS: usize = 64;
 pub(super) struct Reader<'a> {
     pub dwarf: &'a Dwarf,
     files: OnceCell<(Rc<File<'a>>, Option<Rc<File<'a>>>)>,
-    open: RefCell<HashMap<(Home, usize), Option<Rc<Unit<'a>>>>>,
+    open: RefCell<HashMap<UnitKey, Option<Rc<Unit<'a>>>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -75,7 +76,7 @@ impl<'a> Reader<'a> {
         if home == Home::Shared { shared.as_ref() } else { Some(main) }
     }
 
-    fn cached(&self, key: (Home, usize), open: impl FnOnce() -> Option<Unit<'a>>) -> Option<Rc<Unit<'a>>> {
+    fn cached(&self, key: UnitKey, open: impl FnOnce() -> Option<Unit<'a>>) -> Option<Rc<Unit<'a>>> {
         if let Some(unit) = self.open.borrow().get(&key) {
             return unit.clone();
         }
