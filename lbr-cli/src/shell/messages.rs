@@ -24,7 +24,7 @@ pub fn error(error: &Error) {
 
 fn print(label: &str, style: Style, text: impl Display) {
     let text = text.to_string();
-    let lines = text.lines().map(|line| line.replace(char::is_control, "\u{fffd}"));
+    let lines = text.lines().map(lbr_core::text::safe);
     // One write, so that the traced program's output does not land inside the line.
     let message = format!("lbr: {style}{label}{style:#}{}\n", lines.collect::<Vec<_>>().join("\n     "));
     let _ = if anstream::AutoStream::choice(&std::io::stderr()) == anstream::ColorChoice::Never {

@@ -11,6 +11,7 @@ pub struct Input<'a> {
     name: String,
     source: Source<'a>,
     progress: Arc<AtomicU64>,
+    wants_call_stacks: bool,
 }
 
 enum Source<'a> {
@@ -40,17 +41,42 @@ impl<'a> Input<'a> {
             found if found.is_file() && found.len() > 0 => Source::File(file, found.len()),
             _ => Source::Stream(Box::new(file)),
         };
-        Ok(Self { name, source, progress: Arc::default() })
+        Ok(Self::new(name, source))
+    }
+
+    fn new(name: String, source: Source<'a>) -> Self {
+        Self { name, source, progress: Arc::default(), wants_call_stacks: false }
     }
 
     /// A recording in memory, which messages call `name`.
     pub fn from_bytes(name: impl Into<String>, bytes: &'a [u8]) -> Self {
-        Self { name: name.into(), source: Source::Bytes(io::Cursor::new(bytes)), progress: Arc::default() }
+        Self::new(name.into(), Source::Bytes(io::Cursor::new(bytes)))
     }
 
     /// A stream, which messages call `name`.
     pub fn from_reader(name: impl Into<String>, reader: impl Read + 'a) -> Self {
-        Self { name: name.into(), source: Source::Stream(Box::new(reader)), progress: Arc::default() }
+        Self::new(name.into(), Source::Stream(Box::new(reader)))
+    }
+
+    /// Accepts samples that have call stacks and no history of branches, which are otherwise an error.
+    #[must_use]
+    pub fn with_call_stacks(self) -> Self {
+        Self { wants_call_stacks: true, ..self }
+    }
+
+    pub(super) fn wants_call_stacks(&self) -> bool {
+        self.wants_call_stacks
+    }
+
+    /// Copies a stream to a temporary file.
+    pub(super) fn make_seekable(&mut self) -> io::Result<()> {
+        if let Source::Stream(stream) = &mut self.source {
+            let mut file = tempfile::tempfile()?;
+            let size = io::copy(stream, &mut file)?;
+            file.rewind()?;
+            self.source = Source::File(file, size);
+        }
+        Ok(())
     }
 
     /// What messages call it.

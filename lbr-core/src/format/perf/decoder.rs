@@ -1,0 +1,105 @@
+use std::sync::Arc;
+
+use super::processes::Locator;
+use super::record::RawSample;
+use super::{Layout, Processes, Record};
+use crate::Result;
+use crate::clean::{self, Entry};
+use crate::model::{Address, Event, Modules, Sample, Sink};
+
+/// Values from here up mark the parts of a call chain.
+const FIRST_CONTEXT_MARKER: u64 = 4095u64.wrapping_neg();
+
+/// Turns records, in time order, into cleaned samples.
+#[derive(Debug)]
+pub(crate) struct Decoder {
+    pub(crate) processes: Processes,
+    raw: Vec<Entry>,
+    sample: Sample,
+    lost: u64,
+    lost_samples: u64,
+    throttles: u64,
+}
+
+impl Decoder {
+    pub(crate) fn new(modules: &Modules) -> Self {
+        let (raw, sample) = Default::default();
+        Self { processes: Processes::new(modules), raw, sample, lost: 0, lost_samples: 0, throttles: 0 }
+    }
+
+    pub(crate) fn take(&mut self, record: Record<'_>, layout: &Layout, sink: &mut dyn Sink) -> Result<()> {
+        match record {
+            Record::Sample(raw) => sink.event(Event::Sample(self.sample(&raw, layout)))?,
+            Record::Mmap(mmap) => self.processes.mmap(&mmap),
+            Record::Comm { thread, name } => {
+                self.processes.set_comm(thread, Some(String::from_utf8_lossy(name).into()));
+            }
+            Record::Fork { child, parent } => self.processes.fork(child, parent),
+            Record::Exit(thread) => self.processes.exit(thread),
+            Record::Lost(count) => self.lost = self.lost.saturating_add(count),
+            Record::LostSamples(count) => self.lost_samples = self.lost_samples.saturating_add(count),
+            Record::Throttle => self.throttles += 1,
+            Record::KernelSymbol { start, length, name } => {
+                self.processes.add_kernel_symbol(start..start.saturating_add(length.into()), name);
+            }
+            Record::Other => {}
+        }
+        Ok(())
+    }
+
+    /// Reports what was lost.
+    pub(crate) fn finish(&self, sink: &mut dyn Sink) -> Result<()> {
+        if self.throttles > 0 {
+            let times = self.throttles;
+            sink.event(Event::Note(&format!(
+                "the kernel paused sampling {times} times to keep its rate down"
+            )))?;
+        }
+        match self.lost.max(self.lost_samples) {
+            0 => Ok(()),
+            lost => sink.event(Event::Lost(lost)),
+        }
+    }
+
+    fn sample(&mut self, raw: &RawSample<'_>, layout: &Layout) -> &Sample {
+        let sample = &mut self.sample;
+        sample.event.clone_from(&layout.name);
+        (sample.time_ns, sample.thread, sample.cpu) = (raw.time_ns, raw.thread, raw.cpu);
+        sample.comm = raw.thread.and_then(|thread| self.processes.comm(thread.tid));
+        sample.filtered = layout.is_filtered();
+
+        let mut locator = self.processes.locator(raw.thread.map(|thread| thread.pid));
+        sample.ip = raw.ip.map(|ip| locator.locate(ip));
+        sample.stack = call_stack(raw, layout, &mut locator);
+        self.raw.clear();
+        if layout.has_history() {
+            self.raw.extend(raw.entries.iter().map(|entry| {
+                let [from, to, flags] = words(entry);
+                Entry::from_perf(locator.locate(from), locator.locate(to), flags)
+            }));
+        }
+        clean::sample(&self.raw, sample);
+        sample
+    }
+}
+
+fn words(entry: &[u8; 24]) -> [u64; 3] {
+    std::array::from_fn(|index| u64::from_le_bytes(entry.as_chunks().0[index]))
+}
+
+fn call_stack(raw: &RawSample<'_>, layout: &Layout, locator: &mut Locator<'_>) -> Option<Arc<[Address]>> {
+    let chain = raw.call_chain.iter().map(|word| u64::from_le_bytes(*word));
+    let mut frames: Vec<u64> = chain.filter(|&frame| frame < FIRST_CONTEXT_MARKER && frame != 0).collect();
+    if layout.is_call_stack() && !raw.entries.is_empty() {
+        // The hardware's stack replaces the user's part of the chain, of which only the first frame is sure.
+        let in_kernel = frames.iter().take_while(|&&frame| frame >> 63 == 1).count();
+        frames.truncate(in_kernel + 1);
+        if frames.is_empty() {
+            frames.extend(raw.ip);
+        }
+        // Entries give the call instructions, and readers look one byte before a return address.
+        let calls = raw.entries.iter().map(|entry| words(entry)[0]).filter(|&call| call != 0);
+        frames.extend(calls.map(|call| call.saturating_add(1)));
+    }
+    (!frames.is_empty()).then(|| frames.into_iter().map(|frame| locator.locate(frame)).collect())
+}

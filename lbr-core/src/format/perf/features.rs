@@ -1,0 +1,47 @@
+//! What a perf.data file says about itself: its events' names, build ids, the CPU and the command.
+
+use std::path::PathBuf;
+
+use super::record::misc;
+use crate::format::bytes::{Bytes, path_from_bytes};
+use crate::model::BuildId;
+
+pub(crate) const BUILD_IDS: u64 = 2;
+pub(crate) const KERNEL_RELEASE: u64 = 4;
+pub(crate) const CPU_NAME: u64 = 8;
+pub(crate) const COMMAND: u64 = 11;
+pub(crate) const EVENT_NAMES: u64 = 12;
+
+pub(super) fn string(bytes: &mut Bytes<'_>) -> Option<String> {
+    let length = bytes.u32()?;
+    Some(String::from_utf8_lossy(Bytes(bytes.take(length.into())?).c_string()).into())
+}
+
+pub(super) fn strings(mut bytes: Bytes<'_>) -> Option<Vec<String>> {
+    (0..bytes.u32()?).map(|_| string(&mut bytes)).collect()
+}
+
+/// The name of each event, in order.
+pub(super) fn event_names(mut bytes: Bytes<'_>) -> Option<Vec<String>> {
+    let (count, attr_size) = (bytes.u32()?, bytes.u32()?);
+    let name = |_| {
+        bytes.take(attr_size.into())?;
+        let (ids, name) = (bytes.u32()?, string(&mut bytes)?);
+        bytes.items::<8>(ids.into()).map(|_| name)
+    };
+    (0..count).map(name).collect()
+}
+
+/// Takes one `perf_record_header_build_id`.
+pub(super) fn build_id(bytes: &mut Bytes<'_>) -> Option<(PathBuf, BuildId)> {
+    let (_kind, misc, size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
+    let mut body = Bytes(bytes.take(size.checked_sub(8)?.into())?);
+    let (_pid, id) = (body.u32()?, body.take(24)?);
+    let length = if misc & misc::BUILD_ID_SIZE != 0 {
+        usize::from(id[20]).min(20)
+    } else {
+        // Before perf 5.10, the ids of 8 and 16 bytes that linkers make were padded with zeros.
+        [8, 16].into_iter().find(|&length| id[length..20].iter().all(|&byte| byte == 0)).unwrap_or(20)
+    };
+    Some((path_from_bytes(body.c_string()), BuildId(id[..length].to_vec())))
+}

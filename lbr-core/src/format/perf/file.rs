@@ -1,0 +1,118 @@
+//! perf.data, in file and pipe mode. `tools/perf/Documentation/perf.data-file-format.txt` specifies it.
+
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+
+use super::stream::Stream;
+use super::{Layout, features};
+use crate::format::bytes::Bytes;
+use crate::format::{Input, Origin, damage};
+use crate::model::{Modules, Sink};
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) const MAGIC: &[u8] = b"PERFILE2";
+const UNREAD_MAGICS: [&[u8]; 2] = [b"2ELIFREP", b"PERFFILE"];
+pub(crate) const FILE_HEADER: u64 = 104;
+const PIPE_HEADER: u64 = 16;
+/// The most that is read of any one part of the header.
+const LARGEST_SECTION: u64 = 64 << 20;
+
+pub(crate) fn is_perf_data(head: &[u8]) -> bool {
+    head.starts_with(MAGIC) || UNREAD_MAGICS.iter().any(|magic| head.starts_with(magic))
+}
+
+pub(crate) fn read(mut input: Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
+    let header = input.peek(FILE_HEADER).map_err(|error| input.read_error(error))?;
+    let name = input.name().to_owned();
+    if !header.starts_with(MAGIC) {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("{name} is big-endian, or from before Linux 3.4"),
+        )
+        .with_remedy("convert it with `perf script -F pid,ip,brstack --show-mmap-events`"));
+    }
+    let mut stream = Stream::new(&name, input.wants_call_stacks(), modules, sink);
+    let read_error = |error| Error::io(format_args!("read {name}"), error);
+    if Bytes(&header).at(8).u64() == Some(PIPE_HEADER) {
+        io::copy(&mut (&mut input).take(PIPE_HEADER), &mut io::sink()).map_err(read_error)?;
+        return stream.read(BufReader::with_capacity(1 << 17, input), PIPE_HEADER, None);
+    }
+
+    input.make_seekable().map_err(read_error)?;
+    let damaged = || damage::error(&name, "its header is damaged or cut short");
+    let header = Header::parse(&header).ok_or_else(damaged)?;
+    read_attrs(&mut input, &header, &mut stream).ok_or_else(damaged)?;
+    // A recorder that is killed never comes back to fill in the size, or to write the features.
+    let data_end = header.data.start.checked_add(header.data.size).filter(|_| header.data.size > 0);
+    if let Some(table) = data_end.filter(|&end| Some(end) <= input.size()) {
+        if read_features(&mut input, header.features, table, &mut stream).is_none() {
+            let what = "the build ids and event names after the samples are cut short";
+            stream.warn(&format!("{name} is damaged after byte {table}: {what}"))?;
+        }
+    } else if data_end.is_none() && input.size() > Some(header.data.start) {
+        stream.warn(&format!("{name} was never finished, so it has no build ids; was perf killed?"))?;
+    }
+    input.seek(SeekFrom::Start(header.data.start)).map_err(read_error)?;
+    stream.read(BufReader::with_capacity(1 << 17, input), header.data.start, data_end)
+}
+
+struct Header {
+    attr_size: u64,
+    attrs: Section,
+    data: Section,
+    /// The first 64 bits of the set, which hold all that we read.
+    features: u64,
+}
+
+impl Header {
+    fn parse(header: &[u8]) -> Option<Self> {
+        let mut bytes = Bytes(header).at(16);
+        let (attr_size, attrs, data) =
+            (bytes.u64()?, Section::parse(&mut bytes)?, Section::parse(&mut bytes)?);
+        Some(Self { attr_size, attrs, data, features: bytes.at(16).u64()? })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Section {
+    start: u64,
+    size: u64,
+}
+
+impl Section {
+    fn parse(bytes: &mut Bytes<'_>) -> Option<Self> {
+        Some(Self { start: bytes.u64()?, size: bytes.u64()? })
+    }
+
+    fn read(self, input: &mut Input<'_>) -> Option<Vec<u8>> {
+        if self.size > LARGEST_SECTION || self.start.checked_add(self.size)? > input.size()? {
+            return None;
+        }
+        let mut bytes = vec![0; self.size as usize];
+        input.seek(SeekFrom::Start(self.start)).and_then(|_| input.read_exact(&mut bytes)).ok()?;
+        Some(bytes)
+    }
+}
+
+fn read_attrs(input: &mut Input<'_>, header: &Header, stream: &mut Stream<'_>) -> Option<()> {
+    let attr_size = usize::try_from(header.attr_size).ok().filter(|&size| size > 16)?;
+    let mut id_bytes_left = LARGEST_SECTION.min(input.size()?);
+    for entry in header.attrs.read(input)?.chunks_exact(attr_size) {
+        let (attr, ids) = entry.split_at(attr_size - 16);
+        let ids = Section::parse(&mut Bytes(ids))?;
+        id_bytes_left = id_bytes_left.checked_sub(ids.size)?;
+        stream.add_event(Layout::from_attr(attr)?, &ids.read(input)?);
+    }
+    Some(())
+}
+
+fn read_features(input: &mut Input<'_>, present: u64, table: u64, stream: &mut Stream<'_>) -> Option<()> {
+    use features::*;
+    for feature in [BUILD_IDS, KERNEL_RELEASE, CPU_NAME, COMMAND, EVENT_NAMES] {
+        if present >> feature & 1 != 0 {
+            let earlier = u64::from((present & ((1 << feature) - 1)).count_ones());
+            let entry = Section { start: table + 16 * earlier, size: 16 }.read(input)?;
+            stream.add_feature(feature, &Section::parse(&mut Bytes(&entry))?.read(input)?);
+        }
+    }
+    Some(())
+}

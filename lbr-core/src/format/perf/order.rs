@@ -1,0 +1,59 @@
+use crate::Result;
+
+/// Puts records from several CPUs' rings into time order.
+///
+/// A round is one pass over all the rings. Nothing in a later round is older than the newest record of
+/// the round before this one, so at most two rounds are held.
+#[derive(Debug, Default)]
+pub(crate) struct TimeOrder {
+    /// The bytes of the two rounds, which take turns.
+    rounds: [Vec<u8>; 2],
+    current: usize,
+    waiting: Vec<Waiting>,
+    newest: u64,
+    newest_of_last_round: u64,
+}
+
+#[derive(Debug)]
+struct Waiting {
+    time: u64,
+    tag: u32,
+    round: u8,
+    start: usize,
+    length: usize,
+}
+
+impl TimeOrder {
+    /// Holds a copy of `record`. `tag` comes back with it, say to name its event.
+    pub(crate) fn push(&mut self, time: u64, tag: u32, record: &[u8]) {
+        let bytes = &mut self.rounds[self.current];
+        let (round, start, length) = (self.current as u8, bytes.len(), record.len());
+        self.waiting.push(Waiting { time, tag, round, start, length });
+        bytes.extend_from_slice(record);
+        self.newest = self.newest.max(time);
+    }
+
+    /// How many bytes this round has had.
+    pub(crate) fn round_size(&self) -> usize {
+        self.rounds[self.current].len()
+    }
+
+    /// Gives `take` each tag and record that nothing can precede any more.
+    pub(crate) fn end_round(&mut self, mut take: impl FnMut(u32, &[u8]) -> Result<()>) -> Result<()> {
+        self.waiting.sort_by_key(|record| record.time);
+        let ready = self.waiting.partition_point(|record| record.time <= self.newest_of_last_round);
+        let taken = self.waiting.drain(..ready).try_for_each(|record| {
+            take(record.tag, &self.rounds[usize::from(record.round)][record.start..][..record.length])
+        });
+        self.newest_of_last_round = self.newest;
+        self.current ^= 1;
+        self.rounds[self.current].clear();
+        taken
+    }
+
+    /// Gives `take` all that is left.
+    pub(crate) fn finish(&mut self, take: impl FnMut(u32, &[u8]) -> Result<()>) -> Result<()> {
+        self.newest_of_last_round = self.newest;
+        self.end_round(take)
+    }
+}

@@ -1,0 +1,218 @@
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Mmap;
+use crate::format::bytes::path_from_bytes;
+use crate::model::{
+    Address, AddressSpace, BuildId, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress,
+    StoredSymbol, ThreadId,
+};
+
+/// perf's name for the kernel, to which it may add the name of the symbol at the mapping's start.
+pub(crate) const PERF_KERNEL: &str = "[kernel.kallsyms]";
+pub(crate) const KERNEL_PID: u32 = u32::MAX;
+const KERNEL_HALF: u64 = 1 << 63;
+
+/// A thread still runs kernel code after its exit record, and a process outlives its first thread.
+const EXITS_REMEMBERED: usize = 4096;
+
+/// The code mappings and thread names of each process, as records change them.
+#[derive(Debug)]
+pub(crate) struct Processes {
+    modules: Modules,
+    processes: HashMap<u32, Process>,
+    threads: HashMap<u32, Thread>,
+    exits: VecDeque<ThreadId>,
+    build_ids: HashMap<PathBuf, BuildId>,
+    last_mapped: u32,
+    kernel: Option<ModuleId>,
+    /// Where the kernel starts, if that is below the upper half: on a 32-bit machine.
+    kernel_start: u64,
+}
+
+#[derive(Debug, Default)]
+struct Process {
+    space: Arc<AddressSpace>,
+    threads: usize,
+}
+
+#[derive(Debug, Default)]
+struct Thread {
+    pid: u32,
+    comm: Option<Arc<str>>,
+    exited: bool,
+}
+
+impl Processes {
+    pub(crate) fn new(modules: &Modules) -> Self {
+        Self {
+            modules: modules.clone(),
+            processes: HashMap::default(),
+            threads: HashMap::default(),
+            exits: VecDeque::new(),
+            build_ids: HashMap::default(),
+            last_mapped: 0,
+            kernel: None,
+            kernel_start: KERNEL_HALF,
+        }
+    }
+
+    /// The build id for later mappings of `path` that carry none.
+    pub(crate) fn set_build_id(&mut self, path: PathBuf, id: BuildId) {
+        self.build_ids.insert(path, id);
+    }
+
+    /// The module that holds all kernel addresses.
+    pub(crate) fn kernel(&mut self) -> ModuleId {
+        *self.kernel.get_or_insert_with(|| {
+            let mut module = Module::new(ModuleKind::Kernel, "[kernel]");
+            module.build_id = self.build_ids.get(std::path::Path::new(PERF_KERNEL)).cloned();
+            self.modules.intern(module)
+        })
+    }
+
+    pub(crate) fn add_kernel_symbol(&mut self, range: std::ops::Range<u64>, name: &[u8]) {
+        let kernel = self.kernel();
+        self.modules.add_symbols(kernel, [StoredSymbol::new(range, String::from_utf8_lossy(name))]);
+    }
+
+    pub(crate) fn map(&mut self, pid: u32, mapping: Mapping) {
+        self.last_mapped = pid;
+        Arc::make_mut(&mut self.processes.entry(pid).or_default().space).map(mapping);
+    }
+
+    pub(crate) fn mmap(&mut self, mmap: &Mmap<'_>) {
+        let build_id = mmap.build_id.map(|id| BuildId(id.to_vec()));
+        if let Some(symbol) = mmap.path.strip_prefix(PERF_KERNEL.as_bytes()) {
+            self.build_ids.extend(build_id.map(|id| (PERF_KERNEL.into(), id)));
+            if mmap.offset != 0 && !symbol.is_empty() {
+                // It covers nothing, and tells how far KASLR moved the kernel from where vmlinux has it.
+                self.add_kernel_symbol(mmap.offset..mmap.offset, symbol);
+                self.kernel_start = mmap.offset.min(KERNEL_HALF);
+            }
+        } else if mmap.pid != KERNEL_PID {
+            let (module, offsets) = self.module(mmap.pid, mmap.path, build_id);
+            let range = mmap.start..mmap.start.saturating_add(mmap.length);
+            self.map(mmap.pid, Mapping::new(range, module, offsets.at_start_of(mmap)));
+        }
+    }
+
+    /// The module that perf calls `name`.
+    pub(crate) fn module(&mut self, pid: u32, name: &[u8], build_id: Option<BuildId>) -> (ModuleId, Offsets) {
+        let memory: [&[u8]; 5] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/memfd:", b"/SYSV"];
+        let kind = match name {
+            b"[vdso]" => ModuleKind::Vdso,
+            [] | [b'[', ..] => ModuleKind::Anonymous,
+            _ if memory.iter().any(|prefix| name.starts_with(prefix)) => ModuleKind::Anonymous,
+            _ => ModuleKind::File,
+        };
+        if kind == ModuleKind::Anonymous {
+            return (self.modules.intern(Module::new(kind, format!("[jit:{pid}]"))), Offsets::Addresses);
+        }
+        let build_id = build_id.or_else(|| self.build_ids.get(&path_from_bytes(name)).cloned());
+        let mut module = Module::new(kind, path_from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)));
+        module.build_id = build_id;
+        (
+            self.modules.intern(module),
+            if kind == ModuleKind::Vdso { Offsets::FromZero } else { Offsets::InFile },
+        )
+    }
+
+    pub(crate) fn set_comm(&mut self, thread: ThreadId, comm: Option<Arc<str>>) {
+        let earlier = self.threads.insert(thread.tid, Thread { pid: thread.pid, comm, exited: false });
+        self.processes.entry(thread.pid).or_default().threads += 1;
+        if let Some(process) = earlier.and_then(|earlier| self.processes.get_mut(&earlier.pid)) {
+            process.threads = process.threads.saturating_sub(1);
+        }
+    }
+
+    pub(crate) fn comm(&self, tid: u32) -> Option<Arc<str>> {
+        self.threads.get(&tid)?.comm.clone()
+    }
+
+    pub(crate) fn fork(&mut self, child: ThreadId, parent: Option<ThreadId>) {
+        let Some(parent) = parent else { return };
+        if child.pid != parent.pid {
+            let space = self.space(parent.pid);
+            self.processes.entry(child.pid).or_default().space = space;
+        }
+        self.set_comm(child, self.comm(parent.tid));
+    }
+
+    pub(crate) fn exit(&mut self, thread: ThreadId) {
+        if let Some(known) = self.threads.get_mut(&thread.tid) {
+            known.exited = true;
+            self.exits.push_back(thread);
+        }
+        if self.exits.len() > EXITS_REMEMBERED
+            && let Some(old) = self.exits.pop_front()
+            && self.threads.get(&old.tid).is_some_and(|known| known.exited && known.pid == old.pid)
+        {
+            self.threads.remove(&old.tid);
+            let process = self.processes.entry(old.pid).or_default();
+            process.threads = process.threads.saturating_sub(1);
+            if process.threads == 0 {
+                self.processes.remove(&old.pid);
+            }
+        }
+    }
+
+    pub(crate) fn space(&self, pid: u32) -> Arc<AddressSpace> {
+        self.processes.get(&pid).map(|process| process.space.clone()).unwrap_or_default()
+    }
+
+    /// Finds the modules of addresses in one process; with no `pid`, in the one mapped last.
+    pub(crate) fn locator(&mut self, pid: Option<u32>) -> Locator<'_> {
+        let (kernel, pid) = (self.kernel(), pid.unwrap_or(self.last_mapped));
+        let space = self.processes.get(&pid).map(|process| &*process.space);
+        Locator { space, kernel, kernel_start: self.kernel_start, last: Mapping::new(0..0, kernel, 0) }
+    }
+}
+
+/// What the offsets of a module count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Offsets {
+    InFile,
+    FromZero,
+    Addresses,
+}
+
+impl Offsets {
+    fn at_start_of(self, mmap: &Mmap<'_>) -> u64 {
+        match self {
+            Self::InFile => mmap.offset,
+            Self::FromZero => 0,
+            Self::Addresses => mmap.start,
+        }
+    }
+}
+
+/// One process's view of addresses. Neighbouring entries mostly share a mapping, so it tries the last one first.
+pub(crate) struct Locator<'a> {
+    space: Option<&'a AddressSpace>,
+    kernel: ModuleId,
+    kernel_start: u64,
+    last: Mapping,
+}
+
+impl Locator<'_> {
+    #[inline]
+    pub(crate) fn locate(&mut self, address: u64) -> Address {
+        let address = RuntimeAddress(address);
+        if self.last.contains(address) { self.last.locate(address) } else { self.search(address) }
+    }
+
+    fn search(&mut self, address: RuntimeAddress) -> Address {
+        if address.0 >= self.kernel_start {
+            return Address::new(Place::new(self.kernel, address.0), address);
+        }
+        let Some(&mapping) = self.space.and_then(|space| space.mapping_at(address)) else {
+            return Address::unmapped(address);
+        };
+        self.last = mapping;
+        mapping.locate(address)
+    }
+}
