@@ -1,5 +1,6 @@
 //! Record the branches a program really took, with or without a Last Branch Record.
 
+pub mod analysis;
 pub mod capture;
 pub mod clean;
 mod error;

@@ -74,6 +74,8 @@ pub struct Trips {
     /// The loop's header.
     pub header: Place,
     /// Pairs of a trip count and the entries that had it, in rising order; past 1024, a bucket's lower bound.
+    ///
+    /// Entries with a single trip may be left out, as they follow from the edges' counts.
     pub histogram: Vec<(u64, u64)>,
 }
 

@@ -125,6 +125,7 @@ impl ProfileBuilder {
         for entry in removed {
             *self.profile.removed.entry(entry.reason).or_default() += 1;
         }
+        self.profile.stacks.add(branches, |before, next| straight && run_length(before, next).is_some());
         let mut previous = None;
         for branch in branches {
             let run = previous.and_then(|previous| run_length(previous, branch));

@@ -2,6 +2,7 @@
 
 mod builder;
 mod selection;
+pub(crate) mod stacks;
 
 use std::collections::BTreeMap;
 
@@ -89,6 +90,7 @@ pub struct Profile {
     /// How often the code ran from each place up to the next one listed.
     coverage: Vec<(Place, u64)>,
     trips: Vec<Trips>,
+    stacks: stacks::Stacks,
 }
 
 impl Profile {
@@ -184,5 +186,9 @@ impl Profile {
     /// Exact trip counts, in order of header, where they were recorded.
     pub fn trips(&self) -> &[Trips] {
         &self.trips
+    }
+
+    pub(crate) fn stacks(&self) -> &stacks::Stacks {
+        &self.stacks
     }
 }

@@ -1,0 +1,324 @@
+//! Blocks, control-flow graphs, loops and differences.
+//!
+//! ```no_run
+//! # fn example(profile: &lbr_core::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
+//! println!("{:?}", profile.loops(symbols)?);
+//! for block in profile.graph(symbols, "parse")?.blocks {
+//!     println!("{} ran {} times", block.start, block.count);
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! An [`Analysis`] answers many such questions for the work of one.
+
+mod code;
+mod flow;
+mod functions;
+mod graph;
+mod json;
+mod loops;
+mod nesting;
+mod recording;
+mod sampled;
+mod shape;
+mod source;
+mod trips;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use graph::short_label;
+pub use graph::{Block, Graph, GraphLoop, Instruction, Link, LinkKind};
+pub use loops::{Cycles, Loop, Loops, TripCounts};
+use recording::{Recording, total};
+use sampled::{LoopId, Seen};
+use shape::Shape;
+pub use source::SourceLine;
+use source::Sources;
+pub use trips::TripCounter;
+
+use crate::profile::Profile;
+use crate::symbols::{Function, NamePattern, Symbolizer};
+use crate::{Error, ErrorKind, Result, text};
+
+/// What shares are shares of: the best that a recording knows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Measure {
+    /// Where hardware measured them.
+    Cycles,
+    /// Where the binaries are here.
+    Instructions,
+    /// Taken branches.
+    Branches,
+}
+
+impl Measure {
+    /// The name used in text and JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cycles => "cycles",
+            Self::Instructions => "instructions",
+            Self::Branches => "branches",
+        }
+    }
+}
+
+/// A function that ran.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct HotFunction {
+    /// Which.
+    pub function: Arc<Function>,
+    /// Its part of the whole recording, from 0 to 1, without the functions that it calls.
+    pub share: f64,
+    /// How often it was entered at its top.
+    pub calls: u64,
+    /// The branches that it took.
+    pub branches: u64,
+}
+
+/// The blocks and loops of every function in a [`Profile`].
+pub struct Analysis<'a> {
+    recording: Recording<'a>,
+    sources: Sources,
+    /// Hottest first, like `functions`.
+    shapes: Vec<Shape>,
+    functions: Vec<HotFunction>,
+    seen: HashMap<LoopId, Seen>,
+    measure: Measure,
+    whole: u64,
+}
+
+impl<'a> Analysis<'a> {
+    /// Fails if the profile is empty, or was recorded with a filter.
+    pub fn new(profile: &'a Profile, symbols: &'a Symbolizer) -> Result<Self> {
+        if profile.edges().is_empty() {
+            return Err(Error::new(ErrorKind::NotFound, "the recording holds no branches")
+                .with_remedy("record for longer, or leave out -p, --tid and --event when reading it"));
+        }
+        if profile.runs().is_empty() || profile.removed().contains_key(&crate::model::RemovalReason::Filtered)
+        {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "blocks and loops need every kind of branch, and these were filtered",
+            )
+            .with_remedy("record again without --filter, or with `perf record -b`"));
+        }
+        let recording = Recording::new(profile, symbols);
+        let shapes =
+            functions::that_ran(&recording).into_iter().map(|function| Shape::new(&recording, function));
+        let mut shapes: Vec<_> = shapes.filter(|shape| !shape.flow.blocks.is_empty()).collect();
+
+        let cost = |shape: &Shape, measure| shape.cost(0..shape.flow.blocks.len(), measure);
+        let whole = |measure| total(shapes.iter().map(|shape| cost(shape, measure)));
+        let undecoded = shapes.iter().filter(|shape| !shape.flow.has_code());
+        let measure = match total(undecoded.map(|shape| cost(shape, Measure::Branches))) {
+            _ if whole(Measure::Cycles) > 0 => Measure::Cycles,
+            undecoded if undecoded <= whole(Measure::Branches) / 20 => Measure::Instructions,
+            _ => Measure::Branches,
+        };
+        let whole = whole(measure).max(1);
+        shapes.sort_by_cached_key(|shape| std::cmp::Reverse(cost(shape, measure)));
+        let summary = |shape: &Shape| {
+            let flow = &shape.flow;
+            HotFunction {
+                function: flow.function.clone(),
+                share: cost(shape, measure) as f64 / whole as f64,
+                calls: flow
+                    .block_at(flow.function.entry.offset.0)
+                    .map_or(0, |entry| flow.blocks[entry].entered),
+                branches: cost(shape, Measure::Branches),
+            }
+        };
+        let (functions, seen) = (shapes.iter().map(summary).collect(), sampled::follow(&recording, &shapes));
+        Ok(Self { recording, sources: Sources::default(), shapes, functions, seen, measure, whole })
+    }
+
+    /// The profile that it is of.
+    pub fn profile(&self) -> &'a Profile {
+        self.recording.profile
+    }
+
+    /// What names its addresses.
+    pub fn symbols(&self) -> &'a Symbolizer {
+        self.recording.symbols
+    }
+
+    /// What its shares are shares of.
+    pub fn measure(&self) -> Measure {
+        self.measure
+    }
+
+    /// The functions that ran, hottest first.
+    pub fn functions(&self) -> &[HotFunction] {
+        &self.functions
+    }
+
+    /// The functions that ran and that `name` means; if there are none, an error that lists those that did.
+    ///
+    /// `name` is a [`NamePattern`], perhaps after `MODULE:`, or an address in the function as `objdump` shows it.
+    pub fn matching(&self, name: &str) -> Result<Vec<&HotFunction>> {
+        let symbols = self.symbols();
+        let in_module = name.split_once(':').filter(|(_, rest)| !rest.starts_with(':'));
+        let (module, bare) = in_module.map_or((None, name), |(module, bare)| (Some(module), bare));
+        let address = bare.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        let pattern = NamePattern::new(bare);
+        let chosen = |is_meant: &dyn Fn(&Function) -> bool| -> Vec<&HotFunction> {
+            let is_in_module = |function: &Function| {
+                let found = symbols.modules().get(function.entry.module);
+                module.is_none_or(|name| {
+                    found.name() == name
+                        || (name == "kernel" && found.kind == crate::model::ModuleKind::Kernel)
+                })
+            };
+            self.functions
+                .iter()
+                .filter(|hot| is_in_module(&hot.function) && is_meant(&hot.function))
+                .collect()
+        };
+        let mut found = chosen(&|function| match address {
+            Some(address) => {
+                let module = function.entry.module;
+                let place = symbols.place_of(module, crate::model::ElfAddress(address));
+                function.contains(place.unwrap_or(crate::model::Place::new(module, address)))
+            }
+            None => {
+                *function.name == *bare
+                    || pattern.matches(function.mangled.as_ref().unwrap_or(&function.name))
+            }
+        });
+        if found.is_empty() {
+            let aliases = symbols.functions_named(bare);
+            found = chosen(&|function| aliases.iter().any(|alias| alias.entry == function.entry));
+        }
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        let names: Vec<_> = self.functions.iter().map(|hot| text::shorten(&hot.function.name, 60)).collect();
+        let near = text::near_matches(bare, self.functions.iter().map(|hot| &*hot.function.name));
+        let guess =
+            if near.is_empty() { String::new() } else { format!("did you mean {}?\n", near.join(", ")) };
+        let ran = if self.profile().is_exact() { "ran" } else { "was sampled" };
+        Err(Error::new(
+            ErrorKind::NotFound,
+            format!("no function `{name}` {ran}; one that was inlined counts as its caller"),
+        )
+        .with_remedy(format!("{guess}these did, hottest first: {}", text::list(&names, 12))))
+    }
+
+    /// The one function that `name` means, as in [`matching`](Self::matching); with no name, the hottest.
+    pub fn find(&self, name: Option<&str>) -> Result<&HotFunction> {
+        let name = name.unwrap_or("*");
+        let mut found =
+            if name == "*" { self.functions.iter().take(1).collect() } else { self.matching(name)? };
+        if found.iter().any(|hot| *hot.function.name == *name) {
+            found.retain(|hot| *hot.function.name == *name);
+        }
+        if let [only] = found[..] {
+            return Ok(only);
+        }
+        let describe = |hot: &&HotFunction| {
+            let entry = self.symbols().locate(hot.function.entry);
+            let address = entry.address.map_or(entry.place.offset.0, u64::from);
+            format!(
+                "\n  {}:{address:#x}  {:>6}  {}",
+                entry.module.name(),
+                text::percent(hot.share),
+                hot.function.name
+            )
+        };
+        let candidates: String = found.iter().take(20).map(describe).collect();
+        Err(Error::new(ErrorKind::NotFound, format!("`{name}` means {} functions that ran", found.len()))
+            .with_remedy(format!("choose one by its full name or its address:{candidates}")))
+    }
+
+    /// The graph of one of its [`functions`](Self::functions).
+    ///
+    /// # Panics
+    /// If the function came from another analysis.
+    pub fn graph(&self, function: &HotFunction) -> Graph {
+        let index = self.functions.iter().position(|own| own.function.entry == function.function.entry);
+        let index = index.expect("the function is of this analysis");
+        let shape = &self.shapes[index];
+        let loops = shape.loops.iter().enumerate().map(|(at, nest)| GraphLoop {
+            header: nest.header,
+            parent: nest.cycle.parent,
+            totals: self.describe((index, at)),
+        });
+        Graph {
+            exact: self.profile().is_exact(),
+            function: function.function.clone(),
+            share: function.share,
+            measure: self.measure,
+            blocks: graph::blocks(&self.recording, &self.sources, shape),
+            links: shape.flow.links.clone(),
+            loops: loops.collect(),
+        }
+    }
+
+    /// Every loop that went round.
+    pub fn loops(&self) -> Loops {
+        let ids = self
+            .shapes
+            .iter()
+            .enumerate()
+            .flat_map(|(index, shape)| (0..shape.loops.len()).map(move |at| (index, at)));
+        let mut loops: Vec<Loop> = ids.map(|id| self.describe(id)).collect();
+        loops.sort_by(|a, b| b.own_share.total_cmp(&a.own_share));
+        let profile = self.profile();
+        let stacks = (profile.samples(), profile.stacks().iter().len() as u64);
+        Loops { exact: profile.is_exact(), measure: self.measure, stacks, loops }
+    }
+
+    fn describe(&self, id: LoopId) -> Loop {
+        let (shape, seen) = (&self.shapes[id.0], self.seen.get(&id));
+        let (flow, nest) = (&shape.flow, &shape.loops[id.1]);
+        let header = self.symbols().locate(flow.place(flow.blocks[nest.header].first));
+        let latch = self.symbols().locate(flow.place(flow.blocks[nest.latch].last));
+        let source = match [&header, &latch].map(|location| self.sources.line_of(location)) {
+            [Some(top), Some(bottom)] if bottom.file == top.file && bottom.line < top.line => Some(bottom),
+            [top, bottom] => top.or(bottom),
+        };
+        let share = |own: bool| {
+            let blocks = nest
+                .cycle
+                .nodes
+                .iter()
+                .copied()
+                .filter(|&block| !own || shape.innermost[block] == Some(id.1));
+            shape.cost(blocks, self.measure) as f64 / self.whole as f64
+        };
+        let exact = self.profile().is_exact();
+        Loop {
+            function: flow.function.clone(),
+            header,
+            source,
+            depth: nest.depth,
+            irreducible: nest.cycle.headers.len() > 1,
+            entries: nest.entries,
+            iterations: flow.blocks[nest.header].count,
+            share: share(false),
+            own_share: share(true),
+            trips: if exact {
+                TripCounts::exact(self.profile(), shape, nest)
+            } else {
+                TripCounts::sampled(nest, seen)
+            },
+            cycles_per_iteration: seen.and_then(Cycles::of),
+        }
+    }
+}
+
+impl Profile {
+    /// Its loops, hottest first.
+    pub fn loops(&self, symbols: &Symbolizer) -> Result<Loops> {
+        Ok(Analysis::new(self, symbols)?.loops())
+    }
+
+    /// The control-flow graph of the one function that `name` means; see [`Analysis::matching`].
+    pub fn graph(&self, symbols: &Symbolizer, name: &str) -> Result<Graph> {
+        let analysis = Analysis::new(self, symbols)?;
+        Ok(analysis.graph(analysis.find(Some(name))?))
+    }
+}

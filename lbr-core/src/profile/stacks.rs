@@ -1,0 +1,51 @@
+//! A bounded, even choice of the stacks that were read, for analyses that need their branches in order.
+
+use crate::model::{Branch, Edge};
+
+/// About 12 MiB, and enough for a median to settle.
+const MOST_ENTRIES: usize = 1 << 18;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Entry {
+    pub edge: Edge,
+    pub cycles: Option<u16>,
+    /// Code ran straight from the previous entry's target to this one.
+    pub follows: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Stacks {
+    /// Each with its lot. Those whose lot is at least `least_lot` are kept: one in `2^least_lot`.
+    kept: Vec<(u32, Box<[Entry]>)>,
+    least_lot: u32,
+    entries: usize,
+    seen: u64,
+}
+
+impl Stacks {
+    pub fn add(&mut self, branches: &[Branch], follows: impl Fn(&Branch, &Branch) -> bool) {
+        // Not every nth, which could keep in step with the program.
+        let mixed = self.seen.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let lot = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9).leading_zeros();
+        self.seen += 1;
+        if lot < self.least_lot {
+            return;
+        }
+        let entries = branches.iter().enumerate().map(|(index, branch)| Entry {
+            edge: branch.edge(),
+            cycles: branch.cycles.and_then(|cycles| cycles.try_into().ok()),
+            follows: index > 0 && follows(&branches[index - 1], branch),
+        });
+        self.kept.push((lot, entries.collect()));
+        self.entries += branches.len().max(1);
+        while self.entries > MOST_ENTRIES && self.kept.len() > 1 {
+            self.least_lot += 1;
+            self.kept.retain(|stack| stack.0 >= self.least_lot);
+            self.entries = self.iter().map(|stack| stack.len().max(1)).sum();
+        }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[Entry]> {
+        self.kept.iter().map(|stack| &*stack.1)
+    }
+}
