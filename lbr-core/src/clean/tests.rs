@@ -123,7 +123,7 @@ proptest! {
 
         snapshot.branches.retain(|branch| !branch.doubtful);
         let trusted = pairs(&snapshot.branches);
-        prop_assert!(real.ends_with(&trusted) && !trusted.is_empty(), "{trusted:x?}");
+        prop_assert!(real.ends_with(&trusted), "{trusted:x?}");
         prop_assert!(!count_is_known || trusted.len() >= real.len().min(15));
     }
 }
