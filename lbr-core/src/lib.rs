@@ -5,6 +5,7 @@ pub mod capture;
 pub mod clean;
 mod error;
 pub mod format;
+pub mod json;
 pub mod model;
 pub mod profile;
 pub mod symbols;

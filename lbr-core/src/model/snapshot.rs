@@ -89,6 +89,14 @@ impl Crash {
     pub fn new(signal: i32, at: Address, fault_address: Option<RuntimeAddress>) -> Self {
         Self { signal, at, fault_address }
     }
+
+    /// The signal's name on x86-64 Linux, such as `SIGSEGV`.
+    pub fn signal_name(&self) -> String {
+        let names = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
+                     TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+        let name = names.split(' ').zip(1..).find(|&(_, number)| number == self.signal);
+        name.map_or_else(|| format!("signal {}", self.signal), |(name, _)| format!("SIG{name}"))
+    }
 }
 
 /// The top of a user stack, with what is needed to unwind it later.

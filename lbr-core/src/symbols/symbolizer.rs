@@ -112,6 +112,12 @@ impl Symbolizer {
         }
     }
 
+    /// The frames of a call stack: its first address as it is, and the rest as return addresses.
+    pub fn locate_stack(&self, stack: &[Address]) -> Vec<Location> {
+        let callers = stack.iter().skip(1).map(|&address| self.locate_caller(address));
+        stack.first().map(|&address| self.locate(address)).into_iter().chain(callers).collect()
+    }
+
     fn look_up(&self, place: Place) -> Location {
         let mut location = Location::unnamed(self.0.modules.get(place.module), place);
         if let Some(image) = self.image(place.module)

@@ -1,10 +1,16 @@
 //! Text for people to read in a terminal.
 
+mod fold;
+mod listing;
+mod names;
 mod near;
 mod style;
+mod summary;
 
 use std::borrow::Cow;
 
+pub use listing::Listing;
+pub use names::abbreviate;
 pub use near::near_matches;
 pub use style::{Colour, Style};
 

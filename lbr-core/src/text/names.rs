@@ -1,0 +1,60 @@
+//! Names cut down to fit a column.
+
+use std::borrow::Cow;
+
+use super::shorten;
+use crate::symbols::Location;
+
+const WIDEST_FUNCTION: usize = 40;
+const WIDEST_INLINED: usize = 24;
+
+/// A function's name in `width` characters: it loses generic arguments, then parameters, then its middle.
+///
+/// ```
+/// assert_eq!(lbr_core::text::abbreviate("std::vector<int>::push_back(int const&)", 30), "std::vector<…>::push_back(…)");
+/// ```
+pub fn abbreviate(name: &str, width: usize) -> Cow<'_, str> {
+    let mut name = Cow::from(name);
+    for (open, close) in [('<', '>'), ('(', ')')] {
+        if name.chars().count() > width {
+            name = hollow(&name, open, close).into();
+        }
+    }
+    if name.chars().count() > width { shorten(&name, width).into_owned().into() } else { name }
+}
+
+/// Empties the brackets, except one that starts the name, as in Rust's `<Type as Trait>::method`.
+fn hollow(name: &str, open: char, close: char) -> String {
+    let (mut kept, mut depth, mut previous) = (String::new(), 0, ' ');
+    for c in name.chars() {
+        if c == close && depth > 0 && previous != '-' {
+            depth -= 1;
+            kept.extend((depth == 0 && previous != open).then_some('…'));
+        }
+        if depth == 0 {
+            kept.push(c);
+        }
+        let is_operator = depth == 0 && kept.trim_end_matches('<').ends_with("operator");
+        depth += usize::from(c == open && kept.len() > 1 && !is_operator);
+        previous = c;
+    }
+    if depth == 0 { kept } else { name.into() }
+}
+
+/// `main+0x19 > parse > next_token`: the function, then what is inlined there, inwards.
+pub(super) fn with_inlined(location: &Location) -> String {
+    let mut short = location.clone();
+    short.symbol = location.symbol.as_ref().map(|name| abbreviate(name, WIDEST_FUNCTION).into());
+    let mut names: Vec<_> = location.inlined.iter().rev().map(|call| unscoped(&call.function)).collect();
+    if names.len() > 3 {
+        names.splice(1..names.len() - 1, ["…".into()]);
+    }
+    names.iter().fold(short.label(), |text, name| format!("{text} > {name}"))
+}
+
+fn unscoped(name: &str) -> String {
+    let plain = hollow(&hollow(name, '<', '>'), '(', ')').replace("::<…>", "").replace("<…>", "");
+    let plain = plain.trim_end_matches(" const").trim_end_matches("(…)");
+    let plain = plain.strip_suffix("()").filter(|rest| !rest.ends_with("operator")).unwrap_or(plain);
+    shorten(plain.rsplit("::").next().unwrap_or(plain), WIDEST_INLINED).into()
+}
