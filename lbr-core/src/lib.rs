@@ -5,10 +5,12 @@ pub mod capture;
 pub mod clean;
 mod error;
 pub mod format;
+pub mod group;
 pub mod json;
 pub mod model;
 pub mod profile;
 pub mod symbols;
 pub mod text;
+pub mod trigger;
 
 pub use error::{Error, ErrorKind, Result};

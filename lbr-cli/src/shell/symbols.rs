@@ -2,6 +2,10 @@
 
 use std::path::PathBuf;
 
+use lbr_core::Result;
+use lbr_core::model::Modules;
+use lbr_core::symbols::{Search, Symbolizer};
+
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Symbols")]
 pub struct SymbolArgs {
@@ -20,4 +24,17 @@ pub struct SymbolArgs {
     /// A copy of the recorded machine's /proc/kallsyms
     #[arg(long, value_name = "FILE")]
     pub kallsyms: Option<PathBuf>,
+}
+
+impl SymbolArgs {
+    /// Fails if a file that was named cannot be used, so call it before anything runs.
+    pub fn symbolizer(&self, modules: &Modules) -> Result<Symbolizer> {
+        let mut search = Search::default();
+        search.binaries = self.binary.clone();
+        search.symfs = self.symfs.clone();
+        search.vmlinux = self.vmlinux.clone();
+        search.kallsyms = self.kallsyms.clone();
+        search.check()?;
+        Ok(Symbolizer::new(modules.clone(), search))
+    }
 }

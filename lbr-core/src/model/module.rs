@@ -58,6 +58,12 @@ impl Module {
         Self { kind, path: path.into(), build_id: None }
     }
 
+    /// Whether it is a file that is not named like a shared library.
+    pub fn is_program(&self) -> bool {
+        let name = self.name();
+        self.kind == ModuleKind::File && !(name.ends_with(".so") || name.contains(".so."))
+    }
+
     /// The last part of its path.
     pub fn name(&self) -> std::borrow::Cow<'_, str> {
         self.path.file_name().unwrap_or(self.path.as_os_str()).to_string_lossy()

@@ -72,6 +72,13 @@ pub struct Call {
     pub route: Option<Vec<Edge>>,
 }
 
+impl Call {
+    /// Whether the snapshot was taken when the call returned.
+    pub fn has_returned(&self) -> bool {
+        self.ret.is_some() || self.duration_ns.is_some()
+    }
+}
+
 /// The signal that killed a program.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

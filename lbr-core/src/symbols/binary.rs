@@ -3,9 +3,10 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::dwarf::Dwarf;
+use super::eh_frame::EhFrame;
 use super::elf::Elf;
 use super::table::{Symbol, Table};
-use super::{NamePattern, Search, eh_frame, name};
+use super::{NamePattern, Search, name};
 
 /// A module's file with all that describes it, each part read when it is first needed. Addresses are ELF addresses.
 pub(crate) struct Binary {
@@ -14,7 +15,7 @@ pub(crate) struct Binary {
     debug_file: OnceLock<Option<Arc<Elf>>>,
     table: OnceLock<Table>,
     dwarf: OnceLock<Option<Dwarf>>,
-    bounds: OnceLock<Vec<Range<u64>>>,
+    eh_frame: OnceLock<EhFrame>,
     cold_parts: OnceLock<Vec<ColdPart>>,
     instances: OnceLock<HashMap<String, Vec<u64>>>,
 }
@@ -40,7 +41,7 @@ impl Binary {
             debug_file: OnceLock::new(),
             table: OnceLock::new(),
             dwarf: OnceLock::new(),
-            bounds: OnceLock::new(),
+            eh_frame: OnceLock::new(),
             cold_parts: OnceLock::new(),
             instances: OnceLock::new(),
         }
@@ -65,6 +66,10 @@ impl Binary {
             file.has_section(".debug_info").then(|| Dwarf::new(file.clone(), &self.elf, self.search.clone()))
         };
         self.dwarf.get_or_init(open).as_ref()
+    }
+
+    pub(super) fn eh_frame(&self) -> &EhFrame {
+        self.eh_frame.get_or_init(|| EhFrame::read(&self.elf))
     }
 
     /// The demangled name. Legacy Rust symbols leave out generic arguments, which are put back where they matter.
@@ -116,9 +121,7 @@ impl Binary {
     pub(super) fn extent(&self, address: u64) -> Option<Extent> {
         let table = self.table();
         let Some(symbol) = table.at(address) else {
-            let bounds = self.bounds.get_or_init(|| eh_frame::function_bounds(&self.elf));
-            let below = &bounds[..bounds.partition_point(|range| range.start <= address)];
-            let range = below.last().filter(|range| range.contains(&address))?.clone();
+            let range = self.eh_frame().function_at(address)?;
             return Some(Extent {
                 name: format!("sub_{:x}", range.start).into(),
                 mangled: None,

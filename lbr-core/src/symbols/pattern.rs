@@ -99,6 +99,26 @@ impl NamePattern {
         symbol.contains(&self.clue)
     }
 
+    /// A quick test on a DWARF string table, where a name stands alone or before its generic arguments.
+    pub(super) fn may_be_among(&self, strings: &[u8]) -> bool {
+        let is_whole = !is_glob(&self.path) && self.path.ends_with(&self.clue) && !self.clue.is_empty();
+        let ends_name = |at: usize| matches!(strings.get(at + self.clue.len()), Some(0 | b'<'));
+        memchr::memmem::find_iter(strings, &self.clue).any(|at| !is_whole || ends_name(at))
+    }
+
+    /// Whether it may mean a name too short for GCC to put in the string table.
+    pub(super) fn is_short(&self) -> bool {
+        self.clue.len() < 4
+    }
+
+    pub(super) fn is_scoped(&self) -> bool {
+        self.path.contains("::")
+    }
+
+    pub(crate) fn spells(&self, letters: &str) -> bool {
+        self.text.contains(letters)
+    }
+
     pub(super) fn has_generic_arguments(&self) -> bool {
         self.path.ends_with('>')
     }
@@ -134,12 +154,19 @@ impl NamePattern {
     }
 }
 
+/// As it was written.
+impl std::fmt::Display for NamePattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
 fn is_glob(text: &str) -> bool {
     text.contains(['*', '?'])
 }
 
 /// `*` is any run of characters and `?` any one, except in `operator*`.
-fn glob(pattern: &str, text: &str) -> bool {
+pub(crate) fn glob(pattern: &str, text: &str) -> bool {
     if !is_glob(pattern) || pattern.contains("operator*") {
         return pattern == text;
     }

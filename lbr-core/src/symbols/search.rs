@@ -107,8 +107,8 @@ impl Search {
             } else if all.iter().any(|other| by_name(elf, other)) {
                 by_name(elf, module)
             } else {
-                is_program(module)
-                    && all.iter().filter(|other| is_program(other)).all(|other| other.path == module.path)
+                module.is_program()
+                    && all.iter().filter(|other| other.is_program()).all(|other| other.path == module.path)
             }
         };
         paths.iter().filter_map(|path| Elf::open(path).ok()).filter(is_for_module).collect()
@@ -210,11 +210,6 @@ fn is_build(elf: &Elf, id: Option<&BuildId>) -> bool {
 fn same_id(recorded: &BuildId, found: Option<&BuildId>) -> bool {
     let padded = |id: &BuildId| -> [u8; 20] { std::array::from_fn(|i| id.0.get(i).copied().unwrap_or(0)) };
     found.is_some_and(|found| padded(recorded) == padded(found))
-}
-
-pub(super) fn is_program(module: &Module) -> bool {
-    let name = module.name();
-    module.kind == ModuleKind::File && !(name.ends_with(".so") || name.contains(".so."))
 }
 
 /// The vDSO of this process, which is that of every 64-bit process on the running kernel.

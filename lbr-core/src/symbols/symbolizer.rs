@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::binary::Binary;
+use super::image::Image;
 use super::table::SymbolKind;
 use super::{Function, Location, NamePattern, Search, demangle, kernel};
 use crate::model::{Address, ElfAddress, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
@@ -31,41 +32,6 @@ struct State {
     locations: foldhash::HashMap<Place, Location>,
     functions: foldhash::HashMap<Place, Option<Arc<Function>>>,
     warnings: Vec<String>,
-}
-
-/// A module's file, and how offsets in the module turn into its addresses.
-pub(crate) struct Image {
-    pub(super) binary: Arc<Binary>,
-    module: ModuleId,
-    kernel_shift: Option<u64>,
-}
-
-impl Image {
-    pub(super) fn address_of(&self, offset: u64) -> Option<u64> {
-        let elf = &self.binary.elf;
-        match self.kernel_shift {
-            Some(shift) => {
-                Some(offset.wrapping_sub(shift)).filter(|&address| elf.offset_of(address).is_some())
-            }
-            None => elf.address_of(offset),
-        }
-    }
-
-    pub(super) fn place_of(&self, address: u64) -> Option<Place> {
-        let in_file = self.binary.elf.offset_of(address)?;
-        Some(Place::new(self.module, self.kernel_shift.map_or(in_file, |shift| address.wrapping_add(shift))))
-    }
-
-    fn function_at(&self, address: u64) -> Option<Function> {
-        let extent = self.binary.extent(address)?;
-        let offsets = |range: &Range<u64>| {
-            let start = self.place_of(range.start)?.offset.0;
-            Some(start..start.saturating_add(range.end.saturating_sub(range.start)))
-        };
-        let entry = self.place_of(extent.ranges.first()?.start)?;
-        let ranges = extent.ranges.iter().filter_map(offsets).collect();
-        Some(Function { entry, name: extent.name, mangled: extent.mangled, ranges })
-    }
 }
 
 impl Symbolizer {
@@ -235,8 +201,12 @@ impl Symbolizer {
         Some(Image { binary, module, kernel_shift })
     }
 
-    /// `opened` leads to the module's file even if its path no longer does.
-    pub(crate) fn binary(&self, id: ModuleId, opened: Option<&Path>) -> Option<Arc<Binary>> {
+    /// `file` leads to the module even if its path no longer does.
+    pub(crate) fn open(&self, module: ModuleId, file: &Path) -> Option<Image> {
+        self.binary(module, Some(file)).and_then(|_| self.image(module))
+    }
+
+    fn binary(&self, id: ModuleId, opened: Option<&Path>) -> Option<Arc<Binary>> {
         let mut state = self.state();
         if let Some(known) = state.binaries.get(&id).filter(|known| known.is_some() || opened.is_none()) {
             return known.clone();

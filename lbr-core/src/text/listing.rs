@@ -102,7 +102,7 @@ impl<'a> Listing<'a> {
     /// Whether the newest branch is itself the hit, and not just the last one before it.
     fn ends_at_trigger(&self, snapshot: &Snapshot) -> bool {
         let (Some(last), Some(trigger)) = (self.branches.last(), &snapshot.trigger) else { return false };
-        if summary::is_at_return(snapshot) {
+        if snapshot.call.has_returned() {
             return last.kind == BranchKind::Ret;
         }
         let to = self.symbols.locate(last.to);
@@ -213,7 +213,7 @@ impl<'a> Listing<'a> {
         if let Some(crash) = &snapshot.crash {
             writeln!(f, "{}", self.style.paint(Colour::Red, &summary::crash(crash, self.symbols)))?;
         } else if let Some(trigger) = snapshot.trigger.as_ref().filter(|_| !ends_at_trigger) {
-            let event = if summary::is_at_return(snapshot) { "the return of " } else { "" };
+            let event = if snapshot.call.has_returned() { "the return of " } else { "" };
             writeln!(f, "then {event}{}  {}", safe(trigger), self.style.paint(Colour::Bold, "<- trigger"))?;
         }
         snapshot.stack.iter().try_for_each(|stack| summary::write_stack(f, stack, self.symbols, self.style))

@@ -8,10 +8,6 @@ use crate::symbols::Symbolizer;
 
 const WIDEST_FRAME: usize = 72;
 
-pub(super) fn is_at_return(snapshot: &Snapshot) -> bool {
-    snapshot.call.ret.is_some() || snapshot.call.duration_ns.is_some()
-}
-
 /// `pid 4242 tid 4243 (worker) cpu 1`, and the space after it.
 pub(super) fn who(thread: Option<ThreadId>, comm: Option<&str>, cpu: Option<u32>) -> String {
     let parts = [

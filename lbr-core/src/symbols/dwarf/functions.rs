@@ -52,6 +52,12 @@ impl Functions {
         Entry::new(&reader.unit(unit)?, self.functions[index].0)
     }
 
+    /// Tells apart the functions and inlined calls of the unit, by the innermost one that holds `address`.
+    pub fn copy_at(&self, reader: &Reader<'_>, unit: usize, address: u64) -> Option<(usize, Option<usize>)> {
+        let (_, &index) = self.by_address.at(address).next()?;
+        Some((index, self.body_at(reader, unit, address)?.1.innermost_at(address)))
+    }
+
     /// The function that holds `address`, and where the part with the address starts.
     pub fn body_at(&self, reader: &Reader<'_>, unit: usize, address: u64) -> Option<(u64, &Body)> {
         let (start, &index) = self.by_address.at(address).next()?;
@@ -86,10 +92,13 @@ impl Body {
         Some(Self { name: name(&Entry::new(&unit, offset)?), calls })
     }
 
+    fn innermost_at(&self, address: u64) -> Option<usize> {
+        self.calls.iter().rposition(|call| call.ranges.iter().any(|range| range.contains(&address)))
+    }
+
     /// The inlined calls that `address` is inside, outermost first.
     pub fn calls_at(&self, address: u64) -> impl DoubleEndedIterator<Item = &InlinedCall> {
-        let holds = |call: &InlinedCall| call.ranges.iter().any(|range| range.contains(&address));
-        let innermost = self.calls.iter().rposition(holds);
+        let innermost = self.innermost_at(address);
         // GCC may give a call code that the calls around it do not list, so those are found by depth.
         let (mut chain, mut depth) = (Vec::new(), isize::MAX);
         for call in innermost.iter().flat_map(|&last| self.calls[..=last].iter().rev()) {

@@ -3,9 +3,11 @@
 //! What is kept is plain data. gimli's readers borrow the sections, so they are made afresh for each piece of
 //! work and dropped after it; that costs microseconds, and keeps memory small on a kernel's thousands of units.
 
+mod copies;
 mod functions;
 mod lines;
 mod reader;
+mod signature;
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -15,6 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use gimli::{DwarfPackageSections, DwarfSections, SectionId};
 
+pub(super) use self::copies::LineCopies;
 use self::functions::Functions;
 use self::lines::Lines;
 use self::reader::Reader;

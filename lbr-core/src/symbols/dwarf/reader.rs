@@ -102,6 +102,16 @@ impl<'a> Reader<'a> {
         self.unit_at(Home::Main, self.dwarf.sections().units[index].offset)
     }
 
+    pub fn has_skeletons(&self) -> bool {
+        let mut headers =
+            self.file(Home::Main).into_iter().flat_map(|file| file.units().map_while(Result::ok));
+        // Before DWARF 5 a skeleton's header does not say so, but only split DWARF had an address table.
+        let had_addresses = self.dwarf.file.has_section(".debug_addr");
+        headers.any(|unit| {
+            matches!(unit.type_(), gimli::UnitType::Skeleton(_)) || (had_addresses && unit.version() < 5)
+        })
+    }
+
     /// The unit that holds the entries of unit `index`.
     pub fn unit(&self, index: usize) -> Option<Rc<Unit<'a>>> {
         let skeleton = self.skeleton(index)?;

@@ -1,0 +1,108 @@
+use crate::model::{Branch, BranchKind, Edge, ModuleId, Place, Snapshot, ThreadId, Value};
+
+/// Something that hits may have in common.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupBy {
+    /// At a return, the function's own route; otherwise the branches before the hit. Trip counts do not matter.
+    Path,
+    /// The return address.
+    Caller,
+    /// The thread.
+    Thread,
+    /// The result.
+    Ret,
+}
+
+/// What the hits of a group have in common. A part is `None` if it was not asked for, or is not known.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Key {
+    /// The branches, oldest first. The last of a route is its `ret`, with the same place at both ends.
+    pub path: Option<Vec<Edge>>,
+    /// The call began before the oldest branch that the hardware held, so `path` is only the end of its route.
+    pub partial: bool,
+    /// The return address.
+    pub caller: Option<Place>,
+    /// The thread.
+    pub thread: Option<ThreadId>,
+    /// The result.
+    pub ret: Option<Value>,
+}
+
+pub(super) type Scratch = foldhash::HashSet<(u64, u64, ModuleId)>;
+
+impl Key {
+    pub(super) fn fill(&mut self, by: &[GroupBy], snapshot: &Snapshot, scratch: &mut Scratch) {
+        for part in by {
+            match part {
+                GroupBy::Path => self.fill_path(snapshot, scratch),
+                GroupBy::Caller => self.caller = snapshot.call.caller.map(|caller| caller.place),
+                GroupBy::Thread => self.thread = snapshot.thread,
+                GroupBy::Ret => self.ret = snapshot.call.ret,
+            }
+        }
+    }
+
+    fn fill_path(&mut self, snapshot: &Snapshot, scratch: &mut Scratch) {
+        let path = self.path.get_or_insert_default();
+        path.clear();
+        self.partial = false;
+        if let Some(route) = &snapshot.call.route {
+            path.extend(route);
+        } else if snapshot.call.has_returned() {
+            self.partial = !own_route(&snapshot.branches, path);
+        } else {
+            return distinct(&snapshot.branches, path, scratch);
+        }
+        // Where a function returns to is its caller's business.
+        if let Some(last) = path.last_mut().filter(|last| last.kind == BranchKind::Ret) {
+            last.to = last.from;
+        }
+    }
+}
+
+/// Each branch once, in the order of its last occurrence, which is the same wherever in a loop the history starts.
+fn distinct(branches: &[Branch], path: &mut Vec<Edge>, seen: &mut Scratch) {
+    seen.clear();
+    let edges = branches.iter().rev().map(Branch::edge);
+    path.extend(edges.filter(|edge| seen.insert((edge.from.offset.0, edge.to.offset.0, edge.from.module))));
+    path.reverse();
+}
+
+/// Reads the route of the call that `branches` end with. Returns whether they reach back to its start.
+fn own_route(branches: &[Branch], path: &mut Vec<Edge>) -> bool {
+    let (mut own, mut depth, mut whole) = (Vec::new(), 0, false);
+    for (age, branch) in branches.iter().rev().enumerate() {
+        match branch.kind {
+            BranchKind::Ret if age > 0 => depth += 1,
+            kind if kind.is_call() && depth == 0 => whole = true,
+            kind if kind.is_call() => depth -= 1,
+            BranchKind::Interrupt | BranchKind::Signal | BranchKind::Syscall => {}
+            _ if depth == 0 => own.push(branch.edge()),
+            _ => {}
+        }
+        if whole || branch.gap_before {
+            break;
+        }
+    }
+    // The code that ran straight before each branch of `path`; the first starts at the unknown entry.
+    let mut starts: Vec<Option<Place>> = vec![None];
+    for edge in own.into_iter().rev() {
+        path.push(edge);
+        let reenters = |(start, end): (&Option<Place>, &Edge)| {
+            end.from.module == edge.to.module
+                && start.map_or(edge.to <= edge.from, |start| start <= edge.to)
+                && edge.to <= end.from
+        };
+        match starts.iter().zip(path.iter()).position(reenters).filter(|_| edge.kind != BranchKind::Ret) {
+            // It is back where it has been: erase the loop.
+            Some(earlier) => {
+                path.truncate(earlier);
+                starts.truncate(earlier + 1);
+            }
+            None => starts.push(Some(edge.to)),
+        }
+    }
+    whole
+}

@@ -1,0 +1,99 @@
+//! Where failing calls leave the route of succeeding ones.
+
+use std::fmt;
+
+use super::Group;
+use crate::model::{BranchKind, Edge, IntType, Place, Value};
+
+/// Which results count as failures.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Failure {
+    /// Those below 0, or a pointer that holds an error number.
+    Negative,
+    /// 0, a null pointer or `false`.
+    Zero,
+    /// All but 0.
+    NotZero,
+}
+
+/// The branch at which two routes part.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Parting {
+    /// The branch instruction.
+    pub at: Place,
+    /// Where failing calls jump to, or `None` if they fall through.
+    pub failing: Option<Place>,
+    /// Where succeeding calls jump to, or `None` if they fall through.
+    pub succeeding: Option<Place>,
+    /// How many taken branches the routes share before it.
+    pub after: usize,
+}
+
+impl Failure {
+    /// The convention that fits the results seen, if it finds both failures and successes among them.
+    ///
+    /// Negative results fail, if there are any; else a null pointer or `false`; else the rarer of 0 and the rest.
+    pub fn infer(groups: &[Group]) -> Option<Self> {
+        let results = || groups.iter().filter_map(|group| Some((group.key.as_ref()?.ret?, group.count)));
+        let calls = |rule: Self, fails| {
+            results().filter(|&(ret, _)| rule.fails(ret) == fails).map(|(_, count)| count).sum::<u64>()
+        };
+        let is_truth = results().all(|(ret, _)| {
+            ret.ty() == IntType::Pointer || (ret.ty() == IntType::Unsigned(1) && ret.bits() < 2)
+        });
+        let by_zero = if is_truth || calls(Self::Zero, true) < calls(Self::Zero, false) {
+            Self::Zero
+        } else {
+            Self::NotZero
+        };
+        [Self::Negative, by_zero].into_iter().find(|&rule| calls(rule, true) > 0 && calls(rule, false) > 0)
+    }
+
+    /// Whether `ret` is a failure.
+    pub fn fails(self, ret: Value) -> bool {
+        match self {
+            Self::Negative if ret.ty().is_signed() => (ret.bits() as i64) < 0,
+            Self::Negative => (-4095..0).contains(&(ret.bits() as i64)),
+            Self::Zero => ret.bits() == 0,
+            Self::NotZero => ret.bits() != 0,
+        }
+    }
+
+    /// Where a failing `group` leaves the route that the succeeding ones among `all` follow it on for longest.
+    ///
+    /// There is none if a succeeding call takes the very same route, as happens when the compiler uses no branch.
+    pub fn parting(self, group: &Group, all: &[Group]) -> Option<Parting> {
+        let failing = self.route(group, true)?;
+        let shared = |route: &&[Edge]| route.iter().zip(failing).take_while(|(a, b)| a == b).count();
+        let succeeding = all.iter().rev().filter_map(|group| self.route(group, false)).max_by_key(shared)?;
+        let after = shared(&succeeding);
+        let (bad, good) = (failing.get(after)?, succeeding.get(after)?);
+        // Both ran straight on from the same target, so the branch that comes first is the one that they disagree on.
+        let first = if bad.from <= good.from { bad } else { good };
+        let target = |edge: &Edge| (edge.from == first.from).then_some(edge.to);
+        let can_part = match first.kind {
+            BranchKind::Cond | BranchKind::Unknown => true,
+            _ => bad.from == good.from,
+        };
+        let parting = Parting { at: first.from, failing: target(bad), succeeding: target(good), after };
+        (can_part && bad.from.module == good.from.module).then_some(parting)
+    }
+
+    fn route(self, group: &Group, fails: bool) -> Option<&[Edge]> {
+        let key = group.key.as_ref().filter(|key| !key.partial)?;
+        key.path.as_deref().filter(|_| key.ret.is_some_and(|ret| self.fails(ret) == fails))
+    }
+}
+
+/// As a condition: `ret < 0`.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Negative => "ret < 0",
+            Self::Zero => "ret == 0",
+            Self::NotZero => "ret != 0",
+        })
+    }
+}

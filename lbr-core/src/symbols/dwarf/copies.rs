@@ -1,0 +1,231 @@
+//! Finds every copy of a function's body or of a source line.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use gimli::{AttributeValue, SectionId};
+
+use super::super::{Inlined, NamePattern, demangle};
+use super::functions::number;
+use super::lines::{each_row, file_path};
+use super::reader::{Die, Entry, Reader, Unit, walk};
+use super::{Dwarf, section};
+
+/// A call that was inlined, and where it starts if any code is left of it.
+pub(in crate::symbols) struct InlinedCopy {
+    pub call: Inlined,
+    pub address: Option<u64>,
+}
+
+/// Where a source line starts.
+#[derive(Default)]
+pub(crate) struct LineCopies {
+    pub(in crate::symbols) addresses: Vec<u64>,
+    /// The lines of the file that have code.
+    pub lines: BTreeSet<u64>,
+}
+
+/// A row of the line table that has the wanted line.
+struct Mention {
+    address: u64,
+    column: gimli::ColumnType,
+    is_statement: bool,
+    /// The statement before it is on the same line.
+    continues: bool,
+}
+
+impl Dwarf {
+    /// Whether the string table holds the name, which is far cheaper to learn than whether it was inlined.
+    pub fn mentions(&self, pattern: &NamePattern) -> bool {
+        let shared = self.search.shared_debug_file(&self.file);
+        let mut tables =
+            std::iter::once(&*self.file).chain(&shared).map(|file| section(file, SectionId::DebugStr, false));
+        tables.any(|strings| pattern.may_be_among(&strings))
+    }
+
+    /// Whether a name could be anywhere but in the string table: in place, as short ones and Go's are, or in a `.dwo`.
+    pub fn may_hide(&self, pattern: &NamePattern) -> bool {
+        let is_split = || Reader::new(self).has_skeletons();
+        pattern.is_short() || !self.file.has_section(".debug_str") || is_split()
+    }
+
+    pub fn inlined_copies(&self, pattern: &NamePattern) -> Vec<InlinedCopy> {
+        let reader = Reader::new(self);
+        let mut copies = Vec::new();
+        (0..self.sections().units.len()).for_each(|unit| _ = copies_in(&reader, unit, pattern, &mut copies));
+        copies
+    }
+
+    pub fn line_copies(&self, file: &str, line: u64) -> LineCopies {
+        let reader = Reader::new(self);
+        let mut found = LineCopies::default();
+        for index in 0..self.sections().units.len() {
+            let Some(unit) = reader.skeleton(index) else { continue };
+            let files = files_named(&reader, &unit, file);
+            if files.is_empty() {
+                continue;
+            }
+            let (mut mentions, mut continues, mut optimised) = (Vec::new(), false, false);
+            each_row(&reader, &unit, |row| {
+                let in_file = !row.end_sequence() && files.contains(&row.file_index());
+                let number = row.line().map(u64::from).filter(|_| in_file);
+                found.lines.extend(number);
+                if number == Some(line) {
+                    let (address, column, is_statement) = (row.address(), row.column(), row.is_stmt());
+                    mentions.push(Mention { address, column, is_statement, continues });
+                }
+                optimised |= !row.is_stmt();
+                if row.is_stmt() || row.end_sequence() {
+                    continues = number == Some(line);
+                }
+            });
+            let marks_statements = optimised && is_by_gcc(&reader, index);
+            found.addresses.extend(self.starts(&reader, index, mentions, marks_statements));
+        }
+        found
+    }
+
+    /// Optimising GCC marks the start of each copy of a statement. Otherwise the mark only says that the line
+    /// changed, and the lowest address in each function or inlined call has to stand for the line.
+    fn starts(
+        &self,
+        reader: &Reader<'_>,
+        unit: usize,
+        mut mentions: Vec<Mention>,
+        marks_statements: bool,
+    ) -> Vec<u64> {
+        if marks_statements
+            && let Some(first) = mentions.iter().filter(|row| row.is_statement).map(|row| row.column).min()
+        {
+            let mut previous = None;
+            mentions.retain(|row| {
+                let repeated =
+                    row.is_statement && previous.replace(row.column) == Some(row.column) && row.continues;
+                row.is_statement && row.column == first && !repeated
+            });
+            return mentions.iter().map(|row| row.address).collect();
+        }
+        let mut lowest = BTreeMap::new();
+        for row in mentions {
+            let copy = self.functions(reader, unit).copy_at(reader, unit, row.address);
+            let rank = (!row.is_statement, row.address);
+            lowest.entry(copy).and_modify(|best| *best = rank.min(*best)).or_insert(rank);
+        }
+        lowest.into_values().map(|(_, address)| address).collect()
+    }
+}
+
+fn copies_in(
+    reader: &Reader<'_>,
+    index: usize,
+    pattern: &NamePattern,
+    copies: &mut Vec<InlinedCopy>,
+) -> Option<()> {
+    let (unit, skeleton) = (reader.unit(index)?, reader.skeleton(index)?);
+    let mut names = HashMap::new();
+    // The functions around the current entry, each with whether it has code.
+    let mut around: Vec<(isize, bool)> = Vec::new();
+    let wanted = |tag| matches!(tag, gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine);
+    walk(&unit, None, wanted, |die| {
+        while around.pop_if(|(depth, _)| *depth >= die.depth).is_some() {}
+        if die.tag == gimli::DW_TAG_subprogram {
+            return around.push((die.depth, !reader.ranges(&unit, die).is_empty()));
+        }
+        let origin =
+            die.attr_value(gimli::DW_AT_abstract_origin).filter(|_| around.last().is_some_and(|last| last.1));
+        let key = match origin {
+            Some(AttributeValue::UnitRef(offset)) => (0, offset.0),
+            Some(AttributeValue::DebugInfoRef(offset)) => (1, offset.0),
+            Some(AttributeValue::DebugInfoRefSup(offset)) => (2, offset.0),
+            _ => return,
+        };
+        let entry = || Entry { unit: unit.clone(), die: die.clone() };
+        let name = names.entry(key).or_insert_with(|| matching_name(reader, &entry(), pattern));
+        if let Some(name) = name.as_ref().filter(|_| !is_split_part(reader, &entry())) {
+            let call = Inlined {
+                function: name.clone(),
+                call_file: number(die, gimli::DW_AT_call_file)
+                    .and_then(|file| file_path(reader, &skeleton, file)),
+                call_line: number(die, gimli::DW_AT_call_line)
+                    .map(|line| line as u32)
+                    .filter(|&line| line != 0),
+            };
+            copies.push(InlinedCopy { call, address: entry_address(reader, &unit, die) });
+        }
+    })
+}
+
+fn matching_name<'a>(reader: &Reader<'a>, entry: &Entry<'a>, pattern: &NamePattern) -> Option<Arc<str>> {
+    let name = reader.symbol_name(entry)?;
+    if pattern.matches(&name) {
+        return Some(demangle(&name).into());
+    }
+    // GCC gives no mangled name to a C++ function that other files cannot see.
+    let unmangled = pattern.is_scoped() && pattern.may_match(&name) && demangle(&name) == name;
+    let name = unmangled.then(|| scoped(&reader.chain(entry).last()?, &name))??;
+    pattern.matches(&name).then(|| name.into())
+}
+
+fn scoped(entry: &Entry<'_>, name: &str) -> Option<String> {
+    let mut scopes: Vec<(isize, String)> = Vec::new();
+    walk(
+        &entry.unit,
+        None,
+        |_| true,
+        |die| {
+            if die.offset <= entry.die.offset {
+                while scopes.pop_if(|(depth, _)| *depth >= die.depth).is_some() {}
+            }
+            if die.offset < entry.die.offset && die.has_children {
+                let name = die
+                    .attr_value(gimli::DW_AT_name)
+                    .and_then(|name| entry.unit.get().attr_string(name).ok());
+                scopes.extend(name.map(|name| (die.depth, name.to_string_lossy().into_owned())));
+            }
+        },
+    )?;
+    Some(scopes.into_iter().map(|(_, scope)| scope + "::").collect::<String>() + name)
+}
+
+/// GCC cuts a function in two and may inline the tail again, as a "call" at the function's own declaration.
+fn is_split_part<'a>(reader: &Reader<'a>, call: &Entry<'a>) -> bool {
+    let declared = |name| reader.chain(call).find_map(|entry| number(&entry.die, name));
+    let same = |called, name| number(&call.die, called).is_some_and(|value| Some(value) == declared(name));
+    same(gimli::DW_AT_call_line, gimli::DW_AT_decl_line)
+        && same(gimli::DW_AT_call_column, gimli::DW_AT_decl_column)
+}
+
+fn entry_address<'a>(reader: &Reader<'a>, unit: &Unit<'a>, die: &Die<'a>) -> Option<u64> {
+    let address = |name| unit.get().attr_address(die.attr_value(name)?).ok()?;
+    let stated = address(gimli::DW_AT_entry_pc).or_else(|| address(gimli::DW_AT_low_pc));
+    stated
+        .filter(|&address| reader.dwarf.is_code(address))
+        .or_else(|| Some(reader.ranges(unit, die).first()?.start))
+}
+
+/// The numbers of the unit's files whose paths end in `wanted`.
+fn files_named(reader: &Reader<'_>, unit: &Rc<Unit<'_>>, wanted: &str) -> Vec<u64> {
+    let parts = |path: &str| {
+        let mut parts = Vec::new();
+        for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
+            if part == ".." { _ = parts.pop() } else { parts.push(part.to_owned()) }
+        }
+        parts
+    };
+    let (view, wanted) = (unit.get(), parts(wanted));
+    let Some((program, last)) = view.line_program.as_ref().zip(wanted.last()) else { return Vec::new() };
+    let header = program.header();
+    let is_wanted = |&index: &u64| {
+        let name = header.file(index).and_then(|file| view.attr_string(file.path_name()).ok());
+        name.is_some_and(|name| name.slice().ends_with(last.as_bytes()))
+            && file_path(reader, unit, index).is_some_and(|path| parts(&path).ends_with(&wanted))
+    };
+    (0..=header.file_names().len() as u64).filter(is_wanted).collect()
+}
+
+fn is_by_gcc(reader: &Reader<'_>, index: usize) -> bool {
+    let root = reader.unit(index).and_then(|unit| Entry::new(&unit, unit.get().header.root_offset()));
+    root.and_then(|root| reader.string(&root, gimli::DW_AT_producer))
+        .is_some_and(|name| name.starts_with("GNU"))
+}

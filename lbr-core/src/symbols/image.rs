@@ -1,0 +1,146 @@
+//! One module's code, addressed by [`Place`]: the questions that triggers ask of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use iced_x86::{Decoder, DecoderOptions};
+
+use super::binary::Binary;
+use super::dwarf::LineCopies;
+use super::search::SYSTEM_DEBUG_FOLDER;
+use super::table::SymbolKind;
+use super::{Function, Inlined, NamePattern, demangle, name};
+use crate::capture::Signature;
+use crate::model::{ModuleId, Place};
+
+/// A module's file, and how offsets in the module turn into its addresses.
+pub(crate) struct Image {
+    pub(super) binary: Arc<Binary>,
+    pub(super) module: ModuleId,
+    pub(super) kernel_shift: Option<u64>,
+}
+
+/// The first instruction of a function that has the wanted name.
+pub(crate) struct NamedEntry {
+    pub place: Place,
+    pub name: Arc<str>,
+    pub is_resolver: bool,
+    pub is_exported: bool,
+    /// A clone for which the compiler dropped or changed parameters.
+    pub is_respecified: bool,
+}
+
+impl Image {
+    pub(super) fn address_of(&self, offset: u64) -> Option<u64> {
+        let elf = &self.binary.elf;
+        match self.kernel_shift {
+            Some(shift) => {
+                Some(offset.wrapping_sub(shift)).filter(|&address| elf.offset_of(address).is_some())
+            }
+            None => elf.address_of(offset),
+        }
+    }
+
+    pub fn place_of(&self, address: u64) -> Option<Place> {
+        let in_file = self.binary.elf.offset_of(address)?;
+        Some(Place::new(self.module, self.kernel_shift.map_or(in_file, |shift| address.wrapping_add(shift))))
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<Function> {
+        let extent = self.binary.extent(address)?;
+        let offsets = |range: &Range<u64>| {
+            let start = self.place_of(range.start)?.offset.0;
+            Some(start..start.saturating_add(range.end.saturating_sub(range.start)))
+        };
+        let entry = self.place_of(extent.ranges.first()?.start)?;
+        let ranges = extent.ranges.iter().filter_map(offsets).collect();
+        Some(Function { entry, name: extent.name, mangled: extent.mangled, ranges })
+    }
+
+    /// Whether its debug information came from a package of the distribution.
+    pub fn has_system_debug_file(&self) -> bool {
+        self.binary.debug_file().is_some_and(|file| file.path.starts_with(SYSTEM_DEBUG_FOLDER))
+    }
+
+    pub fn has_debug_info(&self) -> bool {
+        self.binary.dwarf().is_some()
+    }
+
+    pub fn is_stripped(&self) -> bool {
+        !self.binary.elf.has_section(".symtab") && self.binary.debug_file().is_none()
+    }
+
+    /// The functions that `pattern` means, without the pieces that are only reached from inside one.
+    pub fn entries(&self, pattern: &NamePattern) -> Vec<NamedEntry> {
+        let table = self.binary.table();
+        let mut entries = Vec::new();
+        for symbol in self.binary.symbols_matching(table, pattern) {
+            let (_, suffix) = name::split_clone(table.name(symbol));
+            // A `.part` follows the head of its function, which debug information finds even where it is inlined.
+            let is_piece = suffix.contains(".cold") || (suffix.contains(".part") && self.has_debug_info());
+            let is_wanted = match symbol.kind {
+                SymbolKind::Stub => pattern.spells("@plt"),
+                _ => !is_piece || pattern.spells(".cold") || pattern.spells(".part"),
+            };
+            entries.extend(self.place_of(symbol.range.start).filter(|_| is_wanted).map(|place| {
+                NamedEntry {
+                    place,
+                    name: self.binary.name_of(symbol),
+                    is_resolver: symbol.kind == SymbolKind::Resolver,
+                    is_exported: !symbol.local,
+                    is_respecified: [".constprop", ".isra", ".part", ".arg", ".specialized"]
+                        .iter()
+                        .any(|mark| suffix.contains(mark)),
+                }
+            }));
+        }
+        // Of aliases, the best name is the last.
+        entries.reverse();
+        entries.dedup_by_key(|entry| entry.place);
+        entries.reverse();
+        entries
+    }
+
+    /// The inlined calls of those functions, each with its first instruction if any is left.
+    ///
+    /// Unless `thorough`, gives up on a name that only reading all debug information could rule out.
+    pub fn inlined_copies(&self, pattern: &NamePattern, thorough: bool) -> Vec<(Inlined, Option<Place>)> {
+        let dwarf = self
+            .binary
+            .dwarf()
+            .filter(|dwarf| dwarf.mentions(pattern) || (thorough && dwarf.may_hide(pattern)));
+        let copies = dwarf.into_iter().flat_map(|dwarf| dwarf.inlined_copies(pattern));
+        copies.map(|copy| (copy.call, copy.address.and_then(|address| self.place_of(address)))).collect()
+    }
+
+    /// The start of each copy of a source line, and the lines of that file that have code.
+    pub fn line(&self, file: &str, line: u64) -> (Vec<Place>, Vec<u64>) {
+        let LineCopies { addresses, lines } =
+            self.binary.dwarf().map(|dwarf| dwarf.line_copies(file, line)).unwrap_or_default();
+        (
+            addresses.into_iter().filter_map(|address| self.place_of(address)).collect(),
+            lines.into_iter().collect(),
+        )
+    }
+
+    pub fn signature(&self, entry: Place) -> Option<Signature> {
+        self.binary.dwarf()?.signature(self.address_of(entry.offset.0)?)
+    }
+
+    /// The start of the instruction that covers `place`, where the function around it is known.
+    pub fn instruction_at(&self, place: Place) -> Option<Place> {
+        let address = self.address_of(place.offset.0)?;
+        let part = self.binary.extent(address)?.ranges.into_iter().find(|part| part.contains(&address))?;
+        let code = self.binary.elf.code(part.start, part.end - part.start)?;
+        let mut instructions = Decoder::with_ip(64, code, part.start, DecoderOptions::NONE).into_iter();
+        self.place_of(instructions.find(|instruction| instruction.next_ip() > address)?.ip())
+    }
+
+    /// The names of its functions, demangled and without clones' suffixes.
+    pub fn names(&self, exported_only: bool) -> impl Iterator<Item = String> {
+        let symbols = self.binary.table().iter();
+        let symbols = symbols
+            .filter(move |(symbol, _)| symbol.kind != SymbolKind::Stub && !(exported_only && symbol.local));
+        symbols.map(|(_, name)| demangle(name::split_clone(name).0).into_owned())
+    }
+}

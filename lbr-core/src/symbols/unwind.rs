@@ -1,0 +1,152 @@
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::Symbolizer;
+use super::frame::{Base, FrameRule, Sum};
+use crate::Result;
+use crate::model::{Address, Event, ModuleId, Place, RuntimeAddress, Sink, Snapshot, StackCopy};
+
+const MOST_FRAMES: usize = 1024;
+/// Bounds the memory for rules, and for the frames of the stacks that are shared.
+const MOST_REMEMBERED: usize = 1 << 18;
+
+/// Turns [`Snapshot::stack_copy`] into frames of [`Snapshot::stack`]. Equal stacks share one allocation.
+///
+/// It unwinds by `.eh_frame`, else by SFrame, else by frame pointers.
+#[derive(Debug)]
+pub struct Unwinder {
+    symbols: Symbolizer,
+    rules: HashMap<Place, Option<FrameRule>>,
+    stacks: HashSet<Arc<[Address]>>,
+    frames_held: usize,
+    /// Hits within one system call share a copy.
+    last: Option<(Arc<StackCopy>, Vec<Address>)>,
+    cut_short: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Registers {
+    ip: u64,
+    sp: u64,
+    bp: u64,
+}
+
+impl Unwinder {
+    /// An unwinder for the code that `symbols` knows.
+    pub fn new(symbols: &Symbolizer) -> Self {
+        let (rules, stacks) = Default::default();
+        Self { symbols: symbols.clone(), rules, stacks, frames_held: 0, last: None, cut_short: 0 }
+    }
+
+    /// Adds the frames in the snapshot's copy of the stack, if it has one, to those that it has, and drops the copy.
+    pub fn unwind(&mut self, snapshot: &mut Snapshot) {
+        let Some(copy) = snapshot.stack_copy.take() else { return };
+        let known = self.last.take().filter(|(last, _)| Arc::ptr_eq(last, &copy));
+        let frames = known.map_or_else(|| self.frames(&copy), |(_, frames)| frames);
+        let stack = [snapshot.stack.as_deref().unwrap_or_default(), &frames].concat();
+        snapshot.stack = Some(self.intern(stack));
+        self.last = Some((copy, frames));
+    }
+
+    /// A sink that unwinds each snapshot on its way to `next`.
+    pub fn before<'a>(&'a mut self, next: &'a mut dyn Sink) -> impl Sink + 'a {
+        move |event: Event<'_>| -> Result<()> {
+            let Event::Snapshot(snapshot @ Snapshot { stack_copy: Some(_), .. }) = event else {
+                return next.event(event);
+            };
+            let mut snapshot = snapshot.clone();
+            self.unwind(&mut snapshot);
+            next.event(Event::Snapshot(&snapshot))
+        }
+    }
+
+    /// How many stacks could not be followed to their outermost frame, being too deep or damaged.
+    pub fn cut_short(&self) -> u64 {
+        self.cut_short
+    }
+
+    fn intern(&mut self, stack: Vec<Address>) -> Arc<[Address]> {
+        if let Some(known) = self.stacks.get(&*stack) {
+            return known.clone();
+        }
+        self.frames_held += stack.len();
+        if self.frames_held > MOST_REMEMBERED {
+            self.stacks.clear();
+            self.frames_held = stack.len();
+        }
+        let stack = Arc::<[Address]>::from(stack);
+        self.stacks.insert(stack.clone());
+        stack
+    }
+
+    fn frames(&mut self, copy: &StackCopy) -> Vec<Address> {
+        let mut registers = Registers { ip: copy.ip, sp: copy.sp, bp: copy.bp };
+        let (mut frames, mut after_call) = (vec![copy.space.locate(RuntimeAddress(copy.ip))], false);
+        while frames.len() < MOST_FRAMES {
+            let place = copy.space.locate(RuntimeAddress(registers.ip.wrapping_sub(after_call.into()))).place;
+            let rule = match self.rule(place) {
+                Some(FrameRule { ip: None, .. }) => return frames,
+                Some(rule) => rule,
+                None if !after_call && self.has_no_frame(place) => FrameRule::frameless(),
+                // By convention the outermost frame pointer is 0.
+                None if registers.bp == 0 => return frames,
+                None => FrameRule::by_frame_pointer(),
+            };
+            let Some(caller) = step(rule, registers, copy) else { break };
+            // Only a signal can have arrived at a wild address; any other is not a return address.
+            let address = copy.space.locate(RuntimeAddress(caller.ip));
+            if !rule.is_signal && (address.place.module == ModuleId::UNMAPPED || caller.sp <= registers.sp) {
+                self.cut_short += u64::from(caller.ip != 0);
+                return frames;
+            }
+            frames.push(address);
+            (registers, after_call) = (caller, !rule.is_signal);
+        }
+        self.cut_short += 1;
+        frames
+    }
+
+    fn rule(&mut self, place: Place) -> Option<FrameRule> {
+        if self.rules.len() >= MOST_REMEMBERED {
+            self.rules.clear();
+        }
+        *self.rules.entry(place).or_insert_with(|| {
+            let image = self.symbols.image(place.module)?;
+            let address = image.address_of(place.offset.0)?;
+            // SFrame cannot describe a signal's frame or mark the outermost one, so it comes second.
+            image.binary.eh_frame().rule(address).or_else(|| FrameRule::by_sframe(&image.binary.elf, address))
+        })
+    }
+
+    /// Whether the return address is on top: after a wild call, at a function's start, or at its `ret`.
+    fn has_no_frame(&self, place: Place) -> bool {
+        const RET: u8 = 0xc3;
+        let offset = place.offset.0;
+        place.module == ModuleId::UNMAPPED
+            || self.symbols.function_at(place).is_some_and(|function| function.entry == place)
+            || self
+                .symbols
+                .code(place.module, offset..offset.saturating_add(1))
+                .is_some_and(|code| code == [RET])
+    }
+}
+
+fn step(rule: FrameRule, registers: Registers, copy: &StackCopy) -> Option<Registers> {
+    let value = |sum: Sum, frame: u64| {
+        let base = match sum.base {
+            Base::Zero => 0,
+            Base::Sp => registers.sp,
+            Base::Bp => registers.bp,
+            Base::Frame => frame,
+        };
+        let address = base.wrapping_add_signed(sum.offset);
+        let word =
+            || copy.bytes.get(usize::try_from(address.checked_sub(copy.sp)?).ok()?..)?.first_chunk().copied();
+        if sum.load { word().map(u64::from_le_bytes) } else { Some(address) }
+    };
+    let sp = value(rule.frame?, 0)?;
+    // In an epilogue the tables still name the slot that the frame pointer was popped from, below the copy.
+    let bp = rule.bp.and_then(|saved| value(saved, sp)).unwrap_or(registers.bp);
+    Some(Registers { ip: value(rule.ip?, sp)?, sp, bp })
+}
