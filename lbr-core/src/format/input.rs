@@ -1,6 +1,6 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -12,6 +12,7 @@ pub struct Input<'a> {
     source: Source<'a>,
     progress: Arc<AtomicU64>,
     wants_call_stacks: bool,
+    programs: Vec<PathBuf>,
 }
 
 enum Source<'a> {
@@ -45,7 +46,7 @@ impl<'a> Input<'a> {
     }
 
     fn new(name: String, source: Source<'a>) -> Self {
-        Self { name, source, progress: Arc::default(), wants_call_stacks: false }
+        Self { name, source, progress: Arc::default(), wants_call_stacks: false, programs: Vec::new() }
     }
 
     /// A recording in memory, which messages call `name`.
@@ -62,6 +63,16 @@ impl<'a> Input<'a> {
     #[must_use]
     pub fn with_call_stacks(self) -> Self {
         Self { wants_call_stacks: true, ..self }
+    }
+
+    /// Names the programs that ran. Text without mmap lines needs them to place their fixed addresses.
+    #[must_use]
+    pub fn with_programs(self, programs: &[PathBuf]) -> Self {
+        Self { programs: programs.into(), ..self }
+    }
+
+    pub(super) fn programs(&self) -> &[PathBuf] {
+        &self.programs
     }
 
     pub(super) fn wants_call_stacks(&self) -> bool {

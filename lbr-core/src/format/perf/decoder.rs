@@ -30,7 +30,7 @@ impl Decoder {
     pub(crate) fn take(&mut self, record: Record<'_>, layout: &Layout, sink: &mut dyn Sink) -> Result<()> {
         match record {
             Record::Sample(raw) => sink.event(Event::Sample(self.sample(&raw, layout)))?,
-            Record::Mmap(mmap) => self.processes.mmap(&mmap),
+            Record::Mmap(mmap) => drop(self.processes.mmap(&mmap)),
             Record::Comm { thread, name } => {
                 self.processes.set_comm(thread, Some(String::from_utf8_lossy(name).into()));
             }

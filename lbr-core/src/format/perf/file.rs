@@ -20,7 +20,7 @@ pub(crate) fn is_perf_data(head: &[u8]) -> bool {
     head.starts_with(MAGIC) || UNREAD_MAGICS.iter().any(|magic| head.starts_with(magic))
 }
 
-pub(crate) fn read(mut input: Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
+pub(crate) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
     let header = input.peek(FILE_HEADER).map_err(|error| input.read_error(error))?;
     let name = input.name().to_owned();
     if !header.starts_with(MAGIC) {
@@ -33,18 +33,18 @@ pub(crate) fn read(mut input: Input<'_>, modules: &Modules, sink: &mut dyn Sink)
     let mut stream = Stream::new(&name, input.wants_call_stacks(), modules, sink);
     let read_error = |error| Error::io(format_args!("read {name}"), error);
     if Bytes(&header).at(8).u64() == Some(PIPE_HEADER) {
-        io::copy(&mut (&mut input).take(PIPE_HEADER), &mut io::sink()).map_err(read_error)?;
+        io::copy(&mut input.take(PIPE_HEADER), &mut io::sink()).map_err(read_error)?;
         return stream.read(BufReader::with_capacity(1 << 17, input), PIPE_HEADER, None);
     }
 
     input.make_seekable().map_err(read_error)?;
     let damaged = || damage::error(&name, "its header is damaged or cut short");
     let header = Header::parse(&header).ok_or_else(damaged)?;
-    read_attrs(&mut input, &header, &mut stream).ok_or_else(damaged)?;
+    read_attrs(input, &header, &mut stream).ok_or_else(damaged)?;
     // A recorder that is killed never comes back to fill in the size, or to write the features.
     let data_end = header.data.start.checked_add(header.data.size).filter(|_| header.data.size > 0);
     if let Some(table) = data_end.filter(|&end| Some(end) <= input.size()) {
-        if read_features(&mut input, header.features, table, &mut stream).is_none() {
+        if read_features(input, header.features, table, &mut stream).is_none() {
             let what = "the build ids and event names after the samples are cut short";
             stream.warn(&format!("{name} is damaged after byte {table}: {what}"))?;
         }

@@ -84,7 +84,8 @@ impl Processes {
         Arc::make_mut(&mut self.processes.entry(pid).or_default().space).map(mapping);
     }
 
-    pub(crate) fn mmap(&mut self, mmap: &Mmap<'_>) {
+    /// Gives the mapping that it made, unless it is the kernel's.
+    pub(crate) fn mmap(&mut self, mmap: &Mmap<'_>) -> Option<Mapping> {
         let build_id = mmap.build_id.map(|id| BuildId(id.to_vec()));
         if let Some(symbol) = mmap.path.strip_prefix(PERF_KERNEL.as_bytes()) {
             self.build_ids.extend(build_id.map(|id| (PERF_KERNEL.into(), id)));
@@ -96,8 +97,22 @@ impl Processes {
         } else if mmap.pid != KERNEL_PID {
             let (module, offsets) = self.module(mmap.pid, mmap.path, build_id);
             let range = mmap.start..mmap.start.saturating_add(mmap.length);
-            self.map(mmap.pid, Mapping::new(range, module, offsets.at_start_of(mmap)));
+            let mapping = Mapping::new(range, module, offsets.at_start_of(mmap));
+            self.map(mmap.pid, mapping);
+            return Some(mapping);
         }
+        None
+    }
+
+    /// The module with this path, in the process that was mapped last.
+    pub(crate) fn mapped_file(&self, path: &[u8]) -> Option<ModuleId> {
+        let (path, space) = (path_from_bytes(path), self.space(self.last_mapped));
+        let mut modules = space.mappings().iter().map(|mapping| mapping.place.module);
+        modules.find(|&module| self.modules.get(module).path == path)
+    }
+
+    pub(crate) fn pid_of(&self, tid: u32) -> Option<u32> {
+        Some(self.threads.get(&tid)?.pid)
     }
 
     /// The module that perf calls `name`.
@@ -205,8 +220,13 @@ impl Locator<'_> {
         if self.last.contains(address) { self.last.locate(address) } else { self.search(address) }
     }
 
+    pub(crate) fn last_mapping(&self) -> Mapping {
+        self.last
+    }
+
     fn search(&mut self, address: RuntimeAddress) -> Address {
         if address.0 >= self.kernel_start {
+            self.last = Mapping::new(self.kernel_start..u64::MAX, self.kernel, self.kernel_start);
             return Address::new(Place::new(self.kernel, address.0), address);
         }
         let Some(&mapping) = self.space.and_then(|space| space.mapping_at(address)) else {

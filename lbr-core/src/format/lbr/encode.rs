@@ -1,0 +1,214 @@
+//! The bodies of records. `decode` mirrors this file.
+
+use super::{LONGEST_LIST, flag};
+use crate::model::{
+    Address, Branch, Call, Edge, Engine, IntType, Place, Removed, Run, Sample, Snapshot, StackCopy, ThreadId,
+    Value,
+};
+
+pub(super) fn put_number(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+/// Gives the numbers by which a record refers to earlier ones, writing those first if they are new.
+pub(super) trait Definitions {
+    /// The number of `place`'s module.
+    fn module(&mut self, place: Place) -> u64;
+    fn string(&mut self, text: &std::sync::Arc<str>) -> u64;
+    fn stack(&mut self, frames: &std::sync::Arc<[Address]>) -> u64;
+}
+
+pub(super) struct Encoder<'a, D> {
+    definitions: &'a mut D,
+    body: Vec<u8>,
+    previous: Option<Address>,
+    too_long: bool,
+}
+
+impl<'a, D: Definitions> Encoder<'a, D> {
+    pub(super) fn new(definitions: &'a mut D) -> Self {
+        Self { definitions, body: Vec::with_capacity(256), previous: None, too_long: false }
+    }
+
+    /// The body, unless a list in it is longer than readers take.
+    pub(super) fn finish(self) -> Option<Vec<u8>> {
+        (!self.too_long).then_some(self.body)
+    }
+
+    pub(super) fn number(&mut self, number: impl Into<u64>) {
+        put_number(&mut self.body, number.into());
+    }
+
+    pub(super) fn bytes(&mut self, bytes: &[u8]) {
+        self.number(bytes.len() as u64);
+        self.body.extend_from_slice(bytes);
+    }
+
+    pub(super) fn option<T>(&mut self, value: Option<T>, put: impl FnOnce(&mut Self, T)) {
+        self.number(value.is_some());
+        if let Some(value) = value {
+            put(self, value);
+        }
+    }
+
+    pub(super) fn list<T>(&mut self, items: &[T], mut put: impl FnMut(&mut Self, &T)) {
+        self.too_long |= items.len() > LONGEST_LIST;
+        self.number(items.len() as u64);
+        items.iter().for_each(|item| put(self, item));
+    }
+
+    pub(super) fn address(&mut self, address: Address) {
+        let module = self.definitions.module(address.place);
+        let bias =
+            |address: Address| address.runtime.map(|runtime| runtime.0.wrapping_sub(address.place.offset.0));
+        let near = self.previous.replace(address).filter(|&previous| {
+            previous.place.module == address.place.module && bias(previous) == bias(address)
+        });
+        let step = near.map(|previous| address.place.offset.0.wrapping_sub(previous.place.offset.0) as i64);
+        if let Some(step) = step.and_then(|step| i32::try_from(step).ok()) {
+            self.number(u64::from((step << 1 ^ step >> 31) as u32) << 1);
+        } else {
+            self.number(module << 2 | u64::from(address.runtime.is_some()) << 1 | 1);
+            self.number(address.place.offset);
+            bias(address).into_iter().for_each(|bias| self.number(bias));
+        }
+    }
+
+    fn string_id(&mut self, text: &Option<std::sync::Arc<str>>) {
+        let id = text.as_ref().map_or(0, |text| self.definitions.string(text));
+        self.number(id);
+    }
+
+    fn stack_id(&mut self, frames: &Option<std::sync::Arc<[Address]>>) {
+        let id = frames.as_ref().map_or(0, |frames| self.definitions.stack(frames));
+        self.number(id);
+    }
+
+    fn thread(&mut self, thread: ThreadId) {
+        self.number(thread.pid);
+        self.number(thread.tid);
+    }
+
+    fn edge(&mut self, edge: &Edge) {
+        self.number(edge.kind as u64);
+        self.address(edge.from.into());
+        self.address(edge.to.into());
+    }
+
+    fn branch(&mut self, branch: &Branch) {
+        let Branch { from, to, kind, cycles, mispredicted, gap_before, doubtful } = *branch;
+        let bit = |set, bit| if set { bit } else { 0 };
+        self.number(
+            (kind as u64) << flag::KIND_SHIFT
+                | bit(cycles.is_some(), flag::HAS_CYCLES)
+                | bit(mispredicted == Some(false), flag::PREDICTED)
+                | bit(mispredicted == Some(true), flag::MISPREDICTED)
+                | bit(gap_before, flag::GAP_BEFORE)
+                | bit(doubtful, flag::DOUBTFUL),
+        );
+        self.address(from);
+        self.address(to);
+        cycles.into_iter().for_each(|cycles| self.number(cycles));
+    }
+
+    fn history(&mut self, branches: &[Branch], removed: &[Removed]) {
+        self.list(branches, Self::branch);
+        self.list(removed, |out, Removed { index, branch, reason }| {
+            out.number(*index as u64);
+            out.number(*reason as u64);
+            out.branch(branch);
+        });
+    }
+
+    pub(super) fn sample(&mut self, sample: &Sample) {
+        let Sample { event, time_ns, comm, thread, cpu, ip, stack, filtered, branches, removed } = sample;
+        self.string_id(event);
+        self.string_id(comm);
+        self.option(*time_ns, Self::number);
+        self.option(*thread, Self::thread);
+        self.option(*cpu, Self::number);
+        self.stack_id(stack);
+        self.history(branches, removed);
+        self.option(*ip, Self::address);
+        self.number(*filtered);
+    }
+
+    pub(super) fn snapshot(&mut self, snapshot: &Snapshot) {
+        let Snapshot {
+            engine,
+            trigger,
+            hit,
+            time_ns,
+            comm,
+            thread,
+            cpu,
+            call,
+            crash,
+            stack,
+            stack_copy,
+            branches,
+            removed,
+        } = snapshot;
+        self.string_id(trigger);
+        self.string_id(comm);
+        self.option(*time_ns, Self::number);
+        self.option(*thread, Self::thread);
+        self.option(*cpu, Self::number);
+        self.stack_id(stack);
+        self.history(branches, removed);
+        self.number(*engine == Engine::Software);
+        self.number(*hit);
+        self.call(call);
+        self.option(*crash, |out, crash| {
+            out.number(crash.signal as u32);
+            out.address(crash.at);
+            out.option(crash.fault_address, Self::number);
+        });
+        self.option(stack_copy.as_deref(), Self::stack_copy);
+    }
+
+    fn call(&mut self, Call { args, ret, duration_ns, caller, route }: &Call) {
+        self.option(args.as_deref(), |out, args| out.list(args, Self::value));
+        self.option(ret.as_ref(), Self::value);
+        self.option(*duration_ns, Self::number);
+        self.option(*caller, Self::address);
+        self.option(route.as_deref(), |out, route| out.list(route, Self::edge));
+    }
+
+    fn value(&mut self, value: &Value) {
+        self.number(match value.ty() {
+            IntType::Unknown => 0,
+            IntType::Pointer => 1,
+            IntType::Unsigned(bytes) => u64::from(bytes) << 2 | 2,
+            IntType::Signed(bytes) => u64::from(bytes) << 2 | 3,
+        });
+        self.number(value.bits());
+    }
+
+    fn stack_copy(&mut self, StackCopy { ip, sp, bp, bytes, space }: &StackCopy) {
+        [*ip, *sp, *bp].into_iter().for_each(|register| self.number(register));
+        self.bytes(bytes);
+        self.list(space.mappings(), |out, mapping| {
+            out.number(mapping.start);
+            out.number(mapping.end);
+            out.address(mapping.place.into());
+        });
+    }
+
+    pub(super) fn counts(&mut self, thread: ThreadId, edges: &[(Edge, u64)], runs: &[(Run, u64)]) {
+        self.thread(thread);
+        self.list(edges, |out, (edge, count)| {
+            out.edge(edge);
+            out.number(*count);
+        });
+        self.list(runs, |out, (run, count)| {
+            out.address(run.first.into());
+            out.address(run.last.into());
+            out.number(*count);
+        });
+    }
+}

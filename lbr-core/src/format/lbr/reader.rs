@@ -1,0 +1,161 @@
+use std::io::{self, Read};
+
+use super::decode::{Decoder, Tables, take_number};
+use super::{
+    CHUNK_HEADER, LARGEST_CHUNK, MAGIC, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, VERSION, checksum,
+    stack_weight, string_weight, tag,
+};
+use crate::format::bytes::{Bytes, path_from_bytes};
+use crate::format::{Input, Origin, damage};
+use crate::model::{BuildId, Event, Module, Modules, Sample, Sink, StoredSymbol, Trips};
+use crate::{Error, ErrorKind, Result};
+
+/// LZ4 cannot shrink anything more than this.
+const BEST_COMPRESSION: usize = 255;
+
+pub(crate) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
+    let name = input.name().to_owned();
+    let read_error = |error| Error::io(format_args!("read {name}"), error);
+    let mut input = io::BufReader::new(input);
+    let mut next = |length: usize, bytes: &mut Vec<u8>| {
+        bytes.clear();
+        (&mut input).take(length as u64).read_to_end(bytes).map(|read| read == length).map_err(read_error)
+    };
+    let (mut header, mut stored, mut records) = (Vec::new(), Vec::new(), Vec::new());
+    next(MAGIC.len() + 4, &mut header)?;
+    check_version(&name, Bytes(&header).at(MAGIC.len()).u32())?;
+
+    let mut reader = Reader::new(modules);
+    let mut offset = header.len() as u64;
+    let what = loop {
+        if !next(CHUNK_HEADER, &mut header)? {
+            break "it was never finished, or is cut short";
+        }
+        let [stored_size, size, sum] = [0, 4, 8].map(|at| Bytes(&header).at(at).u32().unwrap_or(0) as usize);
+        if stored_size > 2 * LARGEST_CHUNK || size > LARGEST_CHUNK.min(stored_size * BEST_COMPRESSION) {
+            break "a chunk has an impossible size";
+        }
+        if !next(stored_size, &mut stored)? {
+            break "it ends too soon";
+        }
+        if checksum(&header[..8], &stored) as usize != sum {
+            break "a chunk fails its checksum";
+        }
+        records.resize(size, 0);
+        if lz4_flex::block::decompress_into(&stored, &mut records).ok() != Some(size)
+            || reader.chunk(&records, sink)?.is_none()
+        {
+            break "a chunk is malformed";
+        }
+        offset += (CHUNK_HEADER + stored_size) as u64;
+        if reader.ended {
+            if !next(1, &mut header)? {
+                return Ok(reader.origin);
+            }
+            break "more follows its end (`lbr merge` joins recordings)";
+        }
+    };
+    damage::report(&name, offset, what, reader.has_events, sink)?;
+    Ok(reader.origin)
+}
+
+fn check_version(name: &str, version: Option<u32>) -> Result<()> {
+    match version {
+        Some(VERSION) => Ok(()),
+        Some(0) | None => Err(damage::error(name, "its header is damaged or cut short")),
+        Some(newer) => {
+            let lbr = env!("CARGO_PKG_VERSION");
+            let cause =
+                format!("{name} is in .lbr format version {newer}; lbr {lbr} reads up to version {VERSION}");
+            Err(Error::new(ErrorKind::Unsupported, cause).with_remedy("open it with a newer lbr"))
+        }
+    }
+}
+
+struct Reader<'a> {
+    modules: &'a Modules,
+    tables: Tables,
+    remembered: usize,
+    sample: Sample,
+    origin: Origin,
+    has_events: bool,
+    ended: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(modules: &'a Modules) -> Self {
+        let (tables, sample, origin) = Default::default();
+        Self { modules, tables, remembered: 0, sample, origin, has_events: false, ended: false }
+    }
+
+    /// `None` if a record is malformed.
+    fn chunk(&mut self, records: &[u8], sink: &mut dyn Sink) -> Result<Option<()>> {
+        let mut records = Bytes(records);
+        while !records.0.is_empty() {
+            let tag = take_number(&mut records);
+            let body = take_number(&mut records).and_then(|length| records.take(length));
+            match tag.zip(body).and_then(|(tag, body)| self.record(tag, body, sink)) {
+                Some(sent) => sent?,
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(()))
+    }
+
+    fn record(&mut self, tag: u64, body: &[u8], sink: &mut dyn Sink) -> Option<Result<()>> {
+        let mut decoder = Decoder::new(&self.tables, body);
+        let sent = match tag {
+            tag::SAMPLE => {
+                decoder.sample(&mut self.sample).map(|()| sink.event(Event::Sample(&self.sample)))?
+            }
+            tag::SNAPSHOT => sink.event(Event::Snapshot(&decoder.snapshot()?)),
+            tag::COUNTS => sink.event(Event::Counts(&decoder.counts()?)),
+            tag::TRIPS => {
+                let header = decoder.place()?;
+                let histogram = decoder.list(|body| Some((body.number()?, body.number()?)))?;
+                sink.event(Event::Trips(&Trips::new(header, histogram)))
+            }
+            tag::LOST => sink.event(Event::Lost(decoder.number()?)),
+            _ => return self.definition(tag, body).map(Ok),
+        };
+        self.has_events = true;
+        Some(sent)
+    }
+
+    fn definition(&mut self, tag: u64, body: &[u8]) -> Option<()> {
+        let mut body = Decoder::new(&self.tables, body);
+        match tag {
+            tag::END => self.ended = true,
+            tag::ORIGIN => {
+                let command = body.list(Decoder::text)?;
+                self.origin =
+                    Origin { command, cpu: body.option(Decoder::text)?, kernel: body.option(Decoder::text)? };
+            }
+            tag::MODULE => {
+                let mut module = Module::new(body.choice(&MODULE_KINDS)?, path_from_bytes(body.bytes()?));
+                module.build_id = body.option(Decoder::bytes)?.map(|id| BuildId(id.to_vec()));
+                self.tables.modules.push(self.modules.intern(module));
+            }
+            tag::SYMBOL => {
+                let (module, start) = (body.choice(&self.tables.modules)?, body.number::<u64>()?);
+                let end = start.checked_add(body.number()?)?;
+                self.modules.add_symbols(module, [StoredSymbol::new(start..end, body.text()?)]);
+            }
+            tag::STRING => {
+                let text = body.text()?;
+                self.remembered += string_weight(&text);
+                self.tables.strings.push(text.into());
+            }
+            tag::STACK => {
+                let frames = body.list(Decoder::address)?;
+                self.remembered += stack_weight(frames.len());
+                self.tables.stacks.push(frames.into());
+            }
+            tag::FORGET => (self.tables.strings, self.tables.stacks, self.remembered) = Default::default(),
+            // A later lbr may add records that this one can do without.
+            _ => {}
+        }
+        // A writer forgets once it is past the limit, which one more event can take it well beyond.
+        (self.remembered <= 4 * MOST_REMEMBERED && self.tables.modules.len() <= MOST_MODULES).then_some(())
+    }
+}

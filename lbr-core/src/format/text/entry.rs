@@ -1,0 +1,193 @@
+//! One entry of `brstack`, `brstackoff` or `brstacksym`: `FROM/TO/P/-/-/CYCLES/TYPE/SPEC`.
+//!
+//! Names and paths may hold slashes and spaces, so nothing here splits at either.
+
+use crate::model::{BranchKind, RemovalReason};
+
+const UNKNOWN: &str = "[unknown]";
+
+/// One end of a branch, with the `(dso)` that may follow it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct End<'a> {
+    pub(super) spot: Spot<'a>,
+    pub(super) dso: Option<&'a str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Spot<'a> {
+    Number(u64),
+    Named(&'a str, u64),
+    Unknown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Flags {
+    pub(super) mispredicted: Option<bool>,
+    pub(super) cycles: Option<u32>,
+    pub(super) kind: BranchKind,
+    pub(super) removal: Option<RemovalReason>,
+    /// How many followed the two ends. It is the same for all entries of a line, unless one was cut short.
+    pub(super) fields: u8,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct TextEntry<'a> {
+    pub(super) from: End<'a>,
+    pub(super) to: End<'a>,
+    pub(super) flags: Flags,
+}
+
+/// Takes hex digits off the front of `text`.
+#[inline]
+pub(super) fn take_hex(text: &mut &str) -> Option<u64> {
+    const VALUES: [u8; 256] = {
+        let (mut values, mut byte) = ([u8::MAX; 256], 0);
+        while byte < 128 {
+            if let Some(value) = (byte as u8 as char).to_digit(16) {
+                values[byte] = value as u8;
+            }
+            byte += 1;
+        }
+        values
+    };
+    let (mut number, mut length) = (0u64, 0);
+    while let Some(digit @ ..16) = text.as_bytes().get(length).map(|&byte| VALUES[usize::from(byte)]) {
+        (number, length) = (number << 4 | u64::from(digit), length + 1);
+    }
+    *text = text.get(length..).filter(|_| (1..=16).contains(&length))?;
+    Some(number)
+}
+
+/// Takes ` (path)` or `(path)`, which a slash must follow.
+#[inline]
+fn take_dso<'a>(text: &mut &'a str) -> Option<&'a str> {
+    if text.starts_with('/') {
+        return None;
+    }
+    let inside = text.strip_prefix(' ').unwrap_or(text).strip_prefix('(')?;
+    // A path may hold `)/` too, but hardly one followed by what follows a dso.
+    let ends = |&end: &usize| {
+        let after = &inside[end + 1..];
+        after.strip_prefix('/').is_some_and(|next| {
+            next.starts_with("0x")
+                || starts_with_flags(after)
+                || inside[..end].matches('(').count() == inside[..end].matches(')').count()
+        })
+    };
+    let end = memchr::memchr_iter(b')', inside.as_bytes()).take(8).find(ends)?;
+    *text = &inside[end + 1..];
+    Some(&inside[..end])
+}
+
+#[inline]
+fn take_number<'a>(text: &mut &'a str) -> Option<End<'a>> {
+    *text = text.strip_prefix("0x")?;
+    Some(End { spot: Spot::Number(take_hex(text)?), dso: take_dso(text) })
+}
+
+/// Takes an entry of `brstack` or `brstackoff`. The rest is spoilt if there is none.
+#[inline]
+pub(super) fn take_numeric<'a>(text: &mut &'a str) -> Option<TextEntry<'a>> {
+    let from = take_number(text)?;
+    *text = text.strip_prefix('/')?;
+    Some(TextEntry { from, to: take_number(text)?, flags: take_flags(text)? })
+}
+
+/// Where a line's first numeric entry starts.
+pub(super) fn find_numeric(line: &str) -> Option<usize> {
+    let starts = memchr::memchr_iter(b'x', line.as_bytes()).filter_map(|x| x.checked_sub(1));
+    let mut starts =
+        starts.filter(|&start| line.as_bytes()[start] == b'0' && !line[..start].ends_with(['+', '/']));
+    starts.by_ref().take(64).find(|&start| take_numeric(&mut &line[start..]).is_some())
+}
+
+/// Takes an entry of `brstacksym`. Whatever precedes a line's first entry becomes part of its source's name.
+pub(super) fn take_symbolic<'a>(text: &mut &'a str) -> Option<TextEntry<'a>> {
+    let all = *text;
+    let flags_at = memchr::memchr_iter(b'/', all.as_bytes()).find(|&at| starts_with_flags(&all[at..]))?;
+    let (from, rest) = split_named(&all[..flags_at + 1])?;
+    let (to, rest) = split_named(rest)?;
+    *text = &all[flags_at..];
+    Some(TextEntry { from, to, flags: take_flags(text).filter(|_| rest.is_empty())? })
+}
+
+/// The first `name+0x1f` or `[unknown]` that a slash follows, and what comes after the slash.
+fn split_named(text: &str) -> Option<(End<'_>, &str)> {
+    memchr::memchr2_iter(b'+', b'[', text.as_bytes()).take(256).find_map(|at| {
+        let (name, mut rest) = text.split_at(at);
+        let spot = if let Some(after) = rest.strip_prefix(UNKNOWN) {
+            rest = after;
+            // The name is kept for the sake of the columns before a line's first entry.
+            if name.is_empty() { Spot::Unknown } else { Spot::Named(&text[..at + UNKNOWN.len()], 0) }
+        } else {
+            rest = rest.strip_prefix("+0x")?;
+            Spot::Named(name, take_hex(&mut rest)?)
+        };
+        let dso = take_dso(&mut rest);
+        Some((End { spot, dso }, rest.strip_prefix('/')?))
+    })
+}
+
+/// `text` without the `[unknown]` that ends it, if one does.
+pub(super) fn before_unknown(text: &str) -> Option<&str> {
+    text.strip_suffix(UNKNOWN)
+}
+
+pub(super) fn has_flags(line: &str) -> bool {
+    memchr::memchr_iter(b'/', line.as_bytes()).any(|at| starts_with_flags(&line[at..]))
+}
+
+fn starts_with_flags(text: &str) -> bool {
+    let [b'/', b'P' | b'M' | b'-', rest @ ..] = text.as_bytes() else { return false };
+    matches!(rest.strip_prefix(b"N").unwrap_or(rest), [b'/', b'X' | b'-', b'/', b'A' | b'-', ..])
+}
+
+#[inline]
+fn take_flags(text: &mut &str) -> Option<Flags> {
+    let mut flags =
+        Flags { mispredicted: None, cycles: None, kind: BranchKind::Unknown, removal: None, fields: 0 };
+    let mut rest = text.as_bytes();
+    // By far the commonest start, in one step.
+    if let [b'/', prediction @ (b'P' | b'M'), b'/', b'-', b'/', b'-', after @ ..] = rest {
+        (flags.mispredicted, flags.fields, rest) = (Some(*prediction == b'M'), 3, after);
+    }
+    while let [b'/', after @ ..] = rest {
+        let length = after.iter().position(|&byte| byte == b'/' || byte <= b' ').unwrap_or(after.len());
+        let field;
+        (field, rest) = after.split_at(length);
+        match (flags.fields, field) {
+            (0, [prediction @ (b'P' | b'M' | b'-'), not_taken @ ..]) if matches!(not_taken, [] | [b'N']) => {
+                flags.mispredicted = (*prediction != b'-').then_some(*prediction == b'M');
+                flags.removal = (!not_taken.is_empty()).then_some(RemovalReason::NotTaken);
+            }
+            (1, b"X" | b"-") | (2, b"A" | b"-") | (3, b"-") => {}
+            (0..3, _) | (3, []) => return None,
+            (3, digits) => {
+                let add =
+                    |sum: u32, digit: &u8| sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?);
+                flags.cycles = Some(digits.iter().try_fold(0, add)?).filter(|&cycles| cycles != 0);
+            }
+            (4, name) => flags.kind = kind_named(name),
+            (5, b"SPEC_WRONG_PATH") => flags.removal = Some(RemovalReason::WrongPath),
+            _ => {}
+        }
+        flags.fields = flags.fields.checked_add(1)?;
+    }
+    *text = text.get(text.len() - rest.len()..).filter(|_| rest.first().is_none_or(|&byte| byte <= b' '))?;
+    Some(flags)
+}
+
+#[inline]
+fn kind_named(name: &[u8]) -> BranchKind {
+    match name {
+        b"COND" => BranchKind::Cond,
+        b"UNCOND" => BranchKind::Jump,
+        b"IND" => BranchKind::IndirectJump,
+        b"CALL" | b"COND_CALL" => BranchKind::Call,
+        b"IND_CALL" => BranchKind::IndirectCall,
+        b"RET" | b"COND_RET" => BranchKind::Ret,
+        b"SYSCALL" | b"SYSRET" => BranchKind::Syscall,
+        b"ERET" | b"IRQ" | b"SERROR" => BranchKind::Interrupt,
+        _ => BranchKind::Unknown,
+    }
+}
