@@ -4,20 +4,29 @@ use lbr_core::Result;
 
 use crate::shell::session::Session;
 
+mod merge;
+mod record;
 mod report;
+mod show;
 mod snap;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     Snap(snap::Args),
+    Record(record::Args),
+    Show(show::Args),
     Report(report::Args),
+    Merge(merge::Args),
 }
 
 impl Command {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
             Self::Snap(args) => snap::run(args, session),
+            Self::Record(args) => record::run(args, session),
+            Self::Show(args) => show::run(args),
             Self::Report(args) => report::run(args, session),
+            Self::Merge(args) => merge::run(args),
         }
     }
 }

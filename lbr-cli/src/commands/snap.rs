@@ -1,21 +1,22 @@
 //! `lbr snap`: the branches that led to a place.
 
 use std::collections::HashSet;
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use lbr_core::capture::{Hits, KernelProbe, Mode, Snap, Triggers};
+use lbr_core::format::Origin;
 use lbr_core::group::{GroupBy, GroupReport, Groups};
 use lbr_core::model::{Event, Modules, Sink};
 use lbr_core::symbols::Unwinder;
-use lbr_core::text::{Listing, Style, counted, list};
+use lbr_core::text::{Listing, counted, list};
 use lbr_core::trigger::{Expression, TriggerSet};
 use lbr_core::{Error, ErrorKind, Result, json};
 
 use crate::shell::messages;
-use crate::shell::output::{Format, Output, OutputArgs, TopArgs};
+use crate::shell::output::{Format, OutputArgs, TopArgs};
 use crate::shell::session::Session;
 use crate::shell::symbols::SymbolArgs;
 use crate::shell::target::{TargetArgs, parse_duration};
@@ -168,16 +169,18 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
         return Err(Error::new(ErrorKind::Usage, "--via is for kernel functions")
             .with_remedy("leave it out, or name one, as in --on kernel:tcp_v4_rcv"));
     }
-    let mut outputs = args.output.open(&[Format::Text, Format::Json])?;
+    let mut outputs = args.output.open(&[Format::Text, Format::Json, Format::Lbr])?;
+    outputs.start_recording(&modules, &Origin::here(&args.target.command))?;
     request.divert_stdout = outputs.needs_stdout();
 
     let (mut tally, mut groups, mut unwinder) = (Tally::default(), args.groups(), Unwinder::new(&symbols));
     let mut print = |event: Event<'_>| {
+        outputs.record(event)?;
         let Event::Snapshot(snapshot) = event else { return Ok(()) };
         outputs.write(|output| match output.format() {
-            Format::Json => write_json(output, json::snapshot(snapshot, &symbols)),
+            Format::Json => output.json_line(&json::snapshot(snapshot, &symbols)),
             _ => {
-                let listing = Listing::new(snapshot, &symbols).style(style_of(output)).raw(args.raw);
+                let listing = Listing::new(snapshot, &symbols).style(output.style()).raw(args.raw);
                 writeln!(output, "{listing}")
             }
         })
@@ -193,12 +196,13 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
 
     if let Some(mut groups) = groups.map(Groups::finish).filter(|groups| !groups.is_empty()) {
         groups.iter_mut().for_each(|group| unwinder.unwind(&mut group.example));
+        groups.iter().try_for_each(|group| outputs.record(Event::Snapshot(&group.example)))?;
         let report = GroupReport::new(&groups, &symbols).raw(args.raw);
         outputs.write(|output| {
             let report = report.clone().top(args.top.rows(output.format(), DEFAULT_GROUPS));
             match output.format() {
-                Format::Json => report.json().try_for_each(|group| write_json(output, group)),
-                _ => write!(output, "{}", report.style(style_of(output))),
+                Format::Json => report.json().try_for_each(|group| output.json_line(&group)),
+                _ => write!(output, "{}", report.style(output.style())),
             }
         })?;
     }
@@ -207,21 +211,12 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
     if resolved.is_ok() || tally.snapshots > 0 {
         outputs.finish()?;
     }
-    symbols.take_warnings().iter().for_each(messages::warning);
+    messages::symbol_warnings(&symbols);
     if let cut @ 1.. = unwinder.cut_short() {
         let stacks = counted(cut, "stack", "stacks");
         messages::note(format!("{stacks} could not be followed to the end, being damaged or too deep"));
     }
     tally.report(&args, &snap, &triggers, resolved)
-}
-
-fn style_of(output: &Output) -> Style {
-    if output.is_styled() { Style::Coloured } else { Style::Plain }
-}
-
-fn write_json(output: &mut Output, value: impl serde::Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *output, &value)?;
-    writeln!(output)
 }
 
 /// What a capture delivered.

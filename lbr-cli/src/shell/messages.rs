@@ -5,6 +5,7 @@ use std::io::Write;
 
 use clap::builder::styling::{AnsiColor, Style};
 use lbr_core::model::{Event, Sink};
+use lbr_core::symbols::Symbolizer;
 use lbr_core::{Error, Result};
 
 /// Tells the user something, in one line.
@@ -15,6 +16,17 @@ pub fn note(text: impl Display) {
 /// Says that the result is less than was asked for, in one line.
 pub fn warning(text: impl Display) {
     print("warning: ", AnsiColor::Yellow.on_default().bold(), text);
+}
+
+/// Tells of missing and mismatched binaries. A system-wide recording from elsewhere may lack hundreds.
+pub fn symbol_warnings(symbols: &Symbolizer) {
+    const MOST: usize = 5;
+    let mut warnings = symbols.take_warnings();
+    warnings.sort_by_key(|text| !text.contains("was recorded"));
+    warnings.iter().take(MOST).for_each(warning);
+    if warnings.len() > MOST {
+        warning(format_args!("and {} more like these", warnings.len() - MOST));
+    }
 }
 
 /// Prints the cause, and under it the remedy.

@@ -4,7 +4,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use lbr_core::format::{OutputFile, write_error};
+use lbr_core::format::{LbrFile, Origin, OutputFile, write_error};
+use lbr_core::model::{Event, Modules};
+use lbr_core::text::Style;
 use lbr_core::{Error, ErrorKind, Result};
 
 /// The form of an output.
@@ -73,7 +75,7 @@ impl OutputArgs {
                     known()
                 )));
         }
-        let mut outputs = Vec::new();
+        let mut outputs = Outputs::default();
         for (index, path) in self.outputs.iter().enumerate() {
             if path == Path::new("-") || self.outputs[..index].contains(path) {
                 continue;
@@ -86,15 +88,13 @@ impl OutputArgs {
                 )
                 .with_remedy(format!("end its name in one of: {}", known()))
             })?;
-            outputs.push(Output::file(path, format)?);
+            outputs.add(Some(path), format)?;
         }
-        if outputs.is_empty()
-            || self.format.is_some()
-            || self.outputs.iter().any(|path| path == Path::new("-"))
-        {
-            outputs.push(Output::stdout(on_stdout));
+        let names_stdout = self.outputs.iter().any(|path| path == Path::new("-"));
+        if self.outputs.is_empty() || self.format.is_some() || names_stdout {
+            outputs.add(None, on_stdout)?;
         }
-        Ok(Outputs { outputs })
+        Ok(outputs)
     }
 }
 
@@ -120,9 +120,69 @@ impl TopArgs {
 #[derive(Default)]
 pub struct Outputs {
     outputs: Vec<Output>,
+    /// The `.lbr` files, which take events and not results.
+    recording_paths: Vec<PathBuf>,
+    recordings: Vec<LbrFile>,
+    /// The first output that failed while others went on.
+    failure: Option<Error>,
 }
 
 impl Outputs {
+    fn add(&mut self, path: Option<&Path>, format: Format) -> Result<()> {
+        match (path, format) {
+            (_, Format::Lbr) => self.recording_paths.push(recording_path(path)?.into()),
+            (Some(path), _) => self.outputs.push(Output::file(path, format)?),
+            (None, _) => self.outputs.push(Output::stdout(format)),
+        }
+        Ok(())
+    }
+
+    /// Splits the `.lbr` files off, for a command that writes results while events are being stored.
+    pub fn take_recordings(&mut self) -> Self {
+        Self { recording_paths: std::mem::take(&mut self.recording_paths), ..Self::default() }
+    }
+
+    /// Starts the `.lbr` files, for events that refer to `modules`.
+    pub fn start_recording(&mut self, modules: &Modules, origin: &Origin) -> Result<()> {
+        for path in &self.recording_paths {
+            self.recordings.push(LbrFile::create(path, modules, origin)?);
+        }
+        Ok(())
+    }
+
+    /// Adds an event to the `.lbr` files.
+    pub fn record(&mut self, event: Event<'_>) -> Result<()> {
+        use lbr_core::model::Sink;
+        let mut failure = None;
+        self.recordings.retain_mut(|file| file.event(event).map_err(|error| failure = Some(error)).is_ok());
+        self.carry_on(failure)
+    }
+
+    /// Ends the `.lbr` files now, so that no later failure costs them.
+    pub fn finish_recording(&mut self, origin: Option<&Origin>) {
+        for mut file in std::mem::take(&mut self.recordings) {
+            origin.into_iter().for_each(|origin| file.set_origin(origin));
+            self.remember(file.finish().err());
+        }
+    }
+
+    /// One output's failure ends the command only if no other is left.
+    fn carry_on(&mut self, failure: Option<Error>) -> Result<()> {
+        self.remember(failure);
+        match &self.failure {
+            Some(error) if self.outputs.is_empty() && self.recordings.is_empty() => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    fn remember(&mut self, failure: Option<Error>) {
+        if self.failure.as_ref().is_none_or(|known| known.kind() == ErrorKind::BrokenPipe)
+            && failure.is_some()
+        {
+            self.failure = failure;
+        }
+    }
+
     /// Whether any of them has this format.
     pub fn wants(&self, format: Format) -> bool {
         self.outputs.iter().any(|output| output.format == format)
@@ -131,33 +191,38 @@ impl Outputs {
     /// Whether a program will read standard output, so that a traced command must keep off it.
     pub fn needs_stdout(&self) -> bool {
         self.outputs.iter().any(|output| output.path.is_none() && output.format != Format::Text)
+            || self.recording_paths.iter().any(|path| path == Path::new(STDOUT))
     }
 
     /// Lets `write` add to each output. It may be called again and again, as results come.
     pub fn write(&mut self, mut write: impl FnMut(&mut Output) -> io::Result<()>) -> Result<()> {
-        let mut failure = Ok(());
-        // A closed pipe must not cost the files, nor one full disk the rest.
+        let mut failure = None;
         self.outputs.retain_mut(|output| {
             let written = write(output).and_then(|()| output.show());
-            written.map_err(|error| failure = Err(output.error(error))).is_ok()
+            written.map_err(|error| failure = Some(output.error(error))).is_ok()
         });
-        match failure {
-            Err(error) if !self.outputs.is_empty() => {
-                if error.kind() != ErrorKind::BrokenPipe {
-                    std::mem::take(self).finish()?;
-                    return Err(error);
-                }
-                Ok(())
-            }
-            other => other,
-        }
+        self.carry_on(failure)
     }
 
     /// Gives each file its name. Without this, earlier files stay as they were.
-    pub fn finish(self) -> Result<()> {
-        let results: Vec<_> = self.outputs.into_iter().map(Output::finish).collect();
-        results.into_iter().collect()
+    pub fn finish(mut self) -> Result<()> {
+        self.finish_recording(None);
+        for output in std::mem::take(&mut self.outputs) {
+            self.remember(output.finish().err());
+        }
+        self.failure.map_or(Ok(()), Err)
     }
+}
+
+const STDOUT: &str = "/dev/stdout";
+
+/// Where a recording goes; with no `path`, to standard output.
+pub fn recording_path(path: Option<&Path>) -> Result<&Path> {
+    if path.is_none() && io::IsTerminal::is_terminal(&io::stdout()) {
+        return Err(Error::new(ErrorKind::Usage, "a .lbr recording is not for a terminal")
+            .with_remedy("give -o a file, or pipe it into `lbr report -`"));
+    }
+    Ok(path.unwrap_or(Path::new(STDOUT)))
 }
 
 /// A file, or standard output.
@@ -196,6 +261,16 @@ impl Output {
     /// Whether text may have colours.
     pub fn is_styled(&self) -> bool {
         self.path.is_none() && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+    }
+
+    /// How text for it should look.
+    pub fn style(&self) -> Style {
+        if self.is_styled() { Style::Coloured } else { Style::Plain }
+    }
+
+    pub fn json_line(&mut self, value: &impl serde::Serialize) -> io::Result<()> {
+        serde_json::to_writer(&mut *self, value)?;
+        self.write_all(b"\n")
     }
 
     /// A failure to write here, with its remedy. An [`Error`] wrapped by `io::Error::other` comes out as it went in.

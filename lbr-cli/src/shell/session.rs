@@ -1,6 +1,5 @@
 //! One run of lbr: what it captures or reads, and the status with which it exits.
 
-use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -86,8 +85,7 @@ fn shell_status(status: ExitStatus) -> u8 {
 }
 
 /// Reads a FILE, with a progress bar if that takes long. Notes and warnings are printed, not sent to `sink`.
-pub fn read_file(path: &Path, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
-    let input = Input::open(path)?;
+pub fn read_file(input: Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
     let (size, position) = (input.size(), input.progress());
     let (reading, done) = mpsc::channel::<()>();
     std::thread::scope(|scope| {

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use lbr_core::analysis::TripCounter;
 use lbr_core::capture::{Mode, Rate, Record};
-use lbr_core::format::Origin;
+use lbr_core::format::{Input, Origin};
 use lbr_core::model::{Event, Modules, Sink};
 use lbr_core::profile::{Profile, ProfileBuilder, Selection};
 use lbr_core::{Error, ErrorKind, Result};
@@ -58,8 +59,16 @@ impl RecordArgs {
         record.steps = self.trips;
         let mut request = self.target.request(Mode::Record(record))?;
         request.divert_stdout = outputs.needs_stdout();
-        session.capture(request, None, modules, sink)?;
-        Ok(Origin::here(&self.target.command))
+        let (symbols, origin) = (self.symbols.symbolizer(modules)?, Origin::here(&self.target.command));
+        outputs.start_recording(modules, &origin)?;
+        let mut both = |event: Event<'_>| sink.event(event).and_then(|()| outputs.record(event));
+        if self.trips {
+            session.capture(request, None, modules, &mut TripCounter::new(&mut both, symbols))?;
+        } else {
+            session.capture(request, None, modules, &mut both)?;
+        }
+        outputs.finish_recording(None);
+        Ok(origin)
     }
 }
 
@@ -95,17 +104,16 @@ impl SourceArgs {
     ) -> Result<Origin> {
         let mut selection = Selection::default();
         selection.tids = self.tid.clone();
-        if self.file().is_some() {
-            selection.pid = self.record.target.pid;
-            selection.event = self.record.event.clone();
-        }
-        let mut selected =
-            |event: Event<'_>| if selection.keeps(&event) { sink.event(event) } else { Ok(()) };
         let Some(file) = self.file() else {
+            let mut selected =
+                |event: Event<'_>| if selection.keeps(&event) { sink.event(event) } else { Ok(()) };
             return self.record.record(session, outputs, modules, &mut selected);
         };
-        self.check_file(file)?;
-        read_file(file, modules, &mut selected)
+        self.check_flags()?;
+        self.record.symbols.symbolizer(modules)?;
+        (selection.pid, selection.event) = (self.record.target.pid, self.record.event.clone());
+        let input = open(self.file.is_some().then_some(file), &self.record.symbols)?;
+        read_selected(input, &selection, outputs, modules, sink)
     }
 
     /// The source's totals.
@@ -116,14 +124,7 @@ impl SourceArgs {
         Ok((builder.finish(), origin))
     }
 
-    fn check_file(&self, file: &Path) -> Result<()> {
-        if self.file.is_none() && !file.exists() {
-            return Err(Error::new(
-                ErrorKind::Usage,
-                format!("nothing to read: there is no {DEFAULT_FILE} here"),
-            )
-            .with_remedy("name a FILE, or end the command line with `-- COMMAND ARGS...` to record one"));
-        }
+    fn check_flags(&self) -> Result<()> {
         let RecordArgs { period, frequency, target, .. } = &self.record;
         match target.only_for_recording().or(period.map(|_| "--period")).or(frequency.map(|_| "--frequency"))
         {
@@ -135,4 +136,74 @@ impl SourceArgs {
             None => Ok(()),
         }
     }
+}
+
+/// A FILE, for the commands that take no TARGET.
+#[derive(Debug, clap::Args)]
+pub struct FileArgs {
+    /// A .lbr file, perf.data, perf script output or a listing; - is standard input [default: profile.lbr]
+    #[arg(value_name = "FILE")]
+    file: Option<PathBuf>,
+
+    /// Keep only this process
+    #[arg(short, long = "pid", value_name = "PID")]
+    process: Option<u32>,
+
+    /// Keep only these threads
+    #[arg(long, value_name = "TID", value_delimiter = ',')]
+    tid: Vec<u32>,
+
+    /// Keep only the samples of counters whose name holds this
+    #[arg(short, long)]
+    event: Option<String>,
+
+    #[command(flatten)]
+    pub symbols: SymbolArgs,
+}
+
+impl FileArgs {
+    pub fn open(&self) -> Result<Input<'static>> {
+        open(self.file.as_deref(), &self.symbols)
+    }
+
+    /// Sends the events that were asked for to `sink`.
+    pub fn feed(
+        &self,
+        input: Input<'_>,
+        outputs: &mut Outputs,
+        modules: &Modules,
+        sink: &mut dyn Sink,
+    ) -> Result<Origin> {
+        let mut selection = Selection::default();
+        (selection.pid, selection.tids, selection.event) =
+            (self.process, self.tid.clone(), self.event.clone());
+        read_selected(input, &selection, outputs, modules, sink)
+    }
+}
+
+fn open(file: Option<&Path>, symbols: &SymbolArgs) -> Result<Input<'static>> {
+    if file.is_none() && !Path::new(DEFAULT_FILE).exists() {
+        return Err(Error::new(
+            ErrorKind::Usage,
+            format!("nothing to read: there is no {DEFAULT_FILE} here"),
+        )
+        .with_remedy("name a FILE, or record one with `lbr record -- COMMAND ARGS...`"));
+    }
+    Ok(Input::open(file.unwrap_or(Path::new(DEFAULT_FILE)))?.with_programs(&symbols.binary))
+}
+
+fn read_selected(
+    input: Input<'_>,
+    selection: &Selection,
+    outputs: &mut Outputs,
+    modules: &Modules,
+    sink: &mut dyn Sink,
+) -> Result<Origin> {
+    outputs.start_recording(modules, &Origin::default())?;
+    let mut both = |event: Event<'_>| sink.event(event).and_then(|()| outputs.record(event));
+    let mut selected = selection.before(&mut both);
+    let origin = read_file(input, modules, &mut selected)?;
+    selected.finish()?;
+    outputs.finish_recording(Some(&origin));
+    Ok(origin)
 }

@@ -23,15 +23,20 @@ pub struct OutputFile {
 impl OutputFile {
     /// Starts a file that is removed unless it is finished.
     pub fn create(path: &Path) -> Result<Self> {
-        Self::open(path, false).map_err(|error| write_error(path, error))
+        Self::open(path, false, false).map_err(|error| write_error(path, error))
     }
 
-    /// Starts a recording: only its owner may read it, and it takes its name at once if that is free.
-    pub fn create_recording(path: &Path) -> Result<Self> {
-        Self::open(path, true).map_err(|error| write_error(path, error))
+    /// Starts a file that only its owner may read.
+    pub fn create_private(path: &Path) -> Result<Self> {
+        Self::open(path, true, false).map_err(|error| write_error(path, error))
     }
 
-    fn open(path: &Path, recording: bool) -> io::Result<Self> {
+    /// Starts a private file that is of use even if unfinished, and so takes its name at once if that is free.
+    pub(super) fn create_recording(path: &Path) -> Result<Self> {
+        Self::open(path, true, true).map_err(|error| write_error(path, error))
+    }
+
+    fn open(path: &Path, private: bool, named_at_once: bool) -> io::Result<Self> {
         let earlier = fs::metadata(path).ok();
         if let Some(earlier) = &earlier {
             // Renaming would pass over a read-only file, and replace a device.
@@ -47,9 +52,9 @@ impl OutputFile {
         {
             use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
             let inherited = earlier.as_ref().map_or(0o666, |earlier| earlier.permissions().mode() & 0o777);
-            options.mode(if recording { 0o600 } else { inherited });
+            options.mode(if private { 0o600 } else { inherited });
         }
-        for attempt in u32::from(!recording)..MOST_PARTIAL_FILES {
+        for attempt in u32::from(!named_at_once)..MOST_PARTIAL_FILES {
             let mut path = destination.clone().into_os_string();
             match attempt {
                 0 => {}
@@ -73,7 +78,7 @@ impl OutputFile {
     }
 
     /// Leaves what is written at [`path`](Self::path) even if it is never finished.
-    pub fn keep(&mut self) {
+    pub(super) fn keep(&mut self) {
         self.remove_on_drop = false;
     }
 

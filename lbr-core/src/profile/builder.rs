@@ -163,6 +163,9 @@ impl Sink for ProfileBuilder {
                 let name = sample.event.as_deref().unwrap_or_default();
                 let core = CORE_TYPES.iter().position(|core| name.starts_with(core)).unwrap_or(0);
                 self.add_stack(&sample.branches, &sample.removed, !sample.filtered, core as u8)?;
+                if let Some(name) = &sample.event {
+                    *self.profile.events.entry(name.clone()).or_default() += 1;
+                }
             }
             Event::Snapshot(snapshot) => self.add_stack(&snapshot.branches, &snapshot.removed, true, 0)?,
             Event::Counts(counts) => self.add_counts(counts)?,
@@ -180,7 +183,7 @@ impl Sink for ProfileBuilder {
     }
 }
 
-pub(crate) fn exact_and_sampled() -> Error {
+fn exact_and_sampled() -> Error {
     Error::new(ErrorKind::Unsupported, "exact counts cannot be added to samples or snapshots")
         .with_remedy("keep them in separate files, or record both with the same --engine")
 }

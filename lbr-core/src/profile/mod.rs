@@ -5,9 +5,10 @@ mod selection;
 pub(crate) mod stacks;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use builder::ProfileBuilder;
-pub use selection::Selection;
+pub use selection::{Selected, Selection};
 
 use crate::model::{Edge, ModuleId, Modules, Place, RemovalReason, Run, Trips};
 
@@ -82,6 +83,7 @@ pub struct Profile {
     exact: bool,
     samples: u64,
     entries: u64,
+    events: BTreeMap<Arc<str>, u64>,
     lost: u64,
     removed: BTreeMap<RemovalReason, u64>,
     cycles_core: Option<&'static str>,
@@ -107,6 +109,11 @@ impl Profile {
     /// How many samples and snapshots were read.
     pub fn samples(&self) -> u64 {
         self.samples
+    }
+
+    /// How many samples each counter gave, where they are named.
+    pub fn events(&self) -> &BTreeMap<Arc<str>, u64> {
+        &self.events
     }
 
     /// How many branches were read: the edges' counts and those removed.

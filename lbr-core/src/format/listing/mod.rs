@@ -12,17 +12,11 @@
 //! [#19] check+0x1d  (kernel/bpf/arraymap.c:57:5)  ->  check+0x6f  (kernel/bpf/arraymap.c:62:10)
 //! ```
 
-use std::collections::HashMap;
-
+use super::named::{FUNCTION_SIZE, NamedFunctions};
 use crate::clean::{self, Entry, KernelCapture};
-use crate::model::{
-    Address, Branch, BranchKind, Engine, Event, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress,
-    Sink, Snapshot, StoredSymbol,
-};
+use crate::model::{Address, Branch, BranchKind, Engine, Event, Modules, RuntimeAddress, Sink, Snapshot};
 use crate::{Error, ErrorKind, Result};
 
-/// The made-up size of each function, and so the largest offset.
-const FUNCTION_SIZE: u64 = 1 << 24;
 /// The most entries in one snapshot. Hardware has 32, or on Arm 64.
 const MOST_ENTRIES: usize = 1024;
 
@@ -34,9 +28,7 @@ pub(crate) fn is_entry(line: &str) -> bool {
 /// Turns the lines of a listing into cleaned snapshots.
 pub(crate) struct Reader {
     modules: Modules,
-    module: ModuleId,
-    /// Where each function was put.
-    starts: HashMap<String, u64>,
+    functions: NamedFunctions,
     /// The snapshot being read, in the order of the text.
     entries: Vec<Entry>,
     newest_first: bool,
@@ -48,16 +40,9 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(modules: &Modules) -> Self {
-        let module = modules.intern(Module::new(ModuleKind::Named, "[kernel]"));
-        let starts = modules
-            .symbols(module)
-            .into_iter()
-            .map(|symbol| (symbol.name.to_string(), symbol.start))
-            .collect();
         Self {
             modules: modules.clone(),
-            module,
-            starts,
+            functions: NamedFunctions::new(modules, "[kernel]"),
             entries: Vec::new(),
             newest_first: true,
             last_number: None,
@@ -133,18 +118,10 @@ impl Reader {
     }
 
     fn address(&mut self, end: End<'_>) -> Address {
-        let (name, offset) = match end {
-            End::Bare(address) => return Address::unmapped(RuntimeAddress(address)),
-            End::Named(name, offset) => (name, offset),
-        };
-        let start = self.starts.get(name).copied().unwrap_or_else(|| {
-            let last = self.starts.len() as u64;
-            let start = (last + 1) * FUNCTION_SIZE;
-            self.modules.add_symbols(self.module, [StoredSymbol::new(start..start + FUNCTION_SIZE, name)]);
-            self.starts.insert(name.to_owned(), start);
-            start
-        });
-        Place::new(self.module, start + offset).into()
+        match end {
+            End::Bare(address) => Address::unmapped(RuntimeAddress(address)),
+            End::Named(name, offset) => self.functions.place(name, offset).into(),
+        }
     }
 }
 

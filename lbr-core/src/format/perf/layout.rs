@@ -22,7 +22,6 @@ pub(crate) mod field {
 /// Bits of `perf_event_attr::branch_sample_type`.
 pub(crate) mod branches {
     pub(crate) const ANY: u64 = 1 << 3;
-    pub(crate) const ANY_CALL: u64 = 1 << 4;
     pub(crate) const CALL_STACK: u64 = 1 << 11;
     pub(crate) const HW_INDEX: u64 = 1 << 17;
     /// Any call, any return, indirect call, abort, conditional, indirect jump and direct call.

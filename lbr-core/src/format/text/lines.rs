@@ -104,9 +104,8 @@ fn skip_escape(characters: &mut std::str::Chars<'_>) {
         Some('[') => drop(characters.find(|character| ('@'..='~').contains(character))),
         // A window title or a link, which ends with BEL or with ESC and a backslash.
         Some(']') => {
-            if characters.find(|character| matches!(character, '\x07' | '\x1b')) == Some('\x1b') {
-                characters.next();
-            }
+            let end = characters.find(|character| matches!(character, '\x07' | '\x1b'));
+            end.filter(|&end| end == '\x1b').and_then(|_| characters.next());
         }
         Some('(' | ')') => drop(characters.next()),
         _ => {}

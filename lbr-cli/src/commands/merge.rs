@@ -1,0 +1,36 @@
+use std::path::{Path, PathBuf};
+
+use lbr_core::format::{self, OutputFile};
+use lbr_core::model::Event;
+use lbr_core::{Error, ErrorKind, Result};
+
+use crate::shell::messages::Messages;
+use crate::shell::output::{Format, OutputArgs, recording_path};
+
+/// Add recordings up, across processes and machines
+#[derive(Debug, clap::Args)]
+#[command(before_help = "Examples:
+  lbr merge run1.lbr run2.lbr -o both.lbr
+  lbr merge hosts/*/perf.data -o fleet.lbr")]
+pub struct Args {
+    /// Recordings in any format that lbr reads; all exact, or all sampled
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// The .lbr file to write, which may be one of the inputs; - is standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let is_standard = |path: &&Path| *path == Path::new("-");
+    if args.files.iter().map(PathBuf::as_path).filter(is_standard).count() > 1 {
+        return Err(
+            Error::new(ErrorKind::Usage, "standard input can be read only once").with_remedy("give - once")
+        );
+    }
+    OutputArgs { outputs: vec![args.output.clone()], format: None }.open(&[Format::Lbr])?;
+    let path = recording_path(Some(&*args.output).filter(|path| !is_standard(path)))?;
+    let file = OutputFile::create_private(path)?;
+    format::merge(&args.files, file, &mut Messages(&mut |_: Event<'_>| Ok(())))?.finish()
+}
