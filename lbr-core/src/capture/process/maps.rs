@@ -89,6 +89,10 @@ impl ModuleFinder {
         Self { modules, files: HashMap::new() }
     }
 
+    pub(crate) fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
     /// The mapping that `line` describes, in the process `pid`, of which `tid` is a live thread.
     pub(crate) fn mapping(&mut self, pid: i32, tid: i32, line: &MapsLine<'_>) -> Mapping {
         let (module, offset) = if line.is_file() {

@@ -1,0 +1,288 @@
+//! Each traced thread's own memory, which generated code reaches through `gs`.
+//!
+//! ```text
+//!                        gs
+//!   | stream of entries  | Slots: ring, saved registers, ... | open calls | log of hits |
+//! ```
+//!
+//! Translated code keeps a *cursor* in `r11`, and writes the next [`Entry`] at `gs:[r11 + r11]`. In a ring the
+//! cursor wraps at 256. In a stream it is negative, and the stream is full when it reaches 0.
+
+use std::ops::Range;
+
+use super::pages::PAGE;
+use super::shared::Shared;
+
+/// The offset from `gs` of a field of [`Slots`].
+macro_rules! slot {
+    ($field:ident) => {
+        std::mem::offset_of!($crate::capture::software::area::Slots, $field) as u32
+    };
+}
+pub(super) use slot;
+
+pub(super) const CURSOR_STEP: u64 = 4;
+const RING_ENTRIES: usize = 64;
+/// One slot always holds the branch that may be taken next.
+pub(super) const MAX_RING_DEPTH: usize = RING_ENTRIES - 1;
+pub(super) const STREAM_ENTRIES: usize = 1 << 17;
+/// How deep the watched functions may nest. Calls beyond that are counted as lost.
+const MAX_OPEN_CALLS: usize = 1 << 17;
+/// How many hits are logged before the host is asked to look at them, where they may wait.
+const HIT_BATCH: usize = 2048;
+
+/// Where taken branches go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Recording {
+    /// The newest overwrite the oldest.
+    Ring,
+    /// The host takes them all, whenever the buffer is full.
+    Stream,
+}
+
+/// One taken branch: the index of its source among the translator's ends, and of its target if that varies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct Entry(pub(super) u64);
+
+impl Entry {
+    pub(super) fn new(source: u32, target: u32) -> Self {
+        Self(u64::from(target) << 32 | u64::from(source))
+    }
+
+    pub(super) fn source(self) -> u32 {
+        self.0 as u32
+    }
+
+    /// 0 for a direct branch.
+    pub(super) fn target(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
+
+/// General registers, in the order of their encoding.
+pub(super) type Gprs = [u64; 16];
+
+#[repr(C)]
+pub(super) struct Slots {
+    ring: [Entry; RING_ENTRIES],
+    /// The cursor, whenever it is not in `r11`.
+    pub(super) cursor: u64,
+    /// The program's values of `r11` and of the registers that a sequence has borrowed.
+    pub(super) spilled: Gprs,
+    /// The program's stack pointer, while a routine runs on `private_stack`.
+    pub(super) guest_rsp: u64,
+    pub(super) private_stack: u64,
+
+    /// The host's routine that every exit jumps to.
+    pub(super) gate: u64,
+    /// Which exit that was.
+    pub(super) exit: u32,
+    /// The probe that called a routine.
+    pub(super) probe: u32,
+    /// The registers that the gate saved.
+    pub(super) at_gate: Gprs,
+    /// A place in the cache: where the gate goes on, or from where a routine was called.
+    pub(super) resume: u64,
+    /// The signal mask before the gate unblocked `SIGTRAP`.
+    pub(super) signal_mask: u64,
+    /// The address of these slots.
+    pub(super) address: u64,
+    /// Room for what an injected system call reads.
+    pub(super) argument: [u64; 4],
+
+    /// The complement of the innermost open call's stack pointer.
+    pub(super) not_watched_sp: u64,
+    pub(super) innermost_call: u64,
+    pub(super) last_call: u64,
+    /// Calls that nested too deeply to be watched.
+    pub(super) calls_lost: u64,
+    /// Calls that were left by other means than a return.
+    pub(super) calls_abandoned: u64,
+    /// The address of the count of hits, which all traced processes share.
+    pub(super) hit_counter: u64,
+    pub(super) next_hit: u64,
+    /// When `next_hit` gets here, the host must look.
+    pub(super) hit_limit: u64,
+}
+
+/// A hit of a probe, or a call that may become one when it returns.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Hit {
+    pub(super) probe: u64,
+    pub(super) args: [u64; 6],
+    pub(super) ret: u64,
+    /// Where the return address lies.
+    pub(super) sp: u64,
+    pub(super) return_address: u64,
+    /// The routine that tests the condition.
+    pub(super) test: u64,
+    pub(super) entry_tsc: u64,
+    pub(super) tsc: u64,
+    pub(super) number: u64,
+    /// The cursor after the last branch that belongs to the hit.
+    pub(super) cursor: u64,
+}
+
+/// The slots, and above them the stack on which routines run.
+const SLOTS_BYTES: usize = 2 * PAGE;
+const HIT_BYTES: usize = size_of::<Hit>();
+
+/// Which parts an [`Area`] has.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct AreaPlan {
+    pub(super) recording: Recording,
+    pub(super) watches_returns: bool,
+    pub(super) batches_hits: bool,
+}
+
+impl AreaPlan {
+    /// The sizes of the stream, the open calls and the log.
+    fn parts(self) -> [usize; 3] {
+        let stream =
+            if self.recording == Recording::Stream { STREAM_ENTRIES * size_of::<Entry>() } else { 0 };
+        let calls = if self.watches_returns { MAX_OPEN_CALLS + 1 } else { 0 };
+        // After tail calls, one return ends many calls at once.
+        [stream, calls * HIT_BYTES, (self.batch() + calls + 1) * HIT_BYTES]
+    }
+
+    fn batch(self) -> usize {
+        if self.batches_hits { HIT_BATCH } else { 1 }
+    }
+
+    pub(super) fn bytes(self) -> usize {
+        (SLOTS_BYTES + self.parts().iter().sum::<usize>()).next_multiple_of(PAGE)
+    }
+}
+
+/// The host's handle on a thread's memory. It is only used while that thread is stopped or in the gate.
+pub(super) struct Area {
+    stream: Shared,
+    slots: Shared,
+    calls: Shared,
+    hits: Shared,
+}
+
+impl Area {
+    pub(super) fn new(mut memory: Shared, plan: AreaPlan, gate: u64) -> Self {
+        let [stream, calls, hits] = plan.parts();
+        let (stream, slots) = (memory.take(stream), memory.take(SLOTS_BYTES));
+        let (calls, hits) = (memory.take(calls), memory.take(hits));
+        let mut area = Self { stream, slots, calls, hits };
+        let fields = area.slots();
+        fields.address = slots.address();
+        fields.private_stack = slots.addresses().end;
+        fields.gate = gate;
+        fields.last_call = calls.addresses().end - HIT_BYTES as u64;
+        fields.hit_limit = hits.address() + (plan.batch() * HIT_BYTES) as u64;
+        area.clear();
+        area
+    }
+
+    /// Makes it ready for a thread that has taken no branch yet.
+    pub(super) fn clear(&mut self) {
+        let (cursor, next_hit) = (self.first_cursor(), self.hits.address());
+        let slots = self.slots();
+        slots.ring.fill(Entry(0));
+        (slots.cursor, slots.next_hit, slots.calls_lost, slots.calls_abandoned) = (cursor, next_hit, 0, 0);
+        self.set_open_calls(&[]);
+    }
+
+    pub(super) fn slots(&mut self) -> &mut Slots {
+        // SAFETY: the slots are integers, and their thread is not running.
+        unsafe { &mut self.slots.records()[0] }
+    }
+
+    pub(super) fn recording(&self) -> Recording {
+        if self.stream.len() == 0 { Recording::Ring } else { Recording::Stream }
+    }
+
+    fn first_cursor(&self) -> u64 {
+        (self.stream.len() as u64 / 2).wrapping_neg()
+    }
+
+    fn buffer(&mut self) -> &mut [Entry] {
+        match self.recording() {
+            Recording::Ring => &mut self.slots().ring,
+            // SAFETY: entries are integers, and their thread is not running.
+            Recording::Stream => unsafe { self.stream.records() },
+        }
+    }
+
+    /// The position in the buffer that a cursor names.
+    pub(super) fn position_of(&self, cursor: u64) -> usize {
+        let steps = cursor.wrapping_sub(self.first_cursor()) as i64 / CURSOR_STEP as i64;
+        match self.recording() {
+            Recording::Ring => steps as usize % RING_ENTRIES,
+            Recording::Stream => steps.clamp(0, STREAM_ENTRIES as i64) as usize,
+        }
+    }
+
+    pub(super) fn position(&mut self) -> usize {
+        let cursor = self.slots().cursor;
+        self.position_of(cursor)
+    }
+
+    /// The slot for the branch that is about to be taken. The stream must not be full.
+    pub(super) fn pending(&mut self) -> &mut Entry {
+        let position = self.position();
+        &mut self.buffer()[position]
+    }
+
+    /// Counts the pending branch as taken.
+    pub(super) fn advance(&mut self) {
+        let mask = if self.recording() == Recording::Ring { 0xff } else { u64::MAX };
+        let cursor = &mut self.slots().cursor;
+        *cursor = cursor.wrapping_add(CURSOR_STEP) & mask;
+    }
+
+    pub(super) fn is_full(&mut self) -> bool {
+        self.position() == STREAM_ENTRIES
+    }
+
+    /// Part of the stream.
+    pub(super) fn streamed(&mut self, positions: Range<usize>) -> &[Entry] {
+        &self.buffer()[positions]
+    }
+
+    /// Empties the stream.
+    pub(super) fn rewind(&mut self) {
+        self.slots().cursor = self.first_cursor();
+    }
+
+    /// The ring's entries, newest first.
+    pub(super) fn ring(&mut self) -> impl Iterator<Item = Entry> {
+        let (position, ring) = (self.position(), &self.slots().ring);
+        let entries = (1..RING_ENTRIES).map(move |age| ring[(position + RING_ENTRIES - age) % RING_ENTRIES]);
+        entries.take_while(|entry| entry.source() != 0)
+    }
+
+    /// Empties the log into `taken`.
+    pub(super) fn take_hits(&mut self, taken: &mut Vec<Hit>) {
+        let first = self.hits.address();
+        let count =
+            std::mem::replace(&mut self.slots().next_hit, first).wrapping_sub(first) as usize / HIT_BYTES;
+        // SAFETY: hits are integers, and their thread is not running.
+        taken.extend(unsafe { self.hits.records::<Hit>() }.iter().take(count));
+    }
+
+    /// The watched calls that have not returned, outermost first.
+    pub(super) fn open_calls(&mut self) -> Vec<Hit> {
+        let count = self.slots().innermost_call.wrapping_sub(self.calls.address()) as usize / HIT_BYTES;
+        // SAFETY: as for the log.
+        unsafe { self.calls.records::<Hit>() }.iter().skip(1).take(count).copied().collect()
+    }
+
+    pub(super) fn set_open_calls(&mut self, calls: &[Hit]) {
+        // No stack pointer is ever above this one, so the list never runs empty.
+        let outermost = Hit { sp: 1 << 55, ..Hit::default() };
+        // SAFETY: as for the log.
+        if let [first, rest @ ..] = unsafe { self.calls.records::<Hit>() } {
+            *first = outermost;
+            rest[..calls.len()].copy_from_slice(calls);
+        }
+        self.slots().innermost_call = self.calls.address() + size_of_val(calls) as u64;
+        self.slots().not_watched_sp = !calls.last().unwrap_or(&outermost).sp;
+    }
+}

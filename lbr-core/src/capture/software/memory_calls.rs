@@ -1,0 +1,40 @@
+//! System calls that can take code away, which both hosts must see.
+
+use std::ops::Range;
+
+use super::pages::PAGE;
+
+/// The addresses whose content or permissions a call may change.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Changed([(u64, u64); 2]);
+
+impl Changed {
+    pub(super) fn by(number: i64, [address, len, third, flags, fifth, _]: [u64; 6]) -> Self {
+        const NOTHING: (u64, u64) = (0, 0);
+        let has = |flag: i32| flags & flag as u64 != 0;
+        Self(match number {
+            libc::SYS_munmap | libc::SYS_mprotect | libc::SYS_pkey_mprotect => [(address, len), NOTHING],
+            libc::SYS_mmap if has(libc::MAP_FIXED) => [(address, len), NOTHING],
+            libc::SYS_mremap => {
+                [(address, len), if has(libc::MREMAP_FIXED) { (fifth, third) } else { NOTHING }]
+            }
+            _ => [NOTHING; 2],
+        })
+    }
+
+    /// Leaves out what the kernel will refuse as invalid.
+    pub(super) fn ranges(self) -> impl Iterator<Item = Range<u64>> {
+        let valid = self.0.into_iter().filter(|&(start, len)| len != 0 && start % PAGE as u64 == 0);
+        let ranges = valid.filter_map(|(start, len)| {
+            Some(start..start.checked_add(len.checked_next_multiple_of(PAGE as u64)?)?)
+        });
+        ranges.filter(|range| range.end <= 1 << 56)
+    }
+}
+
+/// Whether this first argument of `arch_prctl` sets or gets the base of `gs`.
+pub(super) fn is_about_gs(code: u64) -> bool {
+    matches!(code as i32, ARCH_SET_GS | 0x1004)
+}
+
+pub(super) const ARCH_SET_GS: i32 = 0x1001;

@@ -1,0 +1,322 @@
+//! Writing a unit's blocks: labels, landing pads, probes and ordinary instructions.
+//!
+//! A branch writes its entry *before* it is known to be taken, and the block that it leads to starts by moving
+//! the cursor. So translated code takes the same jumps as the program, and no others:
+//!
+//! ```text
+//!         mov  gs:[r11+r11], 17     ; written either way
+//!         cmp  eax, 5
+//!         jne  block
+//!         ...
+//!         lea  r11, [r11-4]         ; falling in is no branch
+//! block:  lea  r11, [r11+4]
+//!         movzx r11d, r11b
+//! body:   ...
+//! ```
+
+use super::super::area::{Recording, slot};
+use super::super::pages::{PageMap, PageVec};
+use super::super::regions::Region;
+use super::arena::{Arena, Reason};
+use super::decode::{Decoded, Flow, MAX_LEN, rebase};
+use super::discover::Unit;
+use super::ends::{End, Ends};
+use super::lookup::{Lookup, Pad};
+use super::state::{Boundary, Mark, Span, State};
+use super::x86::{JMP, JRCXZ, LOOP, R10, R11, RCX};
+use super::{Block, Key, Options, Probe};
+use crate::model::BranchKind;
+
+/// What a unit leaves to be done once all its code is written.
+pub(super) enum Loose {
+    /// The displacement at this offset must point `skip` bytes into the unit's own block for `target`.
+    Jump {
+        displacement: usize,
+        target: u64,
+        skip: usize,
+    },
+    Block {
+        pc: u64,
+        address: u64,
+    },
+    Pad(Pad),
+}
+
+pub(super) struct Emitter<'a> {
+    pub(super) options: &'a Options,
+    pub(super) unit: &'a Unit,
+    pub(super) region: Region,
+    /// Those in the region, by address.
+    pub(super) probes: &'a [Probe],
+    pub(super) arena: &'a mut Arena,
+    pub(super) blocks: &'a mut PageMap<Key, Block>,
+    pub(super) ends: &'a mut Ends,
+    pub(super) lookup: &'a mut Lookup,
+    pub(super) loose: &'a mut PageVec<Loose>,
+    /// The program's next instruction, and the registers now.
+    pub(super) at: Boundary,
+    /// `r11` holds a value of the program's that its slot does not.
+    pub(super) r11_changed: bool,
+    /// Control can run off the end of what has been written.
+    pub(super) falls: bool,
+    /// The source that the next conditional branch has already written.
+    pub(super) source_written: bool,
+}
+
+impl Emitter<'_> {
+    /// Writes the whole unit, whose first block gets `key` and, if asked, a landing pad.
+    pub(super) fn unit(mut self, key: Key, wants_pad: bool) {
+        let unit = self.unit;
+        for run in &unit.runs {
+            let run = &unit.instructions[run.clone()];
+            let mut verified_to = 0;
+            for (index, instruction) in run.iter().enumerate() {
+                let pc = instruction.pc;
+                if self.falls && self.at.pc != pc {
+                    self.go_on();
+                }
+                self.at.pc = pc;
+                if pc == key.pc {
+                    self.label(key, wants_pad || unit.is_return_site(pc));
+                } else if unit.is_label(pc) {
+                    self.label(Key::plain(pc), unit.is_return_site(pc));
+                }
+                if self.region.mutable && pc >= verified_to {
+                    verified_to = self.verify(key.pc, &run[index..]);
+                }
+                self.probe(key.probed);
+                self.write_source_early(instruction, run.get(index + 1));
+                self.instruction(instruction);
+                self.at = Boundary { pc: instruction.next(), state: self.at.state.without(State::PROBED) };
+            }
+        }
+        if self.falls {
+            self.go_on();
+        }
+        self.publish();
+    }
+
+    /// Gives a block that has none a landing pad of its own.
+    pub(super) fn pad_for(mut self, block: Block) {
+        self.pad();
+        self.arena.code.put(&[JMP]).put_relative(block.address);
+        self.publish();
+    }
+
+    /// Other threads can enter the unit from here on, so its own jumps are tied up first.
+    fn publish(self) {
+        for loose in self.loose.iter() {
+            if let Loose::Jump { displacement, target, skip } = *loose {
+                self.arena.code.link(displacement, self.blocks[&Key::plain(target)].address + skip as u64);
+            }
+        }
+        for loose in self.loose.drain(..) {
+            match loose {
+                Loose::Jump { .. } => {}
+                Loose::Block { pc, address } => self.arena.link_waiters(pc, address),
+                Loose::Pad(pad) => {
+                    self.blocks
+                        .entry(Key::plain(pad.target))
+                        .and_modify(|block| block.pad = Some(pad.address));
+                    self.lookup.publish(pad);
+                }
+            }
+        }
+    }
+
+    pub(super) fn mark(&mut self, span: Span) {
+        self.mark_as(span, self.at.state);
+    }
+
+    pub(super) fn mark_as(&mut self, span: Span, state: State) {
+        let (offset, at) = (self.arena.code.used, Boundary { state, ..self.at });
+        let mark = Mark::new(offset, span, at);
+        match self.arena.marks.last_mut() {
+            Some(last) if last.span == span && last.position(offset) == mark.position(offset) => {}
+            Some(last) if last.offset == mark.offset => *last = mark,
+            _ => self.arena.marks.push(mark),
+        }
+    }
+
+    /// Puts the cursor in `r11`, as it is wherever a block starts.
+    pub(super) fn hold_cursor(&mut self) {
+        if self.at.state.has(State::GUEST_R11) {
+            self.mark(Span::Before);
+            if std::mem::take(&mut self.r11_changed) {
+                self.arena.code.spill(R11);
+            }
+            self.arena.code.load(R11, slot!(cursor));
+            self.at.state = self.at.state.without(State::GUEST_R11);
+        }
+    }
+
+    /// Puts the program's value in `r11`, until the cursor is needed again.
+    pub(super) fn hold_guest_r11(&mut self) {
+        if !self.at.state.has(State::GUEST_R11) {
+            self.mark(Span::Before);
+            self.arena.code.store(slot!(cursor), R11);
+            self.arena.code.reload(R11);
+            self.at.state = self.at.state.with(State::GUEST_R11);
+        }
+    }
+
+    fn label(&mut self, key: Key, wants_pad: bool) {
+        if self.falls {
+            self.hold_cursor();
+            self.mark(Span::Busy);
+            self.arena.code.move_cursor(-1);
+        } else {
+            (self.at.state, self.r11_changed) = (State::default(), false);
+            if wants_pad {
+                self.pad();
+            }
+        }
+        let address = self.arena.code.here();
+        self.blocks.insert(key, Block { address, pad: None });
+        if !key.probed {
+            self.loose.push(Loose::Block { pc: key.pc, address });
+        }
+        self.advance();
+        self.falls = true;
+    }
+
+    /// Counts the branch that was just written as taken, in [`Options::advance_bytes`] bytes.
+    pub(super) fn advance(&mut self) {
+        self.mark(Span::Busy);
+        self.arena.code.move_cursor(1);
+        if self.options.recording == Recording::Ring {
+            return self.arena.code.wrap_cursor();
+        }
+        // Only `jrcxz` tests without changing the flags. It cannot reach the exit, so it lands on a jump
+        // that is hidden in the last five bytes of a long nop.
+        let swapped = self.at.state.with(State::SWAPPED);
+        let full = self.arena.exit(Reason::StreamFull, Boundary { state: swapped, ..self.at });
+        self.arena.code.swap_cursor_with_rcx();
+        self.mark_as(Span::Busy, swapped);
+        self.arena.code.put(&[JRCXZ, 6]).swap_cursor_with_rcx();
+        self.mark(Span::Busy);
+        self.arena.code.put(&[0x0f, 0x1f, 0x84]);
+        self.mark_as(Span::Busy, swapped);
+        self.arena.code.put(&[JMP]).put_relative(full);
+    }
+
+    /// Takes an indirect branch whose target, in `r10`, is the next instruction.
+    fn pad(&mut self) {
+        let target = self.at.pc;
+        let next = self.arena.literal(0);
+        self.mark(Span::Busy);
+        let code = &mut self.arena.code;
+        let address;
+        if self.options.loop_is_fast {
+            // `loop` jumps unless rcx is 1, so a hit runs straight through.
+            let pass_on = code.used;
+            code.jump_through(next.address());
+            address = code.here();
+            code.add_to_r10_in_rcx(1u64.wrapping_sub(target));
+            code.put(&[LOOP, pass_on.wrapping_sub(code.used + 2) as u8]);
+        } else {
+            address = code.here();
+            code.add_to_r10_in_rcx(target.wrapping_neg());
+            let hit = code.skip(JRCXZ);
+            code.jump_through(next.address());
+            code.land(hit);
+        }
+        code.write_target(self.ends.add(End::new(target, self.region.tag, BranchKind::Unknown)));
+        if let Some(routine) = self.options.return_routine {
+            // The top byte of rsp - watched - 1 is 0 only once the innermost watched call has been left.
+            code.load(RCX, slot!(not_watched_sp));
+            code.put(&[0x48, 0x8d, 0x0c, 0x0c]); // lea rcx, [rsp+rcx]
+            code.put(&[0x48, 0x0f, 0xc9, 0xf7, 0xd1, 0x0f, 0xb6, 0xc9]); // bswap rcx; not ecx; movzx ecx, cl
+            let still_inside = code.skip(JRCXZ);
+            code.call_routine(routine);
+            code.land(still_inside);
+        }
+        code.reload(RCX);
+        code.reload(R10);
+        self.loose.push(Loose::Pad(Pad { target, address, next }));
+    }
+
+    /// Compares the bytes up to the next store, which may rewrite what follows, with those that were translated.
+    fn verify(&mut self, unit: u64, rest: &[Decoded]) -> u64 {
+        let last = rest.iter().find(|instruction| instruction.may_write_memory).or(rest.last());
+        let last = last.expect("a run has an instruction");
+        let end = last.next();
+        self.mark(Span::Before);
+        self.arena.code.spill(RCX);
+        self.arena.code.spill(R10);
+        let borrowing = self.at.state.borrowing(RCX).borrowing(R10);
+        self.mark_as(Span::Before, borrowing);
+        let stale = self.arena.exit(Reason::Stale { unit }, Boundary { state: borrowing, ..self.at });
+        let (code, start) = (&mut self.arena.code, self.at.pc);
+        let width = [8, 4, 2, 1].into_iter().find(|&width| width <= end - start).unwrap_or(1);
+        for address in (start..end).step_by(width as usize).map(|address| address.min(end - width)) {
+            let mut expected = [0; 8];
+            expected[..width as usize].copy_from_slice(self.unit.bytes(address..address + width));
+            code.constant(R10, address);
+            code.load_rcx_from_r10(width as usize);
+            code.constant(R10, u64::from_le_bytes(expected).wrapping_neg());
+            code.add_r10_to_rcx();
+            code.put(&[JRCXZ, 5, JMP]).put_relative(stale);
+        }
+        code.reload(RCX);
+        code.reload(R10);
+        end
+    }
+
+    fn probe_at(&self, pc: u64) -> Option<Probe> {
+        let index = self.probes.binary_search_by_key(&pc, |probe| probe.address).ok()?;
+        Some(self.probes[index])
+    }
+
+    fn probe(&mut self, has_fired: bool) {
+        let Some(probe) = self.probe_at(self.at.pc) else { return };
+        if !has_fired {
+            self.hold_cursor();
+            self.mark(Span::Busy);
+            self.arena.code.store_constant(slot!(probe), probe.id);
+            self.arena.code.call_routine(probe.routine);
+        }
+        self.at.state = self.at.state.with(State::PROBED);
+    }
+
+    /// Writes a conditional's entry before the comparison, so that the CPU can still fuse the two.
+    fn write_source_early(&mut self, instruction: &Decoded, next: Option<&Decoded>) {
+        if let Some(branch @ Decoded { flow: Flow::Cond(_), .. }) = next
+            && instruction.flow == Flow::Next
+            && self.is_direct(branch.target)
+            && !self.unit.is_label(branch.pc)
+            && !self.at.state.has(State::GUEST_R11)
+        {
+            self.write_direct_source(branch, BranchKind::Cond);
+            self.source_written = true;
+        }
+    }
+
+    /// Copies an instruction that is no branch.
+    pub(super) fn copy(&mut self, instruction: &Decoded) {
+        if instruction.reads_r11 {
+            self.hold_guest_r11();
+            self.r11_changed |= instruction.may_write_r11;
+        }
+        let (len, displacement) = (usize::from(instruction.len), usize::from(instruction.displacement));
+        let bytes = self.unit.bytes(instruction.pc..instruction.next());
+        if displacement == 0 {
+            self.mark(Span::Copied);
+            self.arena.code.put(bytes);
+        } else if let Some(near) = self.arena.code.displacement(len, instruction.target) {
+            self.mark(Span::Copied);
+            self.arena.code.put(&bytes[..displacement]).put32(near as u32).put(&bytes[displacement + 4..]);
+        } else {
+            let mut copy = [0; MAX_LEN];
+            copy[..len].copy_from_slice(bytes);
+            let base = rebase(&mut copy[..len], displacement);
+            self.mark(Span::Before);
+            self.arena.code.spill(base);
+            self.mark_as(Span::Before, self.at.state.borrowing(base));
+            self.arena.code.constant(base, instruction.target);
+            self.arena.code.put(&copy[..len]);
+            self.mark(Span::Busy);
+            self.arena.code.reload(base);
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The translator: it turns the program's code into a copy that also records each taken branch.
+//!
+//! It knows nothing of ptrace or of signals, and never calls the global allocator, so it can run inside the
+//! traced process as well as outside it. A [`Host`] reads code and maps memory for it, and deals with each
+//! [`Exit`]. Translated code keeps the program's flags, stack and registers, except that `r11` holds the cursor.
+
+mod arena;
+mod decode;
+mod discover;
+mod emit;
+mod ends;
+mod lookup;
+mod state;
+mod transfer;
+pub(super) mod x86;
+
+use std::ops::Range;
+
+use arena::Arena;
+pub(super) use arena::{Exit, Reason, Refusal};
+use discover::{Extent, Unit};
+use emit::{Emitter, Loose};
+pub(super) use ends::Ends;
+use lookup::Lookup;
+pub(super) use lookup::TABLE_BYTES;
+use state::State;
+pub(super) use state::{Boundary, Position, take_cursor};
+
+use super::area::{Area, Gprs, Recording};
+use super::pages::{PageMap, PageVec, page_vec};
+use super::regions::Region;
+use super::shared::Shared;
+
+/// The smallest arena in which the largest unit fits.
+pub(super) const MIN_ARENA_BYTES: usize = 2 << 20;
+/// An arena serves the code within this distance of its home.
+const ARENA_REACH: u64 = 768 << 20;
+/// Past this many arenas, distant code shares them and pays for far operands.
+const MAX_ARENAS: usize = 32;
+
+/// What the translator needs from whoever runs it.
+pub(super) trait Host {
+    type Error;
+
+    /// Reads one page of the program's code, if it is readable.
+    fn read_page(&self, address: u64, page: &mut [u8]) -> bool;
+
+    /// Every probe, by address.
+    fn probes(&self) -> &[Probe];
+
+    /// Maps at least [`MIN_ARENA_BYTES`] of executable memory, if possible within 2 GiB of `near`.
+    fn map_arena(&mut self, near: u64) -> Result<Shared, Self::Error>;
+
+    /// No new thread will enter this full arena. Once none is left in it, call [`Translator::drop_arena`].
+    fn arena_is_full(&mut self, arena: Shared);
+}
+
+/// A call to one of the host's routines, before an instruction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Probe {
+    pub(super) address: u64,
+    /// What the routine finds in the `probe` slot.
+    pub(super) id: u32,
+    /// Where the routine's address is stored, in the lowest 2 GiB.
+    pub(super) routine: u32,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Options {
+    pub(super) recording: Recording,
+    /// Where the address is stored of a routine to call when the stack pointer passes the watched one.
+    pub(super) return_routine: Option<u32>,
+    /// `loop` is one operation on AMD, and microcoded on Intel.
+    loop_is_fast: bool,
+}
+
+impl Options {
+    pub(super) fn new(recording: Recording) -> Self {
+        let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+        Self { recording, return_routine: None, loop_is_fast: is_amd }
+    }
+
+    /// The size of the code at the start of each block that moves the cursor.
+    fn advance_bytes(&self) -> usize {
+        match self.recording {
+            Recording::Ring => 8,
+            Recording::Stream => 20,
+        }
+    }
+}
+
+/// Which translation of an instruction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Key {
+    pc: u64,
+    /// The one that leaves out its probe.
+    probed: bool,
+    /// Not a block, but the copy of this `syscall` instruction.
+    bare_syscall: bool,
+}
+
+impl Key {
+    fn plain(pc: u64) -> Self {
+        Self { pc, probed: false, bare_syscall: false }
+    }
+
+    fn syscall(pc: u64) -> Self {
+        Self { bare_syscall: true, ..Self::plain(pc) }
+    }
+}
+
+impl std::hash::Hash for Key {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.pc);
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Block {
+    address: u64,
+    pad: Option<u64>,
+}
+
+pub(super) struct Translator {
+    options: Options,
+    arenas: PageVec<Arena>,
+    blocks: PageMap<Key, Block>,
+    lookup: Lookup,
+    pub(super) ends: Ends,
+    unit: Unit,
+    loose: PageVec<Loose>,
+}
+
+impl Translator {
+    /// `tables` is [`TABLE_BYTES`] of zeros. An indirect branch with no pad goes to `miss`, with its target in `r10`.
+    pub(super) fn new(options: Options, tables: Shared, miss: u64, watched_syscalls: &[i64]) -> Self {
+        // The decoder builds its tables on the heap when it is first used, which must be now and not in a trace.
+        let _ = iced_x86::Decoder::new(64, &[0x90], 0).decode();
+        Self {
+            options,
+            arenas: page_vec(),
+            blocks: PageMap::default(),
+            lookup: Lookup::new(tables, miss, watched_syscalls),
+            ends: Ends::new(),
+            unit: Unit::new(),
+            loose: page_vec(),
+        }
+    }
+
+    /// Where to run the instruction at `pc`, after [`take_cursor`]. With `probed`, its probe does not fire.
+    pub(super) fn body<H: Host>(
+        &mut self,
+        host: &mut H,
+        region: Region,
+        pc: u64,
+        probed: bool,
+    ) -> Result<u64, H::Error> {
+        let probed = probed && host.probes().binary_search_by_key(&pc, |probe| probe.address).is_ok();
+        let block = self.block(host, region, Key { probed, ..Key::plain(pc) }, false)?;
+        Ok(block.address + self.options.advance_bytes() as u64)
+    }
+
+    /// Where an indirect branch to `pc` that missed can go on, with its registers as they are.
+    pub(super) fn pad<H: Host>(&mut self, host: &mut H, region: Region, pc: u64) -> Result<u64, H::Error> {
+        loop {
+            let block = self.block(host, region, Key::plain(pc), true)?;
+            if let Some(pad) = block.pad {
+                return Ok(pad);
+            }
+            let arena =
+                self.arenas.iter().position(|arena| arena.memory.addresses().contains(&block.address));
+            let arena = arena.expect("every block is in an arena");
+            if self.arenas[arena].has_room_for(1) {
+                self.emitter(arena, region, &[], pc).pad_for(block);
+            } else {
+                self.retire(host, arena);
+            }
+        }
+    }
+
+    /// The copy of the `syscall` at `pc`, which runs with the program's registers and the cursor in its slot.
+    pub(super) fn syscall<H: Host>(
+        &mut self,
+        host: &mut H,
+        region: Region,
+        pc: u64,
+    ) -> Result<Option<u64>, H::Error> {
+        self.block(host, region, Key::plain(pc), false)?;
+        Ok(self.blocks.get(&Key::syscall(pc)).map(|copy| copy.address))
+    }
+
+    fn block<H: Host>(
+        &mut self,
+        host: &mut H,
+        region: Region,
+        key: Key,
+        wants_pad: bool,
+    ) -> Result<Block, H::Error> {
+        let extent = match (key.probed, region.mutable) {
+            (true, _) => Extent::Instruction,
+            (false, true) => Extent::Straight,
+            (false, false) => Extent::Function,
+        };
+        loop {
+            if let Some(&block) = self.blocks.get(&key) {
+                return Ok(block);
+            }
+            let arena = self.arena_for(host, region)?;
+            let blocks = &self.blocks;
+            self.unit.discover(host, region, key.pc, extent, |pc| blocks.contains_key(&Key::plain(pc)));
+            if self.arenas[arena].has_room_for(self.unit.instructions.len()) {
+                let probes = host.probes();
+                let from = |address| probes.partition_point(|probe| probe.address < address);
+                let probes = &probes[from(region.start)..from(region.end)];
+                self.emitter(arena, region, probes, key.pc).unit(key, wants_pad);
+            } else {
+                self.retire(host, arena);
+            }
+        }
+    }
+
+    fn emitter<'a>(&'a mut self, arena: usize, region: Region, probes: &'a [Probe], pc: u64) -> Emitter<'a> {
+        Emitter {
+            options: &self.options,
+            unit: &self.unit,
+            region,
+            probes,
+            arena: &mut self.arenas[arena],
+            blocks: &mut self.blocks,
+            ends: &mut self.ends,
+            lookup: &mut self.lookup,
+            loose: &mut self.loose,
+            at: Boundary::plain(pc),
+            r11_changed: false,
+            falls: false,
+            source_written: false,
+        }
+    }
+
+    fn arena_for<H: Host>(&mut self, host: &mut H, region: Region) -> Result<usize, H::Error> {
+        let open = || self.arenas.iter().enumerate().filter(|(_, arena)| !arena.retired);
+        let near = open().find(|(_, arena)| arena.home.abs_diff(region.start) < ARENA_REACH);
+        if let Some((index, _)) = near.or_else(|| open().nth(MAX_ARENAS - 1)) {
+            return Ok(index);
+        }
+        let id = (1..=u8::MAX).find(|&id| self.arenas.iter().all(|arena| arena.id != id));
+        let id = id.expect("hosts drop full arenas long before there are 255");
+        self.arenas.push(Arena::new(id, region.start, host.map_arena(region.start)?));
+        Ok(self.arenas.len() - 1)
+    }
+
+    fn retire(&mut self, host: &mut impl Host, arena: usize) {
+        self.arenas[arena].retired = true;
+        let memory = self.arenas[arena].memory;
+        self.blocks.retain(|_, block| !memory.addresses().contains(&block.address));
+        self.lookup.withdraw(|pad| memory.addresses().contains(&pad.address));
+        host.arena_is_full(memory);
+    }
+
+    /// Forgets a full arena that no thread is in any more, so that its memory can be unmapped.
+    pub(super) fn drop_arena(&mut self, memory: Shared) {
+        self.arenas.retain(|arena| arena.memory.address() != memory.address());
+    }
+
+    /// Makes the translations of this code unreachable from outside it.
+    pub(super) fn forget(&mut self, code: Range<u64>) {
+        self.blocks.retain(|key, _| !code.contains(&key.pc));
+        self.lookup.withdraw(|pad| code.contains(&pad.target));
+    }
+
+    /// Forgets the unit at `pc`, whose code has changed.
+    pub(super) fn forget_unit(&mut self, pc: u64) {
+        self.blocks.remove(&Key { probed: true, ..Key::plain(pc) });
+        if self.blocks.remove(&Key::plain(pc)).is_some_and(|block| block.pad.is_some()) {
+            self.lookup.withdraw(|pad| pad.target == pc);
+        }
+    }
+
+    pub(super) fn exit(&self, id: u32) -> Option<Exit> {
+        self.arenas.iter().find_map(|arena| arena.exit_by_id(id))
+    }
+
+    /// Where a thread stands whose instruction pointer is `address`, if that is in the cache.
+    pub(super) fn position(&self, address: u64) -> Option<Position> {
+        self.arenas.iter().find_map(|arena| arena.position(address))
+    }
+
+    /// Takes back an indirect branch that has not reached a pad, leaving the program's registers before it.
+    pub(super) fn undo_lookup(&self, registers: &mut Gprs, area: &mut Area) -> Boundary {
+        let state = State::default().borrowing(x86::RCX).borrowing(x86::R10).with(State::PROBED);
+        Boundary { pc: 0, state }.restore(registers, area);
+        let source = self.ends.get(area.pending().source());
+        let rsp = &mut registers[usize::from(x86::RSP)];
+        *rsp = rsp.wrapping_add_signed(-i64::from(source.delta));
+        Boundary { pc: source.pc, state }
+    }
+
+    /// Finishes an indirect branch whose entry is complete, leaving the program's registers at its target.
+    pub(super) fn finish_lookup(&self, registers: &mut Gprs, area: &mut Area) -> Boundary {
+        let state = State::default().borrowing(x86::RCX).borrowing(x86::R10).with(State::ARRIVING);
+        let at = Boundary { pc: registers[usize::from(x86::R10)], state };
+        at.restore(registers, area);
+        at
+    }
+}
