@@ -1,1 +1,67 @@
-//! Pictures of what [`lbr_core`] analysed.
+//! Control-flow graphs, loop charts and snapshot paths, as SVG, PNG and DOT, and all of them in one HTML page.
+//!
+//! ```no_run
+//! # fn example(profile: &lbr_core::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
+//! lbr_viz::save(&profile.graph(symbols, "parse")?, "parse.svg")?;
+//! lbr_viz::save(&profile.loops(symbols)?, "loops.png")?;
+//! # Ok(()) }
+//! ```
+//!
+//! It needs neither Graphviz nor an installed font. The DejaVu fonts are built in; see [`FONT_NOTICE`].
+
+#![allow(dead_code)]
+
+mod chart;
+mod diagram;
+mod frame;
+mod graph;
+mod groups;
+mod picture;
+mod svg;
+mod theme;
+mod walk;
+
+use std::path::Path;
+
+pub use chart::loops;
+pub use graph::{Detail, GraphOptions, graph};
+pub use groups::groups;
+use lbr_core::Result;
+use lbr_core::analysis::{Graph, Loops, Walk};
+pub use picture::Picture;
+pub use walk::walk;
+
+/// The notice that must go with every copy of the built-in fonts, and so with a program that links this crate.
+pub const FONT_NOTICE: &str = include_str!("../LICENSE-DEJAVU");
+
+/// How many loops a chart ranks unless told otherwise.
+pub const DEFAULT_LOOPS: usize = 10;
+
+/// Something that has a picture.
+pub trait Draw {
+    /// Its picture, with the default options.
+    fn draw(&self) -> Result<Picture>;
+}
+
+impl Draw for Graph {
+    fn draw(&self) -> Result<Picture> {
+        graph(self, &GraphOptions::default())
+    }
+}
+
+impl Draw for Loops {
+    fn draw(&self) -> Result<Picture> {
+        loops(self, DEFAULT_LOOPS)
+    }
+}
+
+impl Draw for Walk {
+    fn draw(&self) -> Result<Picture> {
+        Ok(walk(self))
+    }
+}
+
+/// Draws `subject` to a file, in the format of its extension: `.svg`, `.png`, or for a graph `.dot`.
+pub fn save(subject: &impl Draw, path: impl AsRef<Path>) -> Result<()> {
+    subject.draw()?.save(path)
+}

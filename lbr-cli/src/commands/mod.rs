@@ -4,6 +4,9 @@ use lbr_core::Result;
 
 use crate::shell::session::Session;
 
+mod annotate;
+mod cfg;
+mod loops;
 mod merge;
 mod record;
 mod report;
@@ -16,6 +19,9 @@ pub enum Command {
     Record(record::Args),
     Show(show::Args),
     Report(report::Args),
+    Loops(loops::Args),
+    Cfg(cfg::Args),
+    Annotate(annotate::Args),
     Merge(merge::Args),
 }
 
@@ -26,6 +32,9 @@ impl Command {
             Self::Record(args) => record::run(args, session),
             Self::Show(args) => show::run(args),
             Self::Report(args) => report::run(args, session),
+            Self::Loops(args) => loops::run(args, session),
+            Self::Cfg(args) => cfg::run(args, session),
+            Self::Annotate(args) => annotate::run(args, session),
             Self::Merge(args) => merge::run(args),
         }
     }

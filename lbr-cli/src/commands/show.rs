@@ -7,12 +7,14 @@ use lbr_core::{Error, ErrorKind, Result, json};
 
 use crate::shell::messages;
 use crate::shell::output::{Format, Output, OutputArgs, Outputs, TopArgs};
+use crate::shell::picture::FirstWalk;
 use crate::shell::source::FileArgs;
 
 /// Print the snapshots or samples in a file
 #[derive(Debug, clap::Args)]
 #[command(before_help = "Examples:
   lbr show hits.lbr
+  lbr show -o path.png hits.lbr
   lbr show --top 3 perf.data
   lbr show --raw listing.txt")]
 pub struct Args {
@@ -29,18 +31,26 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut outputs = args.output.open(&[Format::Text, Format::Json, Format::Lbr])?;
+    let mut outputs = args.output.open(&[
+        Format::Text,
+        Format::Json,
+        Format::Lbr,
+        Format::Svg,
+        Format::Png,
+        Format::Dot,
+    ])?;
     let mut recordings = outputs.take_recordings();
     let modules = Modules::default();
     let symbols = args.file.symbols.symbolizer(&modules)?;
     let input = args.file.open()?;
     let name = input.name().to_owned();
-    let (mut shown, mut lost) = (0, 0u64);
+    let (mut shown, mut lost, mut first) = (0, 0u64, FirstWalk::default());
     args.file.feed(input, &mut recordings, &modules, &mut |event: Event<'_>| {
         match event {
             Event::Sample(sample) if sample.branches.is_empty() && sample.removed.is_empty() => {}
             Event::Sample(_) | Event::Snapshot(_) => {
                 shown += 1;
+                first.add(event);
                 outputs.write(|output| write(output, event, shown, &args, &symbols))?;
             }
             Event::Counts(_) => {
@@ -55,6 +65,7 @@ pub fn run(args: Args) -> Result<()> {
         }
         Ok(())
     })?;
+    first.draw(&mut outputs, &symbols)?;
     messages::symbol_warnings(&symbols);
     if lost > 0 {
         messages::warning(format_args!("{} lost while recording", counted(lost, "more was", "more were")));
@@ -72,7 +83,7 @@ fn write(
     args: &Args,
     symbols: &Symbolizer,
 ) -> io::Result<()> {
-    if number > args.top.rows(output.format(), usize::MAX) {
+    if output.format().is_picture() || number > args.top.rows(output.format(), usize::MAX) {
         return Ok(());
     }
     let listing = match (event, output.format()) {

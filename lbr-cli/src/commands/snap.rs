@@ -17,6 +17,7 @@ use lbr_core::{Error, ErrorKind, Result, json};
 
 use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
+use crate::shell::picture::{self, FirstWalk};
 use crate::shell::session::Session;
 use crate::shell::symbols::SymbolArgs;
 use crate::shell::target::{TargetArgs, parse_duration};
@@ -169,15 +170,25 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
         return Err(Error::new(ErrorKind::Usage, "--via is for kernel functions")
             .with_remedy("leave it out, or name one, as in --on kernel:tcp_v4_rcv"));
     }
-    let mut outputs = args.output.open(&[Format::Text, Format::Json, Format::Lbr])?;
+    let mut outputs = args.output.open(&[
+        Format::Text,
+        Format::Json,
+        Format::Lbr,
+        Format::Svg,
+        Format::Png,
+        Format::Dot,
+    ])?;
     outputs.start_recording(&modules, &Origin::here(&args.target.command))?;
     request.divert_stdout = outputs.needs_stdout();
 
     let (mut tally, mut groups, mut unwinder) = (Tally::default(), args.groups(), Unwinder::new(&symbols));
+    let mut first = FirstWalk::default();
     let mut print = |event: Event<'_>| {
         outputs.record(event)?;
         let Event::Snapshot(snapshot) = event else { return Ok(()) };
+        first.add(event);
         outputs.write(|output| match output.format() {
+            format if format.is_picture() => Ok(()),
             Format::Json => output.json_line(&json::snapshot(snapshot, &symbols)),
             _ => {
                 let listing = Listing::new(snapshot, &symbols).style(output.style()).raw(args.raw);
@@ -202,9 +213,12 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
             let report = report.clone().top(args.top.rows(output.format(), DEFAULT_GROUPS));
             match output.format() {
                 Format::Json => report.json().try_for_each(|group| output.json_line(&group)),
+                format if format.is_picture() => picture::write(output, lbr_viz::groups(&groups, &symbols)),
                 _ => write!(output, "{}", report.style(output.style())),
             }
         })?;
+    } else {
+        first.draw(&mut outputs, &symbols)?;
     }
     let resolved = triggers.check_resolved();
     // A run that found nothing to arm must not cost an earlier file of the same name.

@@ -1,7 +1,9 @@
 //! What every command shares: flags, outputs, messages, signals and the exit status.
 
+pub mod analysis;
 pub mod messages;
 pub mod output;
+pub mod picture;
 pub mod session;
 #[cfg(unix)]
 mod signals;

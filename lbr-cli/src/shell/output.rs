@@ -28,6 +28,11 @@ pub enum Format {
 }
 
 impl Format {
+    /// Whether it shows one thing, and so cannot be added to as results come.
+    pub fn is_picture(self) -> bool {
+        matches!(self, Self::Svg | Self::Png | Self::Dot)
+    }
+
     fn extensions(self) -> &'static [&'static str] {
         match self {
             Self::Text => &["txt"],

@@ -45,6 +45,12 @@ pub struct RecordArgs {
 }
 
 impl RecordArgs {
+    /// Turns `--trips` on, unless other flags ask for sampling, which has histograms without it.
+    pub fn imply_trips(&mut self) {
+        let is_sampled = self.event.is_some() || self.period.is_some() || self.frequency.is_some();
+        self.trips |= !is_sampled && !self.target.needs_hardware();
+    }
+
     /// Profiles the target.
     pub fn record(
         &self,

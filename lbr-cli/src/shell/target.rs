@@ -104,6 +104,16 @@ impl TargetArgs {
         Ok(request)
     }
 
+    /// Whether some kinds of branch are left out.
+    pub fn has_filter(&self) -> bool {
+        !self.filter.is_empty()
+    }
+
+    /// Whether the hardware engine was named, or is the only one that could serve.
+    pub fn needs_hardware(&self) -> bool {
+        self.engine == EngineChoice::Hardware || self.all || self.cpus.is_some()
+    }
+
     /// The first thing given that means nothing for a FILE.
     pub fn only_for_recording(&self) -> Option<&'static str> {
         let given = [

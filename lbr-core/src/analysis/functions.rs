@@ -9,6 +9,9 @@ use super::recording::{CALL_LENGTHS, Recording};
 use crate::model::Place;
 use crate::symbols::Function;
 
+/// A longer jump is taken to lead to another function, such as a thunk that many share.
+const LONGEST_JUMP: u64 = 128 << 10;
+
 /// In order of entry.
 pub(super) fn that_ran(recording: &Recording<'_>) -> Vec<Arc<Function>> {
     let mut marks: Vec<Place> =
@@ -34,7 +37,9 @@ fn unnamed(recording: &Recording<'_>, marks: &[Place]) -> impl Iterator<Item = A
     let mut runs_on = vec![false; marks.len()];
     for (index, &mark) in marks.iter().enumerate() {
         let edges = || recording.profile.edges_from(mark).iter().map(|(edge, _)| edge);
-        for edge in edges().filter(|edge| recording.is_jump(edge) && !is_called(edge.to)) {
+        let is_near = |to: Place| to.offset.0.abs_diff(mark.offset.0) <= LONGEST_JUMP;
+        for edge in edges().filter(|edge| recording.is_jump(edge) && is_near(edge.to) && !is_called(edge.to))
+        {
             marks.binary_search(&edge.to).into_iter().for_each(|target| _ = sets.union(index, target));
         }
         if let Some(&next) = marks.get(index + 1).filter(|next| next.module == mark.module) {

@@ -1,8 +1,9 @@
-//! The JSON of `lbr cfg` and `lbr loops`.
+//! The JSON of `lbr cfg`, `loops` and `annotate`.
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::{Block, Cycles, Graph, GraphLoop, Link, Loop, Loops, TripCounts};
+use super::{Annotation, Block, Cycles, Graph, GraphLoop, Instruction, Link, Loop, Loops, TripCounts};
+use crate::json::SCHEMA;
 
 /// Implements `Serialize` as an object with these members, in this order.
 macro_rules! object {
@@ -18,7 +19,7 @@ macro_rules! object {
 }
 
 object!(Graph, graph => {
-    "schema": 1,
+    "schema": SCHEMA,
     "exact": graph.exact,
     "function": *graph.function.name,
     "blocks": graph.blocks,
@@ -52,7 +53,7 @@ object!(GraphLoop, nest => {
 });
 
 object!(Loops, loops => {
-    "schema": 1,
+    "schema": SCHEMA,
     "exact": loops.exact,
     "measure": loops.measure.name(),
     "loops": loops.loops,
@@ -83,4 +84,25 @@ object!(Cycles, cycles => {
     "median": cycles.median,
     "mean": cycles.mean,
     "histogram": cycles.histogram,
+});
+
+object!(Annotation<'_>, annotation => {
+    "schema": SCHEMA,
+    "exact": annotation.graph.exact,
+    "function": *annotation.graph.function.name,
+    "instructions": (annotation.graph.blocks.iter())
+        .flat_map(|block| block.instructions.iter().map(|instruction| Counted(instruction, block.count)))
+        .collect::<Vec<_>>(),
+});
+
+struct Counted<'a>(&'a Instruction, u64);
+
+object!(Counted<'_>, counted => {
+    "location": counted.0.location,
+    "text": counted.0.text,
+    "count": counted.1,
+    "kind": counted.0.kind.map(|kind| kind.name()),
+    "taken": counted.0.kind.map(|_| counted.0.taken.count),
+    "mispredicts": counted.0.taken.mispredicts.map(|mispredicts| mispredicts.sum),
+    "cycles": counted.0.taken.cycles.map(|cycles| cycles.sum),
 });

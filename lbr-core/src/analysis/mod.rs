@@ -2,7 +2,7 @@
 //!
 //! ```no_run
 //! # fn example(profile: &lbr_core::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
-//! println!("{:?}", profile.loops(symbols)?);
+//! println!("{}", profile.loops(symbols)?);
 //! for block in profile.graph(symbols, "parse")?.blocks {
 //!     println!("{} ran {} times", block.start, block.count);
 //! }
@@ -11,31 +11,41 @@
 //!
 //! An [`Analysis`] answers many such questions for the work of one.
 
+mod annotation;
+mod bins;
+mod block_table;
 mod code;
 mod flow;
 mod functions;
 mod graph;
 mod json;
+mod loop_table;
 mod loops;
 mod nesting;
 mod recording;
+mod routes;
 mod sampled;
 mod shape;
 mod source;
 mod trips;
+mod walk;
 
 use std::sync::Arc;
 
+pub use annotation::{AnnotatedLine, Annotation, LineKind};
+pub use bins::{Bin, Bins};
 use foldhash::HashMap;
 use graph::short_label;
 pub use graph::{Block, Graph, GraphLoop, Instruction, Link, LinkKind};
 pub use loops::{Cycles, Loop, Loops, TripCounts};
 use recording::{Recording, total};
+pub use routes::{Exit, Routes};
 use sampled::{LoopId, Seen};
 use shape::Shape;
 pub use source::SourceLine;
 use source::Sources;
 pub use trips::TripCounter;
+pub use walk::{Repeat, Stop, Walk, WalkStep};
 
 use crate::profile::Profile;
 use crate::symbols::{Function, NamePattern, Symbolizer};

@@ -60,10 +60,23 @@ pub(super) fn follow(recording: &Recording<'_>, shapes: &[Shape]) -> HashMap<Loo
     blocks.sort_unstable();
     let mut walker = Walker { shapes, blocks, seen: HashMap::default(), frames: Vec::new(), clock: 0 };
     for stack in recording.profile.stacks().iter() {
+        let stack = match stack {
+            [.., before, newest] if before.edge == newest.edge && !has_run(recording, newest) => {
+                &stack[..stack.len() - 1]
+            }
+            whole => whole,
+        };
         let unbroken = stack.chunk_by(|before, entry| entry.follows && recording.is_ordinary(&before.edge));
         unbroken.for_each(|entries| walker.walk(recording, entries));
     }
     walker.seen
+}
+
+/// Whether the profile believes that code ran straight from this branch's target back to it.
+fn has_run(recording: &Recording<'_>, Entry { edge, .. }: &Entry) -> bool {
+    let runs =
+        recording.profile.runs_in(edge.to.module, edge.to.offset.0..edge.to.offset.0.saturating_add(1));
+    runs.iter().any(|(run, _)| run.last == edge.from)
 }
 
 impl Walker<'_> {

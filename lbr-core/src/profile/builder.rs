@@ -32,6 +32,8 @@ pub struct ProfileBuilder {
     edges: HashMap<Edge, EdgeTotals>,
     runs: HashMap<Run, RunTotals>,
     trips: BTreeMap<Place, BTreeMap<u64, u64>>,
+    /// How often a run came of a sample's newest entry repeating the one before it.
+    echoes: HashMap<Run, u64>,
 }
 
 /// A taken branch with the straight run before it.
@@ -70,6 +72,7 @@ impl ProfileBuilder {
             edges: HashMap::default(),
             runs: HashMap::default(),
             trips: BTreeMap::new(),
+            echoes: HashMap::default(),
         }
     }
 
@@ -86,6 +89,8 @@ impl ProfileBuilder {
                 *self.runs.entry(Run::new(first, edge.from)).or_default() += RunTotals { count, cycles };
             }
         }
+        // Skylake sometimes logs its newest entry twice. A real loop of one run repeats elsewhere in stacks too.
+        self.runs.retain(|run, totals| self.echoes.get(run).is_none_or(|&echoes| echoes < totals.count));
         let runs = sorted(self.runs);
         let trips = self.trips.into_iter();
         Profile {
@@ -165,6 +170,11 @@ impl Sink for ProfileBuilder {
                 self.add_stack(&sample.branches, &sample.removed, !sample.filtered, core as u8)?;
                 if let Some(name) = &sample.event {
                     *self.profile.events.entry(name.clone()).or_default() += 1;
+                }
+                if let [.., before, newest] = &sample.branches[..]
+                    && before.edge() == newest.edge()
+                {
+                    *self.echoes.entry(Run::new(newest.to.place, newest.from.place)).or_default() += 1;
                 }
             }
             Event::Snapshot(snapshot) => self.add_stack(&snapshot.branches, &snapshot.removed, true, 0)?,

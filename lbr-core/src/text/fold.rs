@@ -9,7 +9,7 @@ const DEEPEST: usize = 4;
 
 /// One line of a folded sequence.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Line {
+pub(crate) struct Line {
     /// The positions of all the items that it stands for.
     pub items: Vec<usize>,
     /// How often it repeats by itself.
@@ -19,7 +19,7 @@ pub(super) struct Line {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct InCycle {
+pub(crate) struct InCycle {
     pub times: usize,
     pub first: bool,
     pub last: bool,
@@ -37,7 +37,7 @@ enum Shape<K> {
     Repeat(Vec<usize>, usize),
 }
 
-pub(super) fn fold<K: Eq + Hash>(keys: impl IntoIterator<Item = K>) -> Vec<Line> {
+pub(crate) fn fold<K: Eq + Hash>(keys: impl IntoIterator<Item = K>) -> Vec<Line> {
     let mut shapes = foldhash::HashMap::default();
     let mut number = |shape| {
         let next = shapes.len();

@@ -197,15 +197,20 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    fn write_snapshot(&self, f: &mut fmt::Formatter<'_>, snapshot: &Snapshot) -> fmt::Result {
+    /// A snapshot's title, and the rest of its first line.
+    pub(crate) fn heading(&self, snapshot: &Snapshot) -> (String, String) {
         let title = match &snapshot.trigger {
             Some(trigger) => format!("{}, hit {}", safe(trigger), snapshot.hit),
             None if snapshot.crash.is_some() => "crash".into(),
             None => format!("snapshot {}", snapshot.hit),
         };
         let who = summary::who(snapshot.thread, snapshot.comm.as_deref(), snapshot.cpu);
-        let title = self.style.paint(Colour::Bold, &title);
-        writeln!(f, "{title}   {who}{} engine, {}", snapshot.engine, self.totals())?;
+        (title, format!("{who}{} engine, {}", snapshot.engine, self.totals()))
+    }
+
+    fn write_snapshot(&self, f: &mut fmt::Formatter<'_>, snapshot: &Snapshot) -> fmt::Result {
+        let (title, rest) = self.heading(snapshot);
+        writeln!(f, "{}   {rest}", self.style.paint(Colour::Bold, &title))?;
         summary::call(snapshot).iter().try_for_each(|call| writeln!(f, "{call}"))?;
         writeln!(f)?;
         let ends_at_trigger = self.ends_at_trigger(snapshot);

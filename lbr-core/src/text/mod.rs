@@ -1,11 +1,12 @@
 //! Text for people to read in a terminal.
 
-mod fold;
+pub(crate) mod fold;
 mod listing;
 mod names;
 mod near;
 mod style;
-mod summary;
+pub(crate) mod summary;
+mod table;
 
 use std::borrow::Cow;
 
@@ -13,6 +14,7 @@ pub use listing::Listing;
 pub use names::abbreviate;
 pub use near::near_matches;
 pub use style::{Colour, Style};
+pub(crate) use table::{Table, csv_text};
 
 /// `text` with everything that a terminal would act on written as an escape, such as `\x1b`.
 ///

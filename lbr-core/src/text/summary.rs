@@ -21,7 +21,7 @@ pub(super) fn who(thread: Option<ThreadId>, comm: Option<&str>, cpu: Option<u32>
 }
 
 /// `arg0 = 3, arg1 = 0x7ffd1c   returned -22   took 5.21 ms`.
-pub(super) fn call(snapshot: &Snapshot) -> Option<String> {
+pub(crate) fn call(snapshot: &Snapshot) -> Option<String> {
     let call = &snapshot.call;
     let args = call.args.iter().flatten().enumerate().map(|(index, value)| format!("arg{index} = {value}"));
     let how = if snapshot.engine == Engine::Software { " under translation" } else { "" };
@@ -34,7 +34,7 @@ pub(super) fn call(snapshot: &Snapshot) -> Option<String> {
 }
 
 /// `SIGSEGV at parse+0x12 parser.c:7, fault address 0x0  <- crash`.
-pub(super) fn crash(crash: &Crash, symbols: &Symbolizer) -> String {
+pub(crate) fn crash(crash: &Crash, symbols: &Symbolizer) -> String {
     let fault = crash.fault_address.map(|address| format!(", fault address {address}")).unwrap_or_default();
     format!("{} at {:#}{fault}  <- crash", crash.signal_name(), symbols.locate(crash.at))
 }

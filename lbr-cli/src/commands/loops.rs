@@ -1,0 +1,65 @@
+use std::io::Write;
+
+use lbr_core::Result;
+
+use crate::shell::analysis::analyse;
+use crate::shell::output::{Format, OutputArgs, TopArgs};
+use crate::shell::picture;
+use crate::shell::session::Session;
+use crate::shell::source::SourceArgs;
+
+const DEFAULT_ROWS: usize = 20;
+
+/// Hot loops, their trip counts and the cycles of an iteration, as a table or a chart
+#[derive(Debug, clap::Args)]
+#[command(before_help = "Examples:
+  lbr loops -- ./app input
+  lbr loops -o loops.png perf.data
+  lbr loops --fn 'json::*' --format csv")]
+pub struct Args {
+    /// Only the loops of these functions: a name, a glob, MODULE:NAME or an address
+    #[arg(long = "fn", value_name = "NAME")]
+    function: Option<String>,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    top: TopArgs,
+}
+
+pub fn run(mut args: Args, session: &mut Session) -> Result<()> {
+    let outputs = args.output.open(&[
+        Format::Text,
+        Format::Json,
+        Format::Csv,
+        Format::Svg,
+        Format::Png,
+        Format::Lbr,
+    ])?;
+    args.source.record.imply_trips();
+    analyse(&args.source, session, outputs, &mut |_| {}, |analysis, _, outputs| {
+        let mut loops = analysis.loops();
+        if let Some(name) = &args.function {
+            let functions = analysis.matching(name)?;
+            loops.loops.retain(|hot| functions.iter().any(|own| own.function.entry == hot.function.entry));
+        }
+        outputs.write(|output| {
+            let format = output.format();
+            let rows = |default| args.top.rows(format, default);
+            let top = || {
+                let mut top = loops.clone();
+                top.loops.truncate(rows(DEFAULT_ROWS));
+                top
+            };
+            match format {
+                Format::Text => {
+                    output.write_all(loops.to_text(rows(DEFAULT_ROWS), output.style()).as_bytes())
+                }
+                Format::Json => output.json_line(&top()),
+                Format::Csv => output.write_all(top().to_csv().as_bytes()),
+                _ => picture::write(output, lbr_viz::loops(&loops, rows(lbr_viz::DEFAULT_LOOPS))),
+            }
+        })
+    })
+}

@@ -1,0 +1,177 @@
+//! A box of monospaced text, whose size is therefore known in any viewer.
+
+use crate::svg::{Canvas, Rect, cells, mono_width, point};
+
+const FONT_SIZE: f64 = 11.0;
+const ROW_HEIGHT: f64 = 15.0;
+const STRIP_HEIGHT: f64 = 20.0;
+const MARGIN: f64 = 9.0;
+const BODY_PADDING: f64 = 4.0;
+const RADIUS: f64 = 5.0;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Card {
+    /// A blue strip on top, which names the loop that starts here.
+    pub banner: Option<Row>,
+    pub head: Row,
+    pub rows: Vec<Row>,
+    pub fill: Fill,
+    /// Outlined, as what the picture is about.
+    pub marked: bool,
+    /// The innermost region that holds it.
+    pub region: Option<usize>,
+    /// The block that it shows, by which the page links it to the listing.
+    pub block: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Fill {
+    /// From 0 to 4.
+    Heat(u8),
+    /// Ran less than before, or only in succeeding calls.
+    Less,
+    /// Only failing calls ran it.
+    Failing,
+    /// Never ran, or stands for blocks that are not shown.
+    #[default]
+    Absent,
+}
+
+impl Fill {
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Heat(level) => ["0", "1", "2", "3", "4"][usize::from(level.min(4))],
+            Self::Less => "less",
+            Self::Failing => "failing",
+            Self::Absent => "0",
+        }
+    }
+}
+
+/// One line: spans from the left, and one against the right edge.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Row {
+    pub left: Vec<Span>,
+    pub right: Option<Span>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Span(pub Tone, pub String);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tone {
+    Plain,
+    Bold,
+    Soft,
+    Faint,
+    Blue,
+    Alert,
+}
+
+impl Tone {
+    fn class(self, on_dark: Option<&'static str>) -> String {
+        let colour = on_dark.unwrap_or(match self {
+            Self::Plain | Self::Bold => "",
+            Self::Soft => "soft",
+            Self::Faint => "faint",
+            Self::Blue => "blue",
+            Self::Alert => "alert",
+        });
+        let weight = if matches!(self, Self::Bold | Self::Alert) { " bold" } else { "" };
+        format!("{colour}{weight}").trim_start().into()
+    }
+}
+
+impl Row {
+    pub fn of(tone: Tone, text: impl Into<String>) -> Self {
+        Self::default().then(tone, text)
+    }
+
+    pub fn then(mut self, tone: Tone, text: impl Into<String>) -> Self {
+        self.left.push(Span(tone, text.into()));
+        self
+    }
+
+    pub fn ending(self, tone: Tone, text: impl Into<String>) -> Self {
+        Self { right: Some(Span(tone, text.into())).filter(|span| !span.1.is_empty()), ..self }
+    }
+
+    fn cells(&self) -> usize {
+        let left: usize = self.left.iter().map(|span| cells(&span.1)).sum();
+        left + self.right.as_ref().map_or(0, |span| 2 + cells(&span.1))
+    }
+
+    fn paint(&self, canvas: &mut Canvas, area: Rect, on_dark: Option<&'static str>) {
+        let baseline = area.centre().y + FONT_SIZE * 0.35;
+        let mut column = 0;
+        // Each span has its own position, as viewers disagree about leading spaces.
+        for Span(tone, text) in &self.left {
+            let indent = text.len() - text.trim_start_matches(' ').len();
+            let x = area.left + MARGIN + mono_width(column + indent, FONT_SIZE);
+            canvas.text(tone.class(on_dark), point(x, baseline), text.trim_matches(' '));
+            column += cells(text);
+        }
+        if let Some(Span(tone, text)) = &self.right {
+            let class = format_args!("end {}", tone.class(on_dark));
+            canvas.text(class, point(area.right() - MARGIN, baseline), text);
+        }
+    }
+}
+
+impl Card {
+    pub fn size(&self) -> (f64, f64) {
+        let rows = self.banner.iter().chain([&self.head]).chain(&self.rows);
+        let width = mono_width(rows.map(Row::cells).max().unwrap_or(0), FONT_SIZE) + 2.0 * MARGIN;
+        let body =
+            if self.rows.is_empty() { 0.0 } else { self.rows.len() as f64 * ROW_HEIGHT + 2.0 * BODY_PADDING };
+        (width.ceil(), self.strips() + body)
+    }
+
+    fn strips(&self) -> f64 {
+        STRIP_HEIGHT * if self.banner.is_some() { 2.0 } else { 1.0 }
+    }
+
+    /// Where the top strip lies, when the card lies at `at`.
+    pub fn top_strip(at: Rect) -> Rect {
+        Rect { height: STRIP_HEIGHT, ..at }
+    }
+
+    /// Where one of the rows lies, when the card lies at `at`.
+    pub fn row_area(&self, at: Rect, row: usize) -> Rect {
+        Rect {
+            top: at.top + self.strips() + BODY_PADDING + row as f64 * ROW_HEIGHT,
+            height: ROW_HEIGHT,
+            ..at
+        }
+    }
+
+    pub(super) fn paint(&self, canvas: &mut Canvas, at: Rect) {
+        match self.block {
+            Some(block) => canvas.put(format_args!(r#"<g data-block="{block}">"#)),
+            None => canvas.put(format_args!("<g>")),
+        }
+        let suffix = self.fill.suffix();
+        let part = if self.rows.is_empty() { "head" } else { "body" };
+        canvas.rect(format_args!("{part}-{suffix}"), at, RADIUS);
+        if !self.rows.is_empty() {
+            canvas.cap(format_args!("head-{suffix}"), Rect { height: self.strips(), ..at }, RADIUS);
+        }
+        let mut strip = Self::top_strip(at);
+        if let Some(banner) = &self.banner {
+            canvas.cap("blue", strip, RADIUS);
+            banner.paint(canvas, strip, Some("inverse"));
+            strip.top += STRIP_HEIGHT;
+        }
+        self.head.paint(canvas, strip, (self.fill == Fill::Heat(4)).then_some("white"));
+        for (index, row) in self.rows.iter().enumerate() {
+            row.paint(canvas, self.row_area(at, index), None);
+        }
+        let outline = match (self.marked, self.fill) {
+            (true, _) => "outline marked",
+            (_, Fill::Absent) => "outline absent",
+            _ => "outline",
+        };
+        canvas.rect(outline, at, RADIUS);
+        canvas.put(format_args!("</g>\n"));
+    }
+}

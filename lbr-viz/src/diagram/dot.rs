@@ -1,0 +1,91 @@
+//! Writes a diagram for Graphviz. All text goes into HTML-like labels, escaped.
+
+use super::{Card, Diagram, Fill, Row, Span, Stroke, Tone, stroke_width};
+use crate::svg::{Canvas, Escaped, Px};
+use crate::theme::colour;
+
+impl Diagram {
+    pub(super) fn to_dot(&self) -> String {
+        let mut out = Canvas::default();
+        let caption = [&self.frame.subtitle].into_iter().chain(&self.frame.notes);
+        let caption: String = caption.map(|line| format!("<br/>{}", text(line))).collect();
+        out.put(format_args!(
+            "digraph lbr {{\ngraph [fontname=\"DejaVu Sans\" fontsize=11 labelloc=t label=<<b>{}</b>{caption}>]\n\
+             node [shape=plain fontname=\"DejaVu Sans Mono\" fontsize=9]\n\
+             edge [fontname=\"DejaVu Sans Mono\" fontsize=8]\n",
+            text(&self.frame.title)
+        ));
+        self.write_region(&mut out, None, 0);
+        for arrow in &self.arrows {
+            let (width, colour) = (Px(stroke_width(arrow.weight)), arrow.stroke.colour());
+            let weight = 1 + (arrow.weight * 40.0) as u32;
+            out.put(format_args!(
+                "n{} -> n{} [color=\"{colour}\" penwidth={width} weight={weight}",
+                arrow.from, arrow.to
+            ));
+            if arrow.stroke == Stroke::Unused {
+                out.put(format_args!(" style=dotted"));
+            }
+            if !arrow.label.is_empty() {
+                let lines: Vec<_> = arrow.label.iter().map(|line| text(line)).collect();
+                out.put(format_args!(" label=< {}>", lines.join("<br/>")));
+            }
+            out.put(format_args!("]\n"));
+        }
+        out.0 + "}\n"
+    }
+
+    fn write_region(&self, out: &mut Canvas, region: Option<usize>, depth: usize) {
+        for (index, card) in self.cards.iter().enumerate().filter(|(_, card)| card.region == region) {
+            out.put(format_args!("n{index} [label=<{}>]\n", table(card)));
+        }
+        for inner in (0..self.regions.len()).filter(|&inner| self.regions[inner].parent == region) {
+            let (fill, rule) = (colour(["loop-1", "loop-2"][depth % 2]), colour("loop-rule"));
+            out.put(format_args!(
+                "subgraph cluster_{inner} {{\nlabel=\"\" style=\"filled,rounded\" fillcolor=\"{fill}\" color=\"{rule}\"\n"
+            ));
+            self.write_region(out, Some(inner), depth + 1);
+            out.put(format_args!("}}\n"));
+        }
+    }
+}
+
+/// Graphviz expands `\N` and the like even here, and refuses an element with nothing in it.
+fn text(text: &str) -> String {
+    if text.is_empty() { " ".into() } else { Escaped(&text.replace('\\', "\\\\")).to_string() }
+}
+
+fn table(card: &Card) -> String {
+    let (head, body) = match card.fill {
+        Fill::Less => ("less-head".into(), "less-body".into()),
+        Fill::Failing => ("alert-head".into(), "alert-pale".into()),
+        fill => (format!("heat-{}", fill.suffix()), format!("body-{}", fill.suffix())),
+    };
+    let head_ink = if card.fill == Fill::Heat(4) { "paper" } else { "ink" };
+    let banner = card.banner.iter().map(|banner| row(banner, "loop", Some("paper")));
+    let rows = card.rows.iter().map(|line| row(line, &body, None));
+    let rows: String = banner.chain([row(&card.head, &head, Some(head_ink))]).chain(rows).collect();
+    let border = colour(if card.marked { "alert" } else { "faint" });
+    format!(
+        r#"<table border="1" color="{border}" cellborder="0" cellspacing="0" cellpadding="1">{rows}</table>"#
+    )
+}
+
+fn row(row: &Row, background: &str, ink: Option<&str>) -> String {
+    let span = |Span(tone, content): &Span| {
+        let ink = colour(ink.unwrap_or(match tone {
+            Tone::Plain | Tone::Bold => "ink",
+            Tone::Soft => "soft",
+            Tone::Faint => "faint",
+            Tone::Blue => "loop",
+            Tone::Alert => "alert",
+        }));
+        format!(r#"<font color="{ink}">{}</font>"#, text(content))
+    };
+    let (left, right): (String, String) =
+        (row.left.iter().map(span).collect(), row.right.iter().map(span).collect());
+    let fill = colour(background);
+    format!(
+        r#"<tr><td align="left" bgcolor="{fill}">{left}</td><td align="right" bgcolor="{fill}">{right}</td></tr>"#
+    )
+}
