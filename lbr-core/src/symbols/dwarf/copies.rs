@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use gimli::{AttributeValue, SectionId};
+use gimli::SectionId;
 
 use super::super::{Inlined, NamePattern, demangle};
 use super::functions::number;
 use super::lines::{each_row, file_path};
-use super::reader::{Die, Entry, Reader, Unit, walk};
+use super::reader::{Die, Entry, Reader, Unit, origin_key, walk};
 use super::{Dwarf, section};
 
 /// A call that was inlined, and where it starts if any code is left of it.
@@ -108,7 +108,9 @@ impl Dwarf {
         }
         let mut lowest = BTreeMap::new();
         for row in mentions {
-            let copy = self.functions(reader, unit).copy_at(reader, unit, row.address);
+            let copy = self
+                .function_at(reader, unit, row.address)
+                .map(|(_, function)| function.copy_at(reader, row.address));
             let rank = (!row.is_statement, row.address);
             lowest.entry(copy).and_modify(|best| *best = rank.min(*best)).or_insert(rank);
         }
@@ -124,22 +126,17 @@ fn copies_in(
 ) -> Option<()> {
     let (unit, skeleton) = (reader.unit(index)?, reader.skeleton(index)?);
     let mut names = HashMap::new();
-    // The functions around the current entry, each with whether it has code.
-    let mut around: Vec<(isize, bool)> = Vec::new();
+    // For each function or call around the current entry, whether the function has code.
+    let mut around = Vec::new();
     let wanted = |tag| matches!(tag, gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine);
-    walk(&unit, None, wanted, |die| {
-        while around.pop_if(|(depth, _)| *depth >= die.depth).is_some() {}
+    walk(&unit, None, wanted, |die, nesting| {
+        around.truncate(nesting);
         if die.tag == gimli::DW_TAG_subprogram {
-            return around.push((die.depth, !reader.ranges(&unit, die).is_empty()));
+            return around.push(!reader.ranges(&unit, die).is_empty());
         }
-        let origin =
-            die.attr_value(gimli::DW_AT_abstract_origin).filter(|_| around.last().is_some_and(|last| last.1));
-        let key = match origin {
-            Some(AttributeValue::UnitRef(offset)) => (0, offset.0),
-            Some(AttributeValue::DebugInfoRef(offset)) => (1, offset.0),
-            Some(AttributeValue::DebugInfoRefSup(offset)) => (2, offset.0),
-            _ => return,
-        };
+        let is_live = around.last() == Some(&true);
+        around.push(is_live);
+        let Some(key) = origin_key(die).filter(|_| is_live) else { return };
         let entry = || Entry { unit: unit.clone(), die: die.clone() };
         let name = names.entry(key).or_insert_with(|| matching_name(reader, &entry(), pattern));
         if let Some(name) = name.as_ref().filter(|_| !is_split_part(reader, &entry())) {
@@ -173,7 +170,7 @@ fn scoped(entry: &Entry<'_>, name: &str) -> Option<String> {
         &entry.unit,
         None,
         |_| true,
-        |die| {
+        |die, _| {
             if die.offset <= entry.die.offset {
                 while scopes.pop_if(|(depth, _)| *depth >= die.depth).is_some() {}
             }

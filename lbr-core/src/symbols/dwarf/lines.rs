@@ -1,5 +1,6 @@
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::reader::{Reader, Unit};
 
@@ -36,7 +37,7 @@ impl Lines {
         });
         rows.sort_by_key(|row| (row.address, row.file != NO_FILE));
         rows.shrink_to_fit();
-        let mut files = HashMap::new();
+        let mut files = HashMap::default();
         for run in rows.chunk_by(|a, b| a.file == b.file).filter(|run| run[0].file != NO_FILE) {
             files.entry(run[0].file).or_insert_with(|| file_path(reader, &unit, run[0].file.into()));
         }

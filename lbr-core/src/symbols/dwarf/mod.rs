@@ -9,16 +9,16 @@ mod lines;
 mod reader;
 mod signature;
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use foldhash::HashSet;
 use gimli::{DwarfPackageSections, DwarfSections, SectionId};
 
 pub(super) use self::copies::LineCopies;
-use self::functions::Functions;
+use self::functions::{Function, Functions};
 use self::lines::Lines;
 use self::reader::Reader;
 use super::bytes::Bytes;
@@ -44,16 +44,19 @@ pub(super) struct Dwarf {
 struct Sections {
     main: DwarfSections<Bytes>,
     units: Vec<UnitSlot>,
-    /// What `dwz` moved to a shared file, and where its units start.
-    shared: Option<(DwarfSections<Bytes>, Vec<usize>)>,
+    /// What `dwz` moved to a shared file, and its units.
+    shared: Option<(DwarfSections<Bytes>, Vec<UnitSlot>)>,
 }
 
 /// What has been read of one unit.
 #[derive(Default)]
 struct UnitSlot {
     offset: usize,
+    abbreviations: OnceLock<Option<Arc<gimli::Abbreviations>>>,
     split: OnceLock<Option<Box<DwarfSections<Bytes>>>>,
     lines: OnceLock<Lines>,
+    /// Those at the top of the unit, which is all in most C; and all.
+    top_functions: OnceLock<Functions>,
     functions: OnceLock<Functions>,
 }
 
@@ -79,12 +82,10 @@ impl Dwarf {
         if let Some((file, line)) = self.lines(&reader, unit).at(address) {
             (location.file, location.line) = (file, line);
         }
-        let Some((start, body)) = self.functions(&reader, unit).body_at(&reader, unit, address) else {
-            return;
-        };
+        let Some((start, function)) = self.function_at(&reader, unit, address) else { return };
+        let Some(body) = function.body(&reader) else { return };
         location.inlined = body
             .calls_at(address)
-            .rev()
             .map(|call| Inlined {
                 function: demangle(call.name.as_deref().unwrap_or("[unknown]")).into(),
                 call_file: call.file.clone(),
@@ -101,19 +102,18 @@ impl Dwarf {
     pub fn source_name(&self, address: u64) -> Option<String> {
         let reader = Reader::new(self);
         let unit = self.unit_at(&reader, address)?;
-        let entry = self.functions(&reader, unit).entry_at(&reader, unit, address)?;
+        let entry = self.function_at(&reader, unit, address)?.1.entry(&reader)?;
         reader.string(&entry, gimli::DW_AT_name)
     }
 
     fn sections(&self) -> &Sections {
         self.sections.get_or_init(|| {
             let main = load(&self.file, false);
-            let slot = |offset| UnitSlot { offset, ..UnitSlot::default() };
-            let units = reader::unit_offsets(&main).into_iter().map(slot).collect();
+            let units = reader::unit_slots(&main);
             let shared = self.search.shared_debug_file(&self.file).map(|file| {
                 let sections = load(&file, false);
-                let offsets = reader::unit_offsets(&sections);
-                (sections, offsets)
+                let units = reader::unit_slots(&sections);
+                (sections, units)
             });
             Sections { main, units, shared }
         })
@@ -123,8 +123,11 @@ impl Dwarf {
         self.sections().units[unit].lines.get_or_init(|| Lines::read(reader, unit))
     }
 
-    fn functions(&self, reader: &Reader<'_>, unit: usize) -> &Functions {
-        self.sections().units[unit].functions.get_or_init(|| Functions::read(reader, unit))
+    fn function_at(&self, reader: &Reader<'_>, unit: usize, address: u64) -> Option<(u64, &Function)> {
+        let slot = &self.sections().units[unit];
+        let top = slot.top_functions.get_or_init(|| Functions::read(reader, unit, true));
+        top.at(address)
+            .or_else(|| slot.functions.get_or_init(|| Functions::read(reader, unit, false)).at(address))
     }
 
     fn unit_at(&self, reader: &Reader<'_>, address: u64) -> Option<usize> {
@@ -170,7 +173,11 @@ fn section(file: &Elf, id: SectionId, split: bool) -> Bytes {
     use SectionId::*;
     let unread = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
     let name = if split { id.dwo_name() } else { Some(id.name()) };
-    name.filter(|_| !unread).and_then(|name| file.section(name)).map(|(_, bytes)| bytes).unwrap_or_default()
+    // The index of a `.dwp` has offsets into every section, and gimli checks them all.
+    name.filter(|_| split || !unread)
+        .and_then(|name| file.section(name))
+        .map(|(_, bytes)| bytes)
+        .unwrap_or_default()
 }
 
 /// Values for address ranges, which may overlap.

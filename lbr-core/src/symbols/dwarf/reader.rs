@@ -1,18 +1,18 @@
 //! Opens units wherever they lie (the file, a `dwz` file, a `.dwo` or a `.dwp`) and follows references between them.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use gimli::{
     AttributeValue, DebugInfoOffset, DwAt, DwarfPackageSections, DwarfSections, LittleEndian, UnitOffset,
 };
 
 use super::super::bytes::Bytes;
 use super::super::elf::Elf;
-use super::{Dwarf, load, section};
+use super::{Dwarf, UnitSlot, load, section};
 
 pub(super) type Slice<'a> = gimli::EndianSlice<'a, LittleEndian>;
 pub(super) type Die<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
@@ -61,6 +61,16 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// Stands for the abstract function that an inlined call is a copy of, among the calls of one unit.
+pub(super) fn origin_key(call: &Die<'_>) -> Option<(u8, usize)> {
+    match call.attr_value(gimli::DW_AT_abstract_origin)? {
+        AttributeValue::UnitRef(offset) => Some((0, offset.0)),
+        AttributeValue::DebugInfoRef(offset) => Some((1, offset.0)),
+        AttributeValue::DebugInfoRefSup(offset) => Some((2, offset.0)),
+        _ => None,
+    }
+}
+
 impl<'a> Reader<'a> {
     pub fn new(dwarf: &'a Dwarf) -> Self {
         Self { dwarf, files: OnceCell::new(), open: RefCell::default() }
@@ -89,17 +99,23 @@ impl<'a> Reader<'a> {
         unit
     }
 
-    fn unit_at(&self, home: Home, offset: usize) -> Option<Rc<Unit<'a>>> {
-        self.cached((home, offset), || {
-            let file = self.file(home)?.clone();
-            let unit = file.unit(file.unit_header(DebugInfoOffset(offset)).ok()?).ok()?;
-            Some(Unit { file, unit, home })
-        })
-    }
-
     /// Unit `index` as the module's own debug information has it, which is where its line table is.
     pub fn skeleton(&self, index: usize) -> Option<Rc<Unit<'a>>> {
-        self.unit_at(Home::Main, self.dwarf.sections().units[index].offset)
+        self.open_slot(Home::Main, &self.dwarf.sections().units[index])
+    }
+
+    fn open_slot(&self, home: Home, slot: &UnitSlot) -> Option<Rc<Unit<'a>>> {
+        self.cached((home, slot.offset), || {
+            let file = self.file(home)?.clone();
+            let header = file.unit_header(DebugInfoOffset(slot.offset)).ok()?;
+            // A pass over all units opens each once, so abbreviations are only kept for those that addresses fall in.
+            let parse = || file.abbreviations(&header).ok();
+            let is_in_use = slot.lines.get().is_some();
+            let abbreviations =
+                if is_in_use { slot.abbreviations.get_or_init(parse).clone() } else { parse() };
+            let unit = gimli::Unit::new_with_abbreviations(&file, header, abbreviations?).ok()?;
+            Some(Unit { file, unit, home })
+        })
     }
 
     pub fn has_skeletons(&self) -> bool {
@@ -195,16 +211,13 @@ impl<'a> Reader<'a> {
             _ => return None,
         };
         let sections = self.dwarf.sections();
+        let holder = |slots: &[UnitSlot]| {
+            self.open_slot(home, slots[..slots.partition_point(|slot| slot.offset <= offset.0)].last()?)
+        };
         let unit = match home {
             Home::Split => unit.clone(),
-            Home::Main => {
-                let after = sections.units.partition_point(|unit| unit.offset <= offset.0);
-                self.skeleton(after.checked_sub(1)?)?
-            }
-            Home::Shared => {
-                let (_, starts) = sections.shared.as_ref()?;
-                self.unit_at(home, *starts[..starts.partition_point(|&start| start <= offset.0)].last()?)?
-            }
+            Home::Main => holder(&sections.units)?,
+            Home::Shared => holder(&sections.shared.as_ref()?.1)?,
         };
         Entry::new(&unit, offset.to_unit_offset(&unit.unit.header)?)
     }
@@ -245,32 +258,70 @@ impl<'a> Reader<'a> {
 }
 
 /// Visits the entries that have a `wanted` tag: all in the unit, or those below `root`. Stops at damage.
+///
+/// `visit` is also told how many visited entries the entry is inside.
 pub(super) fn walk<'a>(
     unit: &Unit<'a>,
     root: Option<UnitOffset>,
     wanted: impl Fn(gimli::DwTag) -> bool,
-    mut visit: impl FnMut(&Die<'a>),
+    mut visit: impl FnMut(&Die<'a>, usize),
 ) -> Option<()> {
     let (mut entries, mut die) = (unit.unit.entries_raw(root).ok()?, Die::null());
-    let mut first = true;
-    while !entries.is_empty() && (first || entries.next_depth() > 0) {
+    entries.read_entry(&mut die).ok()?;
+    let mut around = Vec::new();
+    while !entries.is_empty() && entries.next_depth() > 0 {
         (die.offset, die.depth) = (entries.next_offset(), entries.next_depth());
-        if let Some(abbreviation) = entries.read_abbreviation().ok()? {
-            if !first && wanted(abbreviation.tag()) {
+        match entries.read_abbreviation().ok()? {
+            Some(abbreviation) if wanted(abbreviation.tag()) => {
                 (die.tag, die.has_children) = (abbreviation.tag(), abbreviation.has_children());
                 entries.read_attributes(abbreviation.attributes(), &mut die.attrs).ok()?;
-                visit(&die);
-            } else {
-                entries.skip_attributes(abbreviation.attributes()).ok()?;
+                visit(&die, around.len());
+                around.extend(die.has_children.then_some(die.depth));
             }
+            Some(abbreviation) => entries.skip_attributes(abbreviation.attributes()).ok()?,
+            None => _ = around.pop_if(|depth| *depth + 1 == die.depth),
         }
-        first = false;
     }
     Some(())
 }
 
-pub(super) fn unit_offsets(sections: &DwarfSections<Bytes>) -> Vec<usize> {
-    sections.borrow(slice).units().map_while(Result::ok).map(|header| header.offset().0).collect()
+/// Visits the functions that are inside nothing else. GCC says where each entry's next sibling is, so this
+/// passes over most of a unit without reading it.
+pub(super) fn walk_top_functions<'a>(unit: &Unit<'a>, mut visit: impl FnMut(&Die<'a>)) -> Option<()> {
+    let (mut entries, mut die) = (unit.unit.entries_raw(None).ok()?, Die::null());
+    entries.read_entry(&mut die).ok()?;
+    let mut top = entries.next_depth();
+    while !entries.is_empty() && entries.next_depth() >= top {
+        let is_top = entries.next_depth() == top;
+        die.offset = entries.next_offset();
+        let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
+        let is_function = abbreviation.tag() == gimli::DW_TAG_subprogram;
+        match abbreviation.attributes() {
+            _ if is_top && is_function => {
+                entries.read_attributes(abbreviation.attributes(), &mut die.attrs).ok()?;
+                visit(&die);
+            }
+            [others @ .., last] if is_top && last.name() == gimli::DW_AT_sibling => {
+                entries.skip_attributes(others).ok()?;
+                entries.read_attributes(&[*last], &mut die.attrs).ok()?;
+            }
+            all => {
+                entries.skip_attributes(all).ok()?;
+                continue;
+            }
+        }
+        if let Some(AttributeValue::UnitRef(next)) = die.attr_value(gimli::DW_AT_sibling)
+            && next > die.offset
+        {
+            (entries, top) = (unit.unit.entries_raw(Some(next)).ok()?, 0);
+        }
+    }
+    Some(())
+}
+
+pub(super) fn unit_slots(sections: &DwarfSections<Bytes>) -> Vec<UnitSlot> {
+    let headers = sections.borrow(slice).units().map_while(Result::ok);
+    headers.map(|header| UnitSlot { offset: header.offset().0, ..UnitSlot::default() }).collect()
 }
 
 fn slice(bytes: &Bytes) -> Slice<'_> {

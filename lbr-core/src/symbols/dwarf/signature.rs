@@ -39,7 +39,7 @@ impl Dwarf {
     pub fn signature(&self, address: u64) -> Option<Signature> {
         let reader = Reader::new(self);
         let unit = self.unit_at(&reader, address)?;
-        let function = self.functions(&reader, unit).entry_at(&reader, unit, address)?;
+        let function = self.function_at(&reader, unit, address)?.1.entry(&reader)?;
         let language = language(&function)?;
         let classify = |entry: &_| passing(&reader, &reader.type_of(entry)?, language, 0);
         let mut signature = Signature::default();
@@ -120,7 +120,7 @@ fn language(function: &Entry<'_>) -> Option<Language> {
 fn has_types(function: &Entry<'_>) -> bool {
     let mut found = function.die.has_attr(gimli::DW_AT_prototyped);
     if !found {
-        walk(&function.unit, None, |tag| tag == gimli::DW_TAG_base_type, |_| found = true);
+        walk(&function.unit, None, |tag| tag == gimli::DW_TAG_base_type, |_, _| found = true);
     }
     found
 }
@@ -131,7 +131,7 @@ fn children<'a>(parent: &Entry<'a>, tags: &[gimli::DwTag]) -> Vec<Entry<'a>> {
         &parent.unit,
         Some(parent.die.offset),
         |tag| tags.contains(&tag),
-        |die| {
+        |die, _| {
             children.extend((die.depth == 1).then(|| Entry { unit: parent.unit.clone(), die: die.clone() }));
         },
     );
