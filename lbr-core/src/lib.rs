@@ -3,6 +3,8 @@
 pub mod analysis;
 pub mod capture;
 pub mod clean;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod detect;
 mod error;
 pub mod format;
 pub mod group;

@@ -6,6 +6,8 @@ use crate::shell::session::Session;
 
 mod annotate;
 mod cfg;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod doctor;
 mod loops;
 mod merge;
 mod record;
@@ -15,6 +17,8 @@ mod snap;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    Doctor(doctor::Args),
     Snap(snap::Args),
     Record(record::Args),
     Show(show::Args),
@@ -28,6 +32,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
+            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            Self::Doctor(args) => doctor::run(args, session),
             Self::Snap(args) => snap::run(args, session),
             Self::Record(args) => record::run(args, session),
             Self::Show(args) => show::run(args),

@@ -21,4 +21,11 @@ mod run;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod software;
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod choice;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) mod hardware;
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub use hardware::{BranchStacks, Level};
 pub use run::run;

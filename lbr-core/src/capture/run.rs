@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::{Hits, Mode, Outcome, Request, Triggers, process, software};
+use super::{Hits, Mode, Outcome, Request, Triggers, choice, hardware, process, software};
 use crate::Result;
 use crate::model::{Event, Modules, Sink, Snapshot};
 
@@ -48,7 +48,10 @@ fn run_engine(
     modules: &Modules,
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
-    software::run(request, triggers, modules, sink)
+    match choice::choose(request, triggers.as_deref(), sink)? {
+        Some(machine) => hardware::run(&machine, request, triggers, modules, sink),
+        None => software::run(request, triggers, modules, sink),
+    }
 }
 
 /// Holds snapshots back for [`Hits::Last`]. Engines may deliver them out of order.

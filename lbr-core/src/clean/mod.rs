@@ -26,6 +26,8 @@ mod user;
 
 pub use entry::Entry;
 pub use kernel::{KernelCapture, kernel_snapshot, overwritten};
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) use names::is_probe_frame;
 pub use sample::sample;
 pub use stale::{cut_stale_tail, doubt_stale_tail};
 pub use user::{UserCapture, user_snapshot};

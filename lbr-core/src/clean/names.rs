@@ -155,3 +155,10 @@ impl Spot {
         Self { role, function: Some(symbol.start), offset: address.place.offset.0 - symbol.start }
     }
 }
+
+/// Whether a frame at the top of a kernel stack belongs to the probe that read the stack.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) fn is_probe_frame(frame: Address, modules: &Modules) -> bool {
+    let role = Spot::of(frame, modules).role;
+    role.is_capture() || matches!(role, Role::Program | Role::Unnamed)
+}

@@ -64,7 +64,8 @@ impl Stack {
     pub fn mark_gaps(&mut self, is_break: impl Fn(&Branch, &Branch) -> bool) {
         for position in 1..self.kept.len() {
             if is_break(&self.kept[position - 1].branch, &self.kept[position].branch) {
-                self.kept[position].branch.gap_before = true;
+                let branch = &mut self.kept[position].branch;
+                (branch.gap_before, branch.cycles) = (true, None);
             }
         }
     }

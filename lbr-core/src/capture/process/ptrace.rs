@@ -156,6 +156,17 @@ impl Tracee {
         unsafe { self.request_at(libc::PTRACE_SETREGS, 0, registers) }
     }
 
+    /// The x87 and SSE registers.
+    pub(crate) fn vector_state(self) -> io::Result<libc::user_fpregs_struct> {
+        // SAFETY: the request fills a `user_fpregs_struct`.
+        unsafe { self.fetch(libc::PTRACE_GETFPREGS, 0) }
+    }
+
+    pub(crate) fn set_vector_state(self, state: &libc::user_fpregs_struct) -> io::Result<()> {
+        // SAFETY: the request reads a `user_fpregs_struct`.
+        unsafe { self.request_at(libc::PTRACE_SETFPREGS, 0, state) }
+    }
+
     pub(crate) fn event_message(self) -> io::Result<u64> {
         // SAFETY: the request fills an `unsigned long`.
         unsafe { self.fetch(libc::PTRACE_GETEVENTMSG, 0) }

@@ -18,5 +18,5 @@ pub(crate) use decoder::Decoder;
 pub(super) use file::{is_perf_data, read};
 pub(crate) use layout::Layout;
 pub(crate) use order::TimeOrder;
-pub(crate) use processes::Processes;
+pub(crate) use processes::{PERF_KERNEL, Processes};
 pub(crate) use record::{Mmap, Record};

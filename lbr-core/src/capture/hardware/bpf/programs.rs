@@ -1,0 +1,483 @@
+//! The programs. Each fills in a [`Header`] on its stack, tests it, and sends it with a snapshot.
+
+use std::io;
+use std::mem::offset_of;
+
+use libc::user_regs_struct as Registers;
+
+use super::super::perf::PAGE;
+use super::asm::Reg::{self, Frame, R0, R1, R2, R3, R4, R5, R6, R7, R8, R9};
+use super::asm::{Asm, At, Helper, Label, Op, Test};
+use super::condition::{self, Places};
+use super::record::{CallState, ENTRIES_SIZE, ENTRY_SIZE, Header, RecordKind};
+use super::shared::Shared;
+use super::sys::{Hook, Map, Program};
+use crate::capture::Condition;
+
+/// Stops a thread for its tracer. It is ignored by default, so one that outlives lbr does no harm.
+pub(crate) const HOLD_SIGNAL: i32 = libc::SIGURG;
+
+const MOST_TERMS: usize = 1000;
+const MOST_FRAMES: usize = 64;
+/// Enough to get past the probe's own frames to the function's caller.
+const FRAMES_TO_CALLER: usize = 8;
+const STACK_PAGES: usize = 9;
+/// The room for one CPU's snapshot, as a power of two.
+const SCRATCH_SHIFT: i32 = 10;
+
+const CONTEXT: Reg = R6;
+/// This CPU's early snapshot, when the kernel is being recorded.
+const SCRATCH: Reg = R7;
+const RECORD: Reg = R8;
+
+const HEADER: At = At(Frame, -(size_of::<Header>() as i32));
+const NEWEST_ENTRY: At = At(Frame, HEADER.1 - ENTRY_SIZE as i32);
+const TEMPORARIES: At = At(Frame, NEWEST_ENTRY.1 - 8 * condition::TEMPORARIES as i32);
+
+macro_rules! field {
+    ($($name:ident).+) => {
+        HEADER.plus(offset_of!(Header, $($name).+))
+    };
+}
+
+/// What a program does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Step {
+    /// Takes a snapshot where it is.
+    Hit,
+    /// Remembers a call, for `Return`.
+    Enter,
+    /// Takes a snapshot as a call returns.
+    Return,
+    /// Holds the thread for lbr.
+    Hold,
+    /// Takes a snapshot as a thread gets a signal from itself or from a fault.
+    Signal,
+    /// Takes a snapshot whenever it is run, with no test.
+    Now,
+}
+
+/// Where a program finds the arguments.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Context {
+    Registers,
+    /// In this many words, which start at this offset.
+    Words {
+        offset: i32,
+        count: usize,
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Probe<'a> {
+    pub step: Step,
+    pub hook: Hook,
+    pub context: Context,
+    pub site: usize,
+    pub condition: Option<&'a Condition>,
+}
+
+impl Probe<'_> {
+    pub fn new(step: Step, hook: Hook) -> Self {
+        Self { step, hook, context: Context::Registers, site: 0, condition: None }
+    }
+
+    pub fn load(self, shared: &Shared) -> io::Result<Program> {
+        if self.condition.is_some_and(|condition| condition::terms(condition) > MOST_TERMS) {
+            return Err(io::Error::other(format!("the condition has more than {MOST_TERMS} terms")));
+        }
+        let mut asm = Asm::default();
+        let mut emitter = Emitter { done: asm.label(), asm, probe: self, shared };
+        // Each program has its own, so one that interrupts another overwrites nothing.
+        let slots = shared.options.possible_cpus.next_power_of_two() as usize;
+        let early = shared.options.in_kernel && self.step != Step::Enter;
+        let scratch = early.then(|| Map::single(slots << SCRATCH_SHIFT)).transpose()?;
+        emitter.begin(scratch.as_ref(), slots);
+        match self.step {
+            Step::Hit => emitter.hit(),
+            Step::Enter => emitter.enter(),
+            Step::Return => emitter.leave(),
+            Step::Hold => emitter.hold(RecordKind::Hold),
+            Step::Signal => emitter.signal(),
+            Step::Now => emitter.send(RecordKind::Snapshot),
+        }
+        let Emitter { mut asm, done, .. } = emitter;
+        asm.bind(done);
+        asm.mov(R0, 0);
+        Program::load(self.hook, &asm.finish())
+    }
+}
+
+/// A program that only switches the LBR back on, and returns what the snapshot helper did.
+pub(crate) fn restart_program(hook: Hook) -> io::Result<Program> {
+    let mut asm = Asm::default();
+    take_snapshot(&mut asm, NEWEST_ENTRY, ENTRY_SIZE);
+    if hook != Hook::RawTracepoint {
+        asm.mov(R0, 0);
+    }
+    Program::load(hook, &asm.finish())
+}
+
+fn take_snapshot(asm: &mut Asm, into: At, size: usize) {
+    asm.address_of(R1, into);
+    asm.mov(R2, size as i32);
+    asm.mov(R3, 0);
+    asm.call(Helper::BranchSnapshot);
+}
+
+struct Emitter<'a> {
+    asm: Asm,
+    done: Label,
+    probe: Probe<'a>,
+    shared: &'a Shared,
+}
+
+impl Emitter<'_> {
+    fn begin(&mut self, scratch: Option<&Map>, slots: usize) {
+        let asm = &mut self.asm;
+        asm.mov(CONTEXT, R1);
+        if let Some(scratch) = scratch {
+            // Every branch taken before this snapshot pushes one of the kernel's own out.
+            asm.call(Helper::Cpu);
+            asm.op(Op::And, R0, slots as i32 - 1);
+            asm.op(Op::ShiftLeft, R0, SCRATCH_SHIFT);
+            asm.map_value(SCRATCH, scratch);
+            asm.op(Op::Add, SCRATCH, R0);
+            take_snapshot(asm, At(SCRATCH, 0), ENTRIES_SIZE);
+            asm.mov(R9, R0);
+        } else if !self.shared.options.in_kernel && self.probe.hook != Hook::RawTracepoint {
+            // A breakpoint switches Intel's LBR off, and only the helper switches it on: so even for a discarded hit.
+            take_snapshot(asm, NEWEST_ENTRY, ENTRY_SIZE);
+        }
+        (0..size_of::<Header>()).step_by(8).for_each(|offset| asm.store(HEADER.plus(offset), 0));
+        if scratch.is_some() {
+            self.describe_snapshot(R9);
+        }
+        self.asm.store(field!(key.site), self.probe.site as i32);
+        self.identify_thread();
+        if self.probe.step != Step::Now && (self.shared.options.in_kernel || self.probe.step == Step::Signal)
+        {
+            self.require_traced_process();
+        }
+        self.asm.call(Helper::Time);
+        self.asm.store(field!(time), R0);
+        self.asm.call(Helper::Cpu);
+        self.asm.store(field!(cpu), R0);
+    }
+
+    fn describe_snapshot(&mut self, size: Reg) {
+        self.asm.store(field!(entries_size), size);
+        if let Some(driver) = self.shared.driver {
+            driver.count_valid(&mut self.asm);
+            self.asm.op(Op::Add, R0, 1);
+            self.asm.store(field!(valid), R0);
+        }
+    }
+
+    fn identify_thread(&mut self) {
+        let asm = &mut self.asm;
+        asm.call(Helper::ThreadIds);
+        asm.store(field!(key.task), R0);
+        let Some((device, inode)) = self.shared.namespace else { return asm.store(field!(ids), R0) };
+        asm.constant(R1, device);
+        asm.constant(R2, inode);
+        asm.address_of(R3, field!(ids));
+        asm.mov(R4, 8);
+        asm.call(Helper::ThreadIdsInNamespace);
+    }
+
+    /// Leaves the process id in R1, and in the first temporary.
+    fn process_id(&mut self) {
+        self.asm.load(R1, field!(ids));
+        self.asm.op(Op::ShiftRight, R1, 32);
+        self.asm.store(TEMPORARIES, R1);
+    }
+
+    fn require_traced_process(&mut self) {
+        self.process_id();
+        if self.shared.options.system_wide {
+            self.asm.jump_if(R1, Test::Equal, std::process::id() as i32, self.done);
+        } else {
+            self.on_map(Helper::MapLookup, &self.shared.traced, TEMPORARIES);
+            self.asm.jump_if(R0, Test::Equal, 0, self.done);
+        }
+    }
+
+    fn on_map(&mut self, helper: Helper, map: &Map, key: At) {
+        self.asm.map(R1, map);
+        self.asm.address_of(R2, key);
+        self.asm.call(helper);
+    }
+
+    /// Reads memory at the address in R3. A failure leaves zeros, and an error in R0.
+    fn read(&mut self, helper: Helper, into: At, size: usize) {
+        self.asm.address_of(R1, into);
+        self.asm.mov(R2, size as i32);
+        self.asm.call(helper);
+    }
+
+    fn copy_register(&mut self, into: At, registers: Reg, offset: usize) {
+        self.asm.copy(into, At(registers, offset as i32), 8);
+    }
+
+    fn read_position(&mut self, registers: Reg) {
+        self.copy_register(field!(ip), registers, offset_of!(Registers, rip));
+        self.copy_register(field!(sp), registers, offset_of!(Registers, rsp));
+        self.copy_register(field!(bp), registers, offset_of!(Registers, rbp));
+    }
+
+    /// Reads where user code was when it entered the kernel.
+    fn read_user_position(&mut self) {
+        self.asm.call(Helper::CurrentTaskTyped);
+        self.asm.mov(R1, R0);
+        self.asm.call(Helper::UserRegisters);
+        self.read_position(R0);
+    }
+
+    fn read_arguments(&mut self) {
+        if let Context::Words { offset, count } = self.probe.context {
+            // Read as plain memory, because the verifier forbids arithmetic on what it knows to be pointers.
+            self.asm.address_of(R3, At(CONTEXT, offset));
+            return self.read(Helper::ReadKernel, field!(call.args), 8 * count.min(6));
+        }
+        let registers = [
+            offset_of!(Registers, rdi),
+            offset_of!(Registers, rsi),
+            offset_of!(Registers, rdx),
+            offset_of!(Registers, rcx),
+            offset_of!(Registers, r8),
+            offset_of!(Registers, r9),
+        ];
+        for (index, register) in registers.into_iter().enumerate() {
+            self.copy_register(field!(call.args).plus(8 * index), CONTEXT, register);
+        }
+        if !self.shared.options.in_kernel {
+            self.read_position(CONTEXT);
+            self.asm.load(R3, field!(sp));
+            self.read(Helper::ReadUser, field!(call.caller), 8);
+        }
+    }
+
+    /// Completes the call's key; `popped` is how far the stack pointer has moved since entry.
+    fn read_frame(&mut self, popped: i32) {
+        if self.probe.context == Context::Registers {
+            self.asm.load(R1, At(CONTEXT, offset_of!(Registers, rsp) as i32));
+            self.asm.op(Op::Sub, R1, popped);
+            self.asm.store(field!(key.frame), R1);
+        } else {
+            // A trampoline gives both of its programs the same context, on the call's own stack.
+            self.asm.store(field!(key.frame), CONTEXT);
+        }
+    }
+
+    fn hit(&mut self) {
+        self.read_arguments();
+        self.test_and_send();
+    }
+
+    fn enter(&mut self) {
+        self.read_arguments();
+        self.read_frame(0);
+        self.asm.copy(field!(call.entered), field!(time), 8);
+        self.asm.address_of(R3, field!(call));
+        self.asm.mov(R4, 0);
+        self.on_map(Helper::MapUpdate, &self.shared.calls, field!(key));
+        if !self.shared.options.in_kernel {
+            self.process_id();
+            self.asm.copy(TEMPORARIES.plus(8), field!(call.caller), 8);
+            self.asm.store(TEMPORARIES.plus(16), self.probe.site as i32);
+            self.on_map(Helper::MapLookup, &self.shared.callers, TEMPORARIES);
+            self.asm.jump_if(R0, Test::NotEqual, 0, self.done);
+            self.hold(RecordKind::NewCaller);
+        }
+    }
+
+    fn leave(&mut self) {
+        let options = &self.shared.options;
+        if self.probe.context == Context::Registers {
+            self.recall_entry();
+            self.copy_register(field!(ret), CONTEXT, offset_of!(Registers, rax));
+        } else {
+            if options.slower_than_ns.is_some() {
+                self.recall_entry();
+            }
+            self.read_arguments();
+            self.asm.mov(R1, CONTEXT);
+            self.asm.address_of(R2, field!(ret));
+            self.asm.call(Helper::ReturnValue);
+        }
+        if !options.in_kernel {
+            self.read_position(CONTEXT);
+            self.require_real_return();
+        }
+        if let Some(limit) = options.slower_than_ns {
+            self.asm.load(R1, field!(time));
+            self.asm.load(R2, field!(call.entered));
+            self.asm.op(Op::Sub, R1, R2);
+            self.asm.constant(R2, limit);
+            self.asm.jump_if(R1, Test::AtMost, R2, self.done);
+        }
+        self.test_and_send();
+    }
+
+    fn recall_entry(&mut self) {
+        self.read_frame(8);
+        self.on_map(Helper::MapLookup, &self.shared.calls, field!(key));
+        self.asm.jump_if(R0, Test::Equal, 0, self.done);
+        self.asm.copy(field!(call), At(R0, 0), size_of::<CallState>());
+        self.on_map(Helper::MapDelete, &self.shared.calls, field!(key));
+    }
+
+    /// A call that `longjmp` or an exception left is still remembered, and a jump may reach its return address.
+    fn require_real_return(&mut self) {
+        const LAST_JUMP_TYPE: i32 = 3;
+        let (asm, done) = (&mut self.asm, self.done);
+        asm.load(R1, field!(ip));
+        asm.load(R2, field!(call.caller));
+        asm.jump_if(R1, Test::NotEqual, R2, done);
+        if !self.shared.options.filtered {
+            let real = asm.label();
+            asm.load(R2, NEWEST_ENTRY.plus(8));
+            asm.jump_if(R1, Test::NotEqual, R2, real);
+            asm.load(R2, NEWEST_ENTRY.plus(16));
+            asm.op(Op::ShiftRight, R2, 20);
+            asm.op(Op::And, R2, 0xf);
+            asm.op(Op::Sub, R2, 1);
+            asm.jump_if(R2, Test::Below, LAST_JUMP_TYPE, done);
+            asm.bind(real);
+        }
+    }
+
+    fn hold(&mut self, kind: RecordKind) {
+        self.read_position(CONTEXT);
+        self.send(kind);
+        self.asm.mov(R1, HOLD_SIGNAL);
+        self.asm.call(Helper::SignalThread);
+    }
+
+    /// Runs at `signal_generate`, whose arguments are the signal, its details and the task that gets it. Delivery
+    /// would be too late: the thread stops for its tracer first, which wipes its history.
+    fn signal(&mut self) {
+        self.asm.call(Helper::CurrentTask);
+        self.asm.load(R1, At(CONTEXT, 16));
+        self.asm.jump_if(R0, Test::NotEqual, R1, self.done);
+        self.asm.load(R1, At(CONTEXT, 0));
+        self.asm.jump_if(R1, Test::Equal, HOLD_SIGNAL, self.done);
+        self.asm.store(field!(signal), R1);
+        self.asm.load(R3, At(CONTEXT, 8));
+        self.read(Helper::ReadKernel, field!(signal_info), 24);
+        self.read_user_position();
+        self.send(RecordKind::Signal);
+    }
+
+    fn test_and_send(&mut self) {
+        let (asm, options, done) = (&mut self.asm, &self.shared.options, self.done);
+        if let Some(cpus) = &options.cpus {
+            let chosen = asm.label();
+            asm.load(R1, field!(cpu));
+            cpus.iter().for_each(|&cpu| asm.jump_if(R1, Test::Equal, cpu as i32, chosen));
+            asm.jump(done);
+            asm.bind(chosen);
+        }
+        if let Some(test) = self.probe.condition {
+            condition::compile(
+                asm,
+                test,
+                Places { args: field!(call.args), ret: field!(ret), temporaries: TEMPORARIES },
+            );
+            asm.jump_if(R0, Test::Equal, 0, done);
+        }
+        asm.map_value(R1, &self.shared.counters);
+        asm.mov(R0, 1);
+        asm.fetch_add(At(R1, Shared::HITS), R0);
+        asm.op(Op::Add, R0, 1);
+        asm.store(field!(hit), R0);
+        asm.constant(R1, *options.hits.start());
+        asm.jump_if(R0, Test::Below, R1, done);
+        asm.constant(R1, *options.hits.end());
+        asm.jump_if(R0, Test::Above, R1, done);
+        if options.in_kernel && options.stack {
+            self.read_user_position();
+        }
+        self.send(RecordKind::Snapshot);
+    }
+
+    fn send(&mut self, kind: RecordKind) {
+        // Waking lbr would make it compete for this CPU, and a context switch wipes the history. It polls instead.
+        const NO_WAKEUP: i32 = 1;
+        let options = &self.shared.options;
+        let has_snapshot = matches!(kind, RecordKind::Snapshot | RecordKind::Signal);
+        let frames = match (options.in_kernel, options.stack) {
+            (false, _) => 0,
+            (true, false) => FRAMES_TO_CALLER,
+            (true, true) => MOST_FRAMES,
+        };
+        let pages = if options.stack { STACK_PAGES } else { 0 };
+        let size =
+            size_of::<Header>() + if has_snapshot { ENTRIES_SIZE + 8 * frames + PAGE * pages } else { 0 };
+
+        let reserved = self.asm.label();
+        self.asm.map(R1, &self.shared.ring);
+        self.asm.mov(R2, size as i32);
+        self.asm.mov(R3, 0);
+        self.asm.call(Helper::RingReserve);
+        self.asm.jump_if(R0, Test::NotEqual, 0, reserved);
+        self.asm.map_value(R1, &self.shared.counters);
+        self.asm.mov(R0, 1);
+        self.asm.fetch_add(At(R1, Shared::LOST), R0);
+        self.asm.jump(self.done);
+        self.asm.bind(reserved);
+        self.asm.mov(RECORD, R0);
+        if has_snapshot {
+            let entries = At(RECORD, size_of::<Header>() as i32);
+            self.write_entries(entries);
+            self.write_kernel_frames(entries.plus(ENTRIES_SIZE), frames);
+            self.write_user_stack(entries.plus(ENTRIES_SIZE + 8 * frames), pages);
+            self.read(Helper::Comm, field!(comm), 16);
+        }
+        self.asm.store(field!(kind), kind as i32);
+        self.asm.copy(At(RECORD, 0), HEADER, size_of::<Header>());
+        self.asm.mov(R1, RECORD);
+        self.asm.mov(R2, NO_WAKEUP);
+        self.asm.call(Helper::RingSubmit);
+    }
+
+    fn write_entries(&mut self, into: At) {
+        if self.shared.options.in_kernel {
+            self.asm.mov(R3, SCRATCH);
+            self.read(Helper::ReadKernel, into, ENTRIES_SIZE);
+        } else {
+            take_snapshot(&mut self.asm, into, ENTRIES_SIZE);
+            self.describe_snapshot(R0);
+        }
+    }
+
+    fn write_kernel_frames(&mut self, into: At, frames: usize) {
+        if frames > 0 {
+            self.asm.mov(R1, CONTEXT);
+            self.asm.address_of(R2, into);
+            self.asm.mov(R3, 8 * frames as i32);
+            self.asm.mov(R4, 0);
+            self.asm.call(Helper::KernelStack);
+            self.asm.store(field!(frames_size), R0);
+            self.asm.store(field!(frames_room), 8 * frames as i32);
+        }
+    }
+
+    /// A read fails as a whole, so the stack goes page by page, up to its end.
+    fn write_user_stack(&mut self, into: At, pages: usize) {
+        let end = self.asm.label();
+        for page in 0..pages {
+            self.asm.load(R5, field!(sp));
+            self.asm.op(Op::And, R5, -(PAGE as i32));
+            self.asm.address_of(R3, At(R5, (page * PAGE) as i32));
+            self.read(Helper::ReadUser, into.plus(page * PAGE), PAGE);
+            // After a stack overflow, the first page is the one that does not exist.
+            if page > 0 {
+                self.asm.jump_if(R0, Test::NotEqual, 0, end);
+            }
+            self.asm.store(field!(stack_size), ((page + 1) * PAGE) as i32);
+        }
+        self.asm.bind(end);
+    }
+}

@@ -1,0 +1,63 @@
+//! Snapshots at triggers.
+//!
+//! Hits never stop the target: a BPF program takes each snapshot and queues it. ptrace is there only to hold a
+//! thread while it needs arming, which is when it is new, has a new program, or has loaded a library.
+//!
+//! One thread waits for tracees and another empties the ring; they take turns on one [`Session`].
+
+mod convert;
+mod kernel;
+mod loader;
+mod process;
+mod resolver;
+mod session;
+mod space;
+mod tools;
+mod tracer;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(super) use convert::RawStacks;
+use session::Session;
+pub(super) use space::Space;
+
+use super::unsupported;
+use crate::capture::process::with_waker;
+use crate::capture::{Outcome, Request, Snap, Target, Triggers};
+use crate::detect::Machine;
+use crate::model::{Engine, Modules, Sink};
+use crate::{Error, ErrorKind, Result};
+
+/// What no machine can do.
+pub(super) fn check(request: &Request, snap: &Snap, triggers: Option<&dyn Triggers>) -> Result<()> {
+    let in_user_code = snap.on_crash || triggers.is_some_and(Triggers::wants_user_code);
+    let in_kernel = triggers.is_some_and(|triggers| !triggers.kernel_triggers().is_empty());
+    if in_user_code && in_kernel {
+        Err(unsupported("the LBR cannot keep user branches and kernel branches in one capture")
+            .with_remedy("run lbr once for the kernel triggers, and once for the others"))
+    } else if in_user_code && request.target == Target::System {
+        Err(Error::new(ErrorKind::Usage, "with -a, only kernel functions and tracepoints can be triggers")
+            .with_remedy("for user code or --on-crash, give -p PID or `-- COMMAND`"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn run<'a>(
+    machine: &'a Machine,
+    request: &'a Request,
+    snap: &'a Snap,
+    triggers: Option<&'a mut dyn Triggers>,
+    modules: &'a Modules,
+    sink: &'a mut dyn Sink,
+) -> Result<Outcome> {
+    let session = Mutex::new(Session::new(machine, request, snap, triggers, modules, sink)?);
+    // When the tracer's thread ends, the kernel lets every tracee go without stopping it.
+    let command = with_waker(|| lock(&session).poll(), || tracer::follow(&request.target, &session))?;
+    let failure = session.into_inner().unwrap_or_else(PoisonError::into_inner).finish().err();
+    Ok(Outcome::new(Engine::Hardware, command).cut_short_by(failure))
+}
+
+fn lock<'s, 'a>(session: &'s Mutex<Session<'a>>) -> MutexGuard<'s, Session<'a>> {
+    session.lock().unwrap_or_else(PoisonError::into_inner)
+}

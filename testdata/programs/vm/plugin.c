@@ -1,0 +1,2 @@
+// A library for `calls library`.
+int plugin(int n) { return n * 2; }
