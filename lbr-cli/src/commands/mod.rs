@@ -8,6 +8,7 @@ mod annotate;
 mod cfg;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod doctor;
+mod export;
 mod loops;
 mod merge;
 mod record;
@@ -27,6 +28,7 @@ pub enum Command {
     Cfg(cfg::Args),
     Annotate(annotate::Args),
     Merge(merge::Args),
+    Export(export::Args),
 }
 
 impl Command {
@@ -42,6 +44,7 @@ impl Command {
             Self::Cfg(args) => cfg::run(args, session),
             Self::Annotate(args) => annotate::run(args, session),
             Self::Merge(args) => merge::run(args),
+            Self::Export(args) => export::run(args),
         }
     }
 }

@@ -1,17 +1,33 @@
 use std::io::Write;
 
 use lbr_core::Result;
+use lbr_core::report::{Focus, Report};
+use lbr_core::text::percent;
 
+use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
 use crate::shell::session::Session;
 use crate::shell::source::SourceArgs;
 
+/// Below this share, addresses outside every mapping are the usual strays.
+const NOTABLE_UNMAPPED: f64 = 0.01;
+
 /// Hot branches and functions, mispredicts and indirect targets
 #[derive(Debug, clap::Args)]
 #[command(before_help = "Examples:
-  lbr report perf.data
-  lbr report --top 50 -- ./app input")]
+  lbr report -- ./app input
+  lbr report --fn parse --top 50 profile.lbr
+  lbr report --binary ./app -o edges.csv perf.data
+  perf script -F pid,ip,brstack --show-mmap-events | lbr report -")]
 pub struct Args {
+    /// Only the branches of this function; a glob is fine, and it may be repeated
+    #[arg(long = "fn", value_name = "NAME")]
+    functions: Vec<String>,
+
+    /// Only the branches of this program or library, such as libc or kernel; may be repeated
+    #[arg(long = "module", value_name = "NAME")]
+    modules: Vec<String>,
+
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -21,15 +37,28 @@ pub struct Args {
 }
 
 pub fn run(args: Args, session: &mut Session) -> Result<()> {
-    let mut outputs = args.output.open(&[Format::Text])?;
+    let mut outputs = args.output.open(&[Format::Text, Format::Json, Format::Csv, Format::Lbr])?;
     let (profile, _) = args.source.profile(session, &mut outputs)?;
-    let mut edges = profile.edges().to_vec();
-    edges.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.count));
+    let symbols = args.source.record.symbols.symbolizer(profile.modules())?;
+    let mut focus = Focus::default();
+    (focus.functions, focus.modules) = (args.functions, args.modules);
+    let report = Report::new(&profile, &symbols, &focus);
+    messages::symbol_warnings(&symbols);
+    let report = report?;
+    if report.unmapped_share() >= NOTABLE_UNMAPPED {
+        messages::warning(format_args!(
+            "{} of the branches lie in no known mapping; perf script needs --show-mmap-events, or --binary for a program that is not PIE",
+            percent(report.unmapped_share())
+        ));
+    }
     outputs.write(|output| {
-        for (edge, totals) in edges.iter().take(args.top.rows(output.format(), 20)) {
-            writeln!(output, "{:>12}  {} -> {}", totals.count, edge.from.offset, edge.to.offset)?;
+        let top = args.top.rows(output.format(), Report::DEFAULT_ROWS);
+        match output.format() {
+            Format::Json => output.json_line(&report.json(top)),
+            Format::Csv => report.write_csv(output, top),
+            _ => output.write_all(report.to_text(output.style(), top).as_bytes()),
         }
-        Ok(())
     })?;
+    messages::symbol_warnings(&symbols);
     outputs.finish()
 }

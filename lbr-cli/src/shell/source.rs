@@ -172,6 +172,12 @@ impl FileArgs {
         open(self.file.as_deref(), &self.symbols)
     }
 
+    /// Whether `path` leads to the FILE.
+    pub fn is(&self, path: &Path) -> bool {
+        let own = self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE)).canonicalize();
+        own.is_ok_and(|own| own.is_file() && path.canonicalize().is_ok_and(|path| path == own))
+    }
+
     /// Sends the events that were asked for to `sink`.
     pub fn feed(
         &self,

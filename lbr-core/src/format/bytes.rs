@@ -30,6 +30,20 @@ impl<'a> Bytes<'a> {
         self.array().map(u64::from_le_bytes)
     }
 
+    /// An unsigned LEB128 number.
+    #[inline]
+    pub(crate) fn varint(&mut self) -> Option<u64> {
+        let mut number = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.0.split_off_first()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if *byte < 0x80 {
+                return Some(number);
+            }
+        }
+        None
+    }
+
     /// The bytes from `offset` on; none if there are fewer.
     pub(crate) fn at(self, offset: usize) -> Self {
         Self(self.0.get(offset..).unwrap_or_default())
@@ -39,6 +53,15 @@ impl<'a> Bytes<'a> {
     pub(crate) fn c_string(self) -> &'a [u8] {
         &self.0[..memchr::memchr(0, self.0).unwrap_or(self.0.len())]
     }
+}
+
+/// Appends an unsigned LEB128 number.
+pub(crate) fn put_varint(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
 }
 
 /// The path that a recording spells with these bytes.

@@ -28,6 +28,7 @@ mod output_file;
 pub(crate) mod perf;
 mod text;
 
+pub(crate) use bytes::put_varint;
 pub use input::Input;
 pub use lbr::{LbrFile, LbrWriter, merge};
 pub use origin::Origin;

@@ -87,6 +87,11 @@ impl StoredSymbol {
     pub fn new(range: std::ops::Range<u64>, name: impl Into<Arc<str>>) -> Self {
         Self { start: range.start, end: range.end, name: name.into() }
     }
+
+    /// Whether it tells where a kernel was loaded.
+    pub(crate) fn marks_kernel_start(&self) -> bool {
+        matches!(&*self.name, "_text" | "_stext")
+    }
 }
 
 /// The modules that a stream of events refers to.

@@ -68,6 +68,14 @@ impl Elf {
         Some(segment.offset.wrapping_add(address.wrapping_sub(segment.address)))
     }
 
+    /// The file offsets of the executable segments.
+    pub fn code_segments(&self) -> Vec<Range<u64>> {
+        self.segments
+            .iter()
+            .map(|segment| segment.offset..segment.offset.saturating_add(segment.size))
+            .collect()
+    }
+
     fn segment_at(&self, address: u64) -> Option<&Segment> {
         self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)
     }

@@ -52,7 +52,7 @@ fn parse_line(line: &str) -> Option<(u64, &str, &str)> {
 
 /// How far the kernel that has the `recorded` symbols lay above the addresses that `address_of` gives.
 pub(super) fn shift(recorded: &[StoredSymbol], address_of: impl Fn(&str) -> Option<u64>) -> Option<u64> {
-    let markers = recorded.iter().filter(|symbol| matches!(&*symbol.name, "_text" | "_stext"));
+    let markers = recorded.iter().filter(|symbol| symbol.marks_kernel_start());
     markers
         .chain(recorded.iter().take(8))
         .find_map(|symbol| Some(symbol.start.wrapping_sub(address_of(&symbol.name)?)))

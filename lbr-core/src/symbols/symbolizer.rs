@@ -169,6 +169,12 @@ impl Symbolizer {
         image.binary.elf.code(image.address_of(offsets.start)?, size).map(<[u8]>::to_vec)
     }
 
+    /// The offsets of a program's or library's executable segments, if its file was found.
+    pub(crate) fn code_segments(&self, module: ModuleId) -> Vec<Range<u64>> {
+        let image = self.image(module).filter(|image| image.kernel_shift.is_none());
+        image.map(|image| image.binary.elf.code_segments()).unwrap_or_default()
+    }
+
     /// Whether the module's file was found and holds x86-64 code.
     pub fn is_x86_64(&self, module: ModuleId) -> bool {
         self.image(module).is_some_and(|image| image.binary.elf.is_x86_64())

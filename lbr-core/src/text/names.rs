@@ -42,7 +42,7 @@ fn hollow(name: &str, open: char, close: char) -> String {
 }
 
 /// `main+0x19 > parse > next_token`: the function, then what is inlined there, inwards.
-pub(super) fn with_inlined(location: &Location) -> String {
+pub(crate) fn with_inlined(location: &Location) -> String {
     let mut short = location.clone();
     short.symbol = location.symbol.as_ref().map(|name| abbreviate(name, WIDEST_FUNCTION).into());
     let mut names: Vec<_> = location.inlined.iter().rev().map(|call| unscoped(&call.function)).collect();

@@ -2,11 +2,9 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::encode::{Definitions, Encoder, put_number};
-use super::{
-    KERNEL_MARKERS, LARGEST_CHUNK, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, stack_weight, string_weight,
-    tag,
-};
+use super::encode::{Definitions, Encoder};
+use super::{LARGEST_CHUNK, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, stack_weight, string_weight, tag};
+use crate::format::put_varint;
 use crate::model::{Address, Module, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
 
 /// A chunk is closed once it holds this much.
@@ -56,8 +54,8 @@ impl Catalog {
             self.overflowed = true;
             return;
         };
-        put_number(&mut self.open_chunk, tag);
-        put_number(&mut self.open_chunk, body.len() as u64);
+        put_varint(&mut self.open_chunk, tag);
+        put_varint(&mut self.open_chunk, body.len() as u64);
         self.open_chunk.extend(body);
         if self.open_chunk.len() >= CHUNK_SIZE {
             self.close_chunk();
@@ -103,7 +101,7 @@ impl Catalog {
         if self.source.modules.get(id).kind == ModuleKind::Kernel {
             let symbols = self.source.modules.symbols(id).into_iter();
             symbols
-                .filter(|symbol| KERNEL_MARKERS.contains(&&*symbol.name))
+                .filter(|symbol| symbol.marks_kernel_start())
                 .for_each(|marker| self.add_symbol(number, &marker));
         }
     }

@@ -9,19 +9,6 @@ use crate::model::{
     Place, RemovalReason, Removed, Run, RuntimeAddress, Sample, Snapshot, StackCopy, ThreadId, Value,
 };
 
-#[inline]
-pub(super) fn take_number(bytes: &mut Bytes<'_>) -> Option<u64> {
-    let mut number = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = bytes.0.split_off_first()?;
-        number |= u64::from(byte & 0x7f) << shift;
-        if *byte < 0x80 {
-            return Some(number);
-        }
-    }
-    None
-}
-
 /// What earlier records have defined.
 #[derive(Default)]
 pub(super) struct Tables {
@@ -43,7 +30,7 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     pub(super) fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
-        take_number(&mut self.body)?.try_into().ok()
+        self.body.varint()?.try_into().ok()
     }
 
     pub(super) fn bytes(&mut self) -> Option<&'a [u8]> {

@@ -1,18 +1,11 @@
 //! The bodies of records. `decode` mirrors this file.
 
 use super::{LONGEST_LIST, flag};
+use crate::format::put_varint;
 use crate::model::{
     Address, Branch, Call, Edge, Engine, IntType, Place, Removed, Run, Sample, Snapshot, StackCopy, ThreadId,
     Value,
 };
-
-pub(super) fn put_number(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
 
 /// Gives the numbers by which a record refers to earlier ones, writing those first if they are new.
 pub(super) trait Definitions {
@@ -40,7 +33,7 @@ impl<'a, D: Definitions> Encoder<'a, D> {
     }
 
     pub(super) fn number(&mut self, number: impl Into<u64>) {
-        put_number(&mut self.body, number.into());
+        put_varint(&mut self.body, number.into());
     }
 
     pub(super) fn bytes(&mut self, bytes: &[u8]) {

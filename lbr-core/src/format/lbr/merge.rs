@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
-use super::{KERNEL_MARKERS, LbrWriter};
+use super::LbrWriter;
 use crate::format::{self, Input, Origin};
 use crate::model::{BuildId, Event, Module, ModuleKind, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
@@ -101,13 +101,7 @@ impl<'a> Part<'a> {
             let module = Module::clone(&self.modules.get(id));
             let symbols =
                 if module.kind == ModuleKind::Kernel { self.modules.symbols(id) } else { Vec::new() };
-            (
-                module,
-                symbols
-                    .iter()
-                    .find(|symbol| KERNEL_MARKERS.contains(&&*symbol.name))
-                    .map(|marker| marker.start),
-            )
+            (module, symbols.iter().find(|symbol| symbol.marks_kernel_start()).map(|marker| marker.start))
         })
     }
 }

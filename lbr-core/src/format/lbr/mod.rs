@@ -67,9 +67,6 @@ const MODULE_KINDS: [ModuleKind; 6] = [
     ModuleKind::Unmapped,
 ];
 
-/// The symbols that tell where a kernel was loaded.
-const KERNEL_MARKERS: [&str; 2] = ["_text", "_stext"];
-
 fn checksum(sizes: &[u8], stored: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(sizes);

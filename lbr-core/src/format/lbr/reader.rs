@@ -1,6 +1,6 @@
 use std::io::{self, Read};
 
-use super::decode::{Decoder, Tables, take_number};
+use super::decode::{Decoder, Tables};
 use super::{
     CHUNK_HEADER, LARGEST_CHUNK, MAGIC, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, VERSION, checksum,
     stack_weight, string_weight, tag,
@@ -92,8 +92,8 @@ impl<'a> Reader<'a> {
     fn chunk(&mut self, records: &[u8], sink: &mut dyn Sink) -> Result<Option<()>> {
         let mut records = Bytes(records);
         while !records.0.is_empty() {
-            let tag = take_number(&mut records);
-            let body = take_number(&mut records).and_then(|length| records.take(length));
+            let tag = records.varint();
+            let body = records.varint().and_then(|length| records.take(length));
             match tag.zip(body).and_then(|(tag, body)| self.record(tag, body, sink)) {
                 Some(sent) => sent?,
                 None => return Ok(None),

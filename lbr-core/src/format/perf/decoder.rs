@@ -1,14 +1,12 @@
 use std::sync::Arc;
 
+use super::abi::FIRST_CONTEXT_MARKER;
 use super::processes::Locator;
 use super::record::RawSample;
 use super::{Layout, Processes, Record};
 use crate::Result;
 use crate::clean::{self, Entry};
 use crate::model::{Address, Event, Modules, Sample, Sink};
-
-/// Values from here up mark the parts of a call chain.
-const FIRST_CONTEXT_MARKER: u64 = 4095u64.wrapping_neg();
 
 /// Turns records, in time order, into cleaned samples.
 #[derive(Debug)]

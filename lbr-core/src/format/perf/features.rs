@@ -2,15 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::record::misc;
+use super::abi::misc;
 use crate::format::bytes::{Bytes, path_from_bytes};
 use crate::model::BuildId;
-
-pub(crate) const BUILD_IDS: u64 = 2;
-pub(crate) const KERNEL_RELEASE: u64 = 4;
-pub(crate) const CPU_NAME: u64 = 8;
-pub(crate) const COMMAND: u64 = 11;
-pub(crate) const EVENT_NAMES: u64 = 12;
 
 pub(super) fn string(bytes: &mut Bytes<'_>) -> Option<String> {
     let length = bytes.u32()?;

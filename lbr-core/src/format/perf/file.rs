@@ -2,16 +2,15 @@
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
+use super::Layout;
+use super::abi::{FILE_HEADER, MAGIC, feature};
 use super::stream::Stream;
-use super::{Layout, features};
 use crate::format::bytes::Bytes;
 use crate::format::{Input, Origin, damage};
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) const MAGIC: &[u8] = b"PERFILE2";
 const UNREAD_MAGICS: [&[u8]; 2] = [b"2ELIFREP", b"PERFFILE"];
-pub(crate) const FILE_HEADER: u64 = 104;
 const PIPE_HEADER: u64 = 16;
 /// The most that is read of any one part of the header.
 const LARGEST_SECTION: u64 = 64 << 20;
@@ -106,7 +105,7 @@ fn read_attrs(input: &mut Input<'_>, header: &Header, stream: &mut Stream<'_>) -
 }
 
 fn read_features(input: &mut Input<'_>, present: u64, table: u64, stream: &mut Stream<'_>) -> Option<()> {
-    use features::*;
+    use feature::*;
     for feature in [BUILD_IDS, KERNEL_RELEASE, CPU_NAME, COMMAND, EVENT_NAMES] {
         if present >> feature & 1 != 0 {
             let earlier = u64::from((present & ((1 << feature) - 1)).count_ones());

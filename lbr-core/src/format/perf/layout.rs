@@ -1,34 +1,7 @@
 use std::sync::Arc;
 
+use super::abi::{SAMPLE_ID_ALL, branches, field, kind};
 use crate::format::bytes::Bytes;
-
-/// Bits of `perf_event_attr::sample_type`.
-pub(crate) mod field {
-    pub(crate) const IP: u64 = 1 << 0;
-    pub(crate) const TID: u64 = 1 << 1;
-    pub(crate) const TIME: u64 = 1 << 2;
-    pub(crate) const ADDR: u64 = 1 << 3;
-    pub(crate) const READ: u64 = 1 << 4;
-    pub(crate) const CALLCHAIN: u64 = 1 << 5;
-    pub(crate) const ID: u64 = 1 << 6;
-    pub(crate) const CPU: u64 = 1 << 7;
-    pub(crate) const PERIOD: u64 = 1 << 8;
-    pub(crate) const STREAM_ID: u64 = 1 << 9;
-    pub(crate) const RAW: u64 = 1 << 10;
-    pub(crate) const BRANCH_STACK: u64 = 1 << 11;
-    pub(crate) const IDENTIFIER: u64 = 1 << 16;
-}
-
-/// Bits of `perf_event_attr::branch_sample_type`.
-pub(crate) mod branches {
-    pub(crate) const ANY: u64 = 1 << 3;
-    pub(crate) const CALL_STACK: u64 = 1 << 11;
-    pub(crate) const HW_INDEX: u64 = 1 << 17;
-    /// Any call, any return, indirect call, abort, conditional, indirect jump and direct call.
-    pub(crate) const SOME_KINDS: u64 = 0b11_0100_1111_0000;
-}
-
-pub(crate) const SAMPLE_ID_ALL: u64 = 1 << 18;
 
 /// What an event's attributes say about its records.
 #[derive(Debug, Clone, Default)]
@@ -90,7 +63,7 @@ impl Layout {
     fn find(&self, record: &[u8], field: u64, before: u64, after: u64) -> Option<u64> {
         let size = |fields: u64| 8 * (self.sample_type & fields).count_ones() as usize;
         let offset = match Bytes(record).u32().filter(|_| self.has(field))? {
-            super::record::kind::SAMPLE => 8 + size(before),
+            kind::SAMPLE => 8 + size(before),
             _ if self.sample_id_all => {
                 record.len().checked_sub(8 + size(after)).filter(|&offset| offset >= 8)?
             }

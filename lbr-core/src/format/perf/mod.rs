@@ -4,6 +4,7 @@
 //! [`Decoder`] follows each process's mappings and turns samples into events. Only `file`, `stream` and what
 //! they use know of perf.data.
 
+pub(crate) mod abi;
 mod decoder;
 mod features;
 mod file;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Mmap;
+use super::abi::KERNEL_PID;
 use crate::format::bytes::path_from_bytes;
 use crate::model::{
     Address, AddressSpace, BuildId, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress,
@@ -13,7 +14,6 @@ use crate::model::{
 
 /// perf's name for the kernel, to which it may add the name of the symbol at the mapping's start.
 pub(crate) const PERF_KERNEL: &str = "[kernel.kallsyms]";
-pub(crate) const KERNEL_PID: u32 = u32::MAX;
 const KERNEL_HALF: u64 = 1 << 63;
 
 /// A thread still runs kernel code after its exit record, and a process outlives its first thread.

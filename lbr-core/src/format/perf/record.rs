@@ -1,40 +1,7 @@
-use super::layout::{Layout, branches, field};
+use super::Layout;
+use super::abi::{PROT_EXEC, branches, field, kind, misc};
 use crate::format::bytes::Bytes;
 use crate::model::ThreadId;
-
-/// Values of `perf_event_header::type`. From 64 on they are written by the perf tool, not the kernel.
-pub(crate) mod kind {
-    pub(crate) const MMAP: u32 = 1;
-    pub(crate) const LOST: u32 = 2;
-    pub(crate) const COMM: u32 = 3;
-    pub(crate) const EXIT: u32 = 4;
-    pub(crate) const THROTTLE: u32 = 5;
-    pub(crate) const FORK: u32 = 7;
-    pub(crate) const SAMPLE: u32 = 9;
-    pub(crate) const MMAP2: u32 = 10;
-    pub(crate) const LOST_SAMPLES: u32 = 13;
-    pub(crate) const KSYMBOL: u32 = 17;
-    pub(crate) const HEADER_ATTR: u32 = 64;
-    pub(crate) const HEADER_TRACING_DATA: u32 = 66;
-    pub(crate) const HEADER_BUILD_ID: u32 = 67;
-    pub(crate) const FINISHED_ROUND: u32 = 68;
-    pub(crate) const AUXTRACE: u32 = 71;
-    pub(crate) const EVENT_UPDATE: u32 = 78;
-    pub(crate) const HEADER_FEATURE: u32 = 80;
-    pub(crate) const COMPRESSED: u32 = 81;
-    pub(crate) const COMPRESSED2: u32 = 83;
-}
-
-/// Bits of `perf_event_header::misc`, whose meaning depends on the record.
-pub(crate) mod misc {
-    pub(crate) const MMAP_DATA: u16 = 1 << 13;
-    pub(crate) const FORK_SYNTHESISED: u16 = 1 << 13;
-    pub(crate) const MMAP_BUILD_ID: u16 = 1 << 14;
-    pub(crate) const BUILD_ID_SIZE: u16 = 1 << 15;
-    pub(crate) const DROPPED_BY_FILTER: u16 = 1 << 15;
-}
-
-const PROT_EXEC: u32 = 4;
 
 /// One record from the kernel.
 #[derive(Debug)]

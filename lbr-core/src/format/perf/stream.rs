@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use foldhash::HashMap;
 
-use super::record::kind;
+use super::abi::{feature, kind};
 use super::zstd::Inflater;
 use super::{Decoder, Layout, Record, TimeOrder, features};
 use crate::format::bytes::Bytes;
@@ -84,17 +84,17 @@ impl<'a> Stream<'a> {
     pub(super) fn add_feature(&mut self, feature: u64, bytes: &[u8]) {
         let mut bytes = Bytes(bytes);
         match feature {
-            features::BUILD_IDS => {
+            feature::BUILD_IDS => {
                 while let Some((path, id)) = features::build_id(&mut bytes) {
                     if id.0.iter().any(|&byte| byte != 0) {
                         self.decoder.processes.set_build_id(path, id);
                     }
                 }
             }
-            features::KERNEL_RELEASE => self.origin.kernel = features::string(&mut bytes),
-            features::CPU_NAME => self.origin.cpu = features::string(&mut bytes),
-            features::COMMAND => self.origin.command = features::strings(bytes).unwrap_or_default(),
-            features::EVENT_NAMES => {
+            feature::KERNEL_RELEASE => self.origin.kernel = features::string(&mut bytes),
+            feature::CPU_NAME => self.origin.cpu = features::string(&mut bytes),
+            feature::COMMAND => self.origin.command = features::strings(bytes).unwrap_or_default(),
+            feature::EVENT_NAMES => {
                 for (event, name) in
                     self.events.iter_mut().zip(features::event_names(bytes).unwrap_or_default())
                 {
@@ -198,7 +198,7 @@ impl<'a> Stream<'a> {
                 let attr = body.at(4).u32().and_then(|size| body.take(size.into()));
                 self.add_event(attr.and_then(Layout::from_attr).ok_or(BAD_RECORD)?, body.0);
             }
-            kind::HEADER_BUILD_ID => self.add_feature(features::BUILD_IDS, record),
+            kind::HEADER_BUILD_ID => self.add_feature(feature::BUILD_IDS, record),
             kind::HEADER_FEATURE => self.add_feature(body.u64().ok_or(BAD_RECORD)?, body.0),
             kind::EVENT_UPDATE => {
                 const NAME: u64 = 2;

@@ -184,10 +184,11 @@ impl Stopped<'_, '_> {
 fn installs_seccomp(number: i64, [first, second, third]: [u64; 3]) -> bool {
     let (strict, filter) = match number == SYS_prctl {
         true if first != PR_SET_SECCOMP as u64 => return false,
-        true => (second == SECCOMP_MODE_STRICT.into(), second == SECCOMP_MODE_FILTER.into()),
-        false => {
-            (first == SECCOMP_SET_MODE_STRICT.into() && second == 0, first == SECCOMP_SET_MODE_FILTER.into())
-        }
+        true => (second == u64::from(SECCOMP_MODE_STRICT), second == u64::from(SECCOMP_MODE_FILTER)),
+        false => (
+            first == u64::from(SECCOMP_SET_MODE_STRICT) && second == 0,
+            first == u64::from(SECCOMP_SET_MODE_FILTER),
+        ),
     };
     strict || (filter && third != 0)
 }
