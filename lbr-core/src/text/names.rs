@@ -5,10 +5,12 @@ use std::borrow::Cow;
 use super::shorten;
 use crate::symbols::Location;
 
-const WIDEST_FUNCTION: usize = 40;
+const WIDEST_FUNCTION: usize = 36;
+/// Past this, only the innermost of the inlined calls is named.
+const WIDEST_CHAIN: usize = 48;
 const WIDEST_INLINED: usize = 24;
 
-/// A function's name in `width` characters: it loses generic arguments, then parameters, then its middle.
+/// A function's name in `width` characters: it loses generic arguments, then parameters, then scopes.
 ///
 /// ```
 /// assert_eq!(lbr_core::text::abbreviate("std::vector<int>::push_back(int const&)", 30), "std::vector<…>::push_back(…)");
@@ -19,6 +21,11 @@ pub fn abbreviate(name: &str, width: usize) -> Cow<'_, str> {
         if name.chars().count() > width {
             name = hollow(&name, open, close).into();
         }
+    }
+    while name.chars().count() > width
+        && let Some((_, rest)) = name.trim_start_matches("…::").split_once("::")
+    {
+        name = format!("…::{rest}").into();
     }
     if name.chars().count() > width { shorten(&name, width).into_owned().into() } else { name }
 }
@@ -46,10 +53,12 @@ pub(crate) fn with_inlined(location: &Location) -> String {
     let mut short = location.clone();
     short.symbol = location.symbol.as_ref().map(|name| abbreviate(name, WIDEST_FUNCTION).into());
     let mut names: Vec<_> = location.inlined.iter().rev().map(|call| unscoped(&call.function)).collect();
-    if names.len() > 3 {
-        names.splice(1..names.len() - 1, ["…".into()]);
+    let label = short.label();
+    let joined = |names: &[String]| names.iter().fold(label.clone(), |text, name| format!("{text} > {name}"));
+    if names.len() > 1 && joined(&names).chars().count() > WIDEST_CHAIN {
+        names.splice(..names.len() - 1, ["…".into()]);
     }
-    names.iter().fold(short.label(), |text, name| format!("{text} > {name}"))
+    joined(&names)
 }
 
 fn unscoped(name: &str) -> String {

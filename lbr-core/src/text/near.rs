@@ -8,11 +8,13 @@ const MOST: usize = 5;
 pub fn near_matches<S: AsRef<str>>(wanted: &str, candidates: impl IntoIterator<Item = S>) -> Vec<String> {
     let wanted = last_part(wanted).to_lowercase();
     let allowed = (wanted.len() / 3).clamp(1, 3);
+    let starts_a_word =
+        |name: &str| name.match_indices(&wanted).any(|(at, _)| !name[..at].ends_with(char::is_alphanumeric));
     let score = |candidate: &str| {
         let name = last_part(candidate).to_lowercase();
         let close = name.len().abs_diff(wanted.len()) <= allowed;
         let slips = close.then(|| distance(wanted.as_bytes(), name.as_bytes())).filter(|&n| n <= allowed);
-        slips.or_else(|| (wanted.len() >= 3 && name.contains(&wanted)).then(|| allowed + name.len()))
+        slips.or_else(|| (wanted.len() >= 3 && starts_a_word(&name)).then(|| allowed + name.len()))
     };
     let mut scored: Vec<_> = candidates
         .into_iter()

@@ -99,7 +99,14 @@ impl TriggerSet {
         let Some(first) = missing.first() else { return Ok(()) };
         let names: Vec<_> = missing.iter().map(|wanted| wanted.place.to_string()).collect();
         let verb = if first.obstacle.is_some() { "could not arm" } else { "never found" };
-        let advice = self.advice(first).unwrap_or_else(|| self.general_advice(first));
+        let advice = match (self.advice(first), self.lack(first)) {
+            (Some(advice), Some(lack)) if first.obstacle.is_none() => format!("{advice} {lack}"),
+            (advice, lack) => advice.or(lack).unwrap_or_else(|| match &first.place.spot {
+                Spot::Line(file, _) => format!("no code that was loaded comes from a file called {file}"),
+                _ => "check the name with `nm -C`; a function that was always inlined needs a build with -g"
+                    .into(),
+            }),
+        };
         Err(Error::new(ErrorKind::NotFound, format!("{verb} {}", text::list(&names, MOST_LISTED)))
             .with_remedy(advice))
     }
@@ -134,32 +141,26 @@ impl TriggerSet {
         (!near.is_empty()).then(|| format!("did you mean {}?", text::list(&near, MOST_LISTED)))
     }
 
-    fn general_advice(&self, wanted: &Wanted) -> String {
-        let programs = |lacking: fn(&Image) -> bool| {
-            let last = self.seen().filter(|(module, _)| module.is_program()).last();
-            last.filter(|(_, image)| lacking(image)).map(|(module, _)| module.name().into_owned())
+    /// What the traced program lacks for the place to be found.
+    fn lack(&self, wanted: &Wanted) -> Option<String> {
+        let mut modules: Vec<_> = self.seen().collect();
+        let names: Vec<_> = modules.iter().map(|(module, _)| module.name().into_owned()).collect();
+        let given = wanted.place.module.as_ref();
+        modules.retain(|(module, _)| given.map_or(module.is_program(), |given| names_module(given, module)));
+        let Some((module, image)) = modules.pop() else {
+            return Some(format!(
+                "nothing called {} was loaded; these were: {}",
+                given?,
+                text::list(&names, 2 * MOST_LISTED)
+            ));
         };
-        match (&wanted.place.module, &wanted.place.spot) {
-            (Some(given), _) if !self.seen().any(|(module, _)| names_module(given, &module)) => {
-                let names: Vec<_> = self.seen().map(|(module, _)| module.name().into_owned()).collect();
-                format!(
-                    "nothing called {given} was loaded; these were: {}",
-                    text::list(&names, 2 * MOST_LISTED)
-                )
+        match wanted.place.spot {
+            Spot::Line(..) if !image.has_debug_info() => {
+                Some(format!("{} has no debug information; build it with -g", module.name()))
             }
-            (_, Spot::Line(file, _)) => match programs(|image| !image.has_debug_info()) {
-                Some(program) => format!("{program} has no debug information; build it with -g"),
-                None => format!("no code that was loaded comes from a file called {file}"),
-            },
-            _ => match programs(Image::is_stripped) {
-                Some(program) => {
-                    format!("{program} is stripped; install its debug symbols, or give an address")
-                }
-                None => {
-                    "check the name with `nm -C`; a function that was always inlined needs a build with -g"
-                        .into()
-                }
-            },
+            _ => image.is_stripped().then(|| {
+                format!("{} is stripped; install its debug symbols, or give an address", module.name())
+            }),
         }
     }
 
@@ -254,11 +255,14 @@ impl Triggers for TriggerSet {
         for index in 0..self.user.len() {
             let wanted = &self.user[index];
             if wanted.armed.is_empty() && !wanted.reported_missing {
-                let advice = self.advice(wanted).map(|advice| format!("; {advice}")).unwrap_or_default();
-                sink.event(Event::Note(&format!(
-                    "{} is not here yet, and may come with dlopen or exec{advice}",
-                    wanted.place
-                )))?;
+                let place = &wanted.place;
+                sink.event(Event::Note(&match (self.advice(wanted), &wanted.obstacle) {
+                    (_, Some(obstacle)) => format!("{place} cannot be armed so far: {obstacle}"),
+                    (Some(near), _) => {
+                        format!("{place} is not here yet, and may come with dlopen or exec; {near}")
+                    }
+                    (None, None) => format!("{place} is not here yet, and may come with dlopen or exec"),
+                }))?;
                 self.user[index].reported_missing = true;
             }
         }

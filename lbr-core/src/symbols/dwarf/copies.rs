@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use gimli::SectionId;
+use gimli::{AttributeValue, SectionId};
 
 use super::super::{Inlined, NamePattern, demangle};
-use super::functions::number;
+use super::functions::{describe_call, number};
 use super::lines::{each_row, file_path};
-use super::reader::{Die, Entry, Reader, Unit, origin_key, walk};
+use super::reader::{Die, Entry, Reader, Unit, walk};
 use super::{Dwarf, section};
 
 /// A call that was inlined, and where it starts if any code is left of it.
@@ -124,7 +124,7 @@ fn copies_in(
     pattern: &NamePattern,
     copies: &mut Vec<InlinedCopy>,
 ) -> Option<()> {
-    let (unit, skeleton) = (reader.unit(index)?, reader.skeleton(index)?);
+    let unit = reader.unit(index)?;
     let mut names = HashMap::new();
     // For each function or call around the current entry, whether the function has code.
     let mut around = Vec::new();
@@ -132,7 +132,7 @@ fn copies_in(
     walk(&unit, None, wanted, |die, nesting| {
         around.truncate(nesting);
         if die.tag == gimli::DW_TAG_subprogram {
-            return around.push(!reader.ranges(&unit, die).is_empty());
+            return around.push(reader.ranges(&unit, die).next().is_some());
         }
         let is_live = around.last() == Some(&true);
         around.push(is_live);
@@ -140,17 +140,20 @@ fn copies_in(
         let entry = || Entry { unit: unit.clone(), die: die.clone() };
         let name = names.entry(key).or_insert_with(|| matching_name(reader, &entry(), pattern));
         if let Some(name) = name.as_ref().filter(|_| !is_split_part(reader, &entry())) {
-            let call = Inlined {
-                function: name.clone(),
-                call_file: number(die, gimli::DW_AT_call_file)
-                    .and_then(|file| file_path(reader, &skeleton, file)),
-                call_line: number(die, gimli::DW_AT_call_line)
-                    .map(|line| line as u32)
-                    .filter(|&line| line != 0),
-            };
+            let call = describe_call(reader, index, die, name.clone());
             copies.push(InlinedCopy { call, address: entry_address(reader, &unit, die) });
         }
     })
+}
+
+/// Stands for the abstract function that an inlined call is a copy of, among the calls of one unit.
+fn origin_key(call: &Die<'_>) -> Option<(u8, usize)> {
+    match call.attr_value(gimli::DW_AT_abstract_origin)? {
+        AttributeValue::UnitRef(offset) => Some((0, offset.0)),
+        AttributeValue::DebugInfoRef(offset) => Some((1, offset.0)),
+        AttributeValue::DebugInfoRefSup(offset) => Some((2, offset.0)),
+        _ => None,
+    }
 }
 
 fn matching_name<'a>(reader: &Reader<'a>, entry: &Entry<'a>, pattern: &NamePattern) -> Option<Arc<str>> {
@@ -198,7 +201,7 @@ fn entry_address<'a>(reader: &Reader<'a>, unit: &Unit<'a>, die: &Die<'a>) -> Opt
     let stated = address(gimli::DW_AT_entry_pc).or_else(|| address(gimli::DW_AT_low_pc));
     stated
         .filter(|&address| reader.dwarf.is_code(address))
-        .or_else(|| Some(reader.ranges(unit, die).first()?.start))
+        .or_else(|| Some(reader.ranges(unit, die).next()?.start))
 }
 
 /// The numbers of the unit's files whose paths end in `wanted`.

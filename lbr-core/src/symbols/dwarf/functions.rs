@@ -1,12 +1,12 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::HashMap;
 use gimli::UnitOffset;
 
+use super::super::{Inlined, demangle};
 use super::RangeMap;
 use super::lines::file_path;
-use super::reader::{Die, Entry, Reader, origin_key, walk, walk_top_functions};
+use super::reader::{Die, Entry, Reader, walk, walk_top_functions};
 
 /// Functions of one unit that have code.
 #[derive(Default)]
@@ -18,22 +18,22 @@ pub(super) struct Functions {
 pub(super) struct Function {
     unit: usize,
     offset: UnitOffset,
-    body: OnceLock<Option<Body>>,
+    body: OnceLock<Body>,
 }
 
-pub(super) struct Body {
-    pub name: Option<Arc<str>>,
-    /// Each is followed by the calls inlined into it.
+/// The inlined calls of a function, each followed by those inside it.
+#[derive(Default)]
+struct Body {
     calls: Vec<InlinedCall>,
+    /// The code of each call, in the same order.
+    ranges: Vec<(Range<u64>, usize)>,
 }
 
-pub(super) struct InlinedCall {
-    pub name: Option<Arc<str>>,
-    pub file: Option<Arc<str>>,
-    pub line: Option<u32>,
-    ranges: Box<[Range<u64>]>,
+struct InlinedCall {
+    offset: UnitOffset,
     /// The call that it is inside.
     parent: Option<usize>,
+    described: OnceLock<Option<Box<Inlined>>>,
 }
 
 impl Functions {
@@ -41,9 +41,9 @@ impl Functions {
         let Some(unit) = reader.unit(index) else { return Self::default() };
         let (mut ranges, mut functions) = (Vec::new(), Vec::new());
         let mut add = |die: &Die<'a>| {
-            let own = reader.ranges(&unit, die);
-            if !own.is_empty() {
-                ranges.extend(own.into_iter().map(|range| (range, functions.len())));
+            let before = ranges.len();
+            ranges.extend(reader.ranges(&unit, die).map(|range| (range, functions.len())));
+            if ranges.len() > before {
                 functions.push(Function { unit: index, offset: die.offset, body: OnceLock::new() });
             }
         };
@@ -66,58 +66,65 @@ impl Function {
         Entry::new(&reader.unit(self.unit)?, self.offset)
     }
 
-    pub fn body(&self, reader: &Reader<'_>) -> Option<&Body> {
-        self.body.get_or_init(|| self.read_body(reader)).as_ref()
-    }
-
     /// Tells apart the functions and inlined calls of a unit, by the innermost one that holds `address`.
     pub fn copy_at(&self, reader: &Reader<'_>, address: u64) -> (UnitOffset, Option<usize>) {
-        (self.offset, self.body(reader).and_then(|body| body.innermost_at(address)))
-    }
-
-    fn read_body<'a>(&self, reader: &Reader<'a>) -> Option<Body> {
-        let (function, skeleton) = (self.entry(reader)?, reader.skeleton(self.unit)?);
-        let name = |entry: &Entry<'a>| reader.symbol_name(entry).map(|name| reader.dwarf.intern(&name));
-        let (mut calls, mut around) = (Vec::new(), Vec::new());
-        let (mut names, mut files) = (HashMap::default(), HashMap::default());
-        let unit = &function.unit;
-        walk(
-            unit,
-            Some(self.offset),
-            |tag| tag == gimli::DW_TAG_inlined_subroutine,
-            |die, nesting| {
-                around.truncate(nesting);
-                let called = names
-                    .entry(origin_key(die))
-                    .or_insert_with(|| name(&Entry { unit: unit.clone(), die: die.clone() }));
-                let file = number(die, gimli::DW_AT_call_file);
-                calls.push(InlinedCall {
-                    name: called.clone(),
-                    file: files.entry(file).or_insert_with(|| file_path(reader, &skeleton, file?)).clone(),
-                    line: number(die, gimli::DW_AT_call_line)
-                        .map(|line| line as u32)
-                        .filter(|&line| line != 0),
-                    ranges: reader.ranges(unit, die).into(),
-                    parent: around.last().copied(),
-                });
-                around.push(calls.len() - 1);
-            },
-        );
-        calls.shrink_to_fit();
-        Some(Body { name: name(&function), calls })
-    }
-}
-
-impl Body {
-    fn innermost_at(&self, address: u64) -> Option<usize> {
-        self.calls.iter().rposition(|call| call.ranges.iter().any(|range| range.contains(&address)))
+        let innermost = self.body(reader).ranges.iter().rev().find(|(range, _)| range.contains(&address));
+        (self.offset, innermost.map(|&(_, index)| index))
     }
 
     /// The inlined calls that `address` is inside, innermost first.
-    pub fn calls_at(&self, address: u64) -> impl Iterator<Item = &InlinedCall> {
+    pub fn calls_at(&self, reader: &Reader<'_>, address: u64) -> Vec<Inlined> {
+        let calls = &self.body(reader).calls;
+        let describe = |offset| {
+            let entry = Entry::new(&reader.unit(self.unit)?, offset)?;
+            let name = reader.symbol_name(&entry).unwrap_or_else(|| "[unknown]".into());
+            Some(Box::new(describe_call(
+                reader,
+                self.unit,
+                &entry.die,
+                reader.dwarf.intern(&demangle(&name)),
+            )))
+        };
         // GCC may give a call code that the calls around it do not list, so those are not found by address.
-        let chain = std::iter::successors(self.innermost_at(address), |&index| self.calls[index].parent);
-        chain.map(|index| &self.calls[index])
+        let chain = std::iter::successors(self.copy_at(reader, address).1, |&index| calls[index].parent);
+        let chain = chain.map(|index| &calls[index]);
+        chain
+            .filter_map(|call| call.described.get_or_init(|| describe(call.offset)).as_deref().cloned())
+            .collect()
+    }
+
+    fn body(&self, reader: &Reader<'_>) -> &Body {
+        self.body.get_or_init(|| {
+            let (mut body, mut around) = (Body::default(), Vec::new());
+            let Some(unit) = reader.unit(self.unit) else { return body };
+            walk(
+                &unit,
+                Some(self.offset),
+                |tag| tag == gimli::DW_TAG_inlined_subroutine,
+                |die, nesting| {
+                    around.truncate(nesting);
+                    let index = body.calls.len();
+                    body.calls.push(InlinedCall {
+                        offset: die.offset,
+                        parent: around.last().copied(),
+                        described: OnceLock::new(),
+                    });
+                    body.ranges.extend(reader.ranges(&unit, die).map(|range| (range, index)));
+                    around.push(index);
+                },
+            );
+            body
+        })
+    }
+}
+
+/// An inlined call of `function`, in unit `unit`.
+pub(super) fn describe_call(reader: &Reader<'_>, unit: usize, call: &Die<'_>, function: Arc<str>) -> Inlined {
+    Inlined {
+        function,
+        call_file: number(call, gimli::DW_AT_call_file)
+            .and_then(|file| file_path(reader, &*reader.skeleton(unit)?, file)),
+        call_line: number(call, gimli::DW_AT_call_line).map(|line| line as u32).filter(|&line| line != 0),
     }
 }
 

@@ -23,7 +23,7 @@ use self::lines::Lines;
 use self::reader::Reader;
 use super::bytes::Bytes;
 use super::elf::Elf;
-use super::{Inlined, Location, Search, demangle};
+use super::{Location, Search, demangle};
 
 /// The debug information of one module.
 pub(super) struct Dwarf {
@@ -83,18 +83,12 @@ impl Dwarf {
             (location.file, location.line) = (file, line);
         }
         let Some((start, function)) = self.function_at(&reader, unit, address) else { return };
-        let Some(body) = function.body(&reader) else { return };
-        location.inlined = body
-            .calls_at(address)
-            .map(|call| Inlined {
-                function: demangle(call.name.as_deref().unwrap_or("[unknown]")).into(),
-                call_file: call.file.clone(),
-                call_line: call.line,
-            })
-            .collect();
-        if let (None, Some(name)) = (&location.symbol, &body.name) {
-            location.symbol = Some(demangle(name).into());
-            (location.mangled, location.offset) = (Some(name.clone()), Some(address - start));
+        location.inlined = function.calls_at(&reader, address);
+        if location.symbol.is_none()
+            && let Some(name) = function.entry(&reader).and_then(|entry| reader.symbol_name(&entry))
+        {
+            location.symbol = Some(demangle(&name).into());
+            (location.mangled, location.offset) = (Some(name.into()), Some(address - start));
         }
     }
 

@@ -61,16 +61,6 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// Stands for the abstract function that an inlined call is a copy of, among the calls of one unit.
-pub(super) fn origin_key(call: &Die<'_>) -> Option<(u8, usize)> {
-    match call.attr_value(gimli::DW_AT_abstract_origin)? {
-        AttributeValue::UnitRef(offset) => Some((0, offset.0)),
-        AttributeValue::DebugInfoRef(offset) => Some((1, offset.0)),
-        AttributeValue::DebugInfoRefSup(offset) => Some((2, offset.0)),
-        _ => None,
-    }
-}
-
 impl<'a> Reader<'a> {
     pub fn new(dwarf: &'a Dwarf) -> Self {
         Self { dwarf, files: OnceCell::new(), open: RefCell::default() }
@@ -193,9 +183,9 @@ impl<'a> Reader<'a> {
     }
 
     /// The code of an entry, in the order that it lists it.
-    pub fn ranges(&self, unit: &Unit<'a>, die: &Die<'a>) -> Vec<Range<u64>> {
+    pub fn ranges(&self, unit: &Unit<'a>, die: &Die<'a>) -> impl Iterator<Item = Range<u64>> {
         let ranges = unit.get().die_ranges(die).into_iter().flatten().map_while(Result::ok);
-        ranges.filter_map(|range| self.in_code(range)).collect()
+        ranges.filter_map(|range| self.in_code(range))
     }
 
     fn in_code(&self, range: gimli::Range) -> Option<Range<u64>> {
