@@ -80,42 +80,49 @@ impl Dwarf {
                     continues = number == Some(line);
                 }
             });
-            let marks_statements = optimised && is_by_gcc(&reader, index);
-            found.addresses.extend(self.starts(&reader, index, mentions, marks_statements));
+            found.addresses.extend(match (is_by_gcc(&reader, index), optimised) {
+                (true, true) if mentions.iter().any(|row| row.is_statement) => marked_starts(&mentions),
+                (by_gcc, _) => self.likely_starts(&reader, index, &mentions, optimised && !by_gcc),
+            });
         }
         found
     }
 
-    /// Optimising GCC marks the start of each copy of a statement. Otherwise the mark only says that the line
-    /// changed, and the lowest address in each function or inlined call has to stand for the line.
-    fn starts(
+    /// Here a statement mark only says that the line changed. The line starts at its lowest address in each
+    /// function or inlined call, and if code `may_repeat`, wherever that column is come back to.
+    fn likely_starts(
         &self,
         reader: &Reader<'_>,
         unit: usize,
-        mut mentions: Vec<Mention>,
-        marks_statements: bool,
+        mentions: &[Mention],
+        may_repeat: bool,
     ) -> Vec<u64> {
-        if marks_statements
-            && let Some(first) = mentions.iter().filter(|row| row.is_statement).map(|row| row.column).min()
-        {
-            let mut previous = None;
-            mentions.retain(|row| {
-                let repeated =
-                    row.is_statement && previous.replace(row.column) == Some(row.column) && row.continues;
-                row.is_statement && row.column == first && !repeated
-            });
-            return mentions.iter().map(|row| row.address).collect();
-        }
-        let mut lowest = BTreeMap::new();
+        let mut copies = BTreeMap::<_, Vec<_>>::new();
         for row in mentions {
             let copy = self
                 .function_at(reader, unit, row.address)
                 .map(|(_, function)| function.copy_at(reader, row.address));
-            let rank = (!row.is_statement, row.address);
-            lowest.entry(copy).and_modify(|best| *best = rank.min(*best)).or_insert(rank);
+            copies.entry(copy).or_default().push(row);
         }
-        lowest.into_values().map(|(_, address)| address).collect()
+        let mut starts = Vec::new();
+        for mut rows in copies.into_values() {
+            rows.sort_by_key(|row| (!row.is_statement, row.address));
+            let again = |row: &&&Mention| may_repeat && row.is_statement && row.column == rows[0].column;
+            starts.extend(rows[..1].iter().chain(rows[1..].iter().filter(again)).map(|row| row.address));
+        }
+        starts
     }
+}
+
+/// Optimising GCC marks the start of each copy of each statement; the line's first statement stands for it.
+fn marked_starts(mentions: &[Mention]) -> Vec<u64> {
+    let statements = || mentions.iter().filter(|row| row.is_statement);
+    let (first, mut previous) = (statements().map(|row| row.column).min(), None);
+    let is_start = |row: &&Mention| {
+        let is_repeated = previous.replace(row.column) == Some(row.column) && row.continues;
+        Some(row.column) == first && !is_repeated
+    };
+    statements().filter(is_start).map(|row| row.address).collect()
 }
 
 fn copies_in(
