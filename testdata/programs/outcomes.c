@@ -40,7 +40,7 @@ struct pair {
 };
 
 KEEP unsigned char mixed(double x, short small, struct pair both, const char *text, unsigned flags) {
-    return x + small + both.a + both.b + (text != 0) + flags;
+    return seen = x + small + both.a + both.b + (text != 0) + flags;
 }
 
 KEEP void nap(int milliseconds) {

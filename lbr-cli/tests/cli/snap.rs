@@ -248,10 +248,15 @@ fn a_line_is_hit_at_every_copy() {
 #[ignore = "needs clang"]
 fn a_line_is_hit_at_every_copy_that_clang_makes() {
     for level in ["-O0", "-O1", "-O2"] {
-        let program = Program::new("inlined.c").compiler("clang-19").flags([level]).build();
+        let program =
+            Program::new("inlined.c").compiler("clang-19").flags([level, "-fno-unroll-loops"]).build();
         assert_lines_are_hit_as_often_as_they_run(&program);
         assert_eq!(all_hits("thrice", &program).len(), 3);
     }
+    // With one argument the loop has five trips: four in the unrolled copy, which is one hit, and one in the remainder.
+    let unrolled = Program::new("inlined.c").compiler("clang-19").flags(["-O2"]).build();
+    let place = format!("inlined.c:{}", line_of("inlined.c", "in the loop"));
+    assert_eq!(snap_json(&["--on", &place, "--count", "all"], &unrolled, &["x"]).len(), 2);
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub enum GroupBy {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Key {
-    /// The branches, oldest first. The last of a route is its `ret`, with the same place at both ends.
+    /// The branches, oldest first. A route has no calls and no returns.
     pub path: Option<Vec<Edge>>,
     /// The call began before the oldest branch that the hardware held, so `path` is only the end of its route.
     pub partial: bool,
@@ -53,11 +53,7 @@ impl Key {
         } else if snapshot.call.has_returned() {
             self.partial = !own_route(&snapshot.branches, path);
         } else {
-            return distinct(&snapshot.branches, path, scratch);
-        }
-        // Where a function returns to is its caller's business.
-        if let Some(last) = path.last_mut().filter(|last| last.kind == BranchKind::Ret) {
-            last.to = last.from;
+            distinct(&snapshot.branches, path, scratch);
         }
     }
 }
@@ -75,7 +71,7 @@ fn own_route(branches: &[Branch], path: &mut Vec<Edge>) -> bool {
     let (mut own, mut depth, mut whole) = (Vec::new(), 0, false);
     for (age, branch) in branches.iter().rev().enumerate() {
         match branch.kind {
-            BranchKind::Ret if age > 0 => depth += 1,
+            BranchKind::Ret => depth += usize::from(age > 0),
             kind if kind.is_call() && depth == 0 => whole = true,
             kind if kind.is_call() => depth -= 1,
             BranchKind::Interrupt | BranchKind::Signal | BranchKind::Syscall => {}
@@ -95,7 +91,7 @@ fn own_route(branches: &[Branch], path: &mut Vec<Edge>) -> bool {
                 && start.map_or(edge.to <= edge.from, |start| start <= edge.to)
                 && edge.to <= end.from
         };
-        match starts.iter().zip(path.iter()).position(reenters).filter(|_| edge.kind != BranchKind::Ret) {
+        match starts.iter().zip(path.iter()).position(reenters) {
             // It is back where it has been: erase the loop.
             Some(earlier) => {
                 path.truncate(earlier);

@@ -69,16 +69,14 @@ impl Failure {
         let shared = |route: &&[Edge]| route.iter().zip(failing).take_while(|(a, b)| a == b).count();
         let succeeding = all.iter().rev().filter_map(|group| self.route(group, false)).max_by_key(shared)?;
         let after = shared(&succeeding);
-        let (bad, good) = (failing.get(after)?, succeeding.get(after)?);
+        let (bad, good) = (failing.get(after), succeeding.get(after));
         // Both ran straight on from the same target, so the branch that comes first is the one that they disagree on.
-        let first = if bad.from <= good.from { bad } else { good };
-        let target = |edge: &Edge| (edge.from == first.from).then_some(edge.to);
-        let can_part = match first.kind {
-            BranchKind::Cond | BranchKind::Unknown => true,
-            _ => bad.from == good.from,
-        };
-        let parting = Parting { at: first.from, failing: target(bad), succeeding: target(good), after };
-        (can_part && bad.from.module == good.from.module).then_some(parting)
+        let first = bad.into_iter().chain(good).min_by_key(|edge| edge.from)?;
+        let [failing, succeeding] =
+            [bad, good].map(|edge| edge.filter(|edge| edge.from == first.from).map(|edge| edge.to));
+        let can_part =
+            matches!(first.kind, BranchKind::Cond | BranchKind::Unknown) || failing.and(succeeding).is_some();
+        can_part.then_some(Parting { at: first.from, failing, succeeding, after })
     }
 
     fn route(self, group: &Group, fails: bool) -> Option<&[Edge]> {

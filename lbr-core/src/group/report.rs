@@ -80,11 +80,8 @@ impl<'a> GroupReport<'a> {
 
     fn key_object(&self, key: &Key) -> KeyObject {
         let locate = |place| self.symbols.locate(place);
-        let step = |edge: &Edge| StepObject {
-            from: locate(edge.from),
-            to: (edge.kind != crate::model::BranchKind::Ret || edge.to != edge.from).then(|| locate(edge.to)),
-            kind: edge.kind.name(),
-        };
+        let step =
+            |edge: &Edge| StepObject { from: locate(edge.from), to: locate(edge.to), kind: edge.kind.name() };
         KeyObject {
             path: key.path.as_ref().map(|path| path.iter().map(step).collect()),
             partial: key.path.as_ref().map(|_| key.partial),
@@ -202,6 +199,6 @@ struct KeyObject {
 #[derive(Serialize)]
 struct StepObject {
     from: Location,
-    to: Option<Location>,
+    to: Location,
     kind: &'static str,
 }
