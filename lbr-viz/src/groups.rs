@@ -6,7 +6,7 @@ use lbr_core::group::Group;
 use lbr_core::symbols::Symbolizer;
 use lbr_core::text::{compact, counted, list, thousands};
 
-use crate::diagram::{Fill, Row, Stroke, Tone};
+use crate::diagram::{Fill, Stroke, Tone};
 use crate::frame::Key;
 use crate::graph::Folded;
 use crate::{GraphOptions, Picture};
@@ -46,31 +46,41 @@ fn draw(routes: &Routes) -> Result<Picture> {
     let Some(failure) = routes.failure else { return diagram.draw() };
 
     let failed = routes.failing_blocks[graph.entry()];
-    frame.subtitle = format!(
-        "{} of {} failed ({failure}) · loops are erased",
-        thousands(failed),
-        counted(calls, "call", "calls")
-    );
+    frame.subtitle =
+        format!("{} of {} failed ({failure})", thousands(failed), counted(calls, "call", "calls"));
     frame.legend = vec![
         (Key::Line(Stroke::Alert), "only failing calls".into()),
         (Key::Line(Stroke::Less), "only succeeding calls".into()),
         (Key::Line(Stroke::Taken), "both".into()),
+        (Key::Line(Stroke::Back), "in a loop".into()),
         (Key::Bar("outline marked"), "where they part".into()),
     ];
+    frame
+        .legend
+        .retain(|entry| !matches!(entry.0, Key::Line(Stroke::Back)) || routes.in_loop.contains(&true));
     for (card, blocks) in diagram.cards.iter_mut().zip(&blocks) {
         let &[block] = &blocks[..] else { continue };
         card.fill = match (routes.failing_blocks[block], graph.blocks[block].count) {
+            _ if routes.in_loop[block] => Fill::Heat(0),
             (_, 0) => Fill::Absent,
             (0, _) => Fill::Less,
             (failing, all) if failing == all => Fill::Failing,
             _ => Fill::Heat(0),
         };
         card.marked = routes.exits.iter().any(|exit| graph.links[exit.link].from == block);
-        card.banner = card.banner.take().map(|_| Row::of(Tone::Bold, "loop"));
+        if routes.in_loop[block] {
+            card.head = std::mem::take(&mut card.head).ending(Tone::Blue, "in a loop");
+        }
     }
     for (arrow, links) in diagram.arrows.iter_mut().zip(&links) {
         let all: u64 = links.iter().map(|&link| graph.links[link].count).sum();
+        let first = graph.links[links[0]];
+        let goes_round = routes.in_loop[first.from] && routes.in_loop[first.to];
+        if routes.in_loop[first.from] {
+            arrow.label.clear();
+        }
         arrow.stroke = match links.iter().map(|&link| routes.failing_links[link]).sum::<u64>() {
+            _ if goes_round => Stroke::Back,
             _ if all == 0 => Stroke::Unused,
             0 => Stroke::Less,
             failing if failing == all => Stroke::Alert,

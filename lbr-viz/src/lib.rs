@@ -9,13 +9,13 @@
 //!
 //! It needs neither Graphviz nor an installed font. The DejaVu fonts are built in; see [`FONT_NOTICE`].
 
-#![allow(dead_code)]
-
 mod chart;
 mod diagram;
+mod diff;
 mod frame;
 mod graph;
 mod groups;
+mod page;
 mod picture;
 mod svg;
 mod theme;
@@ -24,10 +24,12 @@ mod walk;
 use std::path::Path;
 
 pub use chart::loops;
+pub use diff::diff;
 pub use graph::{Detail, GraphOptions, graph};
 pub use groups::groups;
 use lbr_core::Result;
-use lbr_core::analysis::{Graph, Loops, Walk};
+use lbr_core::analysis::{Graph, GraphDiff, Loops, Walk};
+pub use page::{PageOptions, page};
 pub use picture::Picture;
 pub use walk::walk;
 
@@ -46,6 +48,12 @@ pub trait Draw {
 impl Draw for Graph {
     fn draw(&self) -> Result<Picture> {
         graph(self, &GraphOptions::default())
+    }
+}
+
+impl Draw for GraphDiff {
+    fn draw(&self) -> Result<Picture> {
+        diff(self, &GraphOptions::default())
     }
 }
 

@@ -131,3 +131,18 @@ impl usvg::FontResolver for BuiltInFonts {
         fonts.get(key.0 as usize).map(|font| usvg::FontData::new(font(), 0))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_huge_png_is_capped_with_a_note() {
+        let picture =
+            |width, height| Picture { title: String::new(), body: String::new(), width, height, dot: None };
+        let png = picture(100.0, 160_000.0).to_png().unwrap();
+        assert_eq!(png[16..24], [10u32, 16_000].map(u32::to_be_bytes).concat());
+        assert!(picture(7000.0, 7000.0).png_note().unwrap().contains("5656 by 5656"));
+        assert_eq!(picture(2000.0, 3000.0).png_note(), None);
+    }
+}

@@ -200,11 +200,12 @@ fn row(step: &WalkStep, [number, kind, ends, source]: [String; 4], widths: [usiz
         .then(Tone::Plain, code.or(inlined).unwrap_or_default());
     let cycles = || step.branches.iter().filter_map(|branch| branch.cycles);
     let missed = step.branches.iter().filter(|branch| branch.mispredicted == Some(true)).count();
+    let some = |count: usize, word: &str| {
+        (count > 0).then(|| if step.branches.len() == 1 { word.into() } else { format!("{count} {word}") })
+    };
     let remarks = [
-        step.branches[0].doubtful.then(|| "doubtful".into()),
-        (missed > 0).then(|| {
-            if step.branches.len() == 1 { "mispredicted".into() } else { format!("{missed} mispredicted") }
-        }),
+        some(step.branches.iter().filter(|branch| branch.doubtful).count(), "doubtful"),
+        some(missed, "mispredicted"),
         cycles().min().zip(cycles().max()).map(|(least, most)| {
             if least == most {
                 counted(least.into(), "cycle", "cycles")

@@ -35,7 +35,7 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
         Format::Dot,
         Format::Lbr,
     ])?;
-    analyse(&args.source, session, outputs, &mut |_| {}, |analysis, _, outputs| {
+    analyse(&args.source, session, outputs, |analysis, _, outputs| {
         let graph = analysis.graph(analysis.find(args.function.as_deref())?);
         outputs.write(|output| match output.format() {
             Format::Text => output.write_all(graph.to_text(output.style()).as_bytes()),

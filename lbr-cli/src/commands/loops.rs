@@ -38,7 +38,7 @@ pub fn run(mut args: Args, session: &mut Session) -> Result<()> {
         Format::Lbr,
     ])?;
     args.source.record.imply_trips();
-    analyse(&args.source, session, outputs, &mut |_| {}, |analysis, _, outputs| {
+    analyse(&args.source, session, outputs, |analysis, _, outputs| {
         let mut loops = analysis.loops();
         if let Some(name) = &args.function {
             let functions = analysis.matching(name)?;

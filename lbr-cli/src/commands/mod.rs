@@ -6,6 +6,7 @@ use crate::shell::session::Session;
 
 mod annotate;
 mod cfg;
+mod diff;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod doctor;
 mod export;
@@ -15,6 +16,7 @@ mod record;
 mod report;
 mod show;
 mod snap;
+mod view;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -27,6 +29,8 @@ pub enum Command {
     Loops(loops::Args),
     Cfg(cfg::Args),
     Annotate(annotate::Args),
+    View(view::Args),
+    Diff(diff::Args),
     Merge(merge::Args),
     Export(export::Args),
 }
@@ -43,6 +47,8 @@ impl Command {
             Self::Loops(args) => loops::run(args, session),
             Self::Cfg(args) => cfg::run(args, session),
             Self::Annotate(args) => annotate::run(args, session),
+            Self::View(args) => view::run(args, session),
+            Self::Diff(args) => diff::run(args, session),
             Self::Merge(args) => merge::run(args),
             Self::Export(args) => export::run(args),
         }

@@ -2,7 +2,7 @@
 
 use lbr_core::analysis::Analysis;
 use lbr_core::format::Origin;
-use lbr_core::model::{Event, Modules, Sink};
+use lbr_core::model::{Event, Modules, Sink, Snapshot};
 use lbr_core::profile::ProfileBuilder;
 use lbr_core::{Error, ErrorKind, Result};
 
@@ -11,13 +11,23 @@ use super::output::Outputs;
 use super::session::Session;
 use super::source::SourceArgs;
 
-/// Reads or records `source`, showing each event to `watch`, then lets `write` fill the outputs, and finishes them.
+/// More than a page can hold.
+const MOST_SNAPSHOTS: usize = 50;
+
+/// What a SOURCE held besides its totals.
+pub struct Extras {
+    pub origin: Origin,
+    /// The first few.
+    pub snapshots: Vec<Snapshot>,
+}
+
+/// Reads or records `source`, then lets `write` fill the outputs, and finishes them.
 pub fn analyse(
     source: &SourceArgs,
     session: &mut Session,
     mut outputs: Outputs,
-    watch: &mut (dyn FnMut(&Event<'_>) + Send),
-    write: impl FnOnce(&Analysis<'_>, &Origin, &mut Outputs) -> Result<()>,
+
+    write: impl FnOnce(&Analysis<'_>, Extras, &mut Outputs) -> Result<()>,
 ) -> Result<()> {
     if source.record.target.has_filter() {
         return Err(Error::new(ErrorKind::Usage, "blocks and loops need every kind of branch")
@@ -26,14 +36,17 @@ pub fn analyse(
     let modules = Modules::default();
     let symbols = source.record.symbols.symbolizer(&modules)?;
     let mut builder = ProfileBuilder::new(&modules);
+    let mut snapshots = Vec::new();
     let origin = source.feed(session, &mut outputs, &modules, &mut |event: Event<'_>| {
-        watch(&event);
+        if let (Event::Snapshot(snapshot), ..MOST_SNAPSHOTS) = (event, snapshots.len()) {
+            snapshots.push(snapshot.clone());
+        }
         builder.event(event)
     })?;
     let profile = builder.finish();
     let analysis = Analysis::new(&profile, &symbols);
     messages::symbol_warnings(&symbols);
-    write(&analysis?, &origin, &mut outputs)?;
+    write(&analysis?, Extras { origin, snapshots }, &mut outputs)?;
     messages::symbol_warnings(&symbols);
     outputs.finish()
 }

@@ -190,7 +190,8 @@ impl Outputs {
 
     /// Whether any of them has this format.
     pub fn wants(&self, format: Format) -> bool {
-        self.outputs.iter().any(|output| output.format == format)
+        let is_recording = format == Format::Lbr && !self.recording_paths.is_empty();
+        is_recording || self.outputs.iter().any(|output| output.format == format)
     }
 
     /// Whether a program will read standard output, so that a traced command must keep off it.

@@ -9,7 +9,7 @@ use lbr_core::model::{Event, Modules, Sink};
 use lbr_core::profile::{Profile, ProfileBuilder, Selection};
 use lbr_core::{Error, ErrorKind, Result};
 
-use super::output::Outputs;
+use super::output::{Format, Outputs};
 use super::session::{Session, read_file};
 use super::symbols::SymbolArgs;
 use super::target::TargetArgs;
@@ -67,7 +67,13 @@ impl RecordArgs {
         request.divert_stdout = outputs.needs_stdout();
         let (symbols, origin) = (self.symbols.symbolizer(modules)?, Origin::here(&self.target.command));
         outputs.start_recording(modules, &origin)?;
-        let mut both = |event: Event<'_>| sink.event(event).and_then(|()| outputs.record(event));
+        let names = outputs.wants(Format::Lbr).then(|| symbols.clone());
+        let mut both = |event: Event<'_>| {
+            if let (Event::Counts(counts), Some(names)) = (event, &names) {
+                names.store_names(counts.edges.iter().flat_map(|(edge, _)| [edge.from, edge.to]));
+            }
+            sink.event(event).and_then(|()| outputs.record(event))
+        };
         if self.trips {
             session.capture(request, None, modules, &mut TripCounter::new(&mut both, symbols))?;
         } else {

@@ -1,5 +1,8 @@
 //! Tests of the `lbr` command, run as its users run it.
 
+mod diff;
+mod graphs;
+mod page;
 mod questions;
 mod snap;
 mod support;

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 
+use super::trips::buckets;
 use super::{Bins, Loop, Loops, TripCounts};
 use crate::text::{Colour, Style, Table, abbreviate, compact, counted, csv_text, percent, thousands};
 
@@ -13,6 +14,7 @@ impl TripCounts {
     pub fn mean_text(&self) -> String {
         match (self.mean, self.interval) {
             (Some(mean), None) => number(mean),
+            (Some(mean), Some((low, high))) if low == high => number(mean),
             (Some(mean), Some((_, high))) if high.is_finite() => format!("~{}", number(mean)),
             (_, Some((low, _))) => format!("≥{}", number((low * 10.0).floor() / 10.0)),
             (None, None) => "?".into(),
@@ -21,7 +23,7 @@ impl TripCounts {
 
     /// The bounds of an estimated mean, as `19–45`.
     pub fn interval_text(&self) -> Option<String> {
-        let (low, high) = self.interval.filter(|(_, high)| high.is_finite())?;
+        let (low, high) = self.interval.filter(|(low, high)| high.is_finite() && low < high)?;
         let scale = if high < 10.0 { 10.0 } else { 1.0 };
         Some(format!("{}–{}", number((low * scale).floor() / scale), number((high * scale).ceil() / scale)))
     }
@@ -31,20 +33,25 @@ fn number(value: f64) -> String {
     if value < 99.95 && value.fract() != 0.0 { format!("{value:.1}") } else { compact(value.round() as u64) }
 }
 
+/// A trip count from a histogram, where a large one stands for its bucket.
+pub(super) fn bucket_text(trips: u64) -> String {
+    if buckets::greatest(trips) == trips { compact(trips) } else { format!("{}+", compact(trips)) }
+}
+
 /// `1 ▁▃█▂ 64`: the least value, the bars and the greatest.
-fn spark(histograms: &[&[(u64, u64)]]) -> String {
-    let Bins { bins, logarithmic, .. } = Bins::new(histograms, SPARK_WIDTH);
-    let values = || histograms.iter().copied().flatten().map(|pair| pair.0);
+fn spark(histogram: &[(u64, u64)], name: fn(u64) -> String) -> String {
+    let Bins { bins, logarithmic, .. } = Bins::new(&[histogram], SPARK_WIDTH);
+    let values = || histogram.iter().map(|pair| pair.0);
     let Some((least, greatest)) = values().min().zip(values().max()) else { return String::new() };
     if least == greatest {
-        return format!("all {}", compact(least));
+        return format!("all {}", name(least));
     }
     let tallest = bins.iter().map(|bin| bin.total()).max().unwrap_or(1) as f64;
     let bar = |times: u64| {
         [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(times as f64 / tallest * 8.0).ceil() as usize]
     };
     let bars: String = bins.iter().map(|bin| bar(bin.total())).collect();
-    format!("{} {bars} {}{}", compact(least), compact(greatest), if logarithmic { " (log)" } else { "" })
+    format!("{} {bars} {}{}", name(least), name(greatest), if logarithmic { " (log)" } else { "" })
 }
 
 impl Loops {
@@ -97,10 +104,13 @@ impl Loops {
                 (compact(hot.iterations), None),
                 (hot.trips.mean_text(), Some(Colour::Bold)),
                 (hot.trips.interval_text().unwrap_or_default(), None),
-                (spark(&[&hot.trips.histogram]), Some(Colour::Blue)),
+                (spark(&hot.trips.histogram, bucket_text), Some(Colour::Blue)),
                 (longest.unwrap_or_default(), Some(Colour::Blue)),
                 (cycles.map(|cycles| compact(cycles.median)).unwrap_or_default(), Some(Colour::Bold)),
-                (cycles.map(|cycles| spark(&[&cycles.histogram])).unwrap_or_default(), Some(Colour::Yellow)),
+                (
+                    cycles.map(|cycles| spark(&cycles.histogram, compact)).unwrap_or_default(),
+                    Some(Colour::Yellow),
+                ),
             ]);
         }
         let more = self.loops.len().saturating_sub(rows) as u64;

@@ -115,6 +115,17 @@ impl TripCounts {
         Self { mean: (nest.entries > 0).then(|| trips / nest.entries as f64), histogram, ..Self::default() }
     }
 
+    /// One stack is a sample of nothing: the entries that it shows are all there are.
+    pub(super) fn of_one_stack(seen: &Seen) -> Self {
+        let (histogram, at_least) = (pairs(&seen.whole), pairs(&seen.at_least));
+        let entries = total(seen.whole.values().chain(seen.at_least.values()).copied());
+        let least = (weighted_sum(&histogram) + weighted_sum(&at_least)) / entries.max(1) as f64;
+        let is_whole =
+            at_least.is_empty() && histogram.iter().all(|pair| buckets::greatest(pair.0) == pair.0);
+        let interval = (least, if is_whole { least } else { f64::INFINITY });
+        Self { mean: is_whole.then_some(least), interval: Some(interval), histogram, at_least }
+    }
+
     /// The mean is one more than the back edges seen for each way in or out.
     pub(super) fn sampled(nest: &Nest, seen: Option<&Seen>) -> Self {
         /// In standard deviations of a Poisson count's square root, which is 1/2.

@@ -15,6 +15,7 @@ mod annotation;
 mod bins;
 mod block_table;
 mod code;
+mod diff;
 mod flow;
 mod functions;
 mod graph;
@@ -35,6 +36,9 @@ use std::sync::Arc;
 
 pub use annotation::{AnnotatedLine, Annotation, LineKind};
 pub use bins::{Bin, Bins};
+pub use diff::{
+    Comparison, Diff, FunctionChange, GraphDiff, LineChange, LineTotals, LoopChange, Pair, StepChange,
+};
 use foldhash::HashMap;
 use graph::short_label;
 pub use graph::{Block, Graph, GraphLoop, Instruction, Link, LinkKind};
@@ -109,18 +113,17 @@ impl<'a> Analysis<'a> {
             return Err(Error::new(ErrorKind::NotFound, "the recording holds no branches")
                 .with_remedy("record for longer, or leave out -p, --tid and --event when reading it"));
         }
-        if profile.runs().is_empty() || profile.removed().contains_key(&crate::model::RemovalReason::Filtered)
-        {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "blocks and loops need every kind of branch, and these were filtered",
-            )
-            .with_remedy("record again without --filter, or with `perf record -b`"));
-        }
         let recording = Recording::new(profile, symbols);
         let shapes =
             functions::that_ran(&recording).into_iter().map(|function| Shape::new(&recording, function));
         let mut shapes: Vec<_> = shapes.filter(|shape| !shape.flow.blocks.is_empty()).collect();
+        if is_filtered(&recording, &shapes) {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "blocks and loops need every kind of branch, and some were filtered out",
+            )
+            .with_remedy("record again without --filter, or with `perf record -b`"));
+        }
 
         let cost = |shape: &Shape, measure| shape.cost(0..shape.flow.blocks.len(), measure);
         let whole = |measure| total(shapes.iter().map(|shape| cost(shape, measure)));
@@ -301,7 +304,6 @@ impl<'a> Analysis<'a> {
                 .filter(|&block| !own || shape.innermost[block] == Some(id.1));
             shape.cost(blocks, self.measure) as f64 / self.whole as f64
         };
-        let exact = self.profile().is_exact();
         Loop {
             function: flow.function.clone(),
             header,
@@ -312,14 +314,28 @@ impl<'a> Analysis<'a> {
             iterations: flow.blocks[nest.header].count,
             share: share(false),
             own_share: share(true),
-            trips: if exact {
-                TripCounts::exact(self.profile(), shape, nest)
-            } else {
-                TripCounts::sampled(nest, seen)
+            trips: match seen {
+                _ if self.profile().is_exact() => TripCounts::exact(self.profile(), shape, nest),
+                Some(seen) if self.profile().samples() == 1 => TripCounts::of_one_stack(seen),
+                _ => TripCounts::sampled(nest, seen),
             },
             cycles_per_iteration: seen.and_then(Cycles::of),
         }
     }
+}
+
+/// Samples with a filter have no straight runs. An exact profile with one has blocks that nothing leaves.
+fn is_filtered(recording: &Recording<'_>, shapes: &[Shape]) -> bool {
+    let profile = recording.profile;
+    if !profile.is_exact() {
+        let is_broken = profile.runs().is_empty() && profile.stacks().iter().any(|stack| stack.len() > 2);
+        return is_broken || profile.removed().contains_key(&crate::model::RemovalReason::Filtered);
+    }
+    let blocks =
+        || shapes.iter().flat_map(|shape| shape.flow.blocks.iter().map(move |block| (&shape.flow, block)));
+    let dead_ends =
+        blocks().map(|(flow, block)| block.left.saturating_sub(flow.taken(recording, block.last).count));
+    total(dead_ends) > 16 + total(blocks().map(|(_, block)| block.count)) / 50
 }
 
 impl Profile {

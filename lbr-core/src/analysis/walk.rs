@@ -92,7 +92,7 @@ impl Walk {
         let caption = [heading.1].into_iter().chain(summary::call(snapshot)).collect::<Vec<_>>().join("   ");
         Self {
             title: heading.0,
-            caption: caption.replace("   ", " · "),
+            caption: caption.replace("   ", " · ").replace(" = ", "="),
             end,
             ..Self::of_branches(&snapshot.branches, symbols)
         }
@@ -104,7 +104,7 @@ impl Walk {
         let keys = branches
             .iter()
             .enumerate()
-            .map(|(index, branch)| (branch.edge(), branch.doubtful, branch.gap_before.then_some(index)));
+            .map(|(index, branch)| (branch.edge(), branch.gap_before.then_some(index)));
         let (mut steps, mut repeats, mut open) = (Vec::new(), Vec::new(), Vec::new());
         for (index, line) in fold(keys).into_iter().enumerate() {
             repeats.extend((line.times > 1).then_some(Repeat {

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{Failure, Group, Key, Parting};
+use crate::analysis::Routes;
 use crate::json;
 use crate::model::Edge;
 use crate::symbols::{Location, Symbolizer};
@@ -29,8 +30,14 @@ impl<'a> GroupReport<'a> {
     /// A report on `groups`, given largest first.
     pub fn new(groups: &'a [Group], symbols: &'a Symbolizer) -> Self {
         let failure = Failure::infer(groups);
-        let partings =
+        let mut partings: Vec<_> =
             groups.iter().take(MOST_COMPARED).map(|group| failure?.parting(group, groups)).collect();
+        // The function's graph tells where a loop is left, which the routes alone cannot.
+        for exit in
+            failure.and_then(|_| Routes::new(groups, symbols)).map(|routes| routes.exits).unwrap_or_default()
+        {
+            partings.get_mut(exit.group).into_iter().for_each(|parting| *parting = Some(exit.parting));
+        }
         Self { groups, symbols, failure, partings, rows: usize::MAX, style: Style::Plain, raw: false }
     }
 

@@ -36,6 +36,7 @@ mod unwind;
 pub(crate) use image::Image;
 pub use location::{Function, Inlined, Location};
 pub use name::demangle;
+pub(crate) use name::split_clone;
 pub use pattern::NamePattern;
 pub(crate) use pattern::glob;
 pub use search::Search;

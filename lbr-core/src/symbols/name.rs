@@ -57,7 +57,7 @@ impl std::fmt::Write for Bounded {
 }
 
 /// `parse` and `.isra.0.cold`, of `parse.isra.0.cold`. A Go name such as `main.parse` stays whole.
-pub(super) fn split_clone(symbol: &str) -> (&str, &str) {
+pub(crate) fn split_clone(symbol: &str) -> (&str, &str) {
     let mut base = symbol;
     while let Some((before, last)) = base.rsplit_once('.') {
         let number = !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_digit());

@@ -83,8 +83,10 @@ impl Search {
                     Elf::open(&self.rooted(&module.path)).err().map_or(io::ErrorKind::Other.into(), |e| e);
                 let why =
                     if why.kind() == io::ErrorKind::NotFound { "not found".into() } else { why.to_string() };
+                let is_named = !modules.symbols(modules.intern(module.clone())).is_empty();
+                let what = if is_named { "code or source lines" } else { "names" };
                 warn(format!(
-                    "no names for {}: {why}; point to it with --binary or --symfs",
+                    "no {what} for {}: {why}; point to it with --binary or --symfs",
                     module.path.display()
                 ));
             }

@@ -130,6 +130,19 @@ impl Symbolizer {
         function
     }
 
+    /// Stores in the modules the names of the functions at `places`, so that a recording keeps them through a rebuild.
+    pub fn store_names(&self, places: impl IntoIterator<Item = Place>) {
+        let modules = &self.0.modules;
+        for place in places.into_iter().filter(|&place| modules.symbol_at(place).is_none()) {
+            let Some(function) = self.function_at(place) else { continue };
+            let parts = function.ranges.iter().zip(std::iter::once("").chain(std::iter::repeat(".cold")));
+            let named = parts.filter_map(|(range, part)| {
+                Some(StoredSymbol::new(range.clone(), format!("{}{part}", function.mangled.as_ref()?)))
+            });
+            modules.add_symbols(place.module, named);
+        }
+    }
+
     /// The functions in every module that a [`NamePattern`] means, under any of their aliases.
     pub fn functions_named(&self, name: &str) -> Vec<Arc<Function>> {
         let pattern = NamePattern::new(name);

@@ -4,7 +4,7 @@ mod histogram;
 
 use histogram::Series;
 use lbr_core::Result;
-use lbr_core::analysis::{Loop, Loops};
+use lbr_core::analysis::{Graph, Loop, Loops};
 use lbr_core::text::{abbreviate, compact, counted, percent, shorten};
 
 use crate::Picture;
@@ -59,6 +59,21 @@ pub fn loops(loops: &Loops, top: usize) -> Result<Picture> {
     );
     let frame = Frame { title: "Hot loops".into(), subtitle, legend, notes: loops.notes() };
     Ok(frame.around(&canvas, Rect::new(0.0, 0.0, WIDTH, height)))
+}
+
+/// The histograms of one function's hottest loops, one under another.
+pub(crate) fn histograms(graph: &Graph) -> Result<Picture> {
+    let mut loops: Vec<&Loop> = graph.loops.iter().map(|nest| &nest.totals).collect();
+    loops.sort_by(|a, b| b.own_share.total_cmp(&a.own_share));
+    let (mut canvas, mut height) = (Canvas::default(), 16.0);
+    for (index, hot) in loops.into_iter().enumerate().take(3) {
+        for panel in panels(index + 1, hot)? {
+            canvas.place(&panel, point(14.0, height));
+            height += PANEL_HEIGHT;
+        }
+    }
+    let width = f64::from(histogram::WIDTH) + 80.0;
+    Ok(Picture { title: "Histograms of its loops".into(), body: canvas.0, width, height, dot: None })
 }
 
 /// Gives the height that it took.

@@ -81,8 +81,9 @@ impl Diagram {
         }
 
         // The heights that something needs, which include room for labels under each card.
+        let room = self.label_room();
         let mut used: Vec<(f64, f64)> =
-            cards.iter().map(|card| (card.top - 6.0, card.bottom() + 24.0)).collect();
+            cards.iter().map(|card| (card.top - 6.0, card.bottom() + room)).collect();
         let borders = regions.iter().flat_map(|area| [area.top, area.bottom()]);
         used.extend(borders.chain(levels.iter().map(|level| level.top)).map(|y| (y - 1.0, y + 1.0)));
         used.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -50,7 +50,7 @@ pub(crate) struct Rail {
     pub weight: f64,
 }
 
-fn options(cards: usize) -> LayoutOptions {
+fn options(cards: usize, label_room: f64) -> LayoutOptions {
     let mut options = LayoutOptions::layered_default();
     options.direction = Direction::TopBottom;
     options.cycles.strategy = CycleStrategy::FollowFlow;
@@ -59,7 +59,7 @@ fn options(cards: usize) -> LayoutOptions {
     options.routing.lane_gap = 9.0;
     options.effort = if cards > 24 { Effort::Fast } else { Effort::Balanced };
     let spacing = &mut options.spacing;
-    (spacing.layer_gap, spacing.node_gap, spacing.dummy_gap) = (38.0, 26.0, 16.0);
+    (spacing.layer_gap, spacing.node_gap, spacing.dummy_gap) = (label_room + 18.0, 26.0, 16.0);
     (spacing.port_gap, spacing.port_stroke_clear, spacing.stub) = (14.0, 9.0, 12.0);
     (spacing.compound_padding, spacing.edge_label_margin, spacing.isolated_gap) =
         (REGION_PADDING, 20.0, 26.0);
@@ -114,10 +114,11 @@ impl Diagram {
             graph.add_edge(Edge { weight: 0.1, ..Edge::new(node(header), node(card)) });
         }
 
-        let layout = graphlay::layout(&graph.build(), &options(self.cards.len())).map_err(|error| {
-            Error::new(ErrorKind::Unsupported, format!("cannot lay the graph out: {error}"))
-                .with_remedy("show fewer blocks with --blocks, or write a .dot file for Graphviz")
-        })?;
+        let layout = graphlay::layout(&graph.build(), &options(self.cards.len(), self.label_room()))
+            .map_err(|error| {
+                Error::new(ErrorKind::Unsupported, format!("cannot lay the graph out: {error}"))
+                    .with_remedy("show fewer blocks with --blocks, or write a .dot file for Graphviz")
+            })?;
         let mut rects = layout.nodes.iter().map(|placed| {
             Rect::around(point(placed.center.x, placed.center.y), placed.size.width, placed.size.height)
         });

@@ -6,6 +6,8 @@ mod finish;
 mod layout;
 mod order;
 mod paint;
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
+mod tests;
 
 pub(crate) use card::{Card, Fill, Row, Span, Tone};
 pub(crate) use layout::{Geometry, Route};
@@ -91,6 +93,11 @@ impl Arrow {
 }
 
 impl Diagram {
+    /// The height that labels need under a card.
+    fn label_room(&self) -> f64 {
+        self.arrows.iter().filter_map(Arrow::label_size).map(|size| size.1).fold(LABEL_LINE, f64::max) + 8.0
+    }
+
     /// The regions that hold `card`, innermost first.
     fn regions_of(&self, card: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(self.cards[card].region, |&region| self.regions[region].parent)

@@ -18,7 +18,7 @@ const LONGEST_CALL: u64 = 15;
 
 /// A [`Sink`] that turns [`Event::Steps`] into [`Event::Trips`], and passes everything else on.
 ///
-/// A thread's trips are sent just before its [`Event::Counts`]. Memory follows the size of the code and the depth
+/// A thread's trips are sent just after its [`Event::Counts`]. Memory follows the size of the code and the depth
 /// of the calls, not the length of the run. Symbols are read only to tell where a `longjmp` or an exception lands.
 pub struct TripCounter<'a> {
     sink: &'a mut dyn Sink,
@@ -174,12 +174,11 @@ impl Sink for TripCounter<'_> {
         match event {
             Event::Steps(steps) => {
                 self.follow(steps);
-                return Ok(());
+                Ok(())
             }
-            Event::Counts(counts) => self.end_thread(counts.thread)?,
-            _ => {}
+            Event::Counts(counts) => self.sink.event(event).and_then(|()| self.end_thread(counts.thread)),
+            _ => self.sink.event(event),
         }
-        self.sink.event(event)
     }
 }
 

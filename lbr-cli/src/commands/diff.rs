@@ -1,0 +1,144 @@
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use lbr_core::analysis::{Analysis, Comparison, Diff, Walk};
+use lbr_core::format::Input;
+use lbr_core::model::{Event, Modules, Sink};
+use lbr_core::profile::{Profile, ProfileBuilder};
+use lbr_core::symbols::Symbolizer;
+use lbr_core::{Error, ErrorKind, Result};
+
+use crate::shell::messages;
+use crate::shell::output::{Format, OutputArgs, TopArgs};
+use crate::shell::picture::{self, GraphArgs};
+use crate::shell::session::{Session, read_file};
+use crate::shell::symbols::SymbolArgs;
+
+const DEFAULT_ROWS: usize = 10;
+const GREW_TOO_MUCH: u8 = 3;
+
+/// What changed between two recordings, of one build or of two
+#[derive(Debug, clap::Args)]
+#[command(before_help = "Examples:
+  lbr diff good.lbr bad.lbr
+  lbr diff good.lbr bad.lbr --fn parse -o parse.png
+  lbr diff main.lbr branch.lbr --fail-above 5%")]
+pub struct Args {
+    /// The earlier recording, in any format; - is standard input
+    before: PathBuf,
+    /// The later one
+    after: PathBuf,
+    /// Compare only these functions: a name, a glob or MODULE:NAME
+    #[arg(long = "fn", value_name = "NAME")]
+    function: Option<String>,
+    /// Exit with status 3 if taken branches grew by more than this, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_hyphen_values = true)]
+    fail_above: Option<f64>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    top: TopArgs,
+    #[command(flatten)]
+    graph: GraphArgs,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    // Without the sign, 0.05 could be meant as 5%.
+    let is_clear = |number: &f64| {
+        number.is_finite() && *number > -100.0 && (text.contains('%') || number.fract() == 0.0)
+    };
+    number.filter(is_clear).ok_or("write a percentage, such as 5% or 0.5%")
+}
+
+struct Side {
+    profile: Profile,
+    symbols: Symbolizer,
+    walk: Option<Walk>,
+}
+
+impl Side {
+    fn read(path: &Path, args: &SymbolArgs) -> Result<Self> {
+        let modules = Modules::default();
+        let symbols = args.symbolizer(&modules)?;
+        let (mut builder, mut first) = (ProfileBuilder::new(&modules), None);
+        read_file(Input::open(path)?.with_programs(&args.binary), &modules, &mut |event: Event<'_>| {
+            if let (Event::Snapshot(snapshot), None) = (event, &first) {
+                first = Some(snapshot.clone());
+            }
+            builder.event(event)
+        })?;
+        Ok(Self { profile: builder.finish(), walk: first.map(|first| Walk::new(&first, &symbols)), symbols })
+    }
+
+    fn analysis(&self, path: &Path) -> Result<Analysis<'_>> {
+        let analysis = Analysis::new(&self.profile, &self.symbols);
+        messages::symbol_warnings(&self.symbols);
+        analysis.map_err(|error| {
+            let named = Error::new(error.kind(), format!("{}: {}", path.display(), error.cause()));
+            error.remedy().into_iter().fold(named, Error::with_remedy)
+        })
+    }
+}
+
+pub fn run(args: Args, session: &mut Session) -> Result<()> {
+    if args.before == Path::new("-") && args.after == args.before {
+        return Err(Error::new(ErrorKind::Usage, "standard input can be read only once")
+            .with_remedy("name a file for one of the two"));
+    }
+    let mut outputs =
+        args.output.open(&[Format::Text, Format::Json, Format::Svg, Format::Png, Format::Dot])?;
+    let (before, after) = (Side::read(&args.before, &args.symbols)?, Side::read(&args.after, &args.symbols)?);
+    let analyses = (before.analysis(&args.before)?, after.analysis(&args.after)?);
+    let mut comparison = Comparison::new(&analyses.0, &analyses.1, args.function.as_deref())?;
+    if let Some((before, after)) = before.walk.as_ref().zip(after.walk.as_ref()) {
+        comparison = comparison.with_walks(before, after);
+    }
+    let diff = comparison.diff();
+    // Decided first, so that a closed pipe cannot open the gate.
+    let verdict =
+        args.fail_above.map(|limit| judge(&diff, limit, args.function.as_deref())).transpose()?.flatten();
+    if verdict.is_some() {
+        session.exit_with(GREW_TOO_MUCH);
+    }
+    let written = outputs.write(|output| {
+        let rows = args.top.rows(output.format(), DEFAULT_ROWS);
+        match output.format() {
+            Format::Text => output.write_all(diff.to_text(rows, output.style()).as_bytes()),
+            Format::Json => {
+                let mut top = diff.clone();
+                top.functions.truncate(rows);
+                top.lines.truncate(rows);
+                top.loops.truncate(rows);
+                output.json_line(&top)
+            }
+            _ => picture::write(
+                output,
+                comparison.graph().and_then(|graph| lbr_viz::diff(&graph, &args.graph.options())),
+            ),
+        }
+    });
+    verdict.into_iter().for_each(messages::note);
+    written.and_then(|()| outputs.finish())
+}
+
+/// What to tell the user, if the growth is over `limit` per cent.
+fn judge(diff: &Diff, limit: f64, function: Option<&str>) -> Result<Option<String>> {
+    if !diff.exact && (function.is_none() || diff.path.is_some()) {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "samples and snapshots do not tell how many branches a run took",
+        )
+        .with_remedy(
+            "record both with `lbr record --engine software`; for samples, --fn judges a function's share",
+        ));
+    }
+    let is_over = diff.branches.difference(diff.scale) * 100.0 > limit * diff.branches.before as f64;
+    let (scope, growth) = (
+        function.map(|name| format!(" in {name}")).unwrap_or_default(),
+        diff.branches.growth_text(diff.scale),
+    );
+    Ok(is_over.then(|| format!("failed: taken branches{scope} are {growth}, over the limit of {limit}%")))
+}

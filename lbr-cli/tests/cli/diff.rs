@@ -1,0 +1,140 @@
+//! `lbr diff`.
+
+use std::fs;
+
+use lbr_testdata::Program;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::graphs::{items, json, lbr, read};
+
+const SOURCE: &str = "#include <stdlib.h>
+static volatile int sink;
+int work(int n, int every) {
+    int total = 0;
+    for (int i = 0; i < n; i++) {
+        if (i % every == 0)
+            total += i;
+    }
+    return total;
+}
+int main(int argc, char **argv) {
+    sink = work(atoi(argv[1]), atoi(argv[2]));
+    return 0;
+}
+";
+
+/// The same program with lines added above `work` and inside it.
+fn edited() -> String {
+    SOURCE
+        .replace("int work", "// One.\n// Two.\nint work")
+        .replace("    for (", "    sink = n;\n\n    for (")
+}
+
+fn build(folder: &TempDir, name: &str, text: &str) {
+    let source = folder.path().join("work.c");
+    fs::write(&source, text).unwrap();
+    fs::copy(Program::new(source).flags(["-O0"]).build(), folder.path().join(name)).unwrap();
+}
+
+fn record(folder: &TempDir, file: &str, command: &str) {
+    assert_eq!(lbr(folder, &format!("record --engine software --trips -o {file} -- ./{command}")).status, 0);
+}
+
+fn pair(value: &Value) -> Value {
+    json!([value["before"], value["after"]])
+}
+
+fn line(diff: &Value, after: u64) -> &Value {
+    items(&diff["lines"])
+        .iter()
+        .find(|line| line["line"]["after"] == after)
+        .unwrap_or_else(|| panic!("{diff}"))
+}
+
+#[test]
+fn counts_shares_and_trips_of_one_build() {
+    let folder = tempfile::tempdir().unwrap();
+    build(&folder, "app", SOURCE);
+    record(&folder, "a.lbr", "app 100 2");
+    record(&folder, "b.lbr", "app 200 4");
+    let diff = json(&folder, "diff a.lbr b.lbr --fn work");
+    // The jump into the loop, its back edges, the skips and the return.
+    assert_eq!(pair(&diff["branches"]), json!([1 + 100 + 50 + 1, 1 + 200 + 150 + 1]));
+    assert_eq!(pair(&line(&diff, 6)["taken_share"]), json!([0.5, 0.75]));
+    assert_eq!(
+        [&diff["loops"][0]["before"], &diff["loops"][0]["after"]].map(|own| &own["trips"]["mean"]),
+        [101.0, 201.0]
+    );
+    assert!(
+        items(&diff["lines"]).iter().all(|line| line["line"]["after"] != 7),
+        "line 7 ran 50 times in both"
+    );
+
+    let text = lbr(&folder, "diff a.lbr b.lbr --fn work -o - -o graph.svg").stdout;
+    assert!(text.contains("152 → 352, +131.6%") && text.contains("50.0% → 75.0%"), "{text}");
+    assert!(read(&folder, "graph.svg").contains("50 → 150"));
+    assert!(lbr(&folder, "diff a.lbr a.lbr").stdout.contains("Nothing changed"));
+}
+
+#[test]
+fn lines_are_matched_across_an_edit_and_a_new_name() {
+    let folder = tempfile::tempdir().unwrap();
+    build(&folder, "old", SOURCE);
+    build(&folder, "new", &edited());
+    record(&folder, "a.lbr", "old 100 2");
+    record(&folder, "b.lbr", "new 100 4");
+    let diff = json(&folder, "diff a.lbr b.lbr --fn work");
+    assert_eq!(pair(&line(&diff, 10)["line"]), json!([6, 10]));
+    assert_eq!(pair(&line(&diff, 11)["count"]), json!([50, 25]));
+    assert_eq!(pair(&line(&diff, 7)["line"]), json!([null, 7]));
+    assert_eq!((items(&diff["lines"]).len(), items(&diff["loops"]).len()), (3, 0), "{diff}");
+    lbr(&folder, "diff a.lbr b.lbr --fn work -o graph.svg");
+    assert!(read(&folder, "graph.svg").contains("50 → 25"));
+}
+
+#[test]
+fn the_gate_works_when_the_old_binary_has_been_overwritten() {
+    let folder = tempfile::tempdir().unwrap();
+    build(&folder, "app", SOURCE);
+    record(&folder, "a.lbr", "app 98 1");
+    build(&folder, "app", &edited());
+    record(&folder, "b.lbr", "app 103 1");
+    assert_eq!(pair(&json(&folder, "diff a.lbr b.lbr --fn work")["branches"]), json!([100, 105]));
+    let status = |arguments: &str| lbr(&folder, &format!("diff {arguments}")).status;
+    assert_eq!(status("a.lbr b.lbr --fn work --fail-above 4.9%"), 3);
+    assert_eq!(status("a.lbr b.lbr --fn work --fail-above 5%"), 0);
+    assert_eq!(status("b.lbr a.lbr --fn work --fail-above 0%"), 0);
+    assert_eq!(status("a.lbr b.lbr --fail-above 4.9%"), 0, "start-up dilutes it");
+    assert_eq!(status("a.lbr b.lbr --fn missing --fail-above 5%"), 1);
+    assert_eq!(status("a.lbr b.lbr --fail-above 0.05"), 2);
+}
+
+#[test]
+fn snapshots_are_compared_step_by_step() {
+    let folder = tempfile::tempdir().unwrap();
+    build(&folder, "app", SOURCE);
+    for (file, arguments) in [("a.lbr", "2 1"), ("b.lbr", "2 2")] {
+        lbr(
+            &folder,
+            &format!("snap --engine software --on work --return --depth 8 -o {file} -- ./app {arguments}"),
+        );
+    }
+    let diff = json(&folder, "diff a.lbr b.lbr");
+    let new: Vec<_> = items(&diff["path"]).iter().filter(|step| step["times"]["before"] == 0).collect();
+    assert!(new.iter().any(|step| step["from"]["line"] == 6), "{diff}");
+    assert!(items(&diff["path"]).iter().all(|step| step["times"]["after"] != 0), "{diff}");
+    let ran = lbr(&folder, "diff a.lbr b.lbr --fail-above 5%");
+    assert!(ran.status == 1 && ran.stderr.contains("do not tell how many"), "{ran:?}");
+}
+
+#[test]
+fn mispredicts_of_samples_are_compared() {
+    let folder = tempfile::tempdir().unwrap();
+    for (file, flag) in [("a.txt", "P"), ("b.txt", "M")] {
+        let stack = format!("{}\n", format!(" 0x401020/0x401000/{flag}/-/-/5").repeat(4));
+        fs::write(folder.path().join(file), stack.repeat(10)).unwrap();
+    }
+    let diff = json(&folder, "diff a.txt b.txt");
+    assert_eq!((&diff["exact"], pair(&diff["lines"][0]["mispredicts"])), (&json!(false), json!([0, 40])));
+}
