@@ -10,7 +10,8 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 const REGISTERS: [&str; 15] =
     ["rax", "rcx", "rdx", "rbx", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15"];
-const CONDITIONS: [&str; 16] = ["o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g"];
+const CONDITIONS: [&str; 16] =
+    ["o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g"];
 const BLOCKS: usize = 64;
 const FUNCTIONS: usize = 6;
 
@@ -85,8 +86,12 @@ impl Writer {
             12 => format!("lea {a}, [rip+function{function}]; push {a}; call [rsp]; pop {a}"),
             13 => format!("call [rip+functions+{}]", 8 * function),
             14 => format!("push {a}; push {a}; call pops_two"),
-            15 => format!("j{condition} 1f; lea {a}, [rip+block{block}]; push {a}; rep ret; 1: jmp 1f; 1: call 1f; 1: pop {a}"),
-            16 => "lea rsi, [rip+cells]; lea rdi, [rsi+21]; mov ecx, 3; rep movsb; call checkpoint".to_owned(),
+            15 => format!(
+                "j{condition} 1f; lea {a}, [rip+block{block}]; push {a}; rep ret; 1: jmp 1f; 1: call 1f; 1: pop {a}"
+            ),
+            16 => {
+                "lea rsi, [rip+cells]; lea rdi, [rsi+21]; mov ecx, 3; rep movsb; call checkpoint".to_owned()
+            }
             // The flags that `syscall` leaves in r11 show whether the program is being stepped.
             17 => "mov eax, 102; syscall; mov r11, rcx".to_owned(),
             _ => "call checkpoint".to_owned(),
@@ -125,7 +130,9 @@ fn source(seed: u8, layout: Layout, blocks_per_argument: u32) -> String {
     }
     out.line("cmp rax, rbx");
     for block in 0..BLOCKS {
-        out.line(format!("block{block}: xchg rcx, [rip+fuel]; lea rcx, [rcx-16]; jrcxz 8f; xchg rcx, [rip+fuel]"));
+        out.line(format!(
+            "block{block}: xchg rcx, [rip+fuel]; lea rcx, [rcx-16]; jrcxz 8f; xchg rcx, [rip+fuel]"
+        ));
         // Every 16 blocks it goes somewhere new, so that it cannot stay in one cycle.
         out.line("push rcx; movzx ecx, byte ptr [rip+fuel]; jrcxz 7f; pop rcx; jmp 9f; 8: jmp finish");
         out.line("7: movzx ecx, byte ptr [rip+fuel+1]; lea rbx, [rip+table]; mov rbx, [rbx+rcx*8]; pop rcx; jmp rbx; 9:");
@@ -141,7 +148,9 @@ fn source(seed: u8, layout: Layout, blocks_per_argument: u32) -> String {
         let (next, condition) = (function + 1, CONDITIONS[out.below(16)]);
         out.line(format!("j{condition} function{next}; ret"));
     }
-    out.line(format!("function{FUNCTIONS}: ret; pops_two: ret 16; handler: ret; restorer: mov eax, 15; syscall"));
+    out.line(format!(
+        "function{FUNCTIONS}: ret; pops_two: ret 16; handler: ret; restorer: mov eax, 15; syscall"
+    ));
     out.line(".type checkpoint, @function; checkpoint: adc rax, rdi; ret; .size checkpoint, .-checkpoint");
     out.line(".type finish, @function; finish:");
     for register in REGISTERS {

@@ -23,7 +23,12 @@ pub fn taken(branches: &[Branch]) -> Vec<Taken> {
 pub fn assert_same<T: PartialEq + std::fmt::Debug>(found: &[T], expected: &[T], what: &str) {
     let same = found.iter().zip(expected).take_while(|(a, b)| a == b).count();
     let rest = |list: &[T]| format!("{:x?}", &list[same.saturating_sub(2)..list.len().min(same + 2)]);
-    assert!(found == expected, "{what}: they part at {same}:\n   found {}\nexpected {}", rest(found), rest(expected));
+    assert!(
+        found == expected,
+        "{what}: they part at {same}:\n   found {}\nexpected {}",
+        rest(found),
+        rest(expected)
+    );
 }
 
 pub fn request(program: &Path, args: &[&str], mode: Mode) -> Request {
@@ -77,9 +82,11 @@ pub fn trace(request: &Request, on: &[&str], condition: Option<&str>) -> Traced 
     let symbols = Symbolizer::new(modules.clone(), Search::default());
     let mut events = Events::default();
     let places = on.iter().map(|place| place.parse().unwrap()).collect();
-    let mut triggers =
-        (!on.is_empty()).then(|| TriggerSet::new(places, condition.map(|text| text.parse().unwrap()), request, &symbols).unwrap());
-    let outcome = capture::run(request, triggers.as_mut().map(|triggers| triggers as _), &modules, &mut events);
+    let mut triggers = (!on.is_empty()).then(|| {
+        TriggerSet::new(places, condition.map(|text| text.parse().unwrap()), request, &symbols).unwrap()
+    });
+    let outcome =
+        capture::run(request, triggers.as_mut().map(|triggers| triggers as _), &modules, &mut events);
     drop(triggers);
     Traced { status: outcome.unwrap().wait().unwrap().unwrap(), events, symbols }
 }

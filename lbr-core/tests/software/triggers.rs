@@ -26,8 +26,15 @@ fn argument(snapshot: &Snapshot) -> i64 {
 /// Each hit's function, first argument and result.
 fn results(traced: &Traced) -> Vec<(&str, i64, i64)> {
     let snapshots = traced.events.snapshots.iter();
-    snapshots.inspect(|snapshot| assert_eq!(snapshot.branches.last().unwrap().kind, BranchKind::Ret))
-        .map(|snapshot| (snapshot.trigger.as_deref().unwrap(), argument(snapshot), snapshot.call.ret.unwrap().bits() as i64))
+    snapshots
+        .inspect(|snapshot| assert_eq!(snapshot.branches.last().unwrap().kind, BranchKind::Ret))
+        .map(|snapshot| {
+            (
+                snapshot.trigger.as_deref().unwrap(),
+                argument(snapshot),
+                snapshot.call.ret.unwrap().bits() as i64,
+            )
+        })
         .collect()
 }
 
@@ -46,7 +53,8 @@ fn one_return_ends_a_whole_chain_of_tail_calls() {
 fn calls_left_by_longjmp_or_an_exception_are_not_returns() {
     for case in ["longjmp", "throw"] {
         let traced = returns(case, &["escape", "guard"]);
-        let expected = [("escape", 0, 10), ("guard", 0, 10), ("guard", 1, -1), ("escape", 2, 12), ("guard", 2, 12)];
+        let expected =
+            [("escape", 0, 10), ("guard", 0, 10), ("guard", 1, -1), ("escape", 2, 12), ("guard", 2, 12)];
         assert_eq!(results(&traced), expected, "{case}");
         assert!(traced.events.notes.iter().any(|note| note.starts_with("1 of the calls never returned")));
     }
@@ -66,7 +74,12 @@ fn hits_are_numbered_once_across_threads_and_processes() {
     for case in ["threads", "processes"] {
         let mut snap = every_hit(4);
         (snap.skip, snap.hits) = (3990, Hits::First(50));
-        let numbers: Vec<_> = calls(case, snap, &["inner"], None).events.snapshots.iter().map(|snapshot| snapshot.hit).collect();
+        let numbers: Vec<_> = calls(case, snap, &["inner"], None)
+            .events
+            .snapshots
+            .iter()
+            .map(|snapshot| snapshot.hit)
+            .collect();
         assert_eq!(numbers, Vec::from_iter(3991..=4000), "{case}");
     }
 }
@@ -77,8 +90,12 @@ fn batched_hits_have_the_same_history_as_prompt_ones() {
     let history = |batched| {
         let mut snap = every_hit(40);
         (snap.batched, snap.at_return) = (batched, true);
-        let snapshots = calls("many", snap, &["inner"], Some("arg0 > 100 && (ret & 63) == 0")).events.snapshots;
-        snapshots.iter().map(|snapshot| (snapshot.hit, argument(snapshot), taken(&snapshot.branches))).collect::<Vec<_>>()
+        let snapshots =
+            calls("many", snap, &["inner"], Some("arg0 > 100 && (ret & 63) == 0")).events.snapshots;
+        snapshots
+            .iter()
+            .map(|snapshot| (snapshot.hit, argument(snapshot), taken(&snapshot.branches)))
+            .collect::<Vec<_>>()
     };
     let prompt = history(false);
     assert_eq!(prompt.len(), (101..200_000).filter(|n| n % 64 == 0).count());
@@ -99,7 +116,12 @@ fn compiled_conditions_agree_with_rust() {
         ("arg0", |n| n != 0),
     ];
     for (text, holds) in cases {
-        let found: Vec<_> = calls("range", every_hit(1), &["inner"], Some(text)).events.snapshots.iter().map(argument).collect();
+        let found: Vec<_> = calls("range", every_hit(1), &["inner"], Some(text))
+            .events
+            .snapshots
+            .iter()
+            .map(argument)
+            .collect();
         assert_eq!(found, Vec::from_iter((-20..20).filter(|&n| holds(n))), "{text}");
     }
 }
@@ -110,7 +132,10 @@ fn routes_ignore_trip_counts_and_callees() {
     (snap.at_return, snap.route, snap.batched) = (true, true, true);
     let mut results_by_route = std::collections::HashMap::<_, std::collections::BTreeSet<_>>::new();
     for snapshot in calls("routes", snap, &["scan"], None).events.snapshots {
-        results_by_route.entry(snapshot.call.route.unwrap()).or_default().insert(snapshot.call.ret.unwrap().bits() as i64);
+        results_by_route
+            .entry(snapshot.call.route.unwrap())
+            .or_default()
+            .insert(snapshot.call.ret.unwrap().bits() as i64);
     }
     let mut groups: Vec<Vec<_>> = results_by_route.into_values().map(Vec::from_iter).collect();
     groups.sort();

@@ -2,11 +2,12 @@
 //!
 //! ```text
 //!                        gs
-//!   | stream of entries  | Slots: ring, saved registers, ... | open calls | log of hits |
+//!   | stream of entries  | Slots: ring, saved registers, ... | counters | open calls | log of hits |
 //! ```
 //!
 //! Translated code keeps a *cursor* in `r11`, and writes the next [`Entry`] at `gs:[r11 + r11]`. In a ring the
-//! cursor wraps at 256. In a stream it is negative, and the stream is full when it reaches 0.
+//! cursor wraps at 256. In a stream it is negative, and the stream is full when it reaches 0. When counting,
+//! the cursor is the next branch's source, and the stream's own position stays in memory.
 
 use std::ops::Range;
 
@@ -26,6 +27,8 @@ const RING_ENTRIES: usize = 64;
 /// One slot always holds the branch that may be taken next.
 pub(super) const MAX_RING_DEPTH: usize = RING_ENTRIES - 1;
 pub(super) const STREAM_ENTRIES: usize = 1 << 17;
+/// Sources past this many are translated as indirect branches, which need no counter.
+pub(super) const MAX_COUNTERS: usize = 1 << 22;
 /// How deep the watched functions may nest. Calls beyond that are counted as lost.
 const MAX_OPEN_CALLS: usize = 1 << 17;
 /// How many hits are logged before the host is asked to look at them, where they may wait.
@@ -38,6 +41,8 @@ pub(super) enum Recording {
     Ring,
     /// The host takes them all, whenever the buffer is full.
     Stream,
+    /// Each direct branch has a counter, and only indirect ones go to the stream.
+    Count,
 }
 
 /// One taken branch: the index of its source among the translator's ends, and of its target if that varies.
@@ -68,6 +73,8 @@ pub(super) struct Slots {
     ring: [Entry; RING_ENTRIES],
     /// The cursor, whenever it is not in `r11`.
     pub(super) cursor: u64,
+    /// When counting, the position in the stream.
+    pub(super) stream_cursor: u64,
     /// The program's values of `r11` and of the registers that a sequence has borrowed.
     pub(super) spilled: Gprs,
     /// The program's stack pointer, while a routine runs on `private_stack`.
@@ -127,6 +134,9 @@ pub(super) struct Hit {
 
 /// The slots, and above them the stack on which routines run.
 const SLOTS_BYTES: usize = 2 * PAGE;
+
+/// The offset from `gs` of the sources' counters. That of source 0 counts what is no branch.
+pub(super) const COUNTERS: u32 = SLOTS_BYTES as u32;
 const HIT_BYTES: usize = size_of::<Hit>();
 
 /// Which parts an [`Area`] has.
@@ -138,13 +148,13 @@ pub(super) struct AreaPlan {
 }
 
 impl AreaPlan {
-    /// The sizes of the stream, the open calls and the log.
-    fn parts(self) -> [usize; 3] {
-        let stream =
-            if self.recording == Recording::Stream { STREAM_ENTRIES * size_of::<Entry>() } else { 0 };
+    /// The sizes of the stream, the counters, the open calls and the log.
+    fn parts(self) -> [usize; 4] {
+        let stream = if self.recording == Recording::Ring { 0 } else { STREAM_ENTRIES * size_of::<Entry>() };
+        let counters = if self.recording == Recording::Count { MAX_COUNTERS * 8 } else { 0 };
         let calls = if self.watches_returns { MAX_OPEN_CALLS + 1 } else { 0 };
         // After tail calls, one return ends many calls at once.
-        [stream, calls * HIT_BYTES, (self.batch() + calls + 1) * HIT_BYTES]
+        [stream, counters, calls * HIT_BYTES, (self.batch() + calls + 1) * HIT_BYTES]
     }
 
     fn batch(self) -> usize {
@@ -158,18 +168,20 @@ impl AreaPlan {
 
 /// The host's handle on a thread's memory. It is only used while that thread is stopped or in the gate.
 pub(super) struct Area {
+    recording: Recording,
     stream: Shared,
     slots: Shared,
+    counters: Shared,
     calls: Shared,
     hits: Shared,
 }
 
 impl Area {
     pub(super) fn new(mut memory: Shared, plan: AreaPlan, gate: u64) -> Self {
-        let [stream, calls, hits] = plan.parts();
+        let [stream, counters, calls, hits] = plan.parts();
         let (stream, slots) = (memory.take(stream), memory.take(SLOTS_BYTES));
-        let (calls, hits) = (memory.take(calls), memory.take(hits));
-        let mut area = Self { stream, slots, calls, hits };
+        let (counters, calls, hits) = (memory.take(counters), memory.take(calls), memory.take(hits));
+        let mut area = Self { recording: plan.recording, stream, slots, counters, calls, hits };
         let fields = area.slots();
         fields.address = slots.address();
         fields.private_stack = slots.addresses().end;
@@ -182,10 +194,11 @@ impl Area {
 
     /// Makes it ready for a thread that has taken no branch yet.
     pub(super) fn clear(&mut self) {
-        let (cursor, next_hit) = (self.first_cursor(), self.hits.address());
+        self.rewind();
+        let next_hit = self.hits.address();
         let slots = self.slots();
         slots.ring.fill(Entry(0));
-        (slots.cursor, slots.next_hit, slots.calls_lost, slots.calls_abandoned) = (cursor, next_hit, 0, 0);
+        (slots.next_hit, slots.calls_lost, slots.calls_abandoned) = (next_hit, 0, 0);
         self.set_open_calls(&[]);
     }
 
@@ -195,7 +208,7 @@ impl Area {
     }
 
     pub(super) fn recording(&self) -> Recording {
-        if self.stream.len() == 0 { Recording::Ring } else { Recording::Stream }
+        self.recording
     }
 
     fn first_cursor(&self) -> u64 {
@@ -206,7 +219,7 @@ impl Area {
         match self.recording() {
             Recording::Ring => &mut self.slots().ring,
             // SAFETY: entries are integers, and their thread is not running.
-            Recording::Stream => unsafe { self.stream.records() },
+            Recording::Stream | Recording::Count => unsafe { self.stream.records() },
         }
     }
 
@@ -215,26 +228,48 @@ impl Area {
         let steps = cursor.wrapping_sub(self.first_cursor()) as i64 / CURSOR_STEP as i64;
         match self.recording() {
             Recording::Ring => steps as usize % RING_ENTRIES,
-            Recording::Stream => steps.clamp(0, STREAM_ENTRIES as i64) as usize,
+            Recording::Stream | Recording::Count => steps.clamp(0, STREAM_ENTRIES as i64) as usize,
+        }
+    }
+
+    fn buffer_cursor(&mut self) -> &mut u64 {
+        if self.recording == Recording::Count {
+            &mut self.slots().stream_cursor
+        } else {
+            &mut self.slots().cursor
         }
     }
 
     pub(super) fn position(&mut self) -> usize {
-        let cursor = self.slots().cursor;
+        let cursor = *self.buffer_cursor();
         self.position_of(cursor)
     }
 
-    /// The slot for the branch that is about to be taken. The stream must not be full.
-    pub(super) fn pending(&mut self) -> &mut Entry {
+    /// The branch that was about to be taken.
+    pub(super) fn pending(&mut self) -> Entry {
+        if self.recording == Recording::Count {
+            return Entry::new(self.slots().cursor as u32, 0);
+        }
         let position = self.position();
-        &mut self.buffer()[position]
+        self.buffer()[position]
     }
 
-    /// Counts the pending branch as taken.
-    pub(super) fn advance(&mut self) {
-        let mask = if self.recording() == Recording::Ring { 0xff } else { u64::MAX };
-        let cursor = &mut self.slots().cursor;
+    /// Records a branch. The stream must not be full.
+    pub(super) fn push(&mut self, entry: Entry) {
+        let position = self.position();
+        self.buffer()[position] = entry;
+        let mask = if self.recording == Recording::Ring { 0xff } else { u64::MAX };
+        let cursor = self.buffer_cursor();
         *cursor = cursor.wrapping_add(CURSOR_STEP) & mask;
+    }
+
+    /// Empties the counters of the first `sources` sources, giving each that has counted.
+    pub(super) fn take_counts(&mut self, sources: usize) -> impl Iterator<Item = (Entry, u64)> {
+        // SAFETY: they are integers, and their thread is not running.
+        let counters = unsafe { self.counters.records::<u64>() }.iter_mut().take(sources).zip(0..);
+        counters
+            .filter(|(count, _)| **count != 0)
+            .map(|(count, source)| (Entry::new(source, 0), std::mem::take(count)))
     }
 
     pub(super) fn is_full(&mut self) -> bool {
@@ -248,7 +283,7 @@ impl Area {
 
     /// Empties the stream.
     pub(super) fn rewind(&mut self) {
-        self.slots().cursor = self.first_cursor();
+        *self.buffer_cursor() = self.first_cursor();
     }
 
     /// The ring's entries, newest first.

@@ -85,24 +85,33 @@ impl Counter {
         self.used += 1;
     }
 
-    /// The totals of a thread that ran from `first` up to, but not including, `end`.
-    pub(super) fn totals(&self, ends: &Ends, locator: &Locator, span: Span, filter: KindSet) -> Counts {
-        let mut edges = BTreeMap::<Edge, u64>::new();
-        let mut flows = vec![(span.first, Flow::Arrives, 1), (span.end, Flow::LeavesBefore, 1)];
-        for slot in self.slots.iter().filter(|slot| slot.count != 0 && slot.entry.source() != 0) {
-            let edge = locator.branch(ends, slot.entry).edge();
-            let leaves = if ends.get(slot.entry.source()).interrupted {
-                Flow::LeavesBefore
-            } else {
-                Flow::LeavesAfter
-            };
-            flows.extend([(edge.from, leaves, slot.count), (edge.to, Flow::Arrives, slot.count)]);
-            if filter.contains(edge.kind) {
-                *edges.entry(edge).or_default() += slot.count;
-            }
-        }
-        Counts { thread: span.thread, edges: edges.into_iter().collect(), runs: runs(flows) }
+    /// Each entry that occurred, and how often.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (Entry, u64)> {
+        self.slots.iter().filter(|slot| slot.count != 0).map(|slot| (slot.entry, slot.count))
     }
+}
+
+/// A thread's edges and runs, from the counts of its entries.
+pub(super) fn totals(
+    counted: impl Iterator<Item = (Entry, u64)>,
+    ends: &Ends,
+    locator: &Locator,
+    span: Span,
+    filter: KindSet,
+) -> Counts {
+    let mut edges = BTreeMap::<Edge, u64>::new();
+    let mut flows = vec![(span.first, Flow::Arrives, 1)];
+    flows.extend(span.end.map(|end| (end, Flow::LeavesBefore, 1)));
+    for (entry, count) in counted.filter(|(entry, _)| entry.source() != 0) {
+        let edge = locator.branch(ends, entry).edge();
+        let leaves =
+            if ends.get(entry.source()).interrupted { Flow::LeavesBefore } else { Flow::LeavesAfter };
+        flows.extend([(edge.from, leaves, count), (edge.to, Flow::Arrives, count)]);
+        if filter.contains(edge.kind) {
+            *edges.entry(edge).or_default() += count;
+        }
+    }
+    Counts { thread: span.thread, edges: edges.into_iter().collect(), runs: runs(flows) }
 }
 
 #[inline(always)]
@@ -115,7 +124,8 @@ fn hash(entry: Entry) -> usize {
 pub(super) struct Span {
     pub(super) thread: ThreadId,
     pub(super) first: Place,
-    pub(super) end: Place,
+    /// The instruction that it did not get to run. Without it, the last run is not counted.
+    pub(super) end: Option<Place>,
 }
 
 /// What control does at an instruction, in the order in which it can happen there.

@@ -40,7 +40,11 @@ impl Plan {
             && depth <= MAX_RING_DEPTH
             && request.filter == KindSet::ALL;
         let area = AreaPlan {
-            recording: if fits_ring { Recording::Ring } else { Recording::Stream },
+            recording: match snap {
+                Some(_) if fits_ring => Recording::Ring,
+                None if !steps => Recording::Count,
+                _ => Recording::Stream,
+            },
             watches_returns: snap.is_some_and(|snap| snap.at_return),
             batches_hits,
         };

@@ -163,12 +163,12 @@ impl Stopped<'_, '_> {
         match (id, translator.exit(id), translator.position(called_from)) {
             (EXIT_MISS, ..) => {
                 // A return must pass a pad to be seen, so it is run again. `loop` cannot be, and need not.
-                let source = self.pending_source(registers);
-                let is_taken = self.space.translator.ends.get(source).kind == BranchKind::Cond;
+                area.slots().cursor = registers.r11;
+                let is_taken = translator.ends.get(area.pending().source()).kind == BranchKind::Cond;
                 self.leave_lookup(registers, is_taken)?;
             }
             (EXIT_RETURNED, ..) => {
-                let at = with_gprs(registers, |gprs| translator.finish_lookup(gprs, area));
+                let at = with_gprs(registers, |gprs| translator.finish_lookup(gprs, area, |entry| entry));
                 self.now_out(registers, at);
             }
             (EXIT_ENTERED, _, Some(Position::Busy(at))) => self.restore(registers, at.probed()),
@@ -190,21 +190,13 @@ impl Stopped<'_, '_> {
         Ok(None)
     }
 
-    fn pending_source(&mut self, registers: &Registers) -> u32 {
-        self.thread.area.slots().cursor = registers.r11;
-        self.thread.area.pending().source()
-    }
-
     /// Takes it out of an indirect branch that has no pad, to either side of that branch.
     fn leave_lookup(&mut self, registers: &mut Registers, is_taken: bool) -> Fallible {
-        if is_taken {
-            let (source, target) = (self.pending_source(registers), self.end_at(registers.r10, false)?);
-            *self.thread.area.pending() = Entry::new(source, target);
-        }
+        let target = if is_taken { Some(self.end_at(registers.r10, false)?) } else { None };
         let (translator, area) = (&self.space.translator, &mut self.thread.area);
-        let at = with_gprs(registers, |gprs| match is_taken {
-            true => translator.finish_lookup(gprs, area),
-            false => translator.undo_lookup(gprs, area),
+        let at = with_gprs(registers, |gprs| match target {
+            Some(target) => translator.finish_lookup(gprs, area, |entry| Entry::new(entry.source(), target)),
+            None => translator.undo_lookup(gprs, area),
         });
         self.now_out(registers, at);
         Ok(())
@@ -217,8 +209,8 @@ impl Stopped<'_, '_> {
 
     /// Records the delivery of a signal, or the return from one, for a thread that is out.
     pub(super) fn record_signal(&mut self, from: u64, interrupted: bool, to: u64) -> Fallible {
-        *self.thread.area.pending() = Entry::new(self.end_at(from, interrupted)?, self.end_at(to, false)?);
-        self.thread.area.advance();
+        let entry = Entry::new(self.end_at(from, interrupted)?, self.end_at(to, false)?);
+        self.thread.area.push(entry);
         self.drain_if_full();
         Ok(())
     }

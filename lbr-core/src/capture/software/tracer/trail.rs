@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::super::area::{Area, Entry, Hit, Recording};
-use super::super::counter::{Counter, Span};
+use super::super::counter::{Counter, Span, totals};
 use super::clock::Scale;
 use super::routes::Routes;
 use super::session::Session;
@@ -26,8 +26,7 @@ pub(super) struct Trail {
     inherited: Vec<Branch>,
     /// The newest entries of the stream that pass the filter, oldest first.
     recent: VecDeque<Entry>,
-    /// The last entry of all.
-    newest: Option<Entry>,
+
     counter: Option<Counter>,
     routes: Option<Routes>,
     hits: Vec<Hit>,
@@ -42,7 +41,7 @@ impl Trail {
             first,
             inherited,
             recent: VecDeque::new(),
-            newest: None,
+
             counter: snap.is_none().then(Counter::new),
             routes: snap.filter(|snap| snap.route).map(|_| Routes::default()),
             hits: Vec::new(),
@@ -69,7 +68,7 @@ impl Trail {
                 _ => 0,
             };
             for hit in hits.drain(..).skip(superseded) {
-                if area.recording() == Recording::Stream {
+                if area.recording() != Recording::Ring {
                     let position = area.position_of(hit.cursor).max(done);
                     self.consume(
                         session,
@@ -83,7 +82,7 @@ impl Trail {
             }
         }
         self.hits = hits;
-        if area.recording() == Recording::Stream {
+        if area.recording() != Recording::Ring {
             let position = area.position().max(done);
             self.consume(session, space, area.streamed(done..position));
             area.rewind();
@@ -92,7 +91,7 @@ impl Trail {
 
     fn consume(&mut self, session: &mut Session<'_>, space: &Space, entries: &[Entry]) {
         let ends = &space.translator.ends;
-        self.newest = entries.last().copied().or(self.newest);
+
         if let Some(routes) = &mut self.routes {
             routes.follow(ends, entries);
         }
@@ -138,7 +137,7 @@ impl Trail {
                 branches.extend(area.ring().take(depth).map(branch));
                 branches.reverse();
             }
-            Recording::Stream => branches.extend(self.recent.iter().copied().map(branch)),
+            _ => branches.extend(self.recent.iter().copied().map(branch)),
         }
         let missing = (depth - branches.len()).min(self.inherited.len());
         if missing > 0 {
@@ -234,16 +233,14 @@ impl Trail {
             session.jit_names.catch_up(self.thread.pid);
         }
         let ends = &space.translator.ends;
-        let last_target = self.newest.map_or(self.first, |entry| space.locator.branch(ends, entry).to.place);
         // An exit call may be the last instruction of its mapping.
-        let end = end.map_or(last_target, |pc| {
-            match space.regions.at(pc).or(space.regions.at(pc.wrapping_sub(1))) {
-                Some(region) => space.locator.address(pc, region.tag).place,
-                None => last_target,
-            }
-        });
-        let span = Span { thread: self.thread, first: self.first, end };
-        session.output.send(Event::Counts(&counter.totals(ends, &space.locator, span, session.plan.filter)));
+        let place = |pc: u64| {
+            let region = space.regions.at(pc).or(space.regions.at(pc.wrapping_sub(1)))?;
+            Some(space.locator.address(pc, region.tag).place)
+        };
+        let span = Span { thread: self.thread, first: self.first, end: end.and_then(place) };
+        let counted = counter.entries().chain(area.take_counts(ends.len()));
+        session.output.send(Event::Counts(&totals(counted, ends, &space.locator, span, session.plan.filter)));
     }
 }
 

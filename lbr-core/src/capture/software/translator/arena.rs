@@ -3,6 +3,7 @@
 use super::super::area::slot;
 use super::super::pages::{PageMap, PageVec, page_vec};
 use super::super::shared::Shared;
+use super::Block;
 use super::state::{Boundary, Mark, Position};
 use super::x86::Code;
 
@@ -50,8 +51,8 @@ pub(in super::super) struct Exit {
 #[derive(Clone, Copy)]
 struct Waiter {
     displacement: u32,
-    /// What to add to the address of the target's block.
-    skip: u32,
+    /// It is a branch of the program's, and does not merely go on.
+    taken: bool,
     next: Option<u32>,
 }
 
@@ -124,16 +125,16 @@ impl Arena {
         self.exits.get(index as usize).copied()
     }
 
-    /// Has the displacement at this offset point `skip` bytes into the block for `target`, once there is one.
-    pub(super) fn wait_for(&mut self, target: u64, displacement: usize, skip: usize) {
+    /// Has the displacement at this offset point to the block for `target`, once there is one.
+    pub(super) fn wait_for(&mut self, target: u64, displacement: usize, taken: bool) {
         let next = self.first_waiter.insert(target, self.waiters.len() as u32);
-        self.waiters.push(Waiter { displacement: displacement as u32, skip: skip as u32, next });
+        self.waiters.push(Waiter { displacement: displacement as u32, taken, next });
     }
 
-    pub(super) fn link_waiters(&mut self, target: u64, block: u64) {
+    pub(super) fn link_waiters(&mut self, target: u64, block: Block) {
         let mut next = self.first_waiter.remove(&target);
         while let Some(waiter) = next.map(|index| self.waiters[index as usize]) {
-            self.code.link(waiter.displacement as usize, block + u64::from(waiter.skip));
+            self.code.link(waiter.displacement as usize, block.target(waiter.taken));
             next = waiter.next;
         }
     }

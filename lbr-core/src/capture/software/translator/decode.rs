@@ -52,6 +52,31 @@ pub(super) struct Decoded {
     pub(super) reads_r11: bool,
     pub(super) may_write_r11: bool,
     pub(super) may_write_memory: bool,
+    pub(super) flags: Flags,
+}
+
+/// What an instruction makes of the arithmetic flags that it finds. Only the commonest are told apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flags {
+    Overwritten,
+    Untouched,
+    MayBeRead,
+}
+
+/// Whether the flags at the start of `run` can be changed with no effect on the program.
+pub(super) fn flags_are_dead(run: &[Decoded]) -> bool {
+    run.iter().map(|instruction| instruction.flags).find(|&flags| flags != Flags::Untouched)
+        == Some(Flags::Overwritten)
+}
+
+fn flags_of(mnemonic: Mnemonic) -> Flags {
+    use Mnemonic::*;
+    match mnemonic {
+        Cmp | Test | Add | Sub | And | Or | Xor | Neg => Flags::Overwritten,
+        Mov | Movzx | Movsx | Movsxd | Lea | Push | Pop | Nop | Endbr64 | Cdqe | Movaps | Movups | Movdqa
+        | Movdqu | Movq | Movd | Pxor => Flags::Untouched,
+        _ => Flags::MayBeRead,
+    }
 }
 
 impl Decoded {
@@ -73,6 +98,11 @@ impl Decoded {
             reads_r11: false,
             may_write_r11: false,
             may_write_memory: false,
+            flags: if matches!(flow, Flow::Next | Flow::Nop) {
+                flags_of(instruction.mnemonic())
+            } else {
+                Flags::MayBeRead
+            },
         };
         if matches!(flow, Flow::Next | Flow::Trap | Flow::IndirectJump | Flow::IndirectCall) {
             let is_r11 = |register: Register| register.full_register() == Register::R11;

@@ -1,43 +1,29 @@
-//! Writing a unit's blocks: labels, landing pads, probes and ordinary instructions.
-//!
-//! A branch writes its entry *before* it is known to be taken, and the block that it leads to starts by moving
-//! the cursor. So translated code takes the same jumps as the program, and no others:
-//!
-//! ```text
-//!         mov  gs:[r11+r11], 17     ; written either way
-//!         cmp  eax, 5
-//!         jne  block
-//!         ...
-//!         lea  r11, [r11-4]         ; falling in is no branch
-//! block:  lea  r11, [r11+4]
-//!         movzx r11d, r11b
-//! body:   ...
-//! ```
+//! Writing a unit's blocks: labels, probes and ordinary instructions.
 
 use super::super::area::{Recording, slot};
 use super::super::pages::{PageMap, PageVec};
 use super::super::regions::Region;
 use super::arena::{Arena, Reason};
-use super::decode::{Decoded, Flow, MAX_LEN, rebase};
+use super::decode::{Decoded, Flow, MAX_LEN, flags_are_dead, rebase};
 use super::discover::Unit;
-use super::ends::{End, Ends};
+use super::ends::Ends;
 use super::lookup::{Lookup, Pad};
 use super::state::{Boundary, Mark, Span, State};
-use super::x86::{JMP, JRCXZ, LOOP, R10, R11, RCX};
+use super::x86::{JMP, JRCXZ, R10, R11, RCX};
 use super::{Block, Key, Options, Probe};
 use crate::model::BranchKind;
 
 /// What a unit leaves to be done once all its code is written.
 pub(super) enum Loose {
-    /// The displacement at this offset must point `skip` bytes into the unit's own block for `target`.
+    /// The displacement at this offset must point to the unit's own block for `target`.
     Jump {
         displacement: usize,
         target: u64,
-        skip: usize,
+        taken: bool,
     },
     Block {
         pc: u64,
-        address: u64,
+        block: Block,
     },
     Pad(Pad),
 }
@@ -77,14 +63,17 @@ impl Emitter<'_> {
                 }
                 self.at.pc = pc;
                 if pc == key.pc {
-                    self.label(key, wants_pad || unit.is_return_site(pc));
+                    self.label(key, wants_pad || unit.is_return_site(pc), &run[index..]);
                 } else if unit.is_label(pc) {
-                    self.label(Key::plain(pc), unit.is_return_site(pc));
+                    self.label(Key::plain(pc), unit.is_return_site(pc), &run[index..]);
+                }
+                if key.probed {
+                    self.at = self.at.probed();
                 }
                 if self.region.mutable && pc >= verified_to {
                     verified_to = self.verify(key.pc, &run[index..]);
                 }
-                self.probe(key.probed);
+                self.probe();
                 self.write_source_early(instruction, run.get(index + 1));
                 self.instruction(instruction);
                 self.at = Boundary { pc: instruction.next(), state: self.at.state.without(State::PROBED) };
@@ -97,29 +86,26 @@ impl Emitter<'_> {
     }
 
     /// Gives a block that has none a landing pad of its own.
-    pub(super) fn pad_for(mut self, block: Block) {
-        self.pad();
-        self.arena.code.put(&[JMP]).put_relative(block.address);
+    pub(super) fn pad_for(mut self, mut block: Block) {
+        block.pad = self.pad().wrapping_sub(block.entry) as i32;
+        let is_recorded = self.options.recording == Recording::Count;
+        self.arena.code.put(&[JMP]).put_relative(block.target(!is_recorded));
+        self.blocks.insert(Key::plain(self.at.pc), block);
         self.publish();
     }
 
     /// Other threads can enter the unit from here on, so its own jumps are tied up first.
     fn publish(self) {
         for loose in self.loose.iter() {
-            if let Loose::Jump { displacement, target, skip } = *loose {
-                self.arena.code.link(displacement, self.blocks[&Key::plain(target)].address + skip as u64);
+            if let Loose::Jump { displacement, target, taken } = *loose {
+                self.arena.code.link(displacement, self.blocks[&Key::plain(target)].target(taken));
             }
         }
         for loose in self.loose.drain(..) {
             match loose {
                 Loose::Jump { .. } => {}
-                Loose::Block { pc, address } => self.arena.link_waiters(pc, address),
-                Loose::Pad(pad) => {
-                    self.blocks
-                        .entry(Key::plain(pad.target))
-                        .and_modify(|block| block.pad = Some(pad.address));
-                    self.lookup.publish(pad);
-                }
+                Loose::Block { pc, block } => self.arena.link_waiters(pc, block),
+                Loose::Pad(pad) => self.lookup.publish(pad),
             }
         }
     }
@@ -160,80 +146,20 @@ impl Emitter<'_> {
         }
     }
 
-    fn label(&mut self, key: Key, wants_pad: bool) {
+    /// Starts a block, whose instructions are the first of `run`.
+    fn label(&mut self, key: Key, wants_pad: bool, run: &[Decoded]) {
         if self.falls {
             self.hold_cursor();
-            self.mark(Span::Busy);
-            self.arena.code.move_cursor(-1);
         } else {
             (self.at.state, self.r11_changed) = (State::default(), false);
-            if wants_pad {
-                self.pad();
-            }
         }
-        let address = self.arena.code.here();
-        self.blocks.insert(key, Block { address, pad: None });
+        // Code that can change may no longer overwrite the flags.
+        let block = self.prologue(wants_pad && !self.falls, !self.region.mutable && flags_are_dead(run));
+        self.blocks.insert(key, block);
         if !key.probed {
-            self.loose.push(Loose::Block { pc: key.pc, address });
+            self.loose.push(Loose::Block { pc: key.pc, block });
         }
-        self.advance();
         self.falls = true;
-    }
-
-    /// Counts the branch that was just written as taken, in [`Options::advance_bytes`] bytes.
-    pub(super) fn advance(&mut self) {
-        self.mark(Span::Busy);
-        self.arena.code.move_cursor(1);
-        if self.options.recording == Recording::Ring {
-            return self.arena.code.wrap_cursor();
-        }
-        // Only `jrcxz` tests without changing the flags. It cannot reach the exit, so it lands on a jump
-        // that is hidden in the last five bytes of a long nop.
-        let swapped = self.at.state.with(State::SWAPPED);
-        let full = self.arena.exit(Reason::StreamFull, Boundary { state: swapped, ..self.at });
-        self.arena.code.swap_cursor_with_rcx();
-        self.mark_as(Span::Busy, swapped);
-        self.arena.code.put(&[JRCXZ, 6]).swap_cursor_with_rcx();
-        self.mark(Span::Busy);
-        self.arena.code.put(&[0x0f, 0x1f, 0x84]);
-        self.mark_as(Span::Busy, swapped);
-        self.arena.code.put(&[JMP]).put_relative(full);
-    }
-
-    /// Takes an indirect branch whose target, in `r10`, is the next instruction.
-    fn pad(&mut self) {
-        let target = self.at.pc;
-        let next = self.arena.literal(0);
-        self.mark(Span::Busy);
-        let code = &mut self.arena.code;
-        let address;
-        if self.options.loop_is_fast {
-            // `loop` jumps unless rcx is 1, so a hit runs straight through.
-            let pass_on = code.used;
-            code.jump_through(next.address());
-            address = code.here();
-            code.add_to_r10_in_rcx(1u64.wrapping_sub(target));
-            code.put(&[LOOP, pass_on.wrapping_sub(code.used + 2) as u8]);
-        } else {
-            address = code.here();
-            code.add_to_r10_in_rcx(target.wrapping_neg());
-            let hit = code.skip(JRCXZ);
-            code.jump_through(next.address());
-            code.land(hit);
-        }
-        code.write_target(self.ends.add(End::new(target, self.region.tag, BranchKind::Unknown)));
-        if let Some(routine) = self.options.return_routine {
-            // The top byte of rsp - watched - 1 is 0 only once the innermost watched call has been left.
-            code.load(RCX, slot!(not_watched_sp));
-            code.put(&[0x48, 0x8d, 0x0c, 0x0c]); // lea rcx, [rsp+rcx]
-            code.put(&[0x48, 0x0f, 0xc9, 0xf7, 0xd1, 0x0f, 0xb6, 0xc9]); // bswap rcx; not ecx; movzx ecx, cl
-            let still_inside = code.skip(JRCXZ);
-            code.call_routine(routine);
-            code.land(still_inside);
-        }
-        code.reload(RCX);
-        code.reload(R10);
-        self.loose.push(Loose::Pad(Pad { target, address, next }));
     }
 
     /// Compares the bytes up to the next store, which may rewrite what follows, with those that were translated.
@@ -263,20 +189,15 @@ impl Emitter<'_> {
         end
     }
 
-    fn probe_at(&self, pc: u64) -> Option<Probe> {
-        let index = self.probes.binary_search_by_key(&pc, |probe| probe.address).ok()?;
-        Some(self.probes[index])
-    }
-
-    fn probe(&mut self, has_fired: bool) {
-        let Some(probe) = self.probe_at(self.at.pc) else { return };
-        if !has_fired {
+    fn probe(&mut self) {
+        let Ok(index) = self.probes.binary_search_by_key(&self.at.pc, |probe| probe.address) else { return };
+        if !self.at.is_probed() {
             self.hold_cursor();
             self.mark(Span::Busy);
-            self.arena.code.store_constant(slot!(probe), probe.id);
-            self.arena.code.call_routine(probe.routine);
+            self.arena.code.store_constant(slot!(probe), self.probes[index].id);
+            self.arena.code.call_routine(self.probes[index].routine);
+            self.at = self.at.probed();
         }
-        self.at.state = self.at.state.with(State::PROBED);
     }
 
     /// Writes a conditional's entry before the comparison, so that the CPU can still fuse the two.

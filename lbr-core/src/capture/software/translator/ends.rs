@@ -38,6 +38,10 @@ impl Ends {
         Self { all, interned: PageMap::default() }
     }
 
+    pub(in super::super) fn len(&self) -> usize {
+        self.all.len()
+    }
+
     pub(super) fn add(&mut self, end: End) -> u32 {
         self.all.push(end);
         self.all.len() as u32 - 1

@@ -10,6 +10,7 @@ mod discover;
 mod emit;
 mod ends;
 mod lookup;
+mod recording;
 mod state;
 mod transfer;
 pub(super) mod x86;
@@ -26,7 +27,7 @@ pub(super) use lookup::TABLE_BYTES;
 use state::State;
 pub(super) use state::{Boundary, Position, take_cursor};
 
-use super::area::{Area, Gprs, Recording};
+use super::area::{Area, Entry, Gprs, Recording};
 use super::pages::{PageMap, PageVec, page_vec};
 use super::regions::Region;
 use super::shared::Shared;
@@ -79,14 +80,6 @@ impl Options {
         let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
         Self { recording, return_routine: None, loop_is_fast: is_amd }
     }
-
-    /// The size of the code at the start of each block that moves the cursor.
-    fn advance_bytes(&self) -> usize {
-        match self.recording {
-            Recording::Ring => 8,
-            Recording::Stream => 20,
-        }
-    }
 }
 
 /// Which translation of an instruction.
@@ -117,8 +110,27 @@ impl std::hash::Hash for Key {
 
 #[derive(Debug, Clone, Copy)]
 struct Block {
-    address: u64,
-    pad: Option<u64>,
+    /// Where a direct branch goes, to be recorded.
+    entry: u64,
+    /// How far past that the program's own instructions start.
+    prologue: u16,
+    /// The landing pad's distance from `entry`, or 0 if there is none.
+    pad: i32,
+}
+
+impl Block {
+    fn body(self) -> u64 {
+        self.entry + u64::from(self.prologue)
+    }
+
+    /// Where to jump for a branch that is `taken`, or for merely going on.
+    fn target(self, taken: bool) -> u64 {
+        if taken { self.entry } else { self.body() }
+    }
+
+    fn pad(self) -> Option<u64> {
+        (self.pad != 0).then(|| self.entry.wrapping_add_signed(self.pad.into()))
+    }
 }
 
 pub(super) struct Translator {
@@ -157,18 +169,17 @@ impl Translator {
     ) -> Result<u64, H::Error> {
         let probed = probed && host.probes().binary_search_by_key(&pc, |probe| probe.address).is_ok();
         let block = self.block(host, region, Key { probed, ..Key::plain(pc) }, false)?;
-        Ok(block.address + self.options.advance_bytes() as u64)
+        Ok(block.body())
     }
 
     /// Where an indirect branch to `pc` that missed can go on, with its registers as they are.
     pub(super) fn pad<H: Host>(&mut self, host: &mut H, region: Region, pc: u64) -> Result<u64, H::Error> {
         loop {
             let block = self.block(host, region, Key::plain(pc), true)?;
-            if let Some(pad) = block.pad {
+            if let Some(pad) = block.pad() {
                 return Ok(pad);
             }
-            let arena =
-                self.arenas.iter().position(|arena| arena.memory.addresses().contains(&block.address));
+            let arena = self.arenas.iter().position(|arena| arena.memory.addresses().contains(&block.entry));
             let arena = arena.expect("every block is in an arena");
             if self.arenas[arena].has_room_for(1) {
                 self.emitter(arena, region, &[], pc).pad_for(block);
@@ -186,7 +197,7 @@ impl Translator {
         pc: u64,
     ) -> Result<Option<u64>, H::Error> {
         self.block(host, region, Key::plain(pc), false)?;
-        Ok(self.blocks.get(&Key::syscall(pc)).map(|copy| copy.address))
+        Ok(self.blocks.get(&Key::syscall(pc)).map(|copy| copy.entry))
     }
 
     fn block<H: Host>(
@@ -252,7 +263,7 @@ impl Translator {
     fn retire(&mut self, host: &mut impl Host, arena: usize) {
         self.arenas[arena].retired = true;
         let memory = self.arenas[arena].memory;
-        self.blocks.retain(|_, block| !memory.addresses().contains(&block.address));
+        self.blocks.retain(|_, block| !memory.addresses().contains(&block.entry));
         self.lookup.withdraw(|pad| memory.addresses().contains(&pad.address));
         host.arena_is_full(memory);
     }
@@ -271,7 +282,7 @@ impl Translator {
     /// Forgets the unit at `pc`, whose code has changed.
     pub(super) fn forget_unit(&mut self, pc: u64) {
         self.blocks.remove(&Key { probed: true, ..Key::plain(pc) });
-        if self.blocks.remove(&Key::plain(pc)).is_some_and(|block| block.pad.is_some()) {
+        if self.blocks.remove(&Key::plain(pc)).is_some_and(|block| block.pad().is_some()) {
             self.lookup.withdraw(|pad| pad.target == pc);
         }
     }
@@ -295,11 +306,18 @@ impl Translator {
         Boundary { pc: source.pc, state }
     }
 
-    /// Finishes an indirect branch whose entry is complete, leaving the program's registers at its target.
-    pub(super) fn finish_lookup(&self, registers: &mut Gprs, area: &mut Area) -> Boundary {
-        let state = State::default().borrowing(x86::RCX).borrowing(x86::R10).with(State::ARRIVING);
+    /// Finishes an indirect branch, recording it as `entry` and leaving the program's registers at its target.
+    pub(super) fn finish_lookup(
+        &self,
+        registers: &mut Gprs,
+        area: &mut Area,
+        entry: impl FnOnce(Entry) -> Entry,
+    ) -> Boundary {
+        let state = State::default().borrowing(x86::RCX).borrowing(x86::R10);
         let at = Boundary { pc: registers[usize::from(x86::R10)], state };
         at.restore(registers, area);
+        let entry = entry(area.pending());
+        area.push(entry);
         at
     }
 }

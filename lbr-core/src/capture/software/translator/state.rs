@@ -79,7 +79,8 @@ impl Boundary {
             registers[usize::from(RCX)] = self.pc;
         }
         if self.state.has(State::ARRIVING) {
-            area.advance();
+            let entry = area.pending();
+            area.push(entry);
         }
     }
 

@@ -41,14 +41,17 @@ impl Emitter<'_> {
     /// Whether a branch to `target` can be linked. Links stay inside fixed regions, so that dropping the pads
     /// of any other code is enough to retire it.
     pub(super) fn is_direct(&self, target: u64) -> bool {
-        !self.region.mutable && self.region.contains(target) && target.abs_diff(self.at.pc) < 1 << 30
+        !self.region.mutable
+            && self.region.contains(target)
+            && target.abs_diff(self.at.pc) < 1 << 30
+            && self.has_counters_left()
     }
 
     pub(super) fn write_direct_source(&mut self, branch: &Decoded, kind: BranchKind) {
         let delta = branch.target.wrapping_sub(branch.pc) as i32;
         let source = self.ends.add(End { delta, ..End::new(branch.pc, self.region.tag, kind) });
         self.mark(Span::Before);
-        self.arena.code.write_source(source);
+        self.write_source(source);
     }
 
     fn direct(&mut self, branch: &Decoded, kind: BranchKind) {
@@ -68,8 +71,9 @@ impl Emitter<'_> {
 
     fn conditional(&mut self, branch: &Decoded, condition: u8) {
         self.hold_cursor();
-        if self.is_direct(branch.target) {
-            if !std::mem::take(&mut self.source_written) {
+        let is_written = std::mem::take(&mut self.source_written);
+        if is_written || self.is_direct(branch.target) {
+            if !is_written {
                 self.write_direct_source(branch, BranchKind::Cond);
             }
             self.mark(Span::Before);
@@ -137,7 +141,7 @@ impl Emitter<'_> {
         self.borrow_for_lookup();
         let delta = 8 + i32::from(extra);
         let source = self.ends.add(End { delta, ..End::new(branch.pc, self.region.tag, BranchKind::Ret) });
-        self.arena.code.write_source(source);
+        self.write_source(source);
         self.arena.code.put(&[0x41, 0x5a]); // pop r10
         self.mark(Span::Busy);
         if extra != 0 {
@@ -159,7 +163,7 @@ impl Emitter<'_> {
         let delta = if kind.is_call() { -8 } else { 0 };
         let source = self.ends.add(End { delta, ..End::new(branch.pc, self.region.tag, kind) });
         self.mark(Span::Before);
-        self.arena.code.write_source(source);
+        self.write_source(source);
         if kind.is_call() {
             self.push_return_address(branch);
         }
@@ -187,7 +191,7 @@ impl Emitter<'_> {
     pub(super) fn go_on(&mut self) {
         self.hold_cursor();
         self.mark(Span::Before);
-        if self.is_direct(self.at.pc) {
+        if !self.region.mutable && self.region.contains(self.at.pc) {
             self.jump(None, self.at.pc, false);
         } else {
             self.leave(Reason::Untranslated);
@@ -197,20 +201,19 @@ impl Emitter<'_> {
 
     /// Jumps to the block for `target`, or past its first instructions if no branch is being `taken`.
     fn jump(&mut self, condition: Option<u8>, target: u64, taken: bool) {
-        let skip = if taken { 0 } else { self.options.advance_bytes() };
         let (short, near) = match condition {
             Some(condition) => (0x70 | condition, &[0x0f, 0x80 | condition][..]),
             None => (JMP_SHORT, &[JMP][..]),
         };
         let arena = &mut *self.arena;
-        let block = self.blocks.get(&Key::plain(target)).map(|block| block.address + skip as u64);
+        let block = self.blocks.get(&Key::plain(target)).map(|block| block.target(taken));
         if let Some(address) = block.filter(|address| arena.memory.addresses().contains(address)) {
             match arena.code.displacement(2, address).and_then(|distance| i8::try_from(distance).ok()) {
                 Some(distance) => _ = arena.code.put(&[short, distance as u8]),
                 None => arena.code.put(near).put_relative(address),
             }
         } else if self.unit.is_label(target) {
-            self.loose.push(Loose::Jump { displacement: arena.code.put(near).used, target, skip });
+            self.loose.push(Loose::Jump { displacement: arena.code.put(near).used, target, taken });
             arena.code.put32(0);
         } else {
             let state = if taken { State::default().with(State::ARRIVING) } else { State::default() };
@@ -218,7 +221,7 @@ impl Emitter<'_> {
             arena.code.align_for_link(near.len());
             let displacement = arena.code.put(near).used;
             arena.code.put_relative(exit);
-            arena.wait_for(target, displacement, skip);
+            arena.wait_for(target, displacement, taken);
         }
     }
 
@@ -239,7 +242,8 @@ impl Emitter<'_> {
         let address = code.here() + 5;
         self.leave(Reason::Syscall { instruction: address });
         self.arena.code.put(&[0x0f, 0x05]);
-        self.blocks.insert(Key::syscall(instruction.pc), super::Block { address, pad: None });
+        self.blocks
+            .insert(Key::syscall(instruction.pc), super::Block { entry: address, prologue: 0, pad: 0 });
         self.at = Boundary { pc: instruction.next(), state: self.at.state.without(State::PROBED) };
         self.mark_as(Span::Before, self.at.state.with(State::AFTER_SYSCALL));
         self.arena.code.constant(RCX, instruction.next());

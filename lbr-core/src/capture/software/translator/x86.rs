@@ -3,7 +3,7 @@
 //!
 //! iced-x86's encoder allocates, so it cannot be used here; a test decodes these with it instead.
 
-use super::super::area::{CURSOR_STEP, slot};
+use super::super::area::slot;
 use super::super::shared::Shared;
 
 /// A general register, by its encoding.
@@ -119,31 +119,6 @@ impl Code {
         };
     }
 
-    /// `mov qword gs:[r11+r11], source`
-    pub(super) fn write_source(&mut self, source: u32) {
-        self.put(&[GS, 0x4b, 0xc7, 0x04, 0x1b]).put32(source);
-    }
-
-    /// `mov dword gs:[r11+r11+4], target`
-    pub(super) fn write_target(&mut self, target: u32) {
-        self.put(&[GS, 0x43, 0xc7, 0x44, 0x1b, 0x04]).put32(target);
-    }
-
-    /// `lea r11, [r11+steps*4]`
-    pub(super) fn move_cursor(&mut self, steps: i8) {
-        self.put(&[0x4d, 0x8d, 0x5b, (steps * CURSOR_STEP as i8) as u8]);
-    }
-
-    /// `movzx r11d, r11b`
-    pub(super) fn wrap_cursor(&mut self) {
-        self.put(&[0x45, 0x0f, 0xb6, 0xdb]);
-    }
-
-    /// `xchg rcx, r11`
-    pub(super) fn swap_cursor_with_rcx(&mut self) {
-        self.put(&[0x4c, 0x87, 0xd9]);
-    }
-
     /// `rcx = r10 + value`
     pub(super) fn add_to_r10_in_rcx(&mut self, value: u64) {
         if let Ok(small) = i32::try_from(value as i64) {
@@ -220,22 +195,6 @@ mod tests {
             text.push_str("; ");
         }
         text
-    }
-
-    #[test]
-    fn recording_decodes_as_intended() {
-        let text = disassemble(|code| {
-            code.write_source(7);
-            code.write_target(9);
-            code.move_cursor(-1);
-            code.wrap_cursor();
-            code.swap_cursor_with_rcx();
-        });
-        assert_eq!(
-            text,
-            "mov qword ptr gs:[r11+r11],7; mov dword ptr gs:[r11+r11+4],9; lea r11,[r11-4]; \
-             movzx r11d,r11b; xchg rcx,r11; "
-        );
     }
 
     #[test]
