@@ -1,4 +1,27 @@
 //! Record the branches a program really took, with or without a Last Branch Record.
+//!
+//! In a test or a benchmark, [`capture()`] gives a closure's last branches. It needs no privilege and no special CPU:
+//!
+//! ```
+//! let data = [2, 3, 5, 7, 11];
+//! let (found, trace) = lbr_core::capture(|| data.binary_search(&7))?;
+//! assert_eq!(found, Ok(3));
+//! println!("{trace}");
+//! # Ok::<(), lbr_core::Error>(())
+//! ```
+//!
+//! A [`Recorder`] also counts every branch of a closure, with its loops and graphs; see [`harness`].
+//!
+//! The other modules are the stages of the `lbr` command, in the order in which data moves:
+//!
+//! | Stage | Modules |
+//! |---|---|
+//! | Trace another process, or read a file | [`mod@capture`], [`trigger`], [`detect`], [`mod@format`] |
+//! | Remove what capture added | [`clean`] |
+//! | Hold branches and totals | [`model`], [`profile`], [`group`] |
+//! | Name addresses | [`symbols`] |
+//! | Find blocks, loops and differences | [`analysis`], [`report`] |
+//! | Write | [`text`], [`json`], [`export`], and the `lbr-viz` crate |
 
 pub mod analysis;
 pub mod capture;
@@ -9,6 +32,8 @@ mod error;
 pub mod export;
 pub mod format;
 pub mod group;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod harness;
 pub mod json;
 pub mod model;
 pub mod profile;
@@ -18,3 +43,5 @@ pub mod text;
 pub mod trigger;
 
 pub use error::{Error, ErrorKind, Result};
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub use harness::{Recorder, RunProfile, Trace, capture};

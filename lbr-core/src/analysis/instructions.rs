@@ -40,3 +40,14 @@ pub(crate) fn executed_instructions(
         places.map(|place| (place, profile.coverage(place)))
     })
 }
+
+/// How many conditional branches were executed, taken or not.
+#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), expect(dead_code))]
+pub(crate) fn executed_conditionals(profile: &Profile, symbols: &Symbolizer) -> u64 {
+    let is_conditional =
+        |place| matches!(control_at(symbols, place), Some(Control::Branch(BranchKind::Cond, _)));
+    executed_instructions(profile, symbols)
+        .filter(|&(place, _)| is_conditional(place))
+        .map(|(_, count)| count)
+        .sum()
+}

@@ -42,7 +42,7 @@ pub use diff::{
 use foldhash::HashMap;
 use graph::short_label;
 pub use graph::{Block, Graph, GraphLoop, Instruction, Link, LinkKind};
-pub(crate) use instructions::{executed_instructions, kind_of};
+pub(crate) use instructions::{executed_conditionals, executed_instructions, kind_of};
 pub use loops::{Cycles, Loop, Loops, TripCounts};
 use recording::{Recording, total};
 pub use routes::{Exit, Routes};

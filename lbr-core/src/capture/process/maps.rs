@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use object::Object;
 use object::read::elf::{FileHeader, ProgramHeader};
 
 use crate::model::{BuildId, Mapping, Module, ModuleId, ModuleKind, Modules};
@@ -117,6 +118,16 @@ impl ModuleFinder {
             self.modules.intern(module)
         })
     }
+}
+
+/// Whether any module of a process has code that the kernel must know by address.
+pub(crate) fn has_restartable_sequences(tid: i32) -> bool {
+    let maps = read_maps(tid).unwrap_or_default();
+    let files = MapsLine::all(&maps).filter(|line| line.executable && line.is_file());
+    files.filter_map(|line| File::open(line.file(tid)).ok()).any(|file| {
+        object::File::parse(&object::ReadCache::new(file))
+            .is_ok_and(|elf| elf.section_by_name("__rseq_cs").is_some())
+    })
 }
 
 /// Every 64-bit process has the same vDSO as this one.

@@ -7,7 +7,7 @@ mod ptrace;
 mod waker;
 
 pub(crate) use launch::Launched;
-pub(crate) use maps::{MapsLine, ModuleFinder, read_maps};
+pub(crate) use maps::{MapsLine, ModuleFinder, has_restartable_sequences, read_maps};
 pub(crate) use memory::Memory;
 pub(crate) use ptrace::{Registers, Status, Tracee, attach_error, wait_for_any};
 pub(crate) use waker::with_waker;

@@ -91,11 +91,13 @@ pub(super) struct Slots {
     pub(super) at_gate: Gprs,
     /// A place in the cache: where the gate goes on, or from where a routine was called.
     pub(super) resume: u64,
+    /// Where a thread goes on that has made another.
+    pub(super) after_spawn: u64,
     /// The signal mask before the gate unblocked `SIGTRAP`.
     pub(super) signal_mask: u64,
     /// The address of these slots.
     pub(super) address: u64,
-    /// Room for what an injected system call reads.
+    /// What the gate or an injected system call passes on.
     pub(super) argument: [u64; 4],
 
     /// The complement of the innermost open call's stack pointer.

@@ -31,7 +31,11 @@ impl Locator {
         self.bytes_read = regions.lines().len();
     }
 
-    pub(super) fn mapping(&self, tag: u32) -> Option<&Mapping> {
+    pub(super) fn is_behind(&self, regions: &Regions) -> bool {
+        self.bytes_read < regions.lines().len()
+    }
+
+    fn mapping(&self, tag: u32) -> Option<&Mapping> {
         self.mappings.get((tag as usize).wrapping_sub(1))
     }
 

@@ -9,6 +9,8 @@ use super::pages::PAGE;
 pub(super) struct Changed([(u64, u64); 2]);
 
 impl Changed {
+    pub(super) const CALLS: [i64; 5] =
+        [libc::SYS_mmap, libc::SYS_munmap, libc::SYS_mprotect, libc::SYS_pkey_mprotect, libc::SYS_mremap];
     pub(super) fn by(number: i64, [address, len, third, flags, fifth, _]: [u64; 6]) -> Self {
         const NOTHING: (u64, u64) = (0, 0);
         let has = |flag: i32| flags & flag as u64 != 0;
@@ -34,7 +36,8 @@ impl Changed {
 
 /// Whether this first argument of `arch_prctl` sets or gets the base of `gs`.
 pub(super) fn is_about_gs(code: u64) -> bool {
-    matches!(code as i32, ARCH_SET_GS | 0x1004)
+    matches!(code as i32, ARCH_SET_GS | ARCH_GET_GS)
 }
 
 pub(super) const ARCH_SET_GS: i32 = 0x1001;
+pub(super) const ARCH_GET_GS: i32 = 0x1004;

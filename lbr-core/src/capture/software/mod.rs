@@ -1,10 +1,12 @@
 //! The software engine: it runs the program through a binary translator that records every taken branch.
 //!
-//! One [`translator`] serves two hosts. [`tracer`] runs it on other processes, through ptrace.
+//! One [`translator`] serves two hosts. [`tracer`] runs it on other processes, through ptrace, and
+//! [`in_process`] on the calling thread.
 
 mod area;
 mod assembly;
 mod counter;
+pub(crate) mod in_process;
 mod locator;
 mod memory_calls;
 mod pages;
@@ -17,10 +19,10 @@ use super::{Mode, Outcome, Request, Triggers};
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
-const DEFAULT_DEPTH: usize = 32;
+pub(crate) const DEFAULT_DEPTH: usize = 32;
 const MAX_DEPTH: usize = 65536;
 
-fn check_depth(depth: usize) -> Result<usize> {
+pub(crate) fn check_depth(depth: usize) -> Result<usize> {
     if (1..=MAX_DEPTH).contains(&depth) {
         return Ok(depth);
     }

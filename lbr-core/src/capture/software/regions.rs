@@ -52,11 +52,10 @@ impl Regions {
         first..self.live.partition_point(|region| region.start < range.end).max(first)
     }
 
-    /// Adds the executable memory in `maps` that is not known yet, unless it is the engine's own.
-    pub(super) fn add_new(&mut self, maps: &[u8], is_ours: impl Fn(u64) -> bool) {
+    /// Adds the executable memory in `maps` that is not known yet, unless it `is_left_out`.
+    pub(super) fn add_new(&mut self, maps: &[u8], is_left_out: impl Fn(&MapsLine<'_>) -> bool) {
         for text in maps.split_inclusive(|&byte| byte == b'\n') {
-            let Some(line) = MapsLine::all(text).find(|line| line.executable && !is_ours(line.range.start))
-            else {
+            let Some(line) = MapsLine::all(text).find(|line| line.executable && !is_left_out(line)) else {
                 continue;
             };
             let fixed = line.is_file() || line.name == b"[vdso]" || line.range.start == VSYSCALL_PAGE;

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use object::{Object, ReadCache};
-
-use crate::capture::process::{MapsLine, ProcStatus, Registers, Tracee, attach_error, read_maps, threads_of};
+use crate::capture::process::{
+    ProcStatus, Registers, Tracee, attach_error, has_restartable_sequences, threads_of,
+};
 use crate::{Error, ErrorKind, Result};
 
 /// Seizes and interrupts every thread, and returns their ids. Those that they make from now on follow by themselves.
@@ -48,12 +48,4 @@ pub(super) fn check(tid: i32, status: &ProcStatus, registers: &Registers, whole_
     };
     Err(Error::new(ErrorKind::Unsupported, format!("the software engine cannot attach: the process {what}"))
         .with_remedy("start it under lbr instead, or use --engine hardware"))
-}
-
-fn has_restartable_sequences(tid: i32) -> bool {
-    let maps = read_maps(tid).unwrap_or_default();
-    let files = MapsLine::all(&maps).filter(|line| line.executable && line.is_file());
-    files.filter_map(|line| std::fs::File::open(line.file(tid)).ok()).any(|file| {
-        object::File::parse(&ReadCache::new(file)).is_ok_and(|elf| elf.section_by_name("__rseq_cs").is_some())
-    })
 }

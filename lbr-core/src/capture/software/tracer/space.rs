@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::super::area::Area;
 use super::super::locator::Locator;
+use super::super::memory_calls::Changed;
 use super::super::pages::PAGE;
 use super::super::regions::{Region, Regions, place_near};
 use super::super::shared::Shared;
@@ -71,7 +72,7 @@ pub(super) struct Outside<'a>(pub(super) &'a mut Process, pub(super) &'a mut Rem
 impl Host for Outside<'_> {
     type Error = Fault;
 
-    fn read_page(&self, address: u64, page: &mut [u8]) -> bool {
+    fn read_page(&self, address: u64, page: &mut [u8], _: bool) -> bool {
         self.0.memory.read(address, page) == page.len()
     }
 
@@ -164,7 +165,12 @@ impl Space {
         let mut options = Options::new(session.plan.area.recording);
         options.return_routine = session.plan.area.watches_returns.then_some(vectors.address() as u32);
         Ok(Self {
-            translator: Translator::new(options, tables, routines.address(), WATCHED),
+            translator: Translator::new(
+                options,
+                tables,
+                routines.address(),
+                &[WATCHED, &Changed::CALLS].concat(),
+            ),
             regions: Regions::new(),
             locator: Locator::default(),
             process,
@@ -241,7 +247,7 @@ impl Space {
     /// Reads the maps, and arms the probes in modules that are new.
     pub(super) fn find_new_code(&mut self, session: &mut Session<'_>, remote: &Remote) -> Fallible {
         let maps = read_maps(remote.tracee.0)?;
-        self.regions.add_new(&maps, |address| self.process.overlaps(address..address.saturating_add(1)));
+        self.regions.add_new(&maps, |line| self.process.overlaps(line.range.clone()));
         let mut files = Vec::new();
         self.locator.catch_up(&self.regions, &mut session.finder, remote.id, |mapping, line| {
             if line.is_file() || line.name == b"[vdso]" {

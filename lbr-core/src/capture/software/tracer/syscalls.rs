@@ -8,12 +8,8 @@ use super::remote::Fallible;
 use super::thread::{Phase, Stopped};
 use crate::capture::process::Registers;
 
+/// Beside those that change memory.
 pub(super) const WATCHED: &[i64] = &[
-    SYS_mmap,
-    SYS_munmap,
-    SYS_mprotect,
-    SYS_pkey_mprotect,
-    SYS_mremap,
     SYS_rt_sigreturn,
     SYS_rt_sigaction,
     SYS_arch_prctl,

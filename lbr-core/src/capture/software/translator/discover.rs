@@ -109,7 +109,7 @@ impl Unit {
     ) {
         let mut instruction = Instruction::default();
         loop {
-            let bytes = self.read_from(host, pc);
+            let bytes = self.read_from(host, pc, reach.end);
             let (bytes, first) = (&self.bytes[bytes], pc);
             let mut decoder = Decoder::with_ip(64, bytes, pc, DecoderOptions::NONE);
             // The last instruction of these bytes may be cut short, so it waits for the next read.
@@ -143,7 +143,7 @@ impl Unit {
     }
 
     /// Reads enough for an instruction at `pc`, and returns the part of `bytes` from there that is now valid.
-    fn read_from(&mut self, host: &impl Host, pc: u64) -> Range<usize> {
+    fn read_from(&mut self, host: &impl Host, pc: u64, code_end: u64) -> Range<usize> {
         let offset = (pc - self.base) as usize;
         let last_page = (offset + MAX_LEN - 1) / PAGE;
         for page in offset / PAGE..=last_page {
@@ -153,7 +153,7 @@ impl Unit {
                     (self.base + (page * PAGE) as u64, &mut self.bytes[page * PAGE..][..PAGE]);
                 if address == VSYSCALL_PAGE {
                     fill_vsyscall_page(buffer);
-                } else if !host.read_page(address, buffer) {
+                } else if !host.read_page(address, buffer, address < code_end) {
                     self.readable_end = self.readable_end.min(address);
                 }
             }

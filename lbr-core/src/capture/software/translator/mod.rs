@@ -43,8 +43,9 @@ const MAX_ARENAS: usize = 32;
 pub(super) trait Host {
     type Error;
 
-    /// Reads one page of the program's code, if it is readable.
-    fn read_page(&self, address: u64, page: &mut [u8]) -> bool;
+    /// Reads one page of the program's code, if it is readable. The last instruction of a region may reach into a
+    /// page that is not known to be `is_executable`.
+    fn read_page(&self, address: u64, page: &mut [u8], is_executable: bool) -> bool;
 
     /// Every probe, by address.
     fn probes(&self) -> &[Probe];
@@ -71,6 +72,8 @@ pub(super) struct Options {
     pub(super) recording: Recording,
     /// Where the address is stored of a routine to call when the stack pointer passes the watched one.
     pub(super) return_routine: Option<u32>,
+    /// The translation of this address goes on there natively.
+    pub(super) leave_at: Option<u64>,
     /// `loop` is one operation on AMD, and microcoded on Intel.
     loop_is_fast: bool,
 }
@@ -78,7 +81,12 @@ pub(super) struct Options {
 impl Options {
     pub(super) fn new(recording: Recording) -> Self {
         let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
-        Self { recording, return_routine: None, loop_is_fast: is_amd }
+        Self { recording, return_routine: None, leave_at: None, loop_is_fast: is_amd }
+    }
+
+    #[cfg(test)]
+    pub(super) fn with_fast_loop(self, loop_is_fast: bool) -> Self {
+        Self { loop_is_fast, ..self }
     }
 }
 

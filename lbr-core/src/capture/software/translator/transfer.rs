@@ -18,6 +18,7 @@ impl Emitter<'_> {
             Flow::Nop | Flow::Next | Flow::Trap | Flow::Cond(_) | Flow::ShortCond | Flow::Syscall
         );
         match instruction.flow {
+            _ if self.options.leave_at == Some(instruction.pc) => self.go_native(),
             Flow::Nop => {}
             Flow::Next | Flow::Trap => self.copy(instruction),
             Flow::Jump => self.direct(instruction, BranchKind::Jump),
@@ -223,6 +224,13 @@ impl Emitter<'_> {
             arena.code.put_relative(exit);
             arena.wait_for(target, displacement, taken);
         }
+    }
+
+    fn go_native(&mut self) {
+        self.hold_guest_r11();
+        let literal = self.arena.literal(self.at.pc);
+        self.arena.code.jump_through(literal.address());
+        self.falls = false;
     }
 
     fn leave(&mut self, reason: Reason) {

@@ -1,0 +1,210 @@
+//! The host that runs the translator inside the traced process, on the calling thread.
+//!
+//! It owns no signal and no allocator. A thread enters the cache by calling [`Session::start_marker`], which
+//! returns into the translation of its caller, and leaves it by calling [`stop_marker`].
+
+mod engine;
+mod gate;
+mod log;
+mod own_process;
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::{Mutex, PoisonError};
+
+use engine::Engine;
+pub(crate) use log::Keep;
+use log::Log;
+pub(crate) use own_process::modules;
+
+use super::area::{MAX_RING_DEPTH, Recording};
+use super::counter::{Span, totals};
+use crate::model::{Branch, Counts, Edge, KindSet, Place};
+use crate::{Error, ErrorKind, Result};
+
+/// A function whose argument is only there to be opaque to the optimiser.
+pub(crate) type Marker = unsafe extern "C" fn(*mut ());
+
+/// Natively it does nothing, and its translation jumps to it.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn stop_marker(_: *mut ()) {
+    // The odd nop keeps a linker from merging it with other empty functions.
+    std::arch::naked_asm!("nop dword ptr [rax + 0x6c6272]", "ret")
+}
+
+/// Engines whose threads have ended. None is ever freed, so memory follows the most threads that traced at once.
+static IDLE: Mutex<Vec<&'static mut Engine>> = Mutex::new(Vec::new());
+
+/// A thread's engine with a ring, and its engine with a stream.
+#[derive(Default)]
+struct Held([Cell<Option<&'static mut Engine>>; 2]);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        idle().extend(self.0.iter().filter_map(Cell::take));
+    }
+}
+
+fn idle() -> std::sync::MutexGuard<'static, Vec<&'static mut Engine>> {
+    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+thread_local! {
+    static HELD: Held = Held::default();
+    static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Marks the calling thread as capturing, with either engine, until it is dropped.
+pub(crate) struct Exclusive(std::marker::PhantomData<*const ()>);
+
+impl Exclusive {
+    pub(crate) fn take() -> Result<Self> {
+        if IS_CAPTURING.replace(true) {
+            return Err(Error::new(ErrorKind::Usage, "this thread is already inside a capture")
+                .with_remedy("capture in the outer closure or in the inner one, not in both"));
+        }
+        Ok(Self(std::marker::PhantomData))
+    }
+}
+
+impl Drop for Exclusive {
+    fn drop(&mut self) {
+        IS_CAPTURING.set(false);
+    }
+}
+
+/// One capture on the calling thread.
+pub(crate) struct Session {
+    /// The gate reaches it too, so it is not held by reference.
+    engine: NonNull<Engine>,
+    _exclusive: Exclusive,
+}
+
+/// All that a thread did.
+#[derive(Clone)]
+pub(crate) struct Whole {
+    pub(crate) counts: Counts,
+    /// Where it began.
+    pub(crate) first: Place,
+    /// The distinct edges, and their indices in the order taken, unless there were too many to keep.
+    pub(crate) route: Option<(Vec<Edge>, Vec<u32>)>,
+}
+
+impl Session {
+    pub(crate) fn begin(keep: Keep) -> Result<Self> {
+        let exclusive = Exclusive::take()?;
+        let recording = match keep {
+            Keep::Last { depth, filter: KindSet::ALL } if depth + log::MARGIN <= MAX_RING_DEPTH => {
+                Recording::Ring
+            }
+            _ => Recording::Stream,
+        };
+        let held =
+            HELD.try_with(|held| held.0[usize::from(recording == Recording::Stream)].take()).ok().flatten();
+        let reused = || idle().extract_if(.., |engine| engine.area.recording() == recording).next();
+        let engine = match held.or_else(reused) {
+            Some(engine) => engine,
+            None => Engine::create(recording)?,
+        };
+        let mut session = Self { engine: engine.into(), _exclusive: exclusive };
+        session.engine().prepare(keep)?;
+        Ok(session)
+    }
+
+    fn engine(&mut self) -> &mut Engine {
+        // SAFETY: only this thread has it, and the gate only runs while no such reference is in use.
+        unsafe { self.engine.as_mut() }
+    }
+
+    /// The function that starts the trace. Call it once, on this thread, and then [`stop_marker`].
+    pub(crate) fn start_marker(&mut self) -> Marker {
+        self.engine().start_marker()
+    }
+
+    /// Collects what was recorded, once the trace has stopped.
+    pub(crate) fn finish(&mut self) -> Result<Recorded<'_>> {
+        let engine = self.engine();
+        engine.finish()?;
+        Ok(Recorded(engine))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // SAFETY: it does nothing, unless a panic has carried the trace this far.
+        unsafe { stop_marker(std::ptr::null_mut()) };
+        // SAFETY: it came from such a reference, and the session is over.
+        let engine = unsafe { self.engine.as_mut() };
+        engine.log.release_memory();
+        let mut engine = Some(engine);
+        let _ = HELD.try_with(|held| {
+            let is_stream =
+                engine.as_ref().is_some_and(|engine| engine.area.recording() == Recording::Stream);
+            held.0[usize::from(is_stream)].set(engine.take());
+        });
+        if let Some(engine) = engine {
+            idle().push(engine);
+        }
+    }
+}
+
+/// The branches from one marker to the other, both included. Of a long run, only the two ends are listed.
+pub(crate) struct Recorded<'a>(&'a mut Engine);
+
+impl Recorded<'_> {
+    fn log(&self) -> &Log {
+        &self.0.log
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.log().entries.len()
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Branch {
+        self.0.locator.branch(&self.0.translator.ends, self.log().entries[index])
+    }
+
+    /// Whether the first is the start marker's, as it is unless a ring has overwritten that.
+    pub(crate) fn has_start(&self) -> bool {
+        self.log().has_start
+    }
+
+    /// How many were taken, listed or not.
+    #[cfg_attr(not(feature = "criterion"), expect(dead_code))]
+    pub(crate) fn total(&self) -> u64 {
+        self.log().total
+    }
+
+    /// The last `depth` among `own` that pass the filter, and whether there were more.
+    pub(crate) fn last(&self, own: Range<usize>, depth: usize, filter: KindSet) -> (Vec<Branch>, bool) {
+        let mut kept = own.rev().map(|index| self.get(index)).filter(|branch| filter.contains(branch.kind));
+        let mut branches = Vec::with_capacity(depth.min(kept.size_hint().1.unwrap_or(0)));
+        branches.extend(kept.by_ref().take(depth));
+        branches.reverse();
+        (branches, kept.next().is_some() || self.log().is_truncated)
+    }
+
+    /// The totals of `own`, which must leave out at least one branch at each end.
+    pub(crate) fn whole(self, own: Range<usize>, filter: KindSet) -> Whole {
+        let (first, end) = (self.get(own.start - 1).to.place, self.get(own.end).from.place);
+        let Engine { log, locator, translator, .. } = self.0;
+        let (mut edges, mut ids, mut taken) = (Vec::new(), std::collections::HashMap::new(), Vec::new());
+        let mut counter = log.take_counter();
+        if log.is_truncated {
+            counter.count(&log.entries[own], |_| 0, |_| {});
+        } else {
+            let new_id = |entry| {
+                *ids.entry(locator.branch(&translator.ends, entry).edge()).or_insert_with_key(|&edge| {
+                    edges.push(edge);
+                    edges.len() as u32 - 1
+                })
+            };
+            taken.reserve(own.len());
+            counter.count(&log.entries[own], new_id, |&id| taken.push(id));
+        }
+        let span = Span { thread: own_process::this_thread(), first, end: Some(end) };
+        let counts = totals(counter.entries(), &translator.ends, locator, span, filter);
+        Whole { counts, first, route: (!log.is_truncated).then_some((edges, taken)) }
+    }
+}

@@ -1,0 +1,109 @@
+//! Measurements for [criterion](::criterion) that a noisy machine does not disturb.
+//!
+//! ```no_run
+//! use criterion::{Criterion, criterion_group, criterion_main};
+//! use lbr_core::harness::criterion::TakenBranches;
+//!
+//! fn bench(criterion: &mut Criterion<TakenBranches>) {
+//!     criterion.bench_function("parse", |bencher| bencher.iter(|| std::hint::black_box("12").parse::<u32>()));
+//! }
+//!
+//! criterion_group! {
+//!     name = benches;
+//!     config = Criterion::default().with_measurement(TakenBranches::new()).without_plots();
+//!     targets = bench
+//! }
+//! criterion_main!(benches);
+//! ```
+
+use ::criterion::Throughput;
+use ::criterion::measurement::{Measurement, ValueFormatter};
+
+use crate::capture::software::in_process::{Keep, Session, stop_marker};
+
+/// Counts taken branches exactly, with the software engine.
+///
+/// Criterion's own loop is inside the measurement, and adds up to one branch to each iteration.
+///
+/// # Panics
+/// A measurement cannot fail in criterion, so it panics where [`Recorder::capture`](super::Recorder::capture)
+/// would return an error.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct TakenBranches;
+
+impl TakenBranches {
+    /// The measurement.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+/// A measurement of [`TakenBranches`] that is under way.
+pub struct Counting(Session);
+
+impl Measurement for TakenBranches {
+    type Intermediate = Counting;
+    type Value = u64;
+
+    #[inline(always)]
+    fn start(&self) -> Counting {
+        let mut session = Session::begin(Keep::Total).unwrap_or_else(|error| panic!("{error}"));
+        // SAFETY: the session is this thread's and has not been started. Dropping it stops the trace.
+        unsafe { session.start_marker()(std::ptr::null_mut()) };
+        Counting(session)
+    }
+
+    #[inline(always)]
+    fn end(&self, mut counting: Counting) -> u64 {
+        // SAFETY: it only ends the trace.
+        unsafe { stop_marker(std::ptr::null_mut()) };
+        // The two markers' own branches are not the routine's.
+        counting.0.finish().unwrap_or_else(|error| panic!("{error}")).total().saturating_sub(2)
+    }
+
+    fn add(&self, a: &u64, b: &u64) -> u64 {
+        a + b
+    }
+
+    fn zero(&self) -> u64 {
+        0
+    }
+
+    fn to_f64(&self, value: &u64) -> f64 {
+        *value as f64
+    }
+
+    fn formatter(&self) -> &dyn ValueFormatter {
+        &Unit { plain: "branches", per_byte: "branches/byte", per_element: "branches/element" }
+    }
+}
+
+/// Prints counts as they are, and throughput as a count for each byte or element.
+struct Unit {
+    plain: &'static str,
+    per_byte: &'static str,
+    per_element: &'static str,
+}
+
+impl ValueFormatter for Unit {
+    fn scale_values(&self, _: f64, _: &mut [f64]) -> &'static str {
+        self.plain
+    }
+
+    fn scale_throughputs(&self, _: f64, throughput: &Throughput, values: &mut [f64]) -> &'static str {
+        let (items, unit) = match *throughput {
+            Throughput::Bits(bits) => (bits as f64 / 8.0, self.per_byte),
+            Throughput::Bytes(bytes) | Throughput::BytesDecimal(bytes) => (bytes as f64, self.per_byte),
+            Throughput::Elements(elements) | Throughput::ElementsAndBytes { elements, .. } => {
+                (elements as f64, self.per_element)
+            }
+        };
+        values.iter_mut().for_each(|value| *value /= items);
+        unit
+    }
+
+    fn scale_for_machines(&self, _: &mut [f64]) -> &'static str {
+        self.plain
+    }
+}

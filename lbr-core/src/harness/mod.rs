@@ -1,0 +1,75 @@
+//! Branch traces of a closure, for tests and microbenchmarks.
+//!
+//! ```
+//! # fn main() -> lbr_core::Result<()> {
+//! #[inline(never)]
+//! fn collatz(mut n: u64) -> u32 {
+//!     let mut steps = 0;
+//!     while n != 1 {
+//!         n = if n % 2 == 0 { n / 2 } else { 3 * n + 1 };
+//!         steps += 1;
+//!     }
+//!     steps
+//! }
+//!
+//! let mut recorder = lbr_core::Recorder::new()?;
+//! let (steps, profile) = recorder.profile(|| collatz(std::hint::black_box(27)))?;
+//! assert_eq!(steps, 111);
+//! assert_eq!(profile.calls_to("collatz"), 1);
+//! assert!(profile.iterations_in("collatz")? >= 111);
+//! println!("{profile}");
+//! # Ok(()) }
+//! ```
+//!
+//! Only the calling thread is traced. The closure may allocate, lock, print, start threads and panic. Signal
+//! handlers run untraced. The software engine knows which branches were taken, but no cycles or mispredicts.
+
+mod closure;
+#[cfg(feature = "criterion")]
+pub mod criterion;
+mod path;
+mod query;
+mod recorder;
+mod run_profile;
+mod trace;
+
+use std::sync::LazyLock;
+
+pub use path::{Difference, PathMismatch};
+pub use recorder::{Recorder, RecorderBuilder};
+pub use run_profile::RunProfile;
+pub use trace::Trace;
+
+use crate::Result;
+use crate::capture::software::in_process::modules;
+use crate::format::{LbrFile, Origin};
+use crate::model::{Event, Sink};
+use crate::symbols::{Search, Symbolizer};
+
+/// Runs `closure` once, and returns its value and its last 32 branches.
+///
+/// ```
+/// let ((), trace) = lbr_core::capture(|| ())?;
+/// assert!(trace.branches().is_empty());
+/// # Ok::<(), lbr_core::Error>(())
+/// ```
+///
+/// # Errors
+/// Inside another capture on this thread, or if the closure does something that the engine cannot follow.
+pub fn capture<T>(closure: impl FnOnce() -> T) -> Result<(T, Trace)> {
+    Recorder::default().capture(closure)
+}
+
+/// Names the addresses of this process. It reads nothing until it is asked.
+fn symbols() -> &'static Symbolizer {
+    static SYMBOLS: LazyLock<Symbolizer> =
+        LazyLock::new(|| Symbolizer::new(modules().clone(), Search::default()));
+    &SYMBOLS
+}
+
+fn save<'a>(path: &std::path::Path, mut events: impl Iterator<Item = Event<'a>>) -> Result<()> {
+    let origin = Origin::here(&std::env::args_os().collect::<Vec<_>>());
+    let mut file = LbrFile::create(path, modules(), &origin)?;
+    events.try_for_each(|event| file.event(event))?;
+    file.finish()
+}

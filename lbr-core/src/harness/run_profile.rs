@@ -1,0 +1,176 @@
+use std::fmt;
+use std::path::Path;
+
+use super::path::{self, PathMismatch, Route};
+use super::{query, symbols};
+use crate::Result;
+use crate::analysis::{Graph, Loops, TripCounter, executed_conditionals};
+use crate::capture::software::in_process::{Whole, modules};
+use crate::model::{Counts, Edge, Event, KindSet, Place, Sink, Steps};
+use crate::profile::{Profile, ProfileBuilder};
+use crate::report::{Focus, Report};
+use crate::symbols::Symbolizer;
+
+/// How often a closure took each branch, with its loops and graphs. `Display` prints the report.
+///
+/// ```
+/// use std::hint::black_box;
+///
+/// #[inline(never)]
+/// fn position(haystack: &[u8], needle: u8) -> Option<usize> {
+///     haystack.iter().position(|&byte| black_box(byte) == needle)
+/// }
+///
+/// let mut recorder = lbr_core::Recorder::new()?;
+/// let [early, late] = [b'a', b'z'].map(|needle| recorder.profile(|| position(b"abcxyz", needle)).unwrap().1);
+/// assert!(early.taken_branches() < late.taken_branches());
+/// println!("{}", early.same_path(&late).unwrap_err());
+/// # Ok::<(), lbr_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct RunProfile {
+    totals: Profile,
+    whole: Whole,
+    filter: KindSet,
+}
+
+impl RunProfile {
+    pub(super) fn exact(whole: Whole, filter: KindSet) -> Result<Self> {
+        let mut builder = ProfileBuilder::new(modules());
+        let mut trips = TripCounter::new(&mut builder, symbols().clone());
+        if let Some((edges, taken)) = &whole.route {
+            trips.event(Event::Steps(Steps::new(whole.counts.thread, edges, taken)))?;
+        }
+        trips.event(Event::Counts(&whole.counts))?;
+        drop(trips);
+        Ok(Self { totals: builder.finish(), whole, filter })
+    }
+
+    /// Every edge and straight run with its count, for the rest of this crate's analyses and exports.
+    pub fn totals(&self) -> &Profile {
+        &self.totals
+    }
+
+    /// Names its places.
+    pub fn symbols(&self) -> &Symbolizer {
+        symbols()
+    }
+
+    fn count(&self, is_meant: impl Fn(&Edge) -> bool) -> u64 {
+        self.totals.edges().iter().filter(|(edge, _)| is_meant(edge)).map(|(_, totals)| totals.count).sum()
+    }
+
+    fn taken_from(&self, is_meant: impl Fn(Place) -> bool) -> u64 {
+        self.count(|edge| is_meant(edge.from))
+    }
+
+    /// How many branches were taken.
+    pub fn taken_branches(&self) -> u64 {
+        self.count(|_| true)
+    }
+
+    /// How many a function took, in its own code or where it was inlined. `name` is as for `lbr snap --on`.
+    pub fn taken_in(&self, name: &str) -> u64 {
+        self.taken_from(query::in_function(name))
+    }
+
+    /// How many were taken on a source line. `file` is the end of its path. This needs debug information.
+    pub fn taken_on(&self, file: &str, line: u32) -> u64 {
+        self.taken_from(query::on_line(file, line))
+    }
+
+    /// How many conditional branches were executed, taken or not. Branchless code has none.
+    pub fn conditionals_executed(&self) -> u64 {
+        executed_conditionals(&self.totals, symbols())
+    }
+
+    /// How many calls were made.
+    pub fn calls(&self) -> u64 {
+        self.count(|edge| edge.kind.is_call())
+    }
+
+    /// How often a function was entered, by a call or a tail call. Inlined copies are not entered.
+    pub fn calls_to(&self, name: &str) -> u64 {
+        let is_entry = query::is_entry_of(name);
+        let is_inside =
+            |edge: &Edge| symbols().function_at(edge.to).is_some_and(|function| function.contains(edge.from));
+        self.count(|edge| is_entry(edge.to) && (edge.kind.is_call() || !is_inside(edge)))
+    }
+
+    /// How often the headers of a function's loops ran, inlined loops included.
+    ///
+    /// # Errors
+    /// As [`loops`](Self::loops).
+    pub fn iterations_in(&self, name: &str) -> Result<u64> {
+        let is_meant = query::in_function(name);
+        Ok(self
+            .loops()?
+            .loops
+            .iter()
+            .filter(|found| is_meant(found.header.place))
+            .map(|found| found.iterations)
+            .sum())
+    }
+
+    /// Its loops with their trip counts, hottest first. `lbr_viz::save` draws them.
+    ///
+    /// # Errors
+    /// If it has no branches, or was recorded with a filter.
+    pub fn loops(&self) -> Result<Loops> {
+        self.totals.loops(symbols())
+    }
+
+    /// The control-flow graph of a function. `lbr_viz::save` draws it.
+    ///
+    /// # Errors
+    /// If `name` means no function that ran, or several; the error lists them.
+    pub fn graph(&self, name: &str) -> Result<Graph> {
+        self.totals.graph(symbols(), name)
+    }
+
+    /// Checks that two runs took the same branches in the same order.
+    ///
+    /// That is how to check that code does not branch on a secret. It says nothing of the addresses that were read.
+    ///
+    /// # Errors
+    /// With the first difference, or if either run is sampled, filtered or longer than its recorder's
+    /// [`route_limit`](super::RecorderBuilder::route_limit).
+    pub fn same_path(&self, other: &Self) -> Result<(), PathMismatch> {
+        path::compare(self.route()?, other.route()?)
+    }
+
+    fn route(&self) -> Result<Route<impl Iterator<Item = Edge>>, PathMismatch> {
+        path::refuse_filtered(self.filter)?;
+        let too_long =
+            || path::incomparable("a run was too long to keep whole", "raise the recorder's `route_limit`");
+        let (edges, taken) = self.whole.route.as_ref().ok_or_else(too_long)?;
+        Ok(Route { first: self.whole.first, edges: taken.iter().map(|&id| edges[id as usize]) })
+    }
+
+    /// Writes it as a `.lbr` file, for `lbr report`, `lbr view` and `lbr diff`.
+    ///
+    /// # Errors
+    /// If the file cannot be written; an earlier file of that name then stays.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let counts: &Counts = &self.whole.counts;
+        super::save(
+            path.as_ref(),
+            self.totals.trips().iter().map(Event::Trips).chain([Event::Counts(counts)]),
+        )
+    }
+}
+
+impl fmt::Display for RunProfile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Report::new(&self.totals, symbols(), &Focus::default()) {
+            Ok(report) => report.fmt(f),
+            Err(error) => writeln!(f, "{}", error.cause()),
+        }
+    }
+}
+
+impl fmt::Debug for RunProfile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunProfile").field("taken_branches", &self.taken_branches()).finish_non_exhaustive()
+    }
+}

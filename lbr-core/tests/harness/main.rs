@@ -1,0 +1,7 @@
+//! The library inside a test, with an allocator that notices the translator.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod allocator;
+mod closures;
+mod results;
+mod routines;
