@@ -275,8 +275,11 @@ impl Output {
     }
 
     pub fn json_line(&mut self, value: &impl serde::Serialize) -> io::Result<()> {
-        serde_json::to_writer(&mut *self, value)?;
-        self.write_all(b"\n")
+        // serde writes a few bytes at a time, which is slow through `dyn Write`.
+        let mut buffered = BufWriter::new(self);
+        serde_json::to_writer(&mut buffered, value)?;
+        buffered.write_all(b"\n")?;
+        buffered.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
     }
 
     /// A failure to write here, with its remedy. An [`Error`] wrapped by `io::Error::other` comes out as it went in.
