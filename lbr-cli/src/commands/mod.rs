@@ -11,6 +11,7 @@ mod diff;
 mod doctor;
 mod export;
 mod loops;
+mod manual;
 mod merge;
 mod record;
 mod report;
@@ -33,6 +34,8 @@ pub enum Command {
     Diff(diff::Args),
     Merge(merge::Args),
     Export(export::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 impl Command {
@@ -49,6 +52,8 @@ impl Command {
             Self::Annotate(args) => annotate::run(args, session),
             Self::View(args) => view::run(args, session),
             Self::Diff(args) => diff::run(args, session),
+            Self::Completions(args) => manual::completions(args),
+            Self::Man(args) => manual::man(args),
             Self::Merge(args) => merge::run(args),
             Self::Export(args) => export::run(args),
         }

@@ -2,6 +2,7 @@
 
 mod diff;
 mod graphs;
+mod manual;
 mod page;
 mod questions;
 mod snap;
