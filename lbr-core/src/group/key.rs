@@ -1,4 +1,6 @@
-use crate::model::{Branch, BranchKind, Edge, ModuleId, Place, Snapshot, ThreadId, Value};
+use std::hash::{Hash, Hasher};
+
+use crate::model::{Branch, BranchKind, Edge, Place, Snapshot, ThreadId, Value};
 
 /// Something that hits may have in common.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,7 +17,7 @@ pub enum GroupBy {
 }
 
 /// What the hits of a group have in common. A part is `None` if it was not asked for, or is not known.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Key {
     /// The branches, oldest first. A route has no calls and no returns.
@@ -30,10 +32,20 @@ pub struct Key {
     pub ret: Option<Value>,
 }
 
-pub(super) type Scratch = foldhash::HashSet<(u64, u64, ModuleId)>;
+/// A path is hashed by its offsets alone, which nearly always tell paths apart and is several times quicker.
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let path = self.path.iter().flatten().fold(0u64, |hash, edge| hash.rotate_left(7) ^ mixed(edge));
+        (path, self.caller, self.thread, self.ret).hash(hasher);
+    }
+}
+
+fn mixed(edge: &Edge) -> u64 {
+    (edge.from.offset.0 ^ edge.to.offset.0.rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
 
 impl Key {
-    pub(super) fn fill(&mut self, by: &[GroupBy], snapshot: &Snapshot, scratch: &mut Scratch) {
+    pub(super) fn fill(&mut self, by: &[GroupBy], snapshot: &Snapshot, scratch: &mut Vec<u32>) {
         for part in by {
             match part {
                 GroupBy::Path => self.fill_path(snapshot, scratch),
@@ -44,7 +56,7 @@ impl Key {
         }
     }
 
-    fn fill_path(&mut self, snapshot: &Snapshot, scratch: &mut Scratch) {
+    fn fill_path(&mut self, snapshot: &Snapshot, scratch: &mut Vec<u32>) {
         let path = self.path.get_or_insert_default();
         path.clear();
         self.partial = false;
@@ -59,10 +71,22 @@ impl Key {
 }
 
 /// Each branch once, in the order of its last occurrence, which is the same wherever in a loop the history starts.
-fn distinct(branches: &[Branch], path: &mut Vec<Edge>, seen: &mut Scratch) {
-    seen.clear();
-    let edges = branches.iter().rev().map(Branch::edge);
-    path.extend(edges.filter(|edge| seen.insert((edge.from.offset.0, edge.to.offset.0, edge.from.module))));
+fn distinct(branches: &[Branch], path: &mut Vec<Edge>, slots: &mut Vec<u32>) {
+    const EMPTY: u32 = u32::MAX;
+    // A table of positions in `path`. It is filled for every hit, and a `HashSet` would dominate the cost.
+    let bits = (4 * branches.len()).next_power_of_two().ilog2().max(1);
+    slots.clear();
+    slots.resize(1 << bits, EMPTY);
+    for edge in branches.iter().rev().map(Branch::edge) {
+        let mut slot = (mixed(&edge) >> (64 - bits)) as usize;
+        while slots[slot] != EMPTY && path[slots[slot] as usize] != edge {
+            slot = (slot + 1) & (slots.len() - 1);
+        }
+        if slots[slot] == EMPTY {
+            slots[slot] = path.len() as u32;
+            path.push(edge);
+        }
+    }
     path.reverse();
 }
 

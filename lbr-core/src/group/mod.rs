@@ -48,7 +48,7 @@ pub struct Groups {
     bytes: usize,
     /// Reused, so that a hit allocates nothing.
     key: Key,
-    scratch: key::Scratch,
+    scratch: Vec<u32>,
 }
 
 impl Groups {
@@ -125,6 +125,18 @@ mod tests {
         let groups = groups.finish();
         assert_eq!(groups.len(), MOST_GROUPS + 1);
         assert_eq!((groups[0].key.is_none(), groups[0].count, groups[1].count), (true, 500, 2));
+    }
+
+    #[test]
+    fn before_a_hit_trip_counts_do_not_split_a_path() {
+        let [a, b, c] = [1, 2, 3].map(|n| (n, n + 10, BranchKind::Cond));
+        let mut groups = Groups::new(&[GroupBy::Path]);
+        for branches in [&[a, b, a, b, c][..], &[b, a, b, a, b, c], &[a, b, c], &[a, c, b], &[]] {
+            let mut snapshot = returning(0, branches);
+            snapshot.call.ret = None;
+            groups.add(&snapshot);
+        }
+        assert_eq!(groups.finish().iter().map(|group| group.count).collect::<Vec<_>>(), [3, 1, 1]);
     }
 
     #[test]
