@@ -45,6 +45,20 @@ KEEP int checked(int value) {
     return value + seen;
 }
 
+// GCC cuts this in two: a head that it inlines, and a `.part` for the rest.
+static void split(int value) {
+    if (__builtin_expect(value < 2, 1))
+        return;
+#define WORK seen += value, seen ^= 5, seen *= 3, seen -= 7, target(seen)
+    WORK, WORK, WORK, WORK, WORK, WORK, WORK, WORK, WORK, WORK, WORK, WORK;
+}
+
+KEEP void split_thrice(int value) {
+    split(value);
+    split(value + 5);
+    split(value + 6);
+}
+
 // A name that every output format has to escape.
 #ifdef ODD_NAME
 KEEP void odd(void) __asm__("\"a=b/c <d>&e\"");
@@ -62,6 +76,8 @@ int main(int argc, char **argv) {
         seen ^= i; // in the loop
     // no code here
     odd();
+    if (argc == 3)
+        split_thrice(argc - 2);
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return checked(strlen(argv[0]) > 0) < 0;

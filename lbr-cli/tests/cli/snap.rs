@@ -230,6 +230,13 @@ fn inlined_calls_are_hit_or_named() {
     assert!(ran.stderr.contains(&format!("inlined.c:{first}, inlined.c:{second}")), "{ran:?}");
 }
 
+#[test]
+fn a_function_that_the_compiler_cut_in_two_is_hit_once_a_call() {
+    let program = inlined(&[]);
+    address_of(&program, "split.part.0");
+    assert_eq!(snap_json(&["--on", "split", "--count", "all"], &program, &["a", "b"]).len(), 3);
+}
+
 fn assert_lines_are_hit_as_often_as_they_run(program: &Path) {
     for (comment, times) in [("in thrice", 3), ("in the loop", 4), ("calls target", 1)] {
         let place = format!("programs/inlined.c:{}", line_of("inlined.c", comment));

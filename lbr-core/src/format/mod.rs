@@ -33,6 +33,7 @@ pub use input::Input;
 pub use lbr::{LbrFile, LbrWriter, merge};
 pub use origin::Origin;
 pub use output_file::{OutputFile, write_error};
+pub(crate) use text::each_line;
 
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};

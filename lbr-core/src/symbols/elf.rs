@@ -80,6 +80,11 @@ impl Elf {
         self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)
     }
 
+    /// False for a debug file.
+    pub fn has_code(&self) -> bool {
+        self.segments.iter().any(|segment| segment.present)
+    }
+
     /// Up to `most` bytes of code, from `address` to no further than the end of its segment.
     pub fn code(&self, address: u64, most: u64) -> Option<&[u8]> {
         let segment = self.segment_at(address).filter(|segment| segment.present)?;

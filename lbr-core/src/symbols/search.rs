@@ -2,10 +2,12 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use object::Object;
 
 use super::elf::Elf;
+use super::kernel::Kallsyms;
 use crate::model::{BuildId, Module, ModuleKind, Modules};
 use crate::{Error, ErrorKind, Result};
 
@@ -38,7 +40,10 @@ impl Search {
             return Err(Error::new(ErrorKind::NotFound, format!("{} is not a folder", folder.display()))
                 .with_remedy("--symfs takes a folder laid out like the root of the recorded machine"));
         }
-        self.kallsyms.iter().try_for_each(|path| super::kernel::read_kallsyms(path).map(drop))
+        // A pipe can be read only once, and that has to wait until the names are needed.
+        let readable_twice =
+            self.kallsyms.iter().filter(|path| !path.exists() || path.is_file() || path.is_dir());
+        readable_twice.map(|path| Kallsyms::read(path)).try_for_each(|list| list.map(drop))
     }
 
     /// The file of `module`. `opened` is a way to it that the capture vouches for.
@@ -61,33 +66,51 @@ impl Search {
             }
             _ => true,
         };
-        let named = self.named_for(module, modules).into_iter().find(&mut agrees);
-        let asked_for_another = named.is_none() && !self.named_for(module, modules).is_empty();
-        let found = named.or_else(|| {
-            let opened = opened.and_then(|file| Elf::open(file).ok());
-            let opened = opened.map(|mut elf| {
+        // A live process's file is certain, so a guess that another was meant can only give a false alarm.
+        let may_guess = opened.is_none() || module.build_id.is_none();
+        let named = self.named_for(module, modules, may_guess);
+        let was_named = !named.is_empty();
+        let (whole, debug_only): (Vec<_>, Vec<_>) =
+            named.into_iter().filter(&mut agrees).partition(Elf::has_code);
+        let asked_for_another = was_named && whole.is_empty() && debug_only.is_empty();
+        let found = whole.into_iter().next().or_else(|| {
+            let opened = opened.and_then(|file| Elf::open(file).ok()).map(|mut elf| {
                 elf.path.clone_from(&module.path);
                 elf
             });
-            let on_disk = self.candidates(module).into_iter().filter_map(|path| Elf::open(&path).ok());
             let own_vdso = (module.kind == ModuleKind::Vdso).then(own_vdso).and_then(io::Result::ok);
             let own_vdso = own_vdso.filter(|elf| is_build(elf, module.build_id.as_ref()));
-            opened.into_iter().chain(own_vdso).chain(on_disk).find(&mut agrees)
+            // Without a build id, a debug file that was named is better evidence than a path.
+            let paths = if debug_only.is_empty() || module.build_id.is_some() {
+                self.candidates(module)
+            } else {
+                Vec::new()
+            };
+            let on_disk = paths.into_iter().filter_map(|path| Elf::open(&path).ok());
+            opened
+                .into_iter()
+                .chain(own_vdso)
+                .chain(on_disk)
+                .find(&mut agrees)
+                .or(debug_only.into_iter().next())
         });
+        let path = module.path.display();
         match (wrong.first(), &found) {
             (Some(wrong), _) if found.is_none() || asked_for_another => {
                 warn(format!("{wrong}, so it is not used"))
             }
             (None, None) if module.kind == ModuleKind::File => {
-                let why =
-                    Elf::open(&self.rooted(&module.path)).err().map_or(io::ErrorKind::Other.into(), |e| e);
-                let why =
-                    if why.kind() == io::ErrorKind::NotFound { "not found".into() } else { why.to_string() };
+                let error = Elf::open(&self.rooted(&module.path))
+                    .err()
+                    .filter(|error| error.kind() != io::ErrorKind::NotFound);
+                let why = error.map_or("not found".into(), |error| error.to_string());
                 let is_named = !modules.symbols(modules.intern(module.clone())).is_empty();
                 let what = if is_named { "code or source lines" } else { "names" };
+                warn(format!("no {what} for {path}: {why}; point to it with --binary or --symfs"));
+            }
+            (None, Some(elf)) if opened.is_none() && !was_named && is_unproven(elf, module) => {
                 warn(format!(
-                    "no {what} for {}: {why}; point to it with --binary or --symfs",
-                    module.path.display()
+                    "no build id was recorded for {path}, so its names are right only if it has not changed"
                 ));
             }
             _ => {}
@@ -96,24 +119,28 @@ impl Search {
     }
 
     /// The files that the user gave for this module.
-    fn named_for(&self, module: &Module, modules: &Modules) -> Vec<Elf> {
+    fn named_for(&self, module: &Module, modules: &Modules, may_guess: bool) -> Vec<Elf> {
         let paths = if module.kind == ModuleKind::Kernel { self.vmlinux.as_slice() } else { &self.binaries };
-        let by_id = |elf: &Elf, module: &Module| is_build(elf, module.build_id.as_ref());
-        let by_name = |elf: &Elf, module: &Module| elf.path.file_name() == module.path.file_name();
-        let is_for_module = |elf: &Elf| {
-            let all: Vec<_> = modules.ids().map(|id| modules.get(id)).collect();
-            if module.kind == ModuleKind::Kernel || by_id(elf, module) {
-                true
-            } else if all.iter().any(|other| by_id(elf, other)) {
-                false
-            } else if all.iter().any(|other| by_name(elf, other)) {
-                by_name(elf, module)
-            } else {
-                module.is_program()
-                    && all.iter().filter(|other| other.is_program()).all(|other| other.path == module.path)
-            }
-        };
-        paths.iter().filter_map(|path| Elf::open(path).ok()).filter(is_for_module).collect()
+        let files = paths.iter().filter_map(|path| Elf::open(path).ok());
+        let is_meant = |elf: &Elf| meant_by(elf, modules, may_guess).iter().any(|meant| **meant == *module);
+        files.filter(|elf| module.kind == ModuleKind::Kernel || is_meant(elf)).collect()
+    }
+
+    /// Those of `binaries` that stand for no module.
+    pub(super) fn unmatched(&self, modules: &Modules) -> Vec<&Path> {
+        let is_unmatched =
+            |path: &&Path| Elf::open(path).is_ok_and(|elf| meant_by(&elf, modules, true).is_empty());
+        self.binaries.iter().map(PathBuf::as_path).filter(is_unmatched).collect()
+    }
+
+    /// The lists of a kernel's symbols that this machine has for the same build: the running one's, and perf's copy.
+    pub(super) fn kallsyms_for(&self, id: &BuildId) -> impl Iterator<Item = PathBuf> {
+        let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
+        let is_running = id.0.len() >= 16 && memchr::memmem::find(&notes, &id.0).is_some();
+        is_running
+            .then(|| "/proc/kallsyms".into())
+            .into_iter()
+            .chain(in_perf_cache(id).map(|entry| entry.join("kallsyms")))
     }
 
     fn candidates(&self, module: &Module) -> Vec<PathBuf> {
@@ -127,9 +154,7 @@ impl Search {
         if module.kind == ModuleKind::File {
             paths.push(module.path.clone());
         }
-        let cache = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
-        let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".debug")));
-        if let Some(entry) = cache.map(|folder| by_build_id(&folder, id, "")) {
+        if let Some(entry) = in_perf_cache(id) {
             paths.extend([entry.join("elf"), entry.join("vdso"), entry.join("debug"), entry]);
         }
         for folder in self.debug_folders() {
@@ -152,7 +177,7 @@ impl Search {
             let (name, checksum) = file.gnu_debuglink().ok()??;
             Some((String::from_utf8_lossy(name).into_owned(), checksum))
         });
-        let mut paths = self.by_build_id(elf.build_id.as_ref());
+        let mut paths = [self.binaries.clone(), self.by_build_id(elf.build_id.as_ref())].concat();
         paths.push(elf.path.with_file_name("debug"));
         if let Some((name, _)) = &link {
             let real = elf.path.canonicalize().unwrap_or_else(|_| elf.path.clone());
@@ -192,6 +217,32 @@ impl Search {
     pub(super) fn rooted(&self, path: &Path) -> PathBuf {
         self.symfs.as_ref().map_or_else(|| path.into(), |root| under(root, path))
     }
+}
+
+/// The modules that a file given by the user stands for.
+fn meant_by(elf: &Elf, modules: &Modules, may_guess: bool) -> Vec<Arc<Module>> {
+    let those = |test: &dyn Fn(&Module) -> bool| -> Vec<_> {
+        modules.ids().map(|id| modules.get(id)).filter(|module| test(module)).collect()
+    };
+    let mut programs = those(&Module::is_program);
+    if !may_guess || programs.iter().any(|program| program.path != programs[0].path) {
+        programs.clear();
+    }
+    let by_id = those(&|module| is_build(elf, module.build_id.as_ref()));
+    let by_name = those(&|module| elf.path.file_name() == module.path.file_name());
+    [by_id, by_name, programs].into_iter().find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+/// Every machine has a `libc.so.6` at the same path, and seldom the same one.
+fn is_unproven(elf: &Elf, module: &Module) -> bool {
+    let is_system =
+        ["/usr", "/lib", "/lib64", "/bin", "/sbin"].iter().any(|folder| elf.path.starts_with(folder));
+    module.build_id.is_none() && is_system
+}
+
+fn in_perf_cache(id: &BuildId) -> Option<PathBuf> {
+    let folder = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+    Some(by_build_id(&folder.or_else(|| Some(std::env::home_dir()?.join(".debug")))?, id, ""))
 }
 
 fn under(root: &Path, path: &Path) -> PathBuf {

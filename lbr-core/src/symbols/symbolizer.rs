@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::binary::Binary;
 use super::image::Image;
+use super::kernel::Kallsyms;
 use super::table::SymbolKind;
 use super::{Function, Location, NamePattern, Search, demangle, kernel};
 use crate::model::{Address, ElfAddress, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
@@ -19,16 +20,18 @@ pub struct Symbolizer(Arc<Shared>);
 struct Shared {
     modules: Modules,
     search: Arc<Search>,
-    kallsyms: OnceLock<Vec<StoredSymbol>>,
+    kallsyms: OnceLock<Option<Kallsyms>>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     binaries: HashMap<ModuleId, Option<Arc<Binary>>>,
-    /// How far a kernel's run-time addresses lie above those of its file, and of the `kallsyms` list.
+    /// How far a kernel's run-time addresses lie above those of its file.
     file_shifts: HashMap<ModuleId, u64>,
-    list_shifts: HashMap<ModuleId, u64>,
+    /// A kernel's functions by a list of its symbols, at their run-time addresses.
+    listed: HashMap<ModuleId, Arc<[StoredSymbol]>>,
+    binaries_checked: bool,
     locations: foldhash::HashMap<Place, Location>,
     functions: foldhash::HashMap<Place, Option<Arc<Function>>>,
     warnings: Vec<String>,
@@ -152,10 +155,9 @@ impl Symbolizer {
             let stored =
                 self.0.modules.symbols(module).into_iter().filter(|symbol| pattern.matches(&symbol.name));
             let mut entries: Vec<_> = stored.map(|symbol| Place::new(module, symbol.start)).collect();
-            if let Some((list, shift)) = self.kallsyms(module) {
-                let listed = list.iter().filter(|symbol| pattern.matches(&symbol.name));
-                entries.extend(listed.map(|symbol| Place::new(module, symbol.start.wrapping_add(shift))));
-            }
+            let listed = self.listed(module);
+            let listed = listed.iter().filter(|symbol| pattern.matches(&symbol.name));
+            entries.extend(listed.map(|symbol| Place::new(module, symbol.start)));
             if let Some(image) = self.image(module) {
                 let symbols = image.binary.symbols_matching(image.binary.table(), &pattern);
                 let symbols =
@@ -210,7 +212,16 @@ impl Symbolizer {
 
     /// What the user should know of missing, mismatched and damaged files, one line each. Each is given once.
     pub fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.state().warnings)
+        let mut state = self.state();
+        if !state.binaries.is_empty() && !std::mem::replace(&mut state.binaries_checked, true) {
+            let unmatched = self.0.search.unmatched(&self.0.modules).into_iter();
+            state.warnings.extend(
+                unmatched.map(|path| {
+                    format!("{} matches nothing recorded, by build id or by name", path.display())
+                }),
+            );
+        }
+        std::mem::take(&mut state.warnings)
     }
 
     pub(crate) fn image(&self, module: ModuleId) -> Option<Image> {
@@ -248,41 +259,51 @@ impl Symbolizer {
             return shift;
         }
         let in_file = |name: &str| {
-            only(vmlinux.table().iter().filter(|entry| entry.1 == name).map(|entry| entry.0.range.start))
+            vmlinux.table().iter().filter(|entry| entry.1 == name).map(|entry| entry.0.range.start).collect()
         };
-        let stored = self.0.modules.symbols(module);
-        let shift =
-            kernel::shift(&stored, in_file).or_else(|| kernel::shift(self.kallsyms(module)?.0, in_file));
-        *self.state().file_shifts.entry(module).or_insert(shift.unwrap_or(0))
+        let shift = kernel::shift(&self.0.modules.symbols(module), in_file)
+            .or_else(|| kernel::shift(&self.listed(module), in_file));
+        let mut state = self.state();
+        state.warnings.extend(shift.is_none().then(|| {
+            "the recording does not say where the kernel was loaded, so its names are right only without KASLR; \
+             add that boot's --kallsyms".into()
+        }));
+        *state.file_shifts.entry(module).or_insert(shift.unwrap_or(0))
     }
 
-    /// The list that the user gave, if `module` is a kernel, and how far the recorded kernel lay above it.
-    fn kallsyms(&self, module: ModuleId) -> Option<(&[StoredSymbol], u64)> {
-        let path = self.0.search.kallsyms.as_ref()?;
-        if self.0.modules.get(module).kind != ModuleKind::Kernel {
-            return None;
+    fn listed(&self, id: ModuleId) -> Arc<[StoredSymbol]> {
+        let module = self.0.modules.get(id);
+        if module.kind != ModuleKind::Kernel {
+            return Arc::default();
         }
-        let list = self.0.kallsyms.get_or_init(|| {
-            let list = kernel::read_kallsyms(path);
-            list.inspect_err(|error| self.state().warnings.push(error.cause().into())).unwrap_or_default()
-        });
-        let listed =
-            |name: &str| only(list.iter().filter(|symbol| *symbol.name == *name).map(|symbol| symbol.start));
-        let find = || kernel::shift(&self.0.modules.symbols(module), listed).unwrap_or(0);
-        Some((list, *self.state().list_shifts.entry(module).or_insert_with(find)))
+        if let Some(known) = self.state().listed.get(&id) {
+            return known.clone();
+        }
+        let recorded = self.0.modules.symbols(id);
+        let read = |path| {
+            Kallsyms::read(path).inspect_err(|error| self.state().warnings.push(error.cause().into())).ok()
+        };
+        let functions = match self.0.kallsyms.get_or_init(|| self.0.search.kallsyms.as_deref().and_then(read))
+        {
+            Some(list) => {
+                let shift = list.shift(&recorded).unwrap_or(0);
+                list.functions(shift, shift == 0)
+            }
+            None => {
+                let paths = module.build_id.iter().flat_map(|id| self.0.search.kallsyms_for(id));
+                let mut lists = paths.filter_map(|path| Kallsyms::read(&path).ok());
+                lists.find_map(|list| Some(list.functions(list.shift(&recorded)?, false))).unwrap_or_default()
+            }
+        };
+        self.state().listed.entry(id).or_insert(functions.into()).clone()
     }
 
     fn stored_symbol(&self, place: Place) -> Option<StoredSymbol> {
-        let listed = self.kallsyms(place.module).and_then(|(list, shift)| {
-            let address = place.offset.0.wrapping_sub(shift);
-            let below = &list[..list.partition_point(|symbol| symbol.start <= address)];
-            let symbol = below.last().filter(|symbol| address < symbol.end)?;
-            Some(StoredSymbol::new(
-                symbol.start.wrapping_add(shift)..symbol.end.wrapping_add(shift),
-                symbol.name.clone(),
-            ))
-        });
-        self.0.modules.symbol_at(place).or(listed)
+        self.0.modules.symbol_at(place).or_else(|| {
+            let listed = self.listed(place.module);
+            let below = &listed[..listed.partition_point(|symbol| symbol.start <= place.offset.0)];
+            below.last().filter(|symbol| place.offset.0 < symbol.end).cloned()
+        })
     }
 
     // The state holds only answers that are complete, so a panic elsewhere cannot leave it inconsistent.
@@ -311,8 +332,4 @@ fn remember<T>(answers: &mut foldhash::HashMap<Place, T>, place: Place, answer: 
         answers.clear();
     }
     answers.insert(place, answer);
-}
-
-fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
-    items.next().filter(|_| items.next().is_none())
 }

@@ -1,4 +1,4 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -193,7 +193,10 @@ impl TriggerSet {
                 Some("every call of it was inlined; keep it out of line, or trigger on a source line".into());
         }
         if found.sites.len() > 1 || !copies.is_empty() {
-            sink.event(Event::Note(&format!("{name} in {module} is {}", describe(&found.sites, &copies))))?;
+            sink.event(Event::Note(&format!(
+                "{name} in {module} is {}",
+                describe(&name, &found.sites, &copies)
+            )))?;
         }
         for site in found.sites.iter_mut().filter(|site| site.kind != SiteKind::Inside) {
             // A resolver's own signature is not that of the function it picks.
@@ -297,7 +300,7 @@ fn is_module_offset(place: &Where) -> bool {
 }
 
 /// `2 functions (f(int), f(double)) and 1 inlined call (demo.c:7)`.
-fn describe(sites: &[Site], copies: &[(Inlined, Option<Place>)]) -> String {
+fn describe(wanted: &str, sites: &[Site], copies: &[(Inlined, Option<Place>)]) -> String {
     let names: Vec<_> = sites.iter().map(|site| text::abbreviate(&site.name, 80)).collect();
     let functions = match sites {
         [] => None,
@@ -311,7 +314,14 @@ fn describe(sites: &[Site], copies: &[(Inlined, Option<Place>)]) -> String {
         )),
     };
     let calls = text::counted(copies.len() as u64, "inlined call", "inlined calls");
-    let calls = (!copies.is_empty()).then(|| format!("{calls} ({})", call_sites(copies)));
+    let inlined: BTreeSet<_> = copies.iter().map(|(call, _)| text::abbreviate(&call.function, 80)).collect();
+    let is_plain = inlined.iter().all(|name| name == wanted || names.contains(name));
+    let whose = if is_plain {
+        String::new()
+    } else {
+        format!(" of {}", text::list(&Vec::from_iter(inlined), MOST_LISTED))
+    };
+    let calls = (!copies.is_empty()).then(|| format!("{calls}{whose} ({})", call_sites(copies)));
     functions.into_iter().chain(calls).collect::<Vec<_>>().join(" and ")
 }
 

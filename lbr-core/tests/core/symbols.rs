@@ -240,6 +240,17 @@ fn a_binary_that_moved_is_found_by_its_build_id() {
     assert_eq!(named(None, None), (format!("link+{offset:#x}"), false, 1));
 }
 
+#[test]
+fn a_named_debug_file_adds_to_the_stripped_binary() {
+    let binary = inlined(&[]);
+    let (folder, app) = copied(&binary, "objcopy --only-keep-debug app symbols; strip app");
+    let (mut search, offset) = (Search::default(), position(&binary, "target").1);
+    search.binaries.push(folder.path().join("symbols"));
+    let opened = Opened::recorded(&app, Some(build_id(&binary)), search);
+    assert_eq!(opened.at_offset(offset), Opened::new(&binary).at_offset(offset));
+    assert!(opened.0.code(opened.1, offset..offset + 1).is_some());
+}
+
 /// Row 9 of the known faults.
 #[test]
 fn a_rebuilt_binary_gives_both_ids_and_nothing_else() {

@@ -20,6 +20,17 @@ pub(super) fn is_text(head: &[u8]) -> bool {
     lines::utf16_order(head).is_some() || !head.contains(&0)
 }
 
+/// Visits the lines of a text, however it was saved or pasted.
+pub(crate) fn each_line(input: &mut Input<'_>, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    let name = input.name().to_owned();
+    let read_error = |error| Error::io(format_args!("read {name}"), error);
+    let mut lines = Lines::new(input).map_err(read_error)?;
+    while let Some(line) = lines.next().map_err(read_error)? {
+        visit(line.text)?;
+    }
+    Ok(())
+}
+
 pub(super) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<()> {
     let name = input.name().to_owned();
     let read_error = |error| Error::io(format_args!("read {name}"), error);

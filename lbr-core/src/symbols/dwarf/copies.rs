@@ -133,20 +133,22 @@ fn copies_in(
 ) -> Option<()> {
     let unit = reader.unit(index)?;
     let mut names = HashMap::new();
-    // For each function or call around the current entry, whether the function has code.
+    // For each function or call around the current entry, whether the function has code, and its origin.
     let mut around = Vec::new();
     let wanted = |tag| matches!(tag, gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine);
     walk(&unit, None, wanted, |die, nesting| {
         around.truncate(nesting);
         if die.tag == gimli::DW_TAG_subprogram {
-            return around.push(reader.ranges(&unit, die).next().is_some());
+            return around.push((reader.ranges(&unit, die).next().is_some(), origin_key(die)));
         }
-        let is_live = around.last() == Some(&true);
-        around.push(is_live);
+        let (is_live, parent) = around.last().copied().unwrap_or_default();
+        around.push((is_live, origin_key(die)));
         let Some(key) = origin_key(die).filter(|_| is_live) else { return };
         let entry = || Entry { unit: unit.clone(), die: die.clone() };
         let name = names.entry(key).or_insert_with(|| matching_name(reader, &entry(), pattern));
-        if let Some(name) = name.as_ref().filter(|_| !is_split_part(reader, &entry())) {
+        if let Some(name) =
+            name.as_ref().filter(|_| !(parent == Some(key) && is_split_part(reader, &entry())))
+        {
             let call = describe_call(reader, index, die, name.clone());
             copies.push(InlinedCopy { call, address: entry_address(reader, &unit, die) });
         }
