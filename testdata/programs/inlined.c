@@ -55,8 +55,8 @@ static void split(int value) {
 
 KEEP void split_thrice(int value) {
     split(value);
-    split(value + 5);
-    split(value + 6);
+    split(value + 5); // second split
+    split(value + 6); // last split
 }
 
 // A name that every output format has to escape.

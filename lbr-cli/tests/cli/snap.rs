@@ -223,6 +223,7 @@ fn inlined_frames_are_shown() {
 fn inlined_calls_are_hit_or_named() {
     let program = inlined(&[]);
     assert_eq!(all_hits("thrice", &program).len(), 3);
+    assert!(!snap(&["--on", "thrice"], &program, &[]).stderr.contains("warning"));
     let ran =
         snap(&["--on", "thrice", "--if", "arg0 > 0", "--count", "all", "--format", "json"], &program, &[]);
     assert_eq!(each(&ran.json_lines(), "/args"), json!([["2"]]));
@@ -231,10 +232,16 @@ fn inlined_calls_are_hit_or_named() {
 }
 
 #[test]
-fn a_function_that_the_compiler_cut_in_two_is_hit_once_a_call() {
+fn a_function_that_the_compiler_cut_in_two_is_hit_once_a_call_or_warned_of() {
     let program = inlined(&[]);
     address_of(&program, "split.part.0");
-    assert_eq!(snap_json(&["--on", "split", "--count", "all"], &program, &["a", "b"]).len(), 3);
+    let ran = snap(&["--on", "split", "--count", "all", "--format", "json"], &program, &["a", "b"]);
+    // GCC knows that the last call does its work whenever the second did, and may jump past its start.
+    let missable =
+        format!("more than one way into its copy at inlined.c:{}", line_of("inlined.c", "second split"));
+    let named = ran.stderr.contains(&missable)
+        && ran.stderr.contains(&format!(", inlined.c:{}\n", line_of("inlined.c", "last split")));
+    assert!(matches!((ran.json_lines().len(), named), (3, _) | (2, true)), "{ran:?}");
 }
 
 fn assert_lines_are_hit_as_often_as_they_run(program: &Path) {

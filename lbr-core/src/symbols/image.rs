@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions};
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
 use super::binary::Binary;
 use super::dwarf::LineCopies;
@@ -12,6 +12,9 @@ use super::table::SymbolKind;
 use super::{Function, Inlined, NamePattern, demangle, name};
 use crate::capture::Signature;
 use crate::model::{ModuleId, Place};
+
+/// Bounds the search for a side entrance, which is made for each inlined call.
+const MOST_FOLLOWED: usize = 4096;
 
 /// A module's file, and how offsets in the module turn into its addresses.
 pub(crate) struct Image {
@@ -28,6 +31,15 @@ pub(crate) struct NamedEntry {
     pub is_exported: bool,
     /// A clone for which the compiler dropped or changed parameters.
     pub is_respecified: bool,
+}
+
+/// An inlined call of a function that has the wanted name.
+pub(crate) struct NamedCopy {
+    pub call: Inlined,
+    /// Its first instruction, if any code is left of it.
+    pub place: Option<Place>,
+    /// The optimiser made a way into it that does not pass `place`.
+    pub has_side_entrance: bool,
 }
 
 impl Image {
@@ -101,16 +113,73 @@ impl Image {
         entries
     }
 
-    /// The inlined calls of those functions, each with its first instruction if any is left.
+    /// The inlined calls of those functions.
     ///
     /// Unless `thorough`, gives up on a name that only reading all debug information could rule out.
-    pub fn inlined_copies(&self, pattern: &NamePattern, thorough: bool) -> Vec<(Inlined, Option<Place>)> {
+    pub fn inlined_copies(&self, pattern: &NamePattern, thorough: bool) -> Vec<NamedCopy> {
         let dwarf = self
             .binary
             .dwarf()
             .filter(|dwarf| dwarf.mentions(pattern) || (thorough && dwarf.may_hide(pattern)));
         let copies = dwarf.into_iter().flat_map(|dwarf| dwarf.inlined_copies(pattern));
-        copies.map(|copy| (copy.call, copy.address.and_then(|address| self.place_of(address)))).collect()
+        copies
+            .map(|copy| NamedCopy {
+                call: copy.call,
+                place: copy.address.and_then(|address| self.place_of(address)),
+                has_side_entrance: copy
+                    .address
+                    .is_some_and(|start| self.branches_without(start, &copy.ranges).is_some()),
+            })
+            .collect()
+    }
+
+    /// A branch within `ranges` that their function can reach without passing `start`. Other instructions do not
+    /// count, since compilers move those ahead of the call that they belong to.
+    fn branches_without(&self, start: u64, ranges: &[Range<u64>]) -> Option<u64> {
+        ranges.first()?;
+        let parts = self.binary.extent(start)?.ranges;
+        let (mut pending, mut seen) = (vec![parts.first()?.start], foldhash::HashSet::default());
+        while let Some(address) = pending.pop().filter(|_| seen.len() < MOST_FOLLOWED) {
+            if address == start || !parts.iter().any(|part| part.contains(&address)) || !seen.insert(address)
+            {
+                continue;
+            }
+            let instruction =
+                Decoder::with_ip(64, self.binary.elf.code(address, 15)?, address, DecoderOptions::NONE)
+                    .decode();
+            let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
+            let is_inside = ranges.iter().any(|range| range.contains(&address));
+            match instruction.flow_control() {
+                FlowControl::Next => pending.push(next),
+                FlowControl::Call | FlowControl::IndirectCall | FlowControl::ConditionalBranch
+                    if is_inside =>
+                {
+                    return Some(address);
+                }
+                FlowControl::UnconditionalBranch
+                    if is_inside && !parts.iter().any(|part| part.contains(&target)) =>
+                {
+                    return Some(address);
+                }
+                // Calls in cold parts seldom return, and what follows one belongs to something else.
+                FlowControl::Call | FlowControl::IndirectCall
+                    if parts[0].contains(&address) && self.may_return(target) =>
+                {
+                    pending.push(next)
+                }
+                FlowControl::ConditionalBranch => pending.extend([next, target]),
+                FlowControl::UnconditionalBranch => pending.push(target),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    fn may_return(&self, callee: u64) -> bool {
+        let name = self.binary.table().at(callee).map_or("", |symbol| self.binary.table().name(symbol));
+        !["abort", "assert", "_fail", "exit", "fatal", "panic", "throw", "longjmp", "Unwind_Resume"]
+            .iter()
+            .any(|word| name.contains(word))
     }
 
     /// The start of each copy of a source line, and the lines of that file that have code.

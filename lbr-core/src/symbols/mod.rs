@@ -33,7 +33,7 @@ mod symbolizer;
 mod table;
 mod unwind;
 
-pub(crate) use image::Image;
+pub(crate) use image::{Image, NamedCopy};
 pub use location::{Function, Inlined, Location};
 pub use name::demangle;
 pub(crate) use name::split_clone;

@@ -3,15 +3,14 @@
 use super::spot::{Spot, Where, names_module};
 use crate::capture::{Site, SiteKind};
 use crate::model::{Module, Place};
-use crate::symbols::{Image, Inlined, NamePattern, Symbolizer};
+use crate::symbols::{Image, NamePattern, NamedCopy, Symbolizer};
 use crate::text;
 
 /// What a WHERE means in a module.
 #[derive(Default)]
 pub(super) struct Found {
     pub sites: Vec<Site>,
-    /// Inlined calls, each with its first instruction if any is left.
-    pub copies: Vec<(Inlined, Option<Place>)>,
+    pub copies: Vec<NamedCopy>,
     /// Those of `sites` whose arguments are not where the source says.
     pub respecified: Vec<Place>,
     /// Why something that looked like a match is none.

@@ -6,8 +6,8 @@ use super::resolve::{Found, Resolver};
 use super::spot::{Spot, names_module};
 use super::{Expression, Where};
 use crate::capture::{Condition, KernelTrigger, Mode, Request, Signature, Site, SiteKind, Target, Triggers};
-use crate::model::{Event, IntType, Module, ModuleId, Place, Sink};
-use crate::symbols::{Image, Inlined, Symbolizer};
+use crate::model::{Event, IntType, Module, ModuleId, Sink};
+use crate::symbols::{Image, NamedCopy, Symbolizer};
 use crate::{Error, ErrorKind, Result, text};
 
 /// How many names a message lists.
@@ -180,7 +180,7 @@ impl TriggerSet {
                 Some("it is not the start of a function, so it has no arguments and no result".into());
         }
         let (copies, missed): (Vec<_>, Vec<_>) =
-            found.copies.into_iter().partition(|copy| copy.1.is_some() && !needs_call);
+            found.copies.into_iter().partition(|copy| copy.place.is_some() && !needs_call);
         if !missed.is_empty() {
             let why = if needs_call { "no arguments and no return" } else { "no code left" };
             let calls = text::counted(missed.len() as u64, "inlined call", "inlined calls");
@@ -213,9 +213,13 @@ impl TriggerSet {
             }
             site.condition = self.condition(&site.name, site.signature.as_ref(), sink)?;
         }
-        let inlined = |(call, place): (Inlined, Option<Place>)| {
-            Some(Site::new(place?, call.function, SiteKind::Inside))
-        };
+        if let doubtful @ [_, ..] =
+            &copies.iter().filter(|copy| copy.has_side_entrance).collect::<Vec<_>>()[..]
+        {
+            let sites = call_sites(doubtful.iter().copied());
+            sink.event(Event::Warning(&format!("some calls of {name} may be missed: the optimiser made more than one way into its copy at {sites}")))?;
+        }
+        let inlined = |copy: NamedCopy| Some(Site::new(copy.place?, copy.call.function, SiteKind::Inside));
         found.sites.extend(copies.into_iter().filter_map(inlined));
         self.user[index].obstacle = found.obstacle.or(self.user[index].obstacle.take());
         Ok(found.sites)
@@ -300,7 +304,7 @@ fn is_module_offset(place: &Where) -> bool {
 }
 
 /// `2 functions (f(int), f(double)) and 1 inlined call (demo.c:7)`.
-fn describe(wanted: &str, sites: &[Site], copies: &[(Inlined, Option<Place>)]) -> String {
+fn describe(wanted: &str, sites: &[Site], copies: &[NamedCopy]) -> String {
     let names: Vec<_> = sites.iter().map(|site| text::abbreviate(&site.name, 80)).collect();
     let functions = match sites {
         [] => None,
@@ -314,7 +318,7 @@ fn describe(wanted: &str, sites: &[Site], copies: &[(Inlined, Option<Place>)]) -
         )),
     };
     let calls = text::counted(copies.len() as u64, "inlined call", "inlined calls");
-    let inlined: BTreeSet<_> = copies.iter().map(|(call, _)| text::abbreviate(&call.function, 80)).collect();
+    let inlined: BTreeSet<_> = copies.iter().map(|copy| text::abbreviate(&copy.call.function, 80)).collect();
     let is_plain = inlined.iter().all(|name| name == wanted || names.contains(name));
     let whose = if is_plain {
         String::new()
@@ -325,8 +329,8 @@ fn describe(wanted: &str, sites: &[Site], copies: &[(Inlined, Option<Place>)]) -
     functions.into_iter().chain(calls).collect::<Vec<_>>().join(" and ")
 }
 
-fn call_sites(copies: &[(Inlined, Option<Place>)]) -> String {
-    let mut calls: Vec<_> = copies.iter().map(|(call, _)| call).collect();
+fn call_sites<'a>(copies: impl IntoIterator<Item = &'a NamedCopy>) -> String {
+    let mut calls: Vec<_> = copies.into_iter().map(|copy| &copy.call).collect();
     calls.sort_by_key(|call| (&call.call_file, call.call_line));
     let mut sources: Vec<_> =
         calls.iter().map(|call| call.call_source().unwrap_or_else(|| "an unknown line".into())).collect();

@@ -1,6 +1,7 @@
 //! Finds every copy of a function's body or of a source line.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ use super::{Dwarf, section};
 pub(in crate::symbols) struct InlinedCopy {
     pub call: Inlined,
     pub address: Option<u64>,
+    /// Its code, if the compiler stated where it is entered.
+    pub ranges: Vec<Range<u64>>,
 }
 
 /// Where a source line starts.
@@ -150,7 +153,8 @@ fn copies_in(
             name.as_ref().filter(|_| !(parent == Some(key) && is_split_part(reader, &entry())))
         {
             let call = describe_call(reader, index, die, name.clone());
-            copies.push(InlinedCopy { call, address: entry_address(reader, &unit, die) });
+            let ranges = reader.ranges(&unit, die).filter(|_| die.has_attr(gimli::DW_AT_entry_pc)).collect();
+            copies.push(InlinedCopy { call, address: entry_address(reader, &unit, die), ranges });
         }
     })
 }
