@@ -1,6 +1,8 @@
 use std::io::Write;
 
 use lbr_core::Result;
+use lbr_core::model::Modules;
+use lbr_core::profile::ProfileBuilder;
 use lbr_core::report::{Focus, Report};
 use lbr_core::text::percent;
 
@@ -38,8 +40,11 @@ pub struct Args {
 
 pub fn run(args: Args, session: &mut Session) -> Result<()> {
     let mut outputs = args.output.open(&[Format::Text, Format::Json, Format::Csv, Format::Lbr])?;
-    let (profile, _) = args.source.profile(session, &mut outputs)?;
-    let symbols = args.source.record.symbols.symbolizer(profile.modules())?;
+    let modules = Modules::default();
+    let symbols = args.source.record.symbols.symbolizer(&modules)?;
+    let mut builder = ProfileBuilder::new(&modules).totals_only();
+    args.source.feed(session, &mut outputs, &modules, &mut builder)?;
+    let profile = builder.finish();
     let mut focus = Focus::default();
     (focus.functions, focus.modules) = (args.functions, args.modules);
     let report = Report::new(&profile, &symbols, &focus);

@@ -20,7 +20,7 @@ impl Entry {
     }
 
     /// A `perf_branch_entry`, whose third word is `flags`. Unknown bits are ignored.
-    #[inline]
+    #[inline(always)]
     pub fn from_perf(from: Address, to: Address, flags: u64) -> Self {
         const WRONG_PATH: u64 = 1;
         let kind = match flags >> 20 & 0xf {

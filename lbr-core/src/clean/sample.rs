@@ -9,29 +9,50 @@ use crate::model::{RemovalReason, Removed, Sample};
 /// A stack in which no branch ends in the kernel is taken to be of user code only, so an entry that comes
 /// from the kernel is removed and leaves a gap.
 pub fn sample(raw: &[Entry], sample: &mut Sample) {
+    sample_from(raw.len(), |index| raw[index], sample);
+}
+
+/// [`sample`] for `length` entries that `slot` makes on demand, which saves importers a copy of each.
+#[inline]
+pub(crate) fn sample_from(length: usize, mut slot: impl FnMut(usize) -> Entry, sample: &mut Sample) {
     sample.branches.clear();
     sample.removed.clear();
-    let mut user_only = None;
+    let mut is_ordinary = true;
+    sample.branches.extend((0..length).rev().map(|index| {
+        let entry = slot(index);
+        is_ordinary &=
+            entry.own_removal().is_none() & (is_kernel(entry.branch.from) <= is_kernel(entry.branch.to));
+        entry.branch
+    }));
+    if !is_ordinary {
+        sample.branches.clear();
+        remove_odd_entries(length, &mut slot, sample);
+    }
+    if let [.., before, newest] = &sample.branches[..]
+        && !sample.filtered
+        && sample.removed.last().is_none_or(|removed| removed.index > 1)
+        && is_skylake_duplicate(newest, before)
+    {
+        sample
+            .removed
+            .extend(sample.branches.pop().map(|newest| Removed::new(0, newest, RemovalReason::Duplicate)));
+    }
+}
+
+#[inline(never)]
+fn remove_odd_entries(length: usize, slot: &mut impl FnMut(usize) -> Entry, sample: &mut Sample) {
+    let user_only = !(0..length).any(|index| is_kernel(slot(index).branch.to));
     let mut gap = false;
-    for (index, entry) in raw.iter().enumerate().rev() {
-        let branch = &entry.branch;
+    for index in (0..length).rev() {
+        let entry = slot(index);
+        let mut branch = entry.branch;
         if let Some(reason) = entry.own_removal() {
             gap |= reason == RemovalReason::Empty && !sample.branches.is_empty();
-            sample.removed.push(Removed::new(index, *branch, reason));
-        } else if is_kernel(branch.from)
-            && *user_only.get_or_insert_with(|| !raw.iter().any(|entry| is_kernel(entry.branch.to)))
-        {
+            sample.removed.push(Removed::new(index, branch, reason));
+        } else if user_only && is_kernel(branch.from) {
             gap = !sample.branches.is_empty();
-            sample.removed.push(Removed::new(index, hide_source(*branch), RemovalReason::Kernel));
-        } else if index == 0
-            && !sample.filtered
-            && raw.get(1).is_some_and(|before| {
-                before.removal.is_none() && is_skylake_duplicate(branch, &before.branch)
-            })
-        {
-            sample.removed.push(Removed::new(index, *branch, RemovalReason::Duplicate));
+            sample.removed.push(Removed::new(index, hide_source(branch), RemovalReason::Kernel));
         } else {
-            let mut branch = *branch;
             if std::mem::take(&mut gap) {
                 (branch.gap_before, branch.cycles) = (true, None);
             }

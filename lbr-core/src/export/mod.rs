@@ -123,7 +123,7 @@ impl<'a> Exporter<'a> {
             Format::Perfetto => State::Stacks(Box::new(Perfetto::new(symbols)), 0),
             _ => {
                 let (profile, (call_stacks, loads)) =
-                    (ProfileBuilder::new(symbols.modules()), Default::default());
+                    (ProfileBuilder::new(symbols.modules()).totals_only(), Default::default());
                 State::Totals(format, Box::new(Totals { profile, call_stacks, loads }))
             }
         };

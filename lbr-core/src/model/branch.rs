@@ -143,6 +143,8 @@ named_enum! {
         NotTaken = "not-taken",
         /// Of a kind that the filter does not keep.
         Filtered = "filtered",
+        /// Commented out in a text file.
+        Comment = "comment",
     }
 }
 

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
 
 use foldhash::HashMap;
 
+use super::steps::{Step, StepTable, Tally};
 use super::{EdgeTotals, Measured, Profile, RunTotals};
 use crate::model::{Branch, BranchKind, Counts, Edge, Event, Modules, Place, Removed, Run, Sink, Trips};
 use crate::{Error, ErrorKind, Result};
@@ -27,40 +27,13 @@ const CORE_TYPES: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
 #[derive(Debug)]
 pub struct ProfileBuilder {
     profile: Profile,
-    /// One table for edges and runs, so that a sampled entry costs one look-up.
-    steps: HashMap<Step, Tally>,
+    steps: StepTable,
     edges: HashMap<Edge, EdgeTotals>,
     runs: HashMap<Run, RunTotals>,
     trips: BTreeMap<Place, BTreeMap<u64, u64>>,
+    keeps_stacks: bool,
     /// How often a run came of a sample's newest entry repeating the one before it.
     echoes: HashMap<Run, u64>,
-}
-
-/// A taken branch with the straight run before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Step {
-    edge: Edge,
-    /// How many bytes before the branch the run began.
-    run: Option<u32>,
-    /// An index into [`CORE_TYPES`].
-    core: u8,
-}
-
-impl Hash for Step {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let Edge { from, to, .. } = self.edge;
-        state.write_u64(from.offset.0 ^ u64::from(from.module.0) << 40);
-        state.write_u64(to.offset.0 ^ u64::from(self.run.unwrap_or(u32::MAX)) << 32);
-    }
-}
-
-#[derive(Debug, Default)]
-struct Tally {
-    count: u64,
-    judged: u64,
-    mispredicts: u64,
-    timed: u64,
-    cycles: u64,
 }
 
 impl ProfileBuilder {
@@ -68,24 +41,33 @@ impl ProfileBuilder {
     pub fn new(modules: &Modules) -> Self {
         Self {
             profile: Profile { modules: modules.clone(), ..Profile::default() },
-            steps: HashMap::default(),
+            steps: StepTable::default(),
             edges: HashMap::default(),
             runs: HashMap::default(),
             trips: BTreeMap::new(),
             echoes: HashMap::default(),
+
+            keeps_stacks: true,
         }
+    }
+
+    /// Saves the time and memory of keeping some samples whole, which only the trip counts and cycles of loops need.
+    #[must_use]
+    pub fn totals_only(self) -> Self {
+        Self { keeps_stacks: false, ..self }
     }
 
     /// The totals of the events so far.
     pub fn finish(mut self) -> Profile {
-        let timed_core = self.choose_core();
-        for (Step { edge, run, core }, tally) in std::mem::take(&mut self.steps) {
-            let count = tally.count;
-            let cycles = Measured::new(tally.cycles, tally.timed).filter(|_| core == timed_core);
+        let steps = std::mem::take(&mut self.steps).finish();
+        let timed_core = self.choose_core(&steps);
+        for (step, tally) in steps {
+            let (edge, count) = (step.edge(), tally.count);
+            let cycles = Measured::new(tally.cycles, tally.timed).filter(|_| step.core() == timed_core);
             let mispredicts = Measured::new(tally.mispredicts, tally.judged);
             *self.edges.entry(edge).or_default() += EdgeTotals { count, mispredicts, cycles };
-            if let Some(length) = run {
-                let first = Place::new(edge.from.module, edge.from.offset.0 - u64::from(length));
+            if let Some(length) = step.run() {
+                let first = Place::new(edge.from.module, edge.from.offset.0 - length);
                 *self.runs.entry(Run::new(first, edge.from)).or_default() += RunTotals { count, cycles };
             }
         }
@@ -103,10 +85,10 @@ impl ProfileBuilder {
     }
 
     /// The kind of core that timed the most entries.
-    fn choose_core(&mut self) -> u8 {
+    fn choose_core(&mut self, steps: &HashMap<Step, Tally>) -> u8 {
         let mut timed = [0; CORE_TYPES.len()];
-        for (step, tally) in &self.steps {
-            timed[usize::from(step.core)] += tally.timed;
+        for (step, tally) in steps {
+            timed[usize::from(step.core())] += tally.timed;
         }
         let most = (0..timed.len()).rev().max_by_key(|&core| timed[core]).unwrap_or(0);
         if timed.iter().filter(|&&entries| entries > 0).count() > 1 {
@@ -130,18 +112,11 @@ impl ProfileBuilder {
         for entry in removed {
             *self.profile.removed.entry(entry.reason).or_default() += 1;
         }
-        self.profile.stacks.add(branches, |before, next| straight && run_length(before, next).is_some());
-        let mut previous = None;
-        for branch in branches {
-            let run = previous.and_then(|previous| run_length(previous, branch));
-            let tally = self.steps.entry(Step { edge: branch.edge(), run, core }).or_default();
-            tally.count += 1;
-            tally.judged += u64::from(branch.mispredicted.is_some());
-            tally.mispredicts += u64::from(branch.mispredicted == Some(true));
-            tally.timed += u64::from(branch.cycles.is_some());
-            tally.cycles = tally.cycles.saturating_add(branch.cycles.map_or(0, u64::from));
-            previous = straight.then_some(branch);
+        if self.keeps_stacks {
+            self.profile.stacks.add(branches, |before, next| straight && run_length(before, next).is_some());
         }
+        let run = |before, next| run_length(before, next).filter(|_| straight);
+        self.steps.add(branches, core, run);
         Ok(())
     }
 
@@ -199,6 +174,7 @@ fn exact_and_sampled() -> Error {
 }
 
 /// The distance from `previous`'s target to `next`, if code can have run straight between them.
+#[inline]
 fn run_length(previous: &Branch, next: &Branch) -> Option<u32> {
     let (first, last) = (previous.to.place, next.from.place);
     let length = last.offset.0.checked_sub(first.offset.0).filter(|&length| length <= LONGEST_RUN)?;

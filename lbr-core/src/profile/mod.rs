@@ -3,6 +3,7 @@
 mod builder;
 mod selection;
 pub(crate) mod stacks;
+mod steps;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

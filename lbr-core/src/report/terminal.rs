@@ -20,8 +20,8 @@ impl Report<'_> {
 
     /// Tables of at most `top` rows, safe to send to a terminal.
     pub fn to_text(&self, style: Style, top: usize) -> String {
-        // By default the lesser tables are shorter, so that the report fits a screen.
-        let lesser = |default: usize| if top == Self::DEFAULT_ROWS { default } else { top };
+        // Unless more is asked for, the lesser tables are shorter, so that the report fits a screen.
+        let lesser = |default: usize| if top > Self::DEFAULT_ROWS { top } else { default.min(top) };
         let sections = [
             ("Functions", self.function_table(style, lesser(10))),
             ("Branches", self.edge_table(self.edges.iter().collect(), style, top)),
@@ -150,8 +150,11 @@ impl Report<'_> {
             sites[index].0 += row.totals;
             sites[index].1.push(row);
         }
-        // One target, as in a PLT, says nothing that the table of branches does not.
-        sites.retain(|(_, targets)| targets.len() > 1);
+        let busiest = sites.iter().map(|(totals, _)| totals.count).max().unwrap_or(0);
+        // One target, as in a PLT, says nothing new, and the loader's few would crowd out the program's.
+        sites.retain(|(totals, targets)| {
+            targets.len() > 1 && (top > Self::DEFAULT_ROWS || totals.count >= busiest / 100)
+        });
         sites.sort_by_key(|(totals, _)| Reverse(totals.count));
 
         let mut table =

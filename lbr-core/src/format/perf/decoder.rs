@@ -12,7 +12,6 @@ use crate::model::{Address, Event, Modules, Sample, Sink};
 #[derive(Debug)]
 pub(crate) struct Decoder {
     pub(crate) processes: Processes,
-    raw: Vec<Entry>,
     sample: Sample,
     lost: u64,
     lost_samples: u64,
@@ -21,8 +20,13 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub(crate) fn new(modules: &Modules) -> Self {
-        let (raw, sample) = Default::default();
-        Self { processes: Processes::new(modules), raw, sample, lost: 0, lost_samples: 0, throttles: 0 }
+        Self {
+            processes: Processes::new(modules),
+            sample: Sample::default(),
+            lost: 0,
+            lost_samples: 0,
+            throttles: 0,
+        }
     }
 
     pub(crate) fn take(&mut self, record: Record<'_>, layout: &Layout, sink: &mut dyn Sink) -> Result<()> {
@@ -69,18 +73,21 @@ impl Decoder {
         let mut locator = self.processes.locator(raw.thread.map(|thread| thread.pid));
         sample.ip = raw.ip.map(|ip| locator.locate(ip));
         sample.stack = call_stack(raw, layout, &mut locator);
-        self.raw.clear();
-        if layout.has_history() {
-            self.raw.extend(raw.entries.iter().map(|entry| {
-                let [from, to, flags] = words(entry);
+        let entries = if layout.has_history() { raw.entries } else { &[] };
+        clean::sample_from(
+            entries.len(),
+            #[inline(always)]
+            |index| {
+                let [from, to, flags] = words(&entries[index]);
                 Entry::from_perf(locator.locate(from), locator.locate(to), flags)
-            }));
-        }
-        clean::sample(&self.raw, sample);
+            },
+            sample,
+        );
         sample
     }
 }
 
+#[inline]
 fn words(entry: &[u8; 24]) -> [u64; 3] {
     std::array::from_fn(|index| u64::from_le_bytes(entry.as_chunks().0[index]))
 }

@@ -8,7 +8,7 @@ use super::Mmap;
 use super::abi::KERNEL_PID;
 use crate::format::bytes::path_from_bytes;
 use crate::model::{
-    Address, AddressSpace, BuildId, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress,
+    Address, AddressSpace, BuildId, Mapping, Module, ModuleId, ModuleKind, Modules, RuntimeAddress,
     StoredSymbol, ThreadId,
 };
 
@@ -214,25 +214,28 @@ pub(crate) struct Locator<'a> {
 }
 
 impl Locator<'_> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn locate(&mut self, address: u64) -> Address {
         let address = RuntimeAddress(address);
-        if self.last.contains(address) { self.last.locate(address) } else { self.search(address) }
+        if address.0.wrapping_sub(self.last.start.0) >= self.last.end.0 - self.last.start.0 {
+            self.search(address);
+        }
+        self.last.locate(address)
     }
 
     pub(crate) fn last_mapping(&self) -> Mapping {
         self.last
     }
 
-    fn search(&mut self, address: RuntimeAddress) -> Address {
-        if address.0 >= self.kernel_start {
-            self.last = Mapping::new(self.kernel_start..u64::MAX, self.kernel, self.kernel_start);
-            return Address::new(Place::new(self.kernel, address.0), address);
-        }
-        let Some(&mapping) = self.space.and_then(|space| space.mapping_at(address)) else {
-            return Address::unmapped(address);
+    /// Makes `last` a mapping that locates `address`.
+    #[cold]
+    fn search(&mut self, address: RuntimeAddress) {
+        let nowhere = Mapping::new(address.0..address.0, ModuleId::UNMAPPED, address.0);
+        self.last = match self.space {
+            _ if address.0 >= self.kernel_start => {
+                Mapping::new(self.kernel_start..u64::MAX, self.kernel, self.kernel_start)
+            }
+            space => space.and_then(|space| space.mapping_at(address)).copied().unwrap_or(nowhere),
         };
-        self.last = mapping;
-        mapping.locate(address)
     }
 }

@@ -146,12 +146,21 @@ impl<'a> Stream<'a> {
     }
 
     /// Takes one record, and gives its size with that of any data after it.
-    fn read_record(&mut self, input: &mut impl Read, buffer: &mut [u8]) -> Result<u64, Halt> {
+    fn read_record(&mut self, input: &mut impl io::BufRead, buffer: &mut [u8]) -> Result<u64, Halt> {
         let name = self.name;
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::UnexpectedEof => CUT_SHORT,
             _ => Halt::Error(Error::io(format_args!("read {name}"), error)),
         };
+        // Most records are the kernel's and lie whole in the input's buffer, so they need no copy.
+        if let Ok(buffered) = input.fill_buf()
+            && let Some((kind @ ..kind::HEADER_ATTR, size)) = header(buffered)
+            && let Some(record) = buffered.get(..size)
+        {
+            self.take_from_kernel(kind, record)?;
+            input.consume(size);
+            return Ok(size as u64);
+        }
         input.read_exact(&mut buffer[..8]).map_err(failed)?;
         let (kind, size) = header(buffer).ok_or(BAD_RECORD)?;
         input.read_exact(&mut buffer[8..size]).map_err(failed)?;

@@ -2,7 +2,8 @@
 //!
 //! Names and paths may hold slashes and spaces, so nothing here splits at either.
 
-use crate::model::{BranchKind, RemovalReason};
+use crate::clean::Entry;
+use crate::model::{Address, Branch, BranchKind, RemovalReason};
 
 const UNKNOWN: &str = "[unknown]";
 
@@ -30,6 +31,14 @@ pub(super) struct Flags {
     pub(super) fields: u8,
 }
 
+impl Flags {
+    #[inline(always)]
+    pub(super) fn entry(self, from: Address, to: Address) -> Entry {
+        let Self { cycles, mispredicted, kind, removal, .. } = self;
+        Entry { branch: Branch { cycles, mispredicted, ..Branch::new(from, to, kind) }, removal }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct TextEntry<'a> {
     pub(super) from: End<'a>,
@@ -38,8 +47,14 @@ pub(super) struct TextEntry<'a> {
 }
 
 /// Takes hex digits off the front of `text`.
-#[inline]
 pub(super) fn take_hex(text: &mut &str) -> Option<u64> {
+    let (number, rest) = split_hex(text.as_bytes())?;
+    *text = &text[text.len() - rest.len()..];
+    Some(number)
+}
+
+#[inline(always)]
+fn split_hex(bytes: &[u8]) -> Option<(u64, &[u8])> {
     const VALUES: [u8; 256] = {
         let (mut values, mut byte) = ([u8::MAX; 256], 0);
         while byte < 128 {
@@ -51,11 +66,10 @@ pub(super) fn take_hex(text: &mut &str) -> Option<u64> {
         values
     };
     let (mut number, mut length) = (0u64, 0);
-    while let Some(digit @ ..16) = text.as_bytes().get(length).map(|&byte| VALUES[usize::from(byte)]) {
+    while let Some(digit @ ..16) = bytes.get(length).map(|&byte| VALUES[usize::from(byte)]) {
         (number, length) = (number << 4 | u64::from(digit), length + 1);
     }
-    *text = text.get(length..).filter(|_| (1..=16).contains(&length))?;
-    Some(number)
+    (1..=16).contains(&length).then(|| (number, &bytes[length..]))
 }
 
 /// Takes ` (path)` or `(path)`, which a slash must follow.
@@ -91,6 +105,15 @@ pub(super) fn take_numeric<'a>(text: &mut &'a str) -> Option<TextEntry<'a>> {
     let from = take_number(text)?;
     *text = text.strip_prefix('/')?;
     Some(TextEntry { from, to: take_number(text)?, flags: take_flags(text)? })
+}
+
+/// The same for an entry with no dso, as nearly all are, at half the cost. Gives its two ends, its flags and the rest.
+#[inline(always)]
+pub(super) fn split_plain(bytes: &[u8]) -> Option<(u64, u64, Flags, &[u8])> {
+    let (from, rest) = split_hex(bytes.strip_prefix(b"0x")?)?;
+    let (to, rest) = split_hex(rest.strip_prefix(b"/0x")?)?;
+    let (flags, rest) = split_flags(rest).filter(|_| !rest.starts_with(b" ("))?;
+    Some((from, to, flags, rest))
 }
 
 /// Where a line's first numeric entry starts.
@@ -142,14 +165,27 @@ fn starts_with_flags(text: &str) -> bool {
     matches!(rest.strip_prefix(b"N").unwrap_or(rest), [b'/', b'X' | b'-', b'/', b'A' | b'-', ..])
 }
 
-#[inline]
 fn take_flags(text: &mut &str) -> Option<Flags> {
+    let (flags, rest) = split_flags(text.as_bytes())?;
+    *text = &text[text.len() - rest.len()..];
+    Some(flags)
+}
+
+#[inline(always)]
+fn split_flags(mut rest: &[u8]) -> Option<(Flags, &[u8])> {
     let mut flags =
         Flags { mispredicted: None, cycles: None, kind: BranchKind::Unknown, removal: None, fields: 0 };
-    let mut rest = text.as_bytes();
     // By far the commonest start, in one step.
-    if let [b'/', prediction @ (b'P' | b'M'), b'/', b'-', b'/', b'-', after @ ..] = rest {
-        (flags.mispredicted, flags.fields, rest) = (Some(*prediction == b'M'), 3, after);
+    if let [b'/', prediction @ (b'P' | b'M'), b'/', b'-', b'/', b'-', b'/', first @ b'0'..=b'9', after @ ..] =
+        rest
+    {
+        let mut cycles = u32::from(first - b'0');
+        rest = after;
+        while let [digit @ b'0'..=b'9', after @ ..] = rest {
+            (cycles, rest) = (cycles.checked_mul(10)?.checked_add(u32::from(digit - b'0'))?, after);
+        }
+        (flags.mispredicted, flags.cycles, flags.fields) =
+            (Some(*prediction == b'M'), (cycles != 0).then_some(cycles), 4);
     }
     while let [b'/', after @ ..] = rest {
         let length = after.iter().position(|&byte| byte == b'/' || byte <= b' ').unwrap_or(after.len());
@@ -173,8 +209,7 @@ fn take_flags(text: &mut &str) -> Option<Flags> {
         }
         flags.fields = flags.fields.checked_add(1)?;
     }
-    *text = text.get(text.len() - rest.len()..).filter(|_| rest.first().is_none_or(|&byte| byte <= b' '))?;
-    Some(flags)
+    rest.first().is_none_or(|&byte| byte <= b' ').then_some((flags, rest))
 }
 
 #[inline]

@@ -28,6 +28,7 @@ pub(super) struct Places {
     recent: Mapping,
     /// The code of programs that are always loaded at the same address, and so need no mmap line.
     fixed: AddressSpace,
+    has_mmaps: bool,
     programs: Vec<PathBuf>,
     dsos: HashMap<Box<str>, Dso>,
     named: HashMap<Box<str>, NamedFunctions>,
@@ -49,6 +50,7 @@ impl Places {
             pid: EVERY_PROCESS,
             recent: Mapping::new(0..0, ModuleId::UNMAPPED, 0),
             fixed: AddressSpace::default(),
+            has_mmaps: false,
             programs: programs.to_vec(),
             dsos: HashMap::default(),
             named: HashMap::default(),
@@ -62,6 +64,7 @@ impl Places {
     pub(super) fn mmap(&mut self, mmap: Mmap<'_>) {
         if let Some(mapping) = self.processes.mmap(&mmap) {
             self.processes.map(EVERY_PROCESS, mapping);
+            self.has_mmaps = true;
         }
     }
 
@@ -91,20 +94,25 @@ impl Places {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn address(&mut self, address: u64) -> Address {
         let address = RuntimeAddress(address);
-        if self.recent.contains(address) { self.recent.locate(address) } else { self.search(address) }
+        if !self.recent.contains(address) {
+            self.search(address);
+        }
+        self.recent.locate(address)
     }
 
-    fn search(&mut self, address: RuntimeAddress) -> Address {
+    /// Makes `recent` a mapping that locates `address`.
+    #[cold]
+    fn search(&mut self, address: RuntimeAddress) {
         let mut locator = self.processes.locator(Some(self.pid));
-        let found = locator.locate(address.0);
-        if found.place.module == ModuleId::UNMAPPED {
-            return self.fixed.locate(address);
+        let is_unmapped = locator.locate(address.0).place.module == ModuleId::UNMAPPED;
+        let fixed = self.fixed.mapping_at(address).filter(|_| is_unmapped);
+        self.recent = fixed.copied().unwrap_or(locator.last_mapping());
+        if is_unmapped && !self.has_mmaps && self.fixed.mappings().is_empty() {
+            self.recent = Mapping::new(0..1 << 63, ModuleId::UNMAPPED, 0);
         }
-        self.recent = locator.last_mapping();
-        found
     }
 
     /// A frame of a call chain, for which perf prints file offsets where it knows the file.
@@ -160,6 +168,7 @@ impl Places {
         let mut module = Module::new(ModuleKind::File, path);
         module.build_id = elf.build_id().ok().flatten().map(|id| BuildId(id.to_vec()));
         let module = self.modules.intern(module);
+        self.recent.end = self.recent.start;
         for segment in elf.segments() {
             let (start, (offset, size)) = (segment.address(), segment.file_range());
             self.fixed.map(Mapping::new(start..start.saturating_add(size), module, offset));

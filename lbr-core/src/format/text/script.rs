@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::entry::{self, End, Spot, TextEntry};
+use super::entry::{self, End, Flags, Spot, TextEntry};
 use super::lines::Line;
 use super::places::Places;
 use super::prefix::Prefix;
@@ -11,7 +11,7 @@ use super::side_band::SideBand;
 use crate::Result;
 use crate::clean::{self, Entry};
 use crate::format::perf::Mmap;
-use crate::model::{Address, Branch, Event, Modules, Sample, Sink};
+use crate::model::{Address, Event, Modules, RemovalReason, Sample, Sink};
 
 /// Lines are joined into one sample only up to this many entries, and a call chain is cut here.
 const MOST_JOINED: usize = 1024;
@@ -73,8 +73,10 @@ impl Script {
     /// Takes the next line. True if it held branches or mappings.
     pub(super) fn take(&mut self, line: &Line<'_>, sink: &mut dyn Sink) -> Result<bool> {
         let text = line.text.trim_ascii_start();
-        if text.is_empty() || ["//", "; ", "# "].iter().any(|comment| text.starts_with(comment)) {
+        if text.is_empty() {
             return Ok(false);
+        } else if ["//", "; ", "# "].iter().any(|comment| text.starts_with(comment)) {
+            return self.take_comment(text, sink).map(|()| false);
         }
         let is_whole = if let Some(start) = entry::find_numeric(line.text) {
             self.take_numeric(line.text, start, sink)?
@@ -147,12 +149,21 @@ impl Script {
     /// False if the line is damaged.
     fn take_numeric(&mut self, line: &str, start: usize, sink: &mut dyn Sink) -> Result<bool> {
         let (columns, mut rest) = line.split_at(start);
-        let is_single = entry::find_numeric(&rest[2..]).is_none();
-        self.open(&Prefix::parse(columns), is_single, sink)?;
-        let before = self.raw.len();
         let mut after = rest;
+        let is_single =
+            entry::take_numeric(&mut after).is_none() || !after.trim_ascii_start().starts_with("0x");
+        self.open(&Prefix::parse(columns), is_single, sink)?;
+        let mut sets_shape = !is_single;
+        while let Some((from, to, flags, after)) = entry::split_plain(rest.as_bytes()) {
+            if !self.is_whole(flags, std::mem::take(&mut sets_shape)) {
+                return Ok(false);
+            }
+            self.raw.push(flags.entry(self.places.address(from), self.places.address(to)));
+            rest = &rest[rest.len() - after.trim_ascii_start().len()..];
+        }
+        after = rest;
         while let Some(entry) = entry::take_numeric(&mut after) {
-            if !self.push(entry, self.raw.len() == before && !is_single) {
+            if !self.push(entry, std::mem::take(&mut sets_shape)) {
                 return Ok(false);
             }
             after = after.trim_ascii_start();
@@ -215,22 +226,38 @@ impl Script {
         Ok(())
     }
 
-    /// False if the entry was cut short. One that another follows `sets_shape` for the rest.
+    /// False if an entry with these flags was cut short. One that another follows `sets_shape` for the rest.
     #[inline]
-    fn push(&mut self, TextEntry { from, to, flags }: TextEntry<'_>, sets_shape: bool) -> bool {
+    fn is_whole(&mut self, flags: Flags, sets_shape: bool) -> bool {
         if sets_shape || !self.has_branches {
-            self.fields = flags.fields;
+            (self.fields, self.has_branches) = (flags.fields.min(4), true);
         }
-        if flags.fields < self.fields.min(4) {
-            return false;
+        flags.fields >= self.fields
+    }
+
+    /// False if the entry was cut short.
+    fn push(&mut self, TextEntry { from, to, flags }: TextEntry<'_>, sets_shape: bool) -> bool {
+        let is_whole = self.is_whole(flags, sets_shape);
+        if is_whole {
+            let mut entry = flags.entry(self.places.end(from), self.places.end(to));
+            // All code without a name shares one place, within which nothing ran straight.
+            entry.branch.gap_before = from.spot == Spot::Unknown;
+            self.raw.push(entry);
         }
-        let mut branch = Branch::new(self.places.end(from), self.places.end(to), flags.kind);
-        (branch.cycles, branch.mispredicted) = (flags.cycles, flags.mispredicted);
-        // All code without a name shares one place, within which nothing ran straight.
-        branch.gap_before = from.spot == Spot::Unknown;
-        self.raw.push(Entry { branch, removal: flags.removal });
-        self.has_branches = true;
-        true
+        is_whole
+    }
+
+    /// Entries in a comment are not part of the recording, but are counted.
+    fn take_comment(&mut self, text: &str, sink: &mut dyn Sink) -> Result<()> {
+        if let Some(start) =
+            entry::find_numeric(text).filter(|&start| text[2..start.max(2)].trim().is_empty())
+        {
+            self.send(sink)?;
+            self.take_numeric(&text[start..], 0, sink)?;
+            self.raw.iter_mut().for_each(|entry| entry.removal = Some(RemovalReason::Comment));
+            self.send(sink)?;
+        }
+        Ok(())
     }
 
     fn send(&mut self, sink: &mut dyn Sink) -> Result<()> {
