@@ -37,8 +37,13 @@ pub(super) fn write_bolt(
         let [from, to] = ends.map(|end| end.map_or("X:0".into(), |address| format!("{address:x}")));
         writeln!(out, "B {from} {to} {count} {mispredicts}")?;
     }
+    let stubs = program.symbols.stubs(program.module);
     for (run, count) in traces(program) {
         let Some((first, last)) = addresses.of(run.first).zip(addresses.of(run.last)) else { continue };
+        // BOLT has no blocks for the PLT, and would call these runs a mismatch.
+        if stubs.iter().any(|stubs| stubs.contains(&first)) {
+ continue;
+ }
         // Only `f` makes BOLT count the edge from a call to the block after it.
         let returns = returns_to.entry(run.first).or_default();
         let after_return = count.min(*returns);

@@ -76,6 +76,13 @@ impl Elf {
             .collect()
     }
 
+    /// The addresses of the stubs through which it calls other modules.
+    pub fn stubs(&self) -> Vec<Range<u64>> {
+        let Some(file) = self.parse() else { return Vec::new() };
+        let sections = [".plt", ".plt.got", ".plt.sec", ".iplt"].into_iter().filter_map(|name| file.section_by_name(name));
+        sections.map(|section| section.address()..section.address().saturating_add(section.size())).collect()
+    }
+
     fn segment_at(&self, address: u64) -> Option<&Segment> {
         self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)
     }

@@ -190,6 +190,11 @@ impl Symbolizer {
         image.map(|image| image.binary.elf.code_segments()).unwrap_or_default()
     }
 
+    /// The addresses of a module's PLT.
+    pub(crate) fn stubs(&self, module: ModuleId) -> Vec<Range<u64>> {
+        self.image(module).map(|image| image.binary.elf.stubs()).unwrap_or_default()
+    }
+
     /// Whether the module's file was found and holds x86-64 code.
     pub fn is_x86_64(&self, module: ModuleId) -> bool {
         self.image(module).is_some_and(|image| image.binary.elf.is_x86_64())

@@ -31,6 +31,7 @@ pub(super) struct Stream<'a> {
     inflated: Vec<u8>,
     origin: Origin,
     has_samples: bool,
+    has_entries: bool,
 }
 
 /// Why reading stopped early.
@@ -68,6 +69,7 @@ impl<'a> Stream<'a> {
             inflated: Vec::new(),
             origin: Origin::default(),
             has_samples: false,
+ has_entries: false,
         }
     }
 
@@ -139,7 +141,8 @@ impl<'a> Stream<'a> {
             Some(Halt::Damage(what)) => {
                 damage::report(self.name, position, what, self.has_samples, self.sink)?
             }
-            None => self.check_events()?,
+            None if self.has_entries || self.wants_call_stacks => {}
+            None => return self.check_events().and(Err(no_branch_stacks(self.name))),
         }
         self.decoder.finish(self.sink)?;
         Ok(self.origin)
@@ -154,10 +157,10 @@ impl<'a> Stream<'a> {
         };
         // Most records are the kernel's and lie whole in the input's buffer, so they need no copy.
         if let Ok(buffered) = input.fill_buf()
-            && let Some((kind @ ..kind::HEADER_ATTR, size)) = header(buffered)
+            && let Some((..kind::HEADER_ATTR, size)) = header(buffered)
             && let Some(record) = buffered.get(..size)
         {
-            self.take_from_kernel(kind, record)?;
+            self.take_from_kernel(record)?;
             input.consume(size);
             return Ok(size as u64);
         }
@@ -202,7 +205,7 @@ impl<'a> Stream<'a> {
     fn take(&mut self, kind: u32, record: &[u8]) -> Result<(), Halt> {
         let mut body = Bytes(record).at(8);
         match kind {
-            ..kind::HEADER_ATTR => self.take_from_kernel(kind, record)?,
+            ..kind::HEADER_ATTR => self.take_from_kernel(record)?,
             kind::HEADER_ATTR => {
                 let attr = body.at(4).u32().and_then(|size| body.take(size.into()));
                 self.add_event(attr.and_then(Layout::from_attr).ok_or(BAD_RECORD)?, body.0);
@@ -228,18 +231,21 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    fn take_from_kernel(&mut self, kind: u32, record: &[u8]) -> Result<(), Halt> {
+    fn take_from_kernel(&mut self, record: &[u8]) -> Result<(), Halt> {
         let first = self.events.first().ok_or(BAD_RECORD)?;
         let id = if self.events.len() > 1 { first.id_of(record) } else { None };
         let event = id.and_then(|id| self.event_of_id.get(&id)).copied().unwrap_or(0);
         let layout = &self.events[event as usize];
         // Parsed again when its turn comes; damage must be found here, where its position is known.
-        if let Record::Other = Record::parse(record, layout).ok_or(BAD_RECORD)? {
-            return Ok(());
-        }
-        if kind == kind::SAMPLE && !self.has_samples {
-            self.check_events()?;
-            self.has_samples = true;
+        match Record::parse(record, layout).ok_or(BAD_RECORD)? {
+            Record::Other => return Ok(()),
+            Record::Sample(sample) => {
+                if !std::mem::replace(&mut self.has_samples, true) {
+                    self.check_events()?;
+                }
+                self.has_entries |= !sample.entries.is_empty();
+            }
+            _ => {}
         }
         match layout.time_of(record).filter(|&time| time != 0 && time != u64::MAX && layout.sample_id_all) {
             Some(time) => self.order.push(time, event, record),
