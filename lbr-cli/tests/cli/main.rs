@@ -1,9 +1,12 @@
 //! Tests of the `lbr` command, run as its users run it.
 
 mod diff;
+mod exports;
+mod folder;
 mod graphs;
 mod manual;
 mod page;
 mod questions;
+mod recordings;
 mod snap;
 mod support;

@@ -42,8 +42,8 @@ pub(super) fn write_bolt(
         let Some((first, last)) = addresses.of(run.first).zip(addresses.of(run.last)) else { continue };
         // BOLT has no blocks for the PLT, and would call these runs a mismatch.
         if stubs.iter().any(|stubs| stubs.contains(&first)) {
- continue;
- }
+            continue;
+        }
         // Only `f` makes BOLT count the edge from a call to the block after it.
         let returns = returns_to.entry(run.first).or_default();
         let after_return = count.min(*returns);

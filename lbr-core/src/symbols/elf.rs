@@ -79,7 +79,9 @@ impl Elf {
     /// The addresses of the stubs through which it calls other modules.
     pub fn stubs(&self) -> Vec<Range<u64>> {
         let Some(file) = self.parse() else { return Vec::new() };
-        let sections = [".plt", ".plt.got", ".plt.sec", ".iplt"].into_iter().filter_map(|name| file.section_by_name(name));
+        let sections = [".plt", ".plt.got", ".plt.sec", ".iplt"]
+            .into_iter()
+            .filter_map(|name| file.section_by_name(name));
         sections.map(|section| section.address()..section.address().saturating_add(section.size())).collect()
     }
 

@@ -69,7 +69,7 @@ impl<'a> Stream<'a> {
             inflated: Vec::new(),
             origin: Origin::default(),
             has_samples: false,
- has_entries: false,
+            has_entries: false,
         }
     }
 

@@ -59,7 +59,11 @@ impl FakePerf {
     }
 
     pub fn mmap(&mut self, pid: u32, start: u64, offset: u64, path: &str) -> &mut Self {
-        self.side_band(10, pid, &[words(&[pair(pid, pid), start, 0x1000, offset, 0, 0, 0, pair(5, 2)]), padded(path)].concat())
+        self.side_band(
+            10,
+            pid,
+            &[words(&[pair(pid, pid), start, 0x1000, offset, 0, 0, 0, pair(5, 2)]), padded(path)].concat(),
+        )
     }
 
     pub fn fork(&mut self, child: u32, parent: u32) -> &mut Self {
@@ -78,7 +82,12 @@ impl FakePerf {
     /// `entries` are from, to and flags, oldest first.
     pub fn sample(&mut self, pid: u32, entries: &[[u64; 3]]) -> &mut Self {
         self.time += 1;
-        let mut body = vec![self.event as u64 + 1, entries.last().map_or(0x1000, |entry| entry[1]), pair(pid, pid), self.time];
+        let mut body = vec![
+            self.event as u64 + 1,
+            entries.last().map_or(0x1000, |entry| entry[1]),
+            pair(pid, pid),
+            self.time,
+        ];
         if self.events[self.event].1.is_some() {
             body.push(entries.len() as u64);
             body.extend(entries.iter().rev().flatten());
@@ -96,14 +105,29 @@ impl FakePerf {
         }
         let wrap = |piece: &[u8]| match kind {
             81 => record(kind, 0, piece),
-            _ => record(kind, 0, &[&words(&[piece.len() as u64]), piece, &[0; 8][..piece.len().wrapping_neg() % 8]].concat()),
+            _ => record(
+                kind,
+                0,
+                &[&words(&[piece.len() as u64]), piece, &[0; 8][..piece.len().wrapping_neg() % 8]].concat(),
+            ),
         };
         Self { records: frame.chunks(77).flat_map(wrap).collect(), ..self.clone() }
     }
 
     fn attr(&self, branches: Option<u64>) -> Vec<u8> {
         let fields = FIELDS | branches.map_or(0, |_| 1 << 11);
-        let mut attr = words(&[pair(0, self.attr_size as u32), 0, 1, fields, 0, 1 << 18, 0, 0, 0, branches.unwrap_or(0)]);
+        let mut attr = words(&[
+            pair(0, self.attr_size as u32),
+            0,
+            1,
+            fields,
+            0,
+            1 << 18,
+            0,
+            0,
+            0,
+            branches.unwrap_or(0),
+        ]);
         attr.resize(self.attr_size, 0);
         attr
     }
@@ -111,25 +135,43 @@ impl FakePerf {
     fn names(&self) -> Vec<u8> {
         let mut bytes = words(&[pair(self.events.len() as u32, self.attr_size as u32)]);
         for (&(name, branches), id) in self.events.iter().zip(1..) {
-            bytes.extend([self.attr(branches), words(&[pair(1, padded(name).len() as u32)]), padded(name), words(&[id])].concat());
+            bytes.extend(
+                [
+                    self.attr(branches),
+                    words(&[pair(1, padded(name).len() as u32)]),
+                    padded(name),
+                    words(&[id]),
+                ]
+                .concat(),
+            );
         }
         bytes
     }
 
     pub fn pipe(&self) -> Vec<u8> {
-        let attrs = self.events.iter().zip(1..).flat_map(|(event, id)| record(64, 0, &[self.attr(event.1), words(&[id])].concat()));
+        let attrs = self
+            .events
+            .iter()
+            .zip(1..)
+            .flat_map(|(event, id)| record(64, 0, &[self.attr(event.1), words(&[id])].concat()));
         let names = record(80, 0, &[words(&[12]), self.names()].concat());
         [b"PERFILE2".to_vec(), words(&[16]), attrs.collect(), names, self.records.clone()].concat()
     }
 
     pub fn file(&self) -> Vec<u8> {
-        let (count, entry, size) = (self.events.len() as u64, self.attr_size as u64 + 16, self.records.len() as u64);
+        let (count, entry, size) =
+            (self.events.len() as u64, self.attr_size as u64 + 16, self.records.len() as u64);
         let (attrs, data) = (104 + 8 * count, 104 + (8 + entry) * count);
-        let mut file = [b"PERFILE2".to_vec(), words(&[104, entry, attrs, entry * count, data, size, 0, 0, 1 << 12, 0, 0, 0])].concat();
+        let mut file = [
+            b"PERFILE2".to_vec(),
+            words(&[104, entry, attrs, entry * count, data, size, 0, 0, 1 << 12, 0, 0, 0]),
+        ]
+        .concat();
         file.extend(words(&(1..=count).collect::<Vec<_>>()));
         for (event, index) in self.events.iter().zip(0..) {
             file.extend([self.attr(event.1), words(&[104 + 8 * index, 8])].concat());
         }
-        [file, self.records.clone(), words(&[data + size + 16, self.names().len() as u64]), self.names()].concat()
+        [file, self.records.clone(), words(&[data + size + 16, self.names().len() as u64]), self.names()]
+            .concat()
     }
 }

@@ -73,12 +73,14 @@ impl Maker {
 
     fn address(&mut self) -> Address {
         let place = self.place();
-        self.maybe(|make| Address::new(place, RuntimeAddress(place.offset.0.wrapping_add(make.number())))).unwrap_or(place.into())
+        self.maybe(|make| Address::new(place, RuntimeAddress(place.offset.0.wrapping_add(make.number()))))
+            .unwrap_or(place.into())
     }
 
     fn branch(&mut self) -> Branch {
         let mut branch = Branch::new(self.address(), self.address(), self.pick(BranchKind::ALL));
-        (branch.cycles, branch.mispredicted) = (self.maybe(|make| make.number() as u32), self.pick(&[None, Some(false), Some(true)]));
+        (branch.cycles, branch.mispredicted) =
+            (self.maybe(|make| make.number() as u32), self.pick(&[None, Some(false), Some(true)]));
         (branch.gap_before, branch.doubtful) = (self.pick(&[false, false, true]), self.pick(&[false, true]));
         branch
     }
@@ -96,7 +98,10 @@ impl Maker {
     }
 
     fn value(&mut self) -> Value {
-        Value::new(self.number(), self.pick(&[IntType::Signed(4), IntType::Unsigned(1), IntType::Pointer, IntType::Unknown]))
+        Value::new(
+            self.number(),
+            self.pick(&[IntType::Signed(4), IntType::Unsigned(1), IntType::Pointer, IntType::Unknown]),
+        )
     }
 
     fn sample(&mut self) -> Owned {
@@ -111,18 +116,22 @@ impl Maker {
 
     fn snapshot(&mut self) -> Owned {
         let mut snapshot = Snapshot::new(self.pick(&[Engine::Hardware, Engine::Software]), self.number());
-        (snapshot.trigger, snapshot.comm, snapshot.thread) = (self.name(), self.name(), self.maybe(Self::thread));
-        (snapshot.time_ns, snapshot.cpu) = (self.maybe(Self::number), self.maybe(|make| make.number() as u32));
+        (snapshot.trigger, snapshot.comm, snapshot.thread) =
+            (self.name(), self.name(), self.maybe(Self::thread));
+        (snapshot.time_ns, snapshot.cpu) =
+            (self.maybe(Self::number), self.maybe(|make| make.number() as u32));
         let call = &mut snapshot.call;
         (call.args, call.ret) = (self.maybe(|make| make.several(Self::value)), self.maybe(Self::value));
         (call.duration_ns, call.caller) = (self.maybe(Self::number), self.maybe(Self::address));
         call.route = self.maybe(|make| make.several(|make| make.branch().edge()));
-        snapshot.crash = self.maybe(|make| Crash::new(11, make.address(), make.maybe(Self::number).map(RuntimeAddress)));
+        snapshot.crash =
+            self.maybe(|make| Crash::new(11, make.address(), make.maybe(Self::number).map(RuntimeAddress)));
         snapshot.stack = self.maybe(|make| make.several(Self::address).into());
         snapshot.stack_copy = self.maybe(|make| {
             let (mut copy, mut space) = (StackCopy::default(), AddressSpace::default());
             space.map(Mapping::new(0x1000..0x2000, make.place().module, make.number()));
-            (copy.ip, copy.sp, copy.bp, copy.space) = (make.number(), make.number(), make.number(), space.into());
+            (copy.ip, copy.sp, copy.bp, copy.space) =
+                (make.number(), make.number(), make.number(), space.into());
             copy.bytes = make.several(|make| make.number() as u8);
             copy.into()
         });
@@ -146,7 +155,9 @@ impl Maker {
     }
 
     fn events(&mut self) -> Vec<Owned> {
-        let kinds = [Self::sample, Self::snapshot, Self::counts, Self::trips, |make| Owned::Lost(make.number())];
+        let kinds = [Self::sample, Self::snapshot, Self::counts, Self::trips, |make: &mut Self| {
+            Owned::Lost(make.number())
+        }];
         kinds.iter().cycle().take(15).map(|make| make(self)).collect()
     }
 
@@ -175,7 +186,12 @@ impl Maker {
 }
 
 fn fixed_maker() -> Maker {
-    Maker::new((1..=997u64).map(|index| index.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(index as u32)).collect(), "/bin")
+    Maker::new(
+        (1..=997u64)
+            .map(|index| index.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(index as u32))
+            .collect(),
+        "/bin",
+    )
 }
 
 #[test]
@@ -194,10 +210,25 @@ fn a_file_of_version_1_still_reads() {
     let file = std::fs::read(lbr_testdata::repository().join("testdata/recordings/version-1.lbr")).unwrap();
     let report = load(file).unwrap().json();
     let edges = report["edges"].as_array().unwrap();
-    let kinds: Vec<_> = edges.iter().map(|edge| (edge["kind"].as_str().unwrap(), edge["count"].as_u64().unwrap())).collect();
-    assert_eq!(kinds, [("cond", 2), ("jump", 1), ("indirect-jump", 1), ("call", 1), ("indirect-call", 1), ("ret", 1), ("unknown", 1)]);
+    let kinds: Vec<_> =
+        edges.iter().map(|edge| (edge["kind"].as_str().unwrap(), edge["count"].as_u64().unwrap())).collect();
+    assert_eq!(
+        kinds,
+        [
+            ("cond", 2),
+            ("jump", 1),
+            ("indirect-jump", 1),
+            ("call", 1),
+            ("indirect-call", 1),
+            ("ret", 1),
+            ("unknown", 1)
+        ]
+    );
     assert_eq!(report["removed"], serde_json::json!({"empty": 1, "not-taken": 1, "wrong-path": 1}));
-    assert_eq!((&edges[0]["from"]["module"], &edges[0]["from"]["file_offset"]), (&"/bin/app".into(), &"0x1020".into()));
+    assert_eq!(
+        (&edges[0]["from"]["module"], &edges[0]["from"]["file_offset"]),
+        (&"/bin/app".into(), &"0x1020".into())
+    );
     assert_eq!((&edges[0]["cycles"], &edges[0]["mispredicts"]), (&12.into(), &1.into()));
 }
 
@@ -206,15 +237,26 @@ fn kinds_and_reasons_keep_their_numbers() {
     let kinds = "cond jump indirect-jump call indirect-call ret syscall interrupt signal unknown";
     assert!(BranchKind::ALL.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(" ").starts_with(kinds));
     let reasons = "capture thunk empty stale kernel wrong-path duplicate not-taken filtered comment";
-    assert!(RemovalReason::ALL.iter().map(|reason| reason.name()).collect::<Vec<_>>().join(" ").starts_with(reasons));
+    assert!(
+        RemovalReason::ALL
+            .iter()
+            .map(|reason| reason.name())
+            .collect::<Vec<_>>()
+            .join(" ")
+            .starts_with(reasons)
+    );
 }
 
 #[test]
 fn only_the_names_that_are_needed_travel() {
     let mut maker = fixed_maker();
     let (events, modules) = (maker.events(), Modules::default());
-    format::read(Input::from_bytes("test", &maker.write(&events)), &modules, &mut |_: Event<'_>| Ok(())).unwrap();
-    assert_eq!(modules.ids().flat_map(|id| modules.symbols(id)).collect::<Vec<_>>(), [StoredSymbol::new(0..4, "used")]);
+    format::read(Input::from_bytes("test", &maker.write(&events)), &modules, &mut |_: Event<'_>| Ok(()))
+        .unwrap();
+    assert_eq!(
+        modules.ids().flat_map(|id| modules.symbols(id)).collect::<Vec<_>>(),
+        [StoredSymbol::new(0..4, "used")]
+    );
 }
 
 #[test]
@@ -251,7 +293,8 @@ fn a_killed_recorder_leaves_its_snapshots_and_the_earlier_file() {
 #[test]
 fn damage_at_any_byte_gives_what_came_before_and_says_so() {
     let (mut maker, folder) = (fixed_maker(), tempfile::tempdir().unwrap());
-    let (events, path) = (vec![maker.snapshot(), maker.counts(), maker.snapshot()], folder.path().join("a.lbr"));
+    let (events, path) =
+        (vec![maker.snapshot(), maker.counts(), maker.snapshot()], folder.path().join("a.lbr"));
     let mut writer = LbrFile::create(&path, &maker.modules, &Origin::default()).unwrap();
     events.iter().for_each(|event| writer.event(event.event()).unwrap());
     writer.finish().unwrap();
@@ -265,7 +308,10 @@ fn damage_at_any_byte_gives_what_came_before_and_says_so() {
                 assert_eq!(most, 0, "byte {at}");
                 continue;
             };
-            assert!(events.starts_with(&read) && read.len() >= most && warnings[0].contains("at byte "), "byte {at}");
+            assert!(
+                events.starts_with(&read) && read.len() >= most && warnings[0].contains("at byte "),
+                "byte {at}"
+            );
             most = read.len();
         }
     }
@@ -289,18 +335,29 @@ fn merged(files: &[&[u8]]) -> Result<Vec<u8>> {
 #[test]
 fn merging_gives_one_report_in_any_order_or_grouping() {
     let check = |(numbers, is_exact): (Vec<Vec<u64>>, bool)| {
-        let files: Vec<_> = numbers.into_iter().zip(["/opt", "/bin", "/usr"]).map(|(numbers, folder)| {
-            let mut maker = Maker::new(numbers, folder);
-            let make = if is_exact { Maker::counts } else { Maker::sample };
-            let events: Vec<_> = (0..8).map(|_| make(&mut maker)).collect();
-            maker.write(&events)
-        }).collect();
+        let files: Vec<_> = numbers
+            .into_iter()
+            .zip(["/opt", "/bin", "/usr"])
+            .map(|(numbers, folder)| {
+                let mut maker = Maker::new(numbers, folder);
+                let make = if is_exact { Maker::counts } else { Maker::sample };
+                let events: Vec<_> = (0..8).map(|_| make(&mut maker)).collect();
+                maker.write(&events)
+            })
+            .collect();
         let [a, b, c] = [&files[0], &files[1], &files[2]];
         let expected = load(merged(&[a, b, c]).unwrap()).unwrap();
-        assert_eq!(expected.profile.entries(), files.iter().map(|file| load(file).unwrap().profile.entries()).sum::<u64>());
+        assert_eq!(
+            expected.profile.entries(),
+            files.iter().map(|file| load(file).unwrap().profile.entries()).sum::<u64>()
+        );
         let modules = expected.profile.modules();
         assert_eq!(modules.ids().filter(|&id| modules.get(id).kind == ModuleKind::File).count(), 1);
-        for other in [merged(&[c, a, b]), merged(&[&merged(&[c, a]).unwrap(), b]), merged(&[a, &merged(&[b, c]).unwrap()])] {
+        for other in [
+            merged(&[c, a, b]),
+            merged(&[&merged(&[c, a]).unwrap(), b]),
+            merged(&[a, &merged(&[b, c]).unwrap()]),
+        ] {
             assert_eq!(load(other.unwrap()).unwrap().json(), expected.json());
         }
         Ok(())

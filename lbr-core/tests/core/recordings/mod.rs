@@ -51,15 +51,21 @@ impl Loaded {
     /// Each edge as `app+20 -> app+10 x3`, sorted.
     fn edges(&self) -> Vec<String> {
         let edges = self.profile.edges().iter();
-        let mut edges: Vec<_> =
-            edges.map(|(edge, totals)| format!("{} -> {} x{}", self.label(edge.from), self.label(edge.to), totals.count)).collect();
+        let mut edges: Vec<_> = edges
+            .map(|(edge, totals)| {
+                format!("{} -> {} x{}", self.label(edge.from), self.label(edge.to), totals.count)
+            })
+            .collect();
         edges.sort();
         edges
     }
 
     fn runs(&self) -> Vec<String> {
         let runs = self.profile.runs().iter();
-        runs.map(|(run, totals)| format!("{}..{:x} x{}", self.label(run.first), run.last.offset.0, totals.count)).collect()
+        runs.map(|(run, totals)| {
+            format!("{}..{:x} x{}", self.label(run.first), run.last.offset.0, totals.count)
+        })
+        .collect()
     }
 
     fn report<T>(&self, view: impl FnOnce(&Report<'_>) -> T) -> T {

@@ -38,11 +38,17 @@ fn a_recording_without_branch_stacks_says_how_to_get_them() {
 #[test]
 fn call_stack_mode_gives_call_stacks_and_never_a_history() {
     let mut perf = FakePerf::new(&[("cycles", Some(CALL_STACK))]);
-    let file = perf.mmap(1, 0x1000, 0, "/bin/app").sample(1, &[[0x1010, 0x1100, 0], [0x1110, 0x1200, 0]]).file();
+    let file =
+        perf.mmap(1, 0x1000, 0, "/bin/app").sample(1, &[[0x1010, 0x1100, 0], [0x1110, 0x1200, 0]]).file();
     assert!(load(&file).unwrap_err().cause().contains("call stacks"));
     let loaded = load_input(Input::from_bytes("test", &file).with_call_stacks()).unwrap();
     assert!(loaded.edges().is_empty());
-    let frames: Vec<_> = loaded.samples[0].stack.iter().flat_map(|stack| stack.iter()).map(|frame| frame.place.offset.0).collect();
+    let frames: Vec<_> = loaded.samples[0]
+        .stack
+        .iter()
+        .flat_map(|stack| stack.iter())
+        .map(|frame| frame.place.offset.0)
+        .collect();
     assert_eq!(frames, [0x200, 0x111, 0x11]);
 }
 
@@ -53,7 +59,10 @@ fn one_program_at_two_bases_adds_up() {
     for _ in 0..3 {
         perf.sample(1, &[LOOP]).sample(2, &[[0x7020, 0x7010, 0]]).sample(2, &[LOOP]);
     }
-    assert_eq!(load(perf.file()).unwrap().edges(), ["app+20 -> app+10 x6", "other.so+4020 -> other.so+4010 x3"]);
+    assert_eq!(
+        load(perf.file()).unwrap().edges(),
+        ["app+20 -> app+10 x6", "other.so+4020 -> other.so+4010 x3"]
+    );
 }
 
 #[test]
@@ -75,7 +84,9 @@ fn addresses_outside_every_mapping_are_reported_as_a_share() {
 
 #[test]
 fn a_return_from_the_kernel_splits_the_run() {
-    let loaded = load(FakePerf::with_app().sample(1, &[LOOP, LOOP, [KERNEL, 0x1018, 0], LOOP, FORWARD]).file()).unwrap();
+    let loaded =
+        load(FakePerf::with_app().sample(1, &[LOOP, LOOP, [KERNEL, 0x1018, 0], LOOP, FORWARD]).file())
+            .unwrap();
     assert_eq!(loaded.edges(), ["app+20 -> app+10 x3", "app+30 -> app+80 x1"]);
     assert_eq!(loaded.runs(), ["app+10..20 x1", "app+10..30 x1"]);
     assert_eq!(loaded.profile.removed()[&RemovalReason::Kernel], 1);
@@ -84,7 +95,8 @@ fn a_return_from_the_kernel_splits_the_run() {
 
 #[test]
 fn only_an_impossible_duplicate_of_the_newest_entry_goes() {
-    let loaded = load(FakePerf::with_app().sample(1, &[FORWARD, FORWARD]).sample(1, &[LOOP; 4]).file()).unwrap();
+    let loaded =
+        load(FakePerf::with_app().sample(1, &[FORWARD, FORWARD]).sample(1, &[LOOP; 4]).file()).unwrap();
     assert_eq!(loaded.edges(), ["app+20 -> app+10 x4", "app+30 -> app+80 x1"]);
     assert_eq!((loaded.profile.entries(), loaded.profile.removed()[&RemovalReason::Duplicate]), (6, 1));
 }
@@ -125,7 +137,10 @@ fn a_hybrid_recording_keeps_cycles_apart_and_may_have_an_idle_event() {
 fn every_container_gives_the_same_report() {
     let expected = load(busy().file()).unwrap().json();
     assert_eq!(expected["events"], serde_json::json!({"cycles": 6, "cpu-clock": 3}));
-    assert_eq!((&expected["entries"], &expected["lost"], &expected["unmapped"]), (&18.into(), &4.into(), &0.into()));
+    assert_eq!(
+        (&expected["entries"], &expected["lost"], &expected["unmapped"]),
+        (&18.into(), &4.into(), &0.into())
+    );
     for perf in [busy(), busy().compressed(81), busy().compressed(83)] {
         for bytes in [perf.file(), perf.pipe()] {
             let unseekable = load_input(Input::from_reader("test", &bytes[..])).unwrap();
@@ -154,7 +169,10 @@ fn a_file_cut_at_any_byte_gives_what_came_before_and_says_so() {
                 assert_eq!(most, 0, "cut at {length}");
                 continue;
             };
-            assert!(loaded.profile.entries() >= most && loaded.warnings[0].contains(" byte "), "cut at {length}");
+            assert!(
+                loaded.profile.entries() >= most && loaded.warnings[0].contains(" byte "),
+                "cut at {length}"
+            );
             most = loaded.profile.entries();
         }
         assert_eq!(most, 18);

@@ -13,7 +13,10 @@ fn open(name: &str) -> Input<'static> {
 
 /// Samples, entries, mispredicts, cycles, and the count of the commonest pair, all before cleaning.
 fn totals(loaded: &Loaded) -> [u64; 5] {
-    let all = loaded.samples.iter().flat_map(|sample| sample.branches.iter().chain(sample.removed.iter().map(|entry| &entry.branch)));
+    let all = loaded
+        .samples
+        .iter()
+        .flat_map(|sample| sample.branches.iter().chain(sample.removed.iter().map(|entry| &entry.branch)));
     let all: Vec<&Branch> = all.collect();
     let mut pairs = HashMap::new();
     for branch in all.iter().filter(|branch| branch.from.runtime.is_none_or(|from| from.0 != 0)) {
@@ -21,7 +24,13 @@ fn totals(loaded: &Loaded) -> [u64; 5] {
     }
     let mispredicts = all.iter().filter(|branch| branch.mispredicted == Some(true)).count() as u64;
     let cycles = all.iter().filter_map(|branch| branch.cycles).map(u64::from).sum();
-    [loaded.profile.samples(), loaded.profile.entries(), mispredicts, cycles, pairs.into_values().max().unwrap()]
+    [
+        loaded.profile.samples(),
+        loaded.profile.entries(),
+        mispredicts,
+        cycles,
+        pairs.into_values().max().unwrap(),
+    ]
 }
 
 #[test]
@@ -53,7 +62,8 @@ fn each_conversion_gives_its_originals_totals() {
     for file in std::fs::read_dir(lbr_testdata::shared("recordings/derived")).unwrap() {
         let name = file.unwrap().file_name().into_string().unwrap();
         let (_, original) = originals.iter().find(|(start, _)| name.starts_with(start)).unwrap();
-        let [derived, original] = [&format!("derived/{name}"), *original].map(|name| load_input(open(name)).unwrap());
+        let [derived, original] =
+            [&format!("derived/{name}"), *original].map(|name| load_input(open(name)).unwrap());
         assert_eq!((totals(&derived), derived.warnings), (totals(&original), vec![]), "{name}");
     }
 }
