@@ -1,7 +1,6 @@
 //! The `lbr` command.
 
 mod commands;
-#[allow(dead_code)]
 mod shell;
 
 use std::process::ExitCode;

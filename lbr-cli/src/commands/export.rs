@@ -94,13 +94,7 @@ pub fn run(args: Args) -> Result<()> {
         }
         export(&args, io::stdout(), Path::new("standard output"))?.1
     } else {
-        if args.file.is(&args.output) {
-            return Err(Error::new(
-                ErrorKind::Usage,
-                "the export would replace the recording that it is made from",
-            )
-            .with_remedy("give -o another name"));
-        }
+        args.file.check_apart_from([&*args.output])?;
         // Like the recordings that they stand for, these give away where code was loaded.
         let is_private = matches!(args.to, To::PerfData | To::PerfScript);
         let file = if is_private {

@@ -39,6 +39,7 @@ pub fn run(args: Args) -> Result<()> {
         Format::Png,
         Format::Dot,
     ])?;
+    args.file.check_apart_from(outputs.paths())?;
     let mut recordings = outputs.take_recordings();
     let modules = Modules::default();
     let symbols = args.file.symbols.symbolizer(&modules)?;

@@ -188,6 +188,11 @@ impl Outputs {
         }
     }
 
+    /// The files that will hold results.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.outputs.iter().filter_map(|output| output.path.as_deref())
+    }
+
     /// Whether any of them has this format.
     pub fn wants(&self, format: Format) -> bool {
         let is_recording = format == Format::Lbr && !self.recording_paths.is_empty();

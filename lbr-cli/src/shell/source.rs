@@ -6,7 +6,7 @@ use lbr_core::analysis::TripCounter;
 use lbr_core::capture::{Mode, Rate, Record};
 use lbr_core::format::{Input, Origin};
 use lbr_core::model::{Event, Modules, Sink};
-use lbr_core::profile::{Profile, ProfileBuilder, Selection};
+use lbr_core::profile::Selection;
 use lbr_core::{Error, ErrorKind, Result};
 
 use super::output::{Format, Outputs};
@@ -122,18 +122,11 @@ impl SourceArgs {
             return self.record.record(session, outputs, modules, &mut selected);
         };
         self.check_flags()?;
+        check_apart(file, outputs.paths())?;
         self.record.symbols.symbolizer(modules)?;
         (selection.pid, selection.event) = (self.record.target.pid, self.record.event.clone());
         let input = open(self.file.is_some().then_some(file), &self.record.symbols)?;
         read_selected(input, &selection, outputs, modules, sink)
-    }
-
-    /// The source's totals.
-    pub fn profile(&self, session: &mut Session, outputs: &mut Outputs) -> Result<(Profile, Origin)> {
-        let modules = Modules::default();
-        let mut builder = ProfileBuilder::new(&modules);
-        let origin = self.feed(session, outputs, &modules, &mut builder)?;
-        Ok((builder.finish(), origin))
     }
 
     fn check_flags(&self) -> Result<()> {
@@ -178,10 +171,9 @@ impl FileArgs {
         open(self.file.as_deref(), &self.symbols)
     }
 
-    /// Whether `path` leads to the FILE.
-    pub fn is(&self, path: &Path) -> bool {
-        let own = self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE)).canonicalize();
-        own.is_ok_and(|own| own.is_file() && path.canonicalize().is_ok_and(|path| path == own))
+    /// Fails if one of `outputs` is the FILE.
+    pub fn check_apart_from<'a>(&self, outputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+        check_apart(self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE)), outputs)
     }
 
     /// Sends the events that were asked for to `sink`.
@@ -196,6 +188,17 @@ impl FileArgs {
         (selection.pid, selection.tids, selection.event) =
             (self.process, self.tid.clone(), self.event.clone());
         read_selected(input, &selection, outputs, modules, sink)
+    }
+}
+
+fn check_apart<'a>(file: &Path, outputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let Some(file) = file.canonicalize().ok().filter(|file| file.is_file()) else { return Ok(()) };
+    match outputs.into_iter().find(|output| output.canonicalize().is_ok_and(|output| output == file)) {
+        Some(output) => {
+            Err(Error::new(ErrorKind::Usage, format!("writing {} would replace the input", output.display()))
+                .with_remedy("give -o another name"))
+        }
+        None => Ok(()),
     }
 }
 

@@ -15,12 +15,12 @@ fn recorded(program: Program) -> Folder {
 }
 
 /// PIE and not, with GNU ld and with lld. Debian's AutoFDO reads no DWARF 5.
-fn every_layout() -> impl Iterator<Item = Folder> {
+fn every_layout(compiler: &str) -> impl Iterator<Item = Folder> {
     let layouts = ["-pie", "-no-pie"]
         .into_iter()
         .flat_map(|pie| ["-fuse-ld=bfd", "-fuse-ld=lld"].map(|linker| [pie, linker]));
     layouts.map(|flags| {
-        recorded(Program::new("dispatch.c").compiler("clang-19").flags(flags).flags(["-gdwarf-4", "-Wl,-q"]))
+        recorded(Program::new("dispatch.c").compiler(compiler).flags(flags).flags(["-gdwarf-4", "-Wl,-q"]))
     })
 }
 
@@ -47,7 +47,7 @@ fn number(word: &str) -> u64 {
 #[test]
 #[ignore = "needs bolt-19"]
 fn bolt_gets_every_call_and_fall_through() {
-    for folder in every_layout() {
+    for folder in every_layout("clang-19") {
         let log = consume(&folder, "bolt", "");
         assert!(log.contains("traces mismatching disassembled function contents: 0 "), "{log}");
         let fdata = folder.read("profile.fdata");
@@ -67,10 +67,9 @@ fn bolt_gets_every_call_and_fall_through() {
 #[test]
 #[ignore = "needs llvm-19 and autofdo"]
 fn llvm_profgen_and_autofdo_get_every_call_and_line() {
-    for folder in every_layout() {
+    for folder in every_layout("clang-19") {
         consume(&folder, "llvm-profgen", "--format=text");
-        let gcov = consume(&folder, "autofdo", "&& dump_gcov --gcov_version=2 profile.afdo");
-        assert!(gcov.contains(&format!("twice:{TWICE}")), "{gcov}");
+        folder.lbr("export --to autofdo -o exported");
         folder.tool("create_llvm_prof --binary=app --profiler=text --profile=exported --format=text --out=autofdo.prof");
         for profile in ["profile.prof", "autofdo.prof"].map(|name| folder.read(name)) {
             assert!(profile.contains(&format!(" 3: 120 twice:{TWICE} negate:{NEGATE}\n")), "{profile}");
@@ -83,6 +82,18 @@ fn llvm_profgen_and_autofdo_get_every_call_and_line() {
             source.display()
         ));
         assert!(code.contains("branch_weights"), "{code}");
+    }
+}
+
+#[test]
+#[ignore = "needs autofdo"]
+fn create_gcov_gets_every_call() {
+    for folder in every_layout("gcc") {
+        let dump = consume(&folder, "autofdo", "&& dump_gcov --gcov_version=2 profile.afdo");
+        assert!(
+            dump.contains(&format!("twice:{TWICE}")) && dump.contains(&format!("negate:{NEGATE}")),
+            "{dump}"
+        );
     }
 }
 
@@ -124,7 +135,9 @@ fn perf_and_its_readers_open_snapshots() {
     );
     assert_eq!(folder.report("perf.data")["edges"], report["edges"]);
 
-    folder.tool("llvm-bolt app --aggregate-only -p perf.data -o fdata");
+    // perf2bolt takes no call chains, which the text leaves out.
+    folder.tool("$LBR export --to perf-script | $LBR export - --to perf-data -o plain.data");
+    folder.tool("llvm-bolt app --aggregate-only -p plain.data -o fdata");
     assert!(folder.read("fdata").contains(&format!(" twice 0 0 {calls}\n")), "{}", folder.read("fdata"));
     consume(&folder, "perf-script", "--format=text");
     assert!(
@@ -145,7 +158,8 @@ fn pprof_shows_branches_by_function_and_snapshots_by_stack() {
             .find(|row| row.get(5) == Some(&name));
         row.map(|row| (number(row[0]), number(row[3])))
     };
-    let counts = consume(&recorded(Program::new("dispatch.c")), "pprof", "");
+    let folder = recorded(Program::new("dispatch.c"));
+    let counts = folder.tool("$LBR export --to pprof -o out && go tool pprof -top -nodefraction=0 out");
     // The returns, and the test in `mix` where it is taken.
     assert_eq!(
         [flat_and_total(&counts, "negate"), flat_and_total(&counts, "twice")],

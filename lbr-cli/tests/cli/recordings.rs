@@ -106,7 +106,7 @@ fn a_moved_binary_is_found_by_build_id_and_a_rebuilt_one_is_not_used() {
         assert!(ran.stderr.contains(id), "{ran:?}");
     }
     let from = &ran.json_lines()[0]["edges"][0]["from"];
-    assert!(from["symbol"].is_null() && from["file_offset"].is_string(), "{from}");
+    assert!(from["address"].is_null() && from["line"].is_null() && from["file_offset"].is_string(), "{from}");
 }
 
 #[test]
@@ -117,6 +117,7 @@ fn failures_have_their_own_statuses_and_cost_no_earlier_file() {
         ("record -- ./missing", 125, "missing"),
         ("record -o no/such/folder.lbr -- touch ran", 125, "no/such/folder.lbr"),
         ("report -o out.xyz -- touch ran", 2, ".csv"),
+        ("report out.txt -o out.txt", 2, "would replace"),
         ("record", 2, "nothing to trace"),
         ("report missing.lbr -o out.txt", 1, "missing.lbr"),
         ("report app -o out.txt", 1, "not a recording"),

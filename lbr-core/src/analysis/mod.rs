@@ -329,7 +329,7 @@ fn is_filtered(recording: &Recording<'_>, shapes: &[Shape]) -> bool {
     let profile = recording.profile;
     if !profile.is_exact() {
         let is_broken = profile.runs().is_empty() && profile.stacks().iter().any(|stack| stack.len() > 2);
-        return is_broken || profile.removed().contains_key(&crate::model::RemovalReason::Filtered);
+        return is_broken || profile.is_filtered();
     }
     let blocks =
         || shapes.iter().flat_map(|shape| shape.flow.blocks.iter().map(move |block| (&shape.flow, block)));

@@ -58,6 +58,7 @@ pub fn kernel_snapshot(
     thunks::fold(&mut stack, modules);
     let hops: Vec<_> = stack.kept.iter().map(|slot| Hop::new(&slot.branch, modules)).collect();
     let filtered = capture.filtered.unwrap_or_else(|| looks_filtered(&hops));
+    snapshot.filtered = filtered || capture.keep != KindSet::ALL;
 
     let mut noise =
         Noise { marks: vec![false; hops.len()], hops: &hops, filtered, breakpoints: capture.breakpoints };

@@ -27,6 +27,7 @@ impl Default for UserCapture<'_> {
 
 /// Fills `snapshot.branches` and `snapshot.removed` from a stack of user branches, newest first.
 pub fn user_snapshot(raw: &[Entry], capture: &UserCapture<'_>, snapshot: &mut Snapshot) {
+    snapshot.filtered = capture.filtered || capture.keep != KindSet::ALL;
     let mut stack = Stack::new(raw, capture.filtered);
     remove_returns_to_user(&mut stack, capture);
     let displaced = |address: Address| capture.uprobe_page.contains(&address.into());

@@ -38,7 +38,7 @@ use program::Program;
 use stacks::Stack;
 
 use crate::format::Origin;
-use crate::model::{Event, RemovalReason, Sink};
+use crate::model::{Event, Sink};
 use crate::profile::{Profile, ProfileBuilder};
 use crate::symbols::Symbolizer;
 use crate::{Error, ErrorKind, Result};
@@ -208,7 +208,7 @@ impl Sink for Exporter<'_> {
 }
 
 fn needs_every_branch(profile: &Profile) -> Result<()> {
-    if profile.runs().is_empty() || profile.removed().contains_key(&RemovalReason::Filtered) {
+    if profile.runs().is_empty() || profile.is_filtered() {
         return Err(Error::new(
             ErrorKind::Unsupported,
             "an optimiser needs every kind of branch, and these were filtered",

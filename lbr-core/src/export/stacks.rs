@@ -7,9 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Exported;
-use crate::model::{
-    Address, Branch, Event, Module, ModuleId, ModuleKind, RemovalReason, Removed, Snapshot, ThreadId,
-};
+use crate::model::{Address, Branch, Event, Module, ModuleId, ModuleKind, Snapshot, ThreadId};
 use crate::symbols::Symbolizer;
 use crate::text::counted;
 use crate::{Error, ErrorKind};
@@ -33,8 +31,6 @@ pub(super) struct Stack<'a> {
 
 impl<'a> Stack<'a> {
     pub(super) fn of(event: Event<'a>) -> Option<Self> {
-        let is_filtered =
-            |removed: &[Removed]| removed.iter().any(|entry| entry.reason == RemovalReason::Filtered);
         let stack = match event {
             Event::Sample(sample) => Self {
                 snapshot: None,
@@ -60,7 +56,7 @@ impl<'a> Stack<'a> {
                     .map(|crash| crash.at)
                     .or(snapshot.stack.as_ref().and_then(|stack| stack.first().copied())),
                 calls: snapshot.stack.as_deref(),
-                filtered: is_filtered(&snapshot.removed),
+                filtered: snapshot.filtered,
                 branches: &snapshot.branches,
             },
             _ => return None,

@@ -91,6 +91,7 @@ impl Trace {
     pub fn to_snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::new(self.engine, 1);
         snapshot.branches.clone_from(&self.branches);
+        snapshot.filtered = self.filter != KindSet::ALL;
         snapshot
     }
 

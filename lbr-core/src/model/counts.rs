@@ -46,6 +46,8 @@ pub struct Counts {
     pub edges: Vec<(Edge, u64)>,
     /// Runs whose counts add up, at each instruction, to how often it was executed.
     pub runs: Vec<(Run, u64)>,
+    /// Only some kinds of edge are listed.
+    pub filtered: bool,
 }
 
 /// The next stretch of everything that one thread did, for analyses that must see each branch.

@@ -29,6 +29,8 @@ pub struct Snapshot {
     pub stack: Option<Arc<[Address]>>,
     /// What an engine copied for unwinding, which turns it into more frames of `stack`.
     pub stack_copy: Option<Arc<StackCopy>>,
+    /// Only some kinds were kept, so code did not run straight between two entries.
+    pub filtered: bool,
     /// Oldest first.
     pub branches: Vec<Branch>,
     /// What cleaning took out, oldest first.
@@ -50,6 +52,7 @@ impl Snapshot {
             crash: None,
             stack: None,
             stack_copy: None,
+            filtered: false,
             branches: Vec::new(),
             removed: Vec::new(),
         }

@@ -108,6 +108,7 @@ impl ProfileBuilder {
             return Err(exact_and_sampled());
         }
         self.profile.samples += 1;
+        self.profile.filtered |= !straight;
         self.profile.entries += (branches.len() + removed.len()) as u64;
         for entry in removed {
             *self.profile.removed.entry(entry.reason).or_default() += 1;
@@ -125,6 +126,7 @@ impl ProfileBuilder {
             return Err(exact_and_sampled());
         }
         self.profile.exact = true;
+        self.profile.filtered |= counts.filtered;
         for &(edge, count) in counts.edges.iter().filter(|&&(_, count)| count > 0) {
             *self.edges.entry(edge).or_default() += EdgeTotals { count, ..EdgeTotals::default() };
             self.profile.entries = self.profile.entries.saturating_add(count);
@@ -152,7 +154,9 @@ impl Sink for ProfileBuilder {
                     *self.echoes.entry(Run::new(newest.to.place, newest.from.place)).or_default() += 1;
                 }
             }
-            Event::Snapshot(snapshot) => self.add_stack(&snapshot.branches, &snapshot.removed, true, 0)?,
+            Event::Snapshot(snapshot) => {
+                self.add_stack(&snapshot.branches, &snapshot.removed, !snapshot.filtered, 0)?
+            }
             Event::Counts(counts) => self.add_counts(counts)?,
             Event::Trips(trips) => {
                 let histogram = self.trips.entry(trips.header).or_default();

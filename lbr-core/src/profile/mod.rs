@@ -82,6 +82,7 @@ impl std::ops::AddAssign for RunTotals {
 pub struct Profile {
     modules: Modules,
     exact: bool,
+    filtered: bool,
     samples: u64,
     entries: u64,
     events: BTreeMap<Arc<str>, u64>,
@@ -105,6 +106,11 @@ impl Profile {
     /// Whether every branch was counted. Otherwise the counts are of samples or snapshots.
     pub fn is_exact(&self) -> bool {
         self.exact
+    }
+
+    /// Whether some kinds of branch were left out, so that the flow of control cannot be followed.
+    pub fn is_filtered(&self) -> bool {
+        self.filtered || self.removed.contains_key(&RemovalReason::Filtered)
     }
 
     /// How many samples and snapshots were read.
@@ -178,7 +184,7 @@ impl Profile {
 
     /// How often the branch at `from` was executed, taken or not; `None` where no straight runs are known.
     pub fn executed(&self, from: Place) -> Option<u64> {
-        if self.runs.is_empty() {
+        if self.runs.is_empty() || !self.exact && self.is_filtered() {
             return None;
         }
         if self.exact {

@@ -77,6 +77,14 @@ impl Report<'_> {
                 .map(|(reason, &count)| format!("{} {reason}", thousands(count)))
                 .collect(),
         );
+        add(
+            "Filtered",
+            profile
+                .is_filtered()
+                .then(|| "only some kinds of branch were recorded".into())
+                .into_iter()
+                .collect(),
+        );
         let lost = (profile.lost() > 0).then(|| counted(profile.lost(), "stack", "stacks"));
         add("Lost while recording", lost.into_iter().collect());
         let core =

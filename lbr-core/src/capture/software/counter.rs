@@ -111,7 +111,12 @@ pub(super) fn totals(
             *edges.entry(edge).or_default() += count;
         }
     }
-    Counts { thread: span.thread, edges: edges.into_iter().collect(), runs: runs(flows) }
+    Counts {
+        thread: span.thread,
+        edges: edges.into_iter().collect(),
+        runs: runs(flows),
+        filtered: filter != KindSet::ALL,
+    }
 }
 
 #[inline(always)]

@@ -155,6 +155,7 @@ impl<'a> Decoder<'a> {
             call: self.call()?,
             crash: self.option(Self::crash)?,
             stack_copy: self.option(Self::stack_copy)?.map(Arc::new),
+            filtered: self.choice(&[false, true])?,
         })
     }
 
@@ -202,6 +203,7 @@ impl<'a> Decoder<'a> {
         };
         Some(Counts {
             thread: self.thread()?,
+            filtered: self.choice(&[false, true])?,
             edges: self.list(|body| Some((body.edge()?, body.number()?)))?,
             runs: self.list(|body| Some((run(body)?, body.number()?)))?,
         })

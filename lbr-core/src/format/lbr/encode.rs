@@ -143,6 +143,7 @@ impl<'a, D: Definitions> Encoder<'a, D> {
             crash,
             stack,
             stack_copy,
+            filtered,
             branches,
             removed,
         } = snapshot;
@@ -162,6 +163,7 @@ impl<'a, D: Definitions> Encoder<'a, D> {
             out.option(crash.fault_address, Self::number);
         });
         self.option(stack_copy.as_deref(), Self::stack_copy);
+        self.number(*filtered);
     }
 
     fn call(&mut self, Call { args, ret, duration_ns, caller, route }: &Call) {
@@ -192,8 +194,15 @@ impl<'a, D: Definitions> Encoder<'a, D> {
         });
     }
 
-    pub(super) fn counts(&mut self, thread: ThreadId, edges: &[(Edge, u64)], runs: &[(Run, u64)]) {
+    pub(super) fn counts(
+        &mut self,
+        thread: ThreadId,
+        filtered: bool,
+        edges: &[(Edge, u64)],
+        runs: &[(Run, u64)],
+    ) {
         self.thread(thread);
+        self.number(filtered);
         self.list(edges, |out, (edge, count)| {
             out.edge(edge);
             out.number(*count);

@@ -83,12 +83,12 @@ impl<W: Write> LbrWriter<W> {
         self.out.flush()
     }
 
-    fn add_counts(&mut self, Counts { thread, edges, runs }: &Counts) {
+    fn add_counts(&mut self, Counts { thread, edges, runs, filtered }: &Counts) {
         let parts = edges.len().max(runs.len()).div_ceil(COUNTS_A_RECORD).max(1);
         let (mut edges, mut runs) = (edges.chunks(COUNTS_A_RECORD), runs.chunks(COUNTS_A_RECORD));
         for _ in 0..parts {
             let (edges, runs) = (edges.next().unwrap_or_default(), runs.next().unwrap_or_default());
-            self.catalog.record(tag::COUNTS, |out| out.counts(*thread, edges, runs));
+            self.catalog.record(tag::COUNTS, |out| out.counts(*thread, *filtered, edges, runs));
         }
     }
 }

@@ -136,12 +136,13 @@ impl Maker {
             copy.into()
         });
         (snapshot.branches, snapshot.removed) = (self.several(Self::branch), self.several(Self::removed));
+        snapshot.filtered = self.pick(&[false, true]);
         Owned::Snapshot(snapshot)
     }
 
     fn counts(&mut self) -> Owned {
         let mut counts = Counts::default();
-        counts.thread = self.thread();
+        (counts.thread, counts.filtered) = (self.thread(), self.pick(&[false, true]));
         counts.edges = self.several(|make| (make.branch().edge(), make.number() >> 8));
         counts.runs = self.several(|make| {
             let first = make.place();

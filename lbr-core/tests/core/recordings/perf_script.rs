@@ -35,7 +35,7 @@ fn entries_from_every_version_of_perf_parse() {
     ];
     for flags in versions {
         for dso in ["", "(/opt/my app (v2)/app)", " (/opt/my app (v2)/app)"] {
-            if !(flags.is_empty() && !dso.is_empty()) {
+            if !flags.is_empty() || dso.is_empty() {
                 let loaded = load(format!("{MMAP}{}\n", entries(dso, flags))).unwrap();
                 assert_eq!(loaded.edges(), EDGES, "{dso}{flags}");
                 assert_eq!(loaded.runs(), ["app+1010..1020 x1", "app+1010..1030 x1"]);
@@ -47,12 +47,12 @@ fn entries_from_every_version_of_perf_parse() {
 
 #[test]
 fn not_taken_and_wrong_path_entries_never_count_as_taken() {
-    let text = "0x20/0x10/P/-/-/1/COND/- 0x18/0x1a/PN/-/-/1/COND/- 0x14/0x16/MN/-/-/1//- 0x12/0x90/P/-/-/0//SPEC_WRONG_PATH 0x20/0x10/M/-/-/4/COND/-";
+    let text = "0x20/0x10/P/-/-/1/COND/- 0x18/0x1a/PN/-/-/1/COND/- 0x14/0x16/MN/-/-/1//- 0x12/0x90/P/-/-/0//SPEC_WRONG_PATH 0x20/0x10/M/-/-/4/COND/- 0x20/0x10/P/-/-/4/COND/-";
     let loaded = load(text).unwrap();
     let [(edge, totals)] = loaded.profile.edges() else { panic!("{:?}", loaded.edges()) };
-    assert_eq!((edge.kind, totals.count, totals.mispredicts.unwrap().sum), (BranchKind::Cond, 2, 1));
+    assert_eq!((edge.kind, totals.count, totals.mispredicts.unwrap().sum), (BranchKind::Cond, 3, 1));
     assert_eq!(loaded.profile.removed()[&RemovalReason::NotTaken], 2);
-    assert_eq!(loaded.profile.runs().len(), 1);
+    assert_eq!(loaded.runs(), ["[unknown]+10..20 x2"]);
 }
 
 #[test]

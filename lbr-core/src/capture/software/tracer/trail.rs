@@ -157,6 +157,7 @@ impl Trail {
         }
         let mut snapshot = Snapshot::new(Engine::Software, 0);
         snapshot.thread = Some(self.thread);
+        snapshot.filtered = session.plan.filter != KindSet::ALL;
         snapshot.comm = comm_of(self.thread.tid as i32);
         if let Some(registers) =
             registers.filter(|_| session.plan.snap.as_ref().is_some_and(|snap| snap.stack))
