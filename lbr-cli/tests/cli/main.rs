@@ -1,6 +1,7 @@
 //! Tests of the `lbr` command, run as its users run it.
 
 mod diff;
+mod endings;
 mod exports;
 mod folder;
 mod graphs;
@@ -10,3 +11,4 @@ mod questions;
 mod recordings;
 mod snap;
 mod support;
+mod transparency;

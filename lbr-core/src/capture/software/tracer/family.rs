@@ -29,6 +29,7 @@ struct Heritage {
     open_calls: Vec<Hit>,
     chosen: Vec<(Place, usize)>,
     origin: Origin,
+    keeps_rseq: bool,
     must_leave: bool,
 }
 
@@ -81,7 +82,7 @@ impl Tracer<'_> {
         let (status, mut registers) = (ProcStatus::of(tracee.0), tracee.registers()?);
         let pid = status.field("Tgid").and_then(|pid| pid.parse().ok()).unwrap_or(tracee.0);
         undo_spurious_eintr(&mut registers);
-        let mut heritage = Heritage { origin: Origin::Attached, ..Heritage::default() };
+        let mut heritage = Heritage { origin: Origin::Attached, keeps_rseq: true, ..Heritage::default() };
         match self.threads.values().find(|thread| thread.remote.id.pid == pid as u32) {
             Some(sibling) => {
                 (heritage.space, heritage.ignores_sigtrap) =
@@ -142,6 +143,7 @@ impl Tracer<'_> {
         } else {
             // Shared memory is not copied by `fork`, so the child gets a cache of its own, which starts empty.
             heritage.chosen.clone_from(&space.chosen);
+            heritage.keeps_rseq = space.rseq_calls.is_none();
             heritage.open_calls = thread.area.open_calls();
             heritage
                 .open_calls
@@ -197,6 +199,7 @@ impl Tracer<'_> {
             None => {
                 let mut space = Space::new(session, remote)?;
                 space.chosen.clone_from(&heritage.chosen);
+                space.rseq_calls.take_if(|_| heritage.keeps_rseq);
                 space.find_new_code(session, remote)?;
                 if heritage.origin == Origin::Attached {
                     space.resolve(session, remote, |_| true)?;

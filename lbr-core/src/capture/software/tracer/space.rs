@@ -47,7 +47,9 @@ pub(super) struct Space {
     pub(super) recalled: usize,
     /// Its threads are to be let go.
     pub(super) is_leaving: bool,
-    pub(super) rseq_calls: u32,
+    /// How often it was denied `rseq`. `None` for a process that we attached to: once glibc has had it for one
+    /// thread, it aborts if it cannot have it for the next.
+    pub(super) rseq_calls: Option<u32>,
     /// Some of its code is generated at run time.
     pub(super) has_jit: bool,
 }
@@ -186,7 +188,7 @@ impl Space {
             threads: 0,
             recalled: 0,
             is_leaving: false,
-            rseq_calls: 0,
+            rseq_calls: Some(0),
             has_jit: false,
         })
     }

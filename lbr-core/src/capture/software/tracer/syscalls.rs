@@ -99,10 +99,10 @@ impl Stopped<'_, '_> {
             // Our calls and returns do not use the shadow stack.
             SYS_arch_prctl if first == ARCH_SHSTK_ENABLE => return self.fail_syscall(registers, EOPNOTSUPP),
             // The kernel would never abort a translated critical section, since it knows them by address.
-            SYS_rseq => {
-                self.space.rseq_calls += 1;
+            SYS_rseq if let Some(calls) = &mut self.space.rseq_calls => {
+                *calls += 1;
                 // The C library always tries once, and needs it for nothing that a program can see.
-                if self.space.rseq_calls > 1 {
+                if *calls > 1 {
                     let text =
                         "the program asked for restartable sequences, and was told that the kernel has none";
                     self.session.output.warn(text.to_owned());

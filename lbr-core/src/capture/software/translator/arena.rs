@@ -98,7 +98,7 @@ impl Arena {
     /// Whether the longest possible translation of this many instructions fits.
     pub(super) fn has_room_for(&self, instructions: usize) -> bool {
         let instructions = instructions + 1;
-        self.code.room() > 384 * instructions
+        self.code.room() > 512 * instructions
             && self.stubs.room() > 6 * STUB_BYTES * instructions
             && self.literals.room() > 32 * instructions
     }

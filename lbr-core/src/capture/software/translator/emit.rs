@@ -173,9 +173,11 @@ impl Emitter<'_> {
         let borrowing = self.at.state.borrowing(RCX).borrowing(R10);
         self.mark_as(Span::Before, borrowing);
         let stale = self.arena.exit(Reason::Stale { unit }, Boundary { state: borrowing, ..self.at });
-        let (code, start) = (&mut self.arena.code, self.at.pc);
-        let width = [8, 4, 2, 1].into_iter().find(|&width| width <= end - start).unwrap_or(1);
-        for address in (start..end).step_by(width as usize).map(|address| address.min(end - width)) {
+        let (code, mut address) = (&mut self.arena.code, self.at.pc);
+        while address < end {
+            // Aligned, because the program may have set the alignment-check flag.
+            let fits = |width: &u64| address % width == 0 && address + width <= end;
+            let width = [8, 4, 2].into_iter().find(fits).unwrap_or(1);
             let mut expected = [0; 8];
             expected[..width as usize].copy_from_slice(self.unit.bytes(address..address + width));
             code.constant(R10, address);
@@ -183,6 +185,7 @@ impl Emitter<'_> {
             code.constant(R10, u64::from_le_bytes(expected).wrapping_neg());
             code.add_r10_to_rcx();
             code.put(&[JRCXZ, 5, JMP]).put_relative(stale);
+            address += width;
         }
         code.reload(RCX);
         code.reload(R10);

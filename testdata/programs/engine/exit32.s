@@ -1,0 +1,6 @@
+# The smallest 32-bit program.
+.globl _start
+_start:
+    mov $1, %eax
+    xor %ebx, %ebx
+    int $0x80
