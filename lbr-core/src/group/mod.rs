@@ -140,6 +140,22 @@ mod tests {
     }
 
     #[test]
+    fn the_results_say_which_calls_fail() {
+        let rule = |calls: &[(i64, u64)]| {
+            let mut groups = Groups::new(&[GroupBy::Path, GroupBy::Ret]);
+            calls
+                .iter()
+                .for_each(|&(ret, route)| groups.add(&returning(ret, &[(route, 99, BranchKind::Cond)])));
+            Failure::infer(&groups.finish())
+        };
+        assert_eq!(rule(&[(0, 1), (-1, 2), (-1, 2), (5, 3)]), Some(Failure::Negative));
+        assert_eq!(rule(&[(0, 1), (2, 2), (3, 3), (3, 3)]), Some(Failure::NotZero));
+        assert_eq!(rule(&[(0, 1), (20, 2), (31, 2)]), Some(Failure::Zero));
+        assert_eq!(rule(&[(0, 1), (0, 1), (1, 2)]), Some(Failure::NotZero));
+        assert_eq!(rule(&[(1, 1), (2, 2)]), None);
+    }
+
+    #[test]
     fn without_a_route_the_path_is_read_from_the_branches() {
         use BranchKind::*;
         let (enter, trip, leave) = ((10, 100, Call), (120, 110, Cond), (190, 15, Ret));

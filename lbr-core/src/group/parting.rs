@@ -34,7 +34,8 @@ pub struct Parting {
 impl Failure {
     /// The convention that fits the results seen, if it finds both failures and successes among them.
     ///
-    /// Negative results fail, if there are any; else a null pointer or `false`; else the rarer of 0 and the rest.
+    /// Negative results fail, if there are any; else a null pointer or `false`; else all but 0,
+    /// if those look like error codes; else the rarer of 0 and the rest.
     pub fn infer(groups: &[Group]) -> Option<Self> {
         let results = || groups.iter().filter_map(|group| Some((group.key.as_ref()?.ret?, group.count)));
         let calls = |rule: Self, fails| {
@@ -43,11 +44,9 @@ impl Failure {
         let is_truth = results().all(|(ret, _)| {
             ret.ty() == IntType::Pointer || (ret.ty() == IntType::Unsigned(1) && ret.bits() < 2)
         });
-        let by_zero = if is_truth || calls(Self::Zero, true) < calls(Self::Zero, false) {
-            Self::Zero
-        } else {
-            Self::NotZero
-        };
+        let zero_is_rarer = calls(Self::Zero, true) <= calls(Self::Zero, false);
+        let by_zero =
+            if is_truth || (zero_is_rarer && !has_error_codes(groups)) { Self::Zero } else { Self::NotZero };
         [Self::Negative, by_zero].into_iter().find(|&rule| calls(rule, true) > 0 && calls(rule, false) > 0)
     }
 
@@ -83,6 +82,14 @@ impl Failure {
         let key = group.key.as_ref().filter(|key| !key.partial)?;
         key.path.as_deref().filter(|_| key.ret.is_some_and(|ret| self.fails(ret) == fails))
     }
+}
+
+/// Whether there are several results besides 0, and each route gives only one. A count or a length varies on one route.
+fn has_error_codes(groups: &[Group]) -> bool {
+    let keys = groups.iter().filter_map(|group| group.key.as_ref());
+    let not_zero: Vec<_> = keys.filter(|key| key.ret.is_some_and(|ret| ret.bits() != 0)).collect();
+    let routes: foldhash::HashSet<_> = not_zero.iter().map(|key| &key.path).collect();
+    routes.len() == not_zero.len() && not_zero.iter().any(|key| key.ret != not_zero[0].ret)
 }
 
 /// As a condition: `ret < 0`.

@@ -243,6 +243,22 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            cases: 2000,
+            ..Default::default()
+        })]
+
+        #[test]
+        fn any_text_is_bound_or_pointed_at(text in "(ret|arg1|i32|unsigned|<<|==|&&|0x|[()()1é'!~*<> -]){0,10}") {
+            match text.parse::<Expression>() {
+                Ok(expression) => _ = expression.bind("f", None).0.evaluate(&[u64::MAX; 6], 1 << 63),
+                Err(error) => proptest::prop_assert!(error.to_string().ends_with('^')),
+            }
+        }
+    }
+
     #[test]
     fn limits_lie_above_real_use() {
         let nested = |depth| format!("{}ret{}", "(".repeat(depth), ")".repeat(depth));

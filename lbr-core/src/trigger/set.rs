@@ -100,7 +100,7 @@ impl TriggerSet {
         let names: Vec<_> = missing.iter().map(|wanted| wanted.place.to_string()).collect();
         let verb = if first.obstacle.is_some() { "could not arm" } else { "never found" };
         let advice = match (self.advice(first), self.lack(first)) {
-            (Some(advice), Some(lack)) if first.obstacle.is_none() => format!("{advice} {lack}"),
+            (Some(advice), Some(lack)) if first.obstacle.is_none() => format!("{lack}\n{advice}"),
             (advice, lack) => advice.or(lack).unwrap_or_else(|| match &first.place.spot {
                 Spot::Line(file, _) => format!("no code that was loaded comes from a file called {file}"),
                 _ => "check the name with `nm -C`; a function that was always inlined needs a build with -g"

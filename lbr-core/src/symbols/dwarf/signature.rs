@@ -32,6 +32,7 @@ enum Language {
     C,
     Cpp,
     Rust,
+    Go,
 }
 
 impl Dwarf {
@@ -41,6 +42,10 @@ impl Dwarf {
         let unit = self.unit_at(&reader, address)?;
         let function = self.function_at(&reader, unit, address)?.1.entry(&reader)?;
         let language = language(&function)?;
+        if language == Language::Go {
+            // Its first result is in `rax`, but its arguments are in other registers than C's.
+            return Some(Signature { args: Vec::new(), ret: Some(IntType::Unknown) });
+        }
         let classify = |entry: &_| passing(&reader, &reader.type_of(entry)?, language, 0);
         let mut signature = Signature::default();
         let mut args_known = true;
@@ -112,6 +117,7 @@ fn language(function: &Entry<'_>) -> Option<Language> {
         | gimli::DW_LANG_C_plus_plus_14
         | gimli::DW_LANG_C_plus_plus_17
         | gimli::DW_LANG_C_plus_plus_20 => Some(Language::Cpp),
+        gimli::DW_LANG_Go => Some(Language::Go),
         gimli::DW_LANG_Rust => Some(Language::Rust),
         _ => None,
     }
