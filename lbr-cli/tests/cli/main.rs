@@ -12,3 +12,4 @@ mod recordings;
 mod snap;
 mod support;
 mod transparency;
+mod vm;

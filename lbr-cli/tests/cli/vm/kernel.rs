@@ -1,0 +1,146 @@
+//! Kernel triggers.
+
+use serde_json::Value;
+
+use super::guest::{Case, Guest, Ran, case, column, items, newest, snap};
+
+const GETPGID: &str = "--on kernel:__x64_sys_getpgid --count all";
+/// No name on the way to `getpgid` or back holds one of these.
+const CAPTURE_CODE: [&str; 10] = [
+    "bpf",
+    "probe",
+    "rethook",
+    "trampoline",
+    "_branch_stack",
+    "migrate_",
+    "_msr",
+    "exc_debug",
+    "perf_",
+    "trace_call",
+];
+
+pub fn cases(guest: Guest) -> Vec<Case> {
+    // The slots that each probe leaves to the kernel's own branches, as `docs/hardware-engine.md` lists them.
+    let [fentry, fexit, kprobe, kretprobe, tracepoint] = match (guest.cpu, guest.kernel) {
+        ("sapphirerapids", "6.12") => [18, 14, 7, 6, 20],
+        ("skylake", "6.12") => [15, 14, 4, 3, 17],
+        ("sapphirerapids" | "skylake", _) => [11, 12, 0, 0, 12],
+        _ => [0; 5],
+    };
+    let probe = |name: &'static str, arguments: &str, slots: usize| {
+        snap(&format!("kernel {name}"), &format!("{arguments} -- $CALLS getpgid"), move |hits, ran| {
+            check_probe(name, hits, ran, slots)
+        })
+    };
+    vec![
+        best_way(guest),
+        probe("fentry", &format!("{GETPGID} --via fentry"), fentry),
+        probe("fexit", &format!("{GETPGID} --return"), fexit),
+        probe("kprobe", &format!("{GETPGID} --via kprobe"), kprobe),
+        probe("kretprobe", &format!("{GETPGID} --via kprobe --return"), kretprobe),
+        probe(
+            "tracepoint",
+            "--on tracepoint:raw_syscalls:sys_enter --if 'arg1 == 121' --count all",
+            tracepoint,
+        ),
+        snap(
+            "kernel system-call tracepoint",
+            "--on tracepoint:syscalls:sys_enter_getpgid --filter cond --count all -- $CALLS getpgid",
+            |hits, _| {
+                assert_eq!(column(hits, "/args/0"), ["0"; 20]);
+                assert_no_capture_code(hits);
+            },
+        ),
+        system_wide(),
+        case(
+            "kernel misspelt",
+            "lbr snap --on tracepoint:sched:sched_swich -- touch ran; echo $?; ls ran",
+            |ran| {
+                assert_eq!(ran.stdout, "125\n");
+                ran.says("did you mean sched:sched_switch");
+            },
+        ),
+    ]
+}
+
+/// A breakpoint on Intel, and fentry under a filter on AMD.
+pub fn best_way(guest: Guest) -> Case {
+    snap("kernel by default", &format!("{GETPGID} -- $CALLS getpgid"), move |hits, ran| {
+        if !guest.is_intel() {
+            return check_probe("fentry", hits, ran, 0);
+        }
+        check_probe("breakpoint", hits, ran, 1);
+        // Later hits also hold the end of the previous hit's handler, which is removed.
+        assert!(!column(items(&hits[0]["removed"]), "/reason").contains(&"capture"));
+        assert!(
+            hits.iter().any(|hit| useful_slots(hit) + 1 >= guest.depth()),
+            "{:?}",
+            hits.iter().map(useful_slots).collect::<Vec<_>>()
+        );
+    })
+}
+
+/// The kept entries, and the hops through thunks that were folded into them.
+fn useful_slots(hit: &Value) -> usize {
+    let removed = items(&hit["removed"]);
+    let is_capture =
+        |index: u64| removed.iter().any(|entry| entry["index"] == index && entry["reason"] == "capture");
+    let is_thunk =
+        |index: &u64| removed.iter().any(|entry| entry["index"] == *index && entry["reason"] == "thunk");
+    let slots = (items(&hit["branches"]).len() + removed.len()) as u64;
+    (0..slots)
+        .filter(|&index| (index..).find(|index| !is_thunk(index)).is_some_and(|owner| !is_capture(owner)))
+        .count()
+}
+
+fn check_probe(name: &str, hits: &[Value], ran: &Ran, slots: usize) {
+    assert_eq!(hits.len(), 20);
+    assert_no_capture_code(hits);
+    let mut kept: Vec<_> = hits.iter().map(useful_slots).collect();
+    kept.sort_unstable();
+    println!("{name}: a median of {} useful slots", kept[10]);
+    if name != "tracepoint" {
+        ran.says(&format!("by {name}"));
+    }
+    if slots == 0 {
+        ran.says("recording only conditional branches");
+        assert!(
+            hits.iter()
+                .all(|hit| column(items(&hit["branches"]), "/kind").iter().all(|&kind| kind == "cond"))
+        );
+    }
+    assert!(kept[10] >= slots.saturating_sub(1).max(1), "{kept:?}");
+    let expected = match name {
+        _ if slots == 0 || name == "tracepoint" => return,
+        "fexit" | "kretprobe" => ["ret", "__x64_sys_getpgid", "do_syscall_64"],
+        _ => ["jump", "x64_sys_call", "__x64_sys_getpgid"],
+    };
+    // An interrupt may come between the last branch and the trigger, or push everything out.
+    let right = hits.iter().filter(|hit| newest(hit) == expected).count();
+    assert!(right >= 16, "{:?}", hits.iter().map(newest).collect::<Vec<_>>());
+}
+
+fn assert_no_capture_code(hits: &[Value]) {
+    for hit in hits {
+        let names = ["/from/symbol", "/to/symbol"].map(|end| column(items(&hit["branches"]), end)).concat();
+        // The timer's tick calls into perf of its own accord.
+        let noise = names
+            .iter()
+            .find(|name| CAPTURE_CODE.iter().any(|part| name.contains(part)) && !name.contains("tick"));
+        assert_eq!(noise, None, "hit {}: {names:?}", hit["hit"]);
+    }
+}
+
+fn system_wide() -> Case {
+    let script =
+        "(until [ -e done ]; do taskset -c 0 $CALLS getpgid; taskset -c 1 $CALLS getpgid; sleep 1; done) &
+        lbr snap --on __x64_sys_getpgid -a -C 1 --count 3 -o out.lbr; touch done; wait";
+    case("kernel system-wide", script, |ran| {
+        let hits = ran.snapshots("out.lbr");
+        assert_eq!(column(&hits, "/comm"), ["calls"; 3]);
+        assert!(
+            hits.iter().all(|hit| hit["cpu"] == 1)
+                && hits.iter().any(|hit| !items(&hit["branches"]).is_empty())
+        );
+    })
+}

@@ -1,0 +1,80 @@
+//! Detection, the choice of engine, and what is left afterwards.
+
+use super::guest::{Case, Guest, case, column, items, json_lines};
+
+/// The build folder may be closed to other users.
+const AS_NOBODY: &str = "chmod a+rwx .; cp \"$(command -v lbr)\" \"$HISTORY\" /dev/shm
+    nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups /dev/shm/lbr \"$@\"; }";
+
+pub fn cases(guest: Guest) -> Vec<Case> {
+    vec![self_test(guest), without_privilege(), killed()]
+}
+
+pub fn doctor(guest: Guest) -> Case {
+    case("doctor", "lbr doctor --format json", move |ran| {
+        let hardware = &json_lines(&ran.stdout)[0]["hardware"];
+        assert_eq!(
+            (&hardware["snapshots"]["usable"], &hardware["depth"]),
+            (&true.into(), &guest.depth().into())
+        );
+        assert_eq!(hardware["cycles"], guest.depth() == 32);
+    })
+}
+
+fn self_test(guest: Guest) -> Case {
+    case("self-test", "lbr doctor --selftest --format json", move |ran| {
+        let report = &json_lines(&ran.stdout)[0];
+        let passed =
+            column(items(&report["selftest"]), "/result").into_iter().filter(|&result| result == "passed");
+        assert_eq!((ran.status, passed.count()), (0, if guest.is_intel() { 11 } else { 10 }), "{report:#}");
+        assert_eq!(report["hardware"]["depth"], guest.depth());
+    })
+}
+
+fn without_privilege() -> Case {
+    let script = format!(
+        "{AS_NOBODY}
+        nobody snap --on target -o auto.lbr -- /dev/shm/history
+        nobody snap --on kernel:schedule -- true; echo $?
+        nobody record --engine hardware -- true; echo $?
+        sysctl -q kernel.perf_event_paranoid=2
+        nobody record --period 1009 -o sampled.lbr -- /dev/shm/history; echo $?
+        sysctl -q kernel.perf_event_paranoid=3"
+    );
+    case("without privilege", script, |ran| {
+        assert_eq!(column(&ran.snapshots("auto.lbr"), "/engine"), ["software"]);
+        ran.says("software engine, because hardware snapshots need BPF");
+        ran.says("run lbr as root");
+        ran.says("sysctl kernel.perf_event_paranoid=2");
+        assert_eq!(ran.stdout, "125\n125\n0\n");
+        assert!(ran.lbr("report", &["sampled.lbr"])[0]["samples"].as_u64() > Some(50));
+    })
+}
+
+pub fn too_old_for_snapshots() -> Case {
+    case(
+        "old kernel",
+        "lbr snap --on target -o out.lbr -- $HISTORY; lbr snap --on kernel:schedule -- true",
+        |ran| {
+            assert_eq!((column(&ran.snapshots("out.lbr"), "/engine"), ran.status), (vec!["software"], 125));
+            ran.says("boot Linux 6.10 or later");
+        },
+    )
+}
+
+/// The target goes on to hit breakpoints, uprobes and the loader's hook after lbr has gone.
+fn killed() -> Case {
+    let script = "programs() { grep -cE 'bpf_prog_.*_lbr|bpf_trampoline_[0-9]' /proc/kallsyms; }
+        $CALLS until go $PLUGIN & target=$!
+        sleep 1
+        lbr snap --on halve --on depth --on nap --on leaf --on outer --count all --depth 1 --format json -p $target >hits & lbr=$!
+        await hits; programs
+        kill -9 $lbr; wait $lbr; sleep 1; programs
+        grep TracerPid /proc/$target/status
+        touch go; wait $target";
+    case("killed", script, |ran| {
+        let lines: Vec<_> = ran.stdout.lines().collect();
+        assert!(lines[0].parse::<u32>().unwrap() >= 6, "{lines:?}");
+        assert_eq!((&lines[1..], ran.status), (&["0", "TracerPid:\t0"][..], 7));
+    })
+}
