@@ -52,7 +52,8 @@ fn remove_returns_to_user(stack: &mut Stack, capture: &UserCapture<'_>) {
             if capture.uprobe_page.contains(&to.into()) {
                 continue;
             }
-            slot.branch.gap_before = !capture.filtered && reached.is_some_and(|at| !can_fall_through(at, to));
+            slot.branch.gap_before |=
+                !capture.filtered && reached.is_some_and(|at| !can_fall_through(at, to));
         }
         reached = Some(to);
     }

@@ -81,8 +81,9 @@ impl Guest {
         let mut vm = Command::new(repository().join("scripts/vm/lbr-vm"));
         vm.args(["--cpu", self.cpu, "--kernel", self.kernel, "--timeout", "1800", "--", "sh", "all"])
             .current_dir(&root);
-        let folder_of_lbr = std::path::Path::new(LBR).parent().unwrap().display();
-        vm.env("PATH", format!("{folder_of_lbr}:{}", std::env::var("PATH").unwrap()));
+        // The build folder may be closed to other users, and its files replaced while the guest runs.
+        fs::copy(LBR, root.path().join("lbr")).unwrap();
+        vm.env("PATH", format!("{}:{}", root.path().display(), std::env::var("PATH").unwrap()));
         vm.env("HISTORY", history(&[])).env("HISTORY_CET", history(&["-fcf-protection=full"]));
         vm.env("CALLS", Program::new("vm/calls.cpp").flags(["-O2"]).build());
         vm.env("PLUGIN", Program::new("vm/plugin.c").flags(["-shared", "-fPIC"]).build());

@@ -2,9 +2,8 @@
 
 use super::guest::{Case, Guest, case, column, items, json_lines};
 
-/// The build folder may be closed to other users.
-const AS_NOBODY: &str = "chmod a+rwx .; cp \"$(command -v lbr)\" \"$HISTORY\" /dev/shm
-    nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups /dev/shm/lbr \"$@\"; }";
+const AS_NOBODY: &str = "chmod a+rwx .; cp $HISTORY /dev/shm
+    nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups lbr \"$@\"; }";
 
 pub fn cases(guest: Guest) -> Vec<Case> {
     vec![self_test(guest), without_privilege(), killed()]

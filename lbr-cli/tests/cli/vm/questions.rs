@@ -21,6 +21,8 @@ fn returns() -> Vec<Case> {
                     [["ret", "halve", "main"], ["ret", "judge", "main"]]
                 );
                 assert_eq!(ran.status, 7);
+                let before_the_hold = column(items(&hits[0]["branches"]), "/to/symbol");
+                assert!(before_the_hold.ends_with(&["judge", "halve", "main"]), "{before_the_hold:?}");
             },
         ),
         snap(

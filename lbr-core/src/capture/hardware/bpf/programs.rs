@@ -406,7 +406,7 @@ impl Emitter<'_> {
         // Waking lbr would make it compete for this CPU, and a context switch wipes the history. It polls instead.
         const NO_WAKEUP: i32 = 1;
         let options = &self.shared.options;
-        let has_snapshot = matches!(kind, RecordKind::Snapshot | RecordKind::Signal);
+        let has_snapshot = kind != RecordKind::Hold;
         let frames = match (options.in_kernel, options.stack) {
             (false, _) => 0,
             (true, false) => FRAMES_TO_CALLER,

@@ -22,7 +22,7 @@ pub(crate) enum RecordKind {
 
 /// Tells one call from all others that are open.
 #[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct CallKey {
     /// The thread, by its id outside any namespace.
     pub task: u64,

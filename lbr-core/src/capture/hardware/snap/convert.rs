@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::super::bpf::{Header, Record, RecordKind};
+use super::super::bpf::{CallKey, Header, Record, RecordKind};
 use super::kernel::KernelProbes;
 use super::space::Space;
 use super::tools::Tools;
@@ -13,8 +13,8 @@ use crate::model::{
     Address, Call, Crash, Engine, IntType, Modules, RuntimeAddress, Snapshot, StackCopy, Value,
 };
 
-/// Past this many threads, the remembered user stacks are forgotten.
-const MOST_STACKS: usize = 1024;
+/// Past this many, the remembered user stacks or held calls are forgotten.
+const MOST_REMEMBERED: usize = 1024;
 
 /// Reads entries, and tells the valid ones from those left over.
 #[derive(Default)]
@@ -39,12 +39,44 @@ impl RawStacks {
 }
 
 pub(super) struct Converter<'a> {
-    pub modules: &'a Modules,
-    pub raw: RawStacks,
-    pub last_stacks: HashMap<i32, Arc<StackCopy>>,
+    modules: &'a Modules,
+    raw: RawStacks,
+    last_stacks: HashMap<i32, Arc<StackCopy>>,
+    /// For each call that was held at its entry: the history that the hold wiped, and when the call went on.
+    held_calls: HashMap<CallKey, (Vec<Entry>, u64)>,
 }
 
-impl Converter<'_> {
+impl<'a> Converter<'a> {
+    pub fn new(modules: &'a Modules) -> Self {
+        let (raw, last_stacks, held_calls) = Default::default();
+        Self { modules, raw, last_stacks, held_calls }
+    }
+
+    pub fn call_is_held(&mut self, record: &Record<'_>, space: &Space) {
+        if self.held_calls.len() == MOST_REMEMBERED {
+            self.held_calls.clear();
+        }
+        let history = self.raw.read(record, |address| space.locate(address, None));
+        self.held_calls.insert(record.header.key, (history, 0));
+    }
+
+    pub fn call_goes_on(&mut self, call: CallKey, now: u64) {
+        self.held_calls.entry(call).and_modify(|(_, since)| *since = now);
+    }
+
+    /// Puts back what led to a held call. Nothing shows that the newer entries reach back to the hold, so a gap
+    /// lies between; and where they nearly fill the stack, they probably do not.
+    fn restore_history(&mut self, header: &Header, raw: &mut Vec<Entry>, depth: usize) {
+        let held = self.held_calls.remove(&header.key).filter(|(_, since)| *since == header.call.entered);
+        if let Some((history, _)) = held.filter(|_| raw.len() + 4 < depth)
+            && let Some(oldest) = raw.last_mut()
+        {
+            (oldest.branch.gap_before, oldest.branch.cycles) = (true, None);
+            raw.extend(history);
+            raw.truncate(depth);
+        }
+    }
+
     pub fn user(
         &mut self,
         record: &Record<'_>,
@@ -54,7 +86,8 @@ impl Converter<'_> {
     ) -> Snapshot {
         let (header, recording) = (&record.header, tools.recording);
         let mut snapshot = self.begin(record, space, tools);
-        let raw = self.raw.read(record, |address| space.locate(address, None));
+        let mut raw = self.raw.read(record, |address| space.locate(address, None));
+        self.restore_history(header, &mut raw, tools.machine.depth().unwrap_or_default());
         let uprobe_page = space.uprobe_page.clone();
         let capture = UserCapture {
             filtered: recording.is_filtered(),
@@ -144,7 +177,7 @@ impl Converter<'_> {
         {
             return same.clone();
         }
-        if self.last_stacks.len() == MOST_STACKS {
+        if self.last_stacks.len() == MOST_REMEMBERED {
             self.last_stacks.clear();
         }
         let copy = Arc::new(StackCopy { ip, sp, bp, bytes: bytes.to_vec(), space: space.code.clone() });

@@ -299,11 +299,9 @@ impl KernelProbes {
             fs::read_to_string(format!("{events}/{category}/{name}/id")).ok()?.trim().parse().ok()
         });
         let is_system_call = category == "syscalls";
-        let signature = match () {
-            () if name.starts_with("sys_exit_") => {
-                Some(Signature { args: vec![IntType::Signed(8)], ret: None })
-            }
-            () => tools.btf.as_ref().and_then(|btf| btf.tracepoint(name)),
+        let signature = match is_system_call {
+            true => read("format").map(|format| system_call_signature(&format)),
+            false => tools.btf.as_ref().and_then(|btf| btf.tracepoint(name)),
         };
         let context = words(if is_system_call { SYSCALL_RECORD_WORDS } else { 0 }, signature.as_ref());
         let title = format!("{category}:{name}");
@@ -332,6 +330,21 @@ impl KernelProbes {
         let evicted = self.held.events.iter().any(Event::was_evicted);
         self.held = Held::default();
         evicted
+    }
+}
+
+/// Reads lines such as `field:int dfd; offset:16; ...`. Only pointers and plain `int`s are told apart.
+fn system_call_signature(format: &str) -> Signature {
+    let fields = format.lines().filter_map(|line| line.trim().strip_prefix("field:")?.split(';').next());
+    let type_of = |field: &str| match field.rsplit_once(' ').map_or("", |(ty, _name)| ty) {
+        "int" | "pid_t" => IntType::Signed(4),
+        "unsigned int" => IntType::Unsigned(4),
+        ty if ty.contains('*') => IntType::Pointer,
+        _ => IntType::Unknown,
+    };
+    Signature {
+        args: fields.skip_while(|field| !field.ends_with("__syscall_nr")).skip(1).map(type_of).collect(),
+        ret: None,
     }
 }
 

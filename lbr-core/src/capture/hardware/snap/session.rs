@@ -13,7 +13,7 @@ use super::kernel::{KernelProbes, Plan};
 use super::process::Process;
 use super::space::Space;
 use super::tools::Tools;
-use crate::capture::process::ModuleFinder;
+use crate::capture::process::{ModuleFinder, monotonic_ns};
 use crate::capture::{Hits, Request, Snap, Target, Triggers};
 use crate::detect::Machine;
 use crate::model::{BranchKind, Event, Modules, Sink, Snapshot};
@@ -87,11 +87,11 @@ impl<'a> Session<'a> {
         let signal_probe = snap.on_crash.then(watch_signals).transpose().map_err(bpf::explain)?;
         let (finder, (sites, cache)) = (ModuleFinder::new(modules.clone()), Default::default());
         let mut tools = Tools { machine, snap, recording, shared, btf, finder, triggers, sink, sites, cache };
-        let (processes, held, signals, raw, last_stacks) = Default::default();
+        let (processes, held, signals) = Default::default();
         Ok(Self {
             kernel: plan.map(|plan| plan.arm(request, &mut tools)).transpose()?,
             ring: Some(ring),
-            converter: Converter { modules, raw, last_stacks },
+            converter: Converter::new(modules),
             _signal_probe: signal_probe,
             delivered: 0,
             lost: 0,
@@ -144,7 +144,11 @@ impl<'a> Session<'a> {
             }
             return match process {
                 Some(process) if kind == RecordKind::Hold => process.held_at(header.ip, tid, tools),
-                Some(process) => process.arm_return(header.site(), header.call.caller, tools),
+                Some(process) => {
+                    process.arm_return(header.site(), header.call.caller, tools)?;
+                    self.converter.call_is_held(record, &process.space);
+                    Ok(())
+                }
                 None => Ok(()),
             };
         }
@@ -183,6 +187,13 @@ impl<'a> Session<'a> {
             batch.snapshots.push(snapshot);
         }
         Ok(())
+    }
+
+    /// A call that was held at its entry is about to go on.
+    pub fn release_call(&mut self, call: CallKey) {
+        let now = monotonic_ns();
+        self.tools.shared.restart_clock(call, now);
+        self.converter.call_goes_on(call, now);
     }
 
     fn deliver(&mut self, snapshot: &Snapshot) -> Result<()> {

@@ -11,9 +11,7 @@ use super::resolver::{self, Answer};
 use super::{Session, lock};
 use crate::capture::Target;
 use crate::capture::outcome::Command;
-use crate::capture::process::{
-    Launched, ProcStatus, Status, Tracee, attach_error, monotonic_ns, threads_of, wait_for_any,
-};
+use crate::capture::process::{Launched, ProcStatus, Status, Tracee, attach_error, threads_of, wait_for_any};
 use crate::{Error, Result};
 
 /// The stop before exit is the last chance to see a process's mappings.
@@ -139,7 +137,7 @@ impl Tracer {
             return self.handle(thread, next, session);
         }
         if let Some(call) = held_call.flatten() {
-            session.tools.shared.restart_clock(call, monotonic_ns());
+            session.release_call(call);
         }
         // This fails only if the thread was killed, which is reported next.
         let _ = if status == Status::GroupStop { thread.listen() } else { thread.resume(signal) };
