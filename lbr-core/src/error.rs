@@ -27,6 +27,8 @@ pub enum ErrorKind {
     Format,
     /// The reader of our output has gone away.
     BrokenPipe,
+    /// A hardware capture was spoilt, as by a context switch. Another try may succeed.
+    Disturbed,
     /// A system call failed.
     Io,
 }

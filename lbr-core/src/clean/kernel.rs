@@ -102,6 +102,16 @@ impl Hop {
         test(self.from.role) || test(self.to.role)
     }
 
+    /// Whether one of lbr's programs was running already. Its only backward branch marks its start.
+    fn is_inside_own_program(&self) -> bool {
+        match (self.from.role, self.to.role) {
+            (Role::OwnProgram, Role::OwnProgram) => self.to.offset > self.from.offset,
+            (Role::OwnProgram, _) => true,
+            (from, Role::OwnProgram) => self.to.offset > 0 && !from.is_capture(),
+            _ => false,
+        }
+    }
+
     /// Whether it goes from outside capture code to the start of a door.
     fn enters(&self) -> bool {
         let is_outside = matches!(self.from.role, Role::Ordinary | Role::Helper | Role::Thunk);
@@ -184,7 +194,9 @@ impl Noise<'_> {
             }
             let start = if hop.enters() {
                 self.start_of_site(position)
-            } else if hop.from.role.is_capture() || self.filtered {
+            } else if self.filtered {
+                if hop.is_inside_own_program() { self.start_of_excursion(position) } else { position }
+            } else if hop.from.role.is_capture() {
                 position
             } else {
                 self.start_of_excursion(position)
@@ -192,6 +204,19 @@ impl Noise<'_> {
             let last = self.end_of_exit(position, end);
             self.marks[start..=last].fill(true);
         }
+        if self.filtered {
+            // The calls and returns that would tie a helper to its caller may be hidden, so nearness must do.
+            (1..end).for_each(|position| self.absorb(position, position - 1));
+            (1..end).rev().for_each(|position| self.absorb(position - 1, position));
+        }
+    }
+
+    fn absorb(&mut self, position: usize, neighbour: usize) {
+        let is_shared = |end: Spot| {
+            matches!(end.role, Role::Helper | Role::Thunk | Role::Program | Role::InterruptReturn)
+        };
+        let hop = &self.hops[position];
+        self.marks[position] |= self.marks[neighbour] && is_shared(hop.from) && is_shared(hop.to);
     }
 
     /// Whether the probed code entered capture here, other than by returning.
@@ -263,7 +288,7 @@ impl Noise<'_> {
     /// Where capture code called out, for the branch at `position` to come back to it.
     fn start_of_excursion(&self, position: usize) -> usize {
         let is_before =
-            |hop: &Hop| hop.from.role.is_capture() || self.breakpoints.contains(&hop.branch.to.place);
+            |hop: &Hop| hop.touches(Role::is_capture) || self.breakpoints.contains(&hop.branch.to.place);
         self.hops[..position].iter().rposition(is_before).map_or(0, |before| before + 1)
     }
 

@@ -16,6 +16,8 @@ pub(super) enum Role {
     InterruptReturn,
     /// A BPF program or perf's own code: ours when it leads to the snapshot, and perhaps another's elsewhere.
     Program,
+    /// One of lbr's own programs. It has no loop, and marks its start and end so that they show under any filter.
+    OwnProgram,
     /// Runs only because of a probe, and is called by other such code.
     Capture,
     /// Capture code that is entered from a function's first instructions, or returned into.
@@ -89,6 +91,7 @@ const ROLES: &[(Role, &[&str])] = &[
             "bpf_overflow_handler",
             "__perf_event_overflow",
             "intel_pmu_*",
+            "__intel_pmu_*",
             "amd_pmu_*",
         ],
     ),
@@ -104,12 +107,23 @@ const ROLES: &[(Role, &[&str])] = &[
             "native_write_msr",
             "preempt_count_add",
             "preempt_count_sub",
+            "bpf_get_current_pid_tgid",
+            "perf_swevent_*",
+            "*notifier_call_chain",
+            "notify_die",
+            "irqentry_nmi_exit",
+            "ct_nmi_exit",
+            "paranoid_exit",
+            "restore_regs_and_return_to_kernel",
         ],
     ),
     (Role::InterruptReturn, &["native_irq_return_iret", "native_iret", "early_xen_iret_patch"]),
 ];
 
 fn role_of(name: &str) -> Role {
+    if name.starts_with("bpf_prog_") && name.ends_with("_lbr") {
+        return Role::OwnProgram;
+    }
     let matches = |pattern: &&str| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
         (Some(end), _) => name.ends_with(end),
         (_, Some(start)) => name.starts_with(start),
@@ -121,7 +135,7 @@ fn role_of(name: &str) -> Role {
 impl Role {
     /// Whether the code runs only because of a probe.
     pub fn is_capture(self) -> bool {
-        self == Self::Capture || self.is_door()
+        matches!(self, Self::Capture | Self::OwnProgram) || self.is_door()
     }
 
     /// Whether ordinary code enters capture here.

@@ -54,6 +54,15 @@ impl Frame {
         Ok(Self { is_called: session.finish()?.len() > 2 })
     }
 
+    /// The closure's own among the `branches` of a sample, which may have been taken before the closure ended.
+    pub(super) fn own_so_far(self, branches: &[Branch], has_start: bool, has_stop: bool) -> Range<usize> {
+        if has_stop {
+            return self.own(branches.len(), has_start, |index| branches[index]);
+        }
+        let way_in = if has_start { 1 + usize::from(self.is_called) } else { 0 };
+        way_in.min(branches.len())..branches.len()
+    }
+
     /// The closure's own among `len` branches. The last is the call of the stop marker and, with `has_start`, the
     /// first is the return from the start marker.
     pub(super) fn own(self, len: usize, has_start: bool, get: impl Fn(usize) -> Branch) -> Range<usize> {

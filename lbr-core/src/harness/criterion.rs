@@ -19,7 +19,10 @@
 use ::criterion::Throughput;
 use ::criterion::measurement::{Measurement, ValueFormatter};
 
+use crate::Result;
+use crate::capture::hardware::in_process::MispredictCounter;
 use crate::capture::software::in_process::{Keep, Session, stop_marker};
+use crate::detect::Machine;
 
 /// Counts taken branches exactly, with the software engine.
 ///
@@ -76,6 +79,54 @@ impl Measurement for TakenBranches {
 
     fn formatter(&self) -> &dyn ValueFormatter {
         &Unit { plain: "branches", per_byte: "branches/byte", per_element: "branches/element" }
+    }
+}
+
+/// Counts the branches that the CPU mispredicts in user code, on the thread that made it.
+///
+/// It needs performance counters, but no LBR. To find out which branches they are, use
+/// [`Recorder::sample`](super::Recorder::sample).
+///
+/// # Panics
+/// A measurement panics if another profiler takes the counter away.
+pub struct Mispredicts(MispredictCounter);
+
+impl Mispredicts {
+    /// Starts the counter.
+    ///
+    /// # Errors
+    /// If the machine has no performance counters, or `kernel.perf_event_paranoid` is above 2.
+    pub fn new() -> Result<Self> {
+        MispredictCounter::open(&Machine::detect()).map(Self)
+    }
+}
+
+impl Measurement for Mispredicts {
+    type Intermediate = u64;
+    type Value = u64;
+
+    fn start(&self) -> u64 {
+        self.0.read().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    fn end(&self, before: u64) -> u64 {
+        self.start() - before
+    }
+
+    fn add(&self, a: &u64, b: &u64) -> u64 {
+        a + b
+    }
+
+    fn zero(&self) -> u64 {
+        0
+    }
+
+    fn to_f64(&self, value: &u64) -> f64 {
+        *value as f64
+    }
+
+    fn formatter(&self) -> &dyn ValueFormatter {
+        &Unit { plain: "mispredicts", per_byte: "mispredicts/byte", per_element: "mispredicts/element" }
     }
 }
 

@@ -27,6 +27,7 @@
 mod closure;
 #[cfg(feature = "criterion")]
 pub mod criterion;
+mod hardware;
 mod path;
 mod query;
 mod recorder;

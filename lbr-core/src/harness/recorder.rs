@@ -1,11 +1,15 @@
+use std::time::Duration;
+
 use super::closure::{Frame, body};
+use super::hardware::{Budget, Hardware};
 use super::{RunProfile, Trace};
-use crate::Result;
 use crate::capture::software::in_process::{Keep, Recorded, Session, stop_marker};
 use crate::capture::software::{DEFAULT_DEPTH, check_depth};
 use crate::model::{BranchKind, Engine, KindSet};
+use crate::{Error, ErrorKind, Result};
 
 const DEFAULT_ROUTE_LIMIT: usize = 1 << 25;
+const DEFAULT_BUDGET: Budget = Budget { samples: 2000, time: Duration::from_secs(3) };
 
 /// Traces closures on the calling thread, with settings that a [`RecorderBuilder`] chose.
 ///
@@ -20,6 +24,8 @@ const DEFAULT_ROUTE_LIMIT: usize = 1 << 25;
 /// ```
 #[derive(Debug)]
 pub struct Recorder {
+    hardware: Option<Hardware>,
+    budget: Budget,
     depth: usize,
     filter: KindSet,
     route_limit: usize,
@@ -29,12 +35,27 @@ pub struct Recorder {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct RecorderBuilder {
+    engine: Engine,
+    budget: Budget,
     depth: Option<usize>,
     filter: KindSet,
     route_limit: usize,
 }
 
 impl RecorderBuilder {
+    /// The engine for [`capture`](Recorder::capture): software by default, which gives the same answer on every machine.
+    ///
+    /// Hardware adds mispredicts and cycles, and needs no privilege where `kernel.perf_event_paranoid` is 2 or less.
+    /// Its traces are a few branches shorter than the LBR is deep, and a filter makes them shorter still.
+    pub fn engine(self, engine: Engine) -> Self {
+        Self { engine, ..self }
+    }
+
+    /// When [`sample`](Recorder::sample) stops: at this many samples, or after this long. The default is 2000, or 3 s.
+    pub fn sample_budget(self, samples: usize, time: Duration) -> Self {
+        Self { budget: Budget { samples, time }, ..self }
+    }
+
     /// How many branches a [`Trace`] keeps: 32 by default, and up to 65536 in software.
     pub fn depth(self, depth: usize) -> Self {
         Self { depth: Some(depth), ..self }
@@ -58,14 +79,30 @@ impl RecorderBuilder {
     /// # Errors
     /// If the engine cannot do what was asked.
     pub fn build(self) -> Result<Recorder> {
-        let depth = check_depth(self.depth.unwrap_or(DEFAULT_DEPTH))?;
-        Ok(Recorder { depth, filter: self.filter, route_limit: self.route_limit })
+        let hardware = (self.engine == Engine::Hardware).then(Hardware::open).transpose()?;
+        let depth = match &hardware {
+            Some(hardware) => hardware.check_depth(self.depth)?,
+            None => check_depth(self.depth.unwrap_or(DEFAULT_DEPTH))?,
+        };
+        Ok(Recorder {
+            hardware,
+            budget: self.budget,
+            depth,
+            filter: self.filter,
+            route_limit: self.route_limit,
+        })
     }
 }
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self { depth: DEFAULT_DEPTH, filter: KindSet::ALL, route_limit: DEFAULT_ROUTE_LIMIT }
+        Self {
+            hardware: None,
+            budget: DEFAULT_BUDGET,
+            depth: DEFAULT_DEPTH,
+            filter: KindSet::ALL,
+            route_limit: DEFAULT_ROUTE_LIMIT,
+        }
     }
 }
 
@@ -80,15 +117,25 @@ impl Recorder {
 
     /// Starts from the settings of [`new`](Self::new).
     pub fn builder() -> RecorderBuilder {
-        RecorderBuilder { depth: None, filter: KindSet::ALL, route_limit: DEFAULT_ROUTE_LIMIT }
+        RecorderBuilder {
+            engine: Engine::Software,
+            budget: DEFAULT_BUDGET,
+            depth: None,
+            filter: KindSet::ALL,
+            route_limit: DEFAULT_ROUTE_LIMIT,
+        }
     }
 
     /// Runs `closure` once, and returns its value and its last branches.
     ///
     /// # Errors
     /// Inside another capture on this thread, or if the closure does something that the engine cannot follow.
+    /// With hardware, [`ErrorKind::Disturbed`] if a context switch cut the history short.
     pub fn capture<T>(&mut self, closure: impl FnOnce() -> T) -> Result<(T, Trace)> {
         let (depth, filter) = (self.depth, self.filter);
+        if let Some(hardware) = &mut self.hardware {
+            return hardware.capture(depth, filter, closure);
+        }
         in_software(Keep::Last { depth, filter }, closure, |recorded, own| {
             let first = recorded.has_start().then(|| recorded.get(own.start.saturating_sub(1)).to.place);
             let (branches, is_truncated) = recorded.last(own, depth, filter);
@@ -99,11 +146,43 @@ impl Recorder {
     /// Runs `closure` once, and returns its value and the exact counts of all its branches.
     ///
     /// # Errors
-    /// As [`capture`](Self::capture).
+    /// As [`capture`](Self::capture), and with the hardware engine, which can only [`sample`](Self::sample).
     pub fn profile<T>(&mut self, closure: impl FnOnce() -> T) -> Result<(T, RunProfile)> {
+        if self.hardware.is_some() {
+            return Err(Error::new(ErrorKind::Unsupported, "hardware cannot count every branch of one run")
+                .with_remedy("call `sample`, or use the software engine"));
+        }
         let keep = Keep::Counts { route_limit: self.route_limit };
         let (value, whole) = in_software(keep, closure, |recorded, own| recorded.whole(own, self.filter))?;
         Ok((value, RunProfile::exact(whole, self.filter)?))
+    }
+
+    /// Runs `routine` again and again, each time on a new value from `setup`, and samples its branches with the LBR.
+    ///
+    /// The profile has mispredicts and cycles for each branch, and its counts are of samples. `setup`, and dropping
+    /// what `routine` returns, are left out. This always uses hardware, whichever engine the recorder has.
+    ///
+    /// ```no_run
+    /// let data: Vec<u32> = (0..1000u32).map(|n| n.wrapping_mul(2_654_435_761)).collect();
+    /// let profile = lbr_core::Recorder::new()?.sample(|| data.clone(), |mut data| {
+    ///     data.sort_unstable();
+    ///     data
+    /// })?;
+    /// println!("{profile}");
+    /// # Ok::<(), lbr_core::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If this machine or user cannot sample the LBR, or inside another capture on this thread.
+    pub fn sample<I, T>(
+        &mut self,
+        setup: impl FnMut() -> I,
+        routine: impl FnMut(I) -> T,
+    ) -> Result<RunProfile> {
+        match &self.hardware {
+            Some(hardware) => hardware.sample(self.budget, self.filter, setup, routine),
+            None => Hardware::open()?.sample(self.budget, self.filter, setup, routine),
+        }
     }
 }
 

@@ -6,12 +6,14 @@ use super::{query, symbols};
 use crate::Result;
 use crate::analysis::{Graph, Loops, TripCounter, executed_conditionals};
 use crate::capture::software::in_process::{Whole, modules};
-use crate::model::{Counts, Edge, Event, KindSet, Place, Sink, Steps};
+use crate::model::{Edge, Event, KindSet, Place, Sample, Sink, Steps};
 use crate::profile::{Profile, ProfileBuilder};
 use crate::report::{Focus, Report};
 use crate::symbols::Symbolizer;
 
 /// How often a closure took each branch, with its loops and graphs. `Display` prints the report.
+///
+/// From [`sample`](super::Recorder::sample), every count is of what the samples held, not of one run.
 ///
 /// ```
 /// use std::hint::black_box;
@@ -30,8 +32,18 @@ use crate::symbols::Symbolizer;
 #[derive(Clone)]
 pub struct RunProfile {
     totals: Profile,
-    whole: Whole,
+    source: Source,
     filter: KindSet,
+}
+
+#[derive(Clone)]
+enum Source {
+    Exact(Whole),
+    Sampled { samples: Vec<Sample>, lost: u64 },
+}
+
+fn sampled_events(samples: &[Sample], lost: u64) -> impl Iterator<Item = Event<'_>> {
+    samples.iter().map(Event::Sample).chain((lost > 0).then_some(Event::Lost(lost)))
 }
 
 impl RunProfile {
@@ -43,7 +55,13 @@ impl RunProfile {
         }
         trips.event(Event::Counts(&whole.counts))?;
         drop(trips);
-        Ok(Self { totals: builder.finish(), whole, filter })
+        Ok(Self { totals: builder.finish(), source: Source::Exact(whole), filter })
+    }
+
+    pub(super) fn sampled(samples: Vec<Sample>, lost: u64, filter: KindSet) -> Result<Self> {
+        let mut builder = ProfileBuilder::new(modules());
+        sampled_events(&samples, lost).try_for_each(|event| builder.event(event))?;
+        Ok(Self { totals: builder.finish(), source: Source::Sampled { samples, lost }, filter })
     }
 
     /// Every edge and straight run with its count, for the rest of this crate's analyses and exports.
@@ -141,10 +159,13 @@ impl RunProfile {
 
     fn route(&self) -> Result<Route<impl Iterator<Item = Edge>>, PathMismatch> {
         path::refuse_filtered(self.filter)?;
+        let Source::Exact(whole) = &self.source else {
+            return Err(path::incomparable("a run was sampled", "record it with `profile`"));
+        };
         let too_long =
             || path::incomparable("a run was too long to keep whole", "raise the recorder's `route_limit`");
-        let (edges, taken) = self.whole.route.as_ref().ok_or_else(too_long)?;
-        Ok(Route { first: self.whole.first, edges: taken.iter().map(|&id| edges[id as usize]) })
+        let (edges, taken) = whole.route.as_ref().ok_or_else(too_long)?;
+        Ok(Route { first: whole.first, edges: taken.iter().map(|&id| edges[id as usize]) })
     }
 
     /// Writes it as a `.lbr` file, for `lbr report`, `lbr view` and `lbr diff`.
@@ -152,11 +173,13 @@ impl RunProfile {
     /// # Errors
     /// If the file cannot be written; an earlier file of that name then stays.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let counts: &Counts = &self.whole.counts;
-        super::save(
-            path.as_ref(),
-            self.totals.trips().iter().map(Event::Trips).chain([Event::Counts(counts)]),
-        )
+        match &self.source {
+            Source::Exact(whole) => super::save(
+                path.as_ref(),
+                self.totals.trips().iter().map(Event::Trips).chain([Event::Counts(&whole.counts)]),
+            ),
+            Source::Sampled { samples, lost } => super::save(path.as_ref(), sampled_events(samples, *lost)),
+        }
     }
 }
 

@@ -3,5 +3,6 @@
 
 mod allocator;
 mod closures;
+mod hardware;
 mod results;
 mod routines;

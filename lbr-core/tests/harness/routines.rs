@@ -2,6 +2,7 @@
 
 use lbr_core::Trace;
 use lbr_core::model::BranchKind::{self, *};
+use lbr_core::model::Engine;
 
 std::arch::global_asm!(
     ".globl count_down, count_down_top, count_down_latch, count_down_ret, uses_gs",
@@ -40,7 +41,7 @@ pub fn assert_counted_down(trace: &Trace, n: usize, depth: usize) {
     expected.drain(..expected.len().saturating_sub(depth));
 
     let found = trace.branches().iter().map(|branch| {
-        assert_eq!((branch.cycles, branch.mispredicted), (None, None));
+        assert!(trace.engine() == Engine::Hardware || (branch.cycles, branch.mispredicted) == (None, None));
         // Whether a call goes through the GOT is the linker's choice.
         let kind = if branch.kind.is_call() { Call } else { branch.kind };
         ((kind != Call).then(|| branch.from.into()), (kind != Ret).then(|| branch.to.into()), kind)

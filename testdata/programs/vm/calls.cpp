@@ -67,12 +67,18 @@ int main(int, char **argv) {
         for (volatile int n = 1; n <= 9; n = n + 1) try {
             if (!setjmp(escape)) sum = judge(n);
         } catch (int) {}
-    if (is("callers")) sum = halve(2) + halve(4) + halve(6) + halve(8) + halve(10) + halve(12);
+    if (is("callers")) {
+        sigset_t all;
+        sigfillset(&all);
+        sigprocmask(SIG_BLOCK, &all, nullptr);
+        sum = halve(2) + halve(4) + halve(6) + halve(8) + halve(10) + halve(12);
+    }
     if (is("depth")) sum = depth(3);
     if (is("nap")) for (int milliseconds : {0, 0, 900, 0}) nap(milliseconds);
     if (is("stack")) outer(7);
     if (is("copies")) leaf(0), copied(1), leaf(0), copied(2);
     if (is("ifunc")) sum = indirect(41);
+    if (is("tight") && argv[2]) while (access(argv[2], F_OK)) usleep(50000);
     if (is("tight")) for (int n = 0; n < 3000; n++) leaf(n);
     if (is("fork")) fork() ? (void)(wait(0), leaf(2)) : leaf(1);
     if (is("library"))

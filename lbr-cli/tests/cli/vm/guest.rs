@@ -9,6 +9,8 @@ use std::sync::{Mutex, PoisonError};
 use lbr_testdata::{Program, repository};
 use serde_json::Value;
 
+use crate::support;
+
 const LBR: &str = env!("CARGO_BIN_EXE_lbr");
 
 #[derive(Debug, Clone, Copy)]
@@ -133,14 +135,11 @@ impl Ran {
 
     /// Runs lbr on this machine, in the case's folder, and reads its JSON lines.
     pub fn lbr(&self, command: &str, arguments: &[&str]) -> Vec<Value> {
-        let output = Command::new(LBR)
-            .args([command, "--format", "json"])
-            .args(arguments)
-            .current_dir(&self.folder)
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        json_lines(&String::from_utf8_lossy(&output.stdout))
+        let ran = support::run(
+            support::command([command, "--format", "json"]).args(arguments).current_dir(&self.folder),
+        );
+        assert_eq!(ran.status, 0, "{}", ran.stderr);
+        ran.json_lines()
     }
 
     pub fn snapshots(&self, file: &str) -> Vec<Value> {

@@ -6,7 +6,9 @@ use super::guest::{Case, Guest, Ran, case, column, items, newest, snap};
 
 const GETPGID: &str = "--on kernel:__x64_sys_getpgid --count all";
 /// No name on the way to `getpgid` or back holds one of these.
-const CAPTURE_CODE: [&str; 10] = [
+const CAPTURE_CODE: [&str; 12] = [
+    "strscpy",
+    "notif",
     "bpf",
     "probe",
     "rethook",
@@ -49,6 +51,23 @@ pub fn cases(guest: Guest) -> Vec<Case> {
             |hits, _| {
                 assert_eq!(column(hits, "/args/0"), ["0"; 20]);
                 assert_no_capture_code(hits);
+            },
+        ),
+        case(
+            "kernel filters",
+            format!(
+                "for kinds in call ret cond; do lbr snap {GETPGID} --filter $kinds -o $kinds.lbr -- $CALLS getpgid; done"
+            ),
+            |ran| {
+                for kinds in ["call", "ret", "cond"] {
+                    let hits = ran.snapshots(&format!("{kinds}.lbr"));
+                    assert_no_capture_code(&hits);
+                    let kept = column(items(&hits[19]["branches"]), "/kind");
+                    assert!(
+                        hits.len() == 20 && !kept.is_empty() && kept.iter().all(|kind| kind.ends_with(kinds)),
+                        "{kept:?}"
+                    );
+                }
             },
         ),
         system_wide(),

@@ -6,7 +6,7 @@ const AS_NOBODY: &str = "chmod a+rwx .; cp $HISTORY /dev/shm
     nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups lbr \"$@\"; }";
 
 pub fn cases(guest: Guest) -> Vec<Case> {
-    vec![self_test(guest), without_privilege(), killed()]
+    vec![self_test(guest), without_privilege(), killed(), overrun()]
 }
 
 pub fn doctor(guest: Guest) -> Case {
@@ -75,5 +75,21 @@ fn killed() -> Case {
         let lines: Vec<_> = ran.stdout.lines().collect();
         assert!(lines[0].parse::<u32>().unwrap() >= 6, "{lines:?}");
         assert_eq!((&lines[1..], ran.status), (&["0", "TracerPid:\t0"][..], 7));
+    })
+}
+
+/// While lbr is stopped, 3,000 hits with their stacks do not fit in the ring.
+fn overrun() -> Case {
+    let script = "$CALLS tight go & target=$!
+        sleep 0.5
+        lbr snap --on calls:leaf --group-by thread --stack --depth 1 --format json -p $target & lbr=$!
+        until [ $(ls -l /proc/$lbr/fd | grep -c perf_event) -ge 3 ]; do sleep 0.2; done
+        sleep 1; kill -STOP $lbr; touch go
+        until grep -q 'tracing stop' /proc/$target/status; do sleep 0.2; done
+        kill -CONT $lbr; wait $lbr";
+    case("overrun", script, |ran| {
+        let delivered = json_lines(&ran.stdout)[0]["count"].as_u64().unwrap();
+        assert!((100..2000).contains(&delivered), "{delivered}");
+        ran.says(&format!("{} snapshots", lbr_core::text::thousands(3000 - delivered)));
     })
 }

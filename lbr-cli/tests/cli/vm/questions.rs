@@ -32,20 +32,39 @@ fn returns() -> Vec<Case> {
                 assert_eq!([column(hits, "/args/0"), column(hits, "/ret")], [["1", "3"], ["10", "30"]]);
             },
         ),
-        snap("return, to many callers", "--on halve --return --count all -- $CALLS callers", |hits, _| {
-            assert_eq!(column(hits, "/ret"), ["1", "2", "3", "4", "5", "6"]);
-            assert!(hits.iter().filter(|hit| newest(hit) == ["ret", "halve", "main"]).count() >= 5);
-        }),
+        snap(
+            "return, to many callers, with signals blocked",
+            "--on halve --return --count all -- $CALLS callers",
+            |hits, _| {
+                assert_eq!(column(hits, "/ret"), ["1", "2", "3", "4", "5", "6"]);
+                assert!(hits.iter().filter(|hit| newest(hit) == ["ret", "halve", "main"]).count() >= 5);
+            },
+        ),
+        case(
+            "groups by path",
+            "lbr snap --engine hardware --on depth --group-by path --return --format json -- $CALLS depth",
+            |ran| {
+                let groups = json_lines(&ran.stdout);
+                assert_eq!(
+                    groups.iter().map(|group| group["count"].as_u64().unwrap()).collect::<Vec<_>>(),
+                    [3, 1]
+                );
+            },
+        ),
         snap("slow call", "--on nap --slower-than 800ms --count all -- $CALLS nap", |hits, _| {
             assert_eq!(column(hits, "/args/0"), ["900"]);
             assert!(hits[0]["duration_ns"].as_u64() >= Some(900_000_000));
         }),
         case(
             "groups",
-            "lbr snap --engine hardware --on judge --group-by path,ret --if 'ret < 0' --format json -- $CALLS judge",
+            "lbr snap --engine hardware --on judge --group-by caller,ret --format json -- $CALLS judge",
             |ran| {
                 let groups = json_lines(&ran.stdout);
-                assert_eq!((column(&groups, "/key/ret"), &groups[0]["count"]), (vec!["-22"], &3.into()));
+                assert_eq!(
+                    (groups.len(), &groups[0]["key"]["ret"], &groups[0]["count"]),
+                    (5, &"-22".into(), &3.into())
+                );
+                assert_eq!(column(&groups, "/key/caller/symbol"), ["main"; 5]);
             },
         ),
     ]

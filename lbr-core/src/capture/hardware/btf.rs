@@ -120,6 +120,10 @@ impl Btf {
         self.find(kind::VARIABLE, name).map(|(id, variable)| (id, variable.size_or_type))
     }
 
+    pub fn structure(&self, name: &str) -> Option<u32> {
+        self.find(kind::STRUCT, name).map(|(id, _)| id)
+    }
+
     /// The offset in bytes of a member of a structure.
     pub fn member(&self, structure: u32, name: &str) -> Option<i32> {
         let structure = self.plain(structure).filter(|ty| ty.kind == kind::STRUCT)?;

@@ -2,7 +2,7 @@
 
 mod bpf;
 mod btf;
-mod in_process;
+pub(crate) mod in_process;
 mod kallsyms;
 mod perf;
 mod record;
@@ -12,6 +12,7 @@ mod stacks;
 
 pub(crate) use bpf::try_snapshot_helper;
 pub(crate) use in_process::samples_show_a_known_loop;
+pub(crate) use record::filtered;
 pub use recording::Level;
 pub(crate) use recording::try_event;
 pub use stacks::BranchStacks;

@@ -103,10 +103,19 @@ impl Event {
         check(unsafe { ioctls::ENABLE(self.as_raw_fd(), 0) })
     }
 
-    #[allow(dead_code)]
     pub fn disable(&self) -> io::Result<()> {
         // SAFETY: the request takes a number.
         check(unsafe { ioctls::DISABLE(self.as_raw_fd(), 0) })
+    }
+
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the request reads a number through its pointer.
+        check(unsafe { libc::ioctl(self.as_raw_fd(), abi::PERIOD as _, &period) })
+    }
+
+    pub fn count(&self) -> io::Result<u64> {
+        let mut count = [0; 8];
+        (&self.0).read_exact(&mut count).map(|()| u64::from_ne_bytes(count))
     }
 
     /// Sends the records to the ring of `other`.

@@ -334,7 +334,8 @@ impl Sink for Output<'_> {
     }
 }
 
-pub(super) fn filtered(sample: &Sample, keep: KindSet) -> Sample {
+/// `sample` with only the `keep` kinds.
+pub(crate) fn filtered(sample: &Sample, keep: KindSet) -> Sample {
     let mut result = Sample { filtered: true, branches: Vec::new(), ..sample.clone() };
     let mut indices = (0..sample.branches.len() + sample.removed.len()).rev();
     let mut follows_removal = false;

@@ -116,7 +116,7 @@ pub(super) enum Counter {
 
 impl Counter {
     pub const CYCLES: Self = Self::Generic(abi::PERF_COUNT_HW_CPU_CYCLES);
-    #[allow(dead_code)]
+    pub const BRANCHES: Self = Self::Generic(abi::PERF_COUNT_HW_BRANCH_INSTRUCTIONS);
     pub const INSTRUCTIONS: Self = Self::Generic(abi::PERF_COUNT_HW_INSTRUCTIONS);
 }
 

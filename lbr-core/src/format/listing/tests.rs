@@ -180,6 +180,24 @@ fn under_a_filter_the_callees_of_the_function_stay() {
 }
 
 #[test]
+fn under_a_filter_the_marks_of_an_earlier_hit_enclose_its_helpers() {
+    let conditionals = [
+        "caller+9 caller+30",
+        "f+20 f+40",
+        "migrate_enable+9 migrate_enable+30",
+        "bpf_prog_1_lbr+900 bpf_prog_1_lbr+904",
+        "strscpy+9 strscpy+30",
+        "bpf_prog_1_lbr+120 bpf_prog_1_lbr+104",
+        "migrate_disable+27 migrate_disable+44",
+        "strscpy+9 strscpy+30",
+    ];
+    assert_eq!(
+        Listing::read(&numbered(&conditionals)).branches(),
+        ["strscpy+9 strscpy+30", "f+20 f+40", "caller+9 caller+30"]
+    );
+}
+
+#[test]
 fn numbering_splits_snapshots_and_shows_missing_lines() {
     let listing = Listing::read(
         "[#03] ffffffff81000010 a+0x10 (a.c:1) -> ffffffff81000100 b+0x0 (b.c:2)\n\

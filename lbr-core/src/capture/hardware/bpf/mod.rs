@@ -8,7 +8,7 @@ mod ring;
 mod shared;
 mod sys;
 
-pub(super) use programs::{Context, HOLD_SIGNAL, Probe, Step, restart_program};
+pub(super) use programs::{Context, HOLD_SIGNALS, Probe, Step, restart_program};
 pub(super) use record::{CallKey, Header, Record, RecordKind};
 pub(super) use ring::Ring;
 pub(crate) use shared::try_snapshot_helper;

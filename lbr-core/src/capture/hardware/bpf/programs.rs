@@ -10,12 +10,13 @@ use super::asm::Reg::{self, Frame, R0, R1, R2, R3, R4, R5, R6, R7, R8, R9};
 use super::asm::{Asm, At, Helper, Label, Op, Test};
 use super::condition::{self, Places};
 use super::record::{CallState, ENTRIES_SIZE, ENTRY_SIZE, Header, RecordKind};
-use super::shared::Shared;
+use super::shared::{Shared, TaskFields};
 use super::sys::{Hook, Map, Program};
 use crate::capture::Condition;
 
-/// Stops a thread for its tracer. It is ignored by default, so one that outlives lbr does no harm.
-pub(crate) const HOLD_SIGNAL: i32 = libc::SIGURG;
+/// Stop a thread for its tracer. The first is ignored by default, so one that outlives lbr does no harm; the
+/// second is only for threads that block the first.
+pub(crate) const HOLD_SIGNALS: [i32; 2] = [libc::SIGURG, libc::SIGSTOP];
 
 const MOST_TERMS: usize = 1000;
 const MOST_FRAMES: usize = 64;
@@ -101,8 +102,9 @@ impl Probe<'_> {
             Step::Signal => emitter.signal(),
             Step::Now => emitter.send(RecordKind::Snapshot),
         }
-        let Emitter { mut asm, done, .. } = emitter;
-        asm.bind(done);
+        emitter.asm.bind(emitter.done);
+        emitter.mark_end();
+        let mut asm = emitter.asm;
         asm.mov(R0, 0);
         Program::load(self.hook, &asm.finish())
     }
@@ -149,7 +151,8 @@ impl Emitter<'_> {
             // A breakpoint switches Intel's LBR off, and only the helper switches it on: so even for a discarded hit.
             take_snapshot(asm, NEWEST_ENTRY, ENTRY_SIZE);
         }
-        (0..size_of::<Header>()).step_by(8).for_each(|offset| asm.store(HEADER.plus(offset), 0));
+        self.mark_start();
+        (0..size_of::<Header>()).step_by(8).for_each(|offset| self.asm.store(HEADER.plus(offset), 0));
         if scratch.is_some() {
             self.describe_snapshot(R9);
         }
@@ -163,6 +166,37 @@ impl Emitter<'_> {
         self.asm.store(field!(time), R0);
         self.asm.call(Helper::Cpu);
         self.asm.store(field!(cpu), R0);
+    }
+
+    /// Later snapshots hold this run of the program, and a filter hides the calls that would show which branches
+    /// are its helpers'. So it takes a backward conditional branch here, and a call and a forward one at its end.
+    fn mark_start(&mut self) {
+        if self.shared.options.in_kernel && self.shared.options.filtered {
+            let [back, test, on] = [(); 3].map(|()| self.asm.label());
+            self.asm.jump(test);
+            self.asm.bind(back);
+            self.asm.jump(on);
+            self.asm.bind(test);
+            self.always_branch(back);
+            self.asm.bind(on);
+        }
+    }
+
+    fn mark_end(&mut self) {
+        if self.shared.options.in_kernel && self.shared.options.filtered {
+            let end = self.asm.label();
+            self.asm.call(Helper::ThreadIds);
+            self.always_branch(end);
+            self.asm.mov(R0, 0);
+            self.asm.bind(end);
+        }
+    }
+
+    /// The verifier would make a plain jump of a test whose outcome it knows.
+    fn always_branch(&mut self, target: Label) {
+        self.asm.map_value(R1, &self.shared.counters);
+        self.asm.load(R1, At(R1, Shared::HITS));
+        self.asm.jump_if(R1, Test::NotEqual, -1, target);
     }
 
     fn describe_snapshot(&mut self, size: Reg) {
@@ -350,8 +384,19 @@ impl Emitter<'_> {
 
     fn hold(&mut self, kind: RecordKind) {
         self.read_position(CONTEXT);
+        let [gentle, firm] = HOLD_SIGNALS;
+        self.asm.store(field!(signal), gentle);
+        if let Some(task) = self.shared.task {
+            let chosen = self.asm.label();
+            self.asm.call(Helper::CurrentTaskTyped);
+            self.asm.load(R1, At(R0, task.blocked_signals));
+            self.asm.op(Op::And, R1, 1 << (gentle - 1));
+            self.asm.jump_if(R1, Test::Equal, 0, chosen);
+            self.asm.store(field!(signal), firm);
+            self.asm.bind(chosen);
+        }
         self.send(kind);
-        self.asm.mov(R1, HOLD_SIGNAL);
+        self.asm.load(R1, field!(signal));
         self.asm.call(Helper::SignalThread);
     }
 
@@ -362,7 +407,7 @@ impl Emitter<'_> {
         self.asm.load(R1, At(CONTEXT, 16));
         self.asm.jump_if(R0, Test::NotEqual, R1, self.done);
         self.asm.load(R1, At(CONTEXT, 0));
-        self.asm.jump_if(R1, Test::Equal, HOLD_SIGNAL, self.done);
+        HOLD_SIGNALS.into_iter().for_each(|signal| self.asm.jump_if(R1, Test::Equal, signal, self.done));
         self.asm.store(field!(signal), R1);
         self.asm.load(R3, At(CONTEXT, 8));
         self.read(Helper::ReadKernel, field!(signal_info), 24);
@@ -449,6 +494,17 @@ impl Emitter<'_> {
         } else {
             take_snapshot(&mut self.asm, into, ENTRIES_SIZE);
             self.describe_snapshot(R0);
+            self.count_switches();
+        }
+    }
+
+    fn count_switches(&mut self) {
+        if let Some(TaskFields { switches: [voluntary, forced], .. }) = self.shared.task {
+            self.asm.call(Helper::CurrentTaskTyped);
+            self.asm.load(R1, At(R0, voluntary));
+            self.asm.load(R2, At(R0, forced));
+            self.asm.op(Op::Add, R1, R2);
+            self.asm.store(field!(switches), R1);
         }
     }
 

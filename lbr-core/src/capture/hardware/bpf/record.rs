@@ -57,6 +57,8 @@ pub(crate) struct Header {
     pub key: CallKey,
     pub call: CallState,
     pub ret: u64,
+    /// How often the thread has been switched out, or 0 where that is not known.
+    pub switches: u64,
     /// The registers of user code.
     pub ip: u64,
     pub sp: u64,

@@ -86,6 +86,22 @@ impl DriverState {
     }
 }
 
+/// Offsets in the kernel's `task_struct`.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct TaskFields {
+    /// The counts of voluntary and of forced context switches.
+    pub switches: [i32; 2],
+    pub blocked_signals: i32,
+}
+
+impl TaskFields {
+    fn find(btf: &Btf) -> Option<Self> {
+        let task = btf.structure("task_struct")?;
+        let member = |name| btf.member(task, name);
+        Some(Self { switches: [member("nvcsw")?, member("nivcsw")?], blocked_signals: member("blocked")? })
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub options: Options,
@@ -99,6 +115,7 @@ pub(crate) struct Shared {
     /// Each process, return address and site for which a probe waits.
     pub(super) callers: Map,
     pub(super) driver: Option<DriverState>,
+    pub(super) task: Option<TaskFields>,
     /// The device and inode of lbr's pid namespace, unless that is the outermost.
     pub(super) namespace: Option<(u64, u64)>,
 }
@@ -123,6 +140,7 @@ impl Shared {
                 calls: Map::new(MapKind::LruHash, size_of::<CallKey>(), size_of::<CallState>(), open_calls)?,
                 callers: Map::new(MapKind::Hash, 24, 8, MOST_KEYS)?,
                 driver: btf.and_then(DriverState::find),
+                task: btf.and_then(TaskFields::find),
                 namespace: namespace.filter(|&(_, inode)| inode != ROOT_PID_NAMESPACE),
                 options,
             };

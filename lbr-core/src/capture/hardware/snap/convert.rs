@@ -42,8 +42,14 @@ pub(super) struct Converter<'a> {
     modules: &'a Modules,
     raw: RawStacks,
     last_stacks: HashMap<i32, Arc<StackCopy>>,
-    /// For each call that was held at its entry: the history that the hold wiped, and when the call went on.
-    held_calls: HashMap<CallKey, (Vec<Entry>, u64)>,
+    held_calls: HashMap<CallKey, HeldCall>,
+}
+
+/// A call that was held at its entry, which wiped the LBR.
+struct HeldCall {
+    history: Vec<Entry>,
+    switches: u64,
+    went_on: u64,
 }
 
 impl<'a> Converter<'a> {
@@ -57,24 +63,25 @@ impl<'a> Converter<'a> {
             self.held_calls.clear();
         }
         let history = self.raw.read(record, |address| space.locate(address, None));
-        self.held_calls.insert(record.header.key, (history, 0));
+        self.held_calls
+            .insert(record.header.key, HeldCall { history, switches: record.header.switches, went_on: 0 });
     }
 
     pub fn call_goes_on(&mut self, call: CallKey, now: u64) {
-        self.held_calls.entry(call).and_modify(|(_, since)| *since = now);
+        self.held_calls.entry(call).and_modify(|held| held.went_on = now);
     }
 
-    /// Puts back what led to a held call. Nothing shows that the newer entries reach back to the hold, so a gap
-    /// lies between; and where they nearly fill the stack, they probably do not.
+    /// Puts back what led to a held call, if the newer entries leave room. They reach back to the hold unless the
+    /// thread was switched out again, or the stack filled up with returns from the kernel, which Linux hides.
     fn restore_history(&mut self, header: &Header, raw: &mut Vec<Entry>, depth: usize) {
-        let held = self.held_calls.remove(&header.key).filter(|(_, since)| *since == header.call.entered);
-        if let Some((history, _)) = held.filter(|_| raw.len() + 4 < depth)
-            && let Some(oldest) = raw.last_mut()
-        {
-            (oldest.branch.gap_before, oldest.branch.cycles) = (true, None);
-            raw.extend(history);
-            raw.truncate(depth);
+        let held = self.held_calls.remove(&header.key).filter(|held| held.went_on == header.call.entered);
+        let Some(held) = held.filter(|_| !raw.is_empty() && raw.len() + 4 < depth) else { return };
+        if header.switches != held.switches + 1 || raw.len() > depth / 2 {
+            raw.last_mut().into_iter().for_each(|oldest| oldest.branch.gap_before = true);
         }
+        raw.last_mut().into_iter().for_each(|oldest| oldest.branch.cycles = None);
+        raw.extend(held.history);
+        raw.truncate(depth);
     }
 
     pub fn user(

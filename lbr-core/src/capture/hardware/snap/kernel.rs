@@ -295,9 +295,8 @@ impl KernelProbes {
             .iter()
             .map(|root| format!("{root}/events"))
             .find(|events| fs::exists(events).unwrap_or(false));
-        let id = events.as_ref().and_then(|events| {
-            fs::read_to_string(format!("{events}/{category}/{name}/id")).ok()?.trim().parse().ok()
-        });
+        let read = |file| fs::read_to_string(format!("{}/{category}/{name}/{file}", events.as_ref()?)).ok();
+        let id = read("id").and_then(|id| id.trim().parse().ok());
         let is_system_call = category == "syscalls";
         let signature = match is_system_call {
             true => read("format").map(|format| system_call_signature(&format)),

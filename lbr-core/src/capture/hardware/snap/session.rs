@@ -24,8 +24,8 @@ pub(super) struct Session<'a> {
     pub tools: Tools<'a>,
     pub kernel: Option<KernelProbes>,
     pub processes: HashMap<i32, Process>,
-    /// The threads to which a program has sent the hold signal, with the call that each is about to make.
-    pub held: HashMap<i32, Option<CallKey>>,
+    /// Each thread and the signal with which a program holds it, and the call that the thread is about to make.
+    pub held: HashMap<(i32, i32), Option<CallKey>>,
     ring: Option<Ring>,
     converter: Converter<'a>,
     /// For each process, its last two signals. Whether one is fatal shows only later.
@@ -139,7 +139,11 @@ impl<'a> Session<'a> {
         let (pid, tid) = (header.pid(), header.tid());
         let mut process = self.processes.get_mut(&pid);
         if let kind @ (RecordKind::Hold | RecordKind::NewCaller) = header.kind() {
-            if self.held.insert(tid, (kind == RecordKind::NewCaller).then_some(header.key)).is_some() {
+            if self
+                .held
+                .insert((tid, header.signal as i32), (kind == RecordKind::NewCaller).then_some(header.key))
+                .is_some()
+            {
                 tools.warn_once("a thread blocks SIGURG, with which lbr holds it while arming, so its first hits in a new library or from a new caller may be missed".into())?;
             }
             return match process {

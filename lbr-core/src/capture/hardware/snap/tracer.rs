@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::process::ExitStatus;
 use std::sync::Mutex;
+use std::time::Duration;
 
-use super::super::bpf::HOLD_SIGNAL;
+use super::super::bpf::HOLD_SIGNALS;
 use super::super::perf::raise_file_limit;
 use super::process::Process;
 use super::resolver::{self, Answer};
@@ -17,6 +19,7 @@ use crate::{Error, Result};
 /// The stop before exit is the last chance to see a process's mappings.
 const OPTIONS: i32 = Tracee::FOLLOW_ALL | libc::PTRACE_O_TRACEEXIT;
 const KCMP_VM: i32 = 1;
+const MOST_LAST_ROUNDS: usize = 1000;
 
 /// Returns when the target has ended or the session is over. An error means that the capture never began.
 pub(super) fn follow(target: &Target, session: &Mutex<Session<'_>>) -> Result<Command> {
@@ -29,7 +32,7 @@ pub(super) fn follow(target: &Target, session: &Mutex<Session<'_>>) -> Result<Co
     let mut ended = None;
     while ended.is_none() && !lock(session).is_over() {
         if *target == Target::System {
-            std::thread::sleep(std::time::Duration::from_millis(10));
+            std::thread::sleep(Duration::from_millis(10));
             continue;
         }
         match wait_for_any(true) {
@@ -44,6 +47,7 @@ pub(super) fn follow(target: &Target, session: &Mutex<Session<'_>>) -> Result<Co
         }
     }
     lock(session).disarm();
+    let ended = ended.or(tracer.swallow_last_holds(root));
     match (tracer.launched, ended) {
         (Some(mut launched), Some(status)) => launched.exec_result().map(|()| Command::Ended(status)),
         (Some(_), None) => Ok(Command::Running(root)),
@@ -121,11 +125,11 @@ impl Tracer {
             }
             Status::Signal(delivered) => {
                 // The record of a hold was queued before its signal was sent.
-                if delivered == HOLD_SIGNAL {
+                if HOLD_SIGNALS.contains(&delivered) {
                     session.drain();
-                    held_call = session.held.remove(&tid);
+                    held_call = session.held.remove(&(tid, delivered));
                 }
-                signal = if held_call.is_some() { 0 } else { delivered };
+                signal = if held_call.is_some() { 0 } else { unless_ours(thread, delivered) };
                 Ok(())
             }
             Status::Interrupted | Status::GroupStop | Status::Syscall => self.adopt(tid, session),
@@ -181,8 +185,8 @@ impl Tracer {
         arm(pid, process, false, session).map(drop)
     }
 
-    fn remove(&mut self, tid: i32, exit: std::process::ExitStatus, session: &mut Session<'_>) -> Result<()> {
-        session.held.remove(&tid);
+    fn remove(&mut self, tid: i32, exit: ExitStatus, session: &mut Session<'_>) -> Result<()> {
+        session.held.retain(|&(held, _), _| held != tid);
         let Some(pid) = self.owners.remove(&tid) else { return Ok(()) };
         if tid != pid {
             return session
@@ -193,6 +197,32 @@ impl Tracer {
         session.drain();
         session.report_death(pid, exit)?;
         session.processes.remove(&pid).map_or(Ok(()), |process| process.release(&mut session.tools))
+    }
+
+    /// A SIGSTOP from just before the probes went would stop the target for good. Returns the status of `root`, if
+    /// that ended meanwhile.
+    fn swallow_last_holds(&self, root: i32) -> Option<ExitStatus> {
+        let mut ended = None;
+        for _ in 0..MOST_LAST_ROUNDS {
+            let is_pending =
+                self.owners.keys().any(|&tid| ProcStatus::of(tid).has_signal("SigPnd", libc::SIGSTOP));
+            std::thread::sleep(Duration::from_millis(1));
+            while let Ok(Some((thread, status))) = wait_for_any(false) {
+                // This fails only if the thread was killed.
+                let _ = match status {
+                    Status::Ended(status) => {
+                        ended = ended.or((thread.0 == root).then_some(status));
+                        continue;
+                    }
+                    Status::Signal(signal) => thread.detach(unless_ours(thread, signal)),
+                    _ => thread.detach(0),
+                };
+            }
+            if !is_pending {
+                break;
+            }
+        }
+        ended
     }
 
     /// Returns what happened to the stopped thread instead, if anything did.
@@ -222,6 +252,13 @@ impl Tracer {
             session.note(result);
         }
     }
+}
+
+/// Only a BPF program makes the kernel send SIGSTOP in its own name.
+fn unless_ours(thread: Tracee, signal: i32) -> i32 {
+    let is_ours =
+        signal == libc::SIGSTOP && thread.signal_info().is_ok_and(|info| info.si_code == libc::SI_KERNEL);
+    if is_ours { 0 } else { signal }
 }
 
 fn arm<'s>(
