@@ -27,7 +27,8 @@ pub fn doubt_stale_tail(raw: &mut [Entry], previous: &[Entry]) {
     };
     let copies =
         raw[..filled - unchanged].windows(2).rev().take_while(|pair| same(&pair[0], &pair[1])).count();
-    for entry in raw.iter_mut().rev().take(copies + unchanged) {
+    let run = if copies > 0 { copies + 1 } else { 0 };
+    for entry in raw.iter_mut().rev().take(run + unchanged) {
         entry.branch.doubtful = true;
     }
 }
