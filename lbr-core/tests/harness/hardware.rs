@@ -39,7 +39,7 @@ fn as_an_ordinary_user() {
     let machine = Machine::detect();
     let mut recorder = Recorder::builder()
         .engine(Engine::Hardware)
-        .sample_budget(60, Duration::from_secs(100))
+        .sample_budget(200, Duration::from_secs(100))
         .build()
         .unwrap();
     captures_known_branches(&mut recorder, &machine);
@@ -103,7 +103,7 @@ fn samples_only_the_routine(recorder: &mut Recorder, machine: &Machine) {
     }
     let profile = recorder.sample(prepare, |trips| count_down(trips) + count_down(trips)).unwrap();
     let (totals, symbols) = (profile.totals(), profile.symbols());
-    assert!(!totals.is_exact() && totals.samples() >= 55 && profile.same_path(&profile).is_err());
+    assert!(!totals.is_exact() && totals.samples() >= 190 && profile.same_path(&profile).is_err());
     for (edge, _) in totals.edges() {
         let function = symbols.function_at(edge.from).unwrap().name.to_string();
         assert!(function.starts_with("count_down") || function.contains("closure"), "{function}");

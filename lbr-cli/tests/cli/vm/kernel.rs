@@ -8,7 +8,7 @@ const GETPGID: &str = "--on kernel:__x64_sys_getpgid --count all";
 /// No name on the way to `getpgid` or back holds one of these.
 const CAPTURE_CODE: [&str; 12] = [
     "strscpy",
-    "notif",
+    "notifier",
     "bpf",
     "probe",
     "rethook",

@@ -3,9 +3,10 @@
 
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicU32;
 
 use iced_x86::IcedError;
-use iced_x86::code_asm::{CodeAssembler, eax, ecx, edi, edx, esi};
+use iced_x86::code_asm::{CodeAssembler, dword_ptr, eax, ecx, edi, edx, esi, rcx};
 use memmap2::{Mmap, MmapMut};
 
 use super::Sampler;
@@ -98,10 +99,11 @@ pub(super) fn ioctls(
     })
 }
 
-/// Emits a loop that takes this many branches.
-pub(super) fn spin(asm: &mut CodeAssembler, branches: u32) -> Result<(), IcedError> {
+/// Emits a loop that makes as many trips as `trips` holds when it runs.
+pub(super) fn spin(asm: &mut CodeAssembler, trips: &AtomicU32) -> Result<(), IcedError> {
     let mut again = asm.create_label();
-    asm.mov(ecx, branches + 1)?;
+    asm.mov(rcx, trips.as_ptr().expose_provenance() as u64)?;
+    asm.mov(ecx, dword_ptr(rcx))?;
     asm.set_label(&mut again)?;
     asm.dec(ecx)?;
     asm.jnz(again)

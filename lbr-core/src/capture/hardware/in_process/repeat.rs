@@ -1,5 +1,8 @@
 //! Samples of many runs. The counter runs only between the markers, and carries over from one run to the next.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use super::super::perf::{Event, abi};
 use super::super::recording::Counter;
 use super::markers::{Markers, Stretch, ioctls, spin};
@@ -14,6 +17,7 @@ const PERIODS: [u64; 7] = [211, 1_009, 5_003, 25_013, 125_003, 625_007, 3_125_00
 const LONGEST_PERIOD: u64 = 15_625_007;
 /// More than this would disturb a run, and overflow the ring.
 const MOST_SAMPLES_A_RUN: u64 = 32;
+const MOST_JITTER: u64 = 32;
 const RING_PAGES: usize = 32;
 
 /// Samples the thread that opened it.
@@ -22,17 +26,19 @@ pub(crate) struct Repeater {
     samplers: Vec<Sampler>,
     markers: Markers,
     code: OwnCode,
-    has_period: bool,
+    /// The trips of the stop marker's loop, which keeps a run's last branches in view for as long as any other.
+    padding: Box<AtomicU32>,
+    depth: u32,
+    runs: u64,
 }
 
 impl Repeater {
     pub fn open(machine: &Machine, modules: &Modules) -> Result<Self> {
         let keep_alive = EVERYTHING.keep_on_for_thread(machine, 0)?;
         let samplers = Sampler::for_each_pmu(machine, Counter::BRANCHES, LONGEST_PERIOD, RING_PAGES)?;
-        let depth = machine.depth().unwrap_or(0) as u32;
+        let (depth, padding) = (machine.depth().unwrap_or(0) as u32, Box::new(AtomicU32::new(1)));
         let markers = Markers::new(&|asm| ioctls(asm, &samplers, abi::ENABLE, 0), &|asm| {
-            // The run's last branches must stay in view of the sampler for as long as any other does.
-            spin(asm, depth)?;
+            spin(asm, &padding)?;
             ioctls(asm, &samplers, abi::DISABLE, 0)
         })?;
         Ok(Self {
@@ -40,7 +46,9 @@ impl Repeater {
             samplers,
             markers,
             code: OwnCode::new(modules),
-            has_period: false,
+            padding,
+            depth,
+            runs: 0,
         })
     }
 
@@ -49,12 +57,16 @@ impl Repeater {
     /// The first run shows how long one is, which sets the period for the others.
     pub fn run(&mut self, run: impl FnOnce(Marker, Marker)) -> Result<(Vec<Stretch>, u64)> {
         let (start, stop) = self.markers.functions();
+        // Were every run as long as the next, the samples could all fall on the same few branches.
+        let jitter = BuildHasherDefault::<DefaultHasher>::new().hash_one(self.runs) % MOST_JITTER;
+        self.padding.store(self.depth + 1 + jitter as u32, Ordering::Relaxed);
+        self.runs += 1;
         run(start, stop);
         let (mut stacks, mut lost) = (Vec::new(), 0);
         for sampler in &mut self.samplers {
             lost += sampler.drain(|entries| stacks.push(entries.to_vec()));
         }
-        if !std::mem::replace(&mut self.has_period, true) {
+        if self.runs == 1 {
             self.set_period().map_err(|error| Error::io("set the sampling period", error))?;
             self.code.refresh();
             return Ok((Vec::new(), 0));
