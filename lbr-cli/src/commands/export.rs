@@ -35,6 +35,7 @@ enum To {
     Bolt,
     LlvmProfgen,
     Autofdo,
+    AutofdoOffsets,
     Callgrind,
     PerfScript,
     PerfData,
@@ -49,6 +50,7 @@ impl To {
             Self::Bolt => Format::Bolt,
             Self::LlvmProfgen => Format::LlvmProfgen,
             Self::Autofdo => Format::Autofdo,
+            Self::AutofdoOffsets => Format::AutofdoOffsets,
             Self::Callgrind => Format::Callgrind,
             Self::PerfScript => Format::PerfScript,
             Self::PerfData => Format::PerfData,
@@ -69,7 +71,7 @@ impl To {
                     "llvm-profgen --binary={program} --unsymbolized-profile={out}{options} --output=profile.prof"
                 )
             }
-            Self::Autofdo => {
+            Self::Autofdo | Self::AutofdoOffsets => {
                 format!(
                     "create_gcov --binary={program} --profiler=text --profile={out} --gcov=profile.afdo --gcov_version=2"
                 )
@@ -125,7 +127,13 @@ fn export<W: Write + Send>(args: &Args, out: W, name: &Path) -> Result<(W, Expor
     if let Some(binary) = args.file.symbols.binary.first().or(args.file.symbols.vmlinux.as_ref()) {
         exporter = exporter.binary(binary);
     }
-    let origin = args.file.feed(input, &mut Outputs::default(), &modules, &mut exporter)?;
+    let origin = args.file.feed(
+        input,
+        args.output == Path::new("-"),
+        &mut Outputs::default(),
+        &modules,
+        &mut exporter,
+    )?;
     let exported = exporter.finish(&origin);
     messages::symbol_warnings(&symbols);
     let exported = exported?;

@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Result<()> {
     let input = args.file.open()?;
     let name = input.name().to_owned();
     let (mut shown, mut lost, mut first) = (0, 0u64, FirstWalk::default());
-    args.file.feed(input, &mut recordings, &modules, &mut |event: Event<'_>| {
+    args.file.feed(input, outputs.uses_stdout(), &mut recordings, &modules, &mut |event: Event<'_>| {
         match event {
             Event::Sample(sample) if sample.branches.is_empty() && sample.removed.is_empty() => {}
             Event::Sample(_) | Event::Snapshot(_) => {

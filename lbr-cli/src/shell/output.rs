@@ -82,7 +82,7 @@ impl OutputArgs {
         }
         let mut outputs = Outputs::default();
         for (index, path) in self.outputs.iter().enumerate() {
-            if path == Path::new("-") || self.outputs[..index].contains(path) {
+            if means_stdout(path) || self.outputs[..index].contains(path) {
                 continue;
             }
             let is_device = path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
@@ -95,7 +95,7 @@ impl OutputArgs {
             })?;
             outputs.add(Some(path), format)?;
         }
-        let names_stdout = self.outputs.iter().any(|path| path == Path::new("-"));
+        let names_stdout = self.outputs.iter().any(|path| means_stdout(path));
         if self.outputs.is_empty() || self.format.is_some() || names_stdout {
             outputs.add(None, on_stdout)?;
         }
@@ -199,6 +199,10 @@ impl Outputs {
         is_recording || self.outputs.iter().any(|output| output.format == format)
     }
 
+    pub fn uses_stdout(&self) -> bool {
+        self.outputs.iter().any(|output| output.path.is_none())
+    }
+
     /// Whether a program will read standard output, so that a traced command must keep off it.
     pub fn needs_stdout(&self) -> bool {
         self.outputs.iter().any(|output| output.path.is_none() && output.format != Format::Text)
@@ -226,6 +230,10 @@ impl Outputs {
 }
 
 const STDOUT: &str = "/dev/stdout";
+
+fn means_stdout(path: &Path) -> bool {
+    path == Path::new("-") || path == Path::new(STDOUT)
+}
 
 /// Where a recording goes; with no `path`, to standard output.
 pub fn recording_path(path: Option<&Path>) -> Result<&Path> {

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use lbr_core::analysis::TripCounter;
 use lbr_core::capture::{Mode, Rate, Record};
-use lbr_core::format::{Input, Origin};
+use lbr_core::format::{self, Input, Origin};
 use lbr_core::model::{Event, Modules, Sink};
 use lbr_core::profile::Selection;
 use lbr_core::{Error, ErrorKind, Result};
 
+use super::messages::Messages;
 use super::output::{Format, Outputs};
 use super::session::{Session, read_file};
 use super::symbols::SymbolArgs;
@@ -126,7 +127,7 @@ impl SourceArgs {
         self.record.symbols.symbolizer(modules)?;
         (selection.pid, selection.event) = (self.record.target.pid, self.record.event.clone());
         let input = open(self.file.is_some().then_some(file), &self.record.symbols)?;
-        read_selected(input, &selection, outputs, modules, sink)
+        read_selected(input, &selection, true, outputs, modules, sink)
     }
 
     fn check_flags(&self) -> Result<()> {
@@ -176,10 +177,11 @@ impl FileArgs {
         check_apart(self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE)), outputs)
     }
 
-    /// Sends the events that were asked for to `sink`.
+    /// Sends the events that were asked for to `sink`. If that `is_printing`, a progress bar would be in its way.
     pub fn feed(
         &self,
         input: Input<'_>,
+        is_printing: bool,
         outputs: &mut Outputs,
         modules: &Modules,
         sink: &mut dyn Sink,
@@ -187,7 +189,7 @@ impl FileArgs {
         let mut selection = Selection::default();
         (selection.pid, selection.tids, selection.event) =
             (self.process, self.tid.clone(), self.event.clone());
-        read_selected(input, &selection, outputs, modules, sink)
+        read_selected(input, &selection, !is_printing, outputs, modules, sink)
     }
 }
 
@@ -216,6 +218,7 @@ fn open(file: Option<&Path>, symbols: &SymbolArgs) -> Result<Input<'static>> {
 fn read_selected(
     input: Input<'_>,
     selection: &Selection,
+    show_progress: bool,
     outputs: &mut Outputs,
     modules: &Modules,
     sink: &mut dyn Sink,
@@ -223,7 +226,11 @@ fn read_selected(
     outputs.start_recording(modules, &Origin::default())?;
     let mut both = |event: Event<'_>| sink.event(event).and_then(|()| outputs.record(event));
     let mut selected = selection.before(&mut both);
-    let origin = read_file(input, modules, &mut selected)?;
+    let origin = if show_progress {
+        read_file(input, modules, &mut selected)?
+    } else {
+        format::read(input, modules, &mut Messages(&mut selected))?
+    };
     selected.finish()?;
     outputs.finish_recording(Some(&origin));
     Ok(origin)

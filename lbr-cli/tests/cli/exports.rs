@@ -89,6 +89,9 @@ fn llvm_profgen_and_autofdo_get_every_call_and_line() {
 #[ignore = "needs autofdo"]
 fn create_gcov_gets_every_call() {
     for folder in every_layout("gcc") {
+        let [offsets, distances] =
+            ["autofdo-offsets", "autofdo"].map(|format| folder.lbr(&format!("export --to {format}")));
+        assert_eq!(offsets.stdout != distances.stdout, distances.stderr.contains("autofdo-offsets"));
         let dump = consume(&folder, "autofdo", "&& dump_gcov --gcov_version=2 profile.afdo");
         assert!(
             dump.contains(&format!("twice:{TWICE}")) && dump.contains(&format!("negate:{NEGATE}")),
@@ -230,7 +233,7 @@ mod shared {
         for (format, line) in [
             ("bolt", "B 1220 1190 23039 "),
             ("llvm-profgen", "1220->1190:23039\n"),
-            ("autofdo", "1220->1190:23039\n"),
+            ("autofdo-offsets", "1220->1190:23039\n"),
         ] {
             let ran = crate::support::run(crate::support::command(["export", "--to", format]).arg(&file));
             assert!(ran.stdout.contains(line), "{format}: {}", ran.stderr);

@@ -51,8 +51,10 @@ pub enum Format {
     Bolt,
     /// llvm-profgen's unsymbolized profile.
     LlvmProfgen,
-    /// AutoFDO's text profile.
+    /// AutoFDO's text profile, for version 0.19, which Debian 12 has.
     Autofdo,
+    /// The same for current AutoFDO, which takes file offsets. With GNU ld there is no difference.
+    AutofdoOffsets,
     /// For KCachegrind and `callgrind_annotate`.
     Callgrind,
     /// As `perf script -F ip,brstack --show-mmap-events` prints it.
@@ -165,7 +167,12 @@ impl<'a> Exporter<'a> {
                 needs_every_branch(&profile)?;
                 let program = Program::choose(&profile, symbols, binary.as_deref(), &mut exported)?;
                 match format {
-                    Format::Autofdo => optimisers::write_autofdo(&program, out),
+                    Format::Autofdo | Format::AutofdoOffsets => optimisers::write_autofdo(
+                        &program,
+                        format == Format::AutofdoOffsets,
+                        &mut exported,
+                        out,
+                    ),
                     Format::Bolt => {
                         optimisers::write_bolt(&program, &program.addresses(&loads, &mut exported)?, out)
                     }

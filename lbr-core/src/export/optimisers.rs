@@ -76,9 +76,31 @@ pub(super) fn write_profgen(
     write_pairs(&branch_pairs(program, source, target), "->", out)
 }
 
-/// File offsets.
-pub(super) fn write_autofdo(program: &Program<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let offset = |place: Place| (place.module == program.module).then_some(place.offset.0);
+/// File offsets, or else distances from the first segment, which old versions mistake file offsets for.
+pub(super) fn write_autofdo(
+    program: &Program<'_>,
+    by_offset: bool,
+    exported: &mut Exported,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let Program { symbols, module, .. } = *program;
+    let base = symbols.first_address(module);
+    let distance = |place| Some(symbols.elf_address(place)?.0.wrapping_sub(base?));
+    let mut starts =
+        symbols.code_segments(module).into_iter().map(|segment| Place::new(module, segment.start));
+    if starts.any(|start| distance(start) != Some(start.offset.0)) {
+        let (this, other) = if by_offset {
+            ("current AutoFDO", "0.19 needs --to autofdo")
+        } else {
+            ("AutoFDO 0.19", "current versions need --to autofdo-offsets")
+        };
+        exported.notes.push(format!("with this binary's layout the export suits only {this}; {other}"));
+    }
+    let offset = |place: Place| match base {
+        _ if place.module != module => None,
+        Some(_) if !by_offset => distance(place),
+        _ => Some(place.offset.0),
+    };
     write_pairs(&run_pairs(program, offset), "-", out)?;
     // No sampled addresses: AutoFDO ignores them when it has runs.
     writeln!(out, "0")?;

@@ -76,6 +76,11 @@ impl Elf {
             .collect()
     }
 
+    /// The address of the first segment that is loaded.
+    pub fn first_address(&self) -> Option<u64> {
+        self.parse()?.segments().next().map(|segment| object::ObjectSegment::address(&segment))
+    }
+
     /// The addresses of the stubs through which it calls other modules.
     pub fn stubs(&self) -> Vec<Range<u64>> {
         let Some(file) = self.parse() else { return Vec::new() };

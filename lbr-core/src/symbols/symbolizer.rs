@@ -190,6 +190,11 @@ impl Symbolizer {
         image.map(|image| image.binary.elf.code_segments()).unwrap_or_default()
     }
 
+    /// The address of the first segment of a module's file.
+    pub(crate) fn first_address(&self, module: ModuleId) -> Option<u64> {
+        self.image(module)?.binary.elf.first_address()
+    }
+
     /// The addresses of a module's PLT.
     pub(crate) fn stubs(&self, module: ModuleId) -> Vec<Range<u64>> {
         self.image(module).map(|image| image.binary.elf.stubs()).unwrap_or_default()
