@@ -9,7 +9,7 @@ use lbr_core::text::{compact, counted, list, thousands};
 use crate::diagram::{Fill, Stroke, Tone};
 use crate::frame::Key;
 use crate::graph::Folded;
-use crate::{GraphOptions, Picture};
+use crate::{Detail, GraphOptions, Picture};
 
 /// Draws the routes of calls that were grouped by path at their return, over their function's graph.
 ///
@@ -34,7 +34,8 @@ fn draw(routes: &Routes) -> Result<Picture> {
             .into_iter()
             .for_each(|block| interest[block] = interest[block].max(u64::MAX - rank as u64));
     }
-    let Folded { mut diagram, links, blocks, .. } = Folded::new(graph, &interest, &GraphOptions::default());
+    let Folded { mut diagram, links, blocks, .. } =
+        Folded::new(graph, &interest, &GraphOptions { detail: Detail::Source, ..GraphOptions::default() });
     let calls = graph.blocks[graph.entry()].count;
     let frame = &mut diagram.frame;
     frame.subtitle = format!("the routes of {}, with loops erased", counted(calls, "call", "calls"));

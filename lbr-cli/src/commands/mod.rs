@@ -13,6 +13,7 @@ mod export;
 mod loops;
 mod manual;
 mod merge;
+mod notices;
 mod record;
 mod report;
 mod show;

@@ -90,7 +90,8 @@ fn plot(
         // A bar of one value is named in its middle; wider ones by their left edges.
         let is_single = !logarithmic && bin.low == bin.high;
         let (x, y) = chart.backend_coord(&(if is_single { left + 0.5 } else { left }, 0.0));
-        let label = round(bin.low);
+        let is_bucket = is_single && bin.low > 1024 && values.starts_with("trips");
+        let label = round(bin.low) + if is_bucket { "+" } else { "" };
         let half = sans_width(&label, 10.0) / 2.0 + 5.0;
         let is_round =
             *logarithmic || bins.len() <= 12 || (bin.low / (bin.high - bin.low + 1)).is_multiple_of(5);

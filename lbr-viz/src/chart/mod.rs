@@ -43,10 +43,11 @@ pub fn loops(loops: &Loops, top: usize) -> Result<Picture> {
     let height =
         ranking + if panels.is_empty() { 0.0 } else { 10.0 + panels.len().div_ceil(2) as f64 * PANEL_HEIGHT };
 
-    let mut legend = vec![
-        (Key::Bar("head-3"), "the loop's own blocks".into()),
-        (Key::Bar("head-1"), "loops inside it".into()),
-    ];
+    let mut legend = Vec::new();
+    if top.iter().any(|hot| hot.share > hot.own_share) {
+        legend.push((Key::Bar("head-3"), "the loop's own blocks".into()));
+        legend.push((Key::Bar("head-1"), "loops inside it".into()));
+    }
     if !loops.exact {
         legend.push((Key::Bar("blue"), "trips seen whole".into()));
         legend.push((Key::Bar("bound"), "seen in part: at least this many".into()));
@@ -118,7 +119,9 @@ fn panels(rank: usize, hot: &Loop) -> Result<Vec<Canvas>> {
         panels.push(panel);
     };
     let trips = &hot.trips;
-    if !trips.histogram.is_empty() || !trips.at_least.is_empty() {
+    // The mean says all there is of a single entry.
+    let is_single = matches!(trips.histogram[..], [] | [(_, 1)]);
+    if !is_single || !trips.at_least.is_empty() {
         let series = [
             Series { pairs: &trips.histogram, fill: "loop", outline: "loop" },
             Series { pairs: &trips.at_least, fill: "panel", outline: "loop" },

@@ -23,6 +23,8 @@ use crate::svg::{Point, Rect, point};
 const REGION_PADDING: f64 = 28.0;
 /// From a region's border to its rail.
 const RAIL_INSET: f64 = 9.0;
+/// One for each row that an arrow passes. The time that a layout takes follows their number.
+const MOST_WAYPOINTS: usize = 20_000;
 const LATCH_WIDTH_PER_ARROW: f64 = 14.0;
 
 #[derive(Debug, Default)]
@@ -57,6 +59,9 @@ fn options(cards: usize, label_room: f64) -> LayoutOptions {
     options.routing.port_sides = PortSides::FacingOnly;
     options.routing.bundle_parallel = false;
     options.routing.lane_gap = 9.0;
+    // That pass parts arrows on a box's adjacent sides, which ours never use, and takes minutes on a busy box.
+    options.tuning.routing.port_relax_rounds = 0;
+    options.limits.max_dummies = Some(MOST_WAYPOINTS);
     options.effort = if cards > 24 { Effort::Fast } else { Effort::Balanced };
     let spacing = &mut options.spacing;
     (spacing.layer_gap, spacing.node_gap, spacing.dummy_gap) = (label_room + 18.0, 26.0, 16.0);
@@ -145,9 +150,15 @@ impl Diagram {
         let area = geometry.regions[region];
         let (left, foot) = (area.left + RAIL_INSET, area.bottom() - RAIL_INSET - 4.0);
         let joining: Vec<usize> = (0..closes.len()).filter(|&arrow| closes[arrow] == Some(region)).collect();
+        let inside = (0..self.cards.len()).filter(|&card| self.regions_of(card).any(|own| own == region));
+        let floor = inside.map(|card| geometry.cards[card].bottom()).fold(area.top, f64::max);
         let mut start = left;
         for &arrow in &joining {
             let points = &mut geometry.routes[arrow].points;
+            // Under the last card there is no need to find the latch: the rail passes below every arrow.
+            if let Some(below) = points.iter().position(|at| at.y > floor + 1.0) {
+                points.truncate(below + 1);
+            }
             let Some(end) = points.pop() else { continue };
             if points.last().is_some_and(|before| (before.x - end.x).abs() > 0.5) {
                 points.push(end);

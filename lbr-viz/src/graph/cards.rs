@@ -2,6 +2,7 @@
 
 use lbr_core::analysis::{Block, Graph, Instruction, SourceLine};
 use lbr_core::model::BranchKind;
+use lbr_core::symbols::Inlined;
 use lbr_core::text::{abbreviate, compact, counted, percent, shorten};
 
 use super::Detail;
@@ -98,7 +99,30 @@ fn rows(block: &Block, detail: Detail) -> Vec<(u8, Row)> {
             rows.push((if from_end <= 2 { 1 + 3 * u8::from(from_end == 1) } else { 0 }, Row::of(tone, text)));
         }
     }
+    // Many blocks of an inlined library count for one line, and only this tells them apart.
+    let inlined = block
+        .instructions
+        .last()
+        .filter(|_| !with_code && detail != Detail::Counts)
+        .and_then(inlined_from_elsewhere);
+    rows.extend(inlined.map(|names| (1, Row::of(Tone::Soft, format!("  in {names}")))));
     rows
+}
+
+/// `entry › find`: the outermost and innermost inlined function, if the line shown is not the innermost.
+fn inlined_from_elsewhere(instruction: &Instruction) -> Option<String> {
+    let (location, shown) = (&instruction.location, instruction.source.as_ref()?);
+    let name = |call: &Inlined| {
+        let path = abbreviate(&call.function, 60).into_owned();
+        let mut parts = path.rsplit("::").filter(|part| !part.starts_with(['<', '{']));
+        shorten(parts.next().unwrap_or_default(), WIDEST_TEXT / 2 - 3).into_owned()
+    };
+    match &location.inlined[..] {
+        _ if location.file.as_ref() == Some(&shown.file) => None,
+        [] => None,
+        [only] => Some(name(only)),
+        [innermost, .., outermost] => Some(format!("{} › {}", name(outermost), name(innermost))),
+    }
 }
 
 /// Drops the least deserving rows, the later ones first, and says how many went.

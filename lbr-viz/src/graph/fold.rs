@@ -1,7 +1,7 @@
 //! Chooses the blocks to show, and gathers the rest into stubs.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use lbr_core::analysis::Graph;
 
@@ -58,10 +58,15 @@ impl Folding {
         let node = |blocks: Vec<usize>, is_stub| Node { in_loop: in_loop(blocks[0]), blocks, is_stub };
         let mut nodes: Vec<Node> = singles.into_iter().map(|block| node(vec![block], false)).collect();
 
-        let mut cold = groups(graph, |block| (!shown[block] && interest[block] > 0).then(|| in_loop(block)));
+        let mut cold: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        let leaders = leaders(graph, &shown);
+        for block in all().filter(|&block| !shown[block] && interest[block] > 0) {
+            cold.entry((in_loop(block), leaders[block])).or_default().push(block);
+        }
+        let mut cold: Vec<_> = cold.into_values().collect();
         cold.sort_by_key(|blocks| Reverse(blocks.iter().map(|&block| interest[block]).max()));
         let mut leftovers: BTreeMap<Option<usize>, Vec<usize>> = BTreeMap::new();
-        for blocks in cold.split_off(cold.len().min(most / 4)) {
+        for blocks in cold.split_off(cold.len().min(most / 2)) {
             leftovers.entry(in_loop(blocks[0])).or_default().extend(blocks);
         }
         nodes.extend(cold.into_iter().chain(leftovers.into_values()).map(|blocks| node(blocks, true)));
@@ -81,6 +86,21 @@ impl Folding {
         }
         Self { nodes, node_of, loops: (0..graph.loops.len()).filter(is_drawn).collect() }
     }
+}
+
+/// For each block, the shown one from which the heaviest way leads to it. Blocks that follow the same one share a
+/// stub, which keeps what comes before a shown block apart from what comes after it.
+fn leaders(graph: &Graph, shown: &[bool]) -> Vec<Option<usize>> {
+    let mut leaders = vec![None; shown.len()];
+    let roots = (0..shown.len()).filter(|&block| shown[block]);
+    let mut pending: BinaryHeap<_> = roots.map(|block| ((true, 0), block, block)).collect();
+    while let Some((_, block, leader)) = pending.pop() {
+        if leaders[block].is_none() {
+            leaders[block] = Some(leader);
+            pending.extend(graph.links_from(block).iter().map(|link| ((false, link.count), link.to, leader)));
+        }
+    }
+    leaders
 }
 
 /// The connected sets of blocks that have the same `class`.

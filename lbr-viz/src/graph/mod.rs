@@ -92,6 +92,7 @@ impl Folded {
             let (detail, rows) = match options.detail {
                 Detail::Auto if first_stub <= 12 => (Detail::Full, if is_warm { 14 } else { 7 }),
                 Detail::Auto => (Detail::Source, if is_warm { 5 } else { 3 }),
+                Detail::Source => (Detail::Source, 16),
                 chosen => (chosen, 200),
             };
             let mut card = if node.is_stub {

@@ -1,0 +1,45 @@
+"""Graphs, the HTML page and exact trip counts."""
+
+import re
+from collections.abc import Iterator
+
+from .measure import WORKLOADS, Bench, Command, Row, ratio
+from .programs import python, record, sqlite
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    query = sqlite(bench)
+    native, with_trips = bench.compare(query, record(bench, query, "--trips"))
+    yield ratio("record --trips, sqlite query / native", with_trips, native, at_most=12)
+    once = [bench.tool("sqlite3"), ":memory:", (WORKLOADS / "query.sql").read_text()]
+    short = bench.once(record(bench, [bench.tool("sqlite3"), ":memory:", "select 1"], "--trips"))
+    detail = f"{short.peak_mib:.0f} MiB on `select 1`; sqlite alone takes {native.peak_mib:.0f} MiB"
+    yield Row("  its peak memory, or the program's", with_trips.peak_mib, "MiB", detail, at_most=150)
+
+    bench.once(record(bench, once, "--trips"))
+    page = bench.once([bench.lbr, "view", "x.lbr", "-o", "page.html"])
+    size = (bench.scratch / "page.html").stat().st_size / 1e6
+    yield Row("view, sqlite query", size, "MB", f"in {page.cpu:.2g} s", at_most=10)
+    yield against_graphviz(bench)
+    yield from huge_graph(bench, "sqlite3VdbeExec")
+    bench.once(record(bench, python(bench)))
+    yield from huge_graph(bench, "_PyEval_EvalFrameDefault")
+
+
+def cfg(bench: Bench, function: str, *options: str) -> Command:
+    return [bench.lbr, "cfg", "x.lbr", "--fn", function, *options]
+
+
+def against_graphviz(bench: Bench) -> Row:
+    """All of lbr's work, from reading the recording on, against the layout alone."""
+    graph = cfg(bench, "sqlite3VdbeExec", "--blocks", "60", "-o")
+    bench.once([*graph, "graph.dot"])
+    ours, theirs = bench.compare([*graph, "graph.svg"], [bench.tool("dot"), "-Tsvg", "graph.dot"])
+    return ratio("cfg, 60 blocks as SVG / dot -Tsvg", ours, theirs, at_most=1)
+
+
+def huge_graph(bench: Bench, function: str) -> Iterator[Row]:
+    usage = bench.compare(cfg(bench, function, "-o", "huge.png", "-o", "huge.svg"))[0]
+    blocks = re.findall(r"Of ([\d,]+ blocks)", (bench.scratch / "huge.svg").read_text())[0]
+    yield Row(f"cfg, {function} as PNG and SVG", usage.cpu, "s", blocks, at_most=5)
+    yield Row("  its peak memory", usage.peak_mib, "MiB", at_most=500)
