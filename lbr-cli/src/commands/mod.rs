@@ -37,6 +37,7 @@ pub enum Command {
     Export(export::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
+    Notices(notices::Args),
 }
 
 impl Command {
@@ -55,6 +56,7 @@ impl Command {
             Self::Diff(args) => diff::run(args, session),
             Self::Completions(args) => manual::completions(args),
             Self::Man(args) => manual::man(args),
+            Self::Notices(args) => notices::run(args),
             Self::Merge(args) => merge::run(args),
             Self::Export(args) => export::run(args),
         }

@@ -42,7 +42,7 @@ pub fn read(folder: &TempDir, name: &str) -> String {
 type Histogram = &'static [(u64, u64)];
 
 /// The loops of `loop_shapes.S` in one round: function, depth and histogram.
-pub const SHAPES: [(&str, u64, Histogram); 9] = [
+const SHAPES: [(&str, u64, Histogram); 9] = [
     ("nested", 1, &[(3, 1)]),
     ("nested", 2, &[(1, 1), (2, 1), (3, 1)]),
     ("rotated", 1, &[(1, 1), (5, 1)]),
@@ -54,7 +54,7 @@ pub const SHAPES: [(&str, u64, Histogram); 9] = [
     ("counted", 1, &[(1500, 1)]),
 ];
 
-pub fn only_loop<'a>(loops: &'a Value, function: &str, depth: u64) -> &'a Value {
+fn only_loop<'a>(loops: &'a Value, function: &str, depth: u64) -> &'a Value {
     let found: Vec<_> = items(&loops["loops"])
         .iter()
         .filter(|own| own["function"] == function && own["depth"] == depth)
@@ -63,7 +63,7 @@ pub fn only_loop<'a>(loops: &'a Value, function: &str, depth: u64) -> &'a Value 
     found[0]
 }
 
-pub fn mean(histogram: &[(u64, u64)]) -> f64 {
+fn mean(histogram: &[(u64, u64)]) -> f64 {
     histogram.iter().map(|(trips, times)| trips * times).sum::<u64>() as f64
         / histogram.iter().map(|pair| pair.1).sum::<u64>() as f64
 }
@@ -294,6 +294,44 @@ fn graphviz_reads_the_dot_and_keeps_names_as_text() {
             "{ran:?}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs the VM"]
+fn samples_give_bounds_and_intervals_that_hold_the_truth() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut vm = std::process::Command::new(lbr_testdata::repository().join("scripts/vm/lbr-vm"));
+    vm.args([
+        "--",
+        env!("CARGO_BIN_EXE_lbr"),
+        "record",
+        "--engine",
+        "hardware",
+        "-e",
+        "cycles:u",
+        "--period",
+        "10007",
+        "--",
+    ]);
+    let ran = run(vm.arg(Program::new("loop_shapes.S").build()).arg("10000").current_dir(&folder));
+    assert_eq!(ran.status, 0, "{ran:?}");
+    let loops = json(&folder, "loops profile.lbr");
+    for (function, depth, truth) in SHAPES {
+        let trips = &only_loop(&loops, function, depth)["trips"];
+        let [low, high] = [0, 1].map(|end| trips["interval"][end].as_f64().unwrap());
+        assert!((low..=high).contains(&mean(truth)) && high < 20.0 * low, "{function}: {trips}");
+        let seen = |key: &str| items(&trips[key]).iter().map(|pair| pair[0].as_u64().unwrap());
+        assert!(
+            seen("histogram").all(|trips| truth.iter().any(|pair| pair.0 == trips)),
+            "{function}: {trips}"
+        );
+        assert!(
+            seen("at_least").all(|trips| truth.iter().any(|pair| pair.0 >= trips)),
+            "{function}: {trips}"
+        );
+    }
+    // The emulated CPU takes a cycle for each instruction.
+    assert_eq!(only_loop(&loops, "counted", 1)["cycles_per_iteration"]["median"], 3);
 }
 
 mod shared {

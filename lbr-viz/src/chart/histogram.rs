@@ -34,7 +34,7 @@ pub(super) fn draw(series: &[Series<'_>], values: &str, times: &str) -> Result<C
     plot(SVGBackend::with_string(&mut svg, (WIDTH, HEIGHT)), &bins, series, [&values, times], &mut ticks)
         .map_err(|error| failed(&error))?;
     let inside = svg.split_once('>').map_or("", |(_, rest)| rest).trim_end().trim_end_matches("</svg>");
-    Ok(Canvas(format!(r#"<g class="chart">{}{}</g>"#, inside.replace('\n', ""), ticks.0)))
+    Ok(Canvas(format!(r#"<g class="axes">{}{}</g>"#, inside.replace('\n', ""), ticks.0)))
 }
 
 fn rgb(name: &str) -> RGBColor {
