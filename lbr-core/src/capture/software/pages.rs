@@ -9,6 +9,7 @@ use std::ptr::{self, NonNull};
 use allocator_api2::alloc::{AllocError, Allocator};
 
 pub(super) const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// An allocator that maps each allocation by itself, for a few large tables.
 #[derive(Debug, Clone, Copy, Default)]
@@ -21,13 +22,18 @@ pub(super) fn page_vec<T>() -> PageVec<T> {
     PageVec::new_in(Pages)
 }
 
-fn checked(address: *mut libc::c_void, size: usize) -> Result<NonNull<[u8]>, AllocError> {
+fn checked(address: *mut libc::c_void, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
     let start = NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED).ok_or(AllocError)?;
-    Ok(NonNull::slice_from_raw_parts(start, size))
+    if mapped_size(layout) >= HUGE_PAGE {
+        // SAFETY: the advice changes no content.
+        unsafe { libc::madvise(address, mapped_size(layout), libc::MADV_HUGEPAGE) };
+    }
+    Ok(NonNull::slice_from_raw_parts(start, layout.size()))
 }
 
+/// One huge page costs less than the faults for a quarter as much in small ones.
 fn mapped_size(layout: Layout) -> usize {
-    layout.size().max(1).next_multiple_of(PAGE)
+    layout.size().max(1).next_multiple_of(if layout.size() > HUGE_PAGE / 4 { HUGE_PAGE } else { PAGE })
 }
 
 // SAFETY: each allocation is a mapping of its own, which lives until it is deallocated. No table needs more
@@ -38,7 +44,7 @@ unsafe impl Allocator for Pages {
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         let size = mapped_size(layout);
         // SAFETY: a new anonymous mapping disturbs nothing.
-        checked(unsafe { libc::mmap(ptr::null_mut(), size, protection, flags, -1, 0) }, layout.size())
+        checked(unsafe { libc::mmap(ptr::null_mut(), size, protection, flags, -1, 0) }, layout)
     }
 
     fn allocate_zeroed(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
@@ -53,12 +59,9 @@ unsafe impl Allocator for Pages {
     unsafe fn grow(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let (old_size, new_size) = (mapped_size(old), mapped_size(new));
         if old_size == new_size {
-            return checked(start.as_ptr().cast(), new.size());
+            return checked(start.as_ptr().cast(), new);
         }
         // SAFETY: the caller passes what `allocate` returned, and gives up the old pointer.
-        checked(
-            unsafe { libc::mremap(start.as_ptr().cast(), old_size, new_size, libc::MREMAP_MAYMOVE) },
-            new.size(),
-        )
+        checked(unsafe { libc::mremap(start.as_ptr().cast(), old_size, new_size, libc::MREMAP_MAYMOVE) }, new)
     }
 }

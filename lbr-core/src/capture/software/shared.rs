@@ -53,6 +53,18 @@ impl Shared {
         unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
     }
 
+    /// Has the kernel provide these pages now, which costs much less than a fault for each. Older kernels decline.
+    pub(super) fn populate(&self, offsets: Range<usize>) {
+        // SAFETY: `pointer` checks the bounds, and the advice changes no content.
+        unsafe {
+            libc::madvise(
+                self.pointer(offsets.start, offsets.len()).cast(),
+                offsets.len(),
+                libc::MADV_POPULATE_WRITE,
+            )
+        };
+    }
+
     /// Changes four bytes of code that may be running, which must not straddle a 16-byte line.
     pub(super) fn patch(&self, offset: usize, value: u32) {
         // SAFETY: `pointer` checks the bounds. Assembly makes sure that it is one store, aligned or not.

@@ -103,6 +103,11 @@ impl Arena {
             && self.literals.room() > 32 * instructions
     }
 
+    pub(super) fn populate_ahead(&mut self) {
+        self.code.populate_ahead();
+        self.stubs.populate_ahead();
+    }
+
     /// Adds a word that code can read, and returns it.
     pub(super) fn literal(&mut self, value: u64) -> Shared {
         let mut rest = self.literals.memory;

@@ -228,6 +228,7 @@ impl Translator {
             let blocks = &self.blocks;
             self.unit.discover(host, region, key.pc, extent, |pc| blocks.contains_key(&Key::plain(pc)));
             if self.arenas[arena].has_room_for(self.unit.instructions.len()) {
+                self.arenas[arena].populate_ahead();
                 let probes = host.probes();
                 let from = |address| probes.partition_point(|probe| probe.address < address);
                 let probes = &probes[from(region.start)..from(region.end)];

@@ -20,11 +20,22 @@ const GS: u8 = 0x65;
 pub(super) struct Code {
     pub(super) memory: Shared,
     pub(super) used: usize,
+    populated: usize,
 }
 
 impl Code {
     pub(super) fn new(memory: Shared) -> Self {
-        Self { memory, used: 0 }
+        Self { memory, used: 0, populated: 0 }
+    }
+
+    /// Keeps pages ready ahead of what is written. The traced process then maps them many at a time too.
+    pub(super) fn populate_ahead(&mut self) {
+        const STEP: usize = 64 << 10;
+        if self.used + STEP / 4 > self.populated {
+            let start = self.populated.max(self.used / STEP * STEP);
+            self.populated = (start + STEP).min(self.memory.len());
+            self.memory.populate(start..self.populated);
+        }
     }
 
     pub(super) fn here(&self) -> u64 {
