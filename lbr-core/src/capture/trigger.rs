@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -57,12 +58,14 @@ pub struct Site {
     pub signature: Option<Signature>,
     /// The test that a hit must pass.
     pub condition: Option<Condition>,
+    /// The offsets of the function's code, where they are known and its return is wanted. A route ends on leaving them.
+    pub code: Vec<Range<u64>>,
 }
 
 impl Site {
     /// A site with no signature and no condition.
     pub fn new(place: Place, name: impl Into<Arc<str>>, kind: SiteKind) -> Self {
-        Self { place, name: name.into(), kind, signature: None, condition: None }
+        Self { place, name: name.into(), kind, signature: None, condition: None, code: Vec::new() }
     }
 }
 

@@ -201,6 +201,13 @@ impl TriggerSet {
         for site in found.sites.iter_mut().filter(|site| site.kind != SiteKind::Inside) {
             // A resolver's own signature is not that of the function it picks.
             site.signature = image.signature(site.place).filter(|_| site.kind == SiteKind::Entry);
+            if self.at_return && site.kind == SiteKind::Entry {
+                site.code = self
+                    .symbols
+                    .function_at(site.place)
+                    .map(|function| function.ranges.clone())
+                    .unwrap_or_default();
+            }
             if found.respecified.contains(&site.place) {
                 site.signature.iter_mut().for_each(|signature| signature.args.fill(IntType::Unknown));
                 if self.test.as_ref().is_some_and(Expression::uses_args) {

@@ -141,3 +141,13 @@ fn routes_ignore_trip_counts_and_callees() {
     groups.sort();
     assert_eq!(groups, [[-2], [-1], [0]]);
 }
+
+#[test]
+fn a_route_ends_at_a_tail_call() {
+    let mut snap = every_hit(1);
+    (snap.at_return, snap.route) = (true, true);
+    let snapshots = calls("tail-routes", snap, &["scan_all"], None).events.snapshots;
+    let kinds =
+        |snapshot: &Snapshot| snapshot.call.route.iter().flatten().map(|edge| edge.kind).collect::<Vec<_>>();
+    assert_eq!(snapshots.iter().map(kinds).collect::<Vec<_>>(), [[BranchKind::Jump]; 3]);
+}

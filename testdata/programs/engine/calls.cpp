@@ -55,6 +55,8 @@ KEEP __attribute__((optimize("O0"))) int scan(int trips, int fails) {
     return fails == 2 ? -2 : 0;
 }
 
+KEEP int scan_all(int fails) { return scan(1, fails); }
+
 static void call_often(long from, long to) {
     for (long n = from; n < to; n++)
         sink = inner(n);
@@ -79,6 +81,9 @@ int main(int, char **argv) {
     if (name == "routes")
         for (int n = 0; n < 300; n++)
             sink = scan(1 + n % 20, n % 3);
+    if (name == "tail-routes")
+        for (int n = 0; n < 3; n++)
+            sink = scan_all(n);
     if (name == "threads") {
         std::vector<std::thread> threads;
         for (int i = 0; i < 4; i++)

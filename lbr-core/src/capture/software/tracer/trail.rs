@@ -1,6 +1,7 @@
 //! What the tracer keeps of one thread's branches, and how they become snapshots and counts.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::super::area::{Area, Entry, Hit, Recording};
@@ -12,7 +13,7 @@ use super::space::Space;
 use crate::capture::process::{Registers, comm_of};
 use crate::capture::{Hits, SiteKind};
 use crate::model::{
-    Branch, Call, Engine, Event, IntType, KindSet, Place, Snapshot, StackCopy, Steps, ThreadId, Value,
+    Branch, Call, Edge, Engine, Event, IntType, KindSet, Place, Snapshot, StackCopy, Steps, ThreadId, Value,
 };
 
 /// How much of a stack is copied for unwinding.
@@ -210,8 +211,14 @@ impl Trail {
             let ends = &space.translator.ends;
             let entry = space.process.probes.iter().find(|probe| u64::from(probe.id) == hit.probe);
             let own = routes.finished(ends, entry.map_or(0, |probe| probe.address));
-            call.route =
-                Some(refill(route, own.iter().map(|&entry| space.locator.branch(ends, entry).edge())));
+            // What follows a tail call is the callee's.
+            let is_own = |Edge { from, .. }: &Edge| {
+                let holds =
+                    |code: &Range<u64>| from.module == site.place.module && code.contains(&from.offset.0);
+                site.code.is_empty() || site.code.iter().any(holds)
+            };
+            let edges = own.iter().map(|&entry| space.locator.branch(ends, entry).edge());
+            call.route = Some(refill(route, edges.take_while(is_own)));
         }
     }
 
