@@ -230,7 +230,8 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
         let stacks = counted(cut, "stack", "stacks");
         messages::note(format!("{stacks} could not be followed to the end, being damaged or too deep"));
     }
-    tally.report(&args, &snap, &triggers, resolved)
+    // What was not found or hit says nothing then.
+    if session.is_cut_short() { Ok(()) } else { tally.report(&args, &snap, &triggers, resolved) }
 }
 
 /// What a capture delivered.

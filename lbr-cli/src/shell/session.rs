@@ -51,6 +51,11 @@ impl Session {
         Ok(self.outcome.insert(outcome).engine())
     }
 
+    /// Whether a capture failed midway, which [`finish`](Self::finish) will report.
+    pub fn is_cut_short(&self) -> bool {
+        self.outcome.as_ref().is_some_and(Outcome::is_cut_short)
+    }
+
     /// Sets the exit status of a command that succeeds, such as 3 for a tripped `--fail-above`.
     pub fn exit_with(&mut self, status: u8) {
         self.status = Some(status);

@@ -100,22 +100,17 @@ fn killing_lbr_leaves_no_stopped_process() {
 }
 
 #[test]
-fn a_duration_ends_the_command() {
-    let ran = run(command([
-        "snap",
-        "--engine",
-        "software",
-        "--on",
-        "work",
-        "--last",
-        "1",
-        "--duration",
-        "3s",
-        "--",
-    ])
-    .arg(processes())
-    .arg("forever"));
-    assert_eq!((ran.status, ran.stdout.matches("<- trigger").count()), (128 + libc::SIGTERM, 1), "{ran:?}");
+fn a_duration_ends_the_command_even_after_it_was_let_go() {
+    for hits in ["--last", "--count"] {
+        let mut lbr =
+            command(["snap", "--engine", "software", "--on", "work", hits, "1", "--duration", "4s", "--"]);
+        let ran = run(lbr.arg(processes()).arg("forever"));
+        assert_eq!(
+            (ran.status, ran.stdout.matches("<- trigger").count()),
+            (128 + libc::SIGTERM, 1),
+            "{ran:?}"
+        );
+    }
 }
 
 #[test]

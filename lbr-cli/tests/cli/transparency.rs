@@ -92,7 +92,7 @@ fn code_may_be_generated_patched_and_replaced() {
 #[test]
 fn a_command_runs_on_natively_once_the_count_is_reached() {
     let program = processes();
-    for case in ["threads", "forks", "main-exits"] {
+    for case in ["threads", "forks", "main-exits", "orphan-guard"] {
         assert_as_native(&[&["snap", "--on", "work"]], &[program.as_os_str(), case.as_ref()]);
     }
     let script = "/bin/true; grep -c -e 'TracerPid:.0' /proc/$$/status; grep -c SYSV /proc/$$/maps";

@@ -1,7 +1,7 @@
 //! Recording from running programs: one request type and one event stream for both engines.
 
 mod condition;
-#[allow(dead_code)]
+#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), allow(dead_code))]
 mod outcome;
 mod request;
 mod stop;
@@ -14,7 +14,6 @@ pub use stop::Stop;
 pub use trigger::{KernelTrigger, Signature, Site, SiteKind, Triggers};
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-#[allow(dead_code, unused_imports)]
 pub(crate) mod process;
 #[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), path = "elsewhere.rs")]
 mod run;

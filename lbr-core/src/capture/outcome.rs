@@ -1,4 +1,5 @@
 use std::process::ExitStatus;
+use std::time::Instant;
 
 use crate::model::Engine;
 use crate::{Error, Result};
@@ -10,6 +11,8 @@ pub struct Outcome {
     engine: Engine,
     command: Command,
     failure: Option<Error>,
+    /// When a command that is still running must be told to end.
+    deadline: Option<Instant>,
 }
 
 /// What became of the launched command.
@@ -25,12 +28,21 @@ pub(crate) enum Command {
 
 impl Outcome {
     pub(crate) fn new(engine: Engine, command: Command) -> Self {
-        Self { engine, command, failure: None }
+        Self { engine, command, failure: None, deadline: None }
     }
 
     /// The capture was cut short by `error`, after the program had started.
     pub(crate) fn cut_short_by(self, error: Option<Error>) -> Self {
         Self { failure: self.failure.or(error), ..self }
+    }
+
+    pub(crate) fn with_deadline(self, deadline: Option<Instant>) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// Whether the capture ended before its time, for a reason that [`wait`](Self::wait) returns.
+    pub fn is_cut_short(&self) -> bool {
+        self.failure.is_some()
     }
 
     /// The engine that was used.
@@ -57,6 +69,8 @@ impl Outcome {
 
     /// Waits for a launched command to end, and returns its status; `None` for other targets.
     ///
+    /// A command that outlives the request's duration gets `SIGTERM`.
+    ///
     /// # Errors
     /// If the capture was cut short, say by code that the engine refuses or by a failing sink.
     /// What the sink got before that is good, and the command has still run to its end.
@@ -64,7 +78,7 @@ impl Outcome {
         let status = match self.command {
             Command::None => None,
             Command::Running(pid) => {
-                Some(reap(pid).map_err(|error| Error::io("wait for the command", error))?)
+                Some(reap(pid, self.deadline).map_err(|error| Error::io("wait for the command", error))?)
             }
             Command::Ended(status) => Some(status),
         };
@@ -73,19 +87,25 @@ impl Outcome {
 }
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-fn reap(pid: i32) -> std::io::Result<ExitStatus> {
+fn reap(pid: i32, mut deadline: Option<Instant>) -> std::io::Result<ExitStatus> {
     let mut status = 0;
-    // SAFETY: `status` is valid for the write.
-    while unsafe { libc::waitpid(pid, &mut status, 0) } == -1 {
-        let error = std::io::Error::last_os_error();
-        if error.kind() != std::io::ErrorKind::Interrupted {
-            return Err(error);
+    loop {
+        if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+            // SAFETY: the child is ours and has not been reaped, so the id is still its own.
+            unsafe { libc::kill(pid, libc::SIGTERM) };
+        }
+        // SAFETY: `status` is valid for the write.
+        match unsafe { libc::waitpid(pid, &mut status, if deadline.is_some() { libc::WNOHANG } else { 0 }) } {
+            0 => std::thread::sleep(std::time::Duration::from_millis(5)),
+            -1 if std::io::Error::last_os_error().kind() == std::io::ErrorKind::Interrupted => {}
+            -1 => return Err(std::io::Error::last_os_error()),
+            _ => break,
         }
     }
     Ok(std::os::unix::process::ExitStatusExt::from_raw(status))
 }
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-fn reap(_: i32) -> std::io::Result<ExitStatus> {
+fn reap(_: i32, _: Option<Instant>) -> std::io::Result<ExitStatus> {
     Err(std::io::ErrorKind::Unsupported.into())
 }

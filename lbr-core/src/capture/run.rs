@@ -25,20 +25,21 @@ pub fn run(
         _ => None,
     };
     let mut sink = KeepLast { sink, keep, kept: BTreeMap::new() };
-    let started = Instant::now();
+    let deadline = request.duration.and_then(|duration| Instant::now().checked_add(duration));
     let mut timed_out = false;
     let should_stop = || {
-        if !request.stop.is_requested() && request.duration.is_some_and(|limit| started.elapsed() >= limit) {
+        if !request.stop.is_requested() && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             timed_out = true;
             request.stop.request();
         }
         request.stop.is_requested()
     };
-    let outcome = process::with_waker(should_stop, || run_engine(request, triggers, modules, &mut sink))?;
+    let outcome =
+        process::with_waker_here(should_stop, || run_engine(request, triggers, modules, &mut sink))?;
     if timed_out {
         outcome.signal_command(libc::SIGTERM);
     }
-    Ok(outcome.cut_short_by(sink.finish().err()))
+    Ok(outcome.with_deadline(deadline.filter(|_| !timed_out)).cut_short_by(sink.finish().err()))
 }
 
 /// An engine ends when `request.stop` is set, and may rely on its blocking calls being interrupted then.

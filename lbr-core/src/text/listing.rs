@@ -107,7 +107,9 @@ impl<'a> Listing<'a> {
         }
         let to = self.symbols.locate(last.to);
         let named = [&to.symbol, &to.mangled].into_iter().flatten().any(|name| name == trigger);
-        snapshot.crash.is_none() && named && to.offset == Some(0)
+        // An alias, or the function that an ifunc chose, has another name.
+        let entered = snapshot.call.args.is_some() && !snapshot.filtered;
+        snapshot.crash.is_none() && (named || entered) && to.offset == Some(0)
     }
 
     fn cells(&self, line: &Line, entries: &[Entry<'_>], is_trigger: bool) -> Cells {

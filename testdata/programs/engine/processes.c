@@ -134,6 +134,11 @@ int main(int argc, char **argv) {
         pthread_join(threads[0], NULL);
         printf("%d %d\n", answer, patched());
     }
+    CASE("orphan-guard") {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        work(1);
+        outlive_main(NULL);
+    }
     CASE("gs") {
         syscall(SYS_arch_prctl, ARCH_SET_GS, &total);
         __asm__ volatile("movq $5, %%gs:0" ::: "memory");

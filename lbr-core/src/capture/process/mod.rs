@@ -10,7 +10,7 @@ pub(crate) use launch::Launched;
 pub(crate) use maps::{MapsLine, ModuleFinder, has_restartable_sequences, read_maps};
 pub(crate) use memory::Memory;
 pub(crate) use ptrace::{Registers, Status, Tracee, attach_error, wait_for_any};
-pub(crate) use waker::with_waker;
+pub(crate) use waker::{with_waker, with_waker_here};
 
 use std::fs;
 use std::sync::Arc;

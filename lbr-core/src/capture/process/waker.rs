@@ -9,30 +9,45 @@ use std::time::Duration;
 const WAKE_SIGNAL: i32 = libc::SIGURG;
 const CHECK_EVERY: Duration = Duration::from_millis(10);
 
-/// Runs `work` on a thread of its own, which keeps its `wait`s away from the caller's other children.
-///
-/// While `should_wake` holds, that thread's blocking system calls keep failing with `EINTR`.
+/// Runs `work` on a thread of its own, whose blocking system calls keep failing with `EINTR` while `should_wake` holds.
 pub(crate) fn with_waker<T: Send>(
-    mut should_wake: impl FnMut() -> bool,
+    should_wake: impl FnMut() -> bool + Send,
     work: impl FnOnce() -> T + Send,
 ) -> T {
-    let (alive, watch) = mpsc::channel();
+    let joined = thread::scope(|scope| scope.spawn(|| watch(should_wake, work)).join());
+    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The same on the calling thread, unless that has children, which `work` would reap. A command's parent should be a
+/// thread that stays, since its end sets off `PR_SET_PDEATHSIG`.
+pub(crate) fn with_waker_here<T: Send>(
+    should_wake: impl FnMut() -> bool + Send,
+    work: impl FnOnce() -> T + Send,
+) -> T {
+    if has_children() { with_waker(should_wake, work) } else { watch(should_wake, work) }
+}
+
+fn has_children() -> bool {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
+    // SAFETY: all zeros is a valid `siginfo_t`, and the call reaps nothing.
+    unsafe { libc::waitid(libc::P_ALL, 0, &mut std::mem::zeroed(), flags) == 0 }
+}
+
+fn watch<T>(mut should_wake: impl FnMut() -> bool + Send, work: impl FnOnce() -> T) -> T {
+    // SAFETY: no preconditions.
+    let worker = unsafe { libc::pthread_self() };
     thread::scope(|scope| {
-        let worker = scope.spawn(move || {
-            // SAFETY: no preconditions.
-            let _ = alive.send(unsafe { libc::pthread_self() });
-            work()
-        });
-        if let Ok(id) = watch.recv() {
-            while watch.recv_timeout(CHECK_EVERY) == Err(RecvTimeoutError::Timeout) {
+        let (_working, done) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while done.recv_timeout(CHECK_EVERY) == Err(RecvTimeoutError::Timeout) {
                 if should_wake() {
                     install_handler();
-                    // SAFETY: the thread has not been joined, so its id is valid.
-                    unsafe { libc::pthread_kill(id, WAKE_SIGNAL) };
+                    // SAFETY: the worker waits for this thread, so its id is valid.
+                    unsafe { libc::pthread_kill(worker, WAKE_SIGNAL) };
                 }
             }
-        }
-        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        work()
     })
 }
 

@@ -160,6 +160,12 @@ impl Tracer<'_> {
         for thread in self.threads.keys().copied().collect::<Vec<_>>() {
             self.remove_thread(thread);
         }
+        // Their parents were killed while making them, so nothing says where they stand.
+        for &orphan in self.newborn.keys() {
+            // SAFETY: a process that we trace.
+            unsafe { libc::kill(orphan, libc::SIGKILL) };
+            let _ = Tracee(orphan).detach(0);
+        }
     }
 
     fn handle(&mut self, tracee: Tracee, status: Status) -> Fallible {
