@@ -84,7 +84,7 @@ fn saved_results_read_back() {
     let read = |name| {
         let modules = Modules::default();
         let mut builder = ProfileBuilder::new(&modules);
-        format::read(Input::open(&folder.path().join(name)).unwrap(), &modules, &mut builder).unwrap();
+        format::read(Input::open(folder.path().join(name)).unwrap(), &modules, &mut builder).unwrap();
         builder.finish()
     };
     three_calls(&mut Recorder::new().unwrap()).save(folder.path().join("profile.lbr")).unwrap();

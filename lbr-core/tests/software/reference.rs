@@ -72,7 +72,6 @@ impl Child {
 }
 
 /// Runs a single-threaded program, all of whose signals have handlers, to its exit.
-#[expect(clippy::zombie_processes, reason = "reaped through waitpid")]
 pub fn single_step(mut command: Command) -> Reference {
     // SAFETY: `ptrace` is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(_ = libc::ptrace(libc::PTRACE_TRACEME, 0, 0usize, 0usize))) };
