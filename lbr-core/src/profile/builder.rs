@@ -61,22 +61,23 @@ impl ProfileBuilder {
     pub fn finish(mut self) -> Profile {
         let steps = std::mem::take(&mut self.steps).finish();
         let timed_core = self.choose_core(&steps);
+        let (mut edges, mut runs) = (Vec::from_iter(self.edges), Vec::from_iter(self.runs));
         for (step, tally) in steps {
             let (edge, count) = (step.edge(), tally.count);
             let cycles = Measured::new(tally.cycles, tally.timed).filter(|_| step.core() == timed_core);
             let mispredicts = Measured::new(tally.mispredicts, tally.judged);
-            *self.edges.entry(edge).or_default() += EdgeTotals { count, mispredicts, cycles };
+            edges.push((edge, EdgeTotals { count, mispredicts, cycles }));
             if let Some(length) = step.run() {
                 let first = Place::new(edge.from.module, edge.from.offset.0 - length);
-                *self.runs.entry(Run::new(first, edge.from)).or_default() += RunTotals { count, cycles };
+                runs.push((Run::new(first, edge.from), RunTotals { count, cycles }));
             }
         }
+        let mut runs = added_up(runs);
         // Skylake sometimes logs its newest entry twice. A real loop of one run repeats elsewhere in stacks too.
-        self.runs.retain(|run, totals| self.echoes.get(run).is_none_or(|&echoes| echoes < totals.count));
-        let runs = sorted(self.runs);
+        runs.retain(|(run, totals)| self.echoes.get(run).is_none_or(|&echoes| echoes < totals.count));
         let trips = self.trips.into_iter();
         Profile {
-            edges: sorted(self.edges),
+            edges: added_up(edges),
             coverage: coverage(&runs),
             runs,
             trips: trips.map(|(header, times)| Trips::new(header, times.into_iter().collect())).collect(),
@@ -188,9 +189,10 @@ fn run_length(previous: &Branch, next: &Branch) -> Option<u32> {
     length.filter(|_| unbroken && first.module == last.module)
 }
 
-fn sorted<K: Ord + Copy, V>(table: HashMap<K, V>) -> Vec<(K, V)> {
-    let mut rows: Vec<_> = table.into_iter().collect();
+/// One row for each key, in order. With a million keys, sorting takes far less time and memory than hashing.
+fn added_up<K: Ord + Copy, V: std::ops::AddAssign + Copy>(mut rows: Vec<(K, V)>) -> Vec<(K, V)> {
     rows.sort_unstable_by_key(|&(key, _)| key);
+    rows.dedup_by(|(key, value), (kept, sum)| (key == kept).then(|| *sum += *value).is_some());
     rows
 }
 
