@@ -122,7 +122,7 @@ impl Diagram {
         let layout = graphlay::layout(&graph.build(), &options(self.cards.len(), self.label_room()))
             .map_err(|error| {
                 Error::new(ErrorKind::Unsupported, format!("cannot lay the graph out: {error}"))
-                    .with_remedy("show fewer blocks with --blocks, or write a .dot file for Graphviz")
+                    .with_remedy("show fewer blocks with --blocks")
             })?;
         let mut rects = layout.nodes.iter().map(|placed| {
             Rect::around(point(placed.center.x, placed.center.y), placed.size.width, placed.size.height)
