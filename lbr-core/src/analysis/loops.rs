@@ -59,7 +59,8 @@ pub struct Loop {
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct TripCounts {
-    /// Exact, or from samples an estimate; unknown if no sample shows a way in or out.
+    /// Exact, or from samples an estimate; unknown if no sample shows a way in or out, and for some
+    /// irreducible loops.
     pub mean: Option<f64>,
     /// For samples, the bounds of the true mean. The upper one may be infinite.
     pub interval: Option<(f64, f64)>,
@@ -112,7 +113,9 @@ impl TripCounts {
         let histogram = exact_histogram(profile, shape, nest).unwrap_or_default();
         let is_ring = nest.cycle.headers.len() > 1 && histogram.last().is_some_and(|&(most, _)| most <= 1024);
         let trips = if is_ring { weighted_sum(&histogram) } else { iterations as f64 };
-        Self { mean: (nest.entries > 0).then(|| trips / nest.entries as f64), histogram, ..Self::default() }
+        // In a tangle such as a threaded interpreter, no one header measures the way round.
+        let is_known = nest.entries > 0 && nest.is_countable;
+        Self { mean: is_known.then(|| (trips / nest.entries as f64).max(1.0)), histogram, ..Self::default() }
     }
 
     /// One stack is a sample of nothing: the entries that it shows are all there are.
