@@ -23,7 +23,7 @@ pub struct Guest {
 ///
 /// The script has `lbr`, `$HISTORY`, `$HISTORY_CET`, `$CALLS` and `$PLUGIN`, and `await FILE` waits for content.
 pub struct Case {
-    name: String,
+    pub name: String,
     script: String,
     check: Box<dyn Fn(&Ran)>,
 }

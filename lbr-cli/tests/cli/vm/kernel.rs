@@ -17,7 +17,7 @@ const CAPTURE_CODE: [&str; 12] = [
     "migrate_",
     "_msr",
     "exc_debug",
-    "perf_",
+    "perf_swevent",
     "trace_call",
 ];
 
@@ -142,10 +142,7 @@ fn check_probe(name: &str, hits: &[Value], ran: &Ran, slots: usize) {
 fn assert_no_capture_code(hits: &[Value]) {
     for hit in hits {
         let names = ["/from/symbol", "/to/symbol"].map(|end| column(items(&hit["branches"]), end)).concat();
-        // The timer's tick calls into perf of its own accord.
-        let noise = names
-            .iter()
-            .find(|name| CAPTURE_CODE.iter().any(|part| name.contains(part)) && !name.contains("tick"));
+        let noise = names.iter().find(|name| CAPTURE_CODE.iter().any(|part| name.contains(part)));
         assert_eq!(noise, None, "hit {}: {names:?}", hit["hit"]);
     }
 }

@@ -35,7 +35,15 @@ fn everything(guest: Guest) -> Vec<Case> {
 #[test]
 #[ignore = "needs the VM"]
 fn skylake() {
-    SKYLAKE.run(everything(SKYLAKE));
+    let left_to_slow = [
+        "self-test",
+        "kernel filters",
+        "kernel system-call tracepoint",
+        "failing open by kprobe",
+        "record, a process and the system",
+    ];
+    SKYLAKE
+        .run(everything(SKYLAKE).into_iter().filter(|case| !left_to_slow.contains(&&*case.name)).collect());
 }
 
 #[test]
@@ -60,6 +68,7 @@ mod slow {
     }
 
     everything_on! {
+        skylake: SKYLAKE,
         haswell: HASWELL,
         haswell_on_linux_6_1: HASWELL.on_linux_6_1(),
         skylake_on_linux_6_1: SKYLAKE.on_linux_6_1(),

@@ -18,6 +18,9 @@ const LONGEST_PERIOD: u64 = 15_625_007;
 /// More than this would disturb a run, and overflow the ring.
 const MOST_SAMPLES_A_RUN: u64 = 32;
 const MOST_JITTER: u64 = 32;
+/// On Haswell and some others, Linux lets no counter overflow within 32 events of being switched on. The samples that
+/// this delays must pile up in a loop of ours, and not at one point of the routine.
+static RUN_UP: AtomicU32 = AtomicU32::new(40);
 const RING_PAGES: usize = 32;
 
 /// Samples the thread that opened it.
@@ -37,10 +40,13 @@ impl Repeater {
         let keep_alive = EVERYTHING.keep_on_for_thread(machine, 0)?;
         let samplers = Sampler::for_each_pmu(machine, Counter::BRANCHES, LONGEST_PERIOD, RING_PAGES)?;
         let (depth, padding) = (machine.depth().unwrap_or(0) as u32, Box::new(AtomicU32::new(1)));
-        let markers = Markers::new(&|asm| ioctls(asm, &samplers, abi::ENABLE, 0), &|asm| {
-            spin(asm, &padding)?;
-            ioctls(asm, &samplers, abi::DISABLE, 0)
-        })?;
+        let markers = Markers::new(
+            &|asm| ioctls(asm, &samplers, abi::ENABLE, 0).and_then(|()| spin(asm, &RUN_UP)),
+            &|asm| {
+                spin(asm, &padding)?;
+                ioctls(asm, &samplers, abi::DISABLE, 0)
+            },
+        )?;
         Ok(Self {
             _keep_alive: keep_alive,
             samplers,
