@@ -33,7 +33,9 @@ def reports(bench: Bench) -> Iterator[Row]:
     yield Row("memory of report, 200 MB", ours.peak_mib, "MiB", at_most=64)
 
     script: list[str | Path] = [perf, "script", "-F", "ip,brstack", "--show-mmap-events", "-i", data]
-    rounds = [(bench.once(script, stdout=text), bench.once([bench.lbr, "report", text])) for _ in range(bench.runs)]
+    rounds = [
+        (bench.once(script, stdout=text), bench.once([bench.lbr, "report", text])) for _ in range(bench.runs)
+    ]
     writing, reading = (min(usages, key=lambda usage: usage.cpu) for usages in zip(*rounds, strict=True))
     yield ratio("perf script / report of its text", writing, reading, at_least=5)
     text.unlink()
@@ -45,7 +47,9 @@ def reports(bench: Bench) -> Iterator[Row]:
 
 
 def scaling(bench: Bench) -> Iterator[Row]:
-    few, many = bench.compare(*([bench.lbr, "report", distinct_edges(bench, n)] for n in (250_000, 1_000_000)))
+    few, many = bench.compare(
+        *([bench.lbr, "report", distinct_edges(bench, n)] for n in (250_000, 1_000_000))
+    )
     # Linear time gives 4, sorting and the caches add to that, and quadratic time would give 16.
     yield ratio("report of a million distinct edges / of a quarter", many, few, at_most=6)
 
