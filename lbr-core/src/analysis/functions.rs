@@ -60,6 +60,10 @@ fn unnamed(recording: &Recording<'_>, marks: &[Place]) -> impl Iterator<Item = A
             mangled: None,
             ranges: Vec::new(),
         });
+        // A cold part may lie below the entry.
+        if is_called(mark) && !is_called(function.entry) {
+            (function.entry, function.name) = (mark, recording.symbols.locate(mark).label().into());
+        }
         let end = mark.offset.0.saturating_add(1);
         match function.ranges.last_mut() {
             Some(range) if runs_on[index - 1] => range.end = end,
