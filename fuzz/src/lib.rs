@@ -14,7 +14,11 @@ pub fn read_and_store(bytes: &[u8]) {
     }
     let (first, stored) = (builder.finish(), writer.finish().expect("memory takes every write"));
     let mut builder = ProfileBuilder::new(&modules);
-    format::read(Input::from_bytes("stored", &stored), &modules, &mut builder).expect("lbr reads what it wrote");
+    format::read(Input::from_bytes("stored", &stored), &modules, &mut builder)
+        .expect("lbr reads what it wrote");
     let second = builder.finish();
-    assert_eq!((first.edges(), first.runs(), first.removed()), (second.edges(), second.runs(), second.removed()));
+    assert_eq!(
+        (first.edges(), first.runs(), first.removed()),
+        (second.edges(), second.runs(), second.removed())
+    );
 }

@@ -47,9 +47,8 @@ def reports(bench: Bench) -> Iterator[Row]:
 
 
 def scaling(bench: Bench) -> Iterator[Row]:
-    few, many = bench.compare(
-        *([bench.lbr, "report", distinct_edges(bench, n)] for n in (250_000, 1_000_000))
-    )
+    small, large = distinct_edges(bench, 250_000), distinct_edges(bench, 1_000_000)
+    few, many = bench.compare([bench.lbr, "report", small], [bench.lbr, "report", large])
     # Linear time gives 4, sorting and the caches add to that, and quadratic time would give 16.
     yield ratio("report of a million distinct edges / of a quarter", many, few, at_most=6)
 

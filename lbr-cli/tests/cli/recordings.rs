@@ -192,17 +192,23 @@ fn recordings_by_real_perf_agree_with_perf_script() {
          && {record} -b -o - sh -c './app 1000 >&2' > pipe.data && {record} --call-graph lbr -o calls.data ./app 1000 && chmod a+r *.data"
     );
     std::fs::write(folder.path("guest.sh"), script).unwrap();
-    folder.tool(&format!("{}/scripts/vm/lbr-vm -- sh guest.sh", lbr_testdata::repository().display()));
+    folder.tool(&format!(
+        "{}/scripts/vm/lbr-vm --append no_timer_check -- sh guest.sh",
+        lbr_testdata::repository().display()
+    ));
 
     for file in ["plain.data", "rich.data", "pipe.data"] {
         let report = folder.report(file);
         let print = |fields: &str| {
             folder.tool(&format!("perf script -f -i {file} --show-mmap-events -F {fields} | tee text"))
         };
-        let text = print("event,brstacksym");
-        let calls =
-            text.split(' ').filter(|entry| entry.starts_with("work+") && entry.contains("/twice+0x0/"));
-        assert_eq!(taken(&report, "work", "twice"), calls.count() as u64, "{file}");
+        let (text, mut pairs) = (print("event,brstack"), std::collections::HashMap::new());
+        for entry in
+            text.split_whitespace().filter(|word| word.starts_with("0x") && !word.starts_with("0x0/"))
+        {
+            *pairs.entry(entry.split('/').take(2).collect::<Vec<_>>()).or_insert(0) += 1;
+        }
+        assert_eq!(report["edges"][0]["count"], pairs.into_values().max().unwrap_or(0), "{file}");
         for (event, samples) in report["events"].as_object().unwrap() {
             assert_eq!(samples, text.matches(&format!("{event}:")).count(), "{file}");
         }
