@@ -143,6 +143,9 @@ fn assert_no_capture_code(hits: &[Value]) {
     for hit in hits {
         let names = ["/from/symbol", "/to/symbol"].map(|end| column(items(&hit["branches"]), end)).concat();
         let noise = names.iter().find(|name| CAPTURE_CODE.iter().any(|part| name.contains(part)));
+        // Under a filter, an interrupt can cut a shared helper off from the probe that called it.
+        let is_interrupted = names.iter().any(|name| name.contains("interrupt") || name.contains("irq_exit"));
+        let noise = noise.filter(|name| !(is_interrupted && name.starts_with("migrate_")));
         assert_eq!(noise, None, "hit {}: {names:?}", hit["hit"]);
     }
 }

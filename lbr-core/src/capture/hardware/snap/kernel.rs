@@ -197,7 +197,12 @@ impl Plan {
         for (category, name) in &self.tracepoints {
             probes.arm_tracepoint(category, name, tools)?;
         }
-        if probes.breakpoints.len() < self.functions.len() || !self.tracepoints.is_empty() {
+        // Under a filter, a breakpoint's earlier hits are found by its program's name, so that must exist by now.
+        let is_filtered = tools.recording.is_filtered();
+        for &site in probes.breakpoints.iter().filter(|_| is_filtered) {
+            tools.program(site, Step::Hit, Hook::Breakpoint)?;
+        }
+        if is_filtered || probes.breakpoints.len() < self.functions.len() || !self.tracepoints.is_empty() {
             // Cleaning needs the names of the programs and trampolines that were just made.
             probes.names.list = Kallsyms::read()?;
         }
