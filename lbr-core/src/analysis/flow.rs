@@ -41,7 +41,7 @@ impl Flow {
         let module = function.entry.module;
         let mut ranges = function.ranges.clone();
         ranges.sort_by_key(|range| range.start);
-        let mut ops: Vec<Op> = Vec::new();
+        let (mut ops, mut ends): (Vec<Op>, HashSet<u64>) = Default::default();
         for range in ranges {
             let range = range.start.max(ops.last().map_or(0, |op| op.offset.saturating_add(1)))..range.end;
             let sources = recording.profile.edges_in(module, range.clone()).iter().map(|(edge, _)| edge.from);
@@ -50,12 +50,13 @@ impl Flow {
             let mut marks: Vec<u64> = sources.chain(targets).map(|place| place.offset.0).collect();
             marks.sort_unstable();
             marks.dedup();
+            ends.extend(&marks);
             if !range.is_empty() {
                 ops.extend(code::ops(recording.symbols, module, range, &marks));
             }
         }
         let mut flow = Self { function, ops, blocks: Vec::new(), links: Vec::new() };
-        flow.split(recording);
+        flow.split(recording, &ends);
         flow.link(recording);
         flow.count(recording);
         flow
@@ -95,7 +96,8 @@ impl Flow {
         }
     }
 
-    fn split(&mut self, recording: &Recording<'_>) {
+    /// `ends` holds the offset of each source and target of a recorded edge.
+    fn split(&mut self, recording: &Recording<'_>, ends: &HashSet<u64>) {
         let jump_targets: HashSet<u64> = self
             .ops
             .iter()
@@ -104,28 +106,31 @@ impl Flow {
                 _ => None,
             })
             .collect();
-        let starts_block = |before: Op, op: Op| {
-            let (place, kind) = (self.place(op.offset), self.branch_kind(recording, before));
+        // Most instructions are at no edge's end, and each search of the whole profile misses the cache.
+        let (is_exact, coverage) =
+            (recording.profile.is_exact(), |op: &Op| recording.profile.coverage(self.place(op.offset)));
+        let counts: Vec<u64> = self.ops.iter().map(|op| if is_exact { coverage(op) } else { 0 }).collect();
+        let starts_block = |index: usize| {
+            let (before, op) = (self.ops[index - 1], self.ops[index]);
+            let may_branch = matches!(before.control, Control::Branch(..)) || ends.contains(&before.offset);
+            let (place, kind) =
+                (self.place(op.offset), may_branch.then(|| self.branch_kind(recording, before)).flatten());
             let after_call = kind.is_some_and(BranchKind::is_call);
             let is_way_in = |(edge, _): (&Edge, u64)| {
                 recording.is_ordinary(edge) && !(after_call && recording.kind(edge) == BranchKind::Ret)
             };
-            let count_changes = recording.profile.is_exact()
-                && recording.profile.coverage(place) != recording.profile.coverage(self.place(before.offset));
             (kind.is_some() && !after_call)
                 || before.control == Control::Stop
-                || count_changes
+                || counts[index] != counts[index - 1]
                 || op.offset == self.function.entry.offset.0
                 || jump_targets.contains(&op.offset)
-                || recording.edges_to(place).any(is_way_in)
+                || (ends.contains(&op.offset) && recording.edges_to(place).any(is_way_in))
                 || !(adjoins(before, op) || self.falls(recording, before, op) > 0)
         };
         let mut blocks: Vec<FlowBlock> = Vec::new();
         for (index, &op) in self.ops.iter().enumerate() {
             match blocks.last_mut() {
-                Some(block) if !starts_block(self.ops[index - 1], op) => {
-                    (block.ops.end, block.last) = (index + 1, op.offset)
-                }
+                Some(block) if !starts_block(index) => (block.ops.end, block.last) = (index + 1, op.offset),
                 _ => blocks.push(FlowBlock {
                     ops: index..index + 1,
                     first: op.offset,
