@@ -148,9 +148,13 @@ fn source(seed: u8, layout: Layout, blocks_per_argument: u32) -> String {
         let (next, condition) = (function + 1, CONDITIONS[out.below(16)]);
         out.line(format!("j{condition} function{next}; ret"));
     }
-    out.line(format!(
-        "function{FUNCTIONS}: ret; pops_two: ret 16; handler: ret; restorer: mov eax, 15; syscall"
-    ));
+    out.line(format!("function{FUNCTIONS}: ret; pops_two: ret 16; handler: ret; restorer:"));
+    // The timer stops after 2,000 signals, so that a machine too slow to keep up with it still gets done.
+    out.line("inc qword ptr [rip+signals]; cmp qword ptr [rip+signals], 2000; sbb rax, rax; and [rip+timer+8], rax");
+    out.line(
+        "and [rip+timer+24], rax; mov eax, 38; xor edi, edi; lea rsi, [rip+timer]; xor edx, edx; syscall",
+    );
+    out.line("mov eax, 15; syscall");
     out.line(".type checkpoint, @function; checkpoint: adc rax, rdi; ret; .size checkpoint, .-checkpoint");
     out.line(".type finish, @function; finish:");
     for register in REGISTERS {
@@ -159,7 +163,7 @@ fn source(seed: u8, layout: Layout, blocks_per_argument: u32) -> String {
     out.line("movabs rax, 0x9e3779b97f4a7c15; imul rdi, rax; shr rdi, 57; mov eax, 231; syscall; .size finish, .-finish");
     out.line(if layout == Layout::HighWithFarData { ".bss; .zero 0x60000000" } else { ".bss" });
     out.line(".balign 64; cells: .zero 64; fuel: .zero 8; table: .zero 2048; functions: .zero 64");
-    out.line("timer: .zero 32; action: .zero 32; stack: .zero 24; signal_stack: .zero 32768; .zero 4096; stack_top:");
+    out.line("signals: .zero 8; timer: .zero 32; action: .zero 32; stack: .zero 24; signal_stack: .zero 32768; .zero 4096; stack_top:");
     out.line(".section .note.GNU-stack, \"\", @progbits");
     out.text
 }

@@ -151,3 +151,17 @@ fn a_route_ends_at_a_tail_call() {
         |snapshot: &Snapshot| snapshot.call.route.iter().flatten().map(|edge| edge.kind).collect::<Vec<_>>();
     assert_eq!(snapshots.iter().map(kinds).collect::<Vec<_>>(), [[BranchKind::Jump]; 3]);
 }
+
+#[test]
+fn each_argument_is_read_from_its_own_register() {
+    let condition = "arg0 == 1 && arg1 == 11 && arg2 == 21 && arg3 == 31 && arg4 == 41 && arg5 == 51";
+    for at_return in [false, true] {
+        let mut snap = every_hit(1);
+        snap.at_return = at_return;
+        let snapshots = calls("six", snap, &["six"], Some(condition)).events.snapshots;
+        let arguments = |snapshot: &Snapshot| {
+            Vec::from_iter(snapshot.call.args.iter().flatten().map(|value| value.bits()))
+        };
+        assert_eq!(Vec::from_iter(snapshots.iter().map(arguments)), [[1, 11, 21, 31, 41, 51]]);
+    }
+}

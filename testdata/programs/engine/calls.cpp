@@ -57,6 +57,8 @@ KEEP __attribute__((optimize("O0"))) int scan(int trips, int fails) {
 
 KEEP int scan_all(int fails) { return scan(1, fails); }
 
+KEEP long six(long a, long b, long c, long d, long e, long f) { return a + b + c + d + e + f; }
+
 static void call_often(long from, long to) {
     for (long n = from; n < to; n++)
         sink = inner(n);
@@ -76,6 +78,9 @@ int main(int, char **argv) {
         sink = split(7);
     if (name == "many")
         call_often(0, 200000);
+    if (name == "six")
+        for (long n = 0; n < 3; n++)
+            sink = six(n, n + 10, n + 20, n + 30, n + 40, n + 50);
     if (name == "range")
         call_often(-20, 20);
     if (name == "routes")

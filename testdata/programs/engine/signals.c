@@ -36,6 +36,9 @@ static void every(long microseconds) {
 
 static void on_count(int number, siginfo_t *info, void *context) {
     seen[__atomic_fetch_add(&count, 1, __ATOMIC_RELAXED) % 8] = info->si_value.sival_int;
+    // A machine too slow to keep up with a timer must still get done.
+    if (count >= 1000)
+        every(0);
 }
 
 // Each of these faults in the middle of what becomes several instructions when it is translated.
@@ -121,7 +124,7 @@ int main(int argc, char **argv) {
     }
     CASE("restart") {
         handle(SIGALRM, on_feed, SA_RESTART);
-        every(5000);
+        every(20000);
         printf("%zd\n", read(pipe_ends[0], &byte, 1));
         handle(SIGALRM, on_count, 0);
         printf("%d\n", read(pipe_ends[0], &byte, 1) == -1 && errno == EINTR);

@@ -9,7 +9,7 @@ use super::super::translator::{Boundary, Position};
 use super::Tracer;
 use super::remote::{Fallible, Fault, Remote, with_gprs};
 use super::space::Space;
-use super::syscalls::{clone_flags, undo_spurious_eintr, will_restart};
+use super::syscalls::{clone_flags, next_instruction, undo_spurious_eintr};
 use super::thread::{Phase, SpaceId, Thread};
 use super::trail::Trail;
 use crate::capture::process::{ProcStatus, Registers, Status, Tracee, auxiliary_value};
@@ -220,7 +220,7 @@ impl Tracer<'_> {
         let mut area = space.add_thread(session, remote)?;
         let relocate = |call: &Hit| Hit { test: call.test.wrapping_add(space.routines.address()), ..*call };
         area.set_open_calls(&heritage.open_calls.iter().map(relocate).collect::<Vec<_>>());
-        let first = if will_restart(registers) { registers.rip - 2 } else { registers.rip };
+        let first = next_instruction(registers);
         Ok((id, area, space.locator.live_address(&space.regions, first).place))
     }
 }

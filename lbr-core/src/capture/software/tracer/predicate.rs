@@ -5,26 +5,50 @@ use std::mem::offset_of;
 use iced_x86::IcedError;
 use iced_x86::code_asm::*;
 
-use super::super::area::Hit;
+use super::super::area::{Hit, slot};
+use super::super::assembly::gs;
 use crate::capture::{BinaryOp, Condition, Operand, UnaryOp};
 
-/// Leaves in `rax` the value of `condition` for the [`Hit`] at `rsi`. Uses `rcx`, the flags and the stack.
-pub(super) fn compile(asm: &mut CodeAssembler, condition: &Condition) -> Result<(), IcedError> {
+pub(super) const ARGUMENTS: [AsmRegister64; 6] = [rdi, rsi, rdx, rcx, r8, r9];
+
+/// Where a condition finds its operands.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Operands {
+    /// In the [`Hit`] at `rsi`.
+    Stored,
+    /// In their registers, except that `rcx` is in its spill slot. There is no result yet.
+    Live,
+}
+
+pub(super) fn spilled_rcx() -> AsmMemoryOperand {
+    gs(slot!(spilled) + 8)
+}
+
+/// Leaves the value of `condition` in `rax`. Uses `rcx`, the flags and the stack.
+pub(super) fn compile(
+    asm: &mut CodeAssembler,
+    condition: &Condition,
+    operands: Operands,
+) -> Result<(), IcedError> {
     match condition {
         Condition::Constant(value) => asm.mov(rax, *value),
-        Condition::Register(Operand::Arg(index @ 0..6)) => {
-            asm.mov(rax, qword_ptr(rsi + offset_of!(Hit, args) + 8 * usize::from(*index)))
-        }
-        Condition::Register(Operand::Arg(_)) => asm.xor(eax, eax),
-        Condition::Register(Operand::Ret) => asm.mov(rax, qword_ptr(rsi + offset_of!(Hit, ret))),
+        Condition::Register(operand) => match (operand, operands) {
+            (Operand::Arg(3), Operands::Live) => asm.mov(rax, spilled_rcx()),
+            (Operand::Arg(index @ 0..6), Operands::Live) => asm.mov(rax, ARGUMENTS[usize::from(*index)]),
+            (Operand::Arg(index @ 0..6), Operands::Stored) => {
+                asm.mov(rax, qword_ptr(rsi + offset_of!(Hit, args) + 8 * usize::from(*index)))
+            }
+            (Operand::Ret, Operands::Stored) => asm.mov(rax, qword_ptr(rsi + offset_of!(Hit, ret))),
+            _ => asm.xor(eax, eax),
+        },
         Condition::Cast(ty, inner) => {
-            compile(asm, inner)?;
+            compile(asm, inner, operands)?;
             let unused = 64 - 8 * u32::from(ty.bytes());
             asm.shl(rax, unused)?;
             if ty.is_signed() { asm.sar(rax, unused) } else { asm.shr(rax, unused) }
         }
         Condition::Unary(op, inner) => {
-            compile(asm, inner)?;
+            compile(asm, inner, operands)?;
             match op {
                 UnaryOp::Negate => asm.neg(rax),
                 UnaryOp::Complement => asm.not(rax),
@@ -35,12 +59,12 @@ pub(super) fn compile(asm: &mut CodeAssembler, condition: &Condition) -> Result<
             }
         }
         Condition::Binary(op, left, right) => {
-            compile(asm, left)?;
+            compile(asm, left, operands)?;
             if let Condition::Constant(value) = **right {
                 asm.mov(rcx, value)?;
             } else {
                 asm.push(rax)?;
-                compile(asm, right)?;
+                compile(asm, right, operands)?;
                 asm.mov(rcx, rax)?;
                 asm.pop(rax)?;
             }

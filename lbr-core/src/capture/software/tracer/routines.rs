@@ -10,7 +10,7 @@ use iced_x86::code_asm::*;
 use super::super::area::{CURSOR_STEP, Hit, slot};
 use super::super::assembly::gs;
 use super::gate::{EXIT_ENTERED, EXIT_RETURNED, Gate};
-use super::predicate;
+use super::predicate::{self, ARGUMENTS, Operands, spilled_rcx};
 use crate::capture::Condition;
 use crate::{Error, ErrorKind, Result};
 
@@ -21,7 +21,7 @@ pub(super) const MAX_ROUTINES: usize = 1024;
 const MAX_STACK_WORDS: usize = 512;
 
 const HIT_BYTES: i32 = size_of::<Hit>() as i32;
-const ARGUMENTS: [AsmRegister64; 6] = [rdi, rsi, rdx, rcx, r8, r9];
+
 /// Pushed after `rax` and the flags.
 const SAVED: [AsmRegister64; 3] = [rcx, rdx, rsi];
 
@@ -106,14 +106,22 @@ impl Routines {
     /// A probe whose hit is now.
     fn on_hit(&self, asm: &mut CodeAssembler, condition: Option<&Condition>, at_entry: bool) -> Assembled {
         let mut done = asm.create_label();
-        save(asm)?;
+        save_flags(asm)?;
+        // Most hits fail their test, so it comes before all else.
+        if let Some(condition) = condition {
+            let mut passed = asm.create_label();
+            asm.mov(spilled_rcx(), rcx)?;
+            predicate::compile(asm, condition, Operands::Live)?;
+            asm.mov(rcx, spilled_rcx())?;
+            asm.test(rax, rax)?;
+            asm.jnz(passed)?;
+            restore_flags(asm)?;
+            asm.ret()?;
+            asm.set_label(&mut passed)?;
+        }
+        SAVED.iter().try_for_each(|&register| asm.push(register))?;
         asm.mov(rax, gs(slot!(next_hit)))?;
         store_arguments(asm)?;
-        if let Some(condition) = condition {
-            predicate::compile(asm, condition)?;
-            asm.test(rax, rax)?;
-            asm.jz(done)?;
-        }
         self.number(asm, done)?;
         describe_call(asm, at_entry)?;
         asm.mov(field(rsi, offset_of!(Hit, cursor)), r11)?;
@@ -149,7 +157,7 @@ impl Routines {
         asm.inc(gs(slot!(calls_lost)))?;
         asm.jmp(done)?;
         asm.set_label(&mut test)?;
-        predicate::compile(asm, condition.unwrap_or(&Condition::Constant(1)))?;
+        predicate::compile(asm, condition.unwrap_or(&Condition::Constant(1)), Operands::Stored)?;
         asm.ret()
     }
 
@@ -217,21 +225,29 @@ impl Routines {
     }
 }
 
-/// `popf` is slow, so the flags go through `ah` and `al`.
-fn save(asm: &mut CodeAssembler) -> Assembled {
+/// Pushes `rax` and the flags, which go through `ah` and `al` because `popf` is slow.
+fn save_flags(asm: &mut CodeAssembler) -> Assembled {
     asm.push(rax)?;
     asm.lahf()?;
     asm.seto(al)?;
-    asm.push(rax)?;
+    asm.push(rax)
+}
+
+fn restore_flags(asm: &mut CodeAssembler) -> Assembled {
+    asm.pop(rax)?;
+    asm.add(al, 0x7f)?;
+    asm.sahf()?;
+    asm.pop(rax)
+}
+
+fn save(asm: &mut CodeAssembler) -> Assembled {
+    save_flags(asm)?;
     SAVED.iter().try_for_each(|&register| asm.push(register))
 }
 
 fn restore(asm: &mut CodeAssembler) -> Assembled {
     SAVED.iter().rev().try_for_each(|&register| asm.pop(register))?;
-    asm.pop(rax)?;
-    asm.add(al, 0x7f)?;
-    asm.sahf()?;
-    asm.pop(rax)
+    restore_flags(asm)
 }
 
 /// Stores the argument registers in the hit at `rax`, and moves its address to `rsi`.

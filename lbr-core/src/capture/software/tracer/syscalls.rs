@@ -18,6 +18,7 @@ pub(super) const WATCHED: &[i64] = &[
     SYS_seccomp,
     SYS_ptrace,
     SYS_clone,
+    SYS_exit,
     SYS_execve,
     SYS_execveat,
 ];
@@ -35,6 +36,11 @@ pub(super) enum Pending {
 /// Whether a thread was interrupted in a system call that the kernel will run again.
 pub(super) fn will_restart(registers: &Registers) -> bool {
     registers.orig_rax as i64 >= 0 && matches!(-(registers.rax as i64), 512..=514 | 516)
+}
+
+/// The instruction that a thread with the program's registers will run next.
+pub(super) fn next_instruction(registers: &Registers) -> u64 {
+    if will_restart(registers) { registers.rip - 2 } else { registers.rip }
 }
 
 /// Some waits fail with `EINTR` whatever woke them. If only tracing did, this has them run again instead.
@@ -127,6 +133,8 @@ impl Stopped<'_, '_> {
                 self.let_process_go();
                 return self.park(registers);
             }
+            // A thread that is ending can no longer take our memory out of the process, should it be the last we hold.
+            SYS_exit => return self.release_counting_to(registers, registers.rip + 2),
             SYS_execve | SYS_execveat => phase = Phase::Executing(registers.rip + 2),
             _ => {
                 let changed = Changed::by(number, args);

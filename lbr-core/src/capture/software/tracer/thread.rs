@@ -9,7 +9,7 @@ use super::gate::{EXIT_ENTERED, EXIT_MISS, EXIT_RETURNED};
 use super::remote::{Fallible, Fault, Remote, with_gprs};
 use super::session::Session;
 use super::space::{Outside, Space};
-use super::syscalls::{Pending, will_restart};
+use super::syscalls::{Pending, next_instruction, will_restart};
 use super::trail::Trail;
 use crate::capture::process::Registers;
 use crate::model::BranchKind;
@@ -341,10 +341,15 @@ impl Stopped<'_, '_> {
 
     /// Lets a thread that is out run on natively. The last one takes our memory out of the process.
     pub(super) fn release(&mut self, registers: Registers) -> Fallible {
+        self.release_counting_to(registers, next_instruction(&registers))
+    }
+
+    /// Its counts end before the instruction at `end`.
+    pub(super) fn release_counting_to(&mut self, registers: Registers, end: u64) -> Fallible {
         if Rc::strong_count(&self.thread.ignores_sigtrap) == 1 {
             self.repair_sigtrap()?;
         }
-        let end = if will_restart(&registers) { registers.rip - 2 } else { registers.rip };
+
         self.thread.trail.finish(self.session, self.space, &mut self.thread.area, Some(end));
         self.thread.phase = Phase::Released;
         let remote = &mut self.thread.remote;
