@@ -11,7 +11,7 @@ SECONDS = 3.0
 
 def lengthened(bench: Bench, repeated: Callable[[int], Command]) -> Command:
     """The command with its work repeated often enough to take SECONDS natively."""
-    return repeated(math.ceil(1.1 * SECONDS / bench.compare(repeated(1), runs=2)[0].cpu))
+    return repeated(math.ceil(1.3 * SECONDS / bench.compare(repeated(1), runs=2)[0].cpu))
 
 
 def compressor(bench: Bench, name: str) -> Command:

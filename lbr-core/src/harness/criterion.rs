@@ -1,4 +1,4 @@
-//! Measurements for [criterion](::criterion) that a noisy machine does not disturb.
+//! Measurements for criterion that a noisy machine does not disturb.
 //!
 //! ```no_run
 //! use criterion::{Criterion, criterion_group, criterion_main};
