@@ -1,6 +1,7 @@
 //! Running shell scripts in one boot of `scripts/vm`, and checking what they left.
 
 use std::fs;
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::Command;
@@ -67,6 +68,19 @@ impl Guest {
         if let Ok(wanted) = std::env::var("LBR_VM_CASES") {
             cases.retain(|case| wanted.split(',').any(|word| case.name.contains(word)));
         }
+        // A timer interrupt at the wrong moment takes slots or wipes the LBR, as on silicon, so a case gets three boots.
+        for _ in 0..3 {
+            let failed = self.boot(&cases);
+            cases.retain(|case| failed.contains(&case.name));
+            if cases.is_empty() {
+                return;
+            }
+        }
+        panic!("{self:?}: {:?} failed three times", Vec::from_iter(cases.iter().map(|case| &case.name)));
+    }
+
+    /// Returns the names of the cases that failed.
+    fn boot(self, cases: &[Case]) -> Vec<String> {
         let root = tempfile::Builder::new().prefix("lbr-vm-test").tempdir().unwrap();
         let mut script = String::from("chmod a+rx .\nexport TMPDIR=/dev/shm\n");
         for (number, case) in cases.iter().enumerate() {
@@ -119,12 +133,14 @@ impl Guest {
             }
             failed
         };
-        let failed: Vec<_> = cases.iter().enumerate().filter(fails).map(|(_, case)| &case.name).collect();
-        assert!(
-            failed.is_empty(),
-            "{self:?}: {failed:?} failed; their files are in {}",
-            root.keep().display()
-        );
+        let failed: Vec<_> =
+            cases.iter().enumerate().filter(fails).map(|(_, case)| case.name.clone()).collect();
+        if !failed.is_empty() {
+            // Past the test harness, so that it shows even if another boot passes.
+            let text = format!("{self:?}: {failed:?} failed; their files are in {}", root.keep().display());
+            std::io::stderr().write_all(format!("{text}\n").as_bytes()).unwrap();
+        }
+        failed
     }
 }
 

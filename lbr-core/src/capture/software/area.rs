@@ -288,11 +288,10 @@ impl Area {
         *self.buffer_cursor() = self.first_cursor();
     }
 
-    /// The ring's entries, newest first.
-    pub(super) fn ring(&mut self) -> impl Iterator<Item = Entry> {
+    /// The ring's older and newer entries, each oldest first. Those that were never written have source 0.
+    pub(super) fn ring(&mut self) -> [&[Entry]; 2] {
         let (position, ring) = (self.position(), &self.slots().ring);
-        let entries = (1..RING_ENTRIES).map(move |age| ring[(position + RING_ENTRIES - age) % RING_ENTRIES]);
-        entries.take_while(|entry| entry.source() != 0)
+        [&ring[position + 1..], &ring[..position]]
     }
 
     /// Empties the log into `taken`.

@@ -4,7 +4,14 @@ use super::area::Entry;
 use super::regions::Regions;
 use super::translator::Ends;
 use crate::capture::process::{MapsLine, ModuleFinder};
-use crate::model::{Address, Branch, Mapping, RuntimeAddress, ThreadId};
+use crate::model::{Address, Branch, FileOffset, Mapping, ModuleId, Place, RuntimeAddress, ThreadId};
+
+/// Its offsets are run-time addresses.
+static UNMAPPED: Mapping = Mapping {
+    start: RuntimeAddress(0),
+    end: RuntimeAddress(u64::MAX),
+    place: Place { module: ModuleId::UNMAPPED, offset: FileOffset(0) },
+};
 
 /// The mapping behind each tag of a process's [`Regions`].
 #[derive(Debug, Default)]
@@ -35,14 +42,15 @@ impl Locator {
         self.bytes_read < regions.lines().len()
     }
 
+    #[inline(always)]
     fn mapping(&self, tag: u32) -> Option<&Mapping> {
         self.mappings.get((tag as usize).wrapping_sub(1))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn address(&self, pc: u64, tag: u32) -> Address {
         let pc = RuntimeAddress(pc);
-        self.mapping(tag).map_or(Address::unmapped(pc), |mapping| mapping.locate(pc))
+        self.mapping(tag).unwrap_or(&UNMAPPED).locate(pc)
     }
 
     /// What lies at `pc` now.
@@ -50,7 +58,7 @@ impl Locator {
         self.address(pc, regions.at(pc).map_or(0, |region| region.tag))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn branch(&self, ends: &Ends, entry: Entry) -> Branch {
         let (source, (target, tag)) = ends.of(entry);
         Branch::new(self.address(source.pc, source.region), self.address(target, tag), source.kind)

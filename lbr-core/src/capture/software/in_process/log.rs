@@ -54,17 +54,16 @@ impl Log {
         self.counter.take().unwrap_or_else(Counter::new)
     }
 
-    /// Takes a ring's entries, newest first, back to `start`.
-    pub(super) fn copy_ring(&mut self, ring: impl Iterator<Item = Entry>, start: u32) {
-        self.has_start = false;
-        for entry in ring {
-            self.entries.push(entry);
-            if entry.source() == start {
-                self.has_start = true;
-                break;
-            }
-        }
-        self.entries.reverse();
+    /// Takes what follows the last `start` in a ring, whose two halves are in order of age.
+    pub(super) fn copy_ring(&mut self, ring: [&[Entry]; 2], start: u32) {
+        let is_start = |entry: &Entry| entry.source() == start;
+        let (halves, has_start) = match ring.map(|half| half.iter().rposition(is_start)) {
+            [_, Some(index)] => ([&[][..], &ring[1][index..]], true),
+            [Some(index), None] => ([&ring[0][index..], ring[1]], true),
+            [None, None] => (ring, false),
+        };
+        halves.iter().for_each(|half| self.entries.extend_from_slice(half));
+        self.has_start = has_start;
         (self.total, self.is_truncated) = (self.entries.len() as u64, !self.has_start);
     }
 

@@ -178,11 +178,21 @@ impl Recorded<'_> {
 
     /// The last `depth` among `own` that pass the filter, and whether there were more.
     pub(crate) fn last(&self, own: Range<usize>, depth: usize, filter: KindSet) -> (Vec<Branch>, bool) {
-        let mut kept = own.rev().map(|index| self.get(index)).filter(|branch| filter.contains(branch.kind));
-        let mut branches = Vec::with_capacity(depth.min(kept.size_hint().1.unwrap_or(0)));
-        branches.extend(kept.by_ref().take(depth));
-        branches.reverse();
-        (branches, kept.next().is_some() || self.log().is_truncated)
+        let (ends, entries) = (&self.0.translator.ends, &self.log().entries[own]);
+        let filtered: Vec<_>;
+        let kept = if filter == KindSet::ALL {
+            entries
+        } else {
+            filtered = entries
+                .iter()
+                .copied()
+                .filter(|entry| filter.contains(ends.get(entry.source()).kind))
+                .collect();
+            &filtered
+        };
+        let (dropped, last) = kept.split_at(kept.len().saturating_sub(depth));
+        let branches = last.iter().map(|&entry| self.0.locator.branch(ends, entry)).collect();
+        (branches, !dropped.is_empty() || self.log().is_truncated)
     }
 
     /// The totals of `own`, which must leave out at least one branch at each end.

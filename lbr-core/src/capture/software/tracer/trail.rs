@@ -135,7 +135,8 @@ impl Trail {
         branches.clear();
         match area.recording() {
             Recording::Ring => {
-                branches.extend(area.ring().take(depth).map(branch));
+                let newest_first = area.ring().into_iter().flatten().rev().copied();
+                branches.extend(newest_first.take_while(|entry| entry.source() != 0).take(depth).map(branch));
                 branches.reverse();
             }
             _ => branches.extend(self.recent.iter().copied().map(branch)),
