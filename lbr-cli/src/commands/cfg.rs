@@ -27,14 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, session: &mut Session) -> Result<()> {
-    let outputs = args.output.open(&[
-        Format::Text,
-        Format::Json,
-        Format::Svg,
-        Format::Png,
-        Format::Dot,
-        Format::Lbr,
-    ])?;
+    let outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
     analyse(&args.source, session, outputs, |analysis, _, outputs| {
         let graph = analysis.graph(analysis.find(args.function.as_deref())?);
         outputs.write(|output| match output.format() {

@@ -31,14 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut outputs = args.output.open(&[
-        Format::Text,
-        Format::Json,
-        Format::Lbr,
-        Format::Svg,
-        Format::Png,
-        Format::Dot,
-    ])?;
+    let mut outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
     args.file.check_apart_from(outputs.paths())?;
     let mut recordings = outputs.take_recordings();
     let modules = Modules::default();

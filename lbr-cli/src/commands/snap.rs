@@ -170,14 +170,7 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
         return Err(Error::new(ErrorKind::Usage, "--via is for kernel functions")
             .with_remedy("leave it out, or name one, as in --on kernel:tcp_v4_rcv"));
     }
-    let mut outputs = args.output.open(&[
-        Format::Text,
-        Format::Json,
-        Format::Lbr,
-        Format::Svg,
-        Format::Png,
-        Format::Dot,
-    ])?;
+    let mut outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
     outputs.start_recording(&modules, &Origin::here(&args.target.command))?;
     request.divert_stdout = outputs.needs_stdout();
 

@@ -26,7 +26,6 @@ pub fn analyse(
     source: &SourceArgs,
     session: &mut Session,
     mut outputs: Outputs,
-
     write: impl FnOnce(&Analysis<'_>, Extras, &mut Outputs) -> Result<()>,
 ) -> Result<()> {
     if source.record.target.has_filter() {

@@ -28,6 +28,10 @@ pub enum Format {
 }
 
 impl Format {
+    /// For the commands whose result can be both read and drawn as a graph.
+    pub const LISTINGS_AND_GRAPHS: [Self; 6] =
+        [Self::Text, Self::Json, Self::Lbr, Self::Svg, Self::Png, Self::Dot];
+
     /// Whether it shows one thing, and so cannot be added to as results come.
     pub fn is_picture(self) -> bool {
         matches!(self, Self::Svg | Self::Png | Self::Dot)

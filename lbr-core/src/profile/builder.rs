@@ -46,7 +46,6 @@ impl ProfileBuilder {
             runs: HashMap::default(),
             trips: BTreeMap::new(),
             echoes: HashMap::default(),
-
             keeps_stacks: true,
         }
     }

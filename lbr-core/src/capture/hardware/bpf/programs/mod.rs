@@ -1,16 +1,18 @@
 //! The programs. Each fills in a [`Header`] on its stack, tests it, and sends it with a snapshot.
 
+mod reading;
+mod sending;
+
 use std::io;
 use std::mem::offset_of;
 
 use libc::user_regs_struct as Registers;
 
-use super::super::perf::PAGE;
-use super::asm::Reg::{self, Frame, R0, R1, R2, R3, R4, R5, R6, R7, R8, R9};
+use super::asm::Reg::{self, Frame, R0, R1, R2, R3, R4, R6, R7, R9};
 use super::asm::{Asm, At, Helper, Label, Op, Test};
-use super::condition::{self, Places};
+use super::condition;
 use super::record::{CallState, ENTRIES_SIZE, ENTRY_SIZE, Header, RecordKind};
-use super::shared::{Shared, TaskFields};
+use super::shared::Shared;
 use super::sys::{Hook, Map, Program};
 use crate::capture::Condition;
 
@@ -19,17 +21,12 @@ use crate::capture::Condition;
 pub(crate) const HOLD_SIGNALS: [i32; 2] = [libc::SIGURG, libc::SIGSTOP];
 
 const MOST_TERMS: usize = 1000;
-const MOST_FRAMES: usize = 64;
-/// Enough to get past the probe's own frames to the function's caller.
-const FRAMES_TO_CALLER: usize = 8;
-const STACK_PAGES: usize = 9;
 /// The room for one CPU's snapshot, as a power of two.
 const SCRATCH_SHIFT: i32 = 10;
 
 const CONTEXT: Reg = R6;
 /// This CPU's early snapshot, when the kernel is being recorded.
 const SCRATCH: Reg = R7;
-const RECORD: Reg = R8;
 
 const HEADER: At = At(Frame, -(size_of::<Header>() as i32));
 const NEWEST_ENTRY: At = At(Frame, HEADER.1 - ENTRY_SIZE as i32);
@@ -40,6 +37,7 @@ macro_rules! field {
         HEADER.plus(offset_of!(Header, $($name).+))
     };
 }
+use field;
 
 /// What a program does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -243,67 +241,6 @@ impl Emitter<'_> {
         self.asm.call(helper);
     }
 
-    /// Reads memory at the address in R3. A failure leaves zeros, and an error in R0.
-    fn read(&mut self, helper: Helper, into: At, size: usize) {
-        self.asm.address_of(R1, into);
-        self.asm.mov(R2, size as i32);
-        self.asm.call(helper);
-    }
-
-    fn copy_register(&mut self, into: At, registers: Reg, offset: usize) {
-        self.asm.copy(into, At(registers, offset as i32), 8);
-    }
-
-    fn read_position(&mut self, registers: Reg) {
-        self.copy_register(field!(ip), registers, offset_of!(Registers, rip));
-        self.copy_register(field!(sp), registers, offset_of!(Registers, rsp));
-        self.copy_register(field!(bp), registers, offset_of!(Registers, rbp));
-    }
-
-    /// Reads where user code was when it entered the kernel.
-    fn read_user_position(&mut self) {
-        self.asm.call(Helper::CurrentTaskTyped);
-        self.asm.mov(R1, R0);
-        self.asm.call(Helper::UserRegisters);
-        self.read_position(R0);
-    }
-
-    fn read_arguments(&mut self) {
-        if let Context::Words { offset, count } = self.probe.context {
-            // Read as plain memory, because the verifier forbids arithmetic on what it knows to be pointers.
-            self.asm.address_of(R3, At(CONTEXT, offset));
-            return self.read(Helper::ReadKernel, field!(call.args), 8 * count.min(6));
-        }
-        let registers = [
-            offset_of!(Registers, rdi),
-            offset_of!(Registers, rsi),
-            offset_of!(Registers, rdx),
-            offset_of!(Registers, rcx),
-            offset_of!(Registers, r8),
-            offset_of!(Registers, r9),
-        ];
-        for (index, register) in registers.into_iter().enumerate() {
-            self.copy_register(field!(call.args).plus(8 * index), CONTEXT, register);
-        }
-        if !self.shared.options.in_kernel {
-            self.read_position(CONTEXT);
-            self.asm.load(R3, field!(sp));
-            self.read(Helper::ReadUser, field!(call.caller), 8);
-        }
-    }
-
-    /// Completes the call's key; `popped` is how far the stack pointer has moved since entry.
-    fn read_frame(&mut self, popped: i32) {
-        if self.probe.context == Context::Registers {
-            self.asm.load(R1, At(CONTEXT, offset_of!(Registers, rsp) as i32));
-            self.asm.op(Op::Sub, R1, popped);
-            self.asm.store(field!(key.frame), R1);
-        } else {
-            // A trampoline gives both of its programs the same context, on the call's own stack.
-            self.asm.store(field!(key.frame), CONTEXT);
-        }
-    }
-
     fn hit(&mut self) {
         self.read_arguments();
         self.test_and_send();
@@ -413,127 +350,5 @@ impl Emitter<'_> {
         self.read(Helper::ReadKernel, field!(signal_info), 24);
         self.read_user_position();
         self.send(RecordKind::Signal);
-    }
-
-    fn test_and_send(&mut self) {
-        let (asm, options, done) = (&mut self.asm, &self.shared.options, self.done);
-        if let Some(cpus) = &options.cpus {
-            let chosen = asm.label();
-            asm.load(R1, field!(cpu));
-            cpus.iter().for_each(|&cpu| asm.jump_if(R1, Test::Equal, cpu as i32, chosen));
-            asm.jump(done);
-            asm.bind(chosen);
-        }
-        if let Some(test) = self.probe.condition {
-            condition::compile(
-                asm,
-                test,
-                Places { args: field!(call.args), ret: field!(ret), temporaries: TEMPORARIES },
-            );
-            asm.jump_if(R0, Test::Equal, 0, done);
-        }
-        asm.map_value(R1, &self.shared.counters);
-        asm.mov(R0, 1);
-        asm.fetch_add(At(R1, Shared::HITS), R0);
-        asm.op(Op::Add, R0, 1);
-        asm.store(field!(hit), R0);
-        asm.constant(R1, *options.hits.start());
-        asm.jump_if(R0, Test::Below, R1, done);
-        asm.constant(R1, *options.hits.end());
-        asm.jump_if(R0, Test::Above, R1, done);
-        if options.in_kernel && options.stack {
-            self.read_user_position();
-        }
-        self.send(RecordKind::Snapshot);
-    }
-
-    fn send(&mut self, kind: RecordKind) {
-        // Waking lbr would make it compete for this CPU, and a context switch wipes the history. It polls instead.
-        const NO_WAKEUP: i32 = 1;
-        let options = &self.shared.options;
-        let has_snapshot = kind != RecordKind::Hold;
-        let frames = match (options.in_kernel, options.stack) {
-            (false, _) => 0,
-            (true, false) => FRAMES_TO_CALLER,
-            (true, true) => MOST_FRAMES,
-        };
-        let pages = if options.stack { STACK_PAGES } else { 0 };
-        let size =
-            size_of::<Header>() + if has_snapshot { ENTRIES_SIZE + 8 * frames + PAGE * pages } else { 0 };
-
-        let reserved = self.asm.label();
-        self.asm.map(R1, &self.shared.ring);
-        self.asm.mov(R2, size as i32);
-        self.asm.mov(R3, 0);
-        self.asm.call(Helper::RingReserve);
-        self.asm.jump_if(R0, Test::NotEqual, 0, reserved);
-        self.asm.map_value(R1, &self.shared.counters);
-        self.asm.mov(R0, 1);
-        self.asm.fetch_add(At(R1, Shared::LOST), R0);
-        self.asm.jump(self.done);
-        self.asm.bind(reserved);
-        self.asm.mov(RECORD, R0);
-        if has_snapshot {
-            let entries = At(RECORD, size_of::<Header>() as i32);
-            self.write_entries(entries);
-            self.write_kernel_frames(entries.plus(ENTRIES_SIZE), frames);
-            self.write_user_stack(entries.plus(ENTRIES_SIZE + 8 * frames), pages);
-            self.read(Helper::Comm, field!(comm), 16);
-        }
-        self.asm.store(field!(kind), kind as i32);
-        self.asm.copy(At(RECORD, 0), HEADER, size_of::<Header>());
-        self.asm.mov(R1, RECORD);
-        self.asm.mov(R2, NO_WAKEUP);
-        self.asm.call(Helper::RingSubmit);
-    }
-
-    fn write_entries(&mut self, into: At) {
-        if self.shared.options.in_kernel {
-            self.asm.mov(R3, SCRATCH);
-            self.read(Helper::ReadKernel, into, ENTRIES_SIZE);
-        } else {
-            take_snapshot(&mut self.asm, into, ENTRIES_SIZE);
-            self.describe_snapshot(R0);
-            self.count_switches();
-        }
-    }
-
-    fn count_switches(&mut self) {
-        if let Some(TaskFields { switches: [voluntary, forced], .. }) = self.shared.task {
-            self.asm.call(Helper::CurrentTaskTyped);
-            self.asm.load(R1, At(R0, voluntary));
-            self.asm.load(R2, At(R0, forced));
-            self.asm.op(Op::Add, R1, R2);
-            self.asm.store(field!(switches), R1);
-        }
-    }
-
-    fn write_kernel_frames(&mut self, into: At, frames: usize) {
-        if frames > 0 {
-            self.asm.mov(R1, CONTEXT);
-            self.asm.address_of(R2, into);
-            self.asm.mov(R3, 8 * frames as i32);
-            self.asm.mov(R4, 0);
-            self.asm.call(Helper::KernelStack);
-            self.asm.store(field!(frames_size), R0);
-            self.asm.store(field!(frames_room), 8 * frames as i32);
-        }
-    }
-
-    /// A read fails as a whole, so the stack goes page by page, up to its end.
-    fn write_user_stack(&mut self, into: At, pages: usize) {
-        let end = self.asm.label();
-        for page in 0..pages {
-            self.asm.load(R5, field!(sp));
-            self.asm.op(Op::And, R5, -(PAGE as i32));
-            self.asm.address_of(R3, At(R5, (page * PAGE) as i32));
-            self.read(Helper::ReadUser, into.plus(page * PAGE), PAGE);
-            // After a stack overflow, the first page is the one that does not exist.
-            if page > 0 {
-                self.asm.jump_if(R0, Test::NotEqual, 0, end);
-            }
-            self.asm.store(field!(stack_size), ((page + 1) * PAGE) as i32);
-        }
-        self.asm.bind(end);
     }
 }

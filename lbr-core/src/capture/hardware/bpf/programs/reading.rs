@@ -1,0 +1,73 @@
+//! Copying registers and memory into a program's header.
+
+use std::mem::offset_of;
+
+use libc::user_regs_struct as Registers;
+
+use super::super::asm::Reg::{self, R0, R1, R2, R3};
+use super::super::asm::{At, Helper, Op};
+use super::super::record::Header;
+use super::{CONTEXT, Context, Emitter, HEADER, field};
+
+impl Emitter<'_> {
+    /// Reads memory at the address in R3. A failure leaves zeros, and an error in R0.
+    pub(super) fn read(&mut self, helper: Helper, into: At, size: usize) {
+        self.asm.address_of(R1, into);
+        self.asm.mov(R2, size as i32);
+        self.asm.call(helper);
+    }
+
+    pub(super) fn copy_register(&mut self, into: At, registers: Reg, offset: usize) {
+        self.asm.copy(into, At(registers, offset as i32), 8);
+    }
+
+    pub(super) fn read_position(&mut self, registers: Reg) {
+        self.copy_register(field!(ip), registers, offset_of!(Registers, rip));
+        self.copy_register(field!(sp), registers, offset_of!(Registers, rsp));
+        self.copy_register(field!(bp), registers, offset_of!(Registers, rbp));
+    }
+
+    /// Reads where user code was when it entered the kernel.
+    pub(super) fn read_user_position(&mut self) {
+        self.asm.call(Helper::CurrentTaskTyped);
+        self.asm.mov(R1, R0);
+        self.asm.call(Helper::UserRegisters);
+        self.read_position(R0);
+    }
+
+    pub(super) fn read_arguments(&mut self) {
+        if let Context::Words { offset, count } = self.probe.context {
+            // Read as plain memory, because the verifier forbids arithmetic on what it knows to be pointers.
+            self.asm.address_of(R3, At(CONTEXT, offset));
+            return self.read(Helper::ReadKernel, field!(call.args), 8 * count.min(6));
+        }
+        let registers = [
+            offset_of!(Registers, rdi),
+            offset_of!(Registers, rsi),
+            offset_of!(Registers, rdx),
+            offset_of!(Registers, rcx),
+            offset_of!(Registers, r8),
+            offset_of!(Registers, r9),
+        ];
+        for (index, register) in registers.into_iter().enumerate() {
+            self.copy_register(field!(call.args).plus(8 * index), CONTEXT, register);
+        }
+        if !self.shared.options.in_kernel {
+            self.read_position(CONTEXT);
+            self.asm.load(R3, field!(sp));
+            self.read(Helper::ReadUser, field!(call.caller), 8);
+        }
+    }
+
+    /// Completes the call's key; `popped` is how far the stack pointer has moved since entry.
+    pub(super) fn read_frame(&mut self, popped: i32) {
+        if self.probe.context == Context::Registers {
+            self.asm.load(R1, At(CONTEXT, offset_of!(Registers, rsp) as i32));
+            self.asm.op(Op::Sub, R1, popped);
+            self.asm.store(field!(key.frame), R1);
+        } else {
+            // A trampoline gives both of its programs the same context, on the call's own stack.
+            self.asm.store(field!(key.frame), CONTEXT);
+        }
+    }
+}
