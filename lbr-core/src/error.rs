@@ -46,7 +46,10 @@ impl Error {
             std::io::ErrorKind::BrokenPipe => ErrorKind::BrokenPipe,
             _ => ErrorKind::Io,
         };
-        Self::new(kind, format!("cannot {action}: {error}"))
+        const EMFILE: i32 = 24;
+        let is_out_of_files = cfg!(unix) && error.raw_os_error() == Some(EMFILE);
+        let remedy = is_out_of_files.then(|| "raise the limit on open files, as in `ulimit -n 65536`".into());
+        Self { kind, cause: format!("cannot {action}: {error}"), remedy }
     }
 
     /// Adds the next step that the user should take.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use lbr_testdata::Program;
 
-use crate::support::{command, run};
+use crate::support::{command, heeding_signals, run};
 use crate::transparency::processes;
 
 /// Ends its process when a test fails.
@@ -17,9 +17,14 @@ struct Started(Child);
 
 impl Started {
     fn new(command: &mut Command) -> Self {
-        // SAFETY: `signal` is async-signal-safe. Tests in a script's background start with SIGINT ignored.
-        unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
-        Self(command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap())
+        Self(
+            heeding_signals(command)
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .process_group(0)
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// Reads one line, and not a byte more.

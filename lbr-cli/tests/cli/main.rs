@@ -3,6 +3,7 @@
 mod diff;
 mod endings;
 mod exports;
+mod faults;
 mod folder;
 mod graphs;
 mod manual;

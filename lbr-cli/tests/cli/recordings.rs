@@ -8,9 +8,9 @@ use lbr_testdata::Program;
 
 use crate::folder::{Folder, taken};
 
-const SOFTWARE: &str = "--engine software";
+pub const SOFTWARE: &str = "--engine software";
 
-fn dispatch() -> Folder {
+pub fn dispatch() -> Folder {
     Folder::with(&Program::new("dispatch.c").flags(["-static"]).build())
 }
 
@@ -135,46 +135,12 @@ fn failures_have_their_own_statuses_and_cost_no_earlier_file() {
 }
 
 #[test]
-fn a_full_disk_keeps_what_was_written_and_the_earlier_file() {
-    let folder = dispatch();
-    folder.tool(
-        "echo earlier > s.lbr; seq 1 60000 | sed 's,.*,0x&1/0x&0/P/-/-/1 0x&2/0x&0/P/-/-/1,' > big.txt",
-    );
-    let ran = folder.shell("ulimit -f 300; $LBR show big.txt -o s.lbr");
-    assert!(
-        ran.status == 1
-            && ran.stderr.matches("error").count() <= 2
-            && ran.stderr.contains("is in s.lbr.partial"),
-        "{ran:?}"
-    );
-    assert_eq!(folder.read("s.lbr"), "earlier\n");
-    assert!(folder.report("s.lbr.partial --top 1")["samples"].as_u64().unwrap() > 1000);
-
-    let ran = folder.shell(&format!("$LBR report {SOFTWARE} -o - -o kept.json -- ./app 1 > /dev/full"));
-    assert!(ran.status == 125 && ran.stderr.contains("No space left"), "{ran:?}");
-    assert!(folder.read("kept.json").contains("twice"));
-}
-
-#[test]
-fn a_closed_pipe_ends_quietly_and_costs_no_file() {
-    let folder = dispatch();
-    folder.lbr(&format!("snap {SOFTWARE} --on twice --count 50 -o s.lbr -- ./app 9"));
-    for words in ["show s.lbr", "export s.lbr --to perfetto", "show s.lbr -o - -o all.json"] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        let ran = crate::support::run(folder.command(words).stdout(writer));
-        assert_eq!((ran.status, &*ran.stderr), (0, ""), "{words}");
-    }
-    assert_eq!(folder.read("all.json").lines().count(), 50);
-}
-
-#[test]
 fn a_signal_to_lbr_alone_keeps_the_recording_and_reaches_the_command() {
     let folder = dispatch();
     for (name, number) in [("TERM", 15), ("HUP", 1)] {
         let mut command = folder.command(&format!("record {SOFTWARE} -- sh -c"));
         command.arg("./app 1; exec sleep 60").stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut lbr = command.spawn().unwrap();
+        let mut lbr = crate::support::heeding_signals(&mut command).spawn().unwrap();
         BufReader::new(lbr.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
         folder.tool(&format!("kill -{name} {}", lbr.id()));
         assert_eq!(lbr.wait().unwrap().code(), Some(128 + number));

@@ -1,6 +1,7 @@
 //! Runs the `lbr` that was built with these tests.
 
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::Value;
@@ -18,6 +19,19 @@ pub fn command(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_lbr"));
     command.args(args).env_remove("CLICOLOR_FORCE");
     command
+}
+
+/// Undoes what `nohup`, or a script's `&`, may have done to the signals of these tests.
+pub fn heeding_signals(command: &mut Command) -> &mut Command {
+    let reset = || {
+        for signal in [libc::SIGHUP, libc::SIGINT] {
+            // SAFETY: no handler is installed.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` is async-signal-safe.
+    unsafe { command.pre_exec(reset) }
 }
 
 /// Runs a command to its end.

@@ -43,8 +43,7 @@ impl Machine {
     pub(crate) fn explain_open(&self, error: io::Error, paranoid: i32) -> Error {
         match error.raw_os_error() {
             Some(libc::ESRCH) => Error::new(ErrorKind::NotFound, "the process has ended"),
-            Some(libc::EMFILE | libc::ENFILE) => Error::io("open an event for each thread", error)
-                .with_remedy("raise the limit on open files, as in `ulimit -n 65536`"),
+            Some(libc::EMFILE | libc::ENFILE) => Error::io("open an event for each thread", error),
             // The kernel checks permission first, so a refusal does not show that there is anything to permit.
             _ if self.depth().is_none() => self.explain_absence(),
             Some(libc::EACCES | libc::EPERM) => match self.paranoid {

@@ -13,5 +13,6 @@ pub use address_space::{AddressSpace, Mapping};
 pub use branch::{Branch, BranchKind, KindSet, RemovalReason, Removed};
 pub use counts::{Counts, Edge, Run, Steps, Trips};
 pub use event::{Engine, Event, Sink, ThreadId};
+pub(crate) use module::KeptFile;
 pub use module::{BuildId, Module, ModuleId, ModuleKind, Modules, StoredSymbol};
 pub use snapshot::{Call, Crash, IntType, Sample, Snapshot, StackCopy, Value};

@@ -110,6 +110,14 @@ struct Table {
 struct Entry {
     module: Arc<Module>,
     symbols: std::collections::BTreeMap<u64, StoredSymbol>,
+    kept: Option<KeptFile>,
+}
+
+/// A file as a capture found it. The mapping outlives a rebuild, and takes no file descriptor.
+#[derive(Debug, Clone)]
+pub(crate) struct KeptFile {
+    pub(crate) bytes: Arc<memmap2::Mmap>,
+    pub(crate) inode: u64,
 }
 
 impl Default for Modules {
@@ -129,7 +137,7 @@ impl Modules {
         }
         let (id, module) = (ModuleId(table.entries.len() as u32), Arc::new(module));
         table.ids.insert(module.clone(), id);
-        table.entries.push(Entry { module, symbols: Default::default() });
+        table.entries.push(Entry { module, symbols: Default::default(), kept: None });
         id
     }
 
@@ -163,6 +171,16 @@ impl Modules {
     /// A module's stored names, lowest first.
     pub fn symbols(&self, id: ModuleId) -> Vec<StoredSymbol> {
         self.read().entries[id.0 as usize].symbols.values().cloned().collect()
+    }
+
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub(crate) fn keep_file(&self, id: ModuleId, file: KeptFile) {
+        self.write().entries[id.0 as usize].kept = Some(file);
+    }
+
+    pub(crate) fn kept_file(&self, module: &Module) -> Option<KeptFile> {
+        let table = self.read();
+        table.entries[table.ids.get(module)?.0 as usize].kept.clone()
     }
 
     // The table only grows, so a panic elsewhere cannot leave it inconsistent.

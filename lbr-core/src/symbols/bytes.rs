@@ -19,8 +19,7 @@ impl Bytes {
         }
         // SAFETY: the bytes are only parsed, with bounds checks. Linkers and package managers replace a binary
         // by a new file, which leaves this mapping as it is.
-        let map = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
-        Ok(Self { range: 0..map.len(), owner: Arc::new(map) })
+        Ok(Arc::new(unsafe { memmap2::Mmap::map(&File::open(path)?)? }).into())
     }
 
     /// `size` bytes from `start` on, if they are all there.
@@ -28,6 +27,12 @@ impl Bytes {
         let start = self.range.start.checked_add(start.try_into().ok()?)?;
         let end = start.checked_add(size.try_into().ok()?)?;
         (end <= self.range.end).then(|| Self { owner: self.owner.clone(), range: start..end })
+    }
+}
+
+impl From<Arc<memmap2::Mmap>> for Bytes {
+    fn from(map: Arc<memmap2::Mmap>) -> Self {
+        Self { range: 0..map.len(), owner: map }
     }
 }
 

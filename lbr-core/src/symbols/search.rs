@@ -89,6 +89,7 @@ impl Search {
             let on_disk = paths.into_iter().filter_map(|path| Elf::open(&path).ok());
             opened
                 .into_iter()
+                .chain(replaced_file(module, modules))
                 .chain(own_vdso)
                 .chain(on_disk)
                 .find(&mut agrees)
@@ -217,6 +218,16 @@ impl Search {
     pub(super) fn rooted(&self, path: &Path) -> PathBuf {
         self.symfs.as_ref().map_or_else(|| path.into(), |root| under(root, path))
     }
+}
+
+/// The file that a capture saw, if its path has since been given to another or removed.
+fn replaced_file(module: &Module, modules: &Modules) -> Option<Elf> {
+    let kept = modules.kept_file(module)?;
+    #[cfg(unix)]
+    if module.path.metadata().is_ok_and(|now| std::os::unix::fs::MetadataExt::ino(&now) == kept.inode) {
+        return None;
+    }
+    Elf::new(module.path.clone(), kept.bytes.into()).ok()
 }
 
 /// The modules that a file given by the user stands for.

@@ -38,14 +38,17 @@ fn without_privilege() -> Case {
         nobody record --engine hardware -- true; echo $?
         sysctl -q kernel.perf_event_paranoid=2
         nobody record --period 1009 -o sampled.lbr -- /dev/shm/history; echo $?
-        sysctl -q kernel.perf_event_paranoid=3"
+        sysctl -q kernel.perf_event_mlock_kb=0
+        (ulimit -l 0; nobody record --period 1009 -o sampled.lbr -- /dev/shm/history; echo $?)
+        sysctl -q kernel.perf_event_paranoid=3 kernel.perf_event_mlock_kb=516"
     );
     case("without privilege", script, |ran| {
         assert_eq!(column(&ran.snapshots("auto.lbr"), "/engine"), ["software"]);
         ran.says("software engine, because hardware snapshots need BPF");
         ran.says("run lbr as root");
         ran.says("sysctl kernel.perf_event_paranoid=2");
-        assert_eq!(ran.stdout, "125\n125\n0\n");
+        ran.says("raise the limit on locked memory");
+        assert_eq!(ran.stdout, "125\n125\n0\n125\n");
         assert!(ran.lbr("report", &["sampled.lbr"])[0]["samples"].as_u64() > Some(50));
     })
 }

@@ -196,19 +196,6 @@ impl Ring {
     }
 }
 
-/// Lets this process open as many events as its hard limit allows. Call it after forking a command, which
-/// should keep its own limit.
-pub(super) fn raise_file_limit() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is valid for both calls.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max;
-            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-        }
-    }
-}
-
 /// How to read the records of an event that was opened with `attr`.
 pub(super) fn layout(attr: &Attr, name: &str) -> Layout {
     let Attr { sample_type, read_format, branch_sample_type, .. } = *attr;

@@ -175,7 +175,7 @@ pub(super) fn run(
         Target::Process(pid) => process::threads_of(*pid as i32).into_iter().map(Some).collect(),
         Target::System => vec![None],
     };
-    perf::raise_file_limit();
+    process::raise_file_limit();
     let cpus = machine.cpus_with_pmus(request.cpus.as_deref())?.into_iter();
     let sources = cpus
         .filter_map(|(cpu, pmu)| Source::open(cpu, pmu, &threads, &sampling, machine, target).transpose());

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use object::Object;
 use object::read::elf::{FileHeader, ProgramHeader};
 
-use crate::model::{BuildId, Mapping, Module, ModuleId, ModuleKind, Modules};
+use crate::model::{BuildId, KeptFile, Mapping, Module, ModuleId, ModuleKind, Modules};
 
 pub(crate) fn read_maps(tid: i32) -> io::Result<Vec<u8>> {
     fs::read(format!("/proc/{tid}/maps"))
@@ -82,6 +82,9 @@ pub(crate) struct ModuleFinder {
     files: HashMap<FileVersion, ModuleId>,
 }
 
+/// Far below the number of mappings that a process may have.
+const MOST_KEPT_FILES: usize = 4096;
+
 /// A path, an inode and the time it last changed: a file that is rebuilt often gets its old inode back.
 type FileVersion = (PathBuf, u64, Option<(i64, i64)>);
 
@@ -112,11 +115,24 @@ impl ModuleFinder {
     fn file_module(&mut self, tid: i32, line: &MapsLine<'_>) -> ModuleId {
         let file = line.file(tid);
         let changed = fs::metadata(&file).ok().map(|file| (file.ctime(), file.ctime_nsec()));
+        let may_keep = self.files.len() < MOST_KEPT_FILES;
         *self.files.entry((line.path().into(), line.inode, changed)).or_insert_with(|| {
-            let mut module = Module::new(ModuleKind::File, line.path());
-            module.build_id = File::open(file).ok().and_then(|file| build_id(&object::ReadCache::new(file)));
-            self.modules.intern(module)
+            let (mut module, file) = (Module::new(ModuleKind::File, line.path()), File::open(file).ok());
+            module.build_id = file.as_ref().and_then(|file| build_id(&object::ReadCache::new(file)));
+            let id = self.modules.intern(module);
+            if let Some(kept) = file.filter(|_| may_keep).and_then(|file| KeptFile::of(&file)) {
+                self.modules.keep_file(id, kept);
+            }
+            id
         })
+    }
+}
+
+impl KeptFile {
+    fn of(file: &File) -> Option<Self> {
+        // SAFETY: it is read only once its path names another file, and then only parsed, with bounds checks.
+        let bytes = unsafe { memmap2::Mmap::map(file) }.ok()?.into();
+        Some(Self { bytes, inode: file.metadata().ok()?.ino() })
     }
 }
 

@@ -7,13 +7,14 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::super::bpf::HOLD_SIGNALS;
-use super::super::perf::raise_file_limit;
 use super::process::Process;
 use super::resolver::{self, Answer};
 use super::{Session, lock};
 use crate::capture::Target;
 use crate::capture::outcome::Command;
-use crate::capture::process::{Launched, ProcStatus, Status, Tracee, attach_error, threads_of, wait_for_any};
+use crate::capture::process::{
+    Launched, ProcStatus, Status, Tracee, attach_error, raise_file_limit, threads_of, wait_for_any,
+};
 use crate::{Error, Result};
 
 /// The stop before exit is the last chance to see a process's mappings.

@@ -30,7 +30,7 @@ use space::Space;
 use thread::{Phase, SpaceId, Stopped, Thread};
 
 use crate::capture::outcome::Command;
-use crate::capture::process::{Launched, Status, Tracee, attach_error, wait_for_any};
+use crate::capture::process::{Launched, Status, Tracee, attach_error, raise_file_limit, wait_for_any};
 use crate::capture::{Outcome, Request, Stop, Target, Triggers};
 use crate::model::{Engine, Event, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
@@ -131,6 +131,8 @@ impl Tracer<'_> {
 
     /// Handles stops until every thread has ended or been let go.
     fn follow(&mut self, stop: &Stop) {
+        // Each traced process takes a file descriptor.
+        raise_file_limit();
         while !self.threads.is_empty() || !self.arriving.is_empty() {
             let report = match self.unhandled.pop_front() {
                 Some(report) => Ok(Some(report)),
