@@ -40,9 +40,10 @@ fn returns() -> Vec<Case> {
                 assert!(hits.iter().filter(|hit| newest(hit) == ["ret", "halve", "main"]).count() >= 5);
             },
         ),
+        // The first call from each place is held, which may leave a gap in its route.
         case(
             "groups by path",
-            "lbr snap --engine hardware --on depth --group-by path --return --format json -- $CALLS depth",
+            "lbr snap --engine hardware --on calls:depth --group-by path --return --skip 4 --format json -- $CALLS twice",
             |ran| {
                 let groups = json_lines(&ran.stdout);
                 assert_eq!(
