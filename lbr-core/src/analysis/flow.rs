@@ -77,8 +77,7 @@ impl Flow {
         offset: u64,
     ) -> impl Iterator<Item = &'a (Edge, EdgeTotals)> {
         recording
-            .profile
-            .edges_from(self.place(offset))
+            .edges_out_of(self.place(offset), offset.saturating_add(1))
             .iter()
             .filter(|(edge, _)| recording.is_ordinary(edge))
     }
@@ -106,9 +105,8 @@ impl Flow {
                 _ => None,
             })
             .collect();
-        // Most instructions are at no edge's end, and each search of the whole profile misses the cache.
         let (is_exact, coverage) =
-            (recording.profile.is_exact(), |op: &Op| recording.profile.coverage(self.place(op.offset)));
+            (recording.profile.is_exact(), |op: &Op| recording.coverage(self.place(op.offset)));
         let counts: Vec<u64> = self.ops.iter().map(|op| if is_exact { coverage(op) } else { 0 }).collect();
         let starts_block = |index: usize| {
             let (before, op) = (self.ops[index - 1], self.ops[index]);
@@ -148,7 +146,7 @@ impl Flow {
             ops.iter().any(|op| op.control != Control::Padding || self.branch_kind(recording, *op).is_some())
                 || fallen_into
                 || jump_targets.contains(&block.first)
-                || recording.profile.coverage(place) > 0
+                || recording.coverage(place) > 0
                 || recording.edges_to(place).next().is_some()
         });
         self.blocks = blocks;
@@ -166,7 +164,7 @@ impl Flow {
         let returns = total(returns.map(|(_, count)| count)).saturating_add(recording.falls_into(place));
         // `fork` returns twice.
         if recording.profile.is_exact() {
-            returns.min(recording.profile.coverage(self.place(before.offset)))
+            returns.min(recording.coverage(self.place(before.offset)))
         } else {
             returns
         }
@@ -208,7 +206,7 @@ impl Flow {
                     .edges_from(recording, last.offset)
                     .filter(|(edge, _)| !recording.kind(edge).is_call());
                 let jumped = total(jumps.map(|(_, totals)| totals.count));
-                count = count.min(recording.profile.coverage(self.place(last.offset)).saturating_sub(jumped));
+                count = count.min(recording.coverage(self.place(last.offset)).saturating_sub(jumped));
             }
             // A call at the end of a block that ran, from which nothing came back, may never return.
             let never_returns = kind.is_some_and(BranchKind::is_call)
@@ -234,7 +232,7 @@ impl Flow {
         }
         for (index, (inflow, outflow)) in flows.into_iter().enumerate() {
             let block = &self.blocks[index];
-            let coverage = |op: &Op| recording.profile.coverage(self.place(op.offset));
+            let coverage = |op: &Op| recording.coverage(self.place(op.offset));
             let counts = if recording.profile.is_exact() {
                 let count = coverage(&self.ops[block.ops.start]);
                 (count, count.saturating_sub(inflow), count.saturating_sub(outflow))
@@ -269,8 +267,7 @@ impl Flow {
 
     /// What a block has cost by each measure: cycles, instructions and taken branches.
     pub fn costs(&self, recording: &Recording<'_>, block: &FlowBlock) -> [u64; 3] {
-        let edges =
-            recording.profile.edges_in(self.function.entry.module, block.first..block.last.saturating_add(1));
+        let edges = recording.edges_out_of(self.place(block.first), block.last.saturating_add(1));
         let cycles = edges.iter().filter_map(|(_, totals)| totals.cycles).map(|cycles: Measured| cycles.sum);
         let instructions = block.count.saturating_mul(block.ops.len() as u64);
         [total(cycles), instructions, total(edges.iter().map(|(_, totals)| totals.count))]

@@ -16,6 +16,7 @@ mod bins;
 mod block_table;
 mod code;
 mod diff;
+mod finger;
 mod flow;
 mod functions;
 mod graph;

@@ -3,8 +3,9 @@
 use foldhash::HashMap;
 
 use super::code::{Control, control_at};
+use super::finger::Finger;
 use crate::model::{BranchKind, Edge, Place};
-use crate::profile::Profile;
+use crate::profile::{EdgeTotals, Profile};
 use crate::symbols::Symbolizer;
 
 /// The length of a direct x86 call.
@@ -19,13 +20,27 @@ pub(super) struct Recording<'a> {
     by_target: Vec<u32>,
     /// For sources whose edges are of unknown kind.
     found_kinds: HashMap<Place, BranchKind>,
+    fingers: Fingers,
+}
+
+#[derive(Default)]
+struct Fingers {
+    source: Finger,
+    target: Finger,
+    coverage: Finger,
 }
 
 impl<'a> Recording<'a> {
     pub fn new(profile: &'a Profile, symbols: &'a Symbolizer) -> Self {
         let mut by_target: Vec<u32> = (0..profile.edges().len() as u32).collect();
         by_target.sort_by_key(|&index| profile.edges()[index as usize].0.to);
-        let mut recording = Self { profile, symbols, by_target, found_kinds: HashMap::default() };
+        let mut recording = Self {
+            profile,
+            symbols,
+            by_target,
+            found_kinds: HashMap::default(),
+            fingers: Fingers::default(),
+        };
         recording.find_kinds();
         recording
     }
@@ -48,10 +63,23 @@ impl<'a> Recording<'a> {
         matches!(self.kind(edge), Cond | Jump | IndirectJump | Unknown) && edge.from.module == edge.to.module
     }
 
+    /// The edges whose sources are from `first` up to `end`.
+    pub fn edges_out_of(&self, first: Place, end: u64) -> &'a [(Edge, EdgeTotals)] {
+        let (edges, end) = (self.profile.edges(), Place::new(first.module, end));
+        let rest = &edges[self.fingers.source.seek(edges, |(edge, _)| edge.from < first)..];
+        &rest[..rest.iter().take_while(|(edge, _)| edge.from < end).count()]
+    }
+
+    /// As [`Profile::coverage`].
+    pub fn coverage(&self, place: Place) -> u64 {
+        self.profile
+            .coverage_by(place, |steps| self.fingers.coverage.seek(steps, |&(start, _)| start <= place))
+    }
+
     /// The edges whose targets are from `first` up to `end`, with their counts, in order of target.
     pub fn edges_into(&self, first: Place, end: u64) -> impl Iterator<Item = (&'a Edge, u64)> {
         let edge = |index: &u32| &self.profile.edges()[*index as usize];
-        let start = self.by_target.partition_point(|index| edge(index).0.to < first);
+        let start = self.fingers.target.seek(&self.by_target, |index| edge(index).0.to < first);
         let inside = move |(edge, _): &(&Edge, u64)| edge.to < Place::new(first.module, end);
         self.by_target[start..].iter().map(edge).map(|(edge, totals)| (edge, totals.count)).take_while(inside)
     }
@@ -69,7 +97,7 @@ impl<'a> Recording<'a> {
                 self.profile.runs_in(place.module, place.offset.0..place.offset.0.saturating_add(1));
             total(started.iter().map(|(_, totals)| totals.count))
         };
-        self.profile.coverage(place).saturating_sub(arrived)
+        self.coverage(place).saturating_sub(arrived)
     }
 
     fn find_kinds(&mut self) {

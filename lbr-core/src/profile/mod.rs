@@ -175,8 +175,12 @@ impl Profile {
 
     /// How many runs covered the instruction that starts at `place`.
     pub fn coverage(&self, place: Place) -> u64 {
-        let next = self.coverage.partition_point(|&(start, _)| start <= place);
-        match self.coverage[..next].last() {
+        self.coverage_by(place, |steps| steps.partition_point(|&(start, _)| start <= place))
+    }
+
+    /// The same, where `find_next` gives the index of the first step past `place`.
+    pub(crate) fn coverage_by(&self, place: Place, find_next: impl FnOnce(&[(Place, u64)]) -> usize) -> u64 {
+        match self.coverage[..find_next(&self.coverage)].last() {
             Some(&(start, count)) if start.module == place.module => count,
             _ => 0,
         }
