@@ -23,18 +23,16 @@ impl Entry {
     #[inline(always)]
     pub fn from_perf(from: Address, to: Address, flags: u64) -> Self {
         const WRONG_PATH: u64 = 1;
-        let kind = match flags >> 20 & 0xf {
-            1 => BranchKind::Cond,
-            2 => BranchKind::Jump,
-            3 => BranchKind::IndirectJump,
-            4 | 9 => BranchKind::Call,
-            5 => BranchKind::IndirectCall,
-            6 | 10 => BranchKind::Ret,
-            7 | 8 => BranchKind::Syscall,
-            11..=13 => BranchKind::Interrupt,
-            _ => BranchKind::Unknown,
+        // The compiler makes branches of the `match`, which this table spares every import.
+        const KINDS: [BranchKind; 16] = {
+            let (mut kinds, mut number) = ([BranchKind::Unknown; 16], 0);
+            while number < kinds.len() {
+                kinds[number] = perf_kind(number);
+                number += 1;
+            }
+            kinds
         };
-        let mut branch = Branch::new(from, to, kind);
+        let mut branch = Branch::new(from, to, KINDS[(flags >> 20 & 0xf) as usize]);
         branch.cycles = Some((flags >> 4) as u32 & 0xffff).filter(|&cycles| cycles != 0);
         branch.mispredicted = (flags & 3 != 0).then_some(flags & 1 != 0);
         Self { branch, removal: (flags >> 24 & 3 == WRONG_PATH).then_some(RemovalReason::WrongPath) }
@@ -45,6 +43,21 @@ impl Entry {
     pub(super) fn own_removal(&self) -> Option<RemovalReason> {
         let is_empty = self.branch.from.runtime == Some(RuntimeAddress(0));
         if is_empty { Some(RemovalReason::Empty) } else { self.removal }
+    }
+}
+
+/// The meaning of a `PERF_BR_*` number.
+const fn perf_kind(number: usize) -> BranchKind {
+    match number {
+        1 => BranchKind::Cond,
+        2 => BranchKind::Jump,
+        3 => BranchKind::IndirectJump,
+        4 | 9 => BranchKind::Call,
+        5 => BranchKind::IndirectCall,
+        6 | 10 => BranchKind::Ret,
+        7 | 8 => BranchKind::Syscall,
+        11..=13 => BranchKind::Interrupt,
+        _ => BranchKind::Unknown,
     }
 }
 

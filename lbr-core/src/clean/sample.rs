@@ -1,6 +1,6 @@
 use super::Entry;
 use super::entry::{hide_source, is_kernel, is_skylake_duplicate};
-use crate::model::{RemovalReason, Removed, Sample};
+use crate::model::{Address, Branch, BranchKind, RemovalReason, Removed, RuntimeAddress, Sample};
 
 /// Fills `sample.branches` and `sample.removed` from `raw`, which is newest first.
 ///
@@ -15,15 +15,19 @@ pub fn sample(raw: &[Entry], sample: &mut Sample) {
 /// [`sample`] for `length` entries that `slot` makes on demand, which saves importers a copy of each.
 #[inline]
 pub(crate) fn sample_from(length: usize, mut slot: impl FnMut(usize) -> Entry, sample: &mut Sample) {
-    sample.branches.clear();
+    // Overwriting the last sample's branches keeps the loop's state in registers.
+    let nowhere = Address::unmapped(RuntimeAddress(0));
+    sample.branches.resize(length, Branch::new(nowhere, nowhere, BranchKind::Unknown));
     sample.removed.clear();
     let mut is_ordinary = true;
-    sample.branches.extend((0..length).rev().map(|index| {
+    for (index, branch) in sample.branches.iter_mut().rev().enumerate() {
         let entry = slot(index);
-        is_ordinary &=
-            entry.own_removal().is_none() & (is_kernel(entry.branch.from) <= is_kernel(entry.branch.to));
-        entry.branch
-    }));
+        *branch = entry.branch;
+        if entry.own_removal().is_some() || is_kernel(branch.from) && !is_kernel(branch.to) {
+            is_ordinary = false;
+            break;
+        }
+    }
     if !is_ordinary {
         sample.branches.clear();
         remove_odd_entries(length, &mut slot, sample);

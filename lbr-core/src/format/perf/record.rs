@@ -58,6 +58,7 @@ pub(crate) struct Mmap<'a> {
 
 impl<'a> Record<'a> {
     /// Reads a whole record, header included; `None` if it is shorter than its fields.
+    #[inline(always)]
     pub(crate) fn parse(record: &'a [u8], layout: &Layout) -> Option<Self> {
         let mut bytes = Bytes(record);
         let (kind, misc, _size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
@@ -103,6 +104,7 @@ fn parse_mmap(mut bytes: Bytes<'_>, kind: u32, misc: u16) -> Option<Record<'_>> 
     Some(if is_code { Record::Mmap(mmap) } else { Record::Other })
 }
 
+#[inline(always)]
 fn parse_sample<'a>(mut bytes: Bytes<'a>, layout: &Layout) -> Option<RawSample<'a>> {
     let mut word = |field| if layout.has(field) { bytes.u64().map(Some) } else { Some(None) };
     let mut sample = RawSample::default();

@@ -48,13 +48,14 @@ pub(super) struct TextEntry<'a> {
 
 /// Takes hex digits off the front of `text`.
 pub(super) fn take_hex(text: &mut &str) -> Option<u64> {
-    let (number, rest) = split_hex(text.as_bytes())?;
+    let (number, rest) = split_hex(text.as_bytes(), 0, 0)?;
     *text = &text[text.len() - rest.len()..];
     Some(number)
 }
 
+/// Reads a number whose first `length` digits are known to make `number`.
 #[inline(always)]
-fn split_hex(bytes: &[u8]) -> Option<(u64, &[u8])> {
+fn split_hex(bytes: &[u8], mut number: u64, mut length: usize) -> Option<(u64, &[u8])> {
     const VALUES: [u8; 256] = {
         let (mut values, mut byte) = ([u8::MAX; 256], 0);
         while byte < 128 {
@@ -65,7 +66,6 @@ fn split_hex(bytes: &[u8]) -> Option<(u64, &[u8])> {
         }
         values
     };
-    let (mut number, mut length) = (0u64, 0);
     while let Some(digit @ ..16) = bytes.get(length).map(|&byte| VALUES[usize::from(byte)]) {
         (number, length) = (number << 4 | u64::from(digit), length + 1);
     }
@@ -107,13 +107,37 @@ pub(super) fn take_numeric<'a>(text: &mut &'a str) -> Option<TextEntry<'a>> {
     Some(TextEntry { from, to: take_number(text)?, flags: take_flags(text)? })
 }
 
-/// The same for an entry with no dso, as nearly all are, at half the cost. Gives its two ends, its flags and the rest.
-#[inline(always)]
-pub(super) fn split_plain(bytes: &[u8]) -> Option<(u64, u64, Flags, &[u8])> {
-    let (from, rest) = split_hex(bytes.strip_prefix(b"0x")?)?;
-    let (to, rest) = split_hex(rest.strip_prefix(b"/0x")?)?;
-    let (flags, rest) = split_flags(rest).filter(|_| !rest.starts_with(b" ("))?;
-    Some((from, to, flags, rest))
+/// Does the same for entries with no dso, as nearly all are, at a fraction of the cost.
+pub(super) struct PlainEntries {
+    /// The first digits of the last long address, which its neighbours mostly share, and their value.
+    high: ([u8; 8], u64),
+}
+
+impl PlainEntries {
+    pub(super) fn new() -> Self {
+        Self { high: ([b'0'; 8], 0) }
+    }
+
+    /// Gives the two ends of the entry that `bytes` starts with, its flags and the rest.
+    #[inline(always)]
+    pub(super) fn split<'a>(&mut self, bytes: &'a [u8]) -> Option<(u64, u64, Flags, &'a [u8])> {
+        let (from, rest) = self.address(bytes.strip_prefix(b"0x")?)?;
+        let (to, rest) = self.address(rest.strip_prefix(b"/0x")?)?;
+        let (flags, rest) = split_flags(rest).filter(|_| !rest.starts_with(b" ("))?;
+        Some((from, to, flags, rest))
+    }
+
+    #[inline(always)]
+    fn address<'a>(&mut self, bytes: &'a [u8]) -> Option<(u64, &'a [u8])> {
+        if bytes.first_chunk() == Some(&self.high.0) {
+            return split_hex(bytes, self.high.1, 8);
+        }
+        let (number, rest) = split_hex(bytes, 0, 0)?;
+        if let Some((&high, low)) = bytes[..bytes.len() - rest.len()].split_first_chunk() {
+            self.high = (high, number >> (4 * low.len()));
+        }
+        Some((number, rest))
+    }
 }
 
 /// Where a line's first numeric entry starts.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::entry::{self, End, Flags, Spot, TextEntry};
+use super::entry::{self, End, Flags, PlainEntries, Spot, TextEntry};
 use super::lines::Line;
 use super::places::Places;
 use super::prefix::Prefix;
@@ -153,8 +153,8 @@ impl Script {
         let is_single =
             entry::take_numeric(&mut after).is_none() || !after.trim_ascii_start().starts_with("0x");
         self.open(&Prefix::parse(columns), is_single, sink)?;
-        let mut sets_shape = !is_single;
-        while let Some((from, to, flags, after)) = entry::split_plain(rest.as_bytes()) {
+        let (mut sets_shape, mut plain) = (!is_single, PlainEntries::new());
+        while let Some((from, to, flags, after)) = plain.split(rest.as_bytes()) {
             if !self.is_whole(flags, std::mem::take(&mut sets_shape)) {
                 return Ok(false);
             }
