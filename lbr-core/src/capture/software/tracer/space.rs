@@ -165,6 +165,7 @@ impl Space {
         let (tables, routines, vectors) =
             (low.take(TABLE_BYTES), low.take(CODE_BYTES), low.take(8 * MAX_ROUTINES));
         let mut options = Options::new(session.plan.area.recording);
+        options.looks_ahead = true;
         options.return_routine = session.plan.area.watches_returns.then_some(vectors.address() as u32);
         Ok(Self {
             translator: Translator::new(

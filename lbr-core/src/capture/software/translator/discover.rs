@@ -171,6 +171,12 @@ impl Unit {
         notes.is_some_and(|notes| notes & note_bits == note_bits)
     }
 
+    /// The targets of the calls that its start runs into if no branch is taken. Compilers put the likely path there.
+    pub(super) fn first_calls(&self) -> impl Iterator<Item = u64> {
+        let first = self.runs.iter().find(|run| run.start == 0).cloned().unwrap_or_default();
+        self.instructions[first].iter().filter(|call| call.flow == Flow::Call).map(|call| call.target)
+    }
+
     /// Whether a block of this unit starts at `pc`.
     pub(super) fn is_label(&self, pc: u64) -> bool {
         self.has(pc, DECODED | LABEL)

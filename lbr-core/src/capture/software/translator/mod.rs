@@ -38,6 +38,8 @@ pub(super) const MIN_ARENA_BYTES: usize = 2 << 20;
 const ARENA_REACH: u64 = 768 << 20;
 /// Past this many arenas, distant code shares them and pays for far operands.
 const MAX_ARENAS: usize = 32;
+/// Bounds the work that one exit can cause.
+const MOST_UNITS_AHEAD: usize = 64;
 
 /// What the translator needs from whoever runs it.
 pub(super) trait Host {
@@ -69,6 +71,8 @@ pub(super) struct Probe {
 
 #[derive(Debug, Clone)]
 pub(super) struct Options {
+    /// Also translate the functions that new code is likely to call, for a host whose exits are slow.
+    pub(super) looks_ahead: bool,
     pub(super) recording: Recording,
     /// Where the address is stored of a routine to call when the stack pointer passes the watched one.
     pub(super) return_routine: Option<u32>,
@@ -81,7 +85,7 @@ pub(super) struct Options {
 impl Options {
     pub(super) fn new(recording: Recording) -> Self {
         let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
-        Self { recording, return_routine: None, leave_at: None, loop_is_fast: is_amd }
+        Self { looks_ahead: false, recording, return_routine: None, leave_at: None, loop_is_fast: is_amd }
     }
 
     #[cfg(test)]
@@ -149,6 +153,8 @@ pub(super) struct Translator {
     pub(super) ends: Ends,
     unit: Unit,
     loose: PageVec<Loose>,
+    /// Functions that may be translated before they are called.
+    ahead: PageVec<u64>,
 }
 
 impl Translator {
@@ -164,6 +170,7 @@ impl Translator {
             ends: Ends::new(),
             unit: Unit::new(),
             loose: page_vec(),
+            ahead: page_vec(),
         }
     }
 
@@ -225,18 +232,52 @@ impl Translator {
                 return Ok(block);
             }
             let arena = self.arena_for(host, region)?;
-            let blocks = &self.blocks;
-            self.unit.discover(host, region, key.pc, extent, |pc| blocks.contains_key(&Key::plain(pc)));
-            if self.arenas[arena].has_room_for(self.unit.instructions.len()) {
-                self.arenas[arena].populate_ahead();
-                let probes = host.probes();
-                let from = |address| probes.partition_point(|probe| probe.address < address);
-                let probes = &probes[from(region.start)..from(region.end)];
-                self.emitter(arena, region, probes, key.pc).unit(key, wants_pad);
-            } else {
+            if !self.translate(host, arena, region, (key, extent), wants_pad) {
                 self.retire(host, arena);
+            } else if extent == Extent::Function && self.options.looks_ahead {
+                self.translate_ahead(host, arena, region);
             }
         }
+    }
+
+    /// Translates the functions that the last unit is likely to call.
+    fn translate_ahead(&mut self, host: &impl Host, arena: usize, region: Region) {
+        self.ahead.clear();
+        self.ahead.extend(self.unit.first_calls());
+        let mut budget = MOST_UNITS_AHEAD;
+        while let Some(pc) = self.ahead.pop() {
+            if region.contains(pc) && !self.blocks.contains_key(&Key::plain(pc)) {
+                if budget == 0
+                    || !self.translate(host, arena, region, (Key::plain(pc), Extent::Function), false)
+                {
+                    return;
+                }
+                budget -= 1;
+                self.ahead.extend(self.unit.first_calls());
+            }
+        }
+    }
+
+    /// Translates one unit, if the arena has room for it.
+    fn translate(
+        &mut self,
+        host: &impl Host,
+        arena: usize,
+        region: Region,
+        (key, extent): (Key, Extent),
+        wants_pad: bool,
+    ) -> bool {
+        let blocks = &self.blocks;
+        self.unit.discover(host, region, key.pc, extent, |pc| blocks.contains_key(&Key::plain(pc)));
+        let has_room = self.arenas[arena].has_room_for(self.unit.instructions.len());
+        if has_room {
+            self.arenas[arena].populate_ahead();
+            let probes = host.probes();
+            let from = |address| probes.partition_point(|probe| probe.address < address);
+            let probes = &probes[from(region.start)..from(region.end)];
+            self.emitter(arena, region, probes, key.pc).unit(key, wants_pad);
+        }
+        has_room
     }
 
     fn emitter<'a>(&'a mut self, arena: usize, region: Region, probes: &'a [Probe], pc: u64) -> Emitter<'a> {
