@@ -22,6 +22,14 @@ pub(super) fn page_vec<T>() -> PageVec<T> {
     PageVec::new_in(Pages)
 }
 
+/// As `extend_from_slice`, which for this `Vec` goes item by item.
+pub(super) fn append<T: Copy>(vec: &mut PageVec<T>, items: &[T]) {
+    vec.reserve(items.len());
+    vec.spare_capacity_mut()[..items.len()].write_copy_of_slice(items);
+    // SAFETY: that many were just written.
+    unsafe { vec.set_len(vec.len() + items.len()) };
+}
+
 fn checked(address: *mut libc::c_void, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
     let start = NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED).ok_or(AllocError)?;
     if mapped_size(layout) >= HUGE_PAGE {

@@ -2,7 +2,7 @@
 
 use super::super::area::Entry;
 use super::super::counter::Counter;
-use super::super::pages::{PageVec, page_vec};
+use super::super::pages::{PageVec, append, page_vec};
 use super::super::translator::Ends;
 use crate::model::KindSet;
 
@@ -54,23 +54,20 @@ impl Log {
         self.counter.take().unwrap_or_else(Counter::new)
     }
 
-    /// Takes what follows the last `start` in a ring, whose two halves are in order of age.
-    pub(super) fn copy_ring(&mut self, ring: [&[Entry]; 2], start: u32) {
-        let is_start = |entry: &Entry| entry.source() == start;
-        let (halves, has_start) = match ring.map(|half| half.iter().rposition(is_start)) {
-            [_, Some(index)] => ([&[][..], &ring[1][index..]], true),
-            [Some(index), None] => ([&ring[0][index..], ring[1]], true),
-            [None, None] => (ring, false),
-        };
-        halves.iter().for_each(|half| self.entries.extend_from_slice(half));
-        self.has_start = has_start;
+    /// Takes the entries of a ring that was rewound for the capture: `start` is its first, unless it has wrapped.
+    pub(super) fn copy_ring(&mut self, [older, newer]: [&[Entry]; 2], start: u32) {
+        self.has_start = newer.first().is_some_and(|entry| entry.source() == start);
+        if !self.has_start {
+            append(&mut self.entries, older);
+        }
+        append(&mut self.entries, newer);
         (self.total, self.is_truncated) = (self.entries.len() as u64, !self.has_start);
     }
 
     pub(super) fn append(&mut self, entries: &[Entry], ends: &Ends) {
         self.total += entries.len() as u64;
         if !matches!(self.keep, Keep::Total) {
-            self.entries.extend_from_slice(entries);
+            append(&mut self.entries, entries);
         }
         let middle = MARGIN..self.entries.len().saturating_sub(MARGIN);
         match self.keep {
