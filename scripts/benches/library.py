@@ -9,7 +9,7 @@ from .measure import ROOT, Bench, Row
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    command = ["cargo", "bench", "--quiet", "-p", "lbr-core", "--bench", "overhead"]
+    command = ["cargo", "bench", "--quiet", "--workspace", "--bench", "overhead"]
     outputs = [
         subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE) for _ in range(bench.runs)
     ]
