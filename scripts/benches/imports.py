@@ -47,10 +47,10 @@ def reports(bench: Bench) -> Iterator[Row]:
 
 
 def scaling(bench: Bench) -> Iterator[Row]:
-    small, large = distinct_edges(bench, 250_000), distinct_edges(bench, 1_000_000)
+    small, large = distinct_edges(bench, 1_000_000), distinct_edges(bench, 4_000_000)
     few, many = bench.compare([bench.lbr, "report", small], [bench.lbr, "report", large])
-    # Linear time gives 4, sorting and the caches add to that, and quadratic time would give 16.
-    yield ratio("report of a million distinct edges / of a quarter", many, few, at_most=6)
+    # Neither fits in the caches. Linear time gives 4, sorting adds to that, and quadratic would give 16.
+    yield ratio("report of four million distinct edges / of one", many, few, at_most=6)
 
 
 def bolt(bench: Bench) -> Iterator[Row]:
