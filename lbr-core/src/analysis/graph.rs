@@ -85,6 +85,7 @@ pub struct Link {
 
 /// How control goes along a [`Link`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LinkKind {
     /// By a branch.
     Taken(BranchKind),

@@ -81,7 +81,7 @@ pub fn kernel_snapshot(
 }
 
 /// Whether taking the snapshot pushed all of the history out of the stack.
-pub fn overwritten(snapshot: &Snapshot) -> bool {
+pub(crate) fn overwritten(snapshot: &Snapshot) -> bool {
     snapshot.branches.is_empty()
         && snapshot.removed.iter().any(|entry| entry.reason == RemovalReason::Capture)
 }

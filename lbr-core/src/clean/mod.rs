@@ -25,12 +25,13 @@ mod thunks;
 mod user;
 
 pub use entry::Entry;
-pub use kernel::{KernelCapture, kernel_snapshot, overwritten};
+pub(crate) use kernel::overwritten;
+pub use kernel::{KernelCapture, kernel_snapshot};
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) use names::is_probe_frame;
 pub use sample::sample;
 pub(crate) use sample::sample_from;
-pub use stale::{cut_stale_tail, doubt_stale_tail};
+pub(crate) use stale::doubt_stale_tail;
 pub use user::{UserCapture, user_snapshot};
 
 #[cfg(test)]

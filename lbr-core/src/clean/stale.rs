@@ -4,7 +4,7 @@ use super::Entry;
 use crate::model::RemovalReason;
 
 /// Marks the entries past the first `valid` as left over from an earlier read.
-pub fn cut_stale_tail(raw: &mut [Entry], valid: usize) {
+pub(super) fn cut_stale_tail(raw: &mut [Entry], valid: usize) {
     for entry in raw.iter_mut().skip(valid) {
         entry.removal = Some(RemovalReason::Stale);
     }
@@ -14,7 +14,7 @@ pub fn cut_stale_tail(raw: &mut [Entry], valid: usize) {
 ///
 /// The kernel's filter leaves copies of the oldest entry behind, and a stack that was not full ends with the
 /// slots of `previous`, the last one read on that CPU. A real loop looks the same, so the entries are kept.
-pub fn doubt_stale_tail(raw: &mut [Entry], previous: &[Entry]) {
+pub(crate) fn doubt_stale_tail(raw: &mut [Entry], previous: &[Entry]) {
     let same = |a: &Entry, b: &Entry| {
         (a.branch.from, a.branch.to, a.branch.cycles) == (b.branch.from, b.branch.to, b.branch.cycles)
     };

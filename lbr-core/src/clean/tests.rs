@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::stale::cut_stale_tail;
 use super::*;
 use crate::model::{Address, Branch, BranchKind, Engine, RemovalReason, RuntimeAddress, Sample, Snapshot};
 

@@ -2,6 +2,7 @@ use std::borrow::Cow;
 
 /// Whether text may carry terminal colours.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Style {
     /// Characters only.
     #[default]

@@ -159,7 +159,7 @@ impl Folded {
                 _ if missed.is_some() => Stroke::Alert,
                 _ if self.diagram.closes(&arrow).is_some() => Stroke::Back,
                 LinkKind::FallThrough => Stroke::FallThrough,
-                LinkKind::Taken(_) => Stroke::Taken,
+                _ => Stroke::Taken,
             };
             let ways = graph.links_from(link.from);
             let outflow =
