@@ -31,3 +31,13 @@ fn bash_completes_a_flag() {
     std::fs::write(&file, script + ask).unwrap();
     assert_eq!(run(Command::new("bash").arg(file.path())).stdout, "--slower-than\n");
 }
+
+#[test]
+fn a_command_without_its_dashes_gets_a_tip() {
+    for (words, has_tip) in
+        [("record ./app", true), ("snap --on f ./app 1", true), ("record --app", false), ("doctor x", false)]
+    {
+        let ran = run(&mut command(words.split(' ')));
+        assert_eq!((ran.status, ran.stderr.contains("put `--` before a command")), (2, has_tip), "{ran:?}");
+    }
+}

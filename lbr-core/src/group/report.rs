@@ -9,7 +9,7 @@ use crate::analysis::Routes;
 use crate::json;
 use crate::model::Edge;
 use crate::symbols::{Location, Symbolizer};
-use crate::text::{Colour, Listing, Style, counted, thousands};
+use crate::text::{Colour, Listing, Style, abbreviated, counted, thousands};
 
 /// Finding a parting compares a group with every other, so only the largest get one.
 const MOST_COMPARED: usize = 1000;
@@ -138,12 +138,13 @@ impl<'a> GroupReport<'a> {
                 "\nno recorded branch of the function's own tells failing calls ({failure}) from succeeding ones"
             );
         };
-        let at = self.symbols.locate(parting.at);
+        let locate = |place| abbreviated(self.symbols.locate(place));
+        let at = locate(parting.at);
         let heading = format!("failing calls ({failure}) first part from succeeding ones at {at:#}");
         writeln!(f, "\n{}", self.style.paint(Colour::Bold, &heading))?;
         for (who, target) in [("failing", parting.failing), ("succeeding", parting.succeeding)] {
             match target {
-                Some(target) => writeln!(f, "  {who} calls jump to {:#}", self.symbols.locate(target))?,
+                Some(target) => writeln!(f, "  {who} calls jump to {:#}", locate(target))?,
                 None => writeln!(f, "  {who} calls fall through")?,
             }
         }

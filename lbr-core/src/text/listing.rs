@@ -6,6 +6,8 @@ use super::{Colour, Style, counted, names, safe, summary};
 use crate::model::{Address, Branch, BranchKind, RemovalReason, Removed, Sample, Snapshot};
 use crate::symbols::Symbolizer;
 
+const WIDEST_TITLE: usize = 80;
+
 /// Branches as text, oldest first, with repeats folded. It is safe to send to a terminal.
 ///
 /// ```text
@@ -202,7 +204,9 @@ impl<'a> Listing<'a> {
     /// A snapshot's title, and the rest of its first line.
     pub(crate) fn heading(&self, snapshot: &Snapshot) -> (String, String) {
         let title = match &snapshot.trigger {
-            Some(trigger) => format!("{}, hit {}", safe(trigger), snapshot.hit),
+            Some(trigger) => {
+                format!("{}, hit {}", safe(&names::abbreviate(trigger, WIDEST_TITLE)), snapshot.hit)
+            }
             None if snapshot.crash.is_some() => "crash".into(),
             None => format!("snapshot {}", snapshot.hit),
         };

@@ -12,7 +12,7 @@ use std::borrow::Cow;
 
 pub use listing::Listing;
 pub use names::abbreviate;
-pub(crate) use names::with_inlined;
+pub(crate) use names::{abbreviated, with_inlined};
 pub use near::near_matches;
 pub use style::{Colour, Style};
 pub(crate) use table::{Table, csv_text};

@@ -48,12 +48,16 @@ fn hollow(name: &str, open: char, close: char) -> String {
     if depth == 0 { kept } else { name.into() }
 }
 
+/// `location` with its function's name cut down.
+pub(crate) fn abbreviated(mut location: Location) -> Location {
+    location.symbol = location.symbol.map(|name| abbreviate(&name, WIDEST_FUNCTION).into());
+    location
+}
+
 /// `main+0x19 > parse > next_token`: the function, then what is inlined there, inwards.
 pub(crate) fn with_inlined(location: &Location) -> String {
-    let mut short = location.clone();
-    short.symbol = location.symbol.as_ref().map(|name| abbreviate(name, WIDEST_FUNCTION).into());
     let mut names: Vec<_> = location.inlined.iter().rev().map(|call| unscoped(&call.function)).collect();
-    let label = short.label();
+    let label = abbreviated(location.clone()).label();
     let joined = |names: &[String]| names.iter().fold(label.clone(), |text, name| format!("{text} > {name}"));
     if names.len() > 1 && joined(&names).chars().count() > WIDEST_CHAIN {
         names.splice(..names.len() - 1, ["…".into()]);

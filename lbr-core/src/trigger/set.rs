@@ -138,6 +138,7 @@ impl TriggerSet {
             }
         }
         let near = text::near_matches(&name.to_string().replace(['*', '?'], ""), names);
+        let near: Vec<_> = near.iter().map(|name| text::abbreviate(name, 80)).collect();
         (!near.is_empty()).then(|| format!("did you mean {}?", text::list(&near, MOST_LISTED)))
     }
 
