@@ -105,7 +105,6 @@ fn json_has_every_field_and_invents_no_cycles() {
     assert_eq!(last["to"]["module"], json!(program));
 }
 
-/// Row 5 of the known faults.
 #[test]
 #[ignore = "needs lld and mold"]
 fn every_linker_gives_the_same_functions_and_lines() {
@@ -122,7 +121,6 @@ fn every_linker_gives_the_same_functions_and_lines() {
     }
 }
 
-/// Rows 6 and 7 of the known faults.
 #[test]
 fn odd_segment_layouts_resolve() {
     let expected = history(&Program::new("demo.c").build());
@@ -135,7 +133,6 @@ fn odd_segment_layouts_resolve() {
     assert_eq!(each(&hits, "/branches/0/to/address"), json!([address_of(&tiny, "leave")]));
 }
 
-/// Row 23 of the known faults.
 #[test]
 fn an_odd_name_survives() {
     const NAME: &str = "a=b/c <d>&e";
@@ -152,7 +149,6 @@ fn an_odd_name_survives() {
     );
 }
 
-/// Rows 26 and 27 of the known faults.
 #[test]
 fn a_rust_name_needs_no_hash_and_means_every_instance() {
     for flags in [&[][..], &["-Csymbol-mangling-version=v0"]] {
@@ -173,7 +169,6 @@ fn a_rust_name_needs_no_hash_and_means_every_instance() {
     }
 }
 
-/// Rows 26 and 27 of the known faults.
 #[test]
 fn overloads_are_listed_and_can_be_chosen() {
     let program = Program::new("overloads.cpp").build();
@@ -190,7 +185,6 @@ fn overloads_are_listed_and_can_be_chosen() {
     }
 }
 
-/// Row 29 of the known faults.
 #[test]
 fn a_tight_loop_gives_exactly_the_count_every_time() {
     let program = Program::new("outcomes.c").flags(["-g0", "-static"]).build();
@@ -200,7 +194,7 @@ fn a_tight_loop_gives_exactly_the_count_every_time() {
     }
 }
 
-/// Row 30 of the known faults; the symbolizer's own tests compare whole functions with llvm-symbolizer.
+/// The symbolizer's own tests compare whole functions with llvm-symbolizer.
 #[test]
 fn inlined_frames_are_shown() {
     let program = inlined(&[]);
@@ -218,7 +212,6 @@ fn inlined_frames_are_shown() {
     assert!(snap(&["--on", "target"], &program, &[]).stdout.contains(" > outer > middle > inner "));
 }
 
-/// Row 25 of the known faults.
 #[test]
 fn inlined_calls_are_hit_or_named() {
     let program = inlined(&[]);

@@ -210,7 +210,6 @@ fn a_function_includes_its_cold_part_and_survives_stripping() {
     assert_eq!(opened.at_offset(entry.1), format!("app+{:#x}", entry.0));
 }
 
-/// Row 8 of the known faults.
 #[test]
 fn a_binary_that_moved_is_found_by_its_build_id() {
     let binary = inlined(&["-no-pie"]);
@@ -251,7 +250,6 @@ fn a_named_debug_file_adds_to_the_stripped_binary() {
     assert!(opened.0.code(opened.1, offset..offset + 1).is_some());
 }
 
-/// Row 9 of the known faults.
 #[test]
 fn a_rebuilt_binary_gives_both_ids_and_nothing_else() {
     let (recorded, rebuilt) = (inlined(&[]), inlined(&["-O0"]));
