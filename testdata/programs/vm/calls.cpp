@@ -74,7 +74,7 @@ int main(int, char **argv) {
         sum = halve(2) + halve(4) + halve(6) + halve(8) + halve(10) + halve(12);
     }
     if (is("depth")) sum = depth(3);
-    if (is("twice")) for (volatile int round = 0; round < 2; round = round + 1) sum = depth(3);
+    if (is("twice")) for (volatile int round = 0; round < 2; round = round + 1) sum = depth(2);
     if (is("nap")) for (int milliseconds : {0, 0, 900, 0}) nap(milliseconds);
     if (is("stack")) outer(7);
     if (is("copies")) leaf(0), copied(1), leaf(0), copied(2);

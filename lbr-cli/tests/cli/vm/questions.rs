@@ -40,15 +40,16 @@ fn returns() -> Vec<Case> {
                 assert!(hits.iter().filter(|hit| newest(hit) == ["ret", "halve", "main"]).count() >= 5);
             },
         ),
-        // The first call from each place is held, which may leave a gap in its route.
+        // The first call from each place is held, which may leave a gap in its route. Each trap takes a
+        // slot too, so a deeper recursion would not fit in 16.
         case(
             "groups by path",
-            "lbr snap --engine hardware --on calls:depth --group-by path --return --skip 4 --format json -- $CALLS twice",
+            "lbr snap --engine hardware --on calls:depth --group-by path --return --skip 3 --format json -- $CALLS twice",
             |ran| {
                 let groups = json_lines(&ran.stdout);
                 assert_eq!(
                     groups.iter().map(|group| group["count"].as_u64().unwrap()).collect::<Vec<_>>(),
-                    [3, 1]
+                    [2, 1]
                 );
             },
         ),
