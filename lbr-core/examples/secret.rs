@@ -4,22 +4,22 @@ use std::hint::black_box;
 
 use lbr_core::Recorder;
 
-const SECRET: &[u8; 6] = b"lbr-42";
+const SECRET: &[u8] = b"lbr-42";
 
 #[inline(never)]
-fn leaky(guess: &[u8; 6]) -> bool {
+fn leaky(guess: &[u8]) -> bool {
     guess.iter().zip(black_box(SECRET)).all(|(a, b)| black_box(a) == b)
 }
 
 #[inline(never)]
-fn constant_time(guess: &[u8; 6]) -> bool {
+fn constant_time(guess: &[u8]) -> bool {
     guess.iter().zip(black_box(SECRET)).fold(0, |difference, (a, b)| black_box(difference | a ^ b)) == 0
 }
 
 fn main() -> lbr_core::Result<()> {
     let mut recorder = Recorder::new()?;
-    for (name, check) in [("leaky", leaky as fn(&[u8; 6]) -> bool), ("constant_time", constant_time)] {
-        let mut run = |guess: [u8; 6]| recorder.profile(|| check(&guess));
+    for (name, check) in [("leaky", leaky as fn(&[u8]) -> bool), ("constant_time", constant_time)] {
+        let mut run = |guess: [u8; 6]| recorder.profile(|| check(black_box(&guess)));
         match run(*b"xxxxxx")?.1.same_path(&run(*b"lbrxxx")?.1) {
             Ok(()) => println!("{name}: the same path for a near guess as for a far one"),
             Err(mismatch) => println!("{name}: {mismatch}"),
@@ -36,7 +36,10 @@ fn main() -> lbr_core::Result<()> {
             }
             guess = best.2;
         }
-        println!("counting its branches suggests {:?}\n", String::from_utf8_lossy(&guess));
+        let is_found = guess == SECRET;
+        let found = if is_found { String::from_utf8_lossy(&guess) } else { "nothing".into() };
+        println!("counting its branches reveals {found}\n");
+        assert_eq!(is_found, name == "leaky");
     }
     Ok(())
 }

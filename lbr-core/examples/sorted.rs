@@ -3,10 +3,11 @@
 //! Both runs take each branch equally often. What differs is how often the test changes its mind, which is what a
 //! branch predictor pays for.
 
+use std::collections::HashMap;
 use std::hint::black_box;
 
 use lbr_core::Recorder;
-use lbr_core::model::BranchKind;
+use lbr_core::model::Branch;
 
 #[inline(never)]
 fn sum_large(values: &[u8]) -> u64 {
@@ -20,27 +21,29 @@ fn sum_large(values: &[u8]) -> u64 {
     sum
 }
 
+/// How often a branch was followed by another one than the time before.
+fn changes_of_direction(branches: &[Branch]) -> usize {
+    let mut followed_by = HashMap::new();
+    let pairs = branches.array_windows().map(|[before, after]| (before.edge(), after.edge()));
+    pairs
+        .filter(|&(before, after)| followed_by.insert(before, after).is_some_and(|last| last != after))
+        .count()
+}
+
 fn main() -> lbr_core::Result<()> {
     let shuffled: Vec<u8> =
         (0..2000u32).map(|n| (n.wrapping_mul(n).wrapping_mul(2_654_435_761) >> 24) as u8).collect();
     let mut sorted = shuffled.clone();
     sorted.sort_unstable();
 
-    let mut recorder = Recorder::builder().depth(65536).filter([BranchKind::Cond]).build()?;
+    let mut recorder = Recorder::builder().depth(65536).build()?;
+    let mut changes = Vec::new();
     for (name, values) in [("sorted", &sorted), ("shuffled", &shuffled)] {
         let (sum, trace) = recorder.capture(|| sum_large(values))?;
-        let branches = trace.branches();
-        // A branch is a surprise if another one followed its predecessor the time before.
-        let mut followed_by = std::collections::HashMap::new();
-        let is_surprise = |pair: &&[_; 2]| {
-            let [before, after]: &[lbr_core::model::Branch; 2] = pair;
-            followed_by.insert(before.from, after.from).is_some_and(|last_time| last_time != after.from)
-        };
-        let surprises = branches.array_windows().filter(is_surprise).count();
-        println!(
-            "{name:>8}: sum {sum}, {} conditional branches taken, {surprises} changes of direction",
-            branches.len()
-        );
+        let (taken, changed) = (trace.branches().len(), changes_of_direction(trace.branches()));
+        println!("{name:>8}: sum {sum}, {taken} taken branches, {changed} changes of direction");
+        changes.push(changed);
     }
+    assert!(changes[1] > 50 * changes[0]);
     Ok(())
 }
