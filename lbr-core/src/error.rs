@@ -46,8 +46,9 @@ impl Error {
             std::io::ErrorKind::BrokenPipe => ErrorKind::BrokenPipe,
             _ => ErrorKind::Io,
         };
+        const ENFILE: i32 = 23;
         const EMFILE: i32 = 24;
-        let is_out_of_files = cfg!(unix) && error.raw_os_error() == Some(EMFILE);
+        let is_out_of_files = cfg!(unix) && matches!(error.raw_os_error(), Some(ENFILE | EMFILE));
         let remedy = is_out_of_files.then(|| "raise the limit on open files, as in `ulimit -n 65536`".into());
         Self { kind, cause: format!("cannot {action}: {error}"), remedy }
     }
