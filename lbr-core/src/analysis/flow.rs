@@ -44,9 +44,9 @@ impl Flow {
         let (mut ops, mut ends): (Vec<Op>, HashSet<u64>) = Default::default();
         for range in ranges {
             let range = range.start.max(ops.last().map_or(0, |op| op.offset.saturating_add(1)))..range.end;
-            let sources = recording.profile.edges_in(module, range.clone()).iter().map(|(edge, _)| edge.from);
-            let targets =
-                recording.edges_into(Place::new(module, range.start), range.end).map(|(edge, _)| edge.to);
+            let first = Place::new(module, range.start);
+            let sources = recording.edges_out_of(first, range.end).iter().map(|(edge, _)| edge.from);
+            let targets = recording.edges_into(first, range.end).map(|(edge, _)| edge.to);
             let mut marks: Vec<u64> = sources.chain(targets).map(|place| place.offset.0).collect();
             marks.sort_unstable();
             marks.dedup();
