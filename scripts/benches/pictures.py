@@ -23,12 +23,12 @@ def rows(bench: Bench) -> Iterator[Row]:
     page = bench.once([bench.lbr, "view", "x.lbr", "-o", "page.html"])
     size = (bench.scratch / "page.html").stat().st_size / 1e6
     yield Row("view, sqlite query", size, "MB", f"in {page.cpu:.2g} s", at_most=10)
-    yield against_graphviz(bench, "sqlite", "sqlite3VdbeExec", at_most=None)
+    yield against_graphviz(bench, "sqlite", "sqlite3VdbeExec")
     yield from huge_graph(bench, "sqlite3VdbeExec")
     bench.once(record(bench, python(bench)))
     yield from huge_graph(bench, "_PyEval_EvalFrameDefault")
     bench.once(record(bench, [bench.tool("gzip"), "-c", Path(bench.tool("python3")).resolve()]))
-    yield against_graphviz(bench, "gzip", hottest_with_60_blocks(bench), at_most=1)
+    yield against_graphviz(bench, "gzip", hottest_with_60_blocks(bench))
 
 
 def cfg(bench: Bench, function: str, *options: str) -> Command:
@@ -44,13 +44,13 @@ def hottest_with_60_blocks(bench: Bench) -> str:
     return next(name for name in names if len(read(cfg(bench, name))["blocks"]) >= 60)
 
 
-def against_graphviz(bench: Bench, program: str, function: str, at_most: float | None) -> Row:
+def against_graphviz(bench: Bench, program: str, function: str) -> Row:
     """All of lbr's work, which includes analysing every function that ran, against the layout alone."""
     graph = cfg(bench, function, "--blocks", "60", "-o")
     bench.once([*graph, "graph.dot"])
     dot = [bench.tool("dot"), "-Tsvg", "graph.dot"]
     ours, theirs = bench.compare([*graph, "graph.svg"], dot, runs=5 * bench.runs)
-    return ratio(f"cfg, 60 blocks of {program} as SVG / dot -Tsvg", ours, theirs, at_most=at_most)
+    return ratio(f"cfg, 60 blocks of {program} as SVG / dot -Tsvg", ours, theirs, at_most=1)
 
 
 def huge_graph(bench: Bench, function: str) -> Iterator[Row]:
