@@ -11,6 +11,7 @@ pub use condition::{BinaryOp, Condition, Operand, UnaryOp};
 pub use outcome::Outcome;
 pub use request::{Hits, KernelProbe, Mode, Rate, Record, Request, Snap, Target};
 pub use stop::Stop;
+pub(crate) use trigger::Shape;
 pub use trigger::{KernelTrigger, Signature, Site, SiteKind, Triggers};
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
@@ -22,6 +23,8 @@ pub(crate) mod software;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod choice;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod follower;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod hardware;
 

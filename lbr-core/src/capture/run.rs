@@ -1,16 +1,21 @@
 //! What both engines share: the choice between them, the time limit, and keeping the last hits.
 
+use std::any::Any;
 use std::collections::BTreeMap;
+use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
-use super::{Hits, Mode, Outcome, Request, Triggers, choice, hardware, process, software};
-use crate::Result;
+use super::{Hits, Mode, Outcome, Request, Triggers, choice, hardware, software};
 use crate::model::{Event, Modules, Sink, Snapshot};
+use crate::{Error, ErrorKind, Result};
 
 /// Traces the request's target, sending what it captures to `sink`.
 ///
 /// A [`Mode::Snap`] needs `triggers`, unless it only waits for a crash. The call returns when the capture
 /// is over, which may be before a launched command ends: finish the output, then call [`Outcome::wait`].
+///
+/// `sink` and `triggers` are called on another thread, and the target may stand still until they return. While the
+/// call lasts it borrows the process's `SIGURG` handler, and passes on the signals that are not its own.
 ///
 /// # Errors
 /// If the capture could not start. Later failures come from [`Outcome::wait`], so that nothing captured is lost.
@@ -26,23 +31,22 @@ pub fn run(
     };
     let mut sink = KeepLast { sink, keep, kept: BTreeMap::new() };
     let deadline = request.duration.and_then(|duration| Instant::now().checked_add(duration));
-    let mut timed_out = false;
-    let should_stop = || {
-        if !request.stop.is_requested() && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            timed_out = true;
-            request.stop.request();
-        }
-        request.stop.is_requested()
-    };
-    let outcome =
-        process::with_waker_here(should_stop, || run_engine(request, triggers, modules, &mut sink))?;
+    let timed = Request { stop: request.stop.or_at(deadline), ..request.clone() };
+
+    let mut guarded = Guarded { sink: &mut sink, panic: None };
+    let outcome = run_engine(&timed, triggers, modules, &mut guarded);
+    if let Some(panic) = guarded.panic {
+        panic::resume_unwind(panic);
+    }
+    let outcome = outcome?;
+
+    let timed_out = timed.stop.is_requested() && !request.stop.is_requested();
     if timed_out {
         outcome.signal_command(libc::SIGTERM);
     }
     Ok(outcome.with_deadline(deadline.filter(|_| !timed_out)).cut_short_by(sink.finish().err()))
 }
 
-/// An engine ends when `request.stop` is set, and may rely on its blocking calls being interrupted then.
 fn run_engine(
     request: &Request,
     triggers: Option<&mut dyn Triggers>,
@@ -52,6 +56,24 @@ fn run_engine(
     match choice::choose(request, triggers.as_deref(), sink)? {
         Some(machine) => hardware::run(&machine, request, triggers, modules, sink),
         None => software::run(request, triggers, modules, sink),
+    }
+}
+
+/// Holds back a sink's panic until the target has been let go, which it would not survive otherwise.
+struct Guarded<'a> {
+    sink: &'a mut dyn Sink,
+    panic: Option<Box<dyn Any + Send>>,
+}
+
+impl Sink for Guarded<'_> {
+    fn event(&mut self, event: Event<'_>) -> Result<()> {
+        if self.panic.is_none() {
+            match panic::catch_unwind(AssertUnwindSafe(|| self.sink.event(event))) {
+                Ok(result) => return result,
+                Err(panic) => self.panic = Some(panic),
+            }
+        }
+        Err(Error::new(ErrorKind::Io, "the sink has panicked"))
     }
 }
 

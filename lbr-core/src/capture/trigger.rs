@@ -60,13 +60,31 @@ pub struct Site {
     pub condition: Option<Condition>,
     /// The offsets of the function's code, where they are known and its return is wanted. A route ends on leaving them.
     pub code: Vec<Range<u64>>,
+    pub(crate) shape: Shape,
 }
 
 impl Site {
     /// A site with no signature and no condition.
     pub fn new(place: Place, name: impl Into<Arc<str>>, kind: SiteKind) -> Self {
-        Self { place, name: name.into(), kind, signature: None, condition: None, code: Vec::new() }
+        Self {
+            place,
+            name: name.into(),
+            kind,
+            signature: None,
+            condition: None,
+            code: Vec::new(),
+            shape: Shape::default(),
+        }
     }
+}
+
+/// What an engine must know of a function's code to count each call once. Branches are given by their offsets.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Shape {
+    /// Its direct jumps to its own entry: those of a loop, or of Go's retry on a larger stack.
+    pub(crate) jumps_to_entry: Vec<u64>,
+    /// For a function that runs on a goroutine's stack, its returns.
+    pub(crate) moving_stack_returns: Option<Vec<u64>>,
 }
 
 /// What lies at a [`Site`].

@@ -26,6 +26,7 @@ mod expression;
 mod lexer;
 mod resolve;
 mod set;
+mod shape;
 mod spot;
 mod typing;
 

@@ -3,6 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::resolve::{Found, Resolver};
+use super::shape::ShapeReader;
 use super::spot::{Spot, names_module};
 use super::{Expression, Where};
 use crate::capture::{Condition, KernelTrigger, Mode, Request, Signature, Site, SiteKind, Target, Triggers};
@@ -199,7 +200,12 @@ impl TriggerSet {
                 describe(&name, &found.sites, &copies)
             )))?;
         }
+        let symbols = self.symbols.clone();
+        let shapes = ShapeReader::new(&symbols, image, self.at_return && !found.sites.is_empty());
         for site in found.sites.iter_mut().filter(|site| site.kind != SiteKind::Inside) {
+            if site.kind == SiteKind::Entry {
+                site.shape = shapes.shape_of(site.place);
+            }
             // A resolver's own signature is not that of the function it picks.
             site.signature = image.signature(site.place).filter(|_| site.kind == SiteKind::Entry);
             if self.at_return && site.kind == SiteKind::Entry {

@@ -7,7 +7,7 @@ use super::kallsyms::{KernelNames, is_kernel, kernel_build_id};
 use super::perf::{self, Attr, Event, Ring, Scope, abi};
 use super::recording::{Counter, Level, Recording};
 use crate::capture::outcome::Command;
-use crate::capture::process::{self, Launched, MapsLine, ModuleFinder, ProcStatus, Status};
+use crate::capture::process::{self, Launched, MapsLine, ModuleFinder, ProcStatus};
 use crate::capture::{self, Outcome, Rate, Request, Target};
 use crate::detect::{Ability, Machine, Pmu};
 use crate::format::perf::{Decoder, Layout, Mmap, PERF_KERNEL, Record, TimeOrder};
@@ -193,13 +193,13 @@ pub(super) fn run(
         reader.learn_running(target);
     }
 
-    let mut command = launched.map_or(Command::None, |launched| Command::Running(launched.pid));
+    let mut command = launched.as_ref().map_or(Command::None, |launched| Command::Running(launched.pid));
     let poll_for =
         |source: &Source| libc::pollfd { fd: source.events[0].as_raw_fd(), events: libc::POLLIN, revents: 0 };
     let (mut waiting, mut order, mut result) =
         (sources.iter().map(poll_for).collect::<Vec<_>>(), TimeOrder::default(), Ok(()));
     loop {
-        let over = request.stop.is_requested() || has_ended(target, &mut command);
+        let over = request.stop.is_requested() || has_ended(target, launched.as_ref(), &mut command);
         for (tag, Source { ring, layout, .. }) in (0..).zip(&mut sources) {
             ring.drain(|record| order.push(layout.time_of(record).unwrap_or(0), tag, record));
         }
@@ -218,14 +218,11 @@ pub(super) fn run(
     Ok(Outcome::new(Engine::Hardware, command).cut_short_by(result.err()))
 }
 
-fn has_ended(target: &Target, command: &mut Command) -> bool {
+fn has_ended(target: &Target, launched: Option<&Launched>, command: &mut Command) -> bool {
     if let Target::Process(pid) = target {
-        let status = ProcStatus::of(*pid as i32);
-        return status
-            .field("State")
-            .is_none_or(|state| state.starts_with('Z') && status.field("Threads") == Some("1"));
+        return ProcStatus::of(*pid as i32).process_has_ended();
     }
-    if let Ok(Some((_, Status::Ended(status)))) = process::wait_for_any(false) {
+    if let Some(status) = launched.and_then(Launched::try_wait) {
         *command = Command::Ended(status);
     }
     matches!(command, Command::Ended(_))

@@ -4,6 +4,8 @@ use std::ffi::{CString, OsString, c_char};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::{Error, ErrorKind, Result};
@@ -46,6 +48,14 @@ impl Launched {
         let _ = self.go.take().map(|mut go| go.write_all(&[1]));
     }
 
+    /// The command's status, if it has ended. For a command that is not traced.
+    pub(crate) fn try_wait(&self) -> Option<ExitStatus> {
+        let mut status = 0;
+        // SAFETY: `status` is valid for the write.
+        let has_ended = unsafe { libc::waitpid(self.pid, &mut status, libc::WNOHANG) } == self.pid;
+        has_ended.then(|| ExitStatus::from_raw(status))
+    }
+
     /// Whether the `exec` worked. Blocks until the child has tried it.
     pub(crate) fn exec_result(&mut self) -> Result<()> {
         let mut errno = [0; 4];
@@ -70,10 +80,11 @@ impl Drop for Launched {
     fn drop(&mut self) {
         if self.go.is_some() {
             // SAFETY: the child is ours and has not been reaped, so the id is still its own.
-            unsafe { libc::kill(self.pid, libc::SIGKILL) };
-            let child = super::Tracee(self.pid);
-            while child.wait().is_ok_and(|status| !matches!(status, super::Status::Ended(_))) {
-                let _ = child.resume(0);
+            unsafe {
+                libc::kill(self.pid, libc::SIGKILL);
+                while libc::waitpid(self.pid, std::ptr::null_mut(), 0) == -1
+                    && *libc::__errno_location() == libc::EINTR
+                {}
             }
         }
     }

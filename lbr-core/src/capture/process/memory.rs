@@ -1,27 +1,49 @@
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 
 /// A traced process's memory, whatever its protection. It stays with the program that ran when it was opened.
 #[derive(Debug)]
-pub(crate) struct Memory(File);
+pub(crate) struct Memory {
+    bytes: File,
+    kept_maps: Option<File>,
+}
 
 impl Memory {
     pub(crate) fn open(tid: i32) -> io::Result<Self> {
-        File::options().read(true).write(true).open(format!("/proc/{tid}/mem")).map(Self)
+        let bytes = File::options().read(true).write(true).open(format!("/proc/{tid}/mem"))?;
+        Ok(Self { bytes, kept_maps: None })
+    }
+
+    /// Keeps the maps open too, since a process that stops being dumpable closes them to all but root.
+    ///
+    /// They can be read for as long as the thread is known to the kernel, as a main thread is until its process ends.
+    pub(crate) fn keep_maps(&mut self, tid: i32) -> io::Result<()> {
+        self.kept_maps = Some(File::open(format!("/proc/{tid}/maps"))?);
+        Ok(())
+    }
+
+    /// The text of its maps; `tid` is any of its live threads.
+    pub(crate) fn maps(&self, tid: i32) -> io::Result<Vec<u8>> {
+        super::read_maps(tid).or_else(|error| {
+            let (mut kept, mut text) = (self.kept_maps.as_ref().ok_or(error)?, Vec::new());
+            kept.rewind()?;
+            kept.read_to_end(&mut text)?;
+            Ok(text)
+        })
     }
 
     /// Reads up to the first unmapped byte, and returns how many were read.
     pub(crate) fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        self.0.read_at(buffer, address).unwrap_or(0)
+        self.bytes.read_at(buffer, address).unwrap_or(0)
     }
 
     pub(crate) fn read_word(&self, address: u64) -> io::Result<u64> {
         let mut bytes = [0; 8];
-        self.0.read_exact_at(&mut bytes, address).map(|()| u64::from_ne_bytes(bytes))
+        self.bytes.read_exact_at(&mut bytes, address).map(|()| u64::from_ne_bytes(bytes))
     }
 
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, address)
+        self.bytes.write_all_at(bytes, address)
     }
 }

@@ -4,13 +4,15 @@ mod launch;
 mod maps;
 mod memory;
 mod ptrace;
-mod waker;
+mod status;
 
 pub(crate) use launch::Launched;
 pub(crate) use maps::{MapsLine, ModuleFinder, has_restartable_sequences, read_maps};
 pub(crate) use memory::Memory;
-pub(crate) use ptrace::{Registers, Status, Tracee, attach_error, wait_for_any};
-pub(crate) use waker::{with_waker, with_waker_here};
+pub(crate) use ptrace::{
+    NO_SYSCALL, Registers, SYSCALL_BYTES, Status, Tracee, VectorState, attach_error, signal_bit, wait_for_any,
+};
+pub(crate) use status::ProcStatus;
 
 use std::fs;
 use std::sync::Arc;
@@ -19,6 +21,19 @@ use std::sync::Arc;
 pub(crate) fn threads_of(pid: i32) -> Vec<i32> {
     let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Whether a thread runs only kernel code on its process's behalf, as the workers of io_uring and vhost do.
+pub(crate) fn is_kernel_worker(tid: i32) -> bool {
+    // From include/linux/sched.h.
+    const PF_IO_WORKER: u64 = 0x10;
+    const PF_USER_WORKER: u64 = 0x4000;
+    // The name comes before the last parenthesis, and the flags are the seventh field after it (proc_pid_stat(5)).
+    let stat = fs::read(format!("/proc/{tid}/stat")).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    let flags =
+        stat.rsplit_once(')').and_then(|(_, fields)| fields.split_whitespace().nth(6)?.parse::<u64>().ok());
+    flags.is_some_and(|flags| flags & (PF_IO_WORKER | PF_USER_WORKER) != 0)
 }
 
 /// A thread's name.
@@ -32,26 +47,6 @@ pub(crate) fn auxiliary_value(pid: i32, key: u64) -> Option<u64> {
     let vector = fs::read(format!("/proc/{pid}/auxv")).ok()?;
     let words: Vec<u64> = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
     words.as_chunks().0.iter().find_map(|&[found, value]| (found == key).then_some(value))
-}
-
-/// The text of `/proc/TID/status`.
-pub(crate) struct ProcStatus(String);
-
-impl ProcStatus {
-    pub(crate) fn of(tid: i32) -> Self {
-        let text = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
-        Self(String::from_utf8_lossy(&text).into_owned())
-    }
-
-    pub(crate) fn field(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
-    }
-
-    /// Whether a signal set such as `SigCgt` holds `signal`.
-    pub(crate) fn has_signal(&self, set: &str, signal: i32) -> bool {
-        let bits = self.field(set).and_then(|bits| u64::from_str_radix(bits, 16).ok());
-        bits.is_some_and(|bits| bits >> (signal - 1) & 1 != 0)
-    }
 }
 
 /// Lets this process open as many files and events as its hard limit allows. Call it after forking a command, which

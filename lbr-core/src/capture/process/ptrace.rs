@@ -10,6 +10,34 @@ use crate::{Error, ErrorKind};
 
 pub(crate) type Registers = libc::user_regs_struct;
 
+/// The length of the `syscall` instruction.
+pub(crate) const SYSCALL_BYTES: u64 = 2;
+
+/// In `orig_rax`, it says that the thread is in no system call, so the kernel does not try to restart one.
+pub(crate) const NO_SYSCALL: u64 = u64::MAX;
+
+/// A signal's bit in a mask.
+pub(crate) const fn signal_bit(signal: i32) -> u64 {
+    1 << (signal - 1)
+}
+
+/// Every register beside the general ones, as one of the kernel's register sets.
+pub(crate) struct VectorState {
+    set: usize,
+    bytes: Vec<u8>,
+}
+
+/// The register sets of `xsave` and of `fxsave`, from include/uapi/linux/elf.h.
+const NT_X86_XSTATE: usize = 0x202;
+const NT_PRFPREG: usize = 2;
+/// With AMX, the largest so far, it takes 11 KiB.
+const MOST_VECTOR_BYTES: usize = 64 << 10;
+
+/// From include/uapi/linux/ptrace.h.
+const PTRACE_SECCOMP_GET_FILTER: u32 = 0x420c;
+const PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG: u32 = 0x4210;
+const PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG: u32 = 0x4211;
+
 /// A thread that the calling thread traces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Tracee(pub(crate) i32);
@@ -24,8 +52,10 @@ pub(crate) enum Status {
     /// It is entering or leaving a system call.
     Syscall,
     /// It made a thread or a process, whose id is the event message.
-    Spawned,
-    /// It has a new program. The event message is the id that the thread had before.
+    Spawned { is_vfork: bool },
+    /// Its child of `vfork` has started a program or ended.
+    VforkDone,
+    /// It has a new program.
     Exec,
     /// It is about to end.
     Exiting,
@@ -41,9 +71,9 @@ impl Status {
             return Self::Ended(ExitStatus::from_raw(status));
         }
         match (status >> 16, libc::WSTOPSIG(status)) {
-            (libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE, _) => {
-                Self::Spawned
-            }
+            (libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_CLONE, _) => Self::Spawned { is_vfork: false },
+            (libc::PTRACE_EVENT_VFORK, _) => Self::Spawned { is_vfork: true },
+            (libc::PTRACE_EVENT_VFORK_DONE, _) => Self::VforkDone,
             (libc::PTRACE_EVENT_EXEC, _) => Self::Exec,
             (libc::PTRACE_EVENT_EXIT, _) => Self::Exiting,
             (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Self::Interrupted,
@@ -54,29 +84,19 @@ impl Status {
     }
 }
 
-fn wait(pid: i32, flags: i32) -> io::Result<Option<(Tracee, Status)>> {
+/// The next report from a child or tracee of the calling thread. Fails with `Interrupted` at a signal.
+pub(crate) fn wait_for_any(block: bool) -> io::Result<Option<(Tracee, Status)>> {
+    let flags = libc::__WALL | libc::__WNOTHREAD | if block { 0 } else { libc::WNOHANG };
     let mut status = 0;
     // SAFETY: `status` is valid for the write.
-    match unsafe { libc::waitpid(pid, &mut status, libc::__WALL | libc::__WNOTHREAD | flags) } {
+    match unsafe { libc::waitpid(-1, &mut status, flags) } {
         -1 => Err(io::Error::last_os_error()),
         0 => Ok(None),
         tid => Ok(Some((Tracee(tid), Status::decode(status)))),
     }
 }
 
-/// The next report from a child or tracee of the calling thread. Fails with `Interrupted` at a signal.
-pub(crate) fn wait_for_any(block: bool) -> io::Result<Option<(Tracee, Status)>> {
-    wait(-1, if block { 0 } else { libc::WNOHANG })
-}
-
 impl Tracee {
-    /// Options that report every new thread, process and program, and tell system-call stops apart.
-    pub(crate) const FOLLOW_ALL: i32 = libc::PTRACE_O_TRACECLONE
-        | libc::PTRACE_O_TRACEFORK
-        | libc::PTRACE_O_TRACEVFORK
-        | libc::PTRACE_O_TRACEEXEC
-        | libc::PTRACE_O_TRACESYSGOOD;
-
     /// Makes a request that passes no pointer.
     fn request(self, request: u32, data: usize) -> io::Result<()> {
         // SAFETY: the kernel reads `data` as a number for the requests that come here.
@@ -106,14 +126,12 @@ impl Tracee {
         self.request(libc::PTRACE_SEIZE, options as usize)
     }
 
-    /// Waits for this thread's next report.
-    pub(crate) fn wait(self) -> io::Result<Status> {
-        loop {
-            match wait(self.0, 0) {
-                Ok(Some((_, status))) => return Ok(status),
-                Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
-                _ => {}
-            }
+    /// Whether it has been killed since it stopped. It may have got as far as its exit stop, where calls work again.
+    pub(crate) fn was_killed(self) -> bool {
+        const EXIT_STOP: i32 = libc::SIGTRAP | libc::PTRACE_EVENT_EXIT << 8;
+        match self.signal_info() {
+            Ok(info) => info.si_code == EXIT_STOP,
+            Err(error) => error.raw_os_error() == Some(libc::ESRCH),
         }
     }
 
@@ -157,14 +175,56 @@ impl Tracee {
     }
 
     /// The x87 and SSE registers.
-    pub(crate) fn vector_state(self) -> io::Result<libc::user_fpregs_struct> {
+    pub(crate) fn x87_state(self) -> io::Result<libc::user_fpregs_struct> {
         // SAFETY: the request fills a `user_fpregs_struct`.
         unsafe { self.fetch(libc::PTRACE_GETFPREGS, 0) }
     }
 
-    pub(crate) fn set_vector_state(self, state: &libc::user_fpregs_struct) -> io::Result<()> {
+    pub(crate) fn set_x87_state(self, state: &libc::user_fpregs_struct) -> io::Result<()> {
         // SAFETY: the request reads a `user_fpregs_struct`.
         unsafe { self.request_at(libc::PTRACE_SETFPREGS, 0, state) }
+    }
+
+    pub(crate) fn vector_state(self) -> io::Result<VectorState> {
+        let set = if is_x86_feature_detected!("xsave") { NT_X86_XSTATE } else { NT_PRFPREG };
+        let mut bytes = vec![0u8; MOST_VECTOR_BYTES];
+        let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        // SAFETY: the request fills at most the buffer, and stores how much in its length.
+        unsafe { self.request_at(libc::PTRACE_GETREGSET, set, &raw mut buffer)? };
+        bytes.truncate(buffer.iov_len);
+        Ok(VectorState { set, bytes })
+    }
+
+    pub(crate) fn set_vector_state(self, VectorState { set, bytes }: &VectorState) -> io::Result<()> {
+        let mut buffer = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        // SAFETY: the request only reads the buffer.
+        unsafe { self.request_at(libc::PTRACE_SETREGSET, *set, &raw mut buffer) }
+    }
+
+    /// One of its seccomp filters, if we have `CAP_SYS_ADMIN` and no filter of our own.
+    pub(crate) fn seccomp_filter(self, index: usize) -> io::Result<Vec<libc::sock_filter>> {
+        let empty = libc::sock_filter { code: 0, jt: 0, jf: 0, k: 0 };
+        let mut filter = vec![empty; libc::BPF_MAXINSNS as usize];
+        let request = PTRACE_SECCOMP_GET_FILTER as usize;
+        // SAFETY: the buffer holds the longest filter.
+        match unsafe { libc::syscall(libc::SYS_ptrace, request, self.0 as usize, index, filter.as_mut_ptr()) }
+        {
+            -1 => return Err(io::Error::last_os_error()),
+            len => filter.truncate(len as usize),
+        }
+        Ok(filter)
+    }
+
+    /// Its mode, selector, start and length of syscall user dispatch. Linux tells from 6.4 on.
+    pub(crate) fn dispatch_settings(self) -> io::Result<[u64; 4]> {
+        // SAFETY: the request fills as many bytes as its address says.
+        unsafe { self.fetch(PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG, size_of::<[u64; 4]>()) }
+    }
+
+    pub(crate) fn switch_dispatch_off(self) -> io::Result<()> {
+        let off = [0u64; 4];
+        // SAFETY: the request reads as many bytes as its address says.
+        unsafe { self.request_at(PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, size_of_val(&off), &off) }
     }
 
     pub(crate) fn event_message(self) -> io::Result<u64> {
@@ -206,7 +266,7 @@ pub(crate) fn attach_error(pid: i32, error: io::Error) -> Error {
         return unavailable(format!("process {pid} is already traced by process {tracer}"))
             .with_remedy("detach that debugger or tracer first");
     }
-    let ours = status.field("PPid") == Some(&std::process::id().to_string());
+    let ours = status.number("PPid") == Some(std::process::id() as i32);
     let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let remedy = match (yama.trim(), ours) {
         ("3", _) => "reboot without kernel.yama.ptrace_scope=3, which cannot be lowered",

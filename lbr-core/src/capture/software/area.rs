@@ -100,19 +100,41 @@ pub(super) struct Slots {
     /// What the gate or an injected system call passes on.
     pub(super) argument: [u64; 4],
 
+    /// An [`Again`].
+    pub(super) again: u32,
+    /// The stack pointer with which a signal interrupted an instruction whose probe had fired.
+    pub(super) detour_rsp: u64,
+    /// When the thread stopped for the host, or 0 while it runs. Both are in ticks of the time-stamp counter.
+    pub(super) paused_at: u64,
+    /// For how long it has been stopped in all.
+    pub(super) paused_ticks: u64,
+
     /// The complement of the innermost open call's stack pointer.
     pub(super) not_watched_sp: u64,
     pub(super) innermost_call: u64,
     pub(super) last_call: u64,
+    /// The address of the table of open calls on stacks that move, which all threads share.
+    pub(super) moving_calls: u64,
     /// Calls that nested too deeply to be watched.
     pub(super) calls_lost: u64,
     /// Calls that were left by other means than a return.
     pub(super) calls_abandoned: u64,
     /// The address of the count of hits, which all traced processes share.
     pub(super) hit_counter: u64,
+    pub(super) hits_to_skip: u64,
+    pub(super) hits_to_take: u64,
     pub(super) next_hit: u64,
     /// When `next_hit` gets here, the host must look.
     pub(super) hit_limit: u64,
+}
+
+/// Whether the next probe that a thread comes to has fired already in this call.
+pub(super) enum Again {
+    No,
+    /// The function has jumped back to its own entry.
+    ByLoop,
+    /// It has, if a signal's handler is on its way back to the instruction that it interrupted.
+    PerhapsByDetour,
 }
 
 /// A hit of a probe, or a call that may become one when it returns.
@@ -127,6 +149,7 @@ pub(super) struct Hit {
     pub(super) return_address: u64,
     /// The routine that tests the condition.
     pub(super) test: u64,
+    /// When the call began, had the thread never been paused.
     pub(super) entry_tsc: u64,
     pub(super) tsc: u64,
     pub(super) number: u64,
@@ -140,6 +163,10 @@ const SLOTS_BYTES: usize = 2 * PAGE;
 /// The offset from `gs` of the sources' counters. That of source 0 counts what is no branch.
 pub(super) const COUNTERS: u32 = SLOTS_BYTES as u32;
 const HIT_BYTES: usize = size_of::<Hit>();
+/// No stack pointer is ever above this one, so the list of open calls never runs empty.
+const OUTERMOST_SP: u64 = 1 << 55;
+/// The `probe` of an open call that only hides those before it.
+const SCREEN: u64 = u64::MAX;
 
 /// Which parts an [`Area`] has.
 #[derive(Debug, Clone, Copy)]
@@ -201,6 +228,7 @@ impl Area {
         let slots = self.slots();
         slots.ring.fill(Entry(0));
         (slots.next_hit, slots.calls_lost, slots.calls_abandoned) = (next_hit, 0, 0);
+        (slots.again, slots.paused_at, slots.paused_ticks) = (Again::No as u32, 0, 0);
         self.set_open_calls(&[]);
     }
 
@@ -256,6 +284,15 @@ impl Area {
         self.buffer()[position]
     }
 
+    /// Up to `count` of the last branches that are still here, newest first.
+    pub(super) fn newest(&mut self, count: usize) -> impl Iterator<Item = Entry> {
+        let (position, is_ring) = (self.position(), self.recording == Recording::Ring);
+        let (older, newer) =
+            if is_ring { (position + 1..RING_ENTRIES, 0..position) } else { (0..0, 0..position) };
+        let buffer = self.buffer();
+        older.chain(newer).rev().take(count).map(|index| buffer[index])
+    }
+
     /// Records a branch. The stream must not be full.
     pub(super) fn push(&mut self, entry: Entry) {
         let position = self.position();
@@ -303,22 +340,56 @@ impl Area {
         taken.extend(unsafe { self.hits.records::<Hit>() }.iter().take(count));
     }
 
-    /// The watched calls that have not returned, outermost first.
-    pub(super) fn open_calls(&mut self) -> Vec<Hit> {
+    /// Room for the watched calls, and how many are open. They come after one that never returns.
+    fn calls(&mut self) -> (&mut [Hit], usize) {
         let count = self.slots().innermost_call.wrapping_sub(self.calls.address()) as usize / HIT_BYTES;
         // SAFETY: as for the log.
-        unsafe { self.calls.records::<Hit>() }.iter().skip(1).take(count).copied().collect()
+        let calls = unsafe { self.calls.records::<Hit>() };
+        let count = count.min(calls.len().saturating_sub(1));
+        (calls, count)
+    }
+
+    fn set_call_count(&mut self, count: usize) {
+        let innermost_sp = self.calls().0.get(count).map_or(OUTERMOST_SP, |call| call.sp);
+        self.slots().innermost_call = self.calls.address() + (count * HIT_BYTES) as u64;
+        self.slots().not_watched_sp = !innermost_sp;
+    }
+
+    /// The watched calls that have not returned, outermost first.
+    pub(super) fn open_calls(&mut self) -> Vec<Hit> {
+        let (calls, count) = self.calls();
+        calls.get(1..=count).unwrap_or_default().to_vec()
     }
 
     pub(super) fn set_open_calls(&mut self, calls: &[Hit]) {
-        // No stack pointer is ever above this one, so the list never runs empty.
-        let outermost = Hit { sp: 1 << 55, ..Hit::default() };
-        // SAFETY: as for the log.
-        if let [first, rest @ ..] = unsafe { self.calls.records::<Hit>() } {
-            *first = outermost;
+        if let ([first, rest @ ..], _) = self.calls() {
+            *first = Hit { sp: OUTERMOST_SP, ..Hit::default() };
             rest[..calls.len()].copy_from_slice(calls);
         }
-        self.slots().innermost_call = self.calls.address() + size_of_val(calls) as u64;
-        self.slots().not_watched_sp = !calls.last().unwrap_or(&outermost).sp;
+        self.set_call_count(calls.len());
+    }
+
+    /// Keeps the open calls from looking abandoned to a handler whose own stack lies above theirs.
+    pub(super) fn hide_calls_below(&mut self, signal_frame: u64) {
+        let (calls, count) = self.calls();
+        if count + 1 < calls.len() && calls[count].sp < signal_frame {
+            calls[count + 1] = Hit { sp: signal_frame, probe: SCREEN, ..Hit::default() };
+            self.set_call_count(count + 1);
+        }
+    }
+
+    /// The handler has returned.
+    pub(super) fn show_calls_below(&mut self, signal_frame: u64) {
+        let (calls, count) = self.calls();
+        if calls.get(count).is_some_and(|call| call.probe == SCREEN && call.sp == signal_frame) {
+            self.set_call_count(count - 1);
+        }
+    }
+
+    /// How many calls stay hidden, because a handler never returned.
+    pub(super) fn hidden_calls(&mut self) -> u64 {
+        let calls = self.open_calls();
+        let hidden = &calls[..calls.iter().rposition(|call| call.probe == SCREEN).unwrap_or(0)];
+        hidden.iter().filter(|call| call.probe != SCREEN).count() as u64
     }
 }

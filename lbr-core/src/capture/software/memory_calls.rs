@@ -24,6 +24,14 @@ impl Changed {
         })
     }
 
+    /// The same, and the addresses that the call wants only if they are free.
+    pub(super) fn wanted_by(number: i64, mut args: [u64; 6]) -> Self {
+        if number == libc::SYS_mmap && args[3] & libc::MAP_FIXED_NOREPLACE as u64 != 0 {
+            args[3] |= libc::MAP_FIXED as u64;
+        }
+        Self::by(number, args)
+    }
+
     /// Leaves out what the kernel will refuse as invalid.
     pub(super) fn ranges(self) -> impl Iterator<Item = Range<u64>> {
         let valid = self.0.into_iter().filter(|&(start, len)| len != 0 && start % PAGE as u64 == 0);
@@ -32,6 +40,12 @@ impl Changed {
         });
         ranges.filter(|range| range.end <= 1 << 56)
     }
+}
+
+/// Whether the low byte of `open`'s flags lets a process write to a file that exists already.
+pub(super) fn may_rewrite_file(flags: u8) -> bool {
+    let flags = i32::from(flags);
+    flags & libc::O_ACCMODE != libc::O_RDONLY && flags & libc::O_EXCL == 0
 }
 
 /// Whether this first argument of `arch_prctl` sets or gets the base of `gs`.

@@ -54,18 +54,28 @@ impl Regions {
 
     /// Adds the executable memory in `maps` that is not known yet, unless it `is_left_out`.
     pub(super) fn add_new(&mut self, maps: &[u8], is_left_out: impl Fn(&MapsLine<'_>) -> bool) {
+        self.add_new_or_changing(maps, is_left_out, |_| false);
+    }
+
+    /// The same, for a host that knows of more files that `may_change` behind their mappings.
+    pub(super) fn add_new_or_changing(
+        &mut self,
+        maps: &[u8],
+        is_left_out: impl Fn(&MapsLine<'_>) -> bool,
+        may_change: impl Fn(&MapsLine<'_>) -> bool,
+    ) {
         for text in maps.split_inclusive(|&byte| byte == b'\n') {
             let Some(line) = MapsLine::all(text).find(|line| line.executable && !is_left_out(line)) else {
                 continue;
             };
-            let fixed = line.is_file() || line.name == b"[vdso]" || line.range.start == VSYSCALL_PAGE;
-            let (tag, mutable) = (self.tags + 1, line.writable || !fixed);
+            let tag = self.tags + 1;
             let mut start = line.range.start;
             while start < line.range.end {
                 let index = self.indices(start..line.range.end).start;
                 let next = self.live.get(index).copied();
                 let end = next.map_or(line.range.end, |next| next.start.min(line.range.end));
                 if start < end {
+                    let mutable = !is_fixed(&line, maps) || may_change(&line);
                     self.live.insert(index, Region { start, end, tag, mutable });
                     self.tags = tag;
                 }
@@ -102,6 +112,17 @@ impl Regions {
     pub(super) fn lines(&self) -> &[u8] {
         &self.lines
     }
+}
+
+/// Whether only a system call can change the code that a line of `maps` shows.
+fn is_fixed(line: &MapsLine<'_>, maps: &[u8]) -> bool {
+    if !line.is_file() {
+        return !line.writable && (line.name == b"[vdso]" || line.range.start == VSYSCALL_PAGE);
+    }
+    // A private mapping shows what is written to its file, until the page is written through the mapping itself.
+    let is_alias = |other: MapsLine<'_>| other.shared && other.writable && other.inode == line.inode;
+    let has_alias = memchr::memmem::find(maps, b" rw-s ").is_some() && MapsLine::all(maps).any(is_alias);
+    !line.writable && !line.name.starts_with(b"/memfd:") && !has_alias
 }
 
 /// Where to put `size` bytes of code so that `near` is within reach of 32-bit displacements.

@@ -235,7 +235,8 @@ fn add_site(
 }
 
 fn load(site: usize, step: Step, hook: Hook, context: Context, tools: &Tools<'_>) -> io::Result<Program> {
-    Probe { step, hook, context, site, condition: tools.sites[site].condition.as_ref() }.load(&tools.shared)
+    Probe { step, hook, context, site, condition: tools.sites[site].condition.as_ref(), function: None }
+        .load(&tools.shared)
 }
 
 fn words(offset: i32, signature: Option<&Signature>) -> Context {

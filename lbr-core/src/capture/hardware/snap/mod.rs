@@ -2,31 +2,32 @@
 //!
 //! Hits never stop the target: a BPF program takes each snapshot and queues it. ptrace is there only to hold a
 //! thread while it needs arming, which is when it is new, has a new program, or has loaded a library.
-//!
-//! One thread waits for tracees and another empties the ring; they take turns on one [`Session`].
 
 mod convert;
 mod kernel;
 mod loader;
 mod process;
-mod resolver;
 mod session;
 mod space;
 mod tools;
 mod tracer;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub(super) use convert::RawStacks;
 use session::Session;
 pub(super) use space::Space;
+use tracer::Tracer;
 
 use super::unsupported;
-use crate::capture::process::with_waker;
-use crate::capture::{Outcome, Request, Snap, Target, Triggers};
+use crate::capture::outcome::Command;
+use crate::capture::{Outcome, Request, Snap, Target, Triggers, follower};
 use crate::detect::Machine;
 use crate::model::{Engine, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
+
+/// How often the ring is emptied when no process is followed.
+const DRAIN_EVERY: Duration = Duration::from_millis(10);
 
 /// What no machine can do.
 pub(super) fn check(request: &Request, snap: &Snap, triggers: Option<&dyn Triggers>) -> Result<()> {
@@ -51,13 +52,16 @@ pub(super) fn run<'a>(
     modules: &'a Modules,
     sink: &'a mut dyn Sink,
 ) -> Result<Outcome> {
-    let session = Mutex::new(Session::new(machine, request, snap, triggers, modules, sink)?);
-    // When the tracer's thread ends, the kernel lets every tracee go without stopping it.
-    let command = with_waker(|| lock(&session).poll(), || tracer::follow(&request.target, &session))?;
-    let failure = session.into_inner().unwrap_or_else(PoisonError::into_inner).finish().err();
-    Ok(Outcome::new(Engine::Hardware, command).cut_short_by(failure))
-}
-
-fn lock<'s, 'a>(session: &'s Mutex<Session<'a>>) -> MutexGuard<'s, Session<'a>> {
-    session.lock().unwrap_or_else(PoisonError::into_inner)
+    let mut session = Session::new(machine, request, snap, triggers, modules, sink)?;
+    let command = if request.target == Target::System {
+        while !session.is_over() {
+            std::thread::sleep(DRAIN_EVERY);
+            session.drain();
+        }
+        session.disarm();
+        Command::None
+    } else {
+        follower::follow(request, &mut Tracer::new(&mut session))?
+    };
+    Ok(Outcome::new(Engine::Hardware, command).cut_short_by(session.finish().err()))
 }

@@ -112,12 +112,11 @@ impl Process {
 
     /// Takes everything down.
     pub fn release(mut self, tools: &mut Tools<'_>) -> Result<()> {
-        tools.shared.forget_process(self.pid);
         self.disarm(|_| true, tools);
         self.thread_ids().into_iter().try_for_each(|tid| self.remove_thread(tid, tools))
     }
 
-    pub fn thread_ids(&self) -> Vec<i32> {
+    fn thread_ids(&self) -> Vec<i32> {
         self.threads.keys().copied().collect()
     }
 

@@ -31,10 +31,17 @@ pub(super) struct Session<'a> {
     /// For each process, its last two signals. Whether one is fatal shows only later.
     signals: HashMap<i32, Vec<Snapshot>>,
     _signal_probe: Option<Link>,
+    _ptrace_probe: Option<Link>,
     delivered: u64,
     lost: u64,
     crashes: u64,
     failure: Option<Error>,
+}
+
+/// Holds each traced thread that calls `ptrace`, so that lbr can get out of its way. Without fentry, such calls fail.
+fn watch_ptrace(shared: &Shared, btf: &Btf) -> Option<Link> {
+    let (function, _) = btf.function("__x64_sys_ptrace")?;
+    Probe::new(Step::HoldAfterSyscall, Hook::Fentry(function)).load(shared).ok()?.attach(None).ok()
 }
 
 /// What holds for one pass over the ring.
@@ -85,6 +92,10 @@ impl<'a> Session<'a> {
         let watch_signals =
             || Probe::new(Step::Signal, Hook::RawTracepoint).load(&shared)?.attach(Some("signal_generate"));
         let signal_probe = snap.on_crash.then(watch_signals).transpose().map_err(bpf::explain)?;
+        let ptrace_probe = btf
+            .as_ref()
+            .filter(|_| request.target != Target::System)
+            .and_then(|btf| watch_ptrace(&shared, btf));
         let (finder, (sites, cache)) = (ModuleFinder::new(modules.clone()), Default::default());
         let mut tools = Tools { machine, snap, recording, shared, btf, finder, triggers, sink, sites, cache };
         let (processes, held, signals) = Default::default();
@@ -93,6 +104,7 @@ impl<'a> Session<'a> {
             ring: Some(ring),
             converter: Converter::new(modules),
             _signal_probe: signal_probe,
+            _ptrace_probe: ptrace_probe,
             delivered: 0,
             lost: 0,
             crashes: 0,
@@ -116,12 +128,7 @@ impl<'a> Session<'a> {
         self.failure.is_some() || self.request.stop.is_requested() || has_count && !snap.on_crash
     }
 
-    /// Passes on what is waiting, and says whether the capture is over.
-    pub fn poll(&mut self) -> bool {
-        self.drain();
-        self.is_over()
-    }
-
+    /// Passes on what is waiting.
     pub fn drain(&mut self) {
         let Some(mut ring) = self.ring.take_if(|_| self.failure.is_none()) else { return };
         let mut batch = Batch::default();

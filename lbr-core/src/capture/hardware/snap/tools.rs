@@ -90,7 +90,9 @@ impl Tools<'_> {
             Entry::Occupied(loaded) => Ok(loaded.into_mut()),
             Entry::Vacant(slot) => {
                 let condition = self.sites.get(site).and_then(|site| site.condition.as_ref());
-                let program = Probe { site, condition, ..Probe::new(step, hook) }.load(&self.shared);
+                let function = self.sites.get(site).map(|site| (site.place.offset.0, &site.shape));
+                let program =
+                    Probe { site, condition, function, ..Probe::new(step, hook) }.load(&self.shared);
                 Ok(slot.insert(program.map_err(bpf::explain)?))
             }
         }

@@ -1,174 +1,268 @@
-//! Following a target's threads, children and programs, to arm each before it runs.
+//! What the hardware engine does at the stops of the [`follower`]: it arms each thread, child and program before it runs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::process::ExitStatus;
-use std::sync::Mutex;
-use std::time::Duration;
 
-use super::super::bpf::HOLD_SIGNALS;
+use super::super::bpf::{CallKey, HOLD_SIGNALS};
+use super::Session;
 use super::process::Process;
-use super::resolver::{self, Answer};
-use super::{Session, lock};
-use crate::capture::Target;
-use crate::capture::outcome::Command;
-use crate::capture::process::{
-    Launched, ProcStatus, Status, Tracee, attach_error, raise_file_limit, threads_of, wait_for_any,
-};
-use crate::{Error, Result};
+use crate::Result;
+use crate::capture::follower::{self, Company, Errand, ErrandEnd, Next, Pace, Stop, undo_spurious_eintr};
+use crate::capture::process::{Memory, NO_SYSCALL, ProcStatus, Registers, SYSCALL_BYTES, Tracee};
 
-/// The stop before exit is the last chance to see a process's mappings.
-const OPTIONS: i32 = Tracee::FOLLOW_ALL | libc::PTRACE_O_TRACEEXIT;
 const KCMP_VM: i32 = 1;
-const MOST_LAST_ROUNDS: usize = 1000;
+/// A resolver runs below the red zone of whatever the thread was running.
+const STACK_MARGIN: u64 = 256;
 
-/// Returns when the target has ended or the session is over. An error means that the capture never began.
-pub(super) fn follow(target: &Target, session: &Mutex<Session<'_>>) -> Result<Command> {
-    let mut tracer = Tracer { owners: HashMap::new(), launched: None };
-    let root = match target {
-        Target::Command(command) => tracer.launch(command, &mut lock(session))?,
-        Target::Process(pid) => tracer.attach(*pid as i32, &mut lock(session))?,
-        Target::System => 0,
-    };
-    let mut ended = None;
-    while ended.is_none() && !lock(session).is_over() {
-        if *target == Target::System {
-            std::thread::sleep(Duration::from_millis(10));
-            continue;
-        }
-        match wait_for_any(true) {
-            Ok(Some((thread, status))) => {
-                let status = tracer.handle(thread, status, &mut lock(session));
-                if let (true, Status::Ended(status)) = (thread.0 == root, status) {
-                    ended = Some(status);
-                }
-            }
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => break,
-            _ => {}
-        }
-    }
-    lock(session).disarm();
-    let ended = ended.or(tracer.swallow_last_holds(root));
-    match (tracer.launched, ended) {
-        (Some(mut launched), Some(status)) => launched.exec_result().map(|()| Command::Ended(status)),
-        (Some(_), None) => Ok(Command::Running(root)),
-        (None, _) => Ok(Command::None),
-    }
-}
-
-struct Tracer {
+pub(super) struct Tracer<'s, 'a> {
+    session: &'s mut Session<'a>,
     /// The process of each thread that is armed.
     owners: HashMap<i32, i32>,
-    launched: Option<Launched>,
+    /// The threads that are running a resolver.
+    resolving: HashMap<i32, Resolving>,
+    /// The processes that have asked for another tracer.
+    given_up: HashSet<i32>,
+    is_winding_down: bool,
 }
 
-impl Tracer {
-    fn launch(&mut self, command: &[std::ffi::OsString], session: &mut Session<'_>) -> Result<i32> {
-        let launched = self.launched.insert(Launched::fork(command, session.request.divert_stdout)?);
-        raise_file_limit();
-        Tracee(launched.pid).seize(OPTIONS).map_err(|error| attach_error(launched.pid, error))?;
-        self.owners.insert(launched.pid, launched.pid);
-        launched.start();
-        Ok(launched.pid)
+struct Resolving {
+    site: usize,
+    /// The call at whose entry the thread was held.
+    held_call: Option<CallKey>,
+}
+
+/// A call of `ptrace` that failed only because we trace its subject.
+#[derive(Clone, Copy, PartialEq)]
+enum RefusedTrace {
+    OfItself,
+    OfAnother,
+}
+
+impl follower::Engine for Tracer<'_, '_> {
+    fn on_root(&mut self, _: i32) {}
+
+    /// A running process is armed without being stopped, unless it has resolvers to run.
+    fn on_seized(&mut self, pid: i32, tracee: Tracee) -> bool {
+        let is_first = !self.session.processes.contains_key(&pid);
+        let adopted = self.adopt(pid, tracee.0);
+        self.session.note(adopted);
+        is_first && self.session.processes.get(&pid).is_some_and(Process::has_due_resolvers)
     }
 
-    /// Arms a running process without stopping it.
-    fn attach(&mut self, id: i32, session: &mut Session<'_>) -> Result<i32> {
-        let number =
-            |status: &ProcStatus, field| status.field(field).and_then(|number| number.parse::<i32>().ok());
-        let pid = number(&ProcStatus::of(id), "Tgid").unwrap_or(id);
-        raise_file_limit();
-        let (mut process, mut seen, mut refusal) = (Process::new(pid), Vec::new(), None);
-        // A thread that is traced reports its new threads, so this ends.
-        while let fresh = threads_of(pid).into_iter().filter(|tid| !seen.contains(tid)).collect::<Vec<_>>()
-            && !fresh.is_empty()
-        {
-            for &tid in &fresh {
-                match Tracee(tid).seize(OPTIONS) {
-                    Ok(()) => {
-                        self.owners.insert(tid, pid);
-                        process.add_thread(tid, &mut session.tools)?;
-                    }
-                    // It has ended, or is new and ours already, unless no thread at all can be traced.
-                    Err(error) => refusal = Some(error),
-                }
-            }
-            seen.extend(fresh);
-        }
-        let Some(&first) = process.thread_ids().first() else {
-            return Err(attach_error(pid, refusal.unwrap_or(io::Error::from_raw_os_error(libc::ESRCH))));
-        };
-        if arm(pid, process, true, session)?.has_due_resolvers() {
-            // If it has ended, the next thread to stop will do.
-            let _ = Tracee(first).interrupt();
-        }
-        Ok(pid)
+    fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> Next {
+        // A call on a stopped thread fails only if it has been killed.
+        self.handle(pid, tracee, stop).unwrap_or(Next::Dying)
     }
 
-    /// Deals with a report, and lets the thread go on. Returns what last happened to the thread.
-    fn handle(&mut self, thread: Tracee, status: Status, session: &mut Session<'_>) -> Status {
-        let tid = thread.0;
-        let (mut signal, mut held_call) = (0, None);
-        let result = match status {
-            Status::Ended(exit) => {
-                let result = self.remove(tid, exit, session);
-                session.note(result);
-                return status;
-            }
-            Status::Spawned => {
-                thread.event_message().map_or(Ok(()), |child| self.adopt(child as i32, session))
-            }
-            Status::Exec => self.exec(tid, session),
-            Status::Exiting => {
-                let process = session.processes.get_mut(&tid);
-                process.into_iter().for_each(|process| process.refresh(&mut session.tools));
-                Ok(())
-            }
-            Status::Signal(delivered) => {
-                // The record of a hold was queued before its signal was sent.
-                if HOLD_SIGNALS.contains(&delivered) {
-                    session.drain();
-                    held_call = session.held.remove(&(tid, delivered));
-                }
-                signal = if held_call.is_some() { 0 } else { unless_ours(thread, delivered) };
-                Ok(())
-            }
-            Status::Interrupted | Status::GroupStop | Status::Syscall => self.adopt(tid, session),
-        };
-        session.note(result);
-        if (held_call.is_some() || status == Status::Interrupted)
-            && let Some(next) = self.ask_resolvers(thread, session)
-        {
-            return self.handle(thread, next, session);
+    fn on_exec(&mut self, pid: i32) {
+        self.session.drain();
+        self.owners.retain(|_, owner| *owner != pid);
+        self.resolving.remove(&pid);
+        let released = self.release(pid);
+        self.session.note(released);
+    }
+
+    /// The last chance to see a process's mappings.
+    fn on_exiting(&mut self, tracee: Tracee) {
+        if let Some(process) = self.session.processes.get_mut(&tracee.0) {
+            process.refresh(&mut self.session.tools);
         }
-        if let Some(call) = held_call.flatten() {
+    }
+
+    fn on_gone(&mut self, tid: i32, status: Option<ExitStatus>) {
+        let removed = self.remove(tid, status);
+        self.session.note(removed);
+    }
+
+    fn on_tick(&mut self) {
+        self.session.drain();
+    }
+
+    fn has_enough(&self) -> bool {
+        self.is_winding_down || self.session.is_over()
+    }
+
+    fn wind_down(&mut self) {
+        self.is_winding_down = true;
+        self.session.disarm();
+    }
+
+    fn threads_run_natively(&self) -> bool {
+        true
+    }
+}
+
+impl<'s, 'a> Tracer<'s, 'a> {
+    pub(super) fn new(session: &'s mut Session<'a>) -> Self {
+        let (owners, resolving, given_up) = Default::default();
+        Self { session, owners, resolving, given_up, is_winding_down: false }
+    }
+
+    fn handle(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> io::Result<Next> {
+        let tid = tracee.0;
+        let is_wanted = !self.is_winding_down && !self.given_up.contains(&pid);
+        let armed = match stop {
+            _ if !is_wanted => Ok(()),
+            Stop::Started => self.arm_new_program(pid),
+            Stop::Interrupted | Stop::JobControl => self.adopt(pid, tid),
+            // The parent may be gone by the child's own first stop.
+            Stop::Spawned(Some(child)) => match ProcStatus::of(child).number("Tgid") {
+                Some(childs_pid) => self.adopt(childs_pid, child),
+                None => Ok(()),
+            },
+            _ => Ok(()),
+        };
+        self.session.note(armed);
+
+        match stop {
+            Stop::Spawned(_) => Ok(run(0)),
+            Stop::Signal(signal) => self.on_signal(pid, tracee, signal),
+            Stop::Errand(end) => {
+                let held_call = self.take_answer(pid, tid, end);
+                self.go_on(pid, tracee, held_call)
+            }
+            _ if !is_wanted => self.leave(pid, tracee, 0),
+            Stop::JobControl => Ok(Next::Listen),
+            Stop::Interrupted => self.go_on(pid, tracee, None),
+            Stop::Started | Stop::Syscall | Stop::Turn => Ok(run(0)),
+        }
+    }
+
+    fn on_signal(&mut self, pid: i32, tracee: Tracee, signal: i32) -> io::Result<Next> {
+        let mut hold = None;
+        if HOLD_SIGNALS.contains(&signal) {
+            // The record of a hold was queued before its signal was sent.
+            self.session.drain();
+            hold = self.session.held.remove(&(tracee.0, signal));
+        }
+        // Only a BPF program makes the kernel send SIGSTOP in its own name.
+        let is_ours =
+            hold.is_some() || (signal == libc::SIGSTOP && tracee.signal_info()?.si_code == libc::SI_KERNEL);
+        if signal != libc::SIGSTOP || is_ours {
+            // An ignored signal wakes a thread only if it is traced. For a handler, the call fails all the same.
+            undo_spurious_eintr(tracee)?;
+        }
+
+        if is_ours {
+            return self.go_on(pid, tracee, hold.flatten());
+        }
+        if self.is_winding_down {
+            return self.leave(pid, tracee, signal);
+        }
+        // A handler's frame would hide the failed call from us, so the thread makes it again afterwards.
+        take_back_refused_trace(tracee)?;
+        Ok(run(signal))
+    }
+
+    /// Lets a thread that we have held go on, once it has run the resolvers that are due.
+    fn go_on(&mut self, pid: i32, tracee: Tracee, held_call: Option<CallKey>) -> io::Result<Next> {
+        if self.is_winding_down || self.given_up.contains(&pid) {
+            return self.leave(pid, tracee, 0);
+        }
+        if let Some(refused) = take_back_refused_trace(tracee)? {
+            return self.make_way_for_tracer(pid, tracee, refused);
+        }
+
+        let session = &mut *self.session;
+        if let Some(process) = session.processes.get_mut(&pid)
+            && let Some((resolver, site)) = process.take_due_resolver(&mut session.tools)
+        {
+            let stack_top = tracee.registers()?.rsp.wrapping_sub(STACK_MARGIN);
+            match Memory::open(tracee.0).and_then(|memory| Errand::call(&memory, resolver, stack_top)) {
+                Ok(errand) => {
+                    self.resolving.insert(tracee.0, Resolving { site, held_call });
+                    return Ok(Next::Errand(errand));
+                }
+                Err(error) if tracee.was_killed() => return Err(error),
+                Err(error) => session.note(Err(crate::Error::io("run an ifunc's resolver", error))),
+            }
+        }
+        if let Some(call) = held_call {
             session.release_call(call);
         }
-        // This fails only if the thread was killed, which is reported next.
-        let _ = if status == Status::GroupStop { thread.listen() } else { thread.resume(signal) };
-        status
+        Ok(run(0))
+    }
+
+    /// Arms the function that a resolver has picked. Returns the call at which its thread was held.
+    fn take_answer(&mut self, pid: i32, tid: i32, end: ErrandEnd) -> Option<CallKey> {
+        let Resolving { site, held_call } = self.resolving.remove(&tid)?;
+        let session = &mut *self.session;
+        let process = session.processes.get_mut(&pid)?;
+        let armed = match end {
+            ErrandEnd::Done(function) if process.space.holds(function) => {
+                process.arm_implementation(site, function, &mut session.tools)
+            }
+            _ => {
+                let name = &session.tools.sites[site].name;
+                session
+                    .tools
+                    .warn_once(format!("the resolver of {name} named no function, so it is not armed"))
+            }
+        };
+        session.note(armed);
+        held_call
+    }
+
+    /// A thread has only one tracer.
+    fn make_way_for_tracer(&mut self, pid: i32, tracee: Tracee, refused: RefusedTrace) -> io::Result<Next> {
+        let text = match refused {
+            RefusedTrace::OfItself => "a process asked for another tracer, so it ran on untraced by lbr",
+            RefusedTrace::OfAnother => {
+                "the program uses ptrace itself, so from there it ran on untraced by lbr"
+            }
+        };
+        let warned = self.session.tools.warn_once(text.into());
+        self.session.note(warned);
+        self.session.drain();
+
+        if refused == RefusedTrace::OfItself {
+            self.given_up.insert(pid);
+            let released = self.release(pid);
+            self.session.note(released);
+        } else {
+            self.is_winding_down = true;
+        }
+        self.leave(pid, tracee, 0)
+    }
+
+    fn leave(&mut self, pid: i32, tracee: Tracee, signal: i32) -> io::Result<Next> {
+        self.session.tools.shared.forget_process(pid);
+        let refused = take_back_refused_trace(tracee)?;
+
+        // A hold from just before the probes went must be swallowed, or it could stop the target for good.
+        self.session.drain();
+        let status = ProcStatus::of(tracee.0);
+        let is_held_by = |hold| {
+            let may_be_ours = hold == libc::SIGSTOP || self.session.held.contains_key(&(tracee.0, hold));
+            may_be_ours && status.has_signal("SigPnd", hold) && !status.has_signal("SigBlk", hold)
+        };
+        if HOLD_SIGNALS.into_iter().any(is_held_by) {
+            return Ok(if signal == 0 { Next::RunUndisturbed { pace: Pace::Free } } else { run(signal) });
+        }
+
+        let is_about_to_trace = refused.is_some() || stands_before_ptrace(&tracee.registers()?);
+        Ok(match (self.is_winding_down, is_about_to_trace && signal == 0) {
+            (false, _) => Next::Detach { signal },
+            (true, true) => Next::LeaveLast { company: Company::All },
+            (true, false) => Next::Leave { company: Company::All, signal },
+        })
     }
 
     /// Arms a new thread or process. Its own first stop and its parent's report may come in either order.
-    fn adopt(&mut self, tid: i32, session: &mut Session<'_>) -> Result<()> {
-        if self.owners.contains_key(&tid) {
+    fn adopt(&mut self, pid: i32, tid: i32) -> Result<()> {
+        if self.owners.insert(tid, pid).is_some() {
             return Ok(());
         }
-        let status = ProcStatus::of(tid);
-        let number = |field| status.field(field).and_then(|number| number.parse::<i32>().ok());
-        let (Some(pid), Some(parent), Some(1..)) = (number("Tgid"), number("PPid"), number("TracerPid"))
-        else {
-            return Ok(());
-        };
-        self.owners.insert(tid, pid);
+        let session = &mut *self.session;
         if let Some(process) = session.processes.get_mut(&pid) {
             return process.add_thread(tid, &mut session.tools);
         }
+
         let mut process = Process::new(pid);
         process.add_thread(tid, &mut session.tools)?;
-        let Some(known) = session.processes.get(&parent) else {
-            return arm(pid, process, true, session).map(drop);
-        };
+        let parent = ProcStatus::of(tid).number("PPid").unwrap_or(0);
+        let Some(known) = session.processes.get(&parent) else { return arm(pid, process, true, session) };
         // SAFETY: the call only compares two processes.
         let borrows_memory =
             unsafe { libc::syscall(libc::SYS_kcmp, pid, parent, KCMP_VM, 0usize, 0usize) } == 0;
@@ -177,99 +271,75 @@ impl Tracer {
         session.tools.shared.trace_process(pid)
     }
 
-    fn exec(&mut self, pid: i32, session: &mut Session<'_>) -> Result<()> {
-        session.drain();
-        self.owners.retain(|&tid, &mut owner| owner != pid || tid == pid);
-        session.processes.remove(&pid).map_or(Ok(()), |old| old.release(&mut session.tools))?;
+    fn arm_new_program(&mut self, pid: i32) -> Result<()> {
+        self.owners.insert(pid, pid);
         let mut process = Process::new(pid);
-        process.add_thread(pid, &mut session.tools)?;
-        arm(pid, process, false, session).map(drop)
+        process.add_thread(pid, &mut self.session.tools)?;
+        arm(pid, process, false, self.session)
     }
 
-    fn remove(&mut self, tid: i32, exit: ExitStatus, session: &mut Session<'_>) -> Result<()> {
+    fn remove(&mut self, tid: i32, exit: Option<ExitStatus>) -> Result<()> {
+        let session = &mut *self.session;
         session.held.retain(|&(held, _), _| held != tid);
+        self.resolving.remove(&tid);
+        self.given_up.remove(&tid);
         let Some(pid) = self.owners.remove(&tid) else { return Ok(()) };
         if tid != pid {
-            return session
-                .processes
-                .get_mut(&pid)
-                .map_or(Ok(()), |process| process.remove_thread(tid, &mut session.tools));
+            let process = session.processes.get_mut(&pid);
+            return process.map_or(Ok(()), |process| process.remove_thread(tid, &mut session.tools));
         }
+
         session.drain();
-        session.report_death(pid, exit)?;
-        session.processes.remove(&pid).map_or(Ok(()), |process| process.release(&mut session.tools))
+        if let Some(exit) = exit {
+            session.report_death(pid, exit)?;
+        }
+        self.release(pid)
     }
 
-    /// A SIGSTOP from just before the probes went would stop the target for good. Returns the status of `root`, if
-    /// that ended meanwhile.
-    fn swallow_last_holds(&self, root: i32) -> Option<ExitStatus> {
-        let mut ended = None;
-        for _ in 0..MOST_LAST_ROUNDS {
-            let is_pending =
-                self.owners.keys().any(|&tid| ProcStatus::of(tid).has_signal("SigPnd", libc::SIGSTOP));
-            std::thread::sleep(Duration::from_millis(1));
-            while let Ok(Some((thread, status))) = wait_for_any(false) {
-                // This fails only if the thread was killed.
-                let _ = match status {
-                    Status::Ended(status) => {
-                        ended = ended.or((thread.0 == root).then_some(status));
-                        continue;
-                    }
-                    Status::Signal(signal) => thread.detach(unless_ours(thread, signal)),
-                    _ => thread.detach(0),
-                };
-            }
-            if !is_pending {
-                break;
-            }
-        }
-        ended
-    }
-
-    /// Returns what happened to the stopped thread instead, if anything did.
-    fn ask_resolvers(&self, thread: Tracee, session: &mut Session<'_>) -> Option<Status> {
-        loop {
-            let process = session.processes.get_mut(self.owners.get(&thread.0)?)?;
-            let (address, site) = process.take_due_resolver(&mut session.tools)?;
-            let answer = resolver::ask(thread, address);
-            let result = match answer {
-                Ok(Answer::Function(function)) if process.space.holds(function) => {
-                    process.arm_implementation(site, function, &mut session.tools)
-                }
-                Err(ref error) if error.raw_os_error() != Some(libc::ESRCH) => {
-                    Err(Error::io("run an ifunc's resolver", answer.err()?))
-                }
-                _ => {
-                    let name = &session.tools.sites[site].name;
-                    let warned = session
-                        .tools
-                        .warn_once(format!("the resolver of {name} named no function, so it is not armed"));
-                    if let Ok(Answer::Interrupted(status)) = answer {
-                        return Some(status);
-                    }
-                    warned
-                }
-            };
-            session.note(result);
-        }
+    fn release(&mut self, pid: i32) -> Result<()> {
+        self.session.tools.shared.forget_process(pid);
+        let process = self.session.processes.remove(&pid);
+        process.map_or(Ok(()), |process| process.release(&mut self.session.tools))
     }
 }
 
-/// Only a BPF program makes the kernel send SIGSTOP in its own name.
-fn unless_ours(thread: Tracee, signal: i32) -> i32 {
-    let is_ours =
-        signal == libc::SIGSTOP && thread.signal_info().is_ok_and(|info| info.si_code == libc::SI_KERNEL);
-    if is_ours { 0 } else { signal }
+fn run(signal: i32) -> Next {
+    Next::Run { pace: Pace::Free, signal }
 }
 
-fn arm<'s>(
-    pid: i32,
-    mut process: Process,
-    running: bool,
-    session: &'s mut Session<'_>,
-) -> Result<&'s Process> {
+fn arm(pid: i32, mut process: Process, running: bool, session: &mut Session<'_>) -> Result<()> {
     let kernel_breakpoints = session.kernel.as_ref().map_or(&[][..], |kernel| &kernel.breakpoints);
     process.arm_program(running, kernel_breakpoints, &mut session.tools)?;
-    session.tools.shared.trace_process(pid)?;
-    Ok(session.processes.entry(pid).insert_entry(process).into_mut())
+    session.processes.insert(pid, process);
+    session.tools.shared.trace_process(pid)
+}
+
+/// If a thread's `ptrace` call has just failed because of us, puts the thread back before it.
+fn take_back_refused_trace(tracee: Tracee) -> io::Result<Option<RefusedTrace>> {
+    let registers = tracee.registers()?;
+    if registers.orig_rax as i64 != libc::SYS_ptrace || registers.rax as i64 != -i64::from(libc::EPERM) {
+        return Ok(None);
+    }
+    let refused = match registers.rdi as u32 {
+        libc::PTRACE_TRACEME => RefusedTrace::OfItself,
+        libc::PTRACE_ATTACH | libc::PTRACE_SEIZE
+            if ProcStatus::of(registers.rsi as i32).is_traced_by_this_thread() =>
+        {
+            RefusedTrace::OfAnother
+        }
+        _ => return Ok(None),
+    };
+    let rip = registers.rip - SYSCALL_BYTES;
+    tracee.set_registers(&Registers {
+        rip,
+        rax: libc::SYS_ptrace as u64,
+        orig_rax: NO_SYSCALL,
+        ..registers
+    })?;
+    Ok(Some(refused))
+}
+
+/// Whether a thread has been put back before its call: `syscall` left the address after itself in `rcx`.
+fn stands_before_ptrace(registers: &Registers) -> bool {
+    registers.rax as i64 == libc::SYS_ptrace && registers.rcx == registers.rip.wrapping_add(SYSCALL_BYTES)
 }

@@ -7,6 +7,11 @@ use crate::capture::process::monotonic_ns;
 /// Over this long, the error in pairing the two clocks is below 0.1%.
 const CALIBRATION_NS: u64 = 1_000_000;
 
+pub(super) fn ticks_now() -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
 #[derive(Debug, Clone, Copy)]
 struct Reading {
     ticks: u64,
@@ -16,9 +21,7 @@ struct Reading {
 impl Reading {
     /// The best of a few tries, since one may be preempted.
     fn now() -> Self {
-        // SAFETY: every x86-64 CPU has the instruction.
-        let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
-        let tries = [(); 3].map(|()| (ticks(), monotonic_ns(), ticks()));
+        let tries = [(); 3].map(|()| (ticks_now(), monotonic_ns(), ticks_now()));
         let (before, ns, after) =
             tries.into_iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before)).expect("three");
         Self { ticks: before.midpoint(after), ns }

@@ -10,14 +10,16 @@ use iced_x86::code_asm::*;
 
 use super::super::area::{Slots, slot};
 use super::super::assembly::{GPRS, gs};
-use crate::capture::process::Registers;
+use super::thread::with_gprs;
+use crate::capture::process::{NO_SYSCALL, Registers, signal_bit};
 
 /// Exits that come from routines and not from an arena.
 pub(super) const EXIT_MISS: u32 = 1;
 pub(super) const EXIT_ENTERED: u32 = 2;
 pub(super) const EXIT_RETURNED: u32 = 3;
+pub(super) const EXIT_DETOUR: u32 = 4;
 
-pub(super) const SIGTRAP_BIT: u64 = 1 << (libc::SIGTRAP - 1);
+const SIGTRAP_BIT: u64 = signal_bit(libc::SIGTRAP);
 /// What the system call uses or overwrites.
 const SAVED: [usize; 7] = [0, 1, 2, 6, 7, 10, 11];
 
@@ -31,7 +33,8 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    pub(super) fn assemble() -> Result<Self, IcedError> {
+    /// With `stops_clock` it notes when the thread stopped, for calls to be timed without the pause.
+    pub(super) fn assemble(stops_clock: bool) -> Result<Self, IcedError> {
         let mut asm = CodeAssembler::new(64)?;
         asm.mov(dword_ptr(slot!(exit)).gs(), EXIT_MISS)?;
         let start = asm.assemble(0)?.len() as u64;
@@ -39,6 +42,14 @@ impl Gate {
             asm.mov(gs(slot!(at_gate) + 8 * register as u32), GPRS[register])?;
         }
         let saved = asm.assemble(0)?.len() as u64;
+        if stops_clock {
+            // In halves, since joining them would change the flags.
+            asm.rdtsc()?;
+            asm.mov(dword_ptr(slot!(argument)).gs(), eax)?;
+            asm.mov(dword_ptr(slot!(argument) + 4).gs(), edx)?;
+            asm.mov(rax, gs(slot!(argument)))?;
+            asm.mov(gs(slot!(paused_at)), rax)?;
+        }
         asm.mov(gs(slot!(argument)), SIGTRAP_BIT as i32)?;
         asm.mov(rdx, gs(slot!(address)))?;
         asm.lea(rsi, rdx + slot!(argument))?;
@@ -69,10 +80,8 @@ impl Gate {
     /// Gives a thread at `offset` the registers that it had at its exit.
     pub(super) fn leave(&self, offset: u64, registers: &mut Registers, slots: &Slots) {
         if offset >= self.saved {
-            super::remote::with_gprs(registers, |gprs| {
-                SAVED.iter().for_each(|&index| gprs[index] = slots.at_gate[index])
-            });
+            with_gprs(registers, |gprs| SAVED.iter().for_each(|&index| gprs[index] = slots.at_gate[index]));
         }
-        registers.orig_rax = u64::MAX;
+        registers.orig_rax = NO_SYSCALL;
     }
 }

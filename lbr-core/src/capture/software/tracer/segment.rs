@@ -1,108 +1,119 @@
-//! Memory shared with traced processes.
+//! Memory shared with traced processes, as the tracer has it mapped.
 //!
-//! It is System V memory because that takes no file descriptor from the program, needs one injected call, and is
-//! subject to neither `noexec` mounts nor the limit on file sizes.
+//! System V memory is the first choice, because it takes no file descriptor from the program, needs one injected
+//! call, and is not subject to the limit on file sizes. Where that is closed, the process makes a memfd.
 
+use std::fs::File;
 use std::io;
-use std::rc::Rc;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::ptr;
+use std::sync::Arc;
 
 use super::super::shared::Shared;
-use super::remote::{Fallible, Remote};
-use crate::capture::process::ProcStatus;
-use crate::{Error, ErrorKind, Result};
+use crate::capture::process::{MapsLine, ProcStatus};
 
 const SHM_NORESERVE: i32 = 0o10000;
 
-/// A segment as the tracer has it attached. The kernel frees it when the last process detaches.
+/// The kernel frees it when the last process has unmapped it.
 #[derive(Debug)]
 pub(super) struct Segment {
-    id: i32,
-    host: *mut u8,
+    host: *mut libc::c_void,
+    footprint: Footprint,
+}
+
+// SAFETY: it is plain memory that belongs to no thread.
+unsafe impl Send for Segment {}
+// SAFETY: as above; all access goes through `Shared`.
+unsafe impl Sync for Segment {}
+
+/// How a segment shows in a process's maps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Footprint {
+    /// For System V memory, its id.
+    inode: u64,
     len: usize,
 }
 
-fn failed(error: io::Error) -> Error {
-    Error::io("share memory with the program", error)
-        .with_remedy("raise `ulimit -v` or kernel.shmmni, or use --engine hardware")
+impl Footprint {
+    pub(super) fn matches(self, line: &MapsLine<'_>) -> bool {
+        let is_our_kind = line.name.starts_with(b"/SYSV00000000") || line.name.starts_with(b"/memfd: ");
+        is_our_kind && line.inode == self.inode && line.range.end - line.range.start == self.len as u64
+    }
 }
 
 impl Segment {
-    pub(super) fn new(len: usize) -> Result<Rc<Self>> {
+    pub(super) fn system_v(len: usize) -> io::Result<Arc<Self>> {
         // SAFETY: a new private segment, attached wherever there is room.
         unsafe {
             let id = libc::shmget(libc::IPC_PRIVATE, len, 0o700 | SHM_NORESERVE);
             if id == -1 {
-                return Err(failed(io::Error::last_os_error()));
+                return Err(io::Error::last_os_error());
             }
-            let (host, error) = (libc::shmat(id, std::ptr::null(), 0), io::Error::last_os_error());
+            let segment = Self::mapped_at(libc::shmat(id, ptr::null(), 0), id as u64, len);
             // Linux lets others attach to a removed segment, and this way none is left behind.
-            libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
-            if host as isize == -1 {
-                Err(failed(error))
-            } else {
-                Ok(Rc::new(Self { id, host: host.cast(), len }))
-            }
+            libc::shmctl(id, libc::IPC_RMID, ptr::null_mut());
+            segment
         }
+    }
+
+    /// Maps the empty memfd that a thread has just made.
+    pub(super) fn of_memfd(tid: i32, descriptor: u64, len: usize) -> io::Result<Arc<Self>> {
+        let file = File::options().read(true).write(true).open(format!("/proc/{tid}/fd/{descriptor}"))?;
+        let metadata = file.metadata()?;
+        // Another thread may have closed the descriptor and opened a file of its own.
+        if metadata.nlink() != 0 || metadata.len() != 0 {
+            return Err(io::Error::from_raw_os_error(libc::EBADF));
+        }
+        file.set_len(len as u64)?;
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new mapping disturbs nothing.
+        let host =
+            unsafe { libc::mmap(ptr::null_mut(), len, protection, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+        Self::mapped_at(host, metadata.ino(), len)
+    }
+
+    fn mapped_at(host: *mut libc::c_void, inode: u64, len: usize) -> io::Result<Arc<Self>> {
+        if host == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Arc::new(Self { host, footprint: Footprint { inode, len } }))
+    }
+
+    pub(super) fn footprint(&self) -> Footprint {
+        self.footprint
+    }
+
+    /// What `shmat` takes.
+    pub(super) fn system_v_id(&self) -> u64 {
+        self.footprint.inode
     }
 
     /// The segment, for a process that has it at `address`. The view must not outlive `self`.
     pub(super) fn view(&self, address: u64) -> Shared {
-        // SAFETY: it stays attached until `self` is dropped.
-        unsafe { Shared::new(self.host, address, self.len) }
+        // SAFETY: it stays mapped until `self` is dropped.
+        unsafe { Shared::new(self.host.cast(), address, self.footprint.len) }
     }
 
-    /// Attaches it in a traced process: at `address` if that is free, or else anywhere.
-    pub(super) fn attach(
-        &self,
-        remote: &mut Remote,
-        syscall_at: u64,
-        address: Option<u64>,
-        flags: i32,
-    ) -> Fallible<u64> {
-        let namespace = |process: String| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
-        if namespace(remote.id.tid.to_string()).is_some_and(|theirs| Some(theirs) != namespace("self".into()))
-        {
-            return Err(Error::new(ErrorKind::Unsupported, "the program is in an IPC namespace of its own")
-                .with_remedy("run lbr inside that container or sandbox, or use --engine hardware")
-                .into());
-        }
-        let (mut address, mut handed_over) = (address, false);
-        loop {
-            let args = [self.id as u64, address.unwrap_or(0), flags as u64, 0];
-            match remote.syscall(syscall_at, libc::SYS_shmat, args)? {
-                Ok(address) => return Ok(address),
-                Err(error) if error.raw_os_error() == Some(libc::EINVAL) && address.is_some() => {
-                    address = None
-                }
-                Err(error) if error.raw_os_error() == Some(libc::EACCES) && !handed_over => {
-                    self.hand_to_owner_of(remote.tracee.0);
-                    handed_over = true;
-                }
-                Err(error) => return Err(failed(error).into()),
-            }
-        }
-    }
-
-    /// Root may trace a process of another user.
-    fn hand_to_owner_of(&self, tid: i32) {
+    /// Lets a thread's user attach System V memory, since root may trace a process of another user.
+    pub(super) fn hand_to_owner_of(&self, tid: i32) {
         let status = ProcStatus::of(tid);
-        let Some(user) = status.field("Uid").and_then(|ids| ids.split_whitespace().nth(1)?.parse().ok())
-        else {
-            return;
-        };
+        let effective_user = status.field("Uid").and_then(|ids| ids.split_whitespace().nth(1)?.parse().ok());
+        let Some(user) = effective_user else { return };
+        let id = self.system_v_id() as i32;
         // SAFETY: all zeros is a valid `shmid_ds`, which the first call fills.
         unsafe {
             let mut description: libc::shmid_ds = std::mem::zeroed();
-            libc::shmctl(self.id, libc::IPC_STAT, &mut description);
+            libc::shmctl(id, libc::IPC_STAT, &mut description);
             description.shm_perm.uid = user;
-            libc::shmctl(self.id, libc::IPC_SET, &mut description);
+            libc::shmctl(id, libc::IPC_SET, &mut description);
         }
     }
 }
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        // SAFETY: `new` attached it here.
-        unsafe { libc::shmdt(self.host.cast()) };
+        // SAFETY: it was mapped here, and `munmap` detaches System V memory too.
+        unsafe { libc::munmap(self.host, self.footprint.len) };
     }
 }

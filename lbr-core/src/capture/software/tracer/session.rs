@@ -1,19 +1,22 @@
 //! What all the traced processes have in common: the request, its probes, and where results go.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::path::Path;
-use std::rc::Rc;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::super::pages::PAGE;
 use super::clock::Clock;
 use super::jit_names::JitNames;
+use super::output::Output;
 use super::plan::Plan;
-use super::routines::Routines;
+use super::routines::{ProbeKind, Routines, Selection};
 use super::segment::Segment;
+use super::spawn::Tickets;
 use crate::capture::process::ModuleFinder;
 use crate::capture::{Hits, Request, Site, SiteKind, Triggers};
-use crate::model::{Edge, Event, ModuleId, Modules, Sink, Snapshot};
+use crate::model::{Edge, Event, ModuleId, Modules, Sink};
 use crate::{Error, Result};
 
 /// A site, with the index of its routine. Its own index is its probe's id.
@@ -24,14 +27,16 @@ pub(super) struct Armed {
 
 pub(super) struct Session<'a> {
     pub(super) plan: Plan,
+    pub(super) selection: Selection,
     pub(super) clock: Clock,
     pub(super) routines: Routines,
     pub(super) finder: ModuleFinder,
     pub(super) jit_names: JitNames,
     pub(super) armed: Vec<Armed>,
-    armed_in: HashMap<ModuleId, std::ops::Range<usize>>,
-    /// Holds the number of hits so far.
-    pub(super) hit_counter: Rc<Segment>,
+    armed_in: HashMap<ModuleId, Range<usize>>,
+    /// Holds the number of hits so far, unless there is no System V memory to be had.
+    pub(super) hit_counter: Option<Arc<Segment>>,
+    private_hit_counter: AtomicU64,
     triggers: Option<&'a mut dyn Triggers>,
     pub(super) output: Output<'a>,
     /// Every edge of any thread's [`Steps`](crate::model::Steps), and the index of each.
@@ -40,21 +45,9 @@ pub(super) struct Session<'a> {
     pub(super) calls_abandoned: u64,
     /// The process that was launched or attached to.
     pub(super) root: i32,
-}
-
-/// The sink, and how the capture stands.
-pub(super) struct Output<'a> {
-    sink: &'a mut dyn Sink,
-    sink_failed: bool,
-    said: HashSet<String>,
-    /// Threads report their hits in any order; these wait for the one numbered `next_hit`.
-    early: BTreeMap<u64, Snapshot>,
-    next_hit: u64,
-    /// How many snapshots are still wanted, where the capture ends with the last.
-    wanted: Option<u64>,
-    /// Every thread is to be let go.
-    pub(super) is_over: bool,
-    pub(super) failure: Option<Error>,
+    pub(super) tickets: Tickets,
+    /// The processes that have `SIGTRAP` ignored, as far as they know.
+    pub(super) ignoring_sigtrap: HashSet<u32>,
 }
 
 impl<'a> Session<'a> {
@@ -76,28 +69,23 @@ impl<'a> Session<'a> {
             jit_names: JitNames::new(modules.clone()),
             armed: Vec::new(),
             armed_in: HashMap::new(),
-            hit_counter: Segment::new(PAGE)?,
+            hit_counter: Segment::system_v(PAGE).ok(),
+            private_hit_counter: AtomicU64::new(0),
             triggers,
-            output: Output {
-                sink,
-                sink_failed: false,
-                said: HashSet::new(),
-                early: BTreeMap::new(),
-                next_hit: selection.skip.saturating_add(1),
-                wanted,
-                is_over: wanted == Some(0),
-                failure: None,
-            },
+            output: Output::new(sink, !plan.area.batches_hits, selection.skip, wanted),
             edges: Default::default(),
             calls_abandoned: 0,
             root: 0,
+            tickets: Tickets::default(),
+            ignoring_sigtrap: HashSet::new(),
             plan,
+            selection,
             clock,
         })
     }
 
     /// The ids of the probes in a module.
-    pub(super) fn probes_in(&mut self, module: ModuleId, file: &Path) -> std::ops::Range<usize> {
+    pub(super) fn probes_in(&mut self, module: ModuleId, file: &Path) -> Range<usize> {
         if let Some(ids) = self.armed_in.get(&module) {
             return ids.clone();
         }
@@ -110,81 +98,70 @@ impl<'a> Session<'a> {
 
     fn arm(&mut self, module: ModuleId, file: &Path) -> Result<()> {
         let Some(triggers) = &mut self.triggers else { return Ok(()) };
-        for site in triggers.sites_in(module, file, self.output.sink)? {
-            let at_entry = site.kind != SiteKind::Inside;
-            if self.plan.area.watches_returns && !at_entry {
-                self.output.warn(format!(
-                    "{} is not a function's entry, so it has no return to wait for",
-                    site.name
-                ));
-                continue;
+        let watches_returns = self.plan.area.watches_returns;
+        for mut site in triggers.sites_in(module, file, self.output.sink)? {
+            if !watches_returns {
+                site.shape.moving_stack_returns = None;
             }
-            let routine = self.routines.for_probe(site.condition.as_ref(), at_entry)?;
+            let kind = match site.kind {
+                SiteKind::Inside if watches_returns => {
+                    let name = site.name;
+                    self.output
+                        .warn(format!("{name} is not a function's entry, so it has no return to wait for"));
+                    continue;
+                }
+                SiteKind::Inside => ProbeKind::Inside,
+                _ if site.shape.moving_stack_returns.is_some() => ProbeKind::CallOnMovingStack,
+                _ if watches_returns => ProbeKind::Call,
+                _ => ProbeKind::Entry,
+            };
+            let routine = self.routines.for_probe(site.condition.as_ref(), kind)?;
             self.armed.push(Armed { site, routine });
         }
         Ok(())
     }
 
     pub(super) fn program_loaded(&mut self) {
-        if let Some(Err(error)) =
-            self.triggers.as_mut().map(|triggers| triggers.program_loaded(self.output.sink))
+        if let Some(triggers) = &mut self.triggers
+            && let Err(error) = triggers.program_loaded(self.output.sink)
         {
             self.output.fail(error);
         }
     }
 
-    /// Numbers a hit that no probe made.
+    /// Adds to the number of hits so far, and returns the sum.
+    fn add_hits(&self, hits: u64) -> u64 {
+        let shared = self.hit_counter.as_ref().map(|segment| segment.view(0));
+        let counter = shared.as_ref().map_or(&self.private_hit_counter, |shared| shared.word(0));
+        counter.fetch_add(hits, Ordering::Relaxed) + hits
+    }
+
+    /// Numbers a hit that no probe has numbered.
     pub(super) fn count_hit(&self) -> u64 {
-        self.hit_counter.view(0).word(0).fetch_add(1, Ordering::Relaxed) + 1
-    }
-}
-
-impl Output<'_> {
-    pub(super) fn send(&mut self, event: Event<'_>) {
-        if !self.sink_failed
-            && let Err(error) = self.sink.event(event)
-        {
-            self.sink_failed = true;
-            self.fail(error);
-        }
+        self.add_hits(1)
     }
 
-    /// Ends the capture; the program runs on.
-    pub(super) fn fail(&mut self, error: Error) {
-        self.failure.get_or_insert(error);
-        self.is_over = true;
+    pub(super) fn on_tick(&mut self) {
+        let last_selected = self.selection.skip.saturating_add(self.selection.count);
+        self.output.close_old_gap(self.add_hits(0).min(last_selected));
     }
 
-    /// Warns, once for each text.
-    pub(super) fn warn(&mut self, text: String) {
-        if !self.said.contains(&text) {
-            self.send(Event::Warning(&text));
-            self.said.insert(text);
+    /// Sends what is left to say, and returns the first failure.
+    pub(super) fn finish(&mut self) -> Option<Error> {
+        self.output.finish();
+        let keeps_all = self.plan.snap.as_ref().is_some_and(|snap| !matches!(snap.hits, Hits::Last(_)));
+        let selected = self.add_hits(0).saturating_sub(self.selection.skip).min(self.selection.count);
+        if keeps_all && selected > self.output.delivered {
+            // Their threads were killed in the instant between numbering them and logging them.
+            self.output.send(Event::Lost(selected - self.output.delivered));
         }
-    }
-
-    /// Sends a snapshot, `in_order` after those with lower numbers.
-    pub(super) fn snapshot(&mut self, snapshot: &Snapshot, in_order: bool) {
-        if in_order && snapshot.hit > self.next_hit {
-            self.early.insert(snapshot.hit, snapshot.clone());
-        } else {
-            self.send(Event::Snapshot(snapshot));
-            self.next_hit += u64::from(snapshot.hit == self.next_hit);
+        if self.calls_abandoned > 0 {
+            let count = self.calls_abandoned;
+            let text = format!(
+                "{count} of the calls never returned: longjmp, an exception or a change of stack left them"
+            );
+            self.output.send(Event::Note(&text));
         }
-        while let Some(next) = self.early.remove(&self.next_hit) {
-            self.send(Event::Snapshot(&next));
-            self.next_hit += 1;
-        }
-        if let Some(wanted) = &mut self.wanted {
-            *wanted = wanted.saturating_sub(1);
-            self.is_over |= *wanted == 0;
-        }
-    }
-
-    /// Sends the snapshots that still wait for one whose thread was killed.
-    pub(super) fn finish(&mut self) {
-        for snapshot in std::mem::take(&mut self.early).into_values() {
-            self.send(Event::Snapshot(&snapshot));
-        }
+        self.output.failure.take()
     }
 }

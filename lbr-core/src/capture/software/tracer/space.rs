@@ -1,7 +1,7 @@
 //! One traced address space: its code cache, its modules and its probes.
 
+use std::io;
 use std::ops::Range;
-use std::rc::Rc;
 
 use super::super::area::Area;
 use super::super::locator::Locator;
@@ -9,44 +9,68 @@ use super::super::memory_calls::Changed;
 use super::super::pages::PAGE;
 use super::super::regions::{Region, Regions, place_near};
 use super::super::shared::Shared;
-use super::super::translator::{Host, Options, Probe, TABLE_BYTES, Translator};
-use super::remote::{Fallible, Fault, Remote, find_syscall};
-use super::routines::{CODE_BYTES, MAX_ROUTINES};
-use super::segment::Segment;
+use super::super::translator::{Host, Options, Passage, PassageKind, Probe, TABLE_BYTES, Translator};
+use super::halt::{Attempt, Halt, untraceable};
+use super::mapping::{Order, Purpose};
+use super::moving_stacks;
+use super::process::Process;
+use super::rewriting::Writers;
+use super::routines::{CODE_BYTES, MAX_ROUTINES, MOVING_RETURN_ROUTINE};
 use super::session::Session;
+use super::spawn::SPAWNS;
 use super::syscalls::WATCHED;
 use crate::capture::SiteKind;
-use crate::capture::process::{Memory, read_maps};
-use crate::model::{AddressSpace, Mapping, Place};
-use crate::{Error, ErrorKind};
+use crate::capture::process::MapsLine;
+use crate::model::{AddressSpace, Mapping, Place, ThreadId};
 
 /// Memory for threads comes in segments that start at this size and double.
 const FIRST_AREAS_BYTES: usize = 1 << 20;
 const MAX_AREAS_BYTES: usize = 1 << 30;
+/// Resolvers get a stack of their own, since a thread's may be as small as a goroutine's.
+const RESOLVER_STACK_BYTES: usize = 256 << 10;
+const VECTOR_BYTES: usize = 8 * MAX_ROUTINES;
 
 pub(super) struct Space {
     pub(super) translator: Translator,
     pub(super) regions: Regions,
     pub(super) locator: Locator,
     pub(super) process: Process,
+    pub(super) writers: Writers,
+    /// Both are sorted by address.
+    pub(super) probes: Vec<Probe>,
+    passages: Vec<Passage>,
     /// Ifunc resolvers that have not run yet, each with its probe's id.
     resolvers: Vec<(u64, usize)>,
+    /// The loader ran them before we came.
+    pub(super) resolvers_are_due: bool,
     /// The functions that they chose, which a forked child inherits.
     pub(super) chosen: Vec<(Place, usize)>,
-    /// The program's entry point, until it is reached.
-    pub(super) entry: Option<u64>,
+    /// The address at which the program and its libraries will have been loaded, until it is reached.
+    pub(super) loading: Option<u64>,
+
     pub(super) routines: Shared,
     /// The address of each routine.
     vectors: Shared,
     routines_copied: usize,
+    resolver_stack: Shared,
+    moving_calls: Shared,
     hit_counter: u64,
+    /// It could not map the counter that all processes share, so the tracer numbers its hits.
+    pub(super) has_own_hit_counter: bool,
     unused_areas: Shared,
     free_areas: Vec<Area>,
+    arena_bytes: usize,
+    full_arenas: Vec<Shared>,
+
     pub(super) threads: usize,
+    /// Translations have become void, so every thread must leave and enter afresh.
+    pub(super) wants_recall: bool,
     /// Threads that may still be running void translations.
     pub(super) recalled: usize,
     /// Its threads are to be let go.
     pub(super) is_leaving: bool,
+    /// Its last thread is taking our memory out of the process.
+    pub(super) is_dismantled: bool,
     /// How often it was denied `rseq`. `None` for a process that we attached to: once glibc has had it for one
     /// thread, it aborts if it cannot have it for the next.
     pub(super) rseq_calls: Option<u32>,
@@ -54,164 +78,172 @@ pub(super) struct Space {
     pub(super) has_jit: bool,
 }
 
-/// The part of a [`Space`] that the translator works on.
-pub(super) struct Process {
-    pub(super) memory: Memory,
-    pub(super) syscall_at: u64,
-    /// Sorted by address.
-    pub(super) probes: Vec<Probe>,
-    /// Each with its address in the process.
-    segments: Vec<(u64, Rc<Segment>)>,
-    full_arenas: Vec<Shared>,
-    /// Translations have become void, so every thread must leave and enter afresh.
-    pub(super) wants_recall: bool,
-    arena_bytes: usize,
+/// The segments that a space starts with.
+pub(super) struct Layout {
+    routines: Shared,
+    tables: Shared,
+    hit_counter: Option<Shared>,
 }
 
-/// A [`Process`], with a stopped thread through which to change it.
-pub(super) struct Outside<'a>(pub(super) &'a mut Process, pub(super) &'a mut Remote);
+/// What the translator may use of a [`Space`], with a stopped thread through which to map memory.
+pub(super) struct Outside<'a> {
+    tid: i32,
+    process: &'a mut Process,
+    probes: &'a [Probe],
+    passages: &'a [Passage],
+    arena_bytes: usize,
+    full_arenas: &'a mut Vec<Shared>,
+    wants_recall: &'a mut bool,
+}
 
 impl Host for Outside<'_> {
-    type Error = Fault;
+    type Error = Halt;
 
     fn read_page(&self, address: u64, page: &mut [u8], _: bool) -> bool {
-        self.0.memory.read(address, page) == page.len()
+        self.process.memory.read(address, page) == page.len()
     }
 
     fn probes(&self) -> &[Probe] {
-        &self.0.probes
+        self.probes
     }
 
-    fn map_arena(&mut self, near: u64) -> Fallible<Shared> {
-        let (size, flags) = (self.0.arena_bytes, libc::SHM_RDONLY | libc::SHM_EXEC);
-        let address = place_near(&read_maps(self.1.tracee.0)?, near, size);
-        self.0.attach(self.1, Segment::new(size)?, address, flags)
+    fn passages(&self) -> &[Passage] {
+        self.passages
+    }
+
+    fn map_arena(&mut self, near: u64) -> Attempt<Shared> {
+        let (tid, purpose, len) = (self.tid, Purpose::Arena { near }, self.arena_bytes);
+        self.process.new_segment_for(tid, purpose, |process| {
+            Ok(Order::new(purpose, len, place_near(&process.memory.maps(tid)?, near, len)))
+        })
     }
 
     fn arena_is_full(&mut self, arena: Shared) {
-        self.0.full_arenas.push(arena);
-        self.0.wants_recall = true;
-    }
-}
-
-impl Process {
-    fn attach(
-        &mut self,
-        remote: &mut Remote,
-        segment: Rc<Segment>,
-        address: Option<u64>,
-        flags: i32,
-    ) -> Fallible<Shared> {
-        let address = segment.attach(remote, self.syscall_at, address, flags)?;
-        let view = segment.view(address);
-        self.segments.push((address, segment));
-        Ok(view)
-    }
-
-    /// Whether any of `range` is the engine's own memory.
-    pub(super) fn overlaps(&self, range: Range<u64>) -> bool {
-        let mut ours = self.segments.iter().map(|(address, segment)| segment.view(*address).addresses());
-        ours.any(|ours| ours.start < range.end && range.start < ours.end)
-    }
-
-    /// Takes the engine's memory out of this process, or out of a copy of it.
-    pub(super) fn detach_all(&self, remote: &mut Remote) -> Fallible {
-        self.segments.iter().try_for_each(|(address, _)| self.detach(remote, *address))
-    }
-
-    fn detach(&self, remote: &mut Remote, address: u64) -> Fallible {
-        remote.syscall(self.syscall_at, libc::SYS_shmdt, [address, 0, 0, 0]).map(drop)
+        self.full_arenas.push(arena);
+        *self.wants_recall = true;
     }
 }
 
 impl Space {
-    /// Prepares the process of a stopped thread.
-    pub(super) fn new(session: &mut Session<'_>, remote: &mut Remote) -> Fallible<Self> {
-        let unreadable = |error| {
-            Error::io("read the program's memory", error).with_remedy(
-                "raise `ulimit -n`; for a program that is not dumpable or not readable, run lbr as root",
-            )
-        };
-        let memory = Memory::open(remote.tracee.0).map_err(unreadable)?;
-        let maps = read_maps(remote.tracee.0).map_err(unreadable)?;
-        let mut process = Process {
-            syscall_at: find_syscall(&maps, &memory)?,
-            memory,
-            probes: Vec::new(),
-            segments: Vec::new(),
-            full_arenas: Vec::new(),
-            wants_recall: false,
-            arena_bytes: session.plan.arena_bytes,
-        };
-        let areas = FIRST_AREAS_BYTES.max(session.plan.area.bytes());
-        let size = TABLE_BYTES + CODE_BYTES + 8 * MAX_ROUTINES + areas;
-        let address = place_near(&maps, 0, size + PAGE);
-        let mut low = process.attach(remote, Segment::new(size)?, address, libc::SHM_EXEC)?;
-        if low.addresses().end > 1 << 31 {
-            process.detach_all(remote)?;
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "the program has left no room below 2 GiB for lbr's tables",
-            )
-            .with_remedy("use --engine hardware")
-            .into());
+    /// Maps the first segments, side by side below 2 GiB, where an instruction can name them.
+    pub(super) fn map_memory(session: &Session<'_>, process: &mut Process, tid: i32) -> Attempt<Layout> {
+        let plan = session.plan.area;
+        let tables_len = TABLE_BYTES
+            + VECTOR_BYTES
+            + RESOLVER_STACK_BYTES
+            + moving_stacks::table_bytes(plan.watches_returns)
+            + PAGE
+            + FIRST_AREAS_BYTES.max(plan.bytes());
+
+        let routines = process.segment_for(tid, Purpose::Routines, |process| {
+            let address = place_near(&process.memory.maps(tid)?, 0, CODE_BYTES + tables_len + PAGE);
+            Ok(Order::new(Purpose::Routines, CODE_BYTES, address))
+        })??;
+        let tables = process.segment_for(tid, Purpose::Tables, |_| {
+            Ok(Order::new(Purpose::Tables, tables_len, Some(routines.addresses().end)))
+        })??;
+        if tables.addresses().end > 1 << 31 {
+            return Err(untraceable("has left no room below 2 GiB for lbr's tables").into());
         }
-        let hit_counter = match session.plan.snap {
-            Some(_) => {
-                process.attach(remote, session.hit_counter.clone(), Some(low.addresses().end), 0)?.address()
-            }
-            None => 0,
-        };
-        let (tables, routines, vectors) =
-            (low.take(TABLE_BYTES), low.take(CODE_BYTES), low.take(8 * MAX_ROUTINES));
-        let mut options = Options::new(session.plan.area.recording);
+
+        let mut hit_counter = None;
+        if let Some(shared) = session.hit_counter.as_ref().filter(|_| session.plan.snap.is_some()) {
+            let order = Order::new(Purpose::HitCounter, PAGE, Some(tables.addresses().end));
+            let order = Order { existing: Some(shared.clone()), ..order };
+            hit_counter = process.segment_for(tid, Purpose::HitCounter, |_| Ok(order.clone()))?.ok();
+        }
+        Ok(Layout { routines, tables, hit_counter })
+    }
+
+    pub(super) fn new(session: &Session<'_>, mut process: Process, layout: Layout) -> Self {
+        let Layout { routines, tables: mut rest, hit_counter } = layout;
+        let plan = session.plan.area;
+        let tables = rest.take(TABLE_BYTES);
+        let vectors = rest.take(VECTOR_BYTES);
+        let resolver_stack = rest.take(RESOLVER_STACK_BYTES);
+        let moving_calls = rest.take(moving_stacks::table_bytes(plan.watches_returns));
+        let own_hit_counter = rest.take(PAGE);
+        process.syscall_at = routines.address() + session.routines.syscall;
+
+        let mut options = Options::new(plan.recording);
         options.looks_ahead = true;
-        options.return_routine = session.plan.area.watches_returns.then_some(vectors.address() as u32);
-        Ok(Self {
-            translator: Translator::new(
-                options,
-                tables,
-                routines.address(),
-                &[WATCHED, &Changed::CALLS].concat(),
-            ),
+        options.return_routine = plan.watches_returns.then_some(vectors.address() as u32);
+        let watched = [&WATCHED[..], &SPAWNS, &Changed::CALLS].concat();
+        let translator = Translator::new(options, tables, routines.address(), &watched);
+        translator.watch_opening_for_writing();
+
+        let mut space = Self {
+            translator,
             regions: Regions::new(),
             locator: Locator::default(),
             process,
+            writers: Writers::default(),
+            probes: Vec::new(),
+            passages: Vec::new(),
             resolvers: Vec::new(),
+            resolvers_are_due: false,
             chosen: Vec::new(),
-            entry: None,
+            loading: None,
             routines,
             vectors,
             routines_copied: 0,
-            hit_counter,
-            unused_areas: low,
+            resolver_stack,
+            moving_calls,
+            hit_counter: hit_counter.unwrap_or(own_hit_counter).address(),
+            has_own_hit_counter: hit_counter.is_none(),
+            unused_areas: rest,
             free_areas: Vec::new(),
+            arena_bytes: session.plan.arena_bytes,
+            full_arenas: Vec::new(),
             threads: 0,
+            wants_recall: false,
             recalled: 0,
             is_leaving: false,
+            is_dismantled: false,
             rseq_calls: Some(0),
             has_jit: false,
-        })
+        };
+        space.copy_routines(session);
+        space
     }
 
-    pub(super) fn add_thread(&mut self, session: &Session<'_>, remote: &mut Remote) -> Fallible<Area> {
-        let (plan, bytes) = (session.plan.area, session.plan.area.bytes());
-        let mut area = match self.free_areas.pop() {
-            Some(area) => area,
-            None => {
-                if self.unused_areas.len() < bytes {
-                    let size = bytes * self.threads.clamp(1, (MAX_AREAS_BYTES / bytes).max(1));
-                    self.unused_areas = self.process.attach(remote, Segment::new(size)?, None, 0)?;
-                }
-                Area::new(
-                    self.unused_areas.take(bytes),
-                    plan,
-                    self.routines.address() + session.routines.gate.start,
-                )
-            }
+    /// Runs the translator on behalf of a stopped thread.
+    pub(super) fn translate<T>(
+        &mut self,
+        thread: ThreadId,
+        work: impl FnOnce(&mut Translator, &mut Outside<'_>) -> T,
+    ) -> T {
+        let mut host = Outside {
+            tid: thread.tid as i32,
+            process: &mut self.process,
+            probes: &self.probes,
+            passages: &self.passages,
+            arena_bytes: self.arena_bytes,
+            full_arenas: &mut self.full_arenas,
+            wants_recall: &mut self.wants_recall,
         };
+        work(&mut self.translator, &mut host)
+    }
+
+    pub(super) fn add_thread(&mut self, session: &Session<'_>, tid: i32) -> Attempt<Area> {
+        let (plan, bytes) = (session.plan.area, session.plan.area.bytes());
+        if self.free_areas.is_empty() && self.unused_areas.len() < bytes {
+            let len = bytes * self.threads.clamp(1, (MAX_AREAS_BYTES / bytes).max(1));
+            let order = Order::new(Purpose::Threads, len, None);
+            self.unused_areas = self.process.new_segment_for(tid, Purpose::Threads, |_| Ok(order.clone()))?;
+        }
+        let gate = self.routines.address() + session.routines.gate.start;
+        let mut area =
+            self.free_areas.pop().unwrap_or_else(|| Area::new(self.unused_areas.take(bytes), plan, gate));
+
         area.clear();
-        area.slots().hit_counter = self.hit_counter;
+        let slots = area.slots();
+        slots.moving_calls = self.moving_calls.address();
+        slots.hit_counter = self.hit_counter;
+        (slots.hits_to_skip, slots.hits_to_take) = match self.has_own_hit_counter {
+            true => (0, u64::MAX),
+            false => (session.selection.skip, session.selection.count),
+        };
         self.threads += 1;
         Ok(area)
     }
@@ -223,13 +255,24 @@ impl Space {
     }
 
     /// Unmaps full arenas, if no thread can be in one.
-    pub(super) fn drop_full_arenas(&mut self, remote: &mut Remote) -> Fallible {
-        while let Some(arena) =
-            self.process.full_arenas.pop_if(|_| self.recalled == 0 && !self.process.wants_recall)
-        {
-            self.process.detach(remote, arena.address())?;
+    pub(super) fn drop_full_arenas(&mut self, thread: ThreadId) -> Attempt {
+        while let Some(arena) = self.full_arenas.pop_if(|_| self.recalled == 0 && !self.wants_recall) {
             self.translator.drop_arena(arena);
-            self.process.segments.retain(|(address, _)| *address != arena.address());
+            self.process.unmap(thread.tid as i32, arena.addresses());
+        }
+        self.process.finish_chores(thread.tid as i32)
+    }
+
+    /// Tells the triggers once a thread has got to where the program is loaded.
+    pub(super) fn note_arrival_at(
+        &mut self,
+        session: &mut Session<'_>,
+        thread: ThreadId,
+        pc: u64,
+    ) -> io::Result<()> {
+        if self.loading.take_if(|loaded_at| *loaded_at == pc).is_some() {
+            self.find_new_code(session, thread)?;
+            session.program_loaded();
         }
         Ok(())
     }
@@ -238,67 +281,95 @@ impl Space {
     pub(super) fn region_at(
         &mut self,
         session: &mut Session<'_>,
-        remote: &Remote,
+        thread: ThreadId,
         pc: u64,
-    ) -> Fallible<Option<Region>> {
+    ) -> io::Result<Option<Region>> {
         if self.regions.at(pc).is_none() {
-            self.find_new_code(session, remote)?;
+            self.find_new_code(session, thread)?;
         }
         Ok(self.regions.at(pc))
     }
 
     /// Reads the maps, and arms the probes in modules that are new.
-    pub(super) fn find_new_code(&mut self, session: &mut Session<'_>, remote: &Remote) -> Fallible {
-        let maps = read_maps(remote.tracee.0)?;
-        self.regions.add_new(&maps, |line| self.process.overlaps(line.range.clone()));
+    fn find_new_code(&mut self, session: &mut Session<'_>, thread: ThreadId) -> io::Result<()> {
+        let tid = thread.tid as i32;
+        let maps = self.process.memory.maps(tid)?;
+        self.regions.add_new_or_changing(
+            &maps,
+            |line| self.process.owns(line),
+            |line| self.writers.may_change(tid, line),
+        );
+
         let mut files = Vec::new();
-        self.locator.catch_up(&self.regions, &mut session.finder, remote.id, |mapping, line| {
+        self.locator.catch_up(&self.regions, &mut session.finder, thread, |mapping, line| {
             if line.is_file() || line.name == b"[vdso]" {
-                files.push((mapping, line.file(remote.tracee.0)));
+                files.push((mapping, line.file(tid)));
             } else {
                 self.has_jit |= line.name != b"[vsyscall]";
             }
         });
+        if files.is_empty() {
+            return Ok(());
+        }
+
         for (mapping, file) in files {
             let ids = session.probes_in(mapping.place.module, &file);
             self.arm(session, mapping, ids);
         }
-        self.process.probes.sort_by_key(|probe| probe.address);
-        self.process.probes.dedup_by_key(|probe| probe.address);
+        self.probes.sort_by_key(|probe| probe.address);
+        self.probes.dedup_by_key(|probe| probe.address);
+        self.passages.sort_by_key(|passage| passage.address);
+        self.passages.dedup_by_key(|passage| passage.address);
         self.copy_routines(session);
         Ok(())
     }
 
     fn arm(&mut self, session: &Session<'_>, mapping: Mapping, ids: Range<usize>) {
+        let address_of =
+            |module, offset| mapping.runtime_address(Place::new(module, offset)).map(|address| address.0);
         for id in ids {
             let site = &session.armed[id].site;
-            match mapping.runtime_address(site.place) {
-                Some(address) if site.kind == SiteKind::Resolver => self.resolvers.push((address.0, id)),
-                Some(address) => self.process.probes.push(self.probe(session, address.0, id)),
+            match address_of(site.place.module, site.place.offset.0) {
+                Some(address) if site.kind == SiteKind::Resolver => self.resolvers.push((address, id)),
+                Some(address) => self.probes.push(self.probe(session, address, id)),
                 None => {}
+            }
+
+            let jumps = site.shape.jumps_to_entry.iter().map(|&offset| (offset, PassageKind::LoopsToProbe));
+            let routine = self.vector_of(MOVING_RETURN_ROUTINE);
+            let returns = site.shape.moving_stack_returns.iter().flatten();
+            let returns = returns.map(|&offset| (offset, PassageKind::ReturnsThrough { routine }));
+            for (offset, kind) in jumps.chain(returns) {
+                self.passages
+                    .extend(address_of(site.place.module, offset).map(|address| Passage { address, kind }));
             }
         }
         for &(place, id) in &self.chosen {
-            let probe = mapping.runtime_address(place).map(|address| self.probe(session, address.0, id));
-            self.process.probes.extend(probe);
+            let probe =
+                address_of(place.module, place.offset.0).map(|address| self.probe(session, address, id));
+            self.probes.extend(probe);
         }
     }
 
     fn probe(&self, session: &Session<'_>, address: u64, id: usize) -> Probe {
-        Probe {
-            address,
-            id: id as u32,
-            routine: self.vectors.address() as u32 + 8 * session.armed[id].routine as u32,
-        }
+        Probe { address, id: id as u32, routine: self.vector_of(session.armed[id].routine) }
+    }
+
+    fn vector_of(&self, routine: usize) -> u32 {
+        self.vectors.address() as u32 + 8 * routine as u32
+    }
+
+    pub(super) fn has_probe_at(&self, address: u64) -> bool {
+        self.probes.binary_search_by_key(&address, |probe| probe.address).is_ok()
     }
 
     fn copy_routines(&mut self, session: &Session<'_>) {
         let routines = &session.routines;
         self.routines.write(self.routines_copied, &routines.code[self.routines_copied..]);
-        for (index, &offset) in
-            routines.offsets.iter().enumerate().filter(|(_, offset)| **offset >= self.routines_copied)
-        {
-            self.vectors.write(8 * index, &(self.routines.address() + offset as u64).to_ne_bytes());
+        for (index, &offset) in routines.offsets.iter().enumerate() {
+            if offset >= self.routines_copied {
+                self.vectors.write(8 * index, &(self.routines.address() + offset as u64).to_ne_bytes());
+            }
         }
         self.routines_copied = routines.code.len();
     }
@@ -307,18 +378,26 @@ impl Space {
     pub(super) fn resolve(
         &mut self,
         session: &mut Session<'_>,
-        remote: &mut Remote,
+        thread: ThreadId,
         due: impl Fn(u64) -> bool,
-    ) -> Fallible {
+    ) -> Attempt {
         while let Some(index) = self.resolvers.iter().position(|&(address, _)| due(address)) {
-            let (resolver, id) = self.resolvers.swap_remove(index);
-            let function = remote.call(&self.process.memory, self.process.syscall_at, resolver)?;
-            let Some(region) = self.region_at(session, remote, function)? else { continue };
+            let (resolver, id) = self.resolvers[index];
+            let function =
+                self.process.call(thread.tid as i32, resolver, self.resolver_stack.addresses().end)?;
+            self.resolvers.remove(index);
+
+            let function = function.unwrap_or(0);
+            let Some(region) = self.region_at(session, thread, function)? else {
+                let name = &session.armed[id].site.name;
+                session.output.warn(format!("the resolver of {name} named no function, so it is not armed"));
+                continue;
+            };
             self.chosen.push((self.locator.address(function, region.tag).place, id));
-            if let Err(index) = self.process.probes.binary_search_by_key(&function, |probe| probe.address) {
-                self.process.probes.insert(index, self.probe(session, function, id));
+            if let Err(index) = self.probes.binary_search_by_key(&function, |probe| probe.address) {
+                self.probes.insert(index, self.probe(session, function, id));
                 self.translator.forget(region.start..region.end);
-                self.process.wants_recall = true;
+                self.wants_recall = true;
             }
         }
         Ok(())
@@ -328,11 +407,20 @@ impl Space {
     pub(super) fn code_changed(&mut self, range: Range<u64>) {
         let regions = self.regions.overlapping(range.clone());
         // A thread may be looping in the part of a library that is left, where nothing would stop it.
-        self.process.wants_recall |= regions.iter().any(|region| !region.mutable);
+        self.wants_recall |= regions.iter().any(|region| !region.mutable);
         let void = self.regions.remove(range);
-        self.process.probes.retain(|probe| !void.contains(&probe.address));
+        self.probes.retain(|probe| !void.contains(&probe.address));
+        self.passages.retain(|passage| !void.contains(&passage.address));
         self.resolvers.retain(|(address, _)| !void.contains(address));
         self.translator.forget(void);
+    }
+
+    /// The program has opened a file for writing. If that can change its code, all of it is looked at afresh.
+    pub(super) fn note_writer(&mut self, thread: ThreadId, descriptor: i32) {
+        let is_mapped = |inode| MapsLine::all(self.regions.lines()).any(|line| line.inode == inode);
+        if self.writers.note(thread.tid as i32, descriptor, is_mapped) {
+            self.code_changed(0..u64::MAX);
+        }
     }
 
     /// The code mappings that are live now.

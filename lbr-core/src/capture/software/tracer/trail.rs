@@ -32,6 +32,7 @@ pub(super) struct Trail {
     routes: Option<Routes>,
     hits: Vec<Hit>,
     steps: Vec<u32>,
+    is_finished: bool,
 }
 
 impl Trail {
@@ -47,6 +48,7 @@ impl Trail {
             routes: snap.filter(|snap| snap.route).map(|_| Routes::default()),
             hits: Vec::new(),
             steps: Vec::new(),
+            is_finished: false,
         }
     }
 
@@ -60,6 +62,10 @@ impl Trail {
     ) {
         let mut hits = std::mem::take(&mut self.hits);
         area.take_hits(&mut hits);
+        if space.has_own_hit_counter {
+            hits.iter_mut().for_each(|hit| hit.number = session.count_hit());
+            hits.retain(|hit| session.selection.holds(hit.number));
+        }
         let mut done = 0;
         if !hits.is_empty() {
             let scale = session.clock.scale();
@@ -79,7 +85,7 @@ impl Trail {
                 }
                 self.history(session, space, area, &mut snapshot.branches);
                 self.describe(session, space, scale, &hit, &mut snapshot);
-                session.output.snapshot(&snapshot, !session.plan.area.batches_hits);
+                session.output.snapshot(&snapshot);
             }
         }
         self.hits = hits;
@@ -210,7 +216,7 @@ impl Trail {
         }
         if let Some(routes) = &self.routes {
             let ends = &space.translator.ends;
-            let entry = space.process.probes.iter().find(|probe| u64::from(probe.id) == hit.probe);
+            let entry = space.probes.iter().find(|probe| u64::from(probe.id) == hit.probe);
             let own = routes.finished(ends, entry.map_or(0, |probe| probe.address));
             // What follows a tail call is the callee's.
             let is_own = |Edge { from, .. }: &Edge| {
@@ -223,7 +229,7 @@ impl Trail {
         }
     }
 
-    /// Sends all that is left. `end` is the instruction that the thread did not get to run, where that is known.
+    /// Sends all that is left, once. `end` is the instruction that the thread did not get to run, where that is known.
     pub(super) fn finish(
         &mut self,
         session: &mut Session<'_>,
@@ -231,8 +237,11 @@ impl Trail {
         area: &mut Area,
         end: Option<u64>,
     ) {
+        if std::mem::replace(&mut self.is_finished, true) {
+            return;
+        }
         self.drain(session, space, area, None);
-        let (lost, abandoned) = (area.slots().calls_lost, area.slots().calls_abandoned);
+        let (lost, abandoned) = (area.slots().calls_lost, area.slots().calls_abandoned + area.hidden_calls());
         if lost > 0 {
             session.output.send(Event::Lost(lost));
         }

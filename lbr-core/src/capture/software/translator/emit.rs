@@ -10,7 +10,7 @@ use super::ends::Ends;
 use super::lookup::{Lookup, Pad};
 use super::state::{Boundary, Mark, Span, State};
 use super::x86::{JMP, JRCXZ, R10, R11, RCX};
-use super::{Block, Key, Options, Probe};
+use super::{Block, Key, Options, Passage, Probe};
 use crate::model::BranchKind;
 
 /// What a unit leaves to be done once all its code is written.
@@ -34,6 +34,7 @@ pub(super) struct Emitter<'a> {
     pub(super) region: Region,
     /// Those in the region, by address.
     pub(super) probes: &'a [Probe],
+    pub(super) passages: &'a [Passage],
     pub(super) arena: &'a mut Arena,
     pub(super) blocks: &'a mut PageMap<Key, Block>,
     pub(super) ends: &'a mut Ends,
@@ -208,6 +209,7 @@ impl Emitter<'_> {
         if let Some(branch @ Decoded { flow: Flow::Cond(_), .. }) = next
             && instruction.flow == Flow::Next
             && self.is_direct(branch.target)
+            && !self.loops_to_probe(branch)
             && !self.unit.is_label(branch.pc)
             && !self.at.state.has(State::GUEST_R11)
         {

@@ -6,12 +6,18 @@
 
 use std::sync::atomic::Ordering;
 
-use super::super::pages::{PageVec, page_vec};
+use super::super::memory_calls::may_rewrite_file;
+use super::super::pages::{PAGE, PageVec, page_vec};
 use super::super::shared::Shared;
 
 const SLOTS: usize = 1 << 16;
 /// The size of the memory for the tables, which must lie in the lowest 2 GiB.
-pub(in super::super) const TABLE_BYTES: usize = SLOTS * 8 + SLOTS;
+pub(in super::super) const TABLE_BYTES: usize = SLOTS * 8 + SLOTS + PAGE;
+
+/// When the host sees a system call. Each rule has a row that says so for each low byte of the third argument.
+const NEVER: u8 = 0;
+const ALWAYS: u8 = 1;
+const WHEN_OPENING_FOR_WRITING: u8 = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pad {
@@ -23,8 +29,9 @@ pub(super) struct Pad {
 
 pub(super) struct Lookup {
     slots: Shared,
-    /// A byte for each system call number's low 16 bits.
+    /// A rule for each system call number's low 16 bits.
     syscalls: Shared,
+    rules: Shared,
     /// The host's routine for a branch that no pad takes.
     miss: u64,
     /// Oldest first.
@@ -38,9 +45,29 @@ impl Lookup {
         // SAFETY: they are integers, and no translated code exists yet.
         unsafe { slots.records() }.fill(miss);
         for &number in watched_syscalls {
-            syscalls.write(number as usize, &[1]);
+            syscalls.write(number as usize, &[ALWAYS]);
         }
-        Self { slots, syscalls, miss, pads: page_vec() }
+        let rules = memory.take(PAGE);
+        for argument in 0..=u8::MAX {
+            let rows =
+                [(NEVER, false), (ALWAYS, true), (WHEN_OPENING_FOR_WRITING, may_rewrite_file(argument))];
+            for (rule, is_seen) in rows {
+                rules.write(u16::from_be_bytes([rule, argument]).into(), &[is_seen.into()]);
+            }
+        }
+        Self { slots, syscalls, rules, miss, pads: page_vec() }
+    }
+
+    pub(super) fn watch_opening_for_writing(&self) {
+        self.syscalls.write(libc::SYS_openat as usize, &[WHEN_OPENING_FOR_WRITING]);
+    }
+
+    pub(super) fn watch_every_syscall(&self) {
+        self.syscalls.write(0, &[ALWAYS; SLOTS]);
+    }
+
+    pub(super) fn rules_address(&self) -> u32 {
+        self.rules.address() as u32
     }
 
     pub(super) fn slots_address(&self) -> u32 {

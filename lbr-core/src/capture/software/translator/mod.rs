@@ -52,6 +52,11 @@ pub(super) trait Host {
     /// Every probe, by address.
     fn probes(&self) -> &[Probe];
 
+    /// Every passage, by address.
+    fn passages(&self) -> &[Passage] {
+        &[]
+    }
+
     /// Maps at least [`MIN_ARENA_BYTES`] of executable memory, if possible within 2 GiB of `near`.
     fn map_arena(&mut self, near: u64) -> Result<Shared, Self::Error>;
 
@@ -67,6 +72,21 @@ pub(super) struct Probe {
     pub(super) id: u32,
     /// Where the routine's address is stored, in the lowest 2 GiB.
     pub(super) routine: u32,
+}
+
+/// A branch of a function that has a probe, which must do more than record itself.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Passage {
+    pub(super) address: u64,
+    pub(super) kind: PassageKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum PassageKind {
+    /// A direct jump to the function's own entry, which is no new call.
+    LoopsToProbe,
+    /// A `ret` that calls the routine whose address is stored here.
+    ReturnsThrough { routine: u32 },
 }
 
 #[derive(Debug, Clone)]
@@ -174,6 +194,15 @@ impl Translator {
         }
     }
 
+    /// Also shows the host each `openat` that may write to a file that exists already.
+    pub(super) fn watch_opening_for_writing(&self) {
+        self.lookup.watch_opening_for_writing();
+    }
+
+    pub(super) fn watch_every_syscall(&self) {
+        self.lookup.watch_every_syscall();
+    }
+
     /// Where to run the instruction at `pc`, after [`take_cursor`]. With `probed`, its probe does not fire.
     pub(super) fn body<H: Host>(
         &mut self,
@@ -197,7 +226,7 @@ impl Translator {
             let arena = self.arenas.iter().position(|arena| arena.memory.addresses().contains(&block.entry));
             let arena = arena.expect("every block is in an arena");
             if self.arenas[arena].has_room_for(1) {
-                self.emitter(arena, region, &[], pc).pad_for(block);
+                self.emitter(arena, region, pc).pad_for(block);
             } else {
                 self.retire(host, arena);
             }
@@ -275,17 +304,19 @@ impl Translator {
             let probes = host.probes();
             let from = |address| probes.partition_point(|probe| probe.address < address);
             let probes = &probes[from(region.start)..from(region.end)];
-            self.emitter(arena, region, probes, key.pc).unit(key, wants_pad);
+            Emitter { probes, passages: host.passages(), ..self.emitter(arena, region, key.pc) }
+                .unit(key, wants_pad);
         }
         has_room
     }
 
-    fn emitter<'a>(&'a mut self, arena: usize, region: Region, probes: &'a [Probe], pc: u64) -> Emitter<'a> {
+    fn emitter(&mut self, arena: usize, region: Region, pc: u64) -> Emitter<'_> {
         Emitter {
             options: &self.options,
             unit: &self.unit,
             region,
-            probes,
+            probes: &[],
+            passages: &[],
             arena: &mut self.arenas[arena],
             blocks: &mut self.blocks,
             ends: &mut self.ends,

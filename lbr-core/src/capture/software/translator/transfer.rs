@@ -2,13 +2,14 @@
 //!
 //! Whatever can fault comes before a sequence's point of no return, so a fault is always at a boundary.
 
-use super::Key;
+use super::super::area::{Again, slot};
 use super::arena::Reason;
 use super::decode::{Decoded, Flow};
 use super::emit::{Emitter, Loose};
 use super::ends::End;
 use super::state::{Boundary, Span, State};
 use super::x86::{JMP, JMP_SHORT, JRCXZ, R10, RAX, RCX};
+use super::{Key, PassageKind};
 use crate::model::BranchKind;
 
 impl Emitter<'_> {
@@ -55,8 +56,22 @@ impl Emitter<'_> {
         self.write_source(source);
     }
 
+    fn passage_at(&self, pc: u64) -> Option<PassageKind> {
+        let index = self.passages.binary_search_by_key(&pc, |passage| passage.address).ok()?;
+        Some(self.passages[index].kind)
+    }
+
+    /// Whether a branch leads from inside a function back to the probe at its entry.
+    pub(super) fn loops_to_probe(&self, branch: &Decoded) -> bool {
+        self.passage_at(branch.pc) == Some(PassageKind::LoopsToProbe)
+    }
+
     fn direct(&mut self, branch: &Decoded, kind: BranchKind) {
         self.hold_cursor();
+        if self.loops_to_probe(branch) {
+            self.mark(Span::Before);
+            self.arena.code.store_constant(slot!(again), Again::ByLoop as u32);
+        }
         if !self.is_direct(branch.target) {
             self.borrow_for_lookup();
             self.arena.code.constant(R10, branch.target);
@@ -73,7 +88,7 @@ impl Emitter<'_> {
     fn conditional(&mut self, branch: &Decoded, condition: u8) {
         self.hold_cursor();
         let is_written = std::mem::take(&mut self.source_written);
-        if is_written || self.is_direct(branch.target) {
+        if is_written || (self.is_direct(branch.target) && !self.loops_to_probe(branch)) {
             if !is_written {
                 self.write_direct_source(branch, BranchKind::Cond);
             }
@@ -145,6 +160,9 @@ impl Emitter<'_> {
         self.write_source(source);
         self.arena.code.put(&[0x41, 0x5a]); // pop r10
         self.mark(Span::Busy);
+        if let Some(PassageKind::ReturnsThrough { routine }) = self.passage_at(branch.pc) {
+            self.arena.code.call_routine(routine);
+        }
         if extra != 0 {
             self.arena.code.put(&[0x48, 0x8d, 0xa4, 0x24]).put32(extra.into()); // lea rsp, [rsp+extra]
         }
@@ -246,7 +264,9 @@ impl Emitter<'_> {
         self.mark(Span::Before);
         let code = &mut self.arena.code;
         code.put(&[0x0f, 0xb7, 0xc8, 0x0f, 0xb6, 0x89]); // movzx ecx, ax; movzx ecx, byte [rcx+table]
-        code.put32(self.lookup.syscalls_address()).put(&[JRCXZ, 5]);
+        code.put32(self.lookup.syscalls_address());
+        code.put(&[0x88, 0xcd, 0x88, 0xd1, 0x0f, 0xb6, 0x89]); // mov ch, cl; mov cl, dl; movzx ecx, byte [rcx+rules]
+        code.put32(self.lookup.rules_address()).put(&[JRCXZ, 5]);
         let address = code.here() + 5;
         self.leave(Reason::Syscall { instruction: address });
         self.arena.code.put(&[0x0f, 0x05]);

@@ -14,7 +14,7 @@ use super::condition;
 use super::record::{CallState, ENTRIES_SIZE, ENTRY_SIZE, Header, RecordKind};
 use super::shared::Shared;
 use super::sys::{Hook, Map, Program};
-use crate::capture::Condition;
+use crate::capture::{Condition, Shape};
 
 /// Stop a thread for its tracer. The first is ignored by default, so one that outlives lbr does no harm; the
 /// second is only for threads that block the first.
@@ -50,6 +50,8 @@ pub(crate) enum Step {
     Return,
     /// Holds the thread for lbr.
     Hold,
+    /// Holds the thread once the system call that it has entered is over.
+    HoldAfterSyscall,
     /// Takes a snapshot as a thread gets a signal from itself or from a fault.
     Signal,
     /// Takes a snapshot whenever it is run, with no test.
@@ -74,11 +76,13 @@ pub(crate) struct Probe<'a> {
     pub context: Context,
     pub site: usize,
     pub condition: Option<&'a Condition>,
+    /// For a site in user code, its offset and the shape of its function.
+    pub function: Option<(u64, &'a Shape)>,
 }
 
 impl Probe<'_> {
     pub fn new(step: Step, hook: Hook) -> Self {
-        Self { step, hook, context: Context::Registers, site: 0, condition: None }
+        Self { step, hook, context: Context::Registers, site: 0, condition: None, function: None }
     }
 
     pub fn load(self, shared: &Shared) -> io::Result<Program> {
@@ -96,7 +100,11 @@ impl Probe<'_> {
             Step::Hit => emitter.hit(),
             Step::Enter => emitter.enter(),
             Step::Return => emitter.leave(),
-            Step::Hold => emitter.hold(RecordKind::Hold),
+            Step::Hold => {
+                emitter.read_position(CONTEXT);
+                emitter.hold(RecordKind::Hold);
+            }
+            Step::HoldAfterSyscall => emitter.hold(RecordKind::Hold),
             Step::Signal => emitter.signal(),
             Step::Now => emitter.send(RecordKind::Snapshot),
         }
@@ -156,8 +164,9 @@ impl Emitter<'_> {
         }
         self.asm.store(field!(key.site), self.probe.site as i32);
         self.identify_thread();
-        if self.probe.step != Step::Now && (self.shared.options.in_kernel || self.probe.step == Step::Signal)
-        {
+        let runs_for_all =
+            self.shared.options.in_kernel || matches!(self.probe.step, Step::Signal | Step::HoldAfterSyscall);
+        if runs_for_all && self.probe.step != Step::Now {
             self.require_traced_process();
         }
         self.asm.call(Helper::Time);
@@ -241,13 +250,30 @@ impl Emitter<'_> {
         self.asm.call(helper);
     }
 
+    /// A function that has jumped back to its own entry is still in the same call. Under a filter, the newest entry
+    /// may be such a jump though a new call has come since.
+    fn require_new_call(&mut self) {
+        let Some((entry, shape)) = self.probe.function.filter(|_| !self.shared.options.filtered) else {
+            return;
+        };
+        for &jump in &shape.jumps_to_entry {
+            self.asm.load(R1, NEWEST_ENTRY);
+            self.asm.load(R2, field!(ip));
+            self.asm.op(Op::Sub, R1, R2);
+            self.asm.constant(R2, jump.wrapping_sub(entry));
+            self.asm.jump_if(R1, Test::Equal, R2, self.done);
+        }
+    }
+
     fn hit(&mut self) {
         self.read_arguments();
+        self.require_new_call();
         self.test_and_send();
     }
 
     fn enter(&mut self) {
         self.read_arguments();
+        self.require_new_call();
         self.read_frame(0);
         self.asm.copy(field!(call.entered), field!(time), 8);
         self.asm.address_of(R3, field!(call));
@@ -320,7 +346,6 @@ impl Emitter<'_> {
     }
 
     fn hold(&mut self, kind: RecordKind) {
-        self.read_position(CONTEXT);
         let [gentle, firm] = HOLD_SIGNALS;
         self.asm.store(field!(signal), gentle);
         if let Some(task) = self.shared.task {

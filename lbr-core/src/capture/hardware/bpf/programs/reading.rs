@@ -59,9 +59,32 @@ impl Emitter<'_> {
         }
     }
 
+    /// A goroutine changes threads and its stack moves, so its call is known by the process, the goroutine in `r14`,
+    /// and the depth below the stack's top, which is the goroutine's second word (runtime2.go).
+    fn read_goroutine_frame(&mut self, popped: i32) {
+        let goroutine = At(CONTEXT, offset_of!(Registers, r14) as i32);
+        self.asm.load(R3, goroutine);
+        self.asm.op(Op::Add, R3, 8);
+        self.read(Helper::ReadUser, field!(key.frame), 8);
+
+        self.asm.load(R1, field!(key.frame));
+        self.asm.load(R2, At(CONTEXT, offset_of!(Registers, rsp) as i32));
+        self.asm.op(Op::Sub, R1, R2);
+        self.asm.op(Op::Add, R1, popped);
+        // The low half of the task is its thread, and the depth takes its place.
+        self.asm.load(R2, field!(key.task));
+        self.asm.op(Op::ShiftRight, R2, 32);
+        self.asm.op(Op::ShiftLeft, R2, 32);
+        self.asm.op(Op::Or, R1, R2);
+        self.asm.store(field!(key.task), R1);
+        self.asm.copy(field!(key.frame), goroutine, 8);
+    }
+
     /// Completes the call's key; `popped` is how far the stack pointer has moved since entry.
     pub(super) fn read_frame(&mut self, popped: i32) {
-        if self.probe.context == Context::Registers {
+        if self.probe.function.is_some_and(|(_, shape)| shape.moving_stack_returns.is_some()) {
+            self.read_goroutine_frame(popped);
+        } else if self.probe.context == Context::Registers {
             self.asm.load(R1, At(CONTEXT, offset_of!(Registers, rsp) as i32));
             self.asm.op(Op::Sub, R1, popped);
             self.asm.store(field!(key.frame), R1);
