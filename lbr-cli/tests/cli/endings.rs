@@ -5,10 +5,11 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lbr_testdata::Program;
 
+use crate::procfs::{eventually, status};
 use crate::support::{command, heeding_signals, run};
 use crate::transparency::processes;
 
@@ -52,19 +53,6 @@ impl Drop for Started {
 fn send(target: i32, signal: i32) {
     // SAFETY: the target is a process or group that this test started.
     assert_eq!(unsafe { libc::kill(target, signal) }, 0);
-}
-
-fn status(pid: u32, field: &str) -> Option<String> {
-    let text = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    Some(text.lines().find_map(|line| line.strip_prefix(field))?.trim().to_owned())
-}
-
-fn eventually(what: &str, holds: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(60), "{what} never happened");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 /// `lbr snap --last 2` on a program that never ends, once that has been round its loop a few times.

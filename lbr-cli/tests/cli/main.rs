@@ -1,14 +1,18 @@
 //! Tests of the `lbr` command, run as its users run it.
 
+mod chaos;
 mod diff;
 mod endings;
 mod exports;
 mod faults;
 mod folder;
 mod graphs;
+mod keeper;
 mod manual;
 mod page;
+mod procfs;
 mod questions;
+mod races;
 mod recordings;
 mod snap;
 mod support;

@@ -3,6 +3,7 @@
 //! `LBR_VM_CASES=kernel,crash` runs only the cases whose names hold one of those words.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod chaos;
 mod guest;
 mod kernel;
 mod machine;
@@ -82,6 +83,12 @@ mod slow {
     fn zen4_on_linux_6_1() {
         ZEN4.on_linux_6_1()
             .run([vec![machine::too_old_for_snapshots()], record::cases()].into_iter().flatten().collect());
+    }
+
+    #[test]
+    #[ignore = "needs the VM"]
+    fn chaos() {
+        chaos::run_on(SKYLAKE);
     }
 
     #[test]
