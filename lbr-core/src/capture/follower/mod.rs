@@ -96,8 +96,7 @@ struct Followed {
     pace: Pace,
     /// It was run through a stop that it must get again: one for job control, or an interrupt.
     owes_stop: bool,
-    /// Its place in the [`Turns`].
-    served_until: Duration,
+    next_round: turns::Round,
 }
 
 struct Follower<'a> {
@@ -217,15 +216,15 @@ impl Follower<'_> {
                 }
             };
 
-            let mut served_until = Duration::ZERO;
+            let mut next_round = 0;
             if let Some(thread) = self.threads.get_mut(&tracee.0) {
-                served_until = thread.served_until;
+                next_round = thread.next_round;
                 if matches!(thread.state, State::Waiting | State::Leaving(_)) {
                     // It was killed while we held it.
                     thread.state = State::Running;
                 }
             }
-            self.turns.add(tracee, status, served_until);
+            self.turns.add(tracee, status, next_round);
             if self.threads.len() == 1 {
                 return true;
             }
@@ -238,12 +237,12 @@ impl Follower<'_> {
         let began = Instant::now();
         let mut now = began;
         while now - began < COLLECT_EVERY
-            && let Some((due, tracee, status)) = self.turns.take()
+            && let Some((round, tracee, status)) = self.turns.take()
         {
             self.serve(tracee, status);
             let before = std::mem::replace(&mut now, Instant::now());
             if let Some(thread) = self.threads.get_mut(&tracee.0) {
-                thread.served_until = due + (now - before);
+                thread.next_round = turns::next_round(round, now - before);
             }
         }
         now
@@ -257,7 +256,7 @@ impl Follower<'_> {
             state,
             pace: Pace::Free,
             owes_stop: false,
-            served_until: Duration::ZERO,
+            next_round: 0,
         };
         self.threads.entry(tid).insert_entry(thread).into_mut()
     }

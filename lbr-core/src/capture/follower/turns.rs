@@ -1,19 +1,31 @@
 //! The reports that have been collected, and whose turn it is.
 //!
 //! The kernel always reports the same threads first, so serving its reports as they come would starve the rest.
-//! Here the thread goes first that has had the least of the tracer's time. One with quick stops, as in starting a
-//! thread, then does not wait behind all those that bring thousands of hits.
+//! Here they are served in rounds. A thread whose stop took long sits some rounds out, so that one with many quick
+//! stops, as in starting a thread, does not wait at each behind all those that bring thousands of hits.
 
 use std::time::Duration;
 
 use crate::capture::process::{Status, Tracee};
 
+/// A stop costs one round more for each time that it took this long.
+const QUICK_STOP: Duration = Duration::from_millis(1);
+/// It may have taken long only because the tracer was preempted.
+const MOST_ROUNDS_OUT: u128 = 16;
+
+pub(super) type Round = u64;
+
+/// The round in which a thread is due again, after a stop in `round` that `took` so long to serve.
+pub(super) fn next_round(round: Round, took: Duration) -> Round {
+    round + 1 + (took.as_micros() / QUICK_STOP.as_micros()).min(MOST_ROUNDS_OUT) as Round
+}
+
 #[derive(Default)]
 pub(super) struct Turns {
-    /// In the order in which they came, each with the time from which it is due.
-    pending: Vec<(Duration, Tracee, Status)>,
-    /// When the last one that was taken was due. Being idle earns a thread nothing before this.
-    now: Duration,
+    /// In the order in which they came, each with the round in which it is due.
+    pending: Vec<(Round, Tracee, Status)>,
+    /// Being idle earns a thread no round before this one.
+    now: Round,
 }
 
 impl Turns {
@@ -21,19 +33,19 @@ impl Turns {
         self.pending.is_empty()
     }
 
-    /// Adds a report of a thread that has been served up to `served_until`.
-    pub(super) fn add(&mut self, tracee: Tracee, status: Status, served_until: Duration) {
+    /// Adds a report of a thread that is not due before the round `earliest`.
+    pub(super) fn add(&mut self, tracee: Tracee, status: Status, earliest: Round) {
         // A thread that was killed in one stop reports again, and its first report then says nothing about it.
         self.pending.retain(|&(_, other, earlier)| {
             other != tracee || matches!(earlier, Status::Ended(_) | Status::Exec)
         });
         let own_earlier = self.pending.iter().filter(|(_, other, _)| *other == tracee).map(|&(due, ..)| due);
-        let due = own_earlier.fold(served_until.max(self.now), Duration::max);
+        let due = own_earlier.fold(earliest.max(self.now), Round::max);
         self.pending.push((due, tracee, status));
     }
 
-    /// The next report, and the time from which serving it counts.
-    pub(super) fn take(&mut self) -> Option<(Duration, Tracee, Status)> {
+    /// The next report, and its round.
+    pub(super) fn take(&mut self) -> Option<(Round, Tracee, Status)> {
         let first = (0..self.pending.len()).min_by_key(|&index| self.pending[index].0)?;
         self.now = self.pending[first].0;
         Some(self.pending.remove(first))
@@ -45,10 +57,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_thread_that_was_served_least_goes_first() {
+    fn a_thread_with_quick_stops_goes_first() {
         let mut turns = Turns::default();
-        for (tid, served_ms) in [(1, 30), (2, 1), (3, 30)] {
-            turns.add(Tracee(tid), Status::Syscall, Duration::from_millis(served_ms));
+        for (tid, took_ms) in [(1, 30), (2, 0), (3, 30)] {
+            turns.add(Tracee(tid), Status::Syscall, next_round(0, Duration::from_millis(took_ms)));
         }
         assert_eq!(
             Vec::from_iter(std::iter::from_fn(|| turns.take()).map(|(_, tracee, _)| tracee.0)),
@@ -60,7 +72,7 @@ mod tests {
     fn a_stop_is_dropped_when_its_thread_has_been_killed_since() {
         let mut turns = Turns::default();
         for status in [Status::Syscall, Status::Exec, Status::Exiting] {
-            turns.add(Tracee(1), status, Duration::ZERO);
+            turns.add(Tracee(1), status, 0);
         }
         let left = Vec::from_iter(std::iter::from_fn(|| turns.take()).map(|(.., status)| status));
         assert_eq!(left, [Status::Exec, Status::Exiting]);
