@@ -52,7 +52,8 @@ pub fn sample<'a>(sample: &'a Sample, symbols: &Symbolizer) -> impl Serialize + 
         crash: None,
         history: History::new(sample.stack.as_deref(), &sample.branches, &sample.removed, symbols),
     };
-    SampleObject { snapshot, event: sample.event.as_deref(), ip: sample.ip.map(|ip| symbols.locate(ip)) }
+    let ip = sample.ip.map(|ip| symbols.locate(ip));
+    SampleObject { snapshot, event: sample.event.as_deref(), ip, times: sample.times() }
 }
 
 /// Names a call stack by its modules and offsets, so that it has the same id in every process and run.
@@ -90,6 +91,7 @@ struct SampleObject<'a> {
     snapshot: SnapshotObject<'a>,
     event: Option<&'a str>,
     ip: Option<Location>,
+    times: u64,
 }
 
 #[derive(Serialize)]

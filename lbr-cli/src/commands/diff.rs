@@ -120,6 +120,9 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
             ),
         }
     });
+    // Source files are read, and found to have changed, only when they are to be shown.
+    messages::symbol_warnings(&before.symbols);
+    messages::symbol_warnings(&after.symbols);
     verdict.into_iter().for_each(messages::note);
     written.and_then(|()| outputs.finish())
 }

@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<()> {
                 first.add(event);
                 outputs.write(|output| write(output, event, shown, &args, &symbols))?;
             }
-            Event::Counts(_) => {
+            Event::Counts(_) | Event::SampledCounts(_) => {
                 return Err(Error::new(
                     ErrorKind::Format,
                     format!("{name} holds counts, not snapshots or samples"),

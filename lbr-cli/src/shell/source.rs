@@ -87,7 +87,7 @@ impl RecordArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct SourceArgs {
-    /// A .lbr file, perf.data, perf script output or a listing; - is standard input [default: profile.lbr]
+    /// A .lbr file, perf.data, text of perf or llvm-profgen, or a listing; - is standard input [default: profile.lbr]
     #[arg(value_name = "FILE")]
     file: Option<PathBuf>,
 
@@ -147,7 +147,7 @@ impl SourceArgs {
 /// A FILE, for the commands that take no TARGET.
 #[derive(Debug, clap::Args)]
 pub struct FileArgs {
-    /// A .lbr file, perf.data, perf script output or a listing; - is standard input [default: profile.lbr]
+    /// A .lbr file, perf.data, text of perf or llvm-profgen, or a listing; - is standard input [default: profile.lbr]
     #[arg(value_name = "FILE")]
     file: Option<PathBuf>,
 

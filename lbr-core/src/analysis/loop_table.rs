@@ -59,6 +59,7 @@ impl Loops {
     pub fn caption(&self) -> String {
         let counts = match self.stacks {
             _ if self.exact => "exact counts".into(),
+            (0, _) => "estimated from sampled counts".into(),
             (read, _) => format!("estimated from {}", counted(read, "stack", "stacks")),
         };
         format!("{counts}; shares are of all {}, without callees", self.measure.name())
@@ -72,7 +73,7 @@ impl Loops {
                 && !self.loops.is_empty()
                 && self.loops.iter().all(|hot| hot.trips.histogram.is_empty()))
             .then(|| "For histograms of trips, record with --trips.".into()),
-            (!self.exact).then(|| {
+            (!self.exact && read > 0).then(|| {
                 "A stack holds short loops whole more often than long ones, so histograms lean short.".into()
             }),
             (followed < read).then(|| format!("Histograms are from {} of the stacks.", thousands(followed))),

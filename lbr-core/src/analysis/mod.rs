@@ -118,6 +118,15 @@ impl<'a> Analysis<'a> {
         let shapes =
             functions::that_ran(&recording).into_iter().map(|function| Shape::new(&recording, function));
         let mut shapes: Vec<_> = shapes.filter(|shape| !shape.flow.blocks.is_empty()).collect();
+        if profile.is_exact()
+            && profile.runs().is_empty()
+            && !profile.edges().is_empty()
+            && !profile.is_filtered()
+        {
+            let cause = "blocks and loops need a whole thread's counts, and these were cut short";
+            return Err(Error::new(ErrorKind::Unsupported, cause)
+                .with_remedy("`lbr report` shows what is left; for the rest, record again"));
+        }
         if is_filtered(&recording, &shapes) {
             return Err(Error::new(
                 ErrorKind::Unsupported,
@@ -148,7 +157,7 @@ impl<'a> Analysis<'a> {
             }
         };
         let (functions, seen) = (shapes.iter().map(summary).collect(), sampled::follow(&recording, &shapes));
-        Ok(Self { recording, sources: Sources::default(), shapes, functions, seen, measure, whole })
+        Ok(Self { recording, sources: Sources::new(symbols), shapes, functions, seen, measure, whole })
     }
 
     /// The profile that it is of.
@@ -283,7 +292,7 @@ impl<'a> Analysis<'a> {
         let mut loops: Vec<Loop> = ids.map(|id| self.describe(id)).collect();
         loops.sort_by(|a, b| b.own_share.total_cmp(&a.own_share));
         let profile = self.profile();
-        let stacks = (profile.samples(), profile.stacks().iter().len() as u64);
+        let stacks = (profile.samples(), total(profile.stacks().weighted().map(|(_, times)| times)));
         Loops { exact: profile.is_exact(), measure: self.measure, stacks, loops }
     }
 

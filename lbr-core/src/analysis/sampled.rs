@@ -49,6 +49,8 @@ struct Walker<'a> {
     frames: Vec<Frame>,
     /// Cycles since the stack began.
     clock: u64,
+    /// How many samples the stack stands for.
+    times: u64,
 }
 
 pub(super) fn follow(recording: &Recording<'_>, shapes: &[Shape]) -> HashMap<LoopId, Seen> {
@@ -58,8 +60,10 @@ pub(super) fn follow(recording: &Recording<'_>, shapes: &[Shape]) -> HashMap<Loo
         blocks.extend(own.map(|(at, block)| (shape.flow.place(block.first), block.last, index, at)));
     }
     blocks.sort_unstable();
-    let mut walker = Walker { shapes, blocks, seen: HashMap::default(), frames: Vec::new(), clock: 0 };
-    for stack in recording.profile.stacks().iter() {
+    let mut walker =
+        Walker { shapes, blocks, seen: HashMap::default(), frames: Vec::new(), clock: 0, times: 1 };
+    for (stack, times) in recording.profile.stacks().weighted() {
+        walker.times = times;
         let stack = match stack {
             [.., before, newest] if before.edge == newest.edge && !has_run(recording, newest) => {
                 &stack[..stack.len() - 1]
@@ -139,7 +143,7 @@ impl Walker<'_> {
                 visit.trips += 1;
                 if let Some(passed) = visit.passed.replace(self.clock) {
                     *self.seen.entry(visit.id).or_default().cycles.entry(self.clock - passed).or_default() +=
-                        1;
+                        self.times;
                 }
             }
         }
@@ -157,7 +161,7 @@ impl Walker<'_> {
             let seen = self.seen.entry(visit.id).or_default();
             let histogram =
                 if exit_seen && visit.entered_at.is_some() { &mut seen.whole } else { &mut seen.at_least };
-            *histogram.entry(buckets::least(buckets::index(visit.trips))).or_default() += 1;
+            *histogram.entry(buckets::least(buckets::index(visit.trips))).or_default() += self.times;
         }
     }
 }

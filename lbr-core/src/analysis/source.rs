@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::symbols::Location;
+use crate::model::{ModuleId, Place};
+use crate::symbols::{Location, Symbolizer};
 
 /// Several times the SQLite amalgamation.
 const LARGEST_FILE: u64 = 64 << 20;
@@ -17,7 +18,7 @@ pub struct SourceLine {
     pub file: Arc<str>,
     /// From 1.
     pub line: u32,
-    /// What it says, without its indentation, if the file is on this machine.
+    /// What it says, without its indentation, if the file is on this machine and has not changed since the build.
     pub text: Option<Arc<str>>,
 }
 
@@ -28,39 +29,65 @@ impl SourceLine {
     }
 }
 
-type Lines = Option<Vec<Arc<str>>>;
-
-/// The files that have been read.
-#[derive(Debug, Default)]
-pub(crate) struct Sources(Mutex<HashMap<Arc<str>, Lines>>);
-
-impl Sources {
-    /// The innermost frame's line that can be read, so that a library's inlined code counts for the line that
-    /// called it; if none can, the outermost.
-    pub fn line_of(&self, location: &Location) -> Option<SourceLine> {
-        let calls = location.inlined.iter().map(|call| (&call.call_file, call.call_line));
-        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut found = None;
-        for (file, line) in [(&location.file, location.line)].into_iter().chain(calls) {
-            let (Some(file), Some(line @ 1..)) = (file, line) else { continue };
-            let lines = files.entry(file.clone()).or_insert_with(|| read(file));
-            let text = lines.as_ref().and_then(|lines| lines.get(line as usize - 1).cloned());
-            if found.insert(SourceLine { file: file.clone(), line, text }).text.is_some() {
-                break;
-            }
-        }
-        found
-    }
+enum File {
+    Missing,
+    /// It is here, but has changed since the build.
+    Stale,
+    Lines(Vec<Arc<str>>),
 }
 
-fn read(path: &str) -> Lines {
-    // The name comes from a binary, and may be a pipe's or a device's.
-    std::fs::metadata(path).ok().filter(|file| file.is_file() && (1..=LARGEST_FILE).contains(&file.len()))?;
-    let bytes = std::fs::read(path).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
-    let tidy = |line: &str| {
-        let start: String = line.trim().chars().take(LONGEST_LINE).collect();
-        start.replace('\t', " ").into()
-    };
-    Some(text.trim_start_matches('\u{feff}').lines().map(tidy).collect())
+/// The files that have been read.
+pub(crate) struct Sources {
+    symbols: Symbolizer,
+    /// For each module, since one may have been built before an edit and another after it.
+    files: Mutex<HashMap<(ModuleId, Arc<str>), File>>,
+}
+
+impl Sources {
+    pub fn new(symbols: &Symbolizer) -> Self {
+        Self { symbols: symbols.clone(), files: Mutex::default() }
+    }
+
+    /// The innermost frame's line whose file is here, so that a library's inlined code counts for the line that
+    /// called it; if none is, the outermost.
+    pub fn line_of(&self, location: &Location) -> Option<SourceLine> {
+        let calls = location.inlined.iter().map(|call| (&call.call_file, call.call_line));
+        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut outermost = None;
+        for (file, line) in [(&location.file, location.line)].into_iter().chain(calls) {
+            let (Some(file), Some(line @ 1..)) = (file, line) else { continue };
+            let source = SourceLine { file: file.clone(), line, text: None };
+            let key = (location.place.module, file.clone());
+            match files.entry(key).or_insert_with(|| self.read(location.place, file)) {
+                // An edit must not change which line the code counts for, or two builds could not be compared.
+                File::Stale => return Some(source),
+                File::Lines(lines) if line as usize <= lines.len() => {
+                    return Some(SourceLine { text: Some(lines[line as usize - 1].clone()), ..source });
+                }
+                File::Lines(_) | File::Missing => outermost = Some(source),
+            }
+        }
+        outermost
+    }
+
+    /// The file at `path`, from which the code at `place` was compiled.
+    fn read(&self, place: Place, path: &str) -> File {
+        // The name comes from a binary, and may be a pipe's or a device's.
+        if !std::fs::metadata(path)
+            .is_ok_and(|file| file.is_file() && (1..=LARGEST_FILE).contains(&file.len()))
+        {
+            return File::Missing;
+        }
+        let Ok(bytes) = std::fs::read(path) else { return File::Missing };
+        if self.symbols.is_stale_source(place, path, &bytes) {
+            return File::Stale;
+        }
+
+        let text = String::from_utf8_lossy(&bytes);
+        let tidy = |line: &str| {
+            let start: String = line.trim().chars().take(LONGEST_LINE).collect();
+            start.replace('\t', " ").into()
+        };
+        File::Lines(text.trim_start_matches('\u{feff}').lines().map(tidy).collect())
+    }
 }

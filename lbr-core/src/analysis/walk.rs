@@ -100,7 +100,7 @@ impl Walk {
 
     /// Branches alone, given oldest first, such as a sample's.
     pub fn of_branches(branches: &[Branch], symbols: &Symbolizer) -> Self {
-        let sources = Sources::default();
+        let sources = Sources::new(symbols);
         let keys = branches
             .iter()
             .enumerate()

@@ -37,7 +37,8 @@ impl CallStacks {
         });
         let frames: Vec<_> = frames.collect();
         if !frames.is_empty() {
-            *self.counts.entry(frames).or_default() += 1;
+            let count = self.counts.entry(frames).or_default();
+            *count = count.saturating_add(stack.times);
         }
     }
 

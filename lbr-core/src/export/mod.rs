@@ -201,11 +201,13 @@ impl Sink for Exporter<'_> {
                 }
                 totals.profile.event(event)
             }
-            State::Stacks(..) if matches!(event, Event::Counts(_)) => Err(Error::new(
-                ErrorKind::Unsupported,
-                "this format needs snapshots or samples, and exact counts do not keep the order of branches",
-            )
-            .with_remedy("export a file from `lbr snap -o`, or choose bolt, callgrind, folded or pprof")),
+            State::Stacks(..) if matches!(event, Event::Counts(_) | Event::SampledCounts(_)) => {
+                Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "this format needs snapshots or samples, and counts do not keep the order of branches",
+                )
+                .with_remedy("export a file from `lbr snap -o`, or choose bolt, callgrind, folded or pprof"))
+            }
             State::Stacks(writer, written) => match stack.filter(|stack| !stack.branches.is_empty()) {
                 Some(stack) => writer.add(&stack, self.out).map(|()| *written += 1).map_err(write_error),
                 None => Ok(()),

@@ -18,6 +18,8 @@ use crate::symbols::Symbolizer;
 /// With these, a sample stays within a record's 64 KiB.
 const MOST_ENTRIES: usize = 2048;
 const MOST_FRAMES: usize = 1024;
+/// perf.data has no repeat counts, so a repeated sample is copied. This many copies take up to a gigabyte.
+const MOST_COPIES: u64 = 1_000_000;
 const ATTR_SIZE: u32 = 112;
 
 pub(super) struct PerfData<'a> {
@@ -31,6 +33,7 @@ pub(super) struct PerfData<'a> {
     build_ids: BTreeMap<Vec<u8>, (BuildId, bool)>,
     has_kernel: bool,
     splits: u64,
+    copies: u64,
 }
 
 #[derive(PartialEq)]
@@ -82,7 +85,17 @@ impl<'a> PerfData<'a> {
     pub(super) fn new(symbols: &'a Symbolizer) -> Self {
         let (comms, events, build_ids) = Default::default();
         let mappings = Mappings::new(symbols);
-        Self { symbols, records: None, mappings, comms, events, build_ids, has_kernel: false, splits: 0 }
+        Self {
+            symbols,
+            records: None,
+            mappings,
+            comms,
+            events,
+            build_ids,
+            has_kernel: false,
+            splits: 0,
+            copies: 0,
+        }
     }
 
     fn put(&mut self, record: Vec<u8>) -> io::Result<()> {
@@ -190,10 +203,19 @@ impl StackWriter for PerfData<'_> {
                 self.put_mapping(thread.pid, &mapped)?;
             }
         }
-        let mut pieces = stack.pieces(MOST_ENTRIES).peekable();
-        while let Some(piece) = pieces.next() {
-            self.splits += u64::from(pieces.peek().is_some());
-            self.put_sample(stack, piece, pieces.peek().is_none())?;
+
+        self.copies = self.copies.saturating_add(stack.times - 1);
+        if self.copies > MOST_COPIES {
+            let cause = "perf.data has no repeat counts, and these samples repeat over a million times";
+            let error = crate::Error::new(crate::ErrorKind::Unsupported, cause);
+            return Err(io::Error::other(error.with_remedy("export them with --to perf-script")));
+        }
+        for _ in 0..stack.times {
+            let mut pieces = stack.pieces(MOST_ENTRIES).peekable();
+            while let Some(piece) = pieces.next() {
+                self.splits += u64::from(pieces.peek().is_some());
+                self.put_sample(stack, piece, pieces.peek().is_none())?;
+            }
         }
         Ok(())
     }

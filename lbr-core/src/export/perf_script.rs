@@ -48,6 +48,9 @@ impl StackWriter for PerfScript<'_> {
         while let Some(piece) = pieces.next() {
             let ip = stack.ip.filter(|_| pieces.peek().is_none());
             self.splits += u64::from(ip.is_none());
+            if stack.times > 1 {
+                writeln!(out, "{}", stack.times)?;
+            }
             write!(out, " {:16x}", runtime(ip.unwrap_or(piece[piece.len() - 1].to))?)?;
             piece.iter().rev().try_for_each(|branch| write_entry(branch, out))?;
             writeln!(out)?;

@@ -115,6 +115,7 @@ impl StackWriter for Perfetto<'_> {
             Some(snapshot) => {
                 format!("{}, hit {}", snapshot.trigger.as_deref().unwrap_or("snapshot"), snapshot.hit)
             }
+            None if stack.times > 1 => format!("sample {} x{}", self.stacks, stack.times),
             None => format!("sample {}", self.stacks),
         };
         let args =

@@ -27,6 +27,8 @@ pub(super) struct Stack<'a> {
     pub(super) calls: Option<&'a [Address]>,
     pub(super) filtered: bool,
     pub(super) branches: &'a [Branch],
+    /// How many samples it stands for.
+    pub(super) times: u64,
 }
 
 impl<'a> Stack<'a> {
@@ -43,6 +45,7 @@ impl<'a> Stack<'a> {
                 calls: sample.stack.as_deref(),
                 filtered: sample.filtered,
                 branches: &sample.branches,
+                times: sample.times(),
             },
             Event::Snapshot(snapshot) => Self {
                 snapshot: Some(snapshot),
@@ -58,6 +61,7 @@ impl<'a> Stack<'a> {
                 calls: snapshot.stack.as_deref(),
                 filtered: snapshot.filtered,
                 branches: &snapshot.branches,
+                times: 1,
             },
             _ => return None,
         };

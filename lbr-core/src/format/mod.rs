@@ -1,7 +1,7 @@
 //! Files: lbr's own, and those of other tools.
 //!
-//! [`read`] takes a `.lbr` file, perf.data, `perf script` output or a snapshot listing, and gives the
-//! events that an engine would have given. [`LbrFile`] stores events.
+//! [`read`] takes a `.lbr` file, perf.data, the text of perf or llvm-profgen, or a snapshot listing, and
+//! gives the events that an engine would have given. [`LbrFile`] stores events.
 //!
 //! ```
 //! use lbr_core::format::{self, Input};
@@ -79,7 +79,8 @@ fn read_from(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> R
 
 fn unknown_format(name: &str) -> Error {
     Error::new(ErrorKind::Format, format!("{name} holds no branches in a format that lbr reads")).with_remedy(
-        "give a .lbr file, perf.data, the output of `perf script -F brstack`, or a snapshot listing",
+        "give a .lbr file, perf.data, the output of `perf script -F brstack` or `perf report -D`, an input of \
+         llvm-profgen, or a snapshot listing",
     )
 }
 

@@ -82,13 +82,21 @@ impl OutputFile {
         self.remove_on_drop = false;
     }
 
+    /// Some file systems report a full disk only now, and an earlier file must outlive that.
+    pub(super) fn sync(&self) -> Result<()> {
+        match &self.destination {
+            Some(earlier) if earlier.exists() => {
+                self.file.sync_data().map_err(|error| write_error(earlier, error))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Gives the file its name.
     pub fn finish(mut self) -> Result<()> {
+        self.sync()?;
         if let Some(destination) = &self.destination {
-            // Some file systems report a full disk only now, and the earlier file must outlive that.
-            let synced = if destination.exists() { self.file.sync_data() } else { Ok(()) };
-            let renamed = synced.and_then(|()| fs::rename(&self.path, destination));
-            renamed.map_err(|error| write_error(destination, error))?;
+            fs::rename(&self.path, destination).map_err(|error| write_error(destination, error))?;
         }
         self.keep();
         Ok(())

@@ -51,6 +51,8 @@ pub enum Event<'a> {
     Note(&'a str),
     /// Something that makes the result less than was asked for, in one line.
     Warning(&'a str),
+    /// Samples that another tool has added up. They are not exact, and belong to no thread.
+    SampledCounts(&'a Counts),
 }
 
 /// A consumer of [`Event`]s. An error from it ends the capture or import.

@@ -220,4 +220,13 @@ pub struct Sample {
     pub branches: Vec<Branch>,
     /// What cleaning took out, oldest first.
     pub removed: Vec<Removed>,
+    /// How many more samples were just like it, where the file gives them as one.
+    pub repeats: u64,
+}
+
+impl Sample {
+    /// How many samples it stands for.
+    pub fn times(&self) -> u64 {
+        self.repeats.saturating_add(1)
+    }
 }

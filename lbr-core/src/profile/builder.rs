@@ -10,6 +10,9 @@ use crate::{Error, ErrorKind, Result};
 /// Two entries further apart than this have lost branches between them.
 const LONGEST_RUN: u64 = 1 << 20;
 
+/// The most that the entries and cycles of repeated samples may add up to, so that no later sum overflows.
+const HEAVIEST: u64 = 1 << 60;
+
 /// The PMUs of a hybrid CPU, as they begin an event's name.
 const CORE_TYPES: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
 
@@ -34,6 +37,9 @@ pub struct ProfileBuilder {
     keeps_stacks: bool,
     /// How often a run came of a sample's newest entry repeating the one before it.
     echoes: HashMap<Run, u64>,
+    has_sampled_counts: bool,
+    /// The entries and cycles that files gave by a count, and not one by one.
+    weight: u64,
 }
 
 impl ProfileBuilder {
@@ -47,6 +53,8 @@ impl ProfileBuilder {
             trips: BTreeMap::new(),
             echoes: HashMap::default(),
             keeps_stacks: true,
+            has_sampled_counts: false,
+            weight: 0,
         }
     }
 
@@ -103,29 +111,71 @@ impl ProfileBuilder {
         removed: &[Removed],
         straight: bool,
         core: u8,
+        times: u64,
     ) -> Result<()> {
         if self.profile.exact {
             return Err(exact_and_sampled());
         }
-        self.profile.samples += 1;
+        if times > 1 {
+            let cycles: u64 = branches.iter().filter_map(|branch| branch.cycles).map(u64::from).sum();
+            let entries = (branches.len() + removed.len()).max(1) as u64;
+            self.add_weight(times.saturating_mul(entries + cycles))?;
+        }
+
+        self.profile.samples += times;
         self.profile.filtered |= !straight;
-        self.profile.entries += (branches.len() + removed.len()) as u64;
+        self.profile.entries += (branches.len() + removed.len()) as u64 * times;
         for entry in removed {
-            *self.profile.removed.entry(entry.reason).or_default() += 1;
+            *self.profile.removed.entry(entry.reason).or_default() += times;
         }
         if self.keeps_stacks {
-            self.profile.stacks.add(branches, |before, next| straight && run_length(before, next).is_some());
+            self.profile
+                .stacks
+                .add(branches, times, |before, next| straight && run_length(before, next).is_some());
         }
         let run = |before, next| run_length(before, next).filter(|_| straight);
-        self.steps.add(branches, core, run);
+        // With a constant, the compiler leaves the multiplications out of every import's inner loop.
+        match times {
+            1 => self.steps.add(branches, core, 1, run),
+            _ => self.steps.add(branches, core, times, run),
+        }
         Ok(())
     }
 
-    fn add_counts(&mut self, counts: &Counts) -> Result<()> {
-        if self.profile.samples > 0 {
+    fn add_weight(&mut self, weight: u64) -> Result<()> {
+        self.weight = self.weight.saturating_add(weight);
+        if self.weight > HEAVIEST {
+            return Err(Error::new(ErrorKind::Unsupported, "the recording's counts are too large to add up")
+                .with_remedy("check the counts in it: branches and cycles together must stay below 10^18"));
+        }
+        Ok(())
+    }
+
+    fn add_exact_counts(&mut self, counts: &Counts) -> Result<()> {
+        if self.profile.samples > 0 || self.has_sampled_counts {
             return Err(exact_and_sampled());
         }
         self.profile.exact = true;
+        self.add_counts(counts);
+        Ok(())
+    }
+
+    fn add_sampled_counts(&mut self, counts: &Counts) -> Result<()> {
+        if self.profile.exact {
+            return Err(exact_and_sampled());
+        }
+        for &(_, count) in &counts.edges {
+            self.add_weight(count)?;
+        }
+        for &(_, count) in &counts.runs {
+            self.add_weight(count)?;
+        }
+        self.has_sampled_counts = true;
+        self.add_counts(counts);
+        Ok(())
+    }
+
+    fn add_counts(&mut self, counts: &Counts) {
         self.profile.filtered |= counts.filtered;
         for &(edge, count) in counts.edges.iter().filter(|&&(_, count)| count > 0) {
             *self.edges.entry(edge).or_default() += EdgeTotals { count, ..EdgeTotals::default() };
@@ -134,7 +184,6 @@ impl ProfileBuilder {
         for &(run, count) in counts.runs.iter().filter(|&&(_, count)| count > 0) {
             *self.runs.entry(run).or_default() += RunTotals { count, cycles: None };
         }
-        Ok(())
     }
 }
 
@@ -144,20 +193,22 @@ impl Sink for ProfileBuilder {
             Event::Sample(sample) => {
                 let name = sample.event.as_deref().unwrap_or_default();
                 let core = CORE_TYPES.iter().position(|core| name.starts_with(core)).unwrap_or(0);
-                self.add_stack(&sample.branches, &sample.removed, !sample.filtered, core as u8)?;
+                let times = sample.times();
+                self.add_stack(&sample.branches, &sample.removed, !sample.filtered, core as u8, times)?;
                 if let Some(name) = &sample.event {
-                    *self.profile.events.entry(name.clone()).or_default() += 1;
+                    *self.profile.events.entry(name.clone()).or_default() += times;
                 }
                 if let [.., before, newest] = &sample.branches[..]
                     && before.edge() == newest.edge()
                 {
-                    *self.echoes.entry(Run::new(newest.to.place, newest.from.place)).or_default() += 1;
+                    *self.echoes.entry(Run::new(newest.to.place, newest.from.place)).or_default() += times;
                 }
             }
             Event::Snapshot(snapshot) => {
-                self.add_stack(&snapshot.branches, &snapshot.removed, !snapshot.filtered, 0)?
+                self.add_stack(&snapshot.branches, &snapshot.removed, !snapshot.filtered, 0, 1)?
             }
-            Event::Counts(counts) => self.add_counts(counts)?,
+            Event::Counts(counts) => self.add_exact_counts(counts)?,
+            Event::SampledCounts(counts) => self.add_sampled_counts(counts)?,
             Event::Trips(trips) => {
                 let histogram = self.trips.entry(trips.header).or_default();
                 for &(trips, times) in &trips.histogram {

@@ -13,20 +13,30 @@ pub(crate) struct Entry {
     pub follows: bool,
 }
 
+#[derive(Debug, Clone)]
+struct Kept {
+    lot: u32,
+    /// How many samples it stands for.
+    times: u64,
+    entries: Box<[Entry]>,
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Stacks {
-    /// Each with its lot. Those whose lot is at least `least_lot` are kept: one in `2^least_lot`.
-    kept: Vec<(u32, Box<[Entry]>)>,
+    /// Those whose lot is at least `least_lot` are kept: one in `2^least_lot`.
+    kept: Vec<Kept>,
     least_lot: u32,
     entries: usize,
     seen: u64,
 }
 
 impl Stacks {
-    pub fn add(&mut self, branches: &[Branch], follows: impl Fn(&Branch, &Branch) -> bool) {
+    pub fn add(&mut self, branches: &[Branch], times: u64, follows: impl Fn(&Branch, &Branch) -> bool) {
         // Not every nth, which could keep in step with the program.
         let mixed = self.seen.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let lot = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9).leading_zeros();
+        // A stack that stands for twice as many samples is twice as likely to be kept.
+        let lot = lot + times.ilog2();
         self.seen += 1;
         if lot < self.least_lot {
             return;
@@ -36,16 +46,25 @@ impl Stacks {
             cycles: branch.cycles.and_then(|cycles| cycles.try_into().ok()),
             follows: index > 0 && follows(&branches[index - 1], branch),
         });
-        self.kept.push((lot, entries.collect()));
+        self.kept.push(Kept { lot, times, entries: entries.collect() });
         self.entries += branches.len().max(1);
         while self.entries > MOST_ENTRIES && self.kept.len() > 1 {
             self.least_lot += 1;
-            self.kept.retain(|stack| stack.0 >= self.least_lot);
+            self.kept.retain(|stack| stack.lot >= self.least_lot);
             self.entries = self.iter().map(|stack| stack.len().max(1)).sum();
         }
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[Entry]> {
-        self.kept.iter().map(|stack| &*stack.1)
+        self.kept.iter().map(|stack| &*stack.entries)
+    }
+
+    /// Each stack, and how many times to count it so that all are in their true proportions.
+    pub fn weighted(&self) -> impl Iterator<Item = (&[Entry], u64)> {
+        self.kept.iter().map(|stack| {
+            // What raised its chance of being kept must not count a second time.
+            let favour = 1 << stack.times.ilog2().min(self.least_lot);
+            (&*stack.entries, (stack.times + favour / 2) / favour)
+        })
     }
 }

@@ -61,15 +61,18 @@ pub(super) struct StepTable {
 
 impl StepTable {
     /// `run` gives the length of the run between two neighbours, if there is one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add<'a>(
         &mut self,
         branches: &'a [Branch],
         core: u8,
+        times: u64,
         run: impl Fn(&'a Branch, &'a Branch) -> Option<u32>,
     ) {
         let recent = self.recent.get_or_insert_with(|| Box::new([Default::default(); _]));
-        let mut count = |branch: &Branch, run| {
+        let mut before = None;
+        for branch in branches {
+            let run = before.replace(branch).and_then(|before| run(before, branch));
             let step = Step::new(branch.edge(), run, core);
             let mixed = (step.from ^ step.to << 20 ^ step.rest << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             let slot = &mut recent[(mixed >> (64 - RECENT_BITS)) as usize];
@@ -77,15 +80,11 @@ impl StepTable {
                 store(&mut self.all, std::mem::replace(slot, (step, Tally::default())));
             }
             let tally = &mut slot.1;
-            tally.count += 1;
-            tally.judged += u64::from(branch.mispredicted.is_some());
-            tally.mispredicts += u64::from(branch.mispredicted == Some(true));
-            tally.timed += u64::from(branch.cycles.is_some());
-            tally.cycles = tally.cycles.wrapping_add(branch.cycles.map_or(0, u64::from));
-        };
-        let mut before = None;
-        for branch in branches {
-            count(branch, before.replace(branch).and_then(|before| run(before, branch)));
+            tally.count += times;
+            tally.judged += u64::from(branch.mispredicted.is_some()) * times;
+            tally.mispredicts += u64::from(branch.mispredicted == Some(true)) * times;
+            tally.timed += u64::from(branch.cycles.is_some()) * times;
+            tally.cycles = tally.cycles.wrapping_add(branch.cycles.map_or(0, u64::from) * times);
         }
     }
 

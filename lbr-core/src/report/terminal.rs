@@ -49,6 +49,7 @@ impl Report<'_> {
         let branches = counted(self.taken, "taken branch", "taken branches");
         let mut lines = vec![match profile.samples() {
             0 if profile.is_exact() => format!("{}: {branches}", style.paint(Colour::Bold, "Exact counts")),
+            0 if profile.entries() > 0 => format!("{}: {branches}", style.paint(Colour::Bold, "Sampled")),
             0 => "No branches were recorded.".into(),
             samples => {
                 format!(

@@ -29,6 +29,7 @@ mod name;
 mod pattern;
 mod plt;
 mod search;
+mod staleness;
 mod symbolizer;
 mod table;
 mod unwind;

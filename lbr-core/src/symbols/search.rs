@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::Object;
+use object::elf::{DF_1_PIE, DT_FLAGS_1, PT_INTERP};
+use object::read::elf::{Dyn, ProgramHeader};
 
 use super::elf::Elf;
 use super::kernel::Kallsyms;
@@ -123,14 +125,48 @@ impl Search {
     fn named_for(&self, module: &Module, modules: &Modules, may_guess: bool) -> Vec<Elf> {
         let paths = if module.kind == ModuleKind::Kernel { self.vmlinux.as_slice() } else { &self.binaries };
         let files = paths.iter().filter_map(|path| Elf::open(path).ok());
-        let is_meant = |elf: &Elf| meant_by(elf, modules, may_guess).iter().any(|meant| **meant == *module);
+        let is_meant =
+            |elf: &Elf| self.meant_by(elf, modules, may_guess).iter().any(|meant| **meant == *module);
         files.filter(|elf| module.kind == ModuleKind::Kernel || is_meant(elf)).collect()
+    }
+
+    /// The modules that one of `binaries` stands for.
+    fn meant_by(&self, elf: &Elf, modules: &Modules, may_guess: bool) -> Vec<Arc<Module>> {
+        let recorded: Vec<_> = modules.ids().map(|id| modules.get(id)).collect();
+        let matched = matched_by(elf, &recorded);
+        if !matched.is_empty() || !may_guess || is_library(elf) {
+            return matched;
+        }
+
+        let programs: Vec<_> = recorded.iter().filter(|module| module.is_program()).cloned().collect();
+        let Some(program) = programs.first() else { return Vec::new() };
+        if programs.iter().any(|other| other.path != program.path) {
+            return Vec::new();
+        }
+        // With no build id to tell right from wrong, a guess must not displace a file with a better claim.
+        if program.build_id.is_none() && elf.has_code() && self.has_rival(elf, program, &recorded) {
+            return Vec::new();
+        }
+        programs
+    }
+
+    /// Whether another of `binaries` has the name of `program`, or is an earlier guess at it than `elf`.
+    fn has_rival(&self, elf: &Elf, program: &Arc<Module>, recorded: &[Arc<Module>]) -> bool {
+        let mut is_earlier = true;
+        for other in self.binaries.iter().filter_map(|path| Elf::open(path).ok()).filter(Elf::has_code) {
+            is_earlier &= other.path != elf.path;
+            let matched = matched_by(&other, recorded);
+            if matched.contains(program) || is_earlier && matched.is_empty() && !is_library(&other) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Those of `binaries` that stand for no module.
     pub(super) fn unmatched(&self, modules: &Modules) -> Vec<&Path> {
         let is_unmatched =
-            |path: &&Path| Elf::open(path).is_ok_and(|elf| meant_by(&elf, modules, true).is_empty());
+            |path: &&Path| Elf::open(path).is_ok_and(|elf| self.meant_by(&elf, modules, true).is_empty());
         self.binaries.iter().map(PathBuf::as_path).filter(is_unmatched).collect()
     }
 
@@ -230,18 +266,30 @@ fn replaced_file(module: &Module, modules: &Modules) -> Option<Elf> {
     Elf::new(module.path.clone(), kept.bytes.into()).ok()
 }
 
-/// The modules that a file given by the user stands for.
-fn meant_by(elf: &Elf, modules: &Modules, may_guess: bool) -> Vec<Arc<Module>> {
-    let those = |test: &dyn Fn(&Module) -> bool| -> Vec<_> {
-        modules.ids().map(|id| modules.get(id)).filter(|module| test(module)).collect()
-    };
-    let mut programs = those(&Module::is_program);
-    if !may_guess || programs.iter().any(|program| program.path != programs[0].path) {
-        programs.clear();
+/// The modules that have the build id of `elf`, or else its name.
+fn matched_by(elf: &Elf, recorded: &[Arc<Module>]) -> Vec<Arc<Module>> {
+    let by_id: Vec<_> =
+        recorded.iter().filter(|module| is_build(elf, module.build_id.as_ref())).cloned().collect();
+    if !by_id.is_empty() {
+        return by_id;
     }
-    let by_id = those(&|module| is_build(elf, module.build_id.as_ref()));
-    let by_name = those(&|module| elf.path.file_name() == module.path.file_name());
-    [by_id, by_name, programs].into_iter().find(|found| !found.is_empty()).unwrap_or_default()
+    recorded.iter().filter(|module| module.path.file_name() == elf.path.file_name()).cloned().collect()
+}
+
+/// Whether it is a shared library and no program.
+fn is_library(elf: &Elf) -> bool {
+    let Some(file) = elf.parse().filter(|file| file.kind() == object::ObjectKind::Dynamic) else {
+        return false;
+    };
+    // A position-independent program has the same type, but asks for a loader or, if static, has a flag for it.
+    let endian = file.endian();
+    let has_loader = file.elf_program_headers().iter().any(|segment| segment.p_type(endian) == PT_INTERP);
+    let is_pie = file.elf_program_headers().iter().any(|segment| {
+        let entries = segment.dynamic(endian, elf.bytes()).ok().flatten().unwrap_or_default();
+        entries.iter().any(|entry| entry.d_tag(endian) == DT_FLAGS_1 && entry.d_val(endian) & DF_1_PIE.0 != 0)
+    });
+    // The C library can be run, and so has a loader too.
+    !(has_loader || is_pie) || !Module::new(ModuleKind::File, &elf.path).is_program()
 }
 
 /// Every machine has a `libc.so.6` at the same path, and seldom the same one.

@@ -35,6 +35,7 @@ struct State {
     locations: foldhash::HashMap<Place, Location>,
     functions: foldhash::HashMap<Place, Option<Arc<Function>>>,
     warnings: Vec<String>,
+    warned: foldhash::HashSet<String>,
 }
 
 impl Symbolizer {
@@ -232,6 +233,14 @@ impl Symbolizer {
             );
         }
         std::mem::take(&mut state.warnings)
+    }
+
+    /// Adds to [`take_warnings`](Self::take_warnings), unless it has been said before.
+    pub(super) fn warn_once(&self, warning: String) {
+        let mut state = self.state();
+        if state.warned.insert(warning.clone()) {
+            state.warnings.push(warning);
+        }
     }
 
     pub(crate) fn image(&self, module: ModuleId) -> Option<Image> {

@@ -235,6 +235,7 @@ impl<'a> Listing<'a> {
             sample.event.as_deref().map_or("sample".into(), |event| format!("{} sample", safe(event)));
         let title =
             sample.ip.iter().fold(event, |title, &ip| format!("{title} at {}", self.symbols.locate(ip)));
+        let title = if sample.repeats > 0 { format!("{title}  x{}", sample.times()) } else { title };
         let who = summary::who(sample.thread, sample.comm.as_deref(), sample.cpu);
         writeln!(f, "{}   {who}{}\n", self.style.paint(Colour::Bold, &title), self.totals())?;
         self.write_branches(f, false)?;

@@ -137,6 +137,7 @@ impl<'a> Decoder<'a> {
         self.list_into(&mut sample.removed, Self::removed)?;
         sample.ip = self.option(Self::address)?;
         sample.filtered = self.choice(&[false, true])?;
+        sample.repeats = if self.body.0.is_empty() { 0 } else { self.number()? };
         Some(())
     }
 
@@ -195,6 +196,17 @@ impl<'a> Decoder<'a> {
         let mut space = AddressSpace::default();
         mappings.into_iter().for_each(|mapping| space.map(mapping));
         Some(StackCopy { ip, sp, bp, bytes, space: Arc::new(space) })
+    }
+
+    /// The edges that are whole in a body of counts that was cut short.
+    ///
+    /// Its runs are left out: with only some of them, code that ran would seem not to have.
+    pub(super) fn cut_counts(&mut self) -> Option<Counts> {
+        let (thread, filtered) = (self.thread()?, self.choice(&[false, true])?);
+        let mut edges = Vec::new();
+        // This fails where the bytes end, and leaves the edges that came before.
+        let _ = self.list_into(&mut edges, |body| Some((body.edge()?, body.number()?)));
+        (!edges.is_empty()).then_some(Counts { thread, filtered, edges, runs: Vec::new() })
     }
 
     pub(super) fn counts(&mut self) -> Option<Counts> {

@@ -118,7 +118,8 @@ impl<'a, D: Definitions> Encoder<'a, D> {
     }
 
     pub(super) fn sample(&mut self, sample: &Sample) {
-        let Sample { event, time_ns, comm, thread, cpu, ip, stack, filtered, branches, removed } = sample;
+        let Sample { event, time_ns, comm, thread, cpu, ip, stack, filtered, branches, removed, repeats } =
+            sample;
         self.string_id(event);
         self.string_id(comm);
         self.option(*time_ns, Self::number);
@@ -128,6 +129,9 @@ impl<'a, D: Definitions> Encoder<'a, D> {
         self.history(branches, removed);
         self.option(*ip, Self::address);
         self.number(*filtered);
+        if *repeats > 0 {
+            self.number(*repeats);
+        }
     }
 
     pub(super) fn snapshot(&mut self, snapshot: &Snapshot) {

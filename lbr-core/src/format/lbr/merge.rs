@@ -75,7 +75,7 @@ impl<'a> Part<'a> {
         let origin = format::read_from(&mut input, &modules, &mut |event: Event<'_>| {
             match event {
                 Event::Counts(_) => has_counts = true,
-                Event::Sample(_) | Event::Snapshot(_) => has_stacks = true,
+                Event::Sample(_) | Event::Snapshot(_) | Event::SampledCounts(_) => has_stacks = true,
                 Event::Trips(_) => has_trips = true,
                 Event::Note(_) | Event::Warning(_) => messages.event(event)?,
                 Event::Steps(_) | Event::Lost(_) => {}

@@ -1,6 +1,7 @@
 //! lbr's own files. `docs/lbr-format.md` specifies them.
 
 mod catalog;
+mod cut_chunk;
 mod decode;
 mod encode;
 mod merge;
@@ -45,6 +46,7 @@ mod tag {
     pub(super) const COUNTS: u64 = 9;
     pub(super) const TRIPS: u64 = 10;
     pub(super) const LOST: u64 = 11;
+    pub(super) const SAMPLED_COUNTS: u64 = 12;
 }
 
 /// The bits of a branch's flags. Its kind is above them.

@@ -1,5 +1,6 @@
 use std::io::{self, Read};
 
+use super::cut_chunk;
 use super::decode::{Decoder, Tables};
 use super::{
     CHUNK_HEADER, LARGEST_CHUNK, MAGIC, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, VERSION, checksum,
@@ -36,6 +37,8 @@ pub(crate) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink
             break "a chunk has an impossible size";
         }
         if !next(stored_size, &mut stored)? {
+            reader.cut_chunk(&cut_chunk::unpack(&stored, size), sink)?;
+            offset += (CHUNK_HEADER + stored.len()) as u64;
             break "it ends too soon";
         }
         if checksum(&header[..8], &stored) as usize != sum {
@@ -79,13 +82,23 @@ struct Reader<'a> {
     sample: Sample,
     origin: Origin,
     has_events: bool,
+    has_counts: bool,
     ended: bool,
 }
 
 impl<'a> Reader<'a> {
     fn new(modules: &'a Modules) -> Self {
         let (tables, sample, origin) = Default::default();
-        Self { modules, tables, remembered: 0, sample, origin, has_events: false, ended: false }
+        Self {
+            modules,
+            tables,
+            remembered: 0,
+            sample,
+            origin,
+            has_events: false,
+            has_counts: false,
+            ended: false,
+        }
     }
 
     /// `None` if a record is malformed.
@@ -102,6 +115,33 @@ impl<'a> Reader<'a> {
         Ok(Some(()))
     }
 
+    /// Takes what is of use in the first part of a chunk.
+    fn cut_chunk(&mut self, records: &[u8], sink: &mut dyn Sink) -> Result<()> {
+        let mut records = Bytes(records);
+        while let (Some(tag), Some(length)) = (records.varint(), records.varint()) {
+            let Some(body) = records.take(length) else {
+                return self.cut_record(tag, records.0, sink);
+            };
+            match self.record(tag, body, sink) {
+                Some(sent) => sent?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// One record of counts may be the whole recording, so part of it is better than nothing.
+    ///
+    /// It is not added to whole ones, whose edges and runs would then no longer agree.
+    fn cut_record(&mut self, tag: u64, body: &[u8], sink: &mut dyn Sink) -> Result<()> {
+        if !matches!(tag, tag::COUNTS | tag::SAMPLED_COUNTS) || self.has_counts {
+            return Ok(());
+        }
+        let Some(counts) = Decoder::new(&self.tables, body).cut_counts() else { return Ok(()) };
+        self.has_events = true;
+        sink.event(if tag == tag::COUNTS { Event::Counts(&counts) } else { Event::SampledCounts(&counts) })
+    }
+
     fn record(&mut self, tag: u64, body: &[u8], sink: &mut dyn Sink) -> Option<Result<()>> {
         let mut decoder = Decoder::new(&self.tables, body);
         let sent = match tag {
@@ -110,6 +150,7 @@ impl<'a> Reader<'a> {
             }
             tag::SNAPSHOT => sink.event(Event::Snapshot(&decoder.snapshot()?)),
             tag::COUNTS => sink.event(Event::Counts(&decoder.counts()?)),
+            tag::SAMPLED_COUNTS => sink.event(Event::SampledCounts(&decoder.counts()?)),
             tag::TRIPS => {
                 let header = decoder.place()?;
                 let histogram = decoder.list(|body| Some((body.number()?, body.number()?)))?;
@@ -119,6 +160,7 @@ impl<'a> Reader<'a> {
             _ => return self.definition(tag, body).map(Ok),
         };
         self.has_events = true;
+        self.has_counts |= matches!(tag, tag::COUNTS | tag::SAMPLED_COUNTS);
         Some(sent)
     }
 

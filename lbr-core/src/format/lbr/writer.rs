@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::catalog::Catalog;
 use super::{MAGIC, VERSION, checksum, tag};
-use crate::format::{Origin, OutputFile, write_error};
+use crate::format::{self, Input, Origin, OutputFile, write_error};
 use crate::model::{Counts, Event, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
@@ -19,7 +19,6 @@ pub struct LbrWriter<W> {
     name: PathBuf,
     pub(super) catalog: Catalog,
     started: bool,
-    has_events: bool,
     failure: Option<Error>,
 }
 
@@ -28,7 +27,7 @@ impl<W: Write> LbrWriter<W> {
     pub fn new(out: W, modules: &Modules) -> Self {
         let mut catalog = Catalog::default();
         catalog.switch_to(modules, Default::default());
-        Self { out, name: "the recording".into(), catalog, started: false, has_events: false, failure: None }
+        Self { out, name: "the recording".into(), catalog, started: false, failure: None }
     }
 
     /// Says where the recording came from, in place of anything said before.
@@ -83,12 +82,12 @@ impl<W: Write> LbrWriter<W> {
         self.out.flush()
     }
 
-    fn add_counts(&mut self, Counts { thread, edges, runs, filtered }: &Counts) {
+    fn add_counts(&mut self, tag: u64, Counts { thread, edges, runs, filtered }: &Counts) {
         let parts = edges.len().max(runs.len()).div_ceil(COUNTS_A_RECORD).max(1);
         let (mut edges, mut runs) = (edges.chunks(COUNTS_A_RECORD), runs.chunks(COUNTS_A_RECORD));
         for _ in 0..parts {
             let (edges, runs) = (edges.next().unwrap_or_default(), runs.next().unwrap_or_default());
-            self.catalog.record(tag::COUNTS, |out| out.counts(*thread, *filtered, edges, runs));
+            self.catalog.record(tag, |out| out.counts(*thread, *filtered, edges, runs));
         }
     }
 }
@@ -99,7 +98,8 @@ impl<W: Write + Send> Sink for LbrWriter<W> {
         match event {
             Event::Sample(sample) => self.catalog.record(tag::SAMPLE, |out| out.sample(sample)),
             Event::Snapshot(snapshot) => self.catalog.record(tag::SNAPSHOT, |out| out.snapshot(snapshot)),
-            Event::Counts(counts) => self.add_counts(counts),
+            Event::Counts(counts) => self.add_counts(tag::COUNTS, counts),
+            Event::SampledCounts(counts) => self.add_counts(tag::SAMPLED_COUNTS, counts),
             Event::Trips(trips) => self.catalog.record(tag::TRIPS, |out| {
                 out.address(trips.header.into());
                 out.list(&trips.histogram, |out, &(trips, times)| {
@@ -109,7 +109,6 @@ impl<W: Write + Send> Sink for LbrWriter<W> {
             Event::Lost(count) => self.catalog.record(tag::LOST, |out| out.number(count)),
             Event::Steps(_) | Event::Note(_) | Event::Warning(_) => return Ok(()),
         }
-        self.has_events = true;
         self.write_full_chunks()
     }
 }
@@ -164,15 +163,14 @@ impl LbrFile {
     /// Marks the recording as whole, and gives it its name.
     pub fn finish(mut self) -> Result<()> {
         self.writer.end().map_err(|error| self.salvage(error))?;
+        self.writer.out.sync().map_err(|error| self.salvage(error))?;
         self.writer.out.finish()
     }
 
-    /// Keeps what was written before `error`, and says where.
+    /// Keeps what was written before `error` if it is of any use, and says where.
     fn salvage(&mut self, error: Error) -> Error {
-        if !self.writer.has_events
-            || error.kind() == ErrorKind::BrokenPipe
-            || !self.writer.out.path().is_file()
-        {
+        let path = self.writer.out.path();
+        if error.kind() == ErrorKind::BrokenPipe || !path.is_file() || !holds_an_event(path) {
             return error;
         }
         self.writer.out.keep();
@@ -180,6 +178,20 @@ impl LbrFile {
         let remedy = error.remedy().map_or(kept.clone(), |remedy| format!("{kept}; {remedy}"));
         error.with_remedy(remedy)
     }
+}
+
+/// Whether a file can be read as far as its first event. A failed write does not tell how much reached the disk.
+fn holds_an_event(path: &Path) -> bool {
+    let Ok(input) = Input::open(path) else {
+        // With no file descriptor to spare, it is safer to keep the file.
+        return true;
+    };
+    let mut found = false;
+    let _ = format::read(input, &Modules::default(), &mut |event: Event<'_>| {
+        found = !matches!(event, Event::Note(_) | Event::Warning(_));
+        Err(Error::new(ErrorKind::Format, "one event is enough"))
+    });
+    found
 }
 
 impl Sink for LbrFile {

@@ -6,6 +6,8 @@ use crate::clean::Entry;
 use crate::model::{Address, Branch, BranchKind, RemovalReason};
 
 const UNKNOWN: &str = "[unknown]";
+/// In hex digits. llvm-profgen takes any, but a shorter word before a colon is more likely something else.
+const BUILD_ID_LENGTHS: std::ops::RangeInclusive<usize> = 4..=128;
 
 /// One end of a branch, with the `(dso)` that may follow it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub(super) struct End<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Spot<'a> {
     Number(u64),
+    /// `BUILDID:0xADDRESS`, as llvm-profgen takes it.
+    InBuild(&'a str, u64),
     Named(&'a str, u64),
     Unknown,
 }
@@ -93,10 +97,37 @@ fn take_dso<'a>(text: &mut &'a str) -> Option<&'a str> {
     Some(&inside[..end])
 }
 
+/// The `BUILDID` of `BUILDID:REST`, if `text` starts with one, and the rest.
+#[inline]
+pub(super) fn split_build_id(text: &str) -> (Option<&str>, &str) {
+    let length = text.bytes().take_while(u8::is_ascii_hexdigit).count();
+    match text[length..].strip_prefix(':') {
+        Some(rest) if BUILD_ID_LENGTHS.contains(&length) => (Some(&text[..length]), rest),
+        _ => (None, text),
+    }
+}
+
+/// Takes `[BUILDID:][0x]ADDRESS`, as a frame of a call chain is written.
+pub(super) fn take_frame<'a>(text: &mut &'a str) -> Option<(Option<&'a str>, u64)> {
+    let (build_id, rest) = split_build_id(text);
+    *text = rest.strip_prefix("0x").unwrap_or(rest);
+    Some((build_id, take_hex(text)?))
+}
+
+/// Whether `text` starts as a numeric entry does.
+pub(super) fn starts_numeric(text: &str) -> bool {
+    text.starts_with("0x") || split_build_id(text).1.starts_with("0x")
+}
+
 #[inline]
 fn take_number<'a>(text: &mut &'a str) -> Option<End<'a>> {
-    *text = text.strip_prefix("0x")?;
-    Some(End { spot: Spot::Number(take_hex(text)?), dso: take_dso(text) })
+    if let Some(digits) = text.strip_prefix("0x") {
+        *text = digits;
+        return Some(End { spot: Spot::Number(take_hex(text)?), dso: take_dso(text) });
+    }
+    let (build_id, rest) = split_build_id(text);
+    *text = rest.strip_prefix("0x")?;
+    Some(End { spot: Spot::InBuild(build_id?, take_hex(text)?), dso: take_dso(text) })
 }
 
 /// Takes an entry of `brstack` or `brstackoff`. The rest is spoilt if there is none.
@@ -145,7 +176,12 @@ pub(super) fn find_numeric(line: &str) -> Option<usize> {
     let starts = memchr::memchr_iter(b'x', line.as_bytes()).filter_map(|x| x.checked_sub(1));
     let mut starts =
         starts.filter(|&start| line.as_bytes()[start] == b'0' && !line[..start].ends_with(['+', '/']));
-    starts.by_ref().take(64).find(|&start| take_numeric(&mut &line[start..]).is_some())
+    let start = starts.by_ref().take(64).find(|&start| take_numeric(&mut &line[start..]).is_some())?;
+    if !line[..start].ends_with(':') {
+        return Some(start);
+    }
+    let word = line[..start].rfind([' ', '\t']).map_or(0, |space| space + 1);
+    Some(if split_build_id(&line[word..start]).1.is_empty() { word } else { start })
 }
 
 /// Takes an entry of `brstacksym`. Whatever precedes a line's first entry becomes part of its source's name.
@@ -237,7 +273,7 @@ fn split_flags(mut rest: &[u8]) -> Option<(Flags, &[u8])> {
 }
 
 #[inline]
-fn kind_named(name: &[u8]) -> BranchKind {
+pub(super) fn kind_named(name: &[u8]) -> BranchKind {
     match name {
         b"COND" => BranchKind::Cond,
         b"UNCOND" => BranchKind::Jump,

@@ -23,6 +23,8 @@ pub(super) struct Line<'a> {
     pub(super) number: u64,
     /// Where it starts, in bytes of UTF-8.
     pub(super) offset: u64,
+    /// The text ends in it, with no line end.
+    pub(super) is_unfinished: bool,
 }
 
 pub(super) struct Lines<'a> {
@@ -53,11 +55,13 @@ impl<'a> Lines<'a> {
             self.offset += 1;
         }
         self.raw.clear();
+        let mut is_unfinished = false;
         while self.raw.len() <= LONGEST_LINE {
             let buffered = self.input.fill_buf()?;
             if buffered.is_empty() && self.raw.is_empty() {
                 return Ok(None);
             }
+            is_unfinished = buffered.is_empty();
             let end = memchr::memchr2(b'\n', b'\r', buffered);
             let (is_whole, used) =
                 (end.is_some() || buffered.is_empty(), end.map_or(buffered.len(), |end| end + 1));
@@ -80,7 +84,7 @@ impl<'a> Lines<'a> {
                 &self.cleaned
             }
         };
-        Ok(Some(Line { text: unquoted(text), number: self.number, offset }))
+        Ok(Some(Line { text: unquoted(text), number: self.number, offset, is_unfinished }))
     }
 }
 

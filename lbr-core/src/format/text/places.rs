@@ -3,21 +3,24 @@
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
-use object::{Object, ObjectSegment};
 
 use super::entry::{End, Spot, take_hex};
+use super::program::Program;
+use super::side_band::SideBand;
 use crate::format::named::NamedFunctions;
 use crate::format::perf::{Mmap, Processes};
 use crate::model::{
-    Address, AddressSpace, BuildId, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress,
-    ThreadId,
+    Address, Event, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress, Sink, ThreadId,
 };
+use crate::{Result, text};
 
 /// Holds every process's mappings, for text without a pid column. Thanks to ASLR they seldom overlap.
 const EVERY_PROCESS: u32 = u32::MAX - 1;
 /// Linkers put programs that are not position-independent here or higher, and the kernel puts the rest above 4 GiB.
 const LOWEST_PROGRAM: u64 = 0x40_0000;
 const LOWEST_LIBRARY: u64 = 1 << 32;
+const KERNEL_HALF: u64 = 1 << 63;
+const MOST_IDS_LISTED: usize = 3;
 
 pub(super) struct Places {
     modules: Modules,
@@ -26,12 +29,27 @@ pub(super) struct Places {
     pid: u32,
     /// The last mapping that held one of them.
     recent: Mapping,
-    /// The code of programs that are always loaded at the same address, and so need no mmap line.
-    fixed: AddressSpace,
+    /// The files that the user named.
+    given: Vec<Program>,
+    /// Programs that are always loaded at the same address, and so need no mmap line.
+    fixed: Vec<Program>,
+    /// The one of `given` that is position-independent, but whose link-time addresses the text may hold.
+    unplaced: Option<usize>,
+    /// Its path, once an address was taken for one of those.
+    assumed: Option<PathBuf>,
     has_mmaps: bool,
-    programs: Vec<PathBuf>,
+    builds: HashMap<Box<str>, Build>,
     dsos: HashMap<Box<str>, Dso>,
     named: HashMap<Box<str>, NamedFunctions>,
+}
+
+/// What a build id before an address stands for.
+#[derive(Clone, Copy)]
+enum Build {
+    /// An index into `given`, and that file's module.
+    Given(usize, ModuleId),
+    /// No file says where its code lies, so its offsets are the addresses themselves.
+    Missing(ModuleId),
 }
 
 /// A path in brackets. `brstack` and `brstackoff` look alike, so its first number decides what its numbers are.
@@ -44,32 +62,69 @@ struct Dso {
 
 impl Places {
     pub(super) fn new(modules: &Modules, programs: &[PathBuf]) -> Self {
-        let mut places = Self {
+        let given = Program::open_all(programs);
+        Self {
             modules: modules.clone(),
             processes: Processes::new(modules),
             pid: EVERY_PROCESS,
             recent: Mapping::new(0..0, ModuleId::UNMAPPED, 0),
-            fixed: AddressSpace::default(),
+            fixed: given.iter().filter(|program| program.is_fixed).cloned().collect(),
+            unplaced: Program::main_of(&given).filter(|&main| !given[main].is_fixed),
+            given,
+            assumed: None,
             has_mmaps: false,
-            programs: programs.to_vec(),
+            builds: HashMap::default(),
             dsos: HashMap::default(),
             named: HashMap::default(),
-        };
-        for program in programs {
-            places.map_fixed(program, program);
-        }
-        places
-    }
-
-    pub(super) fn mmap(&mut self, mmap: Mmap<'_>) {
-        if let Some(mapping) = self.processes.mmap(&mmap) {
-            self.processes.map(EVERY_PROCESS, mapping);
-            self.has_mmaps = true;
         }
     }
 
-    pub(super) fn fork(&mut self, child: ThreadId, parent: ThreadId) {
-        self.processes.fork(child, Some(parent));
+    /// Takes a record that may change what addresses mean.
+    pub(super) fn follow(&mut self, record: SideBand<'_>) {
+        match record {
+            SideBand::Mmap(mmap, build_id) => self.mmap(Mmap { build_id: build_id.as_deref(), ..mmap }),
+            SideBand::Fork { child, parent } => self.processes.fork(child, Some(parent)),
+            SideBand::KernelSymbol(range, name) => self.processes.add_kernel_symbol(range, name.as_bytes()),
+            SideBand::Lost(_) | SideBand::LostSamples(_) | SideBand::Damaged | SideBand::Other => {}
+        }
+    }
+
+    fn mmap(&mut self, mmap: Mmap<'_>) {
+        let Some(mapping) = self.processes.mmap(&mmap) else { return };
+        self.processes.map(EVERY_PROCESS, mapping);
+        self.has_mmaps = true;
+        self.recent.end = self.recent.start;
+
+        // The text now says what lies there, which is better than any assumption.
+        self.unplaced = None;
+        self.fixed.retain(|program| {
+            program.extent().end <= mapping.start.0 || mapping.end.0 <= program.extent().start
+        });
+    }
+
+    /// Tells what had to be assumed, and what got no names.
+    pub(super) fn finish(&self, name: &str, sink: &mut dyn Sink) -> Result<()> {
+        if let Some(path) = &self.assumed {
+            let path = path.display();
+            sink.event(Event::Note(&format!(
+                "{name} has no mmap lines, so its addresses are taken to be those that objdump shows for {path}"
+            )))?;
+        }
+        let missing = self.builds.iter().filter(|(_, build)| matches!(build, Build::Missing(_)));
+        let mut ids: Vec<_> = missing.map(|(id, _)| id).collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        ids.sort();
+        let ids = text::list(&ids, MOST_IDS_LISTED);
+        sink.event(Event::Warning(&format!(
+            "no names for the code with build id {ids}; point to it with --binary"
+        )))
+    }
+
+    /// Whether an mmap or fork line has named this process or thread.
+    pub(super) fn knows(&self, id: u32) -> bool {
+        self.processes.pid_of(id).is_some() || !self.processes.space(id).mappings().is_empty()
     }
 
     /// Starts on a sample, and gives its thread. A lone id may be a process's or a thread's.
@@ -89,6 +144,7 @@ impl Places {
         match (spot, dso) {
             (Spot::Number(number), None) => self.address(number),
             (Spot::Number(number), Some(dso)) => self.number_in(number, dso, false),
+            (Spot::InBuild(id, number), _) => self.address_in(Some(id), number),
             (Spot::Named(name, offset), _) => self.functions(dso).place(name, offset).into(),
             (Spot::Unknown, _) => self.functions(dso).unknown().into(),
         }
@@ -107,12 +163,62 @@ impl Places {
     #[cold]
     fn search(&mut self, address: RuntimeAddress) {
         let mut locator = self.processes.locator(Some(self.pid));
-        let is_unmapped = locator.locate(address.0).place.module == ModuleId::UNMAPPED;
-        let fixed = self.fixed.mapping_at(address).filter(|_| is_unmapped);
-        self.recent = fixed.copied().unwrap_or(locator.last_mapping());
-        if is_unmapped && !self.has_mmaps && self.fixed.mappings().is_empty() {
-            self.recent = Mapping::new(0..1 << 63, ModuleId::UNMAPPED, 0);
+        let is_mapped = locator.locate(address.0).place.module != ModuleId::UNMAPPED;
+        self.recent = locator.last_mapping();
+        if is_mapped {
+            return;
         }
+
+        let unplaced = self.unplaced.map(|index| &self.given[index]);
+        let mut end_of_programs = 0;
+        for program in self.fixed.iter().chain(unplaced) {
+            if let Some(mapping) = program.mapping_at(address, &self.modules) {
+                self.recent = mapping;
+                if !program.is_fixed && self.assumed.is_none() {
+                    self.assumed = Some(program.module.path.clone());
+                }
+                return;
+            }
+            end_of_programs = program.extent().end.max(end_of_programs);
+        }
+        // This spares the search for the next address.
+        if !self.has_mmaps && address.0 >= end_of_programs {
+            self.recent = Mapping::new(end_of_programs..KERNEL_HALF, ModuleId::UNMAPPED, end_of_programs);
+        }
+    }
+
+    /// An address that may have a build id before it.
+    ///
+    /// With one, it is where the linker put the code, unless an mmap line has moved that.
+    pub(super) fn address_in(&mut self, build_id: Option<&str>, number: u64) -> Address {
+        let Some(id) = build_id else { return self.address(number) };
+        let runtime = RuntimeAddress(number);
+        if self.has_mmaps || number >= KERNEL_HALF {
+            let mapped = self.processes.locator(Some(self.pid)).locate(number);
+            let recorded = self.modules.get(mapped.place.module).build_id.as_ref().map(ToString::to_string);
+            if mapped.place.module != ModuleId::UNMAPPED && recorded.is_none_or(|known| known.starts_with(id))
+            {
+                return mapped;
+            }
+        }
+        match self.builds.get(id).copied().unwrap_or_else(|| self.add_build(id)) {
+            Build::Given(index, module) => match self.given[index].offset_of(number) {
+                Some(offset) => Address::new(Place::new(module, offset), runtime),
+                None => Address::unmapped(runtime),
+            },
+            Build::Missing(module) => Address::new(Place::new(module, number), runtime),
+        }
+    }
+
+    fn add_build(&mut self, id: &str) -> Build {
+        let build = match self.given.iter().position(|program| program.has_build_id(id)) {
+            Some(index) => Build::Given(index, self.given[index].intern(&self.modules)),
+            None => {
+                Build::Missing(self.modules.intern(Module::new(ModuleKind::Anonymous, format!("[{id}]"))))
+            }
+        };
+        self.builds.insert(id.into(), build);
+        build
     }
 
     /// A frame of a call chain, for which perf prints file offsets where it knows the file.
@@ -124,6 +230,8 @@ impl Places {
     }
 
     fn number_in(&mut self, number: u64, dso: &str, is_frame: bool) -> Address {
+        // Numbers that name their file need no assumption, and a small one may be an offset into any file.
+        self.unplaced = None;
         let (path, offset) = split_offset(dso);
         if number >> 63 == 1 || matches!(path, "[unknown]" | "unknown") || path.starts_with("/tmp/perf-") {
             return self.address(number);
@@ -144,10 +252,8 @@ impl Places {
     }
 
     fn add_dso(&mut self, path: &str, first_number: u64, remember: bool) -> Dso {
-        let given = self.programs.iter().find(|program| program.file_name() == Path::new(path).file_name());
-        let file = given.cloned().unwrap_or_else(|| path.into());
         let module = self.processes.mapped_file(path.as_bytes());
-        let module = module.or_else(|| remember.then(|| self.map_fixed(&file, Path::new(path)))?);
+        let module = module.or_else(|| remember.then(|| self.map_fixed(Path::new(path), first_number))?);
         let file = module.unwrap_or_else(|| self.processes.module(self.pid, path.as_bytes(), None).0);
         let lowest = if path.contains(".so") { LOWEST_LIBRARY } else { LOWEST_PROGRAM };
         let are_addresses = first_number >= lowest || self.address(first_number).place.module == file;
@@ -159,21 +265,31 @@ impl Places {
         dso
     }
 
-    /// Maps `file` as the module `path`, if it is a program with fixed addresses.
-    fn map_fixed(&mut self, file: &Path, path: &Path) -> Option<ModuleId> {
-        let file = file.is_file().then(|| std::fs::File::open(file).ok())??;
-        let data = object::ReadCache::new(file);
-        let elf =
-            object::File::parse(&data).ok().filter(|elf| elf.kind() == object::ObjectKind::Executable)?;
-        let mut module = Module::new(ModuleKind::File, path);
-        module.build_id = elf.build_id().ok().flatten().map(|id| BuildId(id.to_vec()));
-        let module = self.modules.intern(module);
-        self.recent.end = self.recent.start;
-        for segment in elf.segments() {
-            let (start, (offset, size)) = (segment.address(), segment.file_range());
-            self.fixed.map(Mapping::new(start..start.saturating_add(size), module, offset));
+    /// Maps the module `path`, if it is a program with fixed addresses. `number` lies in it.
+    ///
+    /// Its file is the one given with that name, else the one given that has code there, else the one at `path`.
+    fn map_fixed(&mut self, path: &Path, number: u64) -> Option<ModuleId> {
+        let by_name = self.given.iter().find(|program| program.module.path.file_name() == path.file_name());
+        let by_address =
+            self.given.iter().find(|program| program.is_fixed && program.offset_of(number).is_some());
+        let by_address = by_address.filter(|_| self.dsos.values().all(|dso| !self.is_fixed(dso.file)));
+        let mut program = match by_name.or(by_address) {
+            Some(program) => program.clone(),
+            None => Program::open(path)?,
+        };
+        if !program.is_fixed {
+            return None;
         }
+        program.module.path = path.into();
+        let module = program.intern(&self.modules);
+        self.fixed.insert(0, program);
+        self.recent.end = self.recent.start;
         Some(module)
+    }
+
+    fn is_fixed(&self, module: ModuleId) -> bool {
+        let module = self.modules.get(module);
+        self.fixed.iter().any(|program| program.module == *module)
     }
 
     fn functions(&mut self, dso: Option<&str>) -> &mut NamedFunctions {

@@ -2,7 +2,7 @@
 //!
 //! `perf script` does not say which it printed, so each is told by its shape and its neighbours.
 
-use super::entry::take_hex;
+use super::entry::{split_build_id, take_hex};
 
 /// More than any real choice of columns gives.
 const MOST_WORDS: usize = 24;
@@ -17,6 +17,7 @@ pub(super) struct Prefix<'a> {
     pub(super) time_ns: Option<u64>,
     pub(super) event: Option<&'a str>,
     pub(super) ip: Option<u64>,
+    pub(super) ip_build_id: Option<&'a str>,
     /// What follows the last column that was recognised.
     pub(super) rest: &'a str,
 }
@@ -63,7 +64,7 @@ impl<'a> Prefix<'a> {
                 }
             } else if !is_period() {
                 let Some(ip) = address(word) else { break };
-                prefix.ip = Some(ip);
+                (prefix.ip, prefix.ip_build_id) = (Some(ip), split_build_id(word).0);
             }
             next += 1;
         }
@@ -91,7 +92,8 @@ fn cpu(word: &str) -> Option<u32> {
     word.strip_prefix('[')?.strip_suffix(']')?.parse().ok()
 }
 
-fn address(mut word: &str) -> Option<u64> {
+fn address(word: &str) -> Option<u64> {
+    let mut word = split_build_id(word).1;
     // Without a digit it is more likely a name, such as `dd`.
     let is_number = word.len() >= 8 || word.bytes().any(|byte| byte.is_ascii_digit());
     take_hex(&mut word).filter(|_| word.is_empty() && is_number)
@@ -120,7 +122,17 @@ mod tests {
         let (pid, tid, cpu, time_ns) = (Some(12), Some(34), Some(3), Some(5_000_060_000));
         assert_eq!(
             full,
-            Prefix { comm, pid, tid, cpu, time_ns, event, ip: Some(0x401136), rest: "main+0x2 (/bin/a)" }
+            Prefix {
+                comm,
+                pid,
+                tid,
+                cpu,
+                time_ns,
+                event,
+                ip: Some(0x401136),
+                ip_build_id: None,
+                rest: "main+0x2 (/bin/a)"
+            }
         );
 
         let ids = |text| (Prefix::parse(text).pid, Prefix::parse(text).ip);

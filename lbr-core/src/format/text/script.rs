@@ -1,20 +1,27 @@
-//! Turns the lines of `perf script` into samples.
+//! Turns the lines of `perf script` into samples, with what llvm-profgen adds to them: repeat counts and build ids.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::damaged_lines::{DamagedLines, OTHER_FORM};
 use super::entry::{self, End, Flags, PlainEntries, Spot, TextEntry};
 use super::lines::Line;
+use super::lone_number::{LoneNumber, NARROWEST_ADDRESS_COLUMN};
 use super::places::Places;
 use super::prefix::Prefix;
 use super::side_band::SideBand;
+use super::{dump, totals};
 use crate::Result;
 use crate::clean::{self, Entry};
-use crate::format::perf::Mmap;
-use crate::model::{Address, Event, Modules, RemovalReason, Sample, Sink};
+use crate::format::listing;
+use crate::model::{Address, Event, RemovalReason, Sample, Sink};
+use crate::text::counted;
 
 /// Lines are joined into one sample only up to this many entries, and a call chain is cut here.
 const MOST_JOINED: usize = 1024;
+/// The digits of 0x1000, below which no code lies.
+const SHORTEST_ADDRESS: usize = 4;
+/// A count with this many digits is too unlikely to be, by chance, the address at which its sample was taken.
+const SHORTEST_SURE_ADDRESS: usize = 6;
 
 pub(super) struct Script {
     places: Places,
@@ -28,9 +35,17 @@ pub(super) struct Script {
     has_branches: bool,
     has_full_lines: bool,
     looks_like_perf: bool,
-    damaged_lines: u64,
-    /// The number and offset of the first of them.
-    first_damage: (u64, u64),
+    /// A number that stood alone on the last line. The next line shows what it is.
+    pending: Option<LoneNumber>,
+    /// The repeat count of the sample that is held.
+    count: Option<LoneNumber>,
+    /// That sample's frames or instruction pointer are padded, so its count is no frame that lost its padding.
+    is_padded: bool,
+    /// How many samples had a repeat count, and the sum of those.
+    counted: (u64, u64),
+    damage: DamagedLines,
+    /// Branches in another form of text.
+    foreign: DamagedLines,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,9 +61,9 @@ enum Held {
 }
 
 impl Script {
-    pub(super) fn new(modules: &Modules, programs: &[PathBuf]) -> Self {
+    pub(super) fn new(places: Places) -> Self {
         Self {
-            places: Places::new(modules, programs),
+            places,
             sample: Sample::default(),
             raw: Vec::new(),
             frames: Vec::new(),
@@ -57,9 +72,17 @@ impl Script {
             has_branches: false,
             has_full_lines: false,
             looks_like_perf: false,
-            damaged_lines: 0,
-            first_damage: (0, 0),
+            pending: None,
+            count: None,
+            is_padded: false,
+            counted: (0, 0),
+            damage: DamagedLines::default(),
+            foreign: DamagedLines::default(),
         }
+    }
+
+    pub(super) fn places(&mut self) -> &mut Places {
+        &mut self.places
     }
 
     pub(super) fn has_branches(&self) -> bool {
@@ -79,80 +102,147 @@ impl Script {
             return self.take_comment(text, sink).map(|()| false);
         }
         let is_whole = if let Some(start) = entry::find_numeric(line.text) {
-            self.take_numeric(line.text, start, sink)?
+            self.take_numeric(line.text, start, sink)? && !(line.is_unfinished && self.drop_cut_address())
         } else if let Some(record) = SideBand::parse(text) {
-            return self.take_side_band(record, sink).map(|()| true);
+            return self.take_side_band(record, line, sink).map(|()| true);
         } else if entry::has_flags(text) {
             self.take_symbolic(line.text, sink)?
         } else {
-            return self.take_other(line.text, sink).map(|()| false);
+            return self.take_other(line, sink).map(|()| false);
         };
         if !is_whole {
-            self.damaged_lines += 1;
-            if self.damaged_lines == 1 {
-                self.first_damage = (line.number, line.offset);
-            }
+            self.damage.add(line.number, line.offset);
         }
         Ok(self.has_branches)
     }
 
     pub(super) fn finish(mut self, name: &str, sink: &mut dyn Sink) -> Result<()> {
         self.send(sink)?;
-        let (line, offset) = self.first_damage;
-        let others = match self.damaged_lines {
-            0 => return Ok(()),
-            1 => String::new(),
-            lines => format!(", and on {} more", crate::text::counted(lines - 1, "line", "lines")),
-        };
-        let what = "an entry is malformed or cut short, so the rest of the line is left out";
-        sink.event(Event::Warning(&format!(
-            "{name} is damaged on line {line} (byte {offset}){others}: {what}"
-        )))
+        if let (stacks @ 1.., samples) = self.counted {
+            let (stacks, samples) =
+                (counted(stacks, "stack", "stacks"), counted(samples, "sample", "samples"));
+            sink.event(Event::Note(&format!("{name} has repeat counts, which make {samples} of {stacks}")))?;
+        }
+        self.places.finish(name, sink)?;
+        self.foreign.report(name, OTHER_FORM, sink)?;
+        let what = "an entry or a mapping is malformed or cut short, so the rest of the line is left out";
+        self.damage.report(name, what, sink)
     }
 
-    fn take_side_band(&mut self, record: SideBand<'_>, sink: &mut dyn Sink) -> Result<()> {
+    fn take_side_band(&mut self, record: SideBand<'_>, line: &Line<'_>, sink: &mut dyn Sink) -> Result<()> {
         self.looks_like_perf = true;
         self.send(sink)?;
         match record {
-            SideBand::Mmap(mmap, build_id) => {
-                self.places.mmap(Mmap { build_id: build_id.as_deref(), ..mmap })
-            }
-            SideBand::Fork { child, parent } => self.places.fork(child, parent),
             SideBand::Lost(count) => sink.event(Event::Lost(count))?,
-            SideBand::Other => {}
+            SideBand::Damaged => self.damage.add(line.number, line.offset),
+            record => self.places.follow(record),
         }
         Ok(())
     }
 
-    /// A frame of a call chain, the columns above a call chain, or prose.
-    fn take_other(&mut self, line: &str, sink: &mut dyn Sink) -> Result<()> {
+    /// A repeat count, a frame of a call chain, the columns above a call chain, or prose.
+    fn take_other(&mut self, whole: &Line<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let line = whole.text;
+        if let Some(number) = LoneNumber::parse(line) {
+            // In a chain whose frames have lost their padding, only the first number can be a count.
+            let in_bare_chain = self.held == Held::Header && !self.frames.is_empty() && !self.is_padded;
+            let follows_another = in_bare_chain || self.pending.is_some();
+            let is_frame =
+                number.is_padded_as_frame() || follows_another && number.digits >= SHORTEST_ADDRESS;
+            match number.as_hex.filter(|_| is_frame) {
+                Some(address) => self.take_frame(line, (None, address), None, sink)?,
+                None => self.pending = Some(number),
+            }
+            return Ok(());
+        }
+
         let mut rest = line.trim_ascii();
-        let width = line.trim_ascii_end().len() - rest.len() + rest.find(' ').unwrap_or(rest.len());
-        let frame =
-            entry::take_hex(&mut rest).filter(|_| width >= 12 && (rest.is_empty() || rest.starts_with(' ')));
+        let word = rest.split(' ').next().unwrap_or_default();
+        let is_bare =
+            word == rest && word.len() >= SHORTEST_ADDRESS && word.contains(|c: char| c.is_ascii_digit());
+        let frame = entry::take_frame(&mut rest)
+            .filter(|_| (is_padded(line) || is_bare) && (rest.is_empty() || rest.starts_with(' ')));
         let prefix = Prefix::parse(line);
         if let Some(frame) = frame.filter(|_| prefix.time_ns.is_none() && prefix.event.is_none()) {
-            if self.held != Held::Header {
-                self.start(&Prefix::default(), Held::Header, sink)?;
-            }
             let dso = rest.strip_suffix(')').and_then(|rest| Some(rest.rsplit_once(" (")?.1));
-            if dso != Some("inlined") && self.frames.len() < MOST_JOINED {
-                self.frames.push(self.places.frame(frame, dso));
-            }
+            self.take_frame(line, frame, dso, sink)?;
         } else if prefix.is_header() {
             self.looks_like_perf |= prefix.time_ns.is_some();
             self.start(&prefix, Held::Header, sink)?;
+        } else {
+            // A number that prose follows is part of the prose.
+            self.pending = None;
+            if self.has_branches && (dump::is_entry(line) || totals::is_row(line) || listing::is_entry(line))
+            {
+                self.foreign.add(whole.number, whole.offset);
+            }
         }
         Ok(())
+    }
+
+    fn take_frame(
+        &mut self,
+        line: &str,
+        (build_id, address): (Option<&str>, u64),
+        dso: Option<&str>,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        if self.held != Held::Header || self.pending.is_some() {
+            let column = self.take_pending_column(|number| number.is_column_above_frame(line));
+            self.start(&column.unwrap_or_default(), Held::Header, sink)?;
+        }
+        self.is_padded |= is_padded(line) && line.starts_with([' ', '\t']);
+        if dso != Some("inlined") && self.frames.len() < MOST_JOINED {
+            self.frames.push(match build_id {
+                Some(_) => self.places.address_in(build_id, address),
+                None => self.places.frame(address, dso),
+            });
+        }
+        Ok(())
+    }
+
+    /// Takes the pending number, if it is perf's column for the process and no repeat count.
+    fn take_pending_column(&mut self, is_column: impl Fn(LoneNumber) -> bool) -> Option<Prefix<'static>> {
+        let number = self.pending?;
+        let pid = u32::try_from(number.value).ok()?;
+        if is_column(number) || number.fills_a_column() && self.places.knows(pid) {
+            self.pending = None;
+            return Some(Prefix { pid: Some(pid), ..Prefix::default() });
+        }
+        None
+    }
+
+    /// Entries with no flags do not show where they end. If the text ends in a target that is far smaller than
+    /// every other address of its sample, that has lost digits.
+    fn drop_cut_address(&mut self) -> bool {
+        let Some((last, others)) = self.raw.split_last().filter(|_| self.fields == 0) else { return false };
+        let others = others.iter().flat_map(|entry| [entry.branch.from, entry.branch.to]);
+        let is_cut =
+            others.chain([last.branch.from]).all(|other| u64::from(last.branch.to) < u64::from(other) / 8);
+        if is_cut {
+            self.raw.pop();
+        }
+        is_cut
     }
 
     /// False if the line is damaged.
     fn take_numeric(&mut self, line: &str, start: usize, sink: &mut dyn Sink) -> Result<bool> {
         let (columns, mut rest) = line.split_at(start);
         let mut after = rest;
-        let is_single =
-            entry::take_numeric(&mut after).is_none() || !after.trim_ascii_start().starts_with("0x");
-        self.open(&Prefix::parse(columns), is_single, sink)?;
+        let newest = entry::take_numeric(&mut after);
+        let is_single = newest.is_none() || !entry::starts_numeric(after.trim_ascii_start());
+        let mut prefix = Prefix::parse(columns);
+        if let (Some(_), Some(newest)) = (prefix.pid, newest)
+            && let (Spot::Number(from), Spot::Number(to)) = (newest.from.spot, newest.to.spot)
+            && let Some(number) =
+                LoneNumber::parse(columns).filter(|number| number.digits >= SHORTEST_ADDRESS)
+            && let Some(ip) = number.as_address_near([from, to])
+        {
+            // An address that has no letter and has lost its padding looks like a pid.
+            prefix = Prefix { ip: Some(ip), ..Prefix::default() };
+        }
+        self.open(&prefix, is_single, sink)?;
+
         let (mut sets_shape, mut plain) = (!is_single, PlainEntries::new());
         while let Some((from, to, flags, after)) = plain.split(rest.as_bytes()) {
             if !self.is_whole(flags, std::mem::take(&mut sets_shape)) {
@@ -162,12 +252,17 @@ impl Script {
             rest = &rest[rest.len() - after.trim_ascii_start().len()..];
         }
         after = rest;
+        let mut has_build_ids = false;
         while let Some(entry) = entry::take_numeric(&mut after) {
+            has_build_ids |= matches!(entry.from.spot, Spot::InBuild(..));
             if !self.push(entry, std::mem::take(&mut sets_shape)) {
                 return Ok(false);
             }
             after = after.trim_ascii_start();
             rest = after;
+        }
+        if has_build_ids {
+            return Ok(rest.is_empty());
         }
         // Other columns may follow, such as `brstacksym` or `insn:`.
         Ok(!rest.starts_with('0') && (!entry::has_flags(rest) || entry::find_numeric(rest).is_none()))
@@ -199,8 +294,12 @@ impl Script {
         let has_columns = Prefix { rest: "", ..*prefix } != Prefix::default();
         self.has_full_lines |= !is_single;
         let alone = if self.has_full_lines { Held::Whole } else { Held::Column };
+        if let Some(column) = self.take_pending_column(LoneNumber::is_column_above_entries) {
+            self.start(&column, Held::Header, sink)?;
+        }
         match self.held {
             _ if has_columns => self.start(prefix, Held::WithColumns, sink)?,
+            _ if self.pending.is_some() => self.start(prefix, Held::Whole, sink)?,
             Held::Header => self.held = Held::Whole,
             Held::WithColumns if self.raw.len() < MOST_JOINED => {}
             Held::Column if alone == Held::Column && self.raw.len() < MOST_JOINED => {}
@@ -217,12 +316,13 @@ impl Script {
         }
         self.send(sink)?;
         self.held = held;
+        (self.count, self.is_padded) = (self.pending.take(), prefix.ip.is_some());
         let sample = &mut self.sample;
         update(&mut sample.comm, prefix.comm);
         update(&mut sample.event, prefix.event);
         (sample.cpu, sample.time_ns) = (prefix.cpu, prefix.time_ns);
         sample.thread = self.places.enter(prefix.pid, prefix.tid);
-        sample.ip = prefix.ip.map(|ip| self.places.address(ip));
+        sample.ip = prefix.ip.map(|ip| self.places.address_in(prefix.ip_build_id, ip));
         Ok(())
     }
 
@@ -253,7 +353,9 @@ impl Script {
             entry::find_numeric(text).filter(|&start| text[2..start.max(2)].trim().is_empty())
         {
             self.send(sink)?;
+            let pending = self.pending.take();
             self.take_numeric(&text[start..], 0, sink)?;
+            self.pending = pending;
             self.raw.iter_mut().for_each(|entry| entry.removal = Some(RemovalReason::Comment));
             self.send(sink)?;
         }
@@ -266,15 +368,41 @@ impl Script {
             if held == Held::Column && is_oldest_first(&self.raw) {
                 self.raw.reverse();
             }
+            let times = self.settle_count();
+            self.sample.repeats = times.saturating_sub(1);
             self.sample.stack = (!self.frames.is_empty()).then(|| self.frames[..].into());
             self.sample.ip = self.sample.ip.or(self.frames.first().copied());
             clean::sample(&self.raw, &mut self.sample);
-            sink.event(Event::Sample(&self.sample))?;
+            if times > 0 {
+                sink.event(Event::Sample(&self.sample))?;
+            }
         }
         self.raw.clear();
         self.frames.clear();
         Ok(())
     }
+
+    /// How many samples the one that is held stands for. What seemed its count may turn out to be its first frame.
+    fn settle_count(&mut self) -> u64 {
+        let Some(count) = self.count.take() else { return 1 };
+        let newest = self.raw[0].branch;
+        if !self.is_padded
+            && count.digits >= SHORTEST_SURE_ADDRESS
+            && let Some(leaf) = count.as_address_near([newest.from.into(), newest.to.into()])
+        {
+            self.frames.insert(0, self.places.address(leaf));
+            return 1;
+        }
+        self.counted = (self.counted.0 + 1, self.counted.1.saturating_add(count.value));
+        count.value
+    }
+}
+
+/// Whether a line's first word ends as far in as a frame's address does.
+fn is_padded(line: &str) -> bool {
+    let text = line.trim_ascii();
+    line.trim_ascii_end().len() - text.len() + text.find(' ').unwrap_or(text.len())
+        >= NARROWEST_ADDRESS_COLUMN
 }
 
 /// People who write one entry a line often turn the order round. Code runs forwards, which shows whether they did.

@@ -1,4 +1,4 @@
-//! The lines of `--show-mmap-events`, `--show-task-events` and `--show-lost-events`.
+//! The lines of `--show-mmap-events`, `--show-task-events` and `--show-lost-events`, and the same in a dump.
 
 use super::entry::take_hex;
 use crate::format::perf::Mmap;
@@ -11,7 +11,11 @@ pub(super) enum SideBand<'a> {
         child: ThreadId,
         parent: ThreadId,
     },
+    KernelSymbol(std::ops::Range<u64>, &'a str),
     Lost(u64),
+    LostSamples(u64),
+    /// A mapping that cannot be read.
+    Damaged,
     Other,
 }
 
@@ -20,9 +24,11 @@ impl<'a> SideBand<'a> {
         let (_, record) = line.split_once("PERF_RECORD_")?;
         let (kind, rest) = record.split_at(record.find([' ', '(', ':']).unwrap_or(record.len()));
         let parsed = match kind {
-            "MMAP" | "MMAP2" => mmap(rest),
+            "MMAP" | "MMAP2" => mmap(rest).or(Some(Self::Damaged)),
             "FORK" => fork(rest),
-            "LOST" => rest.split_whitespace().last().and_then(|count| count.parse().ok()).map(Self::Lost),
+            "KSYMBOL" => kernel_symbol(rest),
+            "LOST" => last_number(rest).map(Self::Lost),
+            "LOST_SAMPLES" => last_number(rest).map(Self::LostSamples),
             _ => None,
         };
         Some(parsed.unwrap_or(Self::Other))
@@ -42,7 +48,23 @@ fn mmap(text: &str) -> Option<SideBand<'_>> {
     });
     let (pid, path) = (pid.trim().parse::<i32>().ok()? as u32, path.trim().as_bytes());
     let mmap = Mmap { pid, start, length: hex(length)?, offset: hex(offset)?, build_id: None, path };
-    protection.contains('x').then(|| SideBand::Mmap(mmap, build_id.filter(|id| !id.is_empty())))
+    if !protection.contains('x') {
+        return Some(SideBand::Other);
+    }
+    Some(SideBand::Mmap(mmap, build_id.filter(|id| !id.is_empty())))
+}
+
+/// `lost 12` in a script, and `id:3: lost:12` in a dump.
+fn last_number(text: &str) -> Option<u64> {
+    text.trim_end().rsplit([' ', ':']).next()?.parse().ok()
+}
+
+/// ` addr START len LENGTH type 1 flags 0x0 name NAME`
+fn kernel_symbol(text: &str) -> Option<SideBand<'_>> {
+    let words: Vec<_> = text.split_ascii_whitespace().collect();
+    let ["addr", mut start, "len", length, .., "name", name] = words[..] else { return None };
+    let start = take_hex(&mut start)?;
+    Some(SideBand::KernelSymbol(start..start.checked_add(length.parse().ok()?)?, name))
 }
 
 /// `(PID:TID):(PID:TID)`

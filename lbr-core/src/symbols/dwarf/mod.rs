@@ -8,6 +8,7 @@ mod functions;
 mod lines;
 mod reader;
 mod signature;
+mod sources;
 
 use std::convert::Infallible;
 use std::ops::Range;
@@ -21,6 +22,7 @@ pub(super) use self::copies::LineCopies;
 use self::functions::{Function, Functions};
 use self::lines::Lines;
 use self::reader::Reader;
+pub(super) use self::sources::SourceFacts;
 use super::bytes::Bytes;
 use super::elf::Elf;
 use super::{Location, Search, demangle};
@@ -55,6 +57,7 @@ struct UnitSlot {
     abbreviations: OnceLock<Option<Arc<gimli::Abbreviations>>>,
     split: OnceLock<Option<Box<DwarfSections<Bytes>>>>,
     lines: OnceLock<Lines>,
+    sources: OnceLock<sources::UnitSources>,
     /// Those at the top of the unit, which is all in most C; and all.
     top_functions: OnceLock<Functions>,
     functions: OnceLock<Functions>,

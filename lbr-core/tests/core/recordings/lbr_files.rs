@@ -304,16 +304,24 @@ fn damage_at_any_byte_gives_what_came_before_and_says_so() {
     for at in 0..file.len() {
         let mut flipped = file.clone();
         flipped[at] ^= 0x10;
-        for damaged in [&file[..at], &flipped] {
-            let Ok((read, warnings)) = maker.read(damaged) else {
-                assert_eq!(most, 0, "byte {at}");
+        for (damaged, is_cut) in [(&file[..at], true), (&flipped, false)] {
+            let Ok((mut read, warnings)) = maker.read(damaged) else {
+                assert!(most <= usize::from(!is_cut), "byte {at}");
                 continue;
             };
-            assert!(
-                events.starts_with(&read) && read.len() >= most && warnings[0].contains("at byte "),
-                "byte {at}"
-            );
-            most = read.len();
+            // Counts that are cut give their first edges, and no runs.
+            if let ([_, Owned::Counts(part)], Owned::Counts(whole)) = (&read[..], &events[1])
+                && part != whole
+            {
+                assert!(whole.edges.starts_with(&part.edges) && part.runs.is_empty(), "byte {at}");
+                read.pop();
+            }
+            // A flipped bit costs its whole chunk, of which a cut leaves the start.
+            assert!(read.len() + usize::from(!is_cut) >= most, "byte {at}");
+            assert!(events.starts_with(&read) && warnings[0].contains("at byte "), "byte {at}");
+            if is_cut {
+                most = read.len();
+            }
         }
     }
     assert_eq!(most, events.len());

@@ -3,7 +3,9 @@
 mod fake_perf;
 mod lbr_files;
 mod perf_data;
+mod perf_dump;
 mod perf_script;
+mod profgen;
 mod shared;
 
 use lbr_core::Result;

@@ -84,3 +84,25 @@ fn compressed_files_without_branch_stacks_say_so_and_still_give_their_samples() 
         assert!(!load_input(open(&name).with_call_stacks()).unwrap().samples.is_empty(), "{name}");
     }
 }
+
+#[test]
+#[ignore = "needs ../shared and perf"]
+fn perfs_dump_gives_what_its_file_does() {
+    let names = [
+        "autofdo/perf-kernel.data",
+        "autofdo/propeller_sample.perfdata",
+        "perf_data_converter/perf.data.branch-3.8",
+        "perf_data_converter/perf.data.branch_stack_hw_index",
+        "perf_data_converter/perf.data.branch_stack_spec",
+    ];
+    for name in names {
+        let original = load_input(open(name)).unwrap();
+        for words in ["report -D", "script -D -F +brstack --show-mmap-events"] {
+            let mut perf = std::process::Command::new("perf");
+            perf.args(words.split(' ')).args(["-f", "-i"]).arg(lbr_testdata::shared("recordings").join(name));
+            let dump = super::load(perf.output().unwrap().stdout).unwrap();
+            assert_eq!(dump.edges(), original.edges(), "{words} {name}");
+            assert_eq!((totals(&dump), dump.warnings), (totals(&original), vec![]), "{words} {name}");
+        }
+    }
+}
