@@ -1,12 +1,14 @@
 //! Tests of the `lbr` command, run as its users run it.
 
 mod chaos;
+mod cut_files;
 mod diff;
 mod endings;
 mod exports;
 mod faults;
 mod folder;
 mod graphs;
+mod imports;
 mod keeper;
 mod manual;
 mod page;
@@ -15,6 +17,7 @@ mod questions;
 mod races;
 mod recordings;
 mod snap;
+mod stale_source;
 mod support;
 mod transparency;
 mod vm;
