@@ -80,6 +80,9 @@ pub(super) struct Slots {
     /// The program's stack pointer, while a routine runs on `private_stack`.
     pub(super) guest_rsp: u64,
     pub(super) private_stack: u64,
+    /// The last x87 instruction's address in the cache, and in the program.
+    pub(super) x87_copy: u64,
+    pub(super) x87_own: u64,
 
     /// The host's routine that every exit jumps to.
     pub(super) gate: u64,

@@ -75,7 +75,10 @@ impl Emitter<'_> {
                 }
                 self.probe();
                 self.write_source_early(instruction, run.get(index + 1));
-                self.instruction(instruction);
+                match self.pointer_use(instruction) {
+                    Some(usage) => self.copy_x87(instruction, usage, &run[index + 1..]),
+                    None => self.instruction(instruction),
+                }
                 self.at = Boundary { pc: instruction.next(), state: self.at.state.without(State::PROBED) };
             }
         }
@@ -216,14 +219,15 @@ impl Emitter<'_> {
         }
     }
 
-    /// Copies an instruction that is no branch.
-    pub(super) fn copy(&mut self, instruction: &Decoded) {
+    /// Copies an instruction that is no branch, and returns the address of the copy.
+    pub(super) fn copy(&mut self, instruction: &Decoded) -> u64 {
         if instruction.reads_r11 {
             self.hold_guest_r11();
             self.r11_changed |= instruction.may_write_r11;
         }
         let (len, displacement) = (usize::from(instruction.len), usize::from(instruction.displacement));
         let bytes = self.unit.bytes(instruction.pc..instruction.next());
+        let mut address = self.arena.code.here();
         if displacement == 0 {
             self.mark(Span::Copied);
             self.arena.code.put(bytes);
@@ -238,9 +242,11 @@ impl Emitter<'_> {
             self.arena.code.spill(base);
             self.mark_as(Span::Before, self.at.state.borrowing(base));
             self.arena.code.constant(base, instruction.target);
+            address = self.arena.code.here();
             self.arena.code.put(&copy[..len]);
             self.mark(Span::Busy);
             self.arena.code.reload(base);
         }
+        address
     }
 }

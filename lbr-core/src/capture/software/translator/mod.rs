@@ -14,6 +14,7 @@ mod recording;
 mod state;
 mod transfer;
 pub(super) mod x86;
+mod x87;
 
 use std::ops::Range;
 
@@ -34,6 +35,8 @@ use super::shared::Shared;
 
 /// The smallest arena in which the largest unit fits.
 pub(super) const MIN_ARENA_BYTES: usize = 2 << 20;
+/// What the `exit` slot holds once a thread has reached [`Options::leave_at`]. No arena has an exit with this id.
+pub(super) const EXIT_LEFT: u32 = 0xff;
 /// An arena serves the code within this distance of its home.
 const ARENA_REACH: u64 = 768 << 20;
 /// Past this many arenas, distant code shares them and pays for far operands.

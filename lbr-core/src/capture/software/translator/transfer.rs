@@ -20,7 +20,7 @@ impl Emitter<'_> {
         match instruction.flow {
             _ if self.options.leave_at == Some(instruction.pc) => self.go_native(),
             Flow::Nop => {}
-            Flow::Next | Flow::Trap => self.copy(instruction),
+            Flow::Next | Flow::Trap => _ = self.copy(instruction),
             Flow::Jump => self.direct(instruction, BranchKind::Jump),
             Flow::Call => self.direct(instruction, BranchKind::Call),
             Flow::Cond(condition) => self.conditional(instruction, condition),
@@ -228,6 +228,8 @@ impl Emitter<'_> {
 
     fn go_native(&mut self) {
         self.hold_guest_r11();
+        self.mark(Span::Before);
+        self.arena.code.store_constant(super::super::area::slot!(exit), super::EXIT_LEFT);
         let literal = self.arena.literal(self.at.pc);
         self.arena.code.jump_through(literal.address());
         self.falls = false;
