@@ -1,5 +1,7 @@
 //! `/proc/PID/maps`, and the modules that its lines name.
 
+mod moved;
+
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -15,7 +17,14 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use crate::model::{BuildId, KeptFile, Mapping, Module, ModuleId, ModuleKind, Modules};
 
 pub(crate) fn read_maps(tid: i32) -> io::Result<Vec<u8>> {
-    fs::read(format!("/proc/{tid}/maps"))
+    Ok(restore_moved_code(tid, &fs::read(format!("/proc/{tid}/maps"))?))
+}
+
+/// The maps of `tid`, with code that was [`moved`] onto huge pages shown as its file's again.
+pub(crate) fn restore_moved_code(tid: i32, text: &[u8]) -> Vec<u8> {
+    let mut restored = Vec::with_capacity(text.len());
+    MapsLine::write_restored(tid, text, |bytes| restored.extend_from_slice(bytes));
+    restored
 }
 
 /// One mapping. Parsing it does not allocate.
@@ -33,6 +42,11 @@ pub(crate) struct MapsLine<'a> {
 impl<'a> MapsLine<'a> {
     pub(crate) fn all(text: &'a [u8]) -> impl Iterator<Item = Self> {
         text.split(|&byte| byte == b'\n').filter_map(Self::parse)
+    }
+
+    /// As [`restore_moved_code`], for a caller that must not allocate.
+    pub(crate) fn write_restored(tid: i32, text: &[u8], write: impl FnMut(&[u8])) {
+        moved::write_with_moved_code(tid, text, write);
     }
 
     fn parse(line: &'a [u8]) -> Option<Self> {
@@ -54,7 +68,9 @@ impl<'a> MapsLine<'a> {
 
     /// Whether it shows a program or library, as opposed to memory that a JIT may fill.
     pub(crate) fn is_file(&self) -> bool {
-        self.inode != 0 && !self.shared && self.name.starts_with(b"/") && !self.name.starts_with(b"/dev/zero")
+        // The kernel's names for anonymous memory that has an inode.
+        let is_memory = self.name.starts_with(b"/dev/zero") || self.name.starts_with(b"/anon_hugepage");
+        self.inode != 0 && !self.shared && self.name.starts_with(b"/") && !is_memory
     }
 
     fn path(&self) -> &'a Path {
