@@ -7,6 +7,7 @@ mod faults;
 mod folder;
 mod graphs;
 mod manual;
+mod own_code;
 mod page;
 mod questions;
 mod recordings;

@@ -14,6 +14,8 @@ pub use stop::Stop;
 pub use trigger::{KernelTrigger, Signature, Site, SiteKind, Triggers};
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) mod jit_names;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod process;
 #[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), path = "elsewhere.rs")]
 mod run;

@@ -34,7 +34,7 @@ mod recorder;
 mod run_profile;
 mod trace;
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 pub use path::{Difference, PathMismatch};
 pub use recorder::{Recorder, RecorderBuilder};
@@ -42,9 +42,10 @@ pub use run_profile::RunProfile;
 pub use trace::Trace;
 
 use crate::Result;
+use crate::capture::jit_names::JitNames;
 use crate::capture::software::in_process::modules;
 use crate::format::{LbrFile, Origin};
-use crate::model::{Event, Sink};
+use crate::model::{Event, ModuleKind, Sink};
 use crate::symbols::{Search, Symbolizer};
 
 /// Runs `closure` once, and returns its value and its last 32 branches.
@@ -65,10 +66,20 @@ pub fn capture<T>(closure: impl FnOnce() -> T) -> Result<(T, Trace)> {
 fn symbols() -> &'static Symbolizer {
     static SYMBOLS: LazyLock<Symbolizer> =
         LazyLock::new(|| Symbolizer::new(modules().clone(), Search::default()));
+    read_jit_names();
     &SYMBOLS
 }
 
+/// Reads what this process has added to its perf map, if a capture has met generated code.
+fn read_jit_names() {
+    static NAMES: LazyLock<Mutex<JitNames>> = LazyLock::new(|| JitNames::new(modules().clone()).into());
+    if modules().ids().any(|id| modules().get(id).kind == ModuleKind::Anonymous) {
+        NAMES.lock().unwrap_or_else(PoisonError::into_inner).catch_up(std::process::id());
+    }
+}
+
 fn save<'a>(path: &std::path::Path, mut events: impl Iterator<Item = Event<'a>>) -> Result<()> {
+    read_jit_names();
     let origin = Origin::here(&std::env::args_os().collect::<Vec<_>>());
     let mut file = LbrFile::create(path, modules(), &origin)?;
     events.try_for_each(|event| file.event(event))?;

@@ -113,6 +113,23 @@ struct Entry {
     kept: Option<KeptFile>,
 }
 
+impl Entry {
+    /// Takes `range` out of names that do not overlap each other, keeping their parts on either side.
+    fn clear_names(&mut self, range: std::ops::Range<u64>) {
+        while let Some((_, old)) = self.symbols.range(..range.end).next_back()
+            && old.end > range.start
+        {
+            let old = old.clone();
+            self.symbols.remove(&old.start);
+            for part in [old.start..range.start, range.end..old.end] {
+                if !part.is_empty() {
+                    self.symbols.insert(part.start, StoredSymbol::new(part, old.name.clone()));
+                }
+            }
+        }
+    }
+}
+
 /// A file as a capture found it. The mapping outlives a rebuild, and takes no file descriptor.
 #[derive(Debug, Clone)]
 pub(crate) struct KeptFile {
@@ -155,9 +172,20 @@ impl Modules {
     }
 
     /// Stores names for a module; a name replaces an earlier one with the same start.
+    ///
+    /// A JIT reuses addresses, so in generated code a name replaces earlier ones wherever it overlaps them.
     pub fn add_symbols(&self, id: ModuleId, symbols: impl IntoIterator<Item = StoredSymbol>) {
-        let symbols: Vec<_> = symbols.into_iter().map(|symbol| (symbol.start, symbol)).collect();
-        self.write().entries[id.0 as usize].symbols.extend(symbols);
+        let symbols: Vec<_> = symbols.into_iter().collect();
+        let entry = &mut self.write().entries[id.0 as usize];
+        for symbol in symbols {
+            if entry.module.kind == ModuleKind::Anonymous {
+                if symbol.start >= symbol.end {
+                    continue;
+                }
+                entry.clear_names(symbol.start..symbol.end);
+            }
+            entry.symbols.insert(symbol.start, symbol);
+        }
     }
 
     /// The stored name that covers `place`.

@@ -59,8 +59,9 @@ impl Symbolizer {
         let remembered = self.state().locations.get(&place).cloned();
         let location = remembered.unwrap_or_else(|| {
             let location = self.look_up(place);
-            // A name may yet be stored for an address that has none.
-            if location.symbol.is_some() || location.module.kind == ModuleKind::File {
+            // A name may yet be stored for an address that has none, and a JIT may put other code there.
+            let kind = location.module.kind;
+            if kind == ModuleKind::File || (location.symbol.is_some() && kind != ModuleKind::Anonymous) {
                 remember(&mut self.state().locations, place, location.clone());
             }
             location
@@ -127,7 +128,8 @@ impl Symbolizer {
             }
         };
         let function = function.map(Arc::new);
-        if function.is_some() || image.is_some() {
+        let may_change = self.0.modules.get(place.module).kind == ModuleKind::Anonymous;
+        if (function.is_some() || image.is_some()) && !may_change {
             remember(&mut self.state().functions, place, function.clone());
         }
         function

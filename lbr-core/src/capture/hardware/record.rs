@@ -6,12 +6,16 @@ use std::{fs, io};
 use super::kallsyms::{KernelNames, is_kernel, kernel_build_id};
 use super::perf::{self, Attr, Event, Ring, Scope, abi};
 use super::recording::{Counter, Level, Recording};
+use crate::capture::jit_names::JitNames;
 use crate::capture::outcome::Command;
 use crate::capture::process::{self, Launched, MapsLine, ModuleFinder, ProcStatus, Status};
 use crate::capture::{self, Outcome, Rate, Request, Target};
 use crate::detect::{Ability, Machine, Pmu};
 use crate::format::perf::{Decoder, Layout, Mmap, PERF_KERNEL, Record, TimeOrder};
-use crate::model::{self, Engine, KindSet, Modules, RemovalReason, Removed, Sample, Sink, ThreadId};
+use crate::model::{
+    self, Engine, KindSet, ModuleKind, Modules, RemovalReason, Removed, RuntimeAddress, Sample, Sink,
+    ThreadId,
+};
 use crate::text::list;
 use crate::{Error, ErrorKind, Result};
 
@@ -203,6 +207,7 @@ pub(super) fn run(
         for (tag, Source { ring, layout, .. }) in (0..).zip(&mut sources) {
             ring.drain(|record| order.push(layout.time_of(record).unwrap_or(0), tag, record));
         }
+        reader.jit_names.catch_up_with_all();
         let mut take = |tag: u32, record: &[u8]| reader.take(record, &sources[tag as usize].layout);
         result =
             result.and_then(|()| if over { order.finish(&mut take) } else { order.end_round(&mut take) });
@@ -234,6 +239,7 @@ fn has_ended(target: &Target, command: &mut Command) -> bool {
 struct Reader<'a> {
     decoder: Decoder,
     finder: ModuleFinder,
+    jit_names: JitNames,
     output: Output<'a>,
 }
 
@@ -250,6 +256,7 @@ impl<'a> Reader<'a> {
         Ok(Self {
             decoder,
             finder: ModuleFinder::new(modules.clone()),
+            jit_names: JitNames::new(modules.clone()),
             output: Output { sink, names, keep: recording.keep },
         })
     }
@@ -275,13 +282,36 @@ impl<'a> Reader<'a> {
             for line in
                 MapsLine::all(&process::read_maps(pid).unwrap_or_default()).filter(|line| line.executable)
             {
-                self.decoder.processes.map(pid as u32, self.finder.mapping(pid, pid, &line));
+                self.map(pid as u32, &line);
             }
             for tid in process::threads_of(pid) {
                 self.decoder
                     .processes
                     .set_comm(ThreadId { pid: pid as u32, tid: tid as u32 }, process::comm_of(tid));
             }
+        }
+    }
+
+    fn map(&mut self, pid: u32, line: &MapsLine<'_>) {
+        self.decoder.processes.map(pid, self.finder.mapping(pid as i32, pid as i32, line));
+        // Every process has the kernel's own code, such as `[vdso]`.
+        if !line.is_file() && !line.name.starts_with(b"[v") {
+            self.jit_names.catch_up(pid);
+        }
+    }
+
+    /// Whether new memory at `address` holds the code of the file that was there, moved onto huge pages.
+    fn is_moved_code(&mut self, pid: u32, address: u64) -> bool {
+        let place = self.decoder.processes.space(pid).locate(RuntimeAddress(address)).place;
+        let before = self.finder.modules().get(place.module);
+        if before.kind != ModuleKind::File {
+            return false;
+        }
+        // The kernel reports no unmapping, so a library may have made way for a JIT.
+        let maps = process::read_maps(pid as i32).unwrap_or_default();
+        match MapsLine::all(&maps).find(|line| line.range.contains(&address)) {
+            Some(line) => self.finder.mapping(pid as i32, pid as i32, &line).place.module == place.module,
+            None => before.is_program(),
         }
     }
 
@@ -299,7 +329,10 @@ impl<'a> Reader<'a> {
                     inode,
                     name,
                 };
-                self.decoder.processes.map(pid, self.finder.mapping(pid as i32, pid as i32, &line));
+                let is_memory = !line.is_file() || name.ends_with(b" (deleted)");
+                if !is_memory || !self.is_moved_code(pid, start) {
+                    self.map(pid, &line);
+                }
                 Ok(())
             }
             Some(record) => self.decoder.take(record, layout, &mut self.output),
