@@ -4,5 +4,8 @@
 mod allocator;
 mod closures;
 mod hardware;
+mod own_code;
 mod results;
 mod routines;
+mod signals;
+mod support;

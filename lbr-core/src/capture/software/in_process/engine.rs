@@ -1,28 +1,47 @@
 //! One code cache with its ring or stream, used by one thread at a time.
 
+use std::cell::Cell;
 use std::io;
 
-use libc::{SYS_arch_prctl, SYS_clone, SYS_clone3, SYS_fork, SYS_vfork};
+use libc::{SYS_arch_prctl, SYS_clone, SYS_clone3, SYS_fork, SYS_rt_sigaction, SYS_vfork};
 
-use super::super::area::{Area, AreaPlan, Gprs, Recording};
+use super::super::area::{Area, AreaPlan, Entry, Gprs, Recording};
 use super::super::locator::Locator;
 use super::super::memory_calls::{Changed, is_about_gs};
 use super::super::pages::{PAGE, PageVec, page_vec};
 use super::super::regions::{Region, Regions};
 use super::super::shared::Shared;
-use super::super::translator::x86::{R10, RAX};
-use super::super::translator::{Options, Reason, Refusal, TABLE_BYTES, Translator, take_cursor};
-use super::gate::{self, SPAWN_STUB_BYTES};
+use super::super::translator::x86::{R10, R11, RAX};
+use super::super::translator::{EXIT_LEFT, Options, Reason, Refusal, TABLE_BYTES, Translator, take_cursor};
+use super::gate::{self, EXIT_SIGNAL, Layout, SPAWN_STUB_BYTES};
+use super::handlers::{self, Scans};
 use super::log::{Keep, Log};
 use super::own_process::{self, Inside};
-use super::{Marker, stop_marker};
+use super::{Marker, stop_marker, x87};
 use crate::capture::process::has_restartable_sequences;
 use crate::{Error, ErrorKind, Result};
 
-/// The program's signal handlers may run on it too.
+/// The program's handlers for faults may run on it too.
 const STACK_BYTES: usize = 1 << 20;
 const SPAWNS: [i64; 4] = [SYS_clone, SYS_clone3, SYS_fork, SYS_vfork];
 const ARGUMENTS: [usize; 6] = [7, 6, 2, 10, 8, 9];
+
+thread_local! {
+    /// The engine that this thread is capturing with, except while the engine's own code runs.
+    pub(super) static RUNNING: Cell<*mut Engine> = const { Cell::new(std::ptr::null_mut()) };
+}
+
+/// Where the branch into the closure comes from.
+pub(super) const START_PC: u64 = 0;
+
+/// A thread's way out of the cache for a signal handler, and back.
+#[derive(Clone, Copy)]
+pub(super) struct Detour {
+    /// The instruction that was to run next.
+    pub(super) from: u64,
+    /// The one that is to run next now, which differs if the handler changed its context.
+    pub(super) to: u64,
+}
 
 /// Why a thread went on natively before the end of its capture.
 enum Failure {
@@ -39,11 +58,16 @@ pub(super) struct Engine {
     pub(super) log: Log,
     regions: Regions,
     host: Inside,
-    start: u64,
+    pub(super) routines: Layout,
     start_source: u32,
-    spawn_stubs: Shared,
+    pub(super) spawn_stubs: Shared,
     /// For each of those, the address after its system call.
-    spawns: PageVec<u64>,
+    pub(super) spawns: PageVec<u64>,
+    /// How many captures it has begun.
+    pub(super) captures: u64,
+    /// Set from a signal until the thread is back in the cache.
+    pub(super) detour: Option<Detour>,
+    scans: Scans,
     unloads: u64,
     failure: Option<(Failure, u64)>,
 }
@@ -81,17 +105,19 @@ impl Engine {
             options,
             tables,
             routines.address(),
-            &[&SPAWNS[..], &Changed::CALLS, &[SYS_arch_prctl]].concat(),
+            &[&SPAWNS[..], &Changed::CALLS, &[SYS_arch_prctl, SYS_rt_sigaction]].concat(),
         );
-        let start_source = translator.ends.intern(0, 0, false);
-        let assembled = gate::assemble(on_exit, tables.address() as u32, start_source).map_err(|error| {
+        let start_source = translator.ends.intern(START_PC, 0, false);
+        let assembled = gate::assemble(routines.address(), on_exit, tables.address() as u32, start_source);
+        let (code, layout) = assembled.map_err(|error| {
             Error::new(ErrorKind::Unsupported, format!("cannot assemble the gate: {error}"))
         })?;
-        routines.write(0, &assembled.code);
+        routines.write(0, &code);
+        handlers::keep_loaded();
 
         let mut memory = own_process::map(None, STACK_BYTES + plan.bytes(), false).map_err(cannot_map)?;
         let stack = memory.take(STACK_BYTES);
-        let mut area = Area::new(memory, plan, routines.address() + assembled.gate);
+        let mut area = Area::new(memory, plan, layout.gate);
         area.slots().private_stack = stack.addresses().end;
         Ok(Box::leak(Box::new(Self {
             translator,
@@ -100,10 +126,13 @@ impl Engine {
             log: Log::new(),
             regions: Regions::new(),
             host,
-            start: routines.address() + assembled.start,
+            routines: layout,
             start_source,
             spawn_stubs: low,
             spawns: page_vec(),
+            captures: 0,
+            detour: None,
+            scans: Scans::default(),
             unloads: own_process::unloads(),
             failure: None,
         })))
@@ -120,19 +149,31 @@ impl Engine {
         self.area.rewind();
         self.log.restart(keep);
         self.failure = None;
+        self.detour = None;
+        self.captures += 1;
+        self.area.slots().exit = 0;
+        self.scans.before_capture();
         Ok(())
     }
 
     pub(super) fn start_marker(&mut self) -> Marker {
         self.area.slots().argument[0] = &raw mut *self as u64;
+        RUNNING.set(self);
         // SAFETY: the routine keeps the C calling convention.
-        unsafe { std::mem::transmute::<u64, Marker>(self.start) }
+        unsafe { std::mem::transmute::<u64, Marker>(self.routines.start) }
     }
 
     pub(super) fn finish(&mut self) -> Result<()> {
+        RUNNING.set(std::ptr::null_mut());
+        x87::correct_live_pointer(self.area.slots());
         own_process::catch_up(&mut self.locator, &self.regions);
         if let Some((failure, pc)) = self.failure.take() {
             return Err(self.error(failure, Some(pc)));
+        }
+        if self.area.slots().exit != EXIT_LEFT {
+            let cause = "the closure ran on untraced, after a signal handler that did not return or in a forked child";
+            return Err(Error::new(ErrorKind::Unsupported, cause)
+                .with_remedy("trace it with the `lbr` command, which follows both"));
         }
         match self.area.recording() {
             Recording::Ring => self.log.copy_ring(self.area.ring(), self.start_source),
@@ -167,7 +208,7 @@ impl Engine {
 
     fn region_at(&mut self, pc: u64) -> std::result::Result<Region, Failure> {
         if self.regions.at(pc).is_none() {
-            self.regions.add_new(self.host.read_maps().map_err(Failure::System)?, |line| {
+            self.regions.add_new(self.host.read_code_maps().map_err(Failure::System)?, |line| {
                 !line.range.contains(&pc) && !line.is_file()
             });
         }
@@ -182,8 +223,15 @@ impl Engine {
             // SAFETY: nothing leads into it any more.
             unsafe { own_process::unmap(arena) };
         }
-        let (pc, result) = match self.translator.exit(self.area.slots().exit) {
+        let id = self.area.slots().exit;
+        let (pc, result) = match self.translator.exit(id) {
+            None if id == EXIT_SIGNAL => {
+                let detour = self.detour.take().expect("a handler's wrapper has set it");
+                self.record_detour(detour);
+                (detour.to, self.go_on(Reason::Untranslated, detour.to, registers))
+            }
             None => {
+                self.scans.before_translating();
                 let target = registers[usize::from(R10)];
                 let pad = self.region_at(target).and_then(|region| {
                     self.translator.pad(&mut self.host, region, target).map_err(Failure::System)
@@ -205,13 +253,34 @@ impl Engine {
         })
     }
 
+    /// A handler that sends the thread elsewhere makes a branch, without which the counts would not add up.
+    fn record_detour(&mut self, Detour { from, to }: Detour) {
+        if from == to {
+            return;
+        }
+        if self.area.is_full() {
+            self.drain();
+        }
+        let [source, target] = [(from, from != START_PC), (to, false)].map(|(pc, interrupted)| {
+            let tag = self.region_at(pc).map_or(0, |region| region.tag);
+            self.translator.ends.intern(pc, tag, interrupted)
+        });
+        self.area.push(Entry::new(source, target));
+    }
+
+    /// Whether the last exit sent the thread on natively.
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
     /// `registers` are the program's, before the instruction at `pc`.
     fn go_on(&mut self, reason: Reason, pc: u64, registers: &mut Gprs) -> std::result::Result<u64, Failure> {
         if self.area.is_full() {
             self.drain();
         }
         match reason {
-            Reason::Untranslated | Reason::StreamFull => {}
+            Reason::Untranslated => self.scans.before_translating(),
+            Reason::StreamFull => {}
             Reason::Stale { unit } => self.translator.forget_unit(unit),
             Reason::Syscall { instruction } => return self.on_syscall(pc, instruction, registers),
             Reason::Undecodable => return Err(Failure::Undecodable),
@@ -227,12 +296,20 @@ impl Engine {
         &mut self,
         pc: u64,
         instruction: u64,
-        registers: &Gprs,
+        registers: &mut Gprs,
     ) -> std::result::Result<u64, Failure> {
         let (number, args) =
             (i64::from(registers[usize::from(RAX)] as i32), ARGUMENTS.map(|index| registers[index]));
         if number == SYS_arch_prctl && is_about_gs(args[0]) {
             return Err(Failure::Refused(Refusal::UsesGs));
+        }
+        if number == SYS_rt_sigaction {
+            // SAFETY: these are the arguments of the program's own call.
+            registers[usize::from(RAX)] = unsafe { handlers::sigaction_for_program(args) } as u64;
+            // `syscall` leaves the flags in r11. The gate has pushed them first on its stack.
+            // SAFETY: that stack is ours, and in use.
+            registers[usize::from(R11)] = unsafe { *(self.area.slots().private_stack as *const u64).sub(1) };
+            return Ok(instruction + 2);
         }
         if SPAWNS.contains(&number) {
             self.area.slots().after_spawn = instruction + 2;
@@ -268,9 +345,11 @@ unsafe extern "C" fn on_exit(engine: *mut ()) -> u64 {
     // SAFETY: the traced code is paused, and holds no reference to the engine. It may be about to read `errno`.
     unsafe {
         let (engine, errno) = (&mut *engine.cast::<Engine>(), *libc::__errno_location());
+        let running = RUNNING.replace(std::ptr::null_mut());
         let mut registers = engine.area.slots().at_gate;
         let resume = engine.on_exit(&mut registers);
         engine.area.slots().at_gate = registers;
+        RUNNING.set(running);
         *libc::__errno_location() = errno;
         resume
     }
@@ -281,6 +360,22 @@ mod tests {
     use std::hint::black_box;
 
     use super::*;
+
+    /// `xsave` leaves most of its header as it was, and `xrstor` faults on a stray bit there.
+    #[test]
+    fn the_gate_works_whatever_its_stack_held() {
+        const DIRTY_BYTES: usize = 16 << 10;
+        let engine = Engine::create(Recording::Stream).unwrap();
+        engine.prepare(Keep::Total).unwrap();
+        // SAFETY: the stack is mapped and not in use, the engine is prepared, and the stop marker is always safe.
+        unsafe {
+            (engine.area.slots().private_stack as *mut u8).sub(DIRTY_BYTES).write_bytes(0xff, DIRTY_BYTES);
+            engine.start_marker()(std::ptr::null_mut());
+            stop_marker(std::ptr::null_mut());
+        }
+        engine.finish().unwrap();
+        assert!(engine.log.total >= 2, "the return from one marker, and the call of the other");
+    }
 
     /// A machine only ever uses its own vendor's landing pads, so this runs both.
     #[test]

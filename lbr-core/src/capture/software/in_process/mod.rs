@@ -1,12 +1,17 @@
 //! The host that runs the translator inside the traced process, on the calling thread.
 //!
-//! It owns no signal and no allocator. A thread enters the cache by calling [`Session::start_marker`], which
+//! It owns no signal and no allocator, though it wraps the program's signal [`handlers`].
+//! A thread enters the cache by calling [`Session::start_marker`], which
 //! returns into the translation of its caller, and leaves it by calling [`stop_marker`].
 
 mod engine;
 mod gate;
+mod handlers;
+mod interrupt;
 mod log;
 mod own_process;
+mod step;
+mod x87;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -134,6 +139,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         // SAFETY: it does nothing, unless a panic has carried the trace this far.
         unsafe { stop_marker(std::ptr::null_mut()) };
+        engine::RUNNING.set(std::ptr::null_mut());
         // SAFETY: it came from such a reference, and the session is over.
         let engine = unsafe { self.engine.as_mut() };
         engine.log.release_memory();

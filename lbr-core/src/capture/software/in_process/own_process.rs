@@ -7,11 +7,11 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use super::super::locator::Locator;
 use super::super::memory_calls::{ARCH_GET_GS, ARCH_SET_GS};
-use super::super::pages::{PAGE, PageVec, page_vec};
+use super::super::pages::{PAGE, PageVec, append, page_vec};
 use super::super::regions::{Regions, place_near};
 use super::super::shared::Shared;
 use super::super::translator::{Host, Probe};
-use crate::capture::process::ModuleFinder;
+use crate::capture::process::{MapsLine, ModuleFinder};
 use crate::model::{Modules, ThreadId};
 
 const ARENA_BYTES: usize = 32 << 20;
@@ -107,15 +107,26 @@ pub(super) unsafe fn unmap(memory: Shared) {
 /// The translator's host. Nothing in it uses the global allocator.
 pub(super) struct Inside {
     maps: PageVec<u8>,
+    restored_maps: PageVec<u8>,
     pub(super) full_arenas: PageVec<Shared>,
 }
 
 impl Inside {
     pub(super) fn new() -> Self {
-        Self { maps: page_vec(), full_arenas: page_vec() }
+        Self { maps: page_vec(), restored_maps: page_vec(), full_arenas: page_vec() }
     }
 
-    pub(super) fn read_maps(&mut self) -> io::Result<&[u8]> {
+    /// The maps, with code that was moved onto huge pages shown as its file's.
+    pub(super) fn read_code_maps(&mut self) -> io::Result<&[u8]> {
+        self.read_maps()?;
+        self.restored_maps.clear();
+        MapsLine::write_restored(this_thread().tid as i32, &self.maps, |bytes| {
+            append(&mut self.restored_maps, bytes)
+        });
+        Ok(&self.restored_maps)
+    }
+
+    fn read_maps(&mut self) -> io::Result<&[u8]> {
         self.maps.clear();
         // SAFETY: the path is a C string, each read stays inside the vector, and the descriptor is our own.
         unsafe {
