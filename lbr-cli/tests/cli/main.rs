@@ -11,6 +11,7 @@ mod graphs;
 mod imports;
 mod keeper;
 mod manual;
+mod own_code;
 mod page;
 mod procfs;
 mod questions;
