@@ -82,3 +82,12 @@ fn generated_code_is_named_in_a_container() {
         ["--map-root-user", "--pid", "--fork", "--mount", "sh", "-c", script, program.to_str().unwrap()];
     assert_eq!(callers_of_hit(Path::new("unshare"), &args), ["first", "second"]);
 }
+
+#[test]
+fn a_recording_keeps_both_names_of_a_reused_address() {
+    let (program, folder) = (Program::new("engine/named_jit.c").build(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("jit.lbr");
+    crate::snap::snap(&["--on", "hit", "--count", "2", "-o", file.to_str().unwrap()], &program, &[]);
+    let hits = run(command(["show", "--format", "json"]).arg(file)).json_lines();
+    assert_eq!(functions(&hits, "from"), ["first", "second"]);
+}

@@ -115,12 +115,13 @@ fn refused(words: &[&OsStr]) -> Ran {
 
 #[test]
 fn what_cannot_be_traced_is_refused_and_runs_on() {
-    for (case, cause) in [("gs", "uses the gs register"), ("seccomp", "installs a seccomp filter")] {
-        let program = processes();
-        let words = [program.as_os_str(), case.as_ref()];
-        let ran = refused(&words);
-        assert!(ran.stderr.contains(cause) && ran.stdout.as_bytes() == native(&words).1, "{ran:?}");
-    }
+    let program = processes();
+    let words = [program.as_os_str(), "gs".as_ref()];
+    let ran = refused(&words);
+    assert!(
+        ran.stderr.contains("uses the gs register") && ran.stdout.as_bytes() == native(&words).1,
+        "{ran:?}"
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod exactness;
+mod host;
 mod random_program;
 mod reference;
 mod support;

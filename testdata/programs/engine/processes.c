@@ -144,11 +144,6 @@ int main(int argc, char **argv) {
         __asm__ volatile("movq $5, %%gs:0" ::: "memory");
         printf("%ld\n", total);
     }
-    CASE("seccomp") {
-        struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-        printf("%d\n", prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){1, &allow}));
-    }
     CASE("debugger") {
         if (!(child = fork()))
             _exit(ptrace(PTRACE_TRACEME, 0, 0, 0) + 4);

@@ -6,6 +6,8 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <initializer_list>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -61,6 +63,33 @@ OPAQUE void store(volatile int *where) { *where = 1; }
 
 static void step_aside(int signal) { std::signal(signal, SIG_DFL); }
 
+// Traces one child at its request, and another at its own.
+static bool debug_children() {
+    int status;
+    if (!fork()) _exit(ptrace(PTRACE_TRACEME, 0, 0, 0) != 0);
+    if (wait(&status) < 0 || status != 0) return false;
+    leaf(1);
+    pid_t child = fork();
+    while (!child) pause();
+    bool attached = ptrace(PTRACE_SEIZE, child, 0, 0) == 0;
+    kill(child, SIGKILL);
+    return attached;
+}
+
+#define STAGE(n) OPAQUE void stage##n() { sum = n; }
+STAGE(1) STAGE(2) STAGE(3) STAGE(4) STAGE(5) STAGE(6)
+static void stages() { stage1(), stage2(), stage3(), stage4(), stage5(), stage6(); }
+
+// As programs do to get huge pages.
+extern "C" char _init[], etext[];
+static void move_code() {
+    char *start = (char *)((unsigned long)_init & -4096);
+    size_t size = (etext - start + 4095) & -4096;
+    void *copy = memcpy(mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), start, size);
+    mprotect(copy, size, PROT_READ | PROT_EXEC);
+    if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED) abort();
+}
+
 int main(int, char **argv) {
     auto is = [&](const char *scene) { return !strcmp(argv[1], scene); };
     if (is("judge"))
@@ -95,6 +124,8 @@ int main(int, char **argv) {
     if (is("smash")) smash();
     if (is("overflow")) overflow();
     if (is("handled")) std::signal(SIGSEGV, step_aside), store((int *)0x88);
+    if (is("debugger") && !debug_children()) return 1;
+    if (is("move")) stages(), move_code(), stages();
     if (is("abort")) abort();
     if (is("until")) while (access(argv[2], F_OK)) leaf(0), dlclose(dlopen(argv[3], RTLD_NOW)), usleep(50000);
     return 7;

@@ -24,8 +24,7 @@ type Verdict = Result<(), String>;
 pub fn run(seed: u64, settings: &Settings) -> Verdict {
     let is_hardware = settings.engine == "hardware";
     let plan = Plan::new(seed, if is_hardware { EMULATED_SLOWNESS } else { 1 });
-    // The hardware engine does not see system calls, so it cannot make way for another tracer.
-    let program = program::words(seed, plan.start == Start::AttachToRestless, !is_hardware);
+    let program = program::words(seed, plan.start == Start::AttachToRestless, true);
     let native = program::run_natively(&program, settings.patience)?;
 
     let mut run = Run::start(plan, settings, &program);

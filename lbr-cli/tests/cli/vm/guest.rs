@@ -22,7 +22,8 @@ pub struct Guest {
 
 /// A script, which runs as root in a folder of its own, and a check that runs on this machine afterwards.
 ///
-/// The script has `lbr`, `$HISTORY`, `$HISTORY_CET`, `$CALLS` and `$PLUGIN`, and `await FILE` waits for content.
+/// The script has `lbr`, `$HISTORY`, `$HISTORY_CET`, `$CALLS`, `$PLUGIN`, `$REENTRY` and `$GOROUTINES`, and
+/// `await FILE` waits for content.
 pub struct Case {
     pub name: String,
     script: String,
@@ -103,6 +104,7 @@ impl Guest {
         vm.env("HISTORY", history(&[])).env("HISTORY_CET", history(&["-fcf-protection=full"]));
         vm.env("CALLS", Program::new("vm/calls.cpp").flags(["-O2"]).build());
         vm.env("PLUGIN", Program::new("vm/plugin.c").flags(["-shared", "-fPIC"]).build());
+        vm.env("REENTRY", crate::one_hit::reentry()).env("GOROUTINES", crate::one_hit::goroutines());
         let output = {
             // Guests that share the host's CPUs see more interrupts, each of which takes a slot of the LBR.
             static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());

@@ -6,6 +6,13 @@ use serde_json::Value;
 
 use super::guest::{Case, Guest, Ran, case, column, history, items, json_lines, newest, snap};
 
+const LOOP_AT_ENTRY: &str =
+    "lbr snap --engine hardware --on drain --count all -o entries.lbr -- $REENTRY loop
+    lbr snap --engine hardware --on drain --return --count all -o returns.lbr -- $REENTRY loop";
+const GO_STACK_GROWTH: &str = "export GODEBUG=asyncpreemptoff=1
+    lbr snap --engine hardware --on main.descend --count all -o entries.lbr -- $GOROUTINES descend
+    lbr snap --engine hardware --on main.descend --return --count all -o returns.lbr -- $GOROUTINES descend";
+
 pub fn cases(guest: Guest) -> Vec<Case> {
     vec![
         snap(
@@ -46,6 +53,25 @@ pub fn cases(guest: Guest) -> Vec<Case> {
             },
         ),
         tight_loop(2),
+        case("loop at the entry", LOOP_AT_ENTRY, |ran| {
+            assert_eq!(["entries.lbr", "returns.lbr"].map(|file| ran.snapshots(file).len()), [4, 4]);
+        }),
+        case("go stack growth", GO_STACK_GROWTH, |ran| {
+            assert_eq!(["entries.lbr", "returns.lbr"].map(|file| ran.snapshots(file).len()), [101, 101]);
+        }),
+        snap("debugger", "--on leaf --count all -- $CALLS debugger", |hits, ran| {
+            assert_eq!((hits.len(), ran.status), (1, 7));
+            ran.says("asked for another tracer");
+            ran.says("uses ptrace itself");
+        }),
+        snap("moved uprobes", "--on 'stage?' --count all -- $CALLS move", |hits, ran| {
+            assert_eq!(ran.status, 7);
+            assert!(
+                (6..12).contains(&hits.len()),
+                "all before the move, and those with breakpoints after it"
+            );
+            ran.says("moved its code");
+        }),
     ]
 }
 

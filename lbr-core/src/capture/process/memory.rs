@@ -29,7 +29,7 @@ impl Memory {
             let (mut kept, mut text) = (self.kept_maps.as_ref().ok_or(error)?, Vec::new());
             kept.rewind()?;
             kept.read_to_end(&mut text)?;
-            Ok(text)
+            Ok(super::maps::restore_moved_code(tid, &text))
         })
     }
 

@@ -7,7 +7,7 @@ mod ptrace;
 mod status;
 
 pub(crate) use launch::Launched;
-pub(crate) use maps::{MapsLine, ModuleFinder, has_restartable_sequences, read_maps};
+pub(crate) use maps::{MapsLine, ModuleFinder, has_restartable_sequences, read_maps, restore_moved_code};
 pub(crate) use memory::Memory;
 pub(crate) use ptrace::{
     NO_SYSCALL, Registers, SYSCALL_BYTES, Status, Tracee, VectorState, attach_error, signal_bit, wait_for_any,

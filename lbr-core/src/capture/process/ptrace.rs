@@ -221,10 +221,9 @@ impl Tracee {
         unsafe { self.fetch(PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG, size_of::<[u64; 4]>()) }
     }
 
-    pub(crate) fn switch_dispatch_off(self) -> io::Result<()> {
-        let off = [0u64; 4];
+    pub(crate) fn set_dispatch_settings(self, settings: [u64; 4]) -> io::Result<()> {
         // SAFETY: the request reads as many bytes as its address says.
-        unsafe { self.request_at(PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, size_of_val(&off), &off) }
+        unsafe { self.request_at(PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, size_of_val(&settings), &settings) }
     }
 
     pub(crate) fn event_message(self) -> io::Result<u64> {

@@ -21,6 +21,9 @@ pub(super) struct Catalog {
     numbers: HashMap<Module, u64>,
     /// The module number and start of each symbol written.
     symbols: HashSet<(u64, u64)>,
+    /// The names of generated code that a reader has so far, and the id there of each such module's number.
+    generated: Modules,
+    generated_ids: HashMap<u64, ModuleId>,
     strings: HashMap<Arc<str>, u64>,
     remembered: usize,
 }
@@ -107,13 +110,25 @@ impl Catalog {
     }
 
     fn add_symbol(&mut self, module: u64, symbol: &StoredSymbol) {
-        if self.symbols.insert((module, symbol.start)) {
+        if self.generated_ids.contains_key(&module) || self.symbols.insert((module, symbol.start)) {
             self.record(tag::SYMBOL, |out| {
                 out.number(module);
                 out.number(symbol.start);
                 out.number(symbol.end.saturating_sub(symbol.start));
                 out.bytes(symbol.name.as_bytes());
             });
+        }
+    }
+
+    /// A JIT reuses addresses, so a name is written again whenever the reader's would be out of date.
+    fn name_generated(&mut self, place: Place, number: u64, id: ModuleId) {
+        let Some(symbol) = self.source.modules.symbol_at(place) else {
+            self.source.unnamed.insert(place);
+            return;
+        };
+        if self.generated.symbol_at(Place { module: id, ..place }).as_ref() != Some(&symbol) {
+            self.add_symbol(number, &symbol);
+            self.generated.add_symbols(id, [symbol]);
         }
     }
 
@@ -130,6 +145,9 @@ impl Catalog {
             self.numbers.len() as u64
         });
         let entry = (number, module.kind != ModuleKind::File || !self.source.modules.symbols(id).is_empty());
+        if module.kind == ModuleKind::Anonymous {
+            self.generated_ids.insert(number, self.generated.intern(module.clone()));
+        }
         self.numbers.insert(module, number);
         self.overflowed |= self.numbers.len() > MOST_MODULES;
         let numbers = &mut self.source.numbers;
@@ -145,7 +163,9 @@ impl Definitions for Catalog {
     fn module(&mut self, place: Place) -> u64 {
         let known = self.source.numbers.get(place.module.0 as usize).copied().flatten();
         let (number, has_names) = known.unwrap_or_else(|| self.add_module(place.module));
-        if has_names && !self.source.named.contains(&place) && !self.source.unnamed.contains(&place) {
+        if has_names && let Some(&id) = self.generated_ids.get(&number) {
+            self.name_generated(place, number, id);
+        } else if has_names && !self.source.named.contains(&place) && !self.source.unnamed.contains(&place) {
             match self.source.modules.symbol_at(place) {
                 Some(symbol) => {
                     self.add_symbol(number, &symbol);

@@ -96,12 +96,26 @@ impl Processes {
             }
         } else if mmap.pid != KERNEL_PID {
             let (module, offsets) = self.module(mmap.pid, mmap.path, build_id);
+            if let Some(moved) = self.program_code_under(mmap) {
+                return Some(moved);
+            }
             let range = mmap.start..mmap.start.saturating_add(mmap.length);
             let mapping = Mapping::new(range, module, offsets.at_start_of(mmap));
             self.map(mmap.pid, mapping);
             return Some(mapping);
         }
         None
+    }
+
+    /// A program's code is never unmapped, so memory that lands on it holds that code, moved onto huge pages.
+    fn program_code_under(&self, mmap: &Mmap<'_>) -> Option<Mapping> {
+        const HUGE_PAGE: u64 = 2 << 20;
+        let is_memory = [&b"//anon"[..], b"/anon_hugepage"].iter().any(|name| mmap.path.starts_with(name))
+            || memchr::memmem::find(mmap.path, b"/libhugetlbfs.").is_some();
+        let before = *self.space(mmap.pid).mapping_at(RuntimeAddress(mmap.start))?;
+        let fits =
+            mmap.start.saturating_add(mmap.length) <= before.end.0.checked_next_multiple_of(HUGE_PAGE)?;
+        (is_memory && fits && self.modules.get(before.place.module).is_program()).then_some(before)
     }
 
     /// The module with this path, in the process that was mapped last.

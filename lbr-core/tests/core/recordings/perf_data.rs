@@ -66,6 +66,16 @@ fn one_program_at_two_bases_adds_up() {
 }
 
 #[test]
+fn a_program_keeps_its_code_on_huge_pages_but_a_library_may_make_way_for_a_jit() {
+    let mut perf = FakePerf::with_app();
+    perf.mmap(1, 0x1000, 0, "/anon_hugepage (deleted)").sample(1, &[LOOP]);
+    perf.mmap(2, 0x1000, 0, "/lib/other.so").mmap(2, 0x1000, 0, "//anon").sample(2, &[LOOP]);
+    let mut edges = load(perf.file()).unwrap().edges();
+    edges.sort();
+    assert_eq!(edges, ["[jit:2]+1020 -> [jit:2]+1010 x1", "app+20 -> app+10 x1"]);
+}
+
+#[test]
 fn records_take_effect_in_time_order_and_children_inherit_mappings() {
     let mut perf = FakePerf::with_app();
     perf.time = 3000;

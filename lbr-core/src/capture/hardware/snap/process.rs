@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 
 use iced_x86::{Decoder, FlowControl};
 
@@ -12,7 +14,7 @@ use super::super::perf::{Event, Scope};
 use super::loader::Loader;
 use super::space::Space;
 use super::tools::Tools;
-use crate::capture::process::Memory;
+use crate::capture::process::{MapsLine, Memory, restore_moved_code};
 use crate::capture::{Site, SiteKind};
 use crate::model::{Address, RuntimeAddress};
 use crate::{Error, ErrorKind, Result};
@@ -38,6 +40,8 @@ enum Means {
     Uprobe {
         _event: Event,
         is_branch: bool,
+        /// The byte that the kernel has replaced with an `int3`.
+        first_byte: u8,
     },
     /// It could not be armed, or is needed no longer.
     Nothing,
@@ -112,8 +116,25 @@ impl Process {
 
     /// Takes everything down.
     pub fn release(mut self, tools: &mut Tools<'_>) -> Result<()> {
+        self.mend_moved_code(self.any_thread());
         self.disarm(|_| true, tools);
         self.thread_ids().into_iter().try_for_each(|tid| self.remove_thread(tid, tools))
+    }
+
+    /// A program that moves its code copies the `int3` of each uprobe with it, and would die there. This puts its own
+    /// bytes back, and returns the addresses of all such uprobes.
+    pub fn mend_moved_code(&self, tid: i32) -> Vec<u64> {
+        let mut mended = Vec::new();
+        for (probe, means) in &self.probes {
+            let address = u64::from(probe.at);
+            if let Means::Uprobe { first_byte, .. } = means
+                && is_in_moved_code(tid, address)
+                && Memory::open(tid).and_then(|memory| memory.write(address, &[*first_byte])).is_ok()
+            {
+                mended.push(address);
+            }
+        }
+        mended
     }
 
     fn thread_ids(&self) -> Vec<i32> {
@@ -298,6 +319,13 @@ impl Process {
             return Err(format!("so are {MOST_UPROBES} uprobes"));
         }
         let (_, file) = self.space.file_at(probe.at.into()).ok_or("a uprobe needs code from a file")?;
+        if is_in_moved_code(self.any_thread(), probe.at.into()) {
+            return Err("a uprobe cannot be set in code that was moved onto huge pages".into());
+        }
+        let mut first_byte = [0];
+        let opened =
+            File::open(file).and_then(|file| file.read_exact_at(&mut first_byte, probe.at.place.offset.0));
+        opened.map_err(refused)?;
         let file = CString::new(file.as_os_str().as_bytes()).map_err(|error| refused(error.into()))?;
         let (tid, mut code) = (self.any_thread(), [0; 15]);
         Memory::open(tid).map_err(refused)?.read(probe.at.into(), &mut code);
@@ -308,8 +336,18 @@ impl Process {
             tools.program(probe.site, probe.step, Hook::Probe).map_err(|error| error.cause().to_owned())?;
         let event =
             Event::uprobe(&file, probe.at.place.offset.0, tid).and_then(|event| event.running(program));
-        Ok(Means::Uprobe { _event: event.map_err(refused)?, is_branch })
+        Ok(Means::Uprobe { _event: event.map_err(refused)?, is_branch, first_byte: first_byte[0] })
     }
+}
+
+/// Whether the kernel sees other memory at an address than the file's code that lbr knows it as.
+fn is_in_moved_code(tid: i32, address: u64) -> bool {
+    let line_in = |maps: &[u8]| {
+        let line = MapsLine::all(maps).find(|line| line.range.contains(&address));
+        line.map(|line| (line.is_file(), line.inode))
+    };
+    let as_it_is = std::fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
+    line_in(&as_it_is) != line_in(&restore_moved_code(tid, &as_it_is))
 }
 
 fn first_step(tools: &Tools<'_>) -> Step {

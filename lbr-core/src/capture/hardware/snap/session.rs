@@ -13,6 +13,7 @@ use super::kernel::{KernelProbes, Plan};
 use super::process::Process;
 use super::space::Space;
 use super::tools::Tools;
+use crate::capture::jit_names::JitNames;
 use crate::capture::process::{ModuleFinder, monotonic_ns};
 use crate::capture::{Hits, Request, Snap, Target, Triggers};
 use crate::detect::Machine;
@@ -50,7 +51,9 @@ struct Batch {
     snapshots: Vec<Snapshot>,
     /// The processes whose mappings have been read again.
     refreshed: HashSet<i32>,
-    /// Those of processes that are not traced.
+    /// Those whose JIT's names have been.
+    named: HashSet<i32>,
+    /// The mappings of processes that are not traced.
     strangers: HashMap<i32, Space>,
 }
 
@@ -97,7 +100,9 @@ impl<'a> Session<'a> {
             .filter(|_| request.target != Target::System)
             .and_then(|btf| watch_ptrace(&shared, btf));
         let (finder, (sites, cache)) = (ModuleFinder::new(modules.clone()), Default::default());
-        let mut tools = Tools { machine, snap, recording, shared, btf, finder, triggers, sink, sites, cache };
+        let jit_names = JitNames::new(modules.clone());
+        let mut tools =
+            Tools { jit_names, machine, snap, recording, shared, btf, finder, triggers, sink, sites, cache };
         let (processes, held, signals) = Default::default();
         Ok(Self {
             kernel: plan.map(|plan| plan.arm(request, &mut tools)).transpose()?,
@@ -182,6 +187,9 @@ impl<'a> Session<'a> {
                 space
             }),
         };
+        if space.has_jit && batch.named.insert(pid) {
+            tools.jit_names.catch_up(pid as u32);
+        }
         let snapshot = match &mut self.kernel {
             Some(kernel) => self.converter.kernel(record, space, kernel, tools),
             None => {
@@ -257,6 +265,7 @@ impl<'a> Session<'a> {
 
     pub fn finish(mut self) -> Result<()> {
         self.drain();
+        self.tools.jit_names.catch_up_with_all();
         self.failure.map_or(Ok(()), Err)
     }
 }

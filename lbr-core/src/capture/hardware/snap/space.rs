@@ -14,6 +14,8 @@ pub(crate) struct Space {
     /// What is mapped now, each with a path that opens its file.
     pub files: Vec<(Mapping, PathBuf)>,
     pub uprobe_page: Range<u64>,
+    /// Some of its code is generated at run time.
+    pub has_jit: bool,
 }
 
 impl Space {
@@ -35,6 +37,9 @@ impl Space {
                 self.files.push((mapping, line.file(tid)));
             } else if line.name == b"[uprobes]" {
                 self.uprobe_page = line.range;
+            } else {
+                // The kernel's own code has names such as `[vdso]`.
+                self.has_jit |= !line.name.starts_with(b"[v");
             }
         }
     }

@@ -7,6 +7,7 @@ use super::super::bpf::{self, Hook, Link, Probe, Program, Shared, Step};
 use super::super::btf::Btf;
 use super::super::recording::Recording;
 use crate::Result;
+use crate::capture::jit_names::JitNames;
 use crate::capture::process::ModuleFinder;
 use crate::capture::{Site, SiteKind, Snap, Triggers};
 use crate::detect::Machine;
@@ -23,6 +24,7 @@ pub(super) struct Tools<'a> {
     pub shared: Shared,
     pub btf: Option<Btf>,
     pub finder: ModuleFinder,
+    pub jit_names: JitNames,
     pub triggers: Option<&'a mut dyn Triggers>,
     pub sink: &'a mut dyn Sink,
     /// Programs and records refer to a site by its index here.

@@ -144,7 +144,7 @@ impl<'s, 'a> Tracer<'s, 'a> {
             undo_spurious_eintr(tracee)?;
         }
 
-        if is_ours {
+        if is_ours || (signal == libc::SIGTRAP && self.step_back_from_moved_uprobe(pid, tracee)?) {
             return self.go_on(pid, tracee, hold.flatten());
         }
         if self.is_winding_down {
@@ -153,6 +153,23 @@ impl<'s, 'a> Tracer<'s, 'a> {
         // A handler's frame would hide the failed call from us, so the thread makes it again afterwards.
         take_back_refused_trace(tracee)?;
         Ok(run(signal))
+    }
+
+    /// Returns whether a thread has trapped at a uprobe's `int3` that its program has moved, and is now before it.
+    fn step_back_from_moved_uprobe(&mut self, pid: i32, tracee: Tracee) -> io::Result<bool> {
+        let Some(process) = self.session.processes.get(&pid) else { return Ok(false) };
+        let registers = tracee.registers()?;
+        let rip = registers.rip.wrapping_sub(1);
+        if tracee.signal_info()?.si_code != libc::SI_KERNEL
+            || !process.mend_moved_code(tracee.0).contains(&rip)
+        {
+            return Ok(false);
+        }
+        let text = "the program has moved its code away from lbr's uprobes, whose hits are missed from there; \
+                    `--engine software` follows it";
+        let warned = self.session.tools.warn_once(text.into());
+        self.session.note(warned);
+        tracee.set_registers(&Registers { rip, ..registers }).map(|()| true)
     }
 
     /// Lets a thread that we have held go on, once it has run the resolvers that are due.

@@ -27,6 +27,7 @@ pub(super) struct Arrival {
     heritage: Heritage,
     /// The process for which it is building a space.
     process: Option<io::Result<Process>>,
+    dispatch: Option<Dispatch>,
     made_dumpable: bool,
     must_leave: bool,
     /// It has begun to take our memory out of its process again.
@@ -89,6 +90,7 @@ impl Tracer<'_> {
             origin: Origin::Attached,
             heritage: Heritage::default(),
             process: None,
+            dispatch: None,
             made_dumpable: false,
             must_leave: false,
             is_cleaning_up: false,
@@ -126,6 +128,7 @@ impl Tracer<'_> {
 
     fn greet_attached(&mut self, arrival: &mut Arrival) {
         let (pid, tid, registers) = (arrival.id.pid as i32, arrival.tracee.0, &arrival.registers);
+        arrival.dispatch = Dispatch::take_over(arrival.tracee);
         arrival.heritage.keeps_rseq = true;
         arrival.heritage.ignores_sigtrap = ProcStatus::of(tid).has_signal("SigIgn", libc::SIGTRAP);
 
@@ -244,10 +247,14 @@ impl Tracer<'_> {
                 process.finish_chores(tid)?;
             }
         }
-        Ok(self.departure())
+        Ok(self.departure(arrival))
     }
 
-    fn departure(&self) -> Next {
+    fn departure(&self, arrival: &Arrival) -> Next {
+        if let Some(dispatch) = arrival.dispatch {
+            // This fails only if the thread has been killed.
+            let _ = dispatch.put_back(arrival.tracee);
+        }
         let company = if self.session.output.is_over { Company::All } else { Company::ItsProcess };
         Next::Leave { company, signal: 0 }
     }
@@ -288,35 +295,25 @@ impl Tracer<'_> {
         }
         // The first thread of a space always joins it, since only a thread can take a space down again.
         if space.threads > 0 && (arrival.must_leave || space.is_leaving) {
-            return Ok(self.departure());
+            return Ok(self.departure(arrival));
         }
 
-        let mut dispatch = None;
         if arrival.origin == Origin::Attached && space.threads > 0 {
             space.process.filters.learn(arrival.tracee, 0)?;
         }
-        if arrival.origin == Origin::Attached {
-            dispatch = Dispatch::take_over(arrival.tracee);
-        }
         let area = space.add_thread(&self.session, tid)?;
-        if dispatch.is_some() {
+        if arrival.dispatch.is_some() {
             space.translator.watch_every_syscall();
         }
         if arrival.heritage.ignores_sigtrap && arrival.id.pid == arrival.id.tid {
             self.session.ignoring_sigtrap.insert(arrival.id.pid);
         }
-        let thread = self.new_thread(arrival, id, area, dispatch);
+        let thread = self.new_thread(arrival, id, area);
         self.threads.insert(tid, thread);
         Ok(self.serve_thread(tid, Stop::Turn))
     }
 
-    fn new_thread(
-        &mut self,
-        arrival: &mut Arrival,
-        id: SpaceId,
-        mut area: Area,
-        dispatch: Option<Dispatch>,
-    ) -> Thread {
+    fn new_thread(&mut self, arrival: &mut Arrival, id: SpaceId, mut area: Area) -> Thread {
         let (space, heritage) = (self.spaces.get_mut(&id).expect("it was just found"), &mut arrival.heritage);
         let relocate = |call: &Hit| Hit { test: call.test.wrapping_add(space.routines.address()), ..*call };
         area.set_open_calls(&heritage.open_calls.iter().map(relocate).collect::<Vec<_>>());
@@ -337,7 +334,7 @@ impl Tracer<'_> {
             task: Some(Task::Enter),
             out: Some(Boundary::plain(arrival.registers.rip)),
             recalled: false,
-            dispatch,
+            dispatch: arrival.dispatch,
             probed_frames: Vec::new(),
             detour: 0,
         }

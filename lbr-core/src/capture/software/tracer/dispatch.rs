@@ -14,6 +14,8 @@ use crate::capture::process::{SYSCALL_BYTES, Tracee, signal_bit};
 pub(super) const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
 const MODE_OFF: u64 = 0;
 const MODE_ON: u64 = 1;
+/// Newer kernels' mode for a range whose calls are the only ones dispatched.
+const MODE_INCLUSIVE: u64 = 2;
 const SELECTOR_ALLOWS: u8 = 0;
 const SELECTOR_BLOCKS: u8 = 1;
 /// The `si_code`.
@@ -34,19 +36,32 @@ impl Dispatch {
     /// Takes the settings of a running thread from the kernel.
     pub(super) fn take_over(tracee: Tracee) -> Option<Self> {
         let [mode, selector, start, len] = tracee.dispatch_settings().ok()?;
-        (mode != MODE_OFF && tracee.switch_dispatch_off().is_ok()).then_some(Self { start, len, selector })
+        (mode != MODE_OFF && tracee.set_dispatch_settings([MODE_OFF, 0, 0, 0]).is_ok()).then_some(Self {
+            start,
+            len,
+            selector,
+        })
     }
 
-    /// Adds the chore of handing them to the kernel, after which the thread can do no other.
+    /// Undoes [`take_over`](Self::take_over).
+    pub(super) fn put_back(self, tracee: Tracee) -> std::io::Result<()> {
+        let (mode, start, len) = self.mode_and_range();
+        tracee.set_dispatch_settings([mode, self.selector, start, len])
+    }
+
+    /// Adds the chore of handing them to the kernel, which works on any that has them. No other chore can follow.
     pub(super) fn give_back(self, process: &mut Process, tid: i32) {
-        /// Linux 6.17's mode for a range whose calls are the only ones dispatched.
-        const MODE_INCLUSIVE: u64 = 2;
-        let (mode, start, len) = match self.start.checked_add(self.len) {
-            Some(_) => (MODE_ON, self.start, self.len),
-            None => (MODE_INCLUSIVE, self.start.wrapping_add(self.len), self.len.wrapping_neg()),
-        };
+        let (mode, start, len) = self.mode_and_range();
         let args = [PR_SET_SYSCALL_USER_DISPATCH as u64, mode, start, len, self.selector];
         process.add_syscall(tid, libc::SYS_prctl, &args, Sequel::Nothing);
+    }
+
+    /// The kernel keeps an inclusive range as the rest of memory, and takes it back only as it was given.
+    fn mode_and_range(self) -> (u64, u64, u64) {
+        match self.start.checked_add(self.len) {
+            Some(_) => (MODE_ON, self.start, self.len),
+            None => (MODE_INCLUSIVE, self.start.wrapping_add(self.len), self.len.wrapping_neg()),
+        }
     }
 }
 

@@ -11,7 +11,6 @@ mod clock;
 mod dispatch;
 mod gate;
 mod halt;
-mod jit_names;
 mod locking;
 mod mapping;
 mod moving_stacks;

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::super::pages::PAGE;
 use super::clock::Clock;
-use super::jit_names::JitNames;
 use super::output::Output;
 use super::plan::Plan;
 use super::routines::{ProbeKind, Routines, Selection};
 use super::segment::Segment;
 use super::spawn::Tickets;
+use crate::capture::jit_names::JitNames;
 use crate::capture::process::ModuleFinder;
 use crate::capture::{Hits, Request, Site, SiteKind, Triggers};
 use crate::model::{Edge, Event, ModuleId, Modules, Sink};
@@ -148,6 +148,7 @@ impl<'a> Session<'a> {
 
     /// Sends what is left to say, and returns the first failure.
     pub(super) fn finish(&mut self) -> Option<Error> {
+        self.jit_names.catch_up_with_all();
         self.output.finish();
         let keeps_all = self.plan.snap.as_ref().is_some_and(|snap| !matches!(snap.hits, Hits::Last(_)));
         let selected = self.add_hits(0).saturating_sub(self.selection.skip).min(self.selection.count);

@@ -300,7 +300,7 @@ impl Space {
             |line| self.writers.may_change(tid, line),
         );
 
-        let mut files = Vec::new();
+        let (mut files, had_jit) = (Vec::new(), self.has_jit);
         self.locator.catch_up(&self.regions, &mut session.finder, thread, |mapping, line| {
             if line.is_file() || line.name == b"[vdso]" {
                 files.push((mapping, line.file(tid)));
@@ -308,6 +308,9 @@ impl Space {
                 self.has_jit |= line.name != b"[vsyscall]";
             }
         });
+        if self.has_jit && !had_jit {
+            session.jit_names.catch_up(thread.pid);
+        }
         if files.is_empty() {
             return Ok(());
         }

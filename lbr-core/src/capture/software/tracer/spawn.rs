@@ -77,6 +77,7 @@ impl Stopped<'_, '_> {
     /// Has a thread that is out make the call that it stands before.
     pub(super) fn spawn(&mut self, flags: u64) -> Attempt<Next> {
         let heritage = self.heritage(flags);
+        self.show_own_x87_pointer()?;
         let ticket = self.session.tickets.issue(heritage);
         self.thread.tracee.set_registers(&Registers { gs_base: ticket, ..self.thread.registers })?;
         self.thread.phase = Phase::EnteringSyscall(Pending::Spawn { ticket });

@@ -1,3 +1,0 @@
-//! Names for generated code, which both engines read in the same way.
-
-pub(super) use crate::capture::jit_names::JitNames;
