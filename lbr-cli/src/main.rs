@@ -28,7 +28,7 @@ fn main() -> ExitCode {
     let matches = Cli::command().try_get_matches().unwrap_or_else(|error| with_tip(error).exit());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let mut session = Session::new(matches.subcommand().is_some_and(|(_, args)| has_target(args)));
-    let result = cli.command.run(&mut session);
+    let result = session.start().and_then(|()| cli.command.run(&mut session));
     session.finish(result)
 }
 

@@ -173,6 +173,9 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
     let mut outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
     outputs.start_recording(&modules, &Origin::here(&args.target.command))?;
     request.divert_stdout = outputs.needs_stdout();
+    if args.last.is_some() || snap.batched {
+        outputs.keep_all();
+    }
 
     let (mut tally, mut groups, mut unwinder) = (Tally::default(), args.groups(), Unwinder::new(&symbols));
     let mut first = FirstWalk::default();
@@ -180,8 +183,7 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
         outputs.record(event)?;
         let Event::Snapshot(snapshot) = event else { return Ok(()) };
         first.add(event);
-        outputs.write(|output| match output.format() {
-            format if format.is_picture() => Ok(()),
+        outputs.write_snapshot(|output| match output.format() {
             Format::Json => output.json_line(&json::snapshot(snapshot, &symbols)),
             _ => {
                 let listing = Listing::new(snapshot, &symbols).style(output.style()).raw(args.raw);

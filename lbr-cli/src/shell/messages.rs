@@ -2,11 +2,15 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::path::Path;
 
 use clap::builder::styling::{AnsiColor, Style};
 use lbr_core::model::{Event, Sink};
 use lbr_core::symbols::Symbolizer;
+use lbr_core::text::counted;
 use lbr_core::{Error, Result};
+
+use super::pipes;
 
 /// Tells the user something, in one line.
 pub fn note(text: impl Display) {
@@ -29,6 +33,14 @@ pub fn symbol_warnings(symbols: &Symbolizer) {
     }
 }
 
+/// Tells what a stalled reader has missed, if anything.
+pub fn dropped(count: u64, [one, many]: [&str; 2], output: &Path) {
+    if count > 0 {
+        let (what, output) = (counted(count, one, many), output.display());
+        warning(format_args!("{output} was not being read, so it lacks {what}; a file given to -o gets all"));
+    }
+}
+
 /// Prints the cause, and under it the remedy.
 pub fn error(error: &Error) {
     print("error: ", AnsiColor::Red.on_default().bold(), error);
@@ -39,10 +51,13 @@ fn print(label: &str, style: Style, text: impl Display) {
     let lines = text.lines().map(lbr_core::text::safe);
     // One write, so that the traced program's output does not land inside the line.
     let message = format!("lbr: {style}{label}{style:#}{}\n", lines.collect::<Vec<_>>().join("\n     "));
-    let _ = if anstream::AutoStream::choice(&std::io::stderr()) == anstream::ColorChoice::Never {
-        std::io::stderr().write_all(anstream::adapter::strip_str(&message).to_string().as_bytes())
-    } else {
-        anstream::stderr().write_all(message.as_bytes())
+    let is_plain = anstream::AutoStream::choice(&std::io::stderr()) == anstream::ColorChoice::Never;
+    let message = if is_plain { anstream::adapter::strip_str(&message).to_string() } else { message };
+
+    let _ = match pipes::stderr() {
+        Some(mut spool) => spool.write_all(message.as_bytes()).and_then(|()| spool.flush()),
+        None if is_plain => std::io::stderr().write_all(message.as_bytes()),
+        None => anstream::stderr().write_all(message.as_bytes()),
     };
 }
 

@@ -4,10 +4,14 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use lbr_core::format::{LbrFile, Origin, OutputFile, write_error};
+use lbr_core::format::{Origin, OutputFile, write_error};
 use lbr_core::model::{Event, Modules};
 use lbr_core::text::Style;
 use lbr_core::{Error, ErrorKind, Result};
+
+use super::recording::{Destination, Recording};
+use super::spool::Spool;
+use super::{messages, pipes};
 
 /// The form of an output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -130,8 +134,10 @@ impl TopArgs {
 pub struct Outputs {
     outputs: Vec<Output>,
     /// The `.lbr` files, which take events and not results.
-    recording_paths: Vec<PathBuf>,
-    recordings: Vec<LbrFile>,
+    destinations: Vec<Destination>,
+    recordings: Vec<Recording>,
+    /// Whether a reader that has stalled is owed every snapshot and sample all the same.
+    keeps_all: bool,
     /// The first output that failed while others went on.
     failure: Option<Error>,
 }
@@ -139,7 +145,10 @@ pub struct Outputs {
 impl Outputs {
     fn add(&mut self, path: Option<&Path>, format: Format) -> Result<()> {
         match (path, format) {
-            (_, Format::Lbr) => self.recording_paths.push(recording_path(path)?.into()),
+            (_, Format::Lbr) => {
+                let spool = path.map_or_else(|| Ok(pipes::stdout()), pipes::open)?;
+                self.destinations.push(Destination { path: recording_path(path)?.into(), spool });
+            }
             (Some(path), _) => self.outputs.push(Output::file(path, format)?),
             (None, _) => self.outputs.push(Output::stdout(format)),
         }
@@ -148,30 +157,38 @@ impl Outputs {
 
     /// Splits the `.lbr` files off, for a command that writes results while events are being stored.
     pub fn take_recordings(&mut self) -> Self {
-        Self { recording_paths: std::mem::take(&mut self.recording_paths), ..Self::default() }
+        Self { destinations: std::mem::take(&mut self.destinations), ..Self::default() }
     }
 
     /// Starts the `.lbr` files, for events that refer to `modules`.
     pub fn start_recording(&mut self, modules: &Modules, origin: &Origin) -> Result<()> {
-        for path in &self.recording_paths {
-            self.recordings.push(LbrFile::create(path, modules, origin)?);
+        // Dying of a signal from here on would leave a file that does not open.
+        #[cfg(target_os = "linux")]
+        super::tracer::commit_to_capture();
+        for destination in &self.destinations {
+            self.recordings.push(Recording::start(destination, modules, origin)?);
         }
         Ok(())
     }
 
+    /// Drops nothing from now on, however long a reader stalls. For results that are all in memory anyway.
+    pub fn keep_all(&mut self) {
+        self.keeps_all = true;
+    }
+
     /// Adds an event to the `.lbr` files.
     pub fn record(&mut self, event: Event<'_>) -> Result<()> {
-        use lbr_core::model::Sink;
         let mut failure = None;
-        self.recordings.retain_mut(|file| file.event(event).map_err(|error| failure = Some(error)).is_ok());
+        self.recordings.retain_mut(|file| {
+            file.add(event, !self.keeps_all).map_err(|error| failure = Some(error)).is_ok()
+        });
         self.carry_on(failure)
     }
 
     /// Ends the `.lbr` files now, so that no later failure costs them.
     pub fn finish_recording(&mut self, origin: Option<&Origin>) {
-        for mut file in std::mem::take(&mut self.recordings) {
-            origin.into_iter().for_each(|origin| file.set_origin(origin));
-            self.remember(file.finish().err());
+        for recording in std::mem::take(&mut self.recordings) {
+            self.remember(recording.finish(origin).err());
         }
     }
 
@@ -199,7 +216,7 @@ impl Outputs {
 
     /// Whether any of them has this format.
     pub fn wants(&self, format: Format) -> bool {
-        let is_recording = format == Format::Lbr && !self.recording_paths.is_empty();
+        let is_recording = format == Format::Lbr && !self.destinations.is_empty();
         is_recording || self.outputs.iter().any(|output| output.format == format)
     }
 
@@ -210,7 +227,7 @@ impl Outputs {
     /// Whether a program will read standard output, so that a traced command must keep off it.
     pub fn needs_stdout(&self) -> bool {
         self.outputs.iter().any(|output| output.path.is_none() && output.format != Format::Text)
-            || self.recording_paths.iter().any(|path| path == Path::new(STDOUT))
+            || self.destinations.iter().any(|destination| destination.path == Path::new(STDOUT))
     }
 
     /// Lets `write` add to each output. It may be called again and again, as results come.
@@ -221,6 +238,21 @@ impl Outputs {
             written.map_err(|error| failure = Some(output.error(error))).is_ok()
         });
         self.carry_on(failure)
+    }
+
+    /// Lets `write` add one snapshot to each output, but for pictures and those whose reader has stalled.
+    pub fn write_snapshot(&mut self, mut write: impl FnMut(&mut Output) -> io::Result<()>) -> Result<()> {
+        let keeps_all = self.keeps_all;
+        self.write(|output| {
+            if output.format.is_picture() {
+                return Ok(());
+            }
+            if !keeps_all && !output.has_room() {
+                output.dropped += 1;
+                return Ok(());
+            }
+            write(output)
+        })
     }
 
     /// Gives each file its name. Without this, earlier files stay as they were.
@@ -253,6 +285,8 @@ pub struct Output {
     format: Format,
     path: Option<PathBuf>,
     stream: Stream,
+    /// Snapshots that a stalled reader has missed.
+    dropped: u64,
 }
 
 enum Stream {
@@ -260,21 +294,30 @@ enum Stream {
     /// Not made until it is needed, so that a traced program does not come across it.
     Unopened,
     File(BufWriter<OutputFile>),
+    Spooled(BufWriter<Spool>),
 }
 
 const BUFFER: usize = 64 << 10;
 
 impl Output {
     pub fn stdout(format: Format) -> Self {
-        Self { format, path: None, stream: Stream::Stdout(BufWriter::with_capacity(BUFFER, io::stdout())) }
+        let stream = match pipes::stdout() {
+            Some(spool) => Stream::Spooled(BufWriter::with_capacity(BUFFER, spool)),
+            None => Stream::Stdout(BufWriter::with_capacity(BUFFER, io::stdout())),
+        };
+        Self { format, path: None, stream, dropped: 0 }
     }
 
     pub fn file(path: &Path, format: Format) -> Result<Self> {
-        let trial = OutputFile::create(path)?;
-        // Closing a named pipe would end its reader.
-        let is_direct = trial.path() == path;
-        let stream = if is_direct { Stream::File(BufWriter::new(trial)) } else { Stream::Unopened };
-        Ok(Self { format, path: Some(path.into()), stream })
+        let stream = if let Some(spool) = pipes::open(path)? {
+            Stream::Spooled(BufWriter::with_capacity(BUFFER, spool))
+        } else {
+            let trial = OutputFile::create(path)?;
+            // Closing a named pipe would end its reader.
+            let is_direct = trial.path() == path;
+            if is_direct { Stream::File(BufWriter::new(trial)) } else { Stream::Unopened }
+        };
+        Ok(Self { format, path: Some(path.into()), stream, dropped: 0 })
     }
 
     pub fn format(&self) -> Format {
@@ -309,13 +352,25 @@ impl Output {
         self.flush().map_err(|error| self.error(error))?;
         match self.stream {
             Stream::File(file) => file.into_parts().0.finish(),
+            Stream::Spooled(spool) => {
+                messages::dropped(self.dropped, ["snapshot", "snapshots"], spool.get_ref().name());
+                spool.get_ref().close();
+                Ok(())
+            }
             Stream::Stdout(_) | Stream::Unopened => Ok(()),
         }
     }
 
-    /// Lets whoever is watching standard output see what has been written.
+    fn has_room(&self) -> bool {
+        match &self.stream {
+            Stream::Spooled(spool) => spool.get_ref().has_room(),
+            Stream::Stdout(_) | Stream::Unopened | Stream::File(_) => true,
+        }
+    }
+
+    /// Lets whoever is watching standard output or a pipe see what has been written.
     fn show(&mut self) -> io::Result<()> {
-        if self.path.is_none() { self.flush() } else { Ok(()) }
+        if matches!(self.stream, Stream::Stdout(_) | Stream::Spooled(_)) { self.flush() } else { Ok(()) }
     }
 
     fn writer(&mut self) -> io::Result<&mut dyn Write> {
@@ -326,6 +381,7 @@ impl Output {
         match &mut self.stream {
             Stream::Stdout(stdout) => Ok(stdout),
             Stream::File(file) => Ok(file),
+            Stream::Spooled(spool) => Ok(spool),
             Stream::Unopened => unreachable!("a file has a path, and was opened above"),
         }
     }

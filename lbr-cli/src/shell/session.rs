@@ -13,6 +13,9 @@ use lbr_core::{ErrorKind, Result};
 use super::messages::{self, Messages};
 #[cfg(unix)]
 use super::signals;
+use super::spool;
+#[cfg(target_os = "linux")]
+use super::{front, tracer};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -33,6 +36,15 @@ impl Session {
         Self { has_target, outcome: None, status: None }
     }
 
+    /// With a target, forks the process that does the rest, and returns only in that. Call it first.
+    pub fn start(&self) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if self.has_target {
+            front::split_off_tracer()?;
+        }
+        Ok(())
+    }
+
     /// Traces a target until it ends or the user interrupts. Notes and warnings are printed, not sent to `sink`.
     pub fn capture(
         &mut self,
@@ -41,14 +53,16 @@ impl Session {
         modules: &Modules,
         sink: &mut dyn Sink,
     ) -> Result<Engine> {
-        #[cfg(unix)]
+        #[cfg(target_os = "linux")]
         {
-            request.stop = signals::catch();
+            request.stop = tracer::begin_capture(&request.target);
         }
-        let outcome = capture::run(&request, triggers, modules, &mut Messages(sink))?;
-        #[cfg(unix)]
-        signals::hand_over(outcome.running_command());
-        Ok(self.outcome.insert(outcome).engine())
+        spool::set_capture(Some(request.stop.clone()));
+        let outcome = capture::run(&request, triggers, modules, &mut Messages(sink));
+        spool::set_capture(None);
+        #[cfg(target_os = "linux")]
+        tracer::end_capture(outcome.as_ref().ok().and_then(Outcome::running_command));
+        Ok(self.outcome.insert(outcome?).engine())
     }
 
     /// Whether a capture failed midway, which [`finish`](Self::finish) will report.
@@ -61,18 +75,27 @@ impl Session {
         self.status = Some(status);
     }
 
-    /// Reports a failure, waits for a launched command, and gives the exit status.
+    /// Reports a failure, waits for a launched command and for readers, and gives the exit status.
     pub fn finish(self, result: Result<()>) -> ExitCode {
         let failure = result.err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
         failure.iter().for_each(messages::error);
+
+        #[cfg(target_os = "linux")]
+        tracer::end_reporting();
         let waited = self.outcome.map_or(Ok(None), Outcome::wait);
+        #[cfg(target_os = "linux")]
+        tracer::forget_command();
+
         let late = waited.as_ref().err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
         if let Some(late) =
             late.filter(|late| failure.as_ref().is_none_or(|told| told.cause() != late.cause()))
         {
             messages::error(late);
         }
-        ExitCode::from(match failure.as_ref().or(late) {
+
+        let unwritten = spool::drain().err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+        unwritten.iter().for_each(messages::error);
+        ExitCode::from(match failure.as_ref().or(late).or(unwritten.as_ref()) {
             Some(error) if error.kind() == ErrorKind::Usage => BAD_USAGE,
             Some(_) if self.has_target => FAILED_WITH_TARGET,
             Some(_) => FAILED,

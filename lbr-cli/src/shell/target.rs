@@ -38,7 +38,7 @@ pub struct TargetArgs {
     #[arg(long, value_enum, value_delimiter = ',', value_name = "KINDS")]
     filter: Vec<Kinds>,
 
-    /// Stop after this long, such as 10s or 500ms
+    /// Stop after this long, such as 10s or 500ms, and send SIGTERM to a launched command
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
 }

@@ -14,6 +14,13 @@ use crate::support::heeding_signals;
 
 pub static KEEPER: LazyLock<PathBuf> = LazyLock::new(|| Program::new("engine/keeper.c").build());
 
+/// The command line of lbr with the software engine: `arguments`, split at spaces, and then `more`.
+pub fn lbr_words(arguments: &str, more: &[&str]) -> Vec<String> {
+    let (command, flags) = arguments.split_once(' ').unwrap();
+    let start = [env!("CARGO_BIN_EXE_lbr"), command, "--engine", "software"];
+    start.into_iter().chain(flags.split(' ')).chain(more.iter().copied()).map(String::from).collect()
+}
+
 /// A command and all that it starts. Dropping it kills what is left of them.
 pub struct Family {
     keeper: Child,

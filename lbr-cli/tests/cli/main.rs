@@ -1,11 +1,14 @@
 //! Tests of the `lbr` command, run as its users run it.
 
+mod beats;
+mod blocked;
 mod chaos;
 mod diff;
 mod endings;
 mod exports;
 mod faults;
 mod folder;
+mod front;
 mod graphs;
 mod keeper;
 mod manual;

@@ -8,17 +8,8 @@ use std::time::Duration;
 use lbr_testdata::Program;
 use serde_json::Value;
 
-use crate::keeper::Family;
+use crate::keeper::{Family, lbr_words};
 use crate::procfs::{eventually, holds_within};
-
-const LBR: &str = env!("CARGO_BIN_EXE_lbr");
-
-/// lbr with the software engine, given its `arguments` and then `more`.
-fn lbr_words(arguments: &str, more: &[&str]) -> Vec<String> {
-    let (command, flags) = arguments.split_once(' ').unwrap();
-    let words = [LBR, command, "--engine", "software"].into_iter().chain(flags.split(' '));
-    words.chain(more.iter().copied()).map(String::from).collect()
-}
 
 /// Waits for lbr and all that it started to end well, and returns the output.
 #[track_caller]

@@ -23,6 +23,7 @@ pub struct Guest {
 /// A script, which runs as root in a folder of its own, and a check that runs on this machine afterwards.
 ///
 /// The script has `lbr`, `$HISTORY`, `$HISTORY_CET`, `$CALLS` and `$PLUGIN`, and `await FILE` waits for content.
+/// `tracer_of PID` prints the id of the tracer that an lbr has forked.
 pub struct Case {
     pub name: String,
     script: String,
@@ -86,7 +87,8 @@ impl Guest {
         for (number, case) in cases.iter().enumerate() {
             let folder = root.path().join(number.to_string());
             fs::create_dir(&folder).unwrap();
-            let prelude = "await() { until [ -s \"$1\" ]; do sleep 0.2; done; }";
+            let prelude = "await() { until [ -s \"$1\" ]; do sleep 0.2; done; }
+                tracer_of() { grep -ls \"^PPid:.$1$\" /proc/[0-9]*/status | cut -d/ -f3 | grep .; }";
             fs::write(folder.join("script"), format!("{prelude}\n{}\n", case.script)).unwrap();
             script += &format!(
                 "(cd {number}; timeout 1500 bash script >stdout 2>stderr; echo $? >status; echo \"$(cut -d' ' -f1 /proc/uptime) s: {}\")\n",

@@ -64,14 +64,14 @@ pub fn too_old_for_snapshots() -> Case {
     )
 }
 
-/// The target goes on to hit breakpoints, uprobes and the loader's hook after lbr has gone.
+/// The target goes on to hit breakpoints, uprobes and the loader's hook after lbr's tracer has been killed.
 fn killed() -> Case {
     let script = "programs() { grep -cE 'bpf_prog_.*_lbr|bpf_trampoline_[0-9]' /proc/kallsyms; }
         $CALLS until go $PLUGIN & target=$!
         sleep 1
         lbr snap --on halve --on depth --on nap --on leaf --on outer --count all --depth 1 --format json -p $target >hits & lbr=$!
         await hits; programs
-        kill -9 $lbr; wait $lbr; sleep 1; programs
+        kill -9 $(tracer_of $lbr); wait $lbr; sleep 1; programs
         grep TracerPid /proc/$target/status
         touch go; wait $target";
     case("killed", script, |ran| {
@@ -81,15 +81,16 @@ fn killed() -> Case {
     })
 }
 
-/// While lbr is stopped, 3,000 hits with their stacks do not fit in the ring.
+/// While lbr's tracer is stopped, 3,000 hits with their stacks do not fit in the ring.
 fn overrun() -> Case {
     let script = "$CALLS tight go & target=$!
         sleep 0.5
         lbr snap --on calls:leaf --group-by thread --stack --depth 1 --format json -p $target & lbr=$!
-        until [ $(ls -l /proc/$lbr/fd | grep -c perf_event) -ge 3 ]; do sleep 0.2; done
-        sleep 1; kill -STOP $lbr; touch go
+        until tracer=$(tracer_of $lbr); do sleep 0.2; done
+        until [ $(ls -l /proc/$tracer/fd | grep -c perf_event) -ge 3 ]; do sleep 0.2; done
+        sleep 1; kill -STOP $tracer; touch go
         until grep -q 'tracing stop' /proc/$target/status; do sleep 0.2; done
-        kill -CONT $lbr; wait $lbr";
+        kill -CONT $tracer; wait $lbr";
     case("overrun", script, |ran| {
         let delivered = json_lines(&ran.stdout)[0]["count"].as_u64().unwrap();
         assert!((100..2000).contains(&delivered), "{delivered}");
