@@ -1,5 +1,7 @@
 //! Tests of the `lbr` command, run as its users run it.
 
+mod beats;
+mod blocked;
 mod chaos;
 mod cut_files;
 mod diff;
@@ -7,6 +9,7 @@ mod endings;
 mod exports;
 mod faults;
 mod folder;
+mod front;
 mod graphs;
 mod imports;
 mod keeper;
