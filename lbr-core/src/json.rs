@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::model::{Address, Branch, Crash, Removed, Sample, Snapshot, Value};
 use crate::symbols::{Location, Symbolizer};
+use crate::thunks::Thunks;
 
 /// The `"schema"` of every object at the top.
 pub const SCHEMA: u32 = 1;
@@ -13,7 +14,7 @@ pub fn branch(branch: &Branch, symbols: &Symbolizer) -> impl Serialize + use<> {
     BranchObject::new(branch, symbols)
 }
 
-/// One snapshot, oldest branch first, with repeats not folded.
+/// One snapshot, oldest branch first, with repeats not folded. The hops through a thunk are among the removed.
 pub fn snapshot<'a>(snapshot: &'a Snapshot, symbols: &Symbolizer) -> impl Serialize + use<'a> {
     let call = &snapshot.call;
     SnapshotObject {
@@ -107,6 +108,9 @@ impl History {
         removed: &[Removed],
         symbols: &Symbolizer,
     ) -> Self {
+        let folded = Thunks::new(symbols).fold(branches, removed);
+        let (branches, removed) =
+            folded.as_ref().map_or((branches, removed), |folded| (&folded.branches, &folded.removed));
         let gone = |entry: &Removed| RemovedObject {
             branch: BranchObject::new(&entry.branch, symbols),
             index: entry.index,

@@ -40,6 +40,7 @@ pub mod profile;
 pub mod report;
 pub mod symbols;
 pub mod text;
+mod thunks;
 pub mod trigger;
 
 pub use error::{Error, ErrorKind, Result};

@@ -63,7 +63,7 @@ impl Side {
     fn read(path: &Path, args: &SymbolArgs) -> Result<Self> {
         let modules = Modules::default();
         let symbols = args.symbolizer(&modules)?;
-        let (mut builder, mut first) = (ProfileBuilder::new(&modules), None);
+        let (mut builder, mut first) = (ProfileBuilder::new(&modules).folding_thunks(&symbols), None);
         read_file(Input::open(path)?.with_programs(&args.binary), &modules, &mut |event: Event<'_>| {
             if let (Event::Snapshot(snapshot), None) = (event, &first) {
                 first = Some(snapshot.clone());

@@ -34,7 +34,7 @@ pub fn analyse(
     }
     let modules = Modules::default();
     let symbols = source.record.symbols.symbolizer(&modules)?;
-    let mut builder = ProfileBuilder::new(&modules);
+    let mut builder = ProfileBuilder::new(&modules).folding_thunks(&symbols);
     let mut snapshots = Vec::new();
     let origin = source.feed(session, &mut outputs, &modules, &mut |event: Event<'_>| {
         if let (Event::Snapshot(snapshot), ..MOST_SNAPSHOTS) = (event, snapshots.len()) {

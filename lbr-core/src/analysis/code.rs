@@ -8,8 +8,11 @@ use iced_x86::{
 
 use crate::model::{BranchKind, ModuleId, Place};
 use crate::symbols::Symbolizer;
+use crate::thunks::landing_end;
 
 const LONGEST_INSTRUCTION: u64 = 15;
+/// How far a retpoline's inner call leads at most, over its trap and any padding.
+const LONGEST_TRAP: u64 = 32;
 /// A symbol that claims more is not one function's.
 const LARGEST_FUNCTION: u64 = 16 << 20;
 
@@ -58,6 +61,40 @@ pub(super) fn ops(symbols: &Symbolizer, module: ModuleId, range: Range<u64>, mar
         }
     }
     ops.extend(marks.map(|offset| Op { offset, length: 0, control: Control::Unknown }));
+    ops
+}
+
+/// Leaves out the insides of inlined thunks, which would seem never to have run once their branches are folded.
+pub(super) fn without_thunks(
+    symbols: &Symbolizer,
+    module: ModuleId,
+    mut ops: Vec<Op>,
+    marks: &[u64],
+) -> Vec<Op> {
+    let is_unmarked = |range: &Range<u64>| {
+        let next = marks.get(marks.partition_point(|&mark| mark < range.start));
+        next.is_none_or(|mark| !range.contains(mark))
+    };
+    let mut insides = Vec::new();
+    for (index, op) in ops.iter().enumerate() {
+        let Control::Branch(BranchKind::Call, Some(target)) = op.control else { continue };
+        if !(1..=LONGEST_TRAP).contains(&target.wrapping_sub(op.offset)) {
+            continue;
+        }
+        let Some(end) = landing_end(symbols, Place::new(module, target)) else { continue };
+
+        // The inner call stays where it stands for the branch, which is unless a jump passes over it.
+        let is_jumped_over =
+            index > 0 && ops[index - 1].control == Control::Branch(BranchKind::Jump, Some(end));
+        let inside = if is_jumped_over { op.offset..end } else { op.offset + 1..end };
+        if is_unmarked(&inside) {
+            insides.push(inside);
+        }
+    }
+    ops.retain(|op| {
+        let next = insides.get(insides.partition_point(|inside| inside.end <= op.offset));
+        next.is_none_or(|inside| !inside.contains(&op.offset))
+    });
     ops
 }
 

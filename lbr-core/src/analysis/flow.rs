@@ -52,7 +52,8 @@ impl Flow {
             marks.dedup();
             ends.extend(&marks);
             if !range.is_empty() {
-                ops.extend(code::ops(recording.symbols, module, range, &marks));
+                let all = code::ops(recording.symbols, module, range, &marks);
+                ops.extend(code::without_thunks(recording.symbols, module, all, &marks));
             }
         }
         let mut flow = Self { function, ops, blocks: Vec::new(), links: Vec::new() };
@@ -271,6 +272,17 @@ impl Flow {
         let cycles = edges.iter().filter_map(|(_, totals)| totals.cycles).map(|cycles: Measured| cycles.sum);
         let instructions = block.count.saturating_mul(block.ops.len() as u64);
         [total(cycles), instructions, total(edges.iter().map(|(_, totals)| totals.count))]
+    }
+
+    /// How often the function was entered at its top, or at its tail by a caller that has inlined its head.
+    pub fn calls(&self, recording: &Recording<'_>) -> u64 {
+        let at_top =
+            self.block_at(self.function.entry.offset.0).map_or(0, |entry| self.blocks[entry].entered);
+        let starts = self.function.ranges.iter().map(|part| self.place(part.start));
+        let arrivals = starts.flat_map(|start| recording.edges_to(start));
+        let past_head =
+            arrivals.filter(|(edge, _)| self.function.is_call_past_head(edge, recording.kind(edge)));
+        at_top.saturating_add(total(past_head.map(|(_, count)| count)))
     }
 
     pub fn has_code(&self) -> bool {

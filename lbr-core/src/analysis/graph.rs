@@ -9,7 +9,7 @@ use super::source::Sources;
 use super::{Loop, Measure, SourceLine};
 use crate::model::{BranchKind, Place};
 use crate::profile::{EdgeTotals, Measured};
-use crate::symbols::{Function, Location};
+use crate::symbols::{Function, Location, split_clone};
 
 /// One function's blocks, and how control went between them. It serialises as the JSON of `lbr cfg`.
 #[derive(Debug, Clone, PartialEq)]
@@ -137,7 +137,12 @@ pub(super) fn short_label(location: &Location, function: &Function) -> String {
     let position = location.address.map_or(location.place.offset.0, u64::from);
     match (&location.symbol, location.offset) {
         (Some(symbol), Some(offset)) if *symbol == function.name => format!("+{offset:#x}"),
-        (Some(symbol), Some(offset)) if symbol.contains(".cold") => format!(".cold+{offset:#x}"),
+        (Some(symbol), Some(offset))
+            if function.contains(location.place) && !split_clone(symbol).1.is_empty() =>
+        {
+            let piece = symbol.strip_prefix(&*function.name).unwrap_or(split_clone(symbol).1);
+            format!("{piece}+{offset:#x}")
+        }
         (None, _) if location.module.kind != crate::model::ModuleKind::Named => format!("{position:#x}"),
         _ => location.label(),
     }

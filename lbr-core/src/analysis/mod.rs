@@ -55,7 +55,7 @@ pub use trips::TripCounter;
 pub use walk::{Repeat, Stop, Walk, WalkStep};
 
 use crate::profile::Profile;
-use crate::symbols::{Function, NamePattern, Symbolizer};
+use crate::symbols::{Function, NamePattern, Symbolizer, split_at_colon};
 use crate::{Error, ErrorKind, Result, text};
 
 /// What shares are shares of: the best that a recording knows.
@@ -141,9 +141,7 @@ impl<'a> Analysis<'a> {
             HotFunction {
                 function: flow.function.clone(),
                 share: cost(shape, measure) as f64 / whole as f64,
-                calls: flow
-                    .block_at(flow.function.entry.offset.0)
-                    .map_or(0, |entry| flow.blocks[entry].entered),
+                calls: flow.calls(&recording),
                 branches: cost(shape, Measure::Branches),
             }
         };
@@ -176,7 +174,7 @@ impl<'a> Analysis<'a> {
     /// `name` is a [`NamePattern`], perhaps after `MODULE:`, or an address in the function as `objdump` shows it.
     pub fn matching(&self, name: &str) -> Result<Vec<&HotFunction>> {
         let symbols = self.symbols();
-        let in_module = name.split_once(':').filter(|(_, rest)| !rest.starts_with(':'));
+        let in_module = split_at_colon(name);
         let (module, bare) = in_module.map_or((None, name), |(module, bare)| (Some(module), bare));
         let address = bare.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok());
         let pattern = NamePattern::new(bare);

@@ -8,6 +8,7 @@ use crate::model::{Branch, BranchKind, Snapshot};
 use crate::symbols::{Location, Symbolizer};
 use crate::text::fold::fold;
 use crate::text::{Listing, summary};
+use crate::thunks::Thunks;
 
 /// The way that one thread went, oldest step first.
 #[derive(Debug, Clone, PartialEq)]
@@ -81,6 +82,13 @@ impl Stop {
 impl Walk {
     /// The way to a snapshot's trigger.
     pub fn new(snapshot: &Snapshot, symbols: &Symbolizer) -> Self {
+        let folded = Thunks::new(symbols).fold(&snapshot.branches, &snapshot.removed);
+        let folded = folded.map(|folded| Snapshot {
+            branches: folded.branches,
+            removed: folded.removed,
+            ..snapshot.clone()
+        });
+        let snapshot = folded.as_ref().unwrap_or(snapshot);
         let heading = Listing::new(snapshot, symbols).heading(snapshot);
         let end = match (&snapshot.crash, &snapshot.trigger) {
             (Some(crash), _) => Some(summary::crash(crash, symbols).replace("  <- crash", "")),
@@ -100,6 +108,8 @@ impl Walk {
 
     /// Branches alone, given oldest first, such as a sample's.
     pub fn of_branches(branches: &[Branch], symbols: &Symbolizer) -> Self {
+        let folded = Thunks::new(symbols).fold(branches, &[]);
+        let branches = folded.as_ref().map_or(branches, |folded| &folded.branches);
         let sources = Sources::default();
         let keys = branches
             .iter()

@@ -89,8 +89,10 @@ fn branch_weights(profile: &Profile) -> Weights {
 
 /// The name of the outer function, or else of the module in square brackets.
 pub(super) fn function_name(location: &Location, symbols: &Symbolizer) -> String {
-    let function = symbols.function_at(location.place).map(|function| function.name.clone());
-    match location.symbol.clone().or(function) {
+    let function = symbols.function_at(location.place);
+    // A symbol may name only a part of its function, but debug information may name one that has no symbol.
+    let has_symbol = function.as_ref().is_some_and(|function| function.mangled.is_some());
+    match location.symbol.clone().filter(|_| !has_symbol).or(function.map(|function| function.name.clone())) {
         Some(name) => name.to_string(),
         None => format!("[{}]", location.module.name().trim_matches(['[', ']'])),
     }

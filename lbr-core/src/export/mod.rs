@@ -124,8 +124,12 @@ impl<'a> Exporter<'a> {
             Format::PerfData => State::Stacks(Box::new(PerfData::new(symbols)), 0),
             Format::Perfetto => State::Stacks(Box::new(Perfetto::new(symbols)), 0),
             _ => {
-                let (profile, (call_stacks, loads)) =
-                    (ProfileBuilder::new(symbols.modules()).totals_only(), Default::default());
+                let mut profile = ProfileBuilder::new(symbols.modules()).totals_only();
+                // An optimiser matches each branch to an instruction of the binary, so it gets them as they ran.
+                if matches!(format, Format::Callgrind | Format::Folded | Format::Pprof) {
+                    profile = profile.folding_thunks(symbols);
+                }
+                let (call_stacks, loads) = Default::default();
                 State::Totals(format, Box::new(Totals { profile, call_stacks, loads }))
             }
         };

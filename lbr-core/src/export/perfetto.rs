@@ -12,6 +12,7 @@ use crate::analysis::kind_of;
 use crate::format::Origin;
 use crate::model::{Branch, BranchKind, Place, ThreadId};
 use crate::symbols::Symbolizer;
+use crate::thunks::Thunks;
 
 const SCALE: &str =
     "1 us on the timeline is 1 cycle where hardware counted cycles, and otherwise 1 taken branch";
@@ -20,6 +21,7 @@ const SPACE: u64 = 4;
 
 pub(super) struct Perfetto<'a> {
     symbols: &'a Symbolizer,
+    thunks: Thunks,
     /// Where each thread's next stack starts.
     clocks: HashMap<ThreadId, u64>,
     stacks: u64,
@@ -43,7 +45,7 @@ struct Name {
 
 impl<'a> Perfetto<'a> {
     pub(super) fn new(symbols: &'a Symbolizer) -> Self {
-        Self { symbols, clocks: HashMap::default(), stacks: 0, events: 0 }
+        Self { symbols, thunks: Thunks::new(symbols), clocks: HashMap::default(), stacks: 0, events: 0 }
     }
 
     fn put(&mut self, thread: ThreadId, mut event: Value, out: &mut dyn Write) -> io::Result<()> {
@@ -97,6 +99,9 @@ impl<'a> Perfetto<'a> {
 
 impl StackWriter for Perfetto<'_> {
     fn add(&mut self, stack: &Stack<'_>, out: &mut dyn Write) -> io::Result<()> {
+        let folded = self.thunks.fold(stack.branches, &[]);
+        let branches = folded.as_ref().map_or(stack.branches, |folded| &folded.branches);
+        let stack = &Stack { branches, ..*stack };
         self.stacks += 1;
         let thread = stack.thread.unwrap_or(ThreadId { pid: 1, tid: 1 });
         let is_timed = stack.branches.iter().any(|branch| branch.cycles.is_some());

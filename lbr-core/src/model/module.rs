@@ -168,6 +168,10 @@ impl Modules {
         (place.offset.0 < symbol.end).then(|| symbol.clone())
     }
 
+    pub(crate) fn symbol_count(&self, id: ModuleId) -> usize {
+        self.read().entries[id.0 as usize].symbols.len()
+    }
+
     /// A module's stored names, lowest first.
     pub fn symbols(&self, id: ModuleId) -> Vec<StoredSymbol> {
         self.read().entries[id.0 as usize].symbols.values().cloned().collect()

@@ -4,7 +4,11 @@ use foldhash::HashMap;
 
 use super::steps::{Step, StepTable, Tally};
 use super::{EdgeTotals, Measured, Profile, RunTotals};
-use crate::model::{Branch, BranchKind, Counts, Edge, Event, Modules, Place, Removed, Run, Sink, Trips};
+use crate::model::{
+    Branch, BranchKind, Counts, Edge, Event, Modules, Place, RemovalReason, Removed, Run, Sink, Trips,
+};
+use crate::symbols::Symbolizer;
+use crate::thunks::{Thunks, fold_totals};
 use crate::{Error, ErrorKind, Result};
 
 /// Two entries further apart than this have lost branches between them.
@@ -32,6 +36,7 @@ pub struct ProfileBuilder {
     runs: HashMap<Run, RunTotals>,
     trips: BTreeMap<Place, BTreeMap<u64, u64>>,
     keeps_stacks: bool,
+    thunks: Option<Thunks>,
     /// How often a run came of a sample's newest entry repeating the one before it.
     echoes: HashMap<Run, u64>,
 }
@@ -47,6 +52,7 @@ impl ProfileBuilder {
             trips: BTreeMap::new(),
             echoes: HashMap::default(),
             keeps_stacks: true,
+            thunks: None,
         }
     }
 
@@ -56,8 +62,22 @@ impl ProfileBuilder {
         Self { keeps_stacks: false, ..self }
     }
 
+    /// Counts each way through a retpoline or a return thunk as the one branch that it stands for, and its other hops
+    /// as [`removed`](Profile::removed).
+    #[must_use]
+    pub fn folding_thunks(self, symbols: &Symbolizer) -> Self {
+        // This looks at modules before all are known, when `--binary` could still be given to the wrong one.
+        Self { thunks: Some(Thunks::new(&symbols.apart())), ..self }
+    }
+
     /// The totals of the events so far.
     pub fn finish(mut self) -> Profile {
+        if let Some(thunks) = &mut self.thunks
+            && let hops @ 1.. = fold_totals(thunks, &mut self.edges, &mut self.runs)
+        {
+            *self.profile.removed.entry(RemovalReason::Thunk).or_default() += hops;
+        }
+
         let steps = std::mem::take(&mut self.steps).finish();
         let timed_core = self.choose_core(&steps);
         let (mut edges, mut runs) = (Vec::from_iter(self.edges), Vec::from_iter(self.runs));
@@ -107,6 +127,10 @@ impl ProfileBuilder {
         if self.profile.exact {
             return Err(exact_and_sampled());
         }
+        let folded = self.thunks.as_mut().and_then(|thunks| thunks.fold(branches, removed));
+        let (branches, removed) =
+            folded.as_ref().map_or((branches, removed), |folded| (&folded.branches, &folded.removed));
+
         self.profile.samples += 1;
         self.profile.filtered |= !straight;
         self.profile.entries += (branches.len() + removed.len()) as u64;

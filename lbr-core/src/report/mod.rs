@@ -150,9 +150,22 @@ fn functions_of(edges: &[EdgeRow], symbols: &Symbolizer) -> (Vec<FunctionRow>, V
         rows[owner].totals += *totals;
         owners.push(owner);
     }
+
+    let mut by_part = HashMap::default();
+    for (index, row) in rows.iter().enumerate() {
+        let parts = row.function.iter().flat_map(|function| function.ranges.iter().skip(1));
+        by_part.extend(parts.map(|part| (Place::new(row.module, part.start), index)));
+    }
     for (EdgeRow { edge, totals }, &owner) in edges.iter().zip(&owners) {
         if let Some(&callee) = by_entry.get(&(edge.to.module, Some(edge.to)))
             && (edge.kind.is_call() || callee != owner && edge.kind != BranchKind::Ret)
+        {
+            rows[callee].calls = rows[callee].calls.saturating_add(totals.count);
+        } else if let Some(&callee) = by_part.get(&edge.to)
+            && rows[callee]
+                .function
+                .as_ref()
+                .is_some_and(|function| function.is_call_past_head(edge, edge.kind))
         {
             rows[callee].calls = rows[callee].calls.saturating_add(totals.count);
         }

@@ -5,8 +5,13 @@ use std::sync::{Arc, OnceLock};
 use super::dwarf::Dwarf;
 use super::eh_frame::EhFrame;
 use super::elf::Elf;
+use super::go_table::GoTable;
+use super::parts::{Named, Parts};
 use super::table::{Symbol, Table};
 use super::{NamePattern, Search, name};
+
+/// The symbols of a Fortran main program, from gfortran and from flang.
+const FORTRAN_PROGRAMS: [&str; 2] = ["MAIN__", "_QQmain"];
 
 /// A module's file with all that describes it, each part read when it is first needed. Addresses are ELF addresses.
 pub(crate) struct Binary {
@@ -16,14 +21,9 @@ pub(crate) struct Binary {
     table: OnceLock<Table>,
     dwarf: OnceLock<Option<Dwarf>>,
     eh_frame: OnceLock<EhFrame>,
-    cold_parts: OnceLock<Vec<ColdPart>>,
+    go_table: OnceLock<Option<GoTable>>,
+    parts: OnceLock<Parts>,
     instances: OnceLock<HashMap<String, Vec<u64>>>,
-}
-
-struct ColdPart {
-    range: Range<u64>,
-    /// The entry of the function that it was moved out of.
-    entry: u64,
 }
 
 /// A function's names and parts.
@@ -42,7 +42,8 @@ impl Binary {
             table: OnceLock::new(),
             dwarf: OnceLock::new(),
             eh_frame: OnceLock::new(),
-            cold_parts: OnceLock::new(),
+            go_table: OnceLock::new(),
+            parts: OnceLock::new(),
             instances: OnceLock::new(),
         }
     }
@@ -53,17 +54,23 @@ impl Binary {
     }
 
     pub(super) fn table(&self) -> &Table {
+        let read = |extra: Option<&Elf>| Table::read(&self.elf, extra, self.go_table());
         self.table.get_or_init(|| match self.debug_file() {
-            _ if self.elf.has_section(".symtab") => Table::read(&self.elf, None),
-            Some(debug) => Table::read(&self.elf, Some(&**debug)),
-            None => Table::read(&self.elf, self.elf.mini_debug_info().as_ref()),
+            _ if self.elf.has_section(".symtab") => read(None),
+            Some(debug) => read(Some(debug)),
+            None => read(self.elf.mini_debug_info().as_ref()),
         })
+    }
+
+    pub(super) fn go_table(&self) -> Option<&GoTable> {
+        self.go_table.get_or_init(|| GoTable::read(&self.elf)).as_ref()
     }
 
     pub(super) fn dwarf(&self) -> Option<&Dwarf> {
         let open = || {
             let file = self.debug_file().unwrap_or(&self.elf);
-            file.has_section(".debug_info").then(|| Dwarf::new(file.clone(), &self.elf, self.search.clone()))
+            let new = || Dwarf::new(file.clone(), &self.elf, self.table().languages, self.search.clone());
+            file.has_section(".debug_info").then(new)
         };
         self.dwarf.get_or_init(open).as_ref()
     }
@@ -72,10 +79,16 @@ impl Binary {
         self.eh_frame.get_or_init(|| EhFrame::read(&self.elf))
     }
 
-    /// The demangled name. Legacy Rust symbols leave out generic arguments, which are put back where they matter.
+    /// The demangled name, with what its symbol leaves out: a legacy Rust symbol its generic arguments, and a
+    /// Fortran symbol the name of the program or of a host procedure.
     pub(super) fn name_of(&self, symbol: &Symbol) -> Arc<str> {
         let mangled = self.table().name(symbol);
-        let name = name::demangle(mangled);
+        if self.lacks_fortran_name(mangled)
+            && let Some(name) = self.dwarf().and_then(|dwarf| dwarf.scoped_name(symbol.range.start))
+        {
+            return name.into();
+        }
+        let name = self.table().languages.demangle(mangled);
         let Some(stem) = name::legacy_rust_stem(mangled).filter(|stem| self.has_instances(stem)) else {
             return name.into();
         };
@@ -92,21 +105,29 @@ impl Binary {
         table: &'a Table,
         pattern: &'a NamePattern,
     ) -> impl Iterator<Item = &'a Symbol> {
-        let by_instance = move |symbol, mangled| {
-            pattern.has_generic_arguments()
-                && name::legacy_rust_stem(mangled).is_some()
-                && pattern.may_match(mangled)
-                && pattern.matches(&self.name_of(symbol))
+        let languages = table.languages;
+        let by_full_name = move |symbol, mangled| {
+            let is_instance = pattern.has_generic_arguments() && name::legacy_rust_stem(mangled).is_some();
+            let is_worth_reading = (is_instance || self.lacks_fortran_name(mangled))
+                && (pattern.may_match(mangled, languages) || FORTRAN_PROGRAMS.contains(&mangled));
+            is_worth_reading && pattern.matches_in_full(&self.name_of(symbol), !is_instance)
         };
-        let matching =
-            table.iter().filter(move |&(symbol, name)| pattern.matches(name) || by_instance(symbol, name));
+        let matching = table
+            .iter()
+            .filter(move |&(symbol, name)| pattern.matches_in(name, languages) || by_full_name(symbol, name));
         matching.map(|(symbol, _)| symbol)
+    }
+
+    /// gfortran calls a contained procedure `clamp.0`, whatever contains it.
+    fn lacks_fortran_name(&self, symbol: &str) -> bool {
+        let is_contained = || symbol.split_once('.').is_some_and(|(_, number)| name::is_number(number));
+        self.table().languages.fortran && (FORTRAN_PROGRAMS.contains(&symbol) || is_contained())
     }
 
     fn has_instances(&self, stem: &str) -> bool {
         let instances = self.instances.get_or_init(|| {
             let mut instances = HashMap::<_, Vec<_>>::new();
-            for (symbol, mangled) in self.table().iter().filter(|(_, name)| name::hot_part(name).is_none()) {
+            for (symbol, mangled) in self.table().iter().filter(|(_, name)| name::wholes(name).is_empty()) {
                 if let Some(stem) = name::legacy_rust_stem(mangled) {
                     instances.entry(stem.to_owned()).or_default().push(symbol.range.start);
                 }
@@ -128,39 +149,23 @@ impl Binary {
                 ranges: vec![range],
             });
         };
-        let parts = self.cold_parts.get_or_init(|| cold_parts(table));
-        let owner = name::hot_part(table.name(symbol))
-            .and_then(|_| parts.iter().find(|part| part.range == symbol.range));
-        let symbol = owner.and_then(|part| table.at(part.entry)).unwrap_or(symbol);
-        let own = parts[parts.partition_point(|part| part.entry < symbol.range.start)..].iter();
-        let own = own.take_while(|part| part.entry == symbol.range.start).map(|part| part.range.clone());
+        let parts = self.parts.get_or_init(|| parts(table));
+        let symbol = parts.entry_of(symbol.range.start).and_then(|entry| table.at(entry)).unwrap_or(symbol);
         Some(Extent {
             name: self.name_of(symbol),
             mangled: Some(table.name(symbol).into()),
-            ranges: std::iter::once(symbol.range.clone()).chain(own).collect(),
+            ranges: parts.ranges(symbol.range.clone()),
         })
     }
 }
 
-/// Sorted by entry.
-fn cold_parts(table: &Table) -> Vec<ColdPart> {
-    let cold: Vec<_> =
-        table.iter().filter_map(|(symbol, name)| Some((symbol, name::hot_part(name)?))).collect();
-    let mut owners: HashMap<_, Vec<&Symbol>> = cold.iter().map(|&(_, name)| (name, Vec::new())).collect();
-    for (symbol, name) in table.iter().filter(|_| !cold.is_empty()) {
-        owners.entry(name).and_modify(|candidates| candidates.push(symbol));
-    }
-    let mut parts: Vec<_> = cold
-        .iter()
-        .filter_map(|&(part, name)| {
-            // Static functions in several files may share a name.
-            let owner = owners[name]
-                .iter()
-                .max_by_key(|owner| (owner.local && owner.source == part.source, !owner.local))?;
-            Some(ColdPart { range: part.range.clone(), entry: owner.range.start })
-        })
-        .collect();
-    parts.sort_by_key(|part| part.entry);
-    parts.dedup_by(|a, b| a.range == b.range);
-    parts
+fn parts(table: &Table) -> Parts {
+    // In Go, `main.cold` is a function of the package `main`.
+    let symbols = table.iter().filter(|&(_, name)| !(table.languages.go && name == "main"));
+    let named = symbols.map(|(symbol, name)| Named {
+        range: symbol.range.clone(),
+        name,
+        source: symbol.local.then_some(symbol.source),
+    });
+    Parts::find(&named.collect::<Vec<_>>())
 }

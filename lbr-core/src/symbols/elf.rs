@@ -2,7 +2,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Rela, SectionHeader};
 use object::{Endianness, Object, ObjectSection, SectionKind, elf};
 
 use super::bytes::Bytes;
@@ -140,6 +140,18 @@ impl Elf {
             return None;
         };
         Some((section.address(), bytes))
+    }
+
+    /// What the dynamic linker stores at `address`, less the load address, if that is a pointer into this file.
+    pub fn relocated_pointer(&self, address: u64) -> Option<u64> {
+        let file = self.parse()?;
+        let endian = file.endian();
+        let tables = file
+            .sections()
+            .filter_map(|section| section.elf_section_header().rela(endian, file.data()).ok()?);
+        let mut relocations = tables.flat_map(|(relocations, _)| relocations);
+        let found = relocations.find(|relocation| relocation.r_offset(endian) == address)?;
+        (found.r_type(endian, false) == elf::R_X86_64_RELATIVE).then(|| found.r_addend(endian) as u64)
     }
 
     /// The symbol table that Fedora and its kin pack into a stripped binary.

@@ -8,13 +8,15 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use super::binary::Binary;
 use super::dwarf::LineCopies;
 use super::search::SYSTEM_DEBUG_FOLDER;
-use super::table::SymbolKind;
-use super::{Function, Inlined, NamePattern, demangle, name};
+use super::table::{Symbol, SymbolKind};
+use super::{Function, Inlined, NamePattern, name};
 use crate::capture::Signature;
 use crate::model::{ModuleId, Place};
 
 /// Bounds the search for a side entrance, which is made for each inlined call.
 const MOST_FOLLOWED: usize = 4096;
+
+const CALL_OPCODE: u8 = 0xe8;
 
 /// A module's file, and how offsets in the module turn into its addresses.
 pub(crate) struct Image {
@@ -78,8 +80,14 @@ impl Image {
         self.binary.dwarf().is_some()
     }
 
+    pub fn has_lines(&self) -> bool {
+        self.has_debug_info() || self.binary.go_table().is_some()
+    }
+
     pub fn is_stripped(&self) -> bool {
-        !self.binary.elf.has_section(".symtab") && self.binary.debug_file().is_none()
+        !self.binary.elf.has_section(".symtab")
+            && self.binary.debug_file().is_none()
+            && self.binary.go_table().is_none()
     }
 
     /// The functions that `pattern` means, without the pieces that are only reached from inside one.
@@ -87,12 +95,14 @@ impl Image {
         let table = self.binary.table();
         let mut entries = Vec::new();
         for symbol in self.binary.symbols_matching(table, pattern) {
-            let (_, suffix) = name::split_clone(table.name(symbol));
-            // A `.part` follows the head of its function, which debug information finds even where it is inlined.
-            let is_piece = suffix.contains(".cold") || (suffix.contains(".part") && self.has_debug_info());
+            let mangled = table.name(symbol);
+            let (_, suffix) = name::split_clone(mangled);
+            // A tail follows the head of its function, which is caught even where it is inlined.
+            let is_piece = name::is_fragment(mangled)
+                || (name::is_tail(mangled) && (self.has_debug_info() || self.head_of(symbol).is_some()));
             let is_wanted = match symbol.kind {
                 SymbolKind::Stub => pattern.spells("@plt"),
-                _ => !is_piece || pattern.spells(".cold") || pattern.spells(".part"),
+                _ => !is_piece || name::piece_marks(mangled).any(|mark| pattern.spells(&format!(".{mark}"))),
             };
             entries.extend(self.place_of(symbol.range.start).filter(|_| is_wanted).map(|place| {
                 NamedEntry {
@@ -110,13 +120,76 @@ impl Image {
         entries.reverse();
         entries.dedup_by_key(|entry| entry.place);
         entries.reverse();
+
+        // Go's wrappers have the names of the functions that they go on to call.
+        if entries.iter().any(|entry| !self.is_go_wrapper(entry.place)) {
+            entries.retain(|entry| !self.is_go_wrapper(entry.place));
+        }
         entries
+    }
+
+    fn is_go_wrapper(&self, entry: Place) -> bool {
+        let table = self.binary.go_table().zip(self.address_of(entry.offset.0));
+        table.is_some_and(|(table, entry)| table.is_wrapper(entry))
+    }
+
+    /// The parts of the function that `tail` was cut from, if its head goes on to the tail. GCC may instead have
+    /// inlined the tail into it again.
+    fn head_of(&self, tail: &Symbol) -> Option<Vec<Range<u64>>> {
+        let mut parts = self.binary.extent(tail.range.start)?.ranges;
+        parts.retain(|part| *part != tail.range);
+        parts.iter().any(|part| !self.branches_to(tail.range.start, part).is_empty()).then_some(parts)
+    }
+
+    /// The direct branches in `code` that lead to `target`.
+    fn branches_to(&self, target: u64, code: &Range<u64>) -> Vec<u64> {
+        let bytes = self.binary.elf.code(code.start, code.end - code.start).unwrap_or_default();
+        let instructions = Decoder::with_ip(64, bytes, code.start, DecoderOptions::NONE).into_iter();
+        instructions
+            .filter(|branch| branch.near_branch_target() == target)
+            .map(|branch| branch.ip())
+            .collect()
+    }
+
+    /// With no debug information, an inlined head shows only by the branch to its tail.
+    fn inlined_heads(&self, pattern: &NamePattern) -> Vec<NamedCopy> {
+        let table = self.binary.table();
+        let mut copies = Vec::new();
+        for tail in self.binary.symbols_matching(table, pattern) {
+            if !name::is_tail(table.name(tail))
+                || name::is_fragment(table.name(tail))
+                || pattern.spells(".part")
+            {
+                continue;
+            }
+            let Some(head) = self.head_of(tail) else { continue };
+            let Some(function) = self.binary.extent(tail.range.start) else { continue };
+            for (caller, _) in table.iter().filter(|(caller, _)| !head.contains(&caller.range)) {
+                for branch in self.branches_to(tail.range.start, &caller.range) {
+                    // A loop may begin at the tail's first instruction.
+                    let is_call = self.binary.elf.code(branch, 1) == Some(&[CALL_OPCODE]);
+                    if is_call || !function.ranges.contains(&caller.range) {
+                        let call =
+                            Inlined { function: function.name.clone(), call_file: None, call_line: None };
+                        copies.push(NamedCopy {
+                            call,
+                            place: self.place_of(branch),
+                            has_side_entrance: true,
+                        });
+                    }
+                }
+            }
+        }
+        copies
     }
 
     /// The inlined calls of those functions.
     ///
     /// Unless `thorough`, gives up on a name that only reading all debug information could rule out.
     pub fn inlined_copies(&self, pattern: &NamePattern, thorough: bool) -> Vec<NamedCopy> {
+        if !self.has_debug_info() {
+            return self.inlined_heads(pattern);
+        }
         let dwarf = self
             .binary
             .dwarf()
@@ -184,8 +257,11 @@ impl Image {
 
     /// The start of each copy of a source line, and the lines of that file that have code.
     pub fn line(&self, file: &str, line: u64) -> (Vec<Place>, Vec<u64>) {
-        let LineCopies { addresses, lines } =
+        let LineCopies { mut addresses, mut lines } =
             self.binary.dwarf().map(|dwarf| dwarf.line_copies(file, line)).unwrap_or_default();
+        if let Some(go) = self.binary.go_table().filter(|_| lines.is_empty()) {
+            (addresses, lines) = go.line_starts(file, line);
+        }
         (
             addresses.into_iter().filter_map(|address| self.place_of(address)).collect(),
             lines.into_iter().collect(),
@@ -210,6 +286,19 @@ impl Image {
         let symbols = self.binary.table().iter();
         let symbols = symbols
             .filter(move |(symbol, _)| symbol.kind != SymbolKind::Stub && !(exported_only && symbol.local));
-        symbols.map(|(_, name)| demangle(name::split_clone(name).0).into_owned())
+        let languages = self.binary.table().languages;
+        symbols.map(move |(_, name)| languages.demangle(name::split_clone(name).0).into_owned())
+    }
+
+    /// The name under which a recording keeps the symbol at `place`. It must read the same with no file at hand.
+    pub(super) fn name_to_store(&self, place: Place) -> Option<Arc<str>> {
+        let symbol = self.binary.table().at(self.address_of(place.offset.0)?)?;
+        let mangled = self.binary.table().name(symbol);
+        let name = self.binary.name_of(symbol);
+        Some(if mangled.starts_with("_Z") || *name == super::demangle(mangled) {
+            mangled.into()
+        } else {
+            name
+        })
     }
 }

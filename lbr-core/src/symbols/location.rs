@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use crate::model::{ElfAddress, Module, ModuleKind, Place, RuntimeAddress};
+use crate::model::{BranchKind, Edge, ElfAddress, Module, ModuleKind, Place, RuntimeAddress};
 use crate::text;
 
 /// All that is known of an address. It prints as `sum+0x19`, and with `{:#}` as `sum+0x19 demo.c:7`.
@@ -55,7 +55,7 @@ pub struct Function {
     pub name: Arc<str>,
     /// Its name in the symbol table, if it has one.
     pub mangled: Option<Arc<str>>,
-    /// The offsets that it covers in its module: the part with the entry, then any `.cold` parts.
+    /// The offsets that it covers in its module: the part with the entry, then any others, such as `.cold`.
     pub ranges: Vec<Range<u64>>,
 }
 
@@ -63,6 +63,20 @@ impl Function {
     /// Whether `place` is in one of its parts.
     pub fn contains(&self, place: Place) -> bool {
         place.module == self.entry.module && self.ranges.iter().any(|range| range.contains(&place.offset.0))
+    }
+
+    /// Whether `edge` calls its tail, from code into which its head was inlined.
+    pub(crate) fn is_call_past_head(&self, edge: &Edge, kind: BranchKind) -> bool {
+        // Without a symbol, the parts are only the stretches that ran.
+        let Some((head, others)) = self.ranges.split_first().filter(|_| self.mangled.is_some()) else {
+            return false;
+        };
+        let is_from_elsewhere = match kind {
+            BranchKind::Call => !head.contains(&edge.from.offset.0),
+            BranchKind::Jump | BranchKind::Cond => !self.contains(edge.from),
+            _ => false,
+        };
+        is_from_elsewhere && others.iter().any(|part| part.start == edge.to.offset.0)
     }
 }
 

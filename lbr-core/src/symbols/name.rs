@@ -1,11 +1,12 @@
-//! What compilers and linkers do to a function's name, undone.
-
-use std::borrow::Cow;
+//! What compilers and linkers add to a function's name, taken off.
 
 /// What compilers put after a dot to name a copy or a piece of a function.
 const CLONE_MARKS: &[&str] = &[
     "cold",
+    "warm",
     "part",
+    "__part",
+    "eh",
     "isra",
     "constprop",
     "llvm",
@@ -15,53 +16,24 @@ const CLONE_MARKS: &[&str] = &[
     "specialized",
     "argprom",
     "argelim",
+    "abi0",
 ];
 
-/// Longer names are left mangled, since they can expand without bound.
-const LONGEST: usize = 16 * 1024;
+/// The marks of code that was moved out of a function's body, and is reached only from there: by GCC's and clang's
+/// splitting, by BOLT, and by clang's `-fbasic-block-sections`, which puts landing pads in `.eh`.
+const FRAGMENT_MARKS: &[&str] = &["cold", "warm", "__part", "eh"];
 
-/// A C++ or Rust symbol as its source spells it; any other name as it is.
-///
-/// ```
-/// use lbr_core::symbols::demangle;
-/// assert_eq!(demangle("_ZN4Tree6insertEi.cold"), "Tree::insert(int).cold");
-/// assert_eq!(demangle("_ZN3app5parse17h0123456789abcdefE"), "app::parse");
-/// ```
-pub fn demangle(symbol: &str) -> Cow<'_, str> {
-    if !(symbol.starts_with("_Z") || symbol.starts_with("_R")) || symbol.len() > LONGEST {
-        return symbol.into();
-    }
-    let (base, suffix) =
-        symbol.strip_suffix("@plt").map_or_else(|| split_clone(symbol), |base| (base, "@plt"));
-    let mut text = Bounded(String::new());
-    let written = if base.starts_with("_R") || legacy_rust_stem(base).is_some() {
-        use std::fmt::Write;
-        rustc_demangle::try_demangle(base).is_ok_and(|name| write!(text, "{name:#}").is_ok())
-    } else {
-        let options = cpp_demangle::DemangleOptions::new().no_return_type();
-        cpp_demangle::Symbol::new(base)
-            .is_ok_and(|name| name.structured_demangle(&mut text, &options).is_ok())
-    };
-    // The number after `.llvm.` only keeps the linker's names apart.
-    let suffix = suffix.split(".llvm.").next().unwrap_or_default();
-    if written { (text.0 + suffix).into() } else { symbol.into() }
-}
-
-struct Bounded(String);
-
-impl std::fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.0.push_str(text);
-        if self.0.len() > 4 * LONGEST { Err(std::fmt::Error) } else { Ok(()) }
-    }
-}
+/// GCC's partial inlining cuts off a function's tail, so that callers can inline the head and call only the tail.
+const TAIL_MARK: &str = "part";
 
 /// `parse` and `.isra.0.cold`, of `parse.isra.0.cold`. A Go name such as `main.parse` stays whole.
 pub(crate) fn split_clone(symbol: &str) -> (&str, &str) {
     let mut base = symbol;
     while let Some((before, last)) = base.rsplit_once('.') {
-        let number = !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_digit());
-        if before.is_empty() || !(number || CLONE_MARKS.contains(&last)) {
+        // A tail always has a number, and `main.part` is a function of Go's.
+        let is_mark = CLONE_MARKS.contains(&last) && (last != TAIL_MARK || base.len() < symbol.len());
+        let is_clone_number = is_number(last) && !is_go_closure(before);
+        if before.is_empty() || !(is_mark || is_clone_number) {
             break;
         }
         base = before;
@@ -69,10 +41,46 @@ pub(crate) fn split_clone(symbol: &str) -> (&str, &str) {
     symbol.split_at(base.len())
 }
 
-/// `parse.isra.0`, of `parse.isra.0.cold`: the function that this rarely run part was moved out of.
-pub(super) fn hot_part(symbol: &str) -> Option<&str> {
+pub(super) fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Go calls a closure inside `main.run.func1` `main.run.func1.2`, which is not a copy of it.
+fn is_go_closure(symbol: &str) -> bool {
+    symbol.rsplit_once(".func").is_some_and(|(_, numbers)| numbers.split('.').all(is_number))
+}
+
+/// Whether the symbol names code that is reached only from inside its function.
+pub(super) fn is_fragment(symbol: &str) -> bool {
+    piece_marks(symbol).any(|mark| mark != TAIL_MARK)
+}
+
+/// Whether the symbol names a function's tail, or a fragment of one.
+pub(super) fn is_tail(symbol: &str) -> bool {
+    piece_marks(symbol).any(|mark| mark == TAIL_MARK)
+}
+
+/// `part` and `cold`, of `parse.part.0.isra.0.cold`.
+pub(super) fn piece_marks(symbol: &str) -> impl Iterator<Item = &str> {
+    split_clone(symbol).1.split('.').filter(|mark| is_piece_mark(mark))
+}
+
+fn is_piece_mark(mark: &str) -> bool {
+    mark == TAIL_MARK || FRAGMENT_MARKS.contains(&mark)
+}
+
+/// `parse` and then `parse.part.0`, of `parse.part.0.cold`: what a piece was cut out of, outermost first.
+pub(super) fn wholes(symbol: &str) -> Vec<&str> {
     let (base, suffix) = split_clone(symbol);
-    suffix.find(".cold").map(|at| &symbol[..base.len() + at])
+    let mut wholes = Vec::new();
+    let mut end = base.len();
+    for mark in suffix.split('.').skip(1) {
+        if is_piece_mark(mark) {
+            wholes.push(&symbol[..end]);
+        }
+        end += 1 + mark.len();
+    }
+    wholes
 }
 
 /// A Rust symbol of the legacy mangling up to its hash, which is all that tells generic instances apart.
@@ -92,24 +100,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_mangling_reads_as_source() {
-        for (symbol, expected) in [
-            ("_RNvNtCs1234_3app4json5parse", "app::json::parse"),
-            ("_ZN3app5parse17h0123456789abcdefE.llvm.123", "app::parse"),
-            ("_Z3maxIiET_S0_S0_.isra.0", "max<int>(int, int).isra.0"),
-            ("_Znwm@plt", "operator new(unsigned long)@plt"),
-            ("_Zbroken", "_Zbroken"),
-            ("main.parse", "main.parse"),
-        ] {
-            assert_eq!(demangle(symbol), expected);
+    fn a_piece_names_what_it_was_cut_out_of() {
+        assert_eq!(wholes("f.cold"), ["f"]);
+        assert_eq!(wholes("f.isra.0.cold.1"), ["f.isra.0"]);
+        assert_eq!(wholes("f.__part.12"), ["f"]);
+        assert_eq!(wholes("f.part.0.cold"), ["f", "f.part.0"]);
+        for whole in ["f.constprop.0", "main.part", "main.coldStart"] {
+            assert!(wholes(whole).is_empty(), "{whole}");
         }
     }
 
     #[test]
-    fn a_cold_part_names_its_function() {
-        assert_eq!(
-            ["f.cold", "f.isra.0.cold.1", "f.part.0"].map(hot_part),
-            [Some("f"), Some("f.isra.0"), None]
-        );
+    fn a_nested_go_closure_is_no_clone() {
+        assert_eq!(split_clone("main.run.func1.2"), ("main.run.func1.2", ""));
     }
 }

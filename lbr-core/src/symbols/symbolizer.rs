@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use super::binary::Binary;
 use super::image::Image;
 use super::kernel::Kallsyms;
+use super::stored::Stored;
 use super::table::SymbolKind;
 use super::{Function, Location, NamePattern, Search, demangle, kernel};
 use crate::model::{Address, ElfAddress, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
@@ -30,7 +31,9 @@ struct State {
     /// How far a kernel's run-time addresses lie above those of its file.
     file_shifts: HashMap<ModuleId, u64>,
     /// A kernel's functions by a list of its symbols, at their run-time addresses.
-    listed: HashMap<ModuleId, Arc<[StoredSymbol]>>,
+    listed: HashMap<ModuleId, Arc<Stored>>,
+    /// The names that the recording held when they were last asked for.
+    recorded: HashMap<ModuleId, Arc<Stored>>,
     binaries_checked: bool,
     locations: foldhash::HashMap<Place, Location>,
     functions: foldhash::HashMap<Place, Option<Arc<Function>>>,
@@ -46,6 +49,11 @@ impl Symbolizer {
             kallsyms: OnceLock::new(),
             state: Mutex::default(),
         }))
+    }
+
+    /// One that looks in the same places, but whose choices of files and whose warnings are its own.
+    pub(crate) fn apart(&self) -> Self {
+        Self::new(self.0.modules.clone(), Search::clone(&self.0.search))
     }
 
     /// The modules that it knows.
@@ -102,6 +110,11 @@ impl Symbolizer {
             if let Some(dwarf) = binary.dwarf() {
                 dwarf.describe(address, &mut location);
             }
+            if location.file.is_none()
+                && let Some((file, line)) = binary.go_table().and_then(|go| go.line_at(address))
+            {
+                (location.file, location.line) = (Some(file.into()), Some(line));
+            }
         }
         if location.symbol.is_none()
             && let Some(stored) = self.stored_symbol(place)
@@ -122,9 +135,7 @@ impl Symbolizer {
         let in_file = image.as_ref().and_then(|image| image.function_at(image.address_of(place.offset.0)?));
         let function = match in_file {
             Some(function) if function.mangled.is_some() => Some(function),
-            unnamed => {
-                self.stored_symbol(place).map(|symbol| stored_function(place.module, symbol)).or(unnamed)
-            }
+            unnamed => self.stored_function(place).or(unnamed),
         };
         let function = function.map(Arc::new);
         if function.is_some() || image.is_some() {
@@ -138,11 +149,17 @@ impl Symbolizer {
         let modules = &self.0.modules;
         for place in places.into_iter().filter(|&place| modules.symbol_at(place).is_none()) {
             let Some(function) = self.function_at(place) else { continue };
-            let parts = function.ranges.iter().zip(std::iter::once("").chain(std::iter::repeat(".cold")));
-            let named = parts.filter_map(|(range, part)| {
-                Some(StoredSymbol::new(range.clone(), format!("{}{part}", function.mangled.as_ref()?)))
-            });
-            modules.add_symbols(place.module, named);
+            let Some(mangled) = &function.mangled else { continue };
+            let image = self.image(place.module);
+            for part in &function.ranges {
+                let start = Place::new(place.module, part.start);
+                let in_file = image.as_ref().and_then(|image| image.name_to_store(start));
+                let name = in_file.or_else(|| Some(self.stored_symbol(start)?.name));
+                modules.add_symbols(
+                    place.module,
+                    [StoredSymbol::new(part.clone(), name.unwrap_or(mangled.clone()))],
+                );
+            }
         }
     }
 
@@ -156,7 +173,7 @@ impl Symbolizer {
                 self.0.modules.symbols(module).into_iter().filter(|symbol| pattern.matches(&symbol.name));
             let mut entries: Vec<_> = stored.map(|symbol| Place::new(module, symbol.start)).collect();
             let listed = self.listed(module);
-            let listed = listed.iter().filter(|symbol| pattern.matches(&symbol.name));
+            let listed = listed.symbols().iter().filter(|symbol| pattern.matches(&symbol.name));
             entries.extend(listed.map(|symbol| Place::new(module, symbol.start)));
             if let Some(image) = self.image(module) {
                 let symbols = image.binary.symbols_matching(image.binary.table(), &pattern);
@@ -272,7 +289,7 @@ impl Symbolizer {
             vmlinux.table().iter().filter(|entry| entry.1 == name).map(|entry| entry.0.range.start).collect()
         };
         let shift = kernel::shift(&self.0.modules.symbols(module), in_file)
-            .or_else(|| kernel::shift(&self.listed(module), in_file));
+            .or_else(|| kernel::shift(self.listed(module).symbols(), in_file));
         let mut state = self.state();
         state.warnings.extend(shift.is_none().then(|| {
             "the recording does not say where the kernel was loaded, so its names are right only without KASLR; \
@@ -281,7 +298,7 @@ impl Symbolizer {
         *state.file_shifts.entry(module).or_insert(shift.unwrap_or(0))
     }
 
-    fn listed(&self, id: ModuleId) -> Arc<[StoredSymbol]> {
+    fn listed(&self, id: ModuleId) -> Arc<Stored> {
         let module = self.0.modules.get(id);
         if module.kind != ModuleKind::Kernel {
             return Arc::default();
@@ -305,15 +322,33 @@ impl Symbolizer {
                 lists.find_map(|list| Some(list.functions(list.shift(&recorded)?, false))).unwrap_or_default()
             }
         };
-        self.state().listed.entry(id).or_insert(functions.into()).clone()
+        self.state().listed.entry(id).or_insert(Arc::new(Stored::new(functions.into()))).clone()
     }
 
     fn stored_symbol(&self, place: Place) -> Option<StoredSymbol> {
-        self.0.modules.symbol_at(place).or_else(|| {
-            let listed = self.listed(place.module);
-            let below = &listed[..listed.partition_point(|symbol| symbol.start <= place.offset.0)];
-            below.last().filter(|symbol| place.offset.0 < symbol.end).cloned()
-        })
+        self.0.modules.symbol_at(place).or_else(|| self.listed(place.module).at(place.offset.0).cloned())
+    }
+
+    fn stored_function(&self, place: Place) -> Option<Function> {
+        let symbol = self.stored_symbol(place)?;
+        let listed = self.listed(place.module);
+        let names =
+            if listed.at(symbol.start) == Some(&symbol) { listed } else { self.recorded(place.module) };
+        Some(names.function(place.module, &symbol))
+    }
+
+    fn recorded(&self, id: ModuleId) -> Arc<Stored> {
+        // A JIT's names keep coming, and its functions have no pieces.
+        if !matches!(self.0.modules.get(id).kind, ModuleKind::File | ModuleKind::Kernel) {
+            return Arc::default();
+        }
+        let count = self.0.modules.symbol_count(id);
+        if let Some(known) = self.state().recorded.get(&id).filter(|known| known.symbols().len() == count) {
+            return known.clone();
+        }
+        let names = Arc::new(Stored::new(self.0.modules.symbols(id).into()));
+        self.state().recorded.insert(id, names.clone());
+        names
     }
 
     // The state holds only answers that are complete, so a panic elsewhere cannot leave it inconsistent.
@@ -325,15 +360,6 @@ impl Symbolizer {
 impl std::fmt::Debug for Symbolizer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Symbolizer").field("search", &self.0.search).finish_non_exhaustive()
-    }
-}
-
-fn stored_function(module: ModuleId, symbol: StoredSymbol) -> Function {
-    Function {
-        entry: Place::new(module, symbol.start),
-        name: demangle(&symbol.name).into(),
-        ranges: std::iter::once(symbol.start..symbol.end).collect(),
-        mangled: Some(symbol.name),
     }
 }
 

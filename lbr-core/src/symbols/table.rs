@@ -3,6 +3,8 @@ use std::ops::Range;
 use object::{Object, ObjectSymbol, elf};
 
 use super::elf::Elf;
+use super::go_table::GoTable;
+use super::language::Languages;
 use super::{name, plt};
 
 /// How far back a lookup goes for a symbol that encloses smaller ones.
@@ -14,6 +16,7 @@ pub(super) struct Table {
     /// By address; of aliases, the best name comes last.
     symbols: Vec<Symbol>,
     names: String,
+    pub languages: Languages,
 }
 
 #[derive(Debug, Clone)]
@@ -37,11 +40,14 @@ pub(super) enum SymbolKind {
 
 impl Table {
     /// The symbols of `main`, and of the files that hold what was stripped from it.
-    pub fn read<'a>(main: &'a Elf, extra: impl IntoIterator<Item = &'a Elf>) -> Self {
+    pub fn read<'a>(main: &'a Elf, extra: impl IntoIterator<Item = &'a Elf>, go: Option<&GoTable>) -> Self {
         let mut table = Self::default();
         let sections = main.code_sections();
         std::iter::once(main).chain(extra).for_each(|elf| table.add_symbols(elf, &sections));
         table.sort();
+        if let Some(go) = go {
+            table.add_go_functions(go);
+        }
         let stubs = plt::stubs(main, |address| table.at(address).map(|symbol| table.name(symbol).to_owned()));
         table.symbols.retain(|symbol| !stubs.sections.iter().any(|plt| plt.contains(&symbol.range.start)));
         for (range, name) in stubs.entries {
@@ -50,6 +56,16 @@ impl Table {
         table.sort();
         table.size_labels(&sections);
         table
+    }
+
+    /// Adds those that have no symbol.
+    fn add_go_functions(&mut self, go: &GoTable) {
+        self.languages.go = true;
+        let missing: Vec<_> = go.functions().filter(|(range, _)| self.at(range.start).is_none()).collect();
+        for (range, name) in missing {
+            self.push(range, name, SymbolKind::Function, false, 0);
+        }
+        self.sort();
     }
 
     fn add_symbols(&mut self, elf: &Elf, sections: &[Range<u64>]) {
@@ -64,11 +80,13 @@ impl Table {
                     continue;
                 }
             };
+            let name = symbol.name_bytes().unwrap_or_default();
+            self.languages.notice(name);
             let start = symbol.address();
             if symbol.section_index().is_none() || !sections.iter().any(|section| section.contains(&start)) {
                 continue;
             }
-            let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
+            let name = String::from_utf8_lossy(name);
             let name = name::without_version(&name);
             // Arm marks code and data with `$x` and `$d`; `.L` starts an assembler's own label.
             if !(name.is_empty() || name.starts_with('$') || name.starts_with(".L")) {

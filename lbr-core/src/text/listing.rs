@@ -3,12 +3,13 @@ use std::fmt::{self, Write};
 
 use super::fold::{Line, fold};
 use super::{Colour, Style, counted, names, safe, summary};
-use crate::model::{Address, Branch, BranchKind, RemovalReason, Removed, Sample, Snapshot};
+use crate::model::{Address, Branch, BranchKind, Edge, RemovalReason, Removed, Sample, Snapshot};
 use crate::symbols::Symbolizer;
+use crate::thunks::Thunks;
 
 const WIDEST_TITLE: usize = 80;
 
-/// Branches as text, oldest first, with repeats folded. It is safe to send to a terminal.
+/// Branches as text, oldest first, with repeats and thunks folded. It is safe to send to a terminal.
 ///
 /// ```text
 /// classify, hit 1   pid 4242   software engine, 8 branches
@@ -23,6 +24,8 @@ pub struct Listing<'a> {
     subject: Subject<'a>,
     branches: &'a [Branch],
     removed: &'a [Removed],
+    /// The branches that stand for a way through a thunk.
+    joined: &'a [Edge],
     symbols: &'a Symbolizer,
     style: Style,
     raw: bool,
@@ -57,7 +60,15 @@ impl<'a> Listing<'a> {
 
     /// Branches alone, given oldest first.
     pub fn of_branches(branches: &'a [Branch], symbols: &'a Symbolizer) -> Self {
-        Self { subject: Subject::Branches, branches, removed: &[], symbols, style: Style::Plain, raw: false }
+        Self {
+            subject: Subject::Branches,
+            branches,
+            removed: &[],
+            joined: &[],
+            symbols,
+            style: Style::Plain,
+            raw: false,
+        }
     }
 
     /// Sets whether it has colours.
@@ -66,7 +77,7 @@ impl<'a> Listing<'a> {
         Self { style, ..self }
     }
 
-    /// Shows every entry on a line of its own, the removed ones too, each with its reason.
+    /// Shows every entry on a line of its own, the removed ones too, each with its reason. Thunks stay as they ran.
     #[must_use]
     pub fn raw(self, raw: bool) -> Self {
         Self { raw, ..self }
@@ -139,6 +150,9 @@ impl<'a> Listing<'a> {
         remarks.extend(
             line.cycles.iter().rev().filter(|cycle| cycle.last).map(|cycle| format!("loop x{}", cycle.times)),
         );
+        if self.joined.contains(&branch.edge()) {
+            remarks.push("via thunk".into());
+        }
         remarks.extend(branch.doubtful.then(|| "doubtful".into()));
         remarks.extend(reason.map(|reason| format!("removed: {reason}")));
         remarks.extend(is_trigger.then(|| "<- trigger".into()));
@@ -245,10 +259,21 @@ impl<'a> Listing<'a> {
 /// Every line ends with a newline.
 impl fmt::Display for Listing<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let folded =
+            if self.raw { None } else { Thunks::new(self.symbols).fold(self.branches, self.removed) };
+        let listing = match &folded {
+            Some(folded) => Listing {
+                branches: &folded.branches,
+                removed: &folded.removed,
+                joined: &folded.joined,
+                ..*self
+            },
+            None => *self,
+        };
         match self.subject {
-            Subject::Snapshot(snapshot) => self.write_snapshot(f, snapshot),
-            Subject::Sample(sample) => self.write_sample(f, sample),
-            Subject::Branches => self.write_branches(f, false),
+            Subject::Snapshot(snapshot) => listing.write_snapshot(f, snapshot),
+            Subject::Sample(sample) => listing.write_sample(f, sample),
+            Subject::Branches => listing.write_branches(f, false),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::shorten;
-use crate::symbols::Location;
+use crate::symbols::{Location, split_clone};
 
 const WIDEST_FUNCTION: usize = 36;
 /// Past this, only the innermost of the inlined calls is named.
@@ -14,6 +14,7 @@ const WIDEST_INLINED: usize = 24;
 ///
 /// ```
 /// assert_eq!(lbr_core::text::abbreviate("std::vector<int>::push_back(int const&)", 30), "std::vector<…>::push_back(…)");
+/// assert_eq!(lbr_core::text::abbreviate("example.com/app/store.(*Tree).Insert", 30), "…/app/store.(*Tree).Insert");
 /// ```
 pub fn abbreviate(name: &str, width: usize) -> Cow<'_, str> {
     let mut name = Cow::from(name);
@@ -27,10 +28,27 @@ pub fn abbreviate(name: &str, width: usize) -> Cow<'_, str> {
     {
         name = format!("…::{rest}").into();
     }
+    // Go, Ada and others put dots between scopes, and Go slashes between folders.
+    while name.chars().count() > width
+        && let Some(rest) = without_dotted_scope(name.trim_start_matches('…'))
+    {
+        name = format!("…{rest}").into();
+    }
     if name.chars().count() > width { shorten(&name, width).into_owned().into() } else { name }
 }
 
-/// Empties the brackets, except one that starts the name, as in Rust's `<Type as Trait>::method`.
+/// `/http.Get`, of `net/http.Get`; `.Get`, of that.
+fn without_dotted_scope(name: &str) -> Option<&str> {
+    let scopes = &name[..name.find([' ', '[', '<', ':']).unwrap_or(split_clone(name).0.len())];
+    let next = |separator| scopes.match_indices(separator).map(|(at, _)| at).find(|&at| at > 0);
+    let at = next('/').or_else(|| next('.'))?;
+    // What follows the parameters is a suffix, such as `.resume`.
+    let follows_parameters = name[..at].ends_with(')') && !name[..at].contains(".(");
+    (!follows_parameters).then(|| &name[at..])
+}
+
+/// Empties the brackets, except one that starts the name, as in Rust's `<Type as Trait>::method`,
+/// and those of a receiver, as in Go's `main.(*Tree).Insert`.
 fn hollow(name: &str, open: char, close: char) -> String {
     let (mut kept, mut depth, mut previous) = (String::new(), 0, ' ');
     for c in name.chars() {
@@ -42,7 +60,8 @@ fn hollow(name: &str, open: char, close: char) -> String {
             kept.push(c);
         }
         let is_operator = depth == 0 && kept.trim_end_matches('<').ends_with("operator");
-        depth += usize::from(c == open && kept.len() > 1 && !is_operator);
+        let is_receiver = depth == 0 && c == '(' && previous == '.';
+        depth += usize::from(c == open && kept.len() > 1 && !is_operator && !is_receiver);
         previous = c;
     }
     if depth == 0 { kept } else { name.into() }
@@ -69,5 +88,5 @@ fn unscoped(name: &str) -> String {
     let plain = hollow(&hollow(name, '<', '>'), '(', ')').replace("::<…>", "").replace("<…>", "");
     let plain = plain.trim_end_matches(" const").trim_end_matches("(…)");
     let plain = plain.strip_suffix("()").filter(|rest| !rest.ends_with("operator")).unwrap_or(plain);
-    shorten(plain.rsplit("::").next().unwrap_or(plain), WIDEST_INLINED).into()
+    abbreviate(plain.rsplit("::").next().unwrap_or(plain), WIDEST_INLINED).into()
 }

@@ -156,7 +156,7 @@ impl TriggerSet {
             ));
         };
         match wanted.place.spot {
-            Spot::Line(..) if !image.has_debug_info() => {
+            Spot::Line(..) if !image.has_lines() => {
                 Some(format!("{} has no debug information; build it with -g", module.name()))
             }
             _ => image.is_stripped().then(|| {

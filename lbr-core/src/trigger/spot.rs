@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::capture::KernelTrigger;
 use crate::model::Module;
-use crate::symbols::{NamePattern, glob};
+use crate::symbols::{NamePattern, glob, split_at_colon};
 use crate::{Error, ErrorKind, Result, text};
 
 /// Room for the longest names that templates make.
@@ -52,7 +52,7 @@ fn parse(text: &str) -> Result<(Option<&str>, Spot), &'static str> {
     let is_word = |word: &str| {
         !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
     };
-    match split_prefix(text) {
+    match split_at_colon(text) {
         _ if text.contains(char::is_control) => Err("holds a control character"),
         Some(("kernel", name)) => match parse_spot(name)? {
             Spot::Function(_) => Ok((None, Spot::Kernel(KernelTrigger::Function(name.into())))),
@@ -72,7 +72,7 @@ fn parse(text: &str) -> Result<(Option<&str>, Spot), &'static str> {
 }
 
 fn parse_spot(text: &str) -> Result<Spot, &'static str> {
-    if let Some((file, rest)) = split_prefix(text) {
+    if let Some((file, rest)) = split_at_colon(text) {
         return match line_number(rest) {
             Some(line @ 1..) => Ok(Spot::Line(file.into(), line)),
             _ => Err("does not end in a line number, counted from 1"),
@@ -95,15 +95,6 @@ fn parse_spot(text: &str) -> Result<Spot, &'static str> {
         }
         _ => Ok(Spot::Function(NamePattern::new(text))),
     }
-}
-
-/// Splits at the first colon that is not part of a name.
-fn split_prefix(text: &str) -> Option<(&str, &str)> {
-    let (at, _) = text.match_indices(':').find(|&(at, _)| {
-        let (before, after) = (&text[..at], &text[at + 1..]);
-        !(before.ends_with(':') || after.starts_with(':') || before.ends_with("[abi"))
-    })?;
-    Some((text[..at].trim(), text[at + 1..].trim()))
 }
 
 /// `120`, or as compilers print it: `120:5:`.
@@ -173,6 +164,8 @@ mod tests {
             ("app:0x10", "address 16 in app"),
             ("src/parser.c:120:5:", "line 120 of src/parser.c"),
             ("libfoo.so:parser.c:120", "line 120 of parser.c in libfoo.so"),
+            ("app:-[Tree insert:at:]", "function -[Tree insert:at:] in app"),
+            ("type:.eq.main.Tree", "function type:.eq.main.Tree"),
             ("kernel::init", "function kernel::init"),
             ("kernel:tcp_*", r#"Function("tcp_*")"#),
             ("tracepoint:sched:sched_switch", r#"Tracepoint { category: "sched", name: "sched_switch" }"#),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use gimli::{AttributeValue, SectionId};
 
-use super::super::{Inlined, NamePattern, demangle};
+use super::super::{Inlined, NamePattern};
 use super::functions::{describe_call, number};
 use super::lines::{each_row, file_path};
 use super::reader::{Die, Entry, Reader, Unit, walk};
@@ -50,7 +50,9 @@ impl Dwarf {
     /// Whether a name could be anywhere but in the string table: in place, as short ones and Go's are, or in a `.dwo`.
     pub fn may_hide(&self, pattern: &NamePattern) -> bool {
         let is_split = || Reader::new(self).has_skeletons();
-        pattern.is_short() || !self.file.has_section(".debug_str") || is_split()
+        // The table is searched for the name as it was written, and for nothing after it.
+        let is_respelled = self.languages.ignore_case() || self.languages.gccgo;
+        pattern.is_short() || is_respelled || !self.file.has_section(".debug_str") || is_split()
     }
 
     pub fn inlined_copies(&self, pattern: &NamePattern) -> Vec<InlinedCopy> {
@@ -171,16 +173,19 @@ fn origin_key(call: &Die<'_>) -> Option<(u8, usize)> {
 
 fn matching_name<'a>(reader: &Reader<'a>, entry: &Entry<'a>, pattern: &NamePattern) -> Option<Arc<str>> {
     let name = reader.symbol_name(entry)?;
-    if pattern.matches(&name) {
-        return Some(demangle(&name).into());
+    let languages = reader.dwarf.languages;
+    if pattern.matches_in(&name, languages) {
+        return Some(languages.demangle(&name).into());
     }
-    // GCC gives no mangled name to a C++ function that other files cannot see.
-    let unmangled = pattern.is_scoped() && pattern.may_match(&name) && demangle(&name) == name;
+    // GCC gives no mangled name to a C++ or Fortran function that other files cannot see.
+    let is_worth_reading = pattern.is_scoped() || languages.fortran;
+    let unmangled =
+        is_worth_reading && pattern.may_match(&name, languages) && languages.demangle(&name) == name;
     let name = unmangled.then(|| scoped(&reader.chain(entry).last()?, &name))??;
-    pattern.matches(&name).then(|| name.into())
+    pattern.matches_in_full(&name, languages.fortran).then(|| name.into())
 }
 
-fn scoped(entry: &Entry<'_>, name: &str) -> Option<String> {
+pub(super) fn scoped(entry: &Entry<'_>, name: &str) -> Option<String> {
     let mut scopes: Vec<(isize, String)> = Vec::new();
     walk(
         &entry.unit,

@@ -3,7 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use gimli::UnitOffset;
 
-use super::super::{Inlined, demangle};
+use super::super::Inlined;
 use super::RangeMap;
 use super::lines::file_path;
 use super::reader::{Die, Entry, Reader, walk, walk_top_functions};
@@ -82,7 +82,7 @@ impl Function {
                 reader,
                 self.unit,
                 &entry.die,
-                reader.dwarf.intern(&demangle(&name)),
+                reader.dwarf.intern(&reader.dwarf.languages.demangle(&name)),
             )))
         };
         // GCC may give a call code that the calls around it do not list, so those are not found by address.

@@ -23,7 +23,8 @@ use self::lines::Lines;
 use self::reader::Reader;
 use super::bytes::Bytes;
 use super::elf::Elf;
-use super::{Location, Search, demangle};
+use super::language::Languages;
+use super::{Location, Search};
 
 /// The debug information of one module.
 pub(super) struct Dwarf {
@@ -32,6 +33,7 @@ pub(super) struct Dwarf {
     binary_path: PathBuf,
     /// Linkers leave the entries of discarded functions behind, at addresses outside the code.
     code: Vec<Range<u64>>,
+    languages: Languages,
     search: Arc<Search>,
     sections: OnceLock<Sections>,
     package: OnceLock<Option<DwarfPackageSections<Bytes>>>,
@@ -61,11 +63,12 @@ struct UnitSlot {
 }
 
 impl Dwarf {
-    pub fn new(file: Arc<Elf>, binary: &Elf, search: Arc<Search>) -> Self {
+    pub fn new(file: Arc<Elf>, binary: &Elf, languages: Languages, search: Arc<Search>) -> Self {
         Self {
             file,
             binary_path: binary.path.clone(),
             code: binary.code_sections(),
+            languages,
             search,
             sections: OnceLock::new(),
             package: OnceLock::new(),
@@ -87,7 +90,7 @@ impl Dwarf {
         if location.symbol.is_none()
             && let Some(name) = function.entry(&reader).and_then(|entry| reader.symbol_name(&entry))
         {
-            location.symbol = Some(demangle(&name).into());
+            location.symbol = Some(self.languages.demangle(&name).into());
             (location.mangled, location.offset) = (Some(name.into()), Some(address - start));
         }
     }
@@ -98,6 +101,15 @@ impl Dwarf {
         let unit = self.unit_at(&reader, address)?;
         let entry = self.function_at(&reader, unit, address)?.1.entry(&reader)?;
         reader.string(&entry, gimli::DW_AT_name)
+    }
+
+    /// The name of the function at `address` with what it is declared in, such as its module and its host.
+    pub fn scoped_name(&self, address: u64) -> Option<String> {
+        let reader = Reader::new(self);
+        let unit = self.unit_at(&reader, address)?;
+        let entry = self.function_at(&reader, unit, address)?.1.entry(&reader)?;
+        let name = reader.string(&entry, gimli::DW_AT_name)?;
+        copies::scoped(&reader.chain(&entry).last()?, &name)
     }
 
     fn sections(&self) -> &Sections {

@@ -1,4 +1,7 @@
-use super::name::{demangle, split_clone};
+mod dotted;
+
+use super::language::{Languages, Notation};
+use super::name::split_clone;
 
 /// Words that a mangled name abbreviates or leaves out.
 const NOT_SPELLED: &[&str] = &[
@@ -16,6 +19,7 @@ const NOT_SPELLED: &[&str] = &[
     "basic_iostream",
     "iostream",
     "closure",
+    "this",
     "anonymous",
     "namespace",
     "lambda",
@@ -41,7 +45,7 @@ const NOT_SPELLED: &[&str] = &[
 /// A function's name as a person writes it.
 ///
 /// It may leave out leading scopes, generic arguments, parameters and a clone's suffix, and use `*` and `?`.
-/// A leading `::` rules out further scopes.
+/// A leading `::` rules out further scopes. Case does not matter in Ada, Fortran and Pascal.
 ///
 /// ```
 /// use lbr_core::symbols::NamePattern;
@@ -58,6 +62,8 @@ pub struct NamePattern {
     anchored: bool,
     /// Letters that every matching symbol holds, mangled or not.
     clue: String,
+    /// The same in lower and in upper case.
+    other_clues: [String; 2],
 }
 
 impl NamePattern {
@@ -65,7 +71,7 @@ impl NamePattern {
     pub fn new(text: &str) -> Self {
         let text = text.trim();
         let (path, parameters) = split_parameters(text.trim_start_matches("::"));
-        let plain = without_generics(path);
+        let plain = dotted::without_arguments(&without_generics(path));
         let words = plain.rsplit(|c: char| !(c.is_alphanumeric() || c == '_'));
         let spelled = |word: &&str| {
             let abbreviated = |known: &&str| known == word || (is_glob(path) && known.contains(*word));
@@ -79,24 +85,55 @@ impl NamePattern {
             parameters: parameters.map(squeeze),
             anchored: text.starts_with("::"),
             clue: clue.into(),
+            other_clues: [clue.to_ascii_lowercase(), clue.to_ascii_uppercase()],
         }
     }
 
     /// Whether it means the function of this name, mangled or not.
     pub fn matches(&self, symbol: &str) -> bool {
-        if !self.may_match(symbol) {
+        let mut languages = Languages::default();
+        languages.notice(symbol.as_bytes());
+        self.matches_in(symbol, languages)
+    }
+
+    /// The same for a symbol of a file that holds these languages.
+    pub(super) fn matches_in(&self, symbol: &str, languages: Languages) -> bool {
+        if !self.may_match(symbol, languages) {
             return false;
         }
         if symbol == self.text || split_clone(symbol).0 == self.text {
             return true;
         }
-        let name = demangle(symbol);
-        name == self.text || self.matches_demangled(split_clone(&name).0) || self.matches_path(&name)
+        let (name, notation) = languages.spell(symbol);
+        self.matches_spelled(&name, notation)
+    }
+
+    /// The same for a name that debug information gave its scopes or its generic arguments.
+    pub(super) fn matches_in_full(&self, name: &str, is_fortran: bool) -> bool {
+        self.matches_spelled(name, if is_fortran { Notation::CaselessColons } else { Notation::Colons })
+    }
+
+    fn matches_spelled(&self, name: &str, notation: Notation) -> bool {
+        let caseless =
+            |notation| Self::new(&self.text.to_lowercase()).matches_spelled(&name.to_lowercase(), notation);
+        match notation {
+            _ if name == self.text => true,
+            Notation::CaselessColons => caseless(Notation::Colons),
+            Notation::CaselessDots => caseless(Notation::Dots),
+            Notation::Colons => self.matches_demangled(split_clone(name).0) || self.matches_with_suffix(name),
+            Notation::Dots => self.matches_dotted(split_clone(name).0) || self.matches_dotted(name),
+            Notation::Selector => self.matches_method(split_clone(name).0),
+        }
     }
 
     /// A quick test that rules out most symbols without demangling them.
-    pub(super) fn may_match(&self, symbol: &str) -> bool {
+    pub(super) fn may_match(&self, symbol: &str, languages: Languages) -> bool {
+        // gccgo doubles underscores, and Ada's attributes are not in the symbol at all.
+        let is_respelled =
+            (languages.gccgo && self.clue.contains('_')) || (languages.ada && self.spells("'"));
         symbol.contains(&self.clue)
+            || is_respelled
+            || (languages.ignore_case() && self.other_clues.iter().any(|clue| symbol.contains(clue)))
     }
 
     /// A quick test on a DWARF string table, where a name stands alone or before its generic arguments.
@@ -123,16 +160,19 @@ impl NamePattern {
         self.path.ends_with('>')
     }
 
+    fn allows_parameters(&self, parameters: Option<&str>) -> bool {
+        let Some(wanted) = &self.parameters else { return true };
+        let found = parameters.map(squeeze).unwrap_or_default();
+        let unqualified = found.rfind(')').map_or("", |close| &found[..=close]);
+        let wanted = if wanted == "(void)" { "()" } else { wanted };
+        // A C function's symbol has no parameters to compare.
+        found == wanted || unqualified == wanted || (found.is_empty() && wanted == "()")
+    }
+
     fn matches_demangled(&self, name: &str) -> bool {
         let (path, parameters) = split_parameters(name);
-        if let Some(wanted) = &self.parameters {
-            let found = parameters.map(squeeze).unwrap_or_default();
-            let unqualified = found.rfind(')').map_or("", |close| &found[..=close]);
-            let wanted = if wanted == "(void)" { "()" } else { wanted };
-            // A C function's symbol has no parameters to compare.
-            if found != wanted && unqualified != wanted && !(found.is_empty() && wanted == "()") {
-                return false;
-            }
+        if !self.allows_parameters(parameters) {
+            return false;
         }
         let path = without_abi_tags(path);
         let spellings = std::iter::once(path.clone()).chain(method_paths(&path));
@@ -148,9 +188,37 @@ impl NamePattern {
         std::iter::once(0).chain(tails.map(|(at, _)| at)).any(|at| glob(&self.path, &path[at..]))
     }
 
-    /// For a pattern that spells a clone's suffix.
-    fn matches_path(&self, name: &str) -> bool {
-        self.parameters.is_none() && self.path.contains('.') && self.matches_scoped(name)
+    /// For a pattern that spells a suffix, as in `parse.cold` or `tick.resume`.
+    fn matches_with_suffix(&self, name: &str) -> bool {
+        if self.parameters.is_some() || !self.path.contains('.') {
+            return false;
+        }
+        let after_parameters = name.rfind(')').unwrap_or(0);
+        let suffix_at = name[after_parameters..].find('.').map_or(name.len(), |at| after_parameters + at);
+        let (function, suffix) = name.split_at(suffix_at);
+        let path = without_generics(split_parameters(function).0);
+        self.matches_scoped(name) || self.matches_scoped(&(path + suffix))
+    }
+
+    fn matches_dotted(&self, name: &str) -> bool {
+        let (path, parameters) = split_parameters(name);
+        // A stripped Go program calls every instance `Largest[...]`.
+        let wanted = self.path.replace("[...]", "");
+        let is_meant = |spelling: &String| {
+            let tails = dotted::tails(spelling).filter(|_| !self.anchored);
+            std::iter::once(&**spelling).chain(tails).any(|tail| dotted::matches(&wanted, tail))
+        };
+        self.allows_parameters(parameters) && dotted::spellings(&squeeze(path)).iter().any(is_meant)
+    }
+
+    /// As in gdb, an Objective-C method may be written without its sign or its category, or as its selector alone.
+    fn matches_method(&self, name: &str) -> bool {
+        let Some((sign, inside)) = name.trim_end_matches(']').split_once('[') else { return false };
+        let Some((owner, selector)) = inside.split_once(' ') else { return false };
+        let class = owner.split('(').next().unwrap_or(owner);
+        let signs = [sign, ""].into_iter();
+        let full = signs.flat_map(|sign| [owner, class].map(|owner| format!("{sign}[{owner}{selector}]")));
+        full.chain([selector.to_owned()]).any(|spelling| glob(&self.path, &spelling))
     }
 }
 
@@ -159,6 +227,17 @@ impl std::fmt::Display for NamePattern {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(&self.text)
     }
+}
+
+/// Splits `libc.so.6:malloc` or `parser.c:120` at the first colon that is not part of a name, as in `Tree::insert`,
+/// `name[abi:cxx11]`, Objective-C's `-[Tree insert:]` or Go's `type:.eq.Tree`.
+pub(crate) fn split_at_colon(text: &str) -> Option<(&str, &str)> {
+    let (at, _) = text.match_indices(':').find(|&(at, _)| {
+        let (before, after) = (&text[..at], &text[at + 1..]);
+        let is_in_brackets = before.matches('[').count() > before.matches(']').count();
+        !(before.ends_with(':') || after.starts_with(':') || is_in_brackets || before == "type")
+    })?;
+    Some((text[..at].trim(), text[at + 1..].trim()))
 }
 
 fn is_glob(text: &str) -> bool {
@@ -230,9 +309,16 @@ fn split_parameters(name: &str) -> (&str, Option<&str>) {
         depth == 0
     });
     match open {
-        Some((at, _)) if at > 0 && !name[..at].ends_with("operator") => (&name[..at], Some(&name[at..])),
+        // D's `largest!(int)` and OCaml's `Int.(+)` have no parameters.
+        Some((at, _)) if at > 0 && !name[..at].ends_with("operator") && !ends_scope(&name[..at]) => {
+            (&name[..at], Some(&name[at..]))
+        }
         _ => (name, None),
     }
+}
+
+fn ends_scope(path: &str) -> bool {
+    path.ends_with(['.', '!']) && !path.ends_with("operator!")
 }
 
 /// `Type::method` and `Trait::method`, of Rust's `<Type as Trait>::method`.
