@@ -6,6 +6,8 @@ mod exports;
 mod faults;
 mod folder;
 mod graphs;
+mod languages;
+mod layouts;
 mod manual;
 mod page;
 mod questions;

@@ -94,7 +94,7 @@ impl Graph {
             module,
             entry.instructions[0].source.as_ref().map(SourceLine::label),
             Some(if self.exact { "exact counts" } else { "sampled counts" }.into()),
-            self.exact.then(|| crate::text::counted(entry.entered, "call", "calls")),
+            self.exact.then(|| crate::text::counted(self.calls, "call", "calls")),
             Some(format!("{} of all {}", percent(self.share), self.measure.name())),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")

@@ -23,6 +23,8 @@ pub struct Graph {
     pub share: f64,
     /// What that is a share of.
     pub measure: Measure,
+    /// As [`HotFunction::calls`](super::HotFunction::calls).
+    pub calls: u64,
     /// In order of address, and never empty. With the binary, those that never ran are here too.
     pub blocks: Vec<Block>,
     /// In order of source.

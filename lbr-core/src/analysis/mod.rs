@@ -89,7 +89,7 @@ pub struct HotFunction {
     pub function: Arc<Function>,
     /// Its part of the whole recording, from 0 to 1, without the functions that it calls.
     pub share: f64,
-    /// How often it was entered at its top.
+    /// How often it was entered at its top, or at its tail by a caller that has inlined its head.
     pub calls: u64,
     /// The branches that it took.
     pub branches: u64,
@@ -265,6 +265,7 @@ impl<'a> Analysis<'a> {
             function: function.function.clone(),
             share: function.share,
             measure: self.measure,
+            calls: function.calls,
             blocks: graph::blocks(&self.recording, &self.sources, shape),
             links: shape.flow.links.clone(),
             loops: loops.collect(),

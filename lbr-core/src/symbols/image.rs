@@ -1,9 +1,10 @@
 //! One module's code, addressed by [`Place`]: the questions that triggers ask of it.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
 use super::binary::Binary;
 use super::dwarf::LineCopies;
@@ -15,8 +16,6 @@ use crate::model::{ModuleId, Place};
 
 /// Bounds the search for a side entrance, which is made for each inlined call.
 const MOST_FOLLOWED: usize = 4096;
-
-const CALL_OPCODE: u8 = 0xe8;
 
 /// A module's file, and how offsets in the module turn into its addresses.
 pub(crate) struct Image {
@@ -42,6 +41,8 @@ pub(crate) struct NamedCopy {
     pub place: Option<Place>,
     /// The optimiser made a way into it that does not pass `place`.
     pub has_side_entrance: bool,
+    /// `place` is only where it goes on to the part that was not inlined.
+    pub is_past_head: bool,
 }
 
 impl Image {
@@ -99,7 +100,7 @@ impl Image {
             let (_, suffix) = name::split_clone(mangled);
             // A tail follows the head of its function, which is caught even where it is inlined.
             let is_piece = name::is_fragment(mangled)
-                || (name::is_tail(mangled) && (self.has_debug_info() || self.head_of(symbol).is_some()));
+                || (name::is_tail(mangled) && (self.has_debug_info() || self.follows_head(symbol)));
             let is_wanted = match symbol.kind {
                 SymbolKind::Stub => pattern.spells("@plt"),
                 _ => !is_piece || name::piece_marks(mangled).any(|mark| pattern.spells(&format!(".{mark}"))),
@@ -133,53 +134,50 @@ impl Image {
         table.is_some_and(|(table, entry)| table.is_wrapper(entry))
     }
 
-    /// The parts of the function that `tail` was cut from, if its head goes on to the tail. GCC may instead have
-    /// inlined the tail into it again.
-    fn head_of(&self, tail: &Symbol) -> Option<Vec<Range<u64>>> {
-        let mut parts = self.binary.extent(tail.range.start)?.ranges;
-        parts.retain(|part| *part != tail.range);
-        parts.iter().any(|part| !self.branches_to(tail.range.start, part).is_empty()).then_some(parts)
+    /// Whether the head of its function goes on to `tail`. GCC may instead have inlined the tail there again.
+    fn follows_head(&self, tail: &Symbol) -> bool {
+        let Some(function) = self.binary.extent(tail.range.start) else { return false };
+        let others = function.ranges.iter().filter(|part| **part != tail.range);
+        others
+            .flat_map(|part| self.instructions(part))
+            .any(|branch| branch.near_branch_target() == tail.range.start)
     }
 
-    /// The direct branches in `code` that lead to `target`.
-    fn branches_to(&self, target: u64, code: &Range<u64>) -> Vec<u64> {
+    fn instructions(&self, code: &Range<u64>) -> impl Iterator<Item = Instruction> {
         let bytes = self.binary.elf.code(code.start, code.end - code.start).unwrap_or_default();
-        let instructions = Decoder::with_ip(64, bytes, code.start, DecoderOptions::NONE).into_iter();
-        instructions
-            .filter(|branch| branch.near_branch_target() == target)
-            .map(|branch| branch.ip())
-            .collect()
+        Decoder::with_ip(64, bytes, code.start, DecoderOptions::NONE).into_iter()
     }
 
     /// With no debug information, an inlined head shows only by the branch to its tail.
     fn inlined_heads(&self, pattern: &NamePattern) -> Vec<NamedCopy> {
         let table = self.binary.table();
-        let mut copies = Vec::new();
+        let mut by_tail = HashMap::new();
         for tail in self.binary.symbols_matching(table, pattern) {
-            if !name::is_tail(table.name(tail))
-                || name::is_fragment(table.name(tail))
-                || pattern.spells(".part")
-            {
-                continue;
-            }
-            let Some(head) = self.head_of(tail) else { continue };
-            let Some(function) = self.binary.extent(tail.range.start) else { continue };
-            for (caller, _) in table.iter().filter(|(caller, _)| !head.contains(&caller.range)) {
-                for branch in self.branches_to(tail.range.start, &caller.range) {
-                    // A loop may begin at the tail's first instruction.
-                    let is_call = self.binary.elf.code(branch, 1) == Some(&[CALL_OPCODE]);
-                    if is_call || !function.ranges.contains(&caller.range) {
-                        let call =
-                            Inlined { function: function.name.clone(), call_file: None, call_line: None };
-                        copies.push(NamedCopy {
-                            call,
-                            place: self.place_of(branch),
-                            has_side_entrance: true,
-                        });
-                    }
-                }
+            let name = table.name(tail);
+            if name::is_tail(name) && !name::is_fragment(name) && self.follows_head(tail) {
+                by_tail.extend(
+                    self.binary.extent(tail.range.start).map(|function| (tail.range.start, function)),
+                );
             }
         }
+        if by_tail.is_empty() || pattern.spells(".part") {
+            return Vec::new();
+        }
+
+        let mut copies = Vec::new();
+        for branch in table.iter().flat_map(|(caller, _)| self.instructions(&caller.range)) {
+            let Some(function) = by_tail.get(&branch.near_branch_target()) else { continue };
+            // Within the function, a jump is the head's or a loop's, and a call outside the head is recursion.
+            let part = function.ranges.iter().position(|part| part.contains(&branch.ip()));
+            if part.is_none_or(|part| part > 0 && branch.is_call_near()) {
+                let call = Inlined { function: function.name.clone(), call_file: None, call_line: None };
+                let place = self.place_of(branch.ip());
+                copies.push(NamedCopy { call, place, has_side_entrance: false, is_past_head: true });
+            }
+        }
+        // A caller may have aliases.
+        copies.sort_by_key(|copy| copy.place);
+        copies.dedup_by_key(|copy| copy.place);
         copies
     }
 
@@ -202,6 +200,7 @@ impl Image {
                 has_side_entrance: copy
                     .address
                     .is_some_and(|start| self.branches_without(start, &copy.ranges).is_some()),
+                is_past_head: false,
             })
             .collect()
     }

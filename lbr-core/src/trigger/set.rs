@@ -227,6 +227,12 @@ impl TriggerSet {
             let sites = call_sites(doubtful.iter().copied());
             sink.event(Event::Warning(&format!("some calls of {name} may be missed: the optimiser made more than one way into its copy at {sites}")))?;
         }
+        if copies.iter().any(|copy| copy.is_past_head) {
+            let text = format!(
+                "some calls of {name} may be missed: its first tests were inlined, and only a build with -g shows where"
+            );
+            sink.event(Event::Warning(&text))?;
+        }
         let inlined = |copy: NamedCopy| Some(Site::new(copy.place?, copy.call.function, SiteKind::Inside));
         found.sites.extend(copies.into_iter().filter_map(inlined));
         self.user[index].obstacle = found.obstacle.or(self.user[index].obstacle.take());
