@@ -9,7 +9,7 @@ use lbr_testdata::{Program, repository};
 use tempfile::TempDir;
 
 use crate::graphs::{items, json, lbr};
-use crate::support::run;
+use crate::support::{command, run};
 
 /// A folder that holds `program` as `app`.
 pub fn holding(program: &Path) -> TempDir {
@@ -22,7 +22,9 @@ pub fn holding(program: &Path) -> TempDir {
 pub fn assert_hits(folder: &TempDir, expected: &[(&str, &str, usize)]) {
     let places: Vec<_> = expected.iter().map(|(place, ..)| format!("--on {place}")).collect();
     let options = "--engine software --count all --depth 1 --format json";
-    let ran = lbr(folder, &format!("snap {options} {} -- ./app", places.join(" ")));
+    let arguments = format!("snap {options} {} -- ./app", places.join(" "));
+    // Go's preemption signal can bring a thread to the same instruction twice.
+    let ran = run(command(arguments.split(' ')).env("GODEBUG", "asyncpreemptoff=1").current_dir(folder));
     assert_eq!(ran.status, 0, "{ran:?}");
 
     let mut hits = BTreeMap::new();

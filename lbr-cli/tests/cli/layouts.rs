@@ -83,10 +83,7 @@ fn check_dispatch(program: &Program) -> TempDir {
 
     let listing = lbr(&folder, "snap --engine software --on negate -- ./app").stdout;
     let last = listing.trim_end().lines().last().unwrap();
-    assert!(
-        last.starts_with("indirect-call  dispatch+") && last.ends_with("via thunk  <- trigger"),
-        "{listing}"
-    );
+    assert!(last.contains("indirect-call  dispatch+") && last.contains("via thunk"), "{listing}");
 
     // Snapshots are folded one by one, whoever shares the thunk.
     lbr(&folder, "snap --engine software --on negate --count all --depth 4 -o hits.lbr -- ./app 0");

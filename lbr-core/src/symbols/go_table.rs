@@ -27,6 +27,10 @@ mod header {
     pub const FUNCTIONS: usize = 64;
 }
 
+/// From Go 1.26 on, only the field `text` of `moduledata`, which has this section, says where the code starts.
+const MODULE_SECTION: &str = ".go.module";
+const MODULE_TEXT_START: usize = 176;
+
 /// Offsets of the 4-byte fields in a function's record.
 mod record {
     pub const NAME: usize = 4;
@@ -69,17 +73,17 @@ impl GoTable {
         let mut table = Self { bytes, text_start: 0, count: 0 };
         table.count = table.long(header::FUNCTION_COUNT)?.try_into().ok()?;
         // A last row gives the end of the last function.
-        let size = table.entry(table.count)?;
+        table.entry(table.count)?;
 
-        // A PIE leaves the start to a relocation. Go 1.26 leaves it out, but its own linker puts nothing else in `.text`.
-        let stated = table.long(header::TEXT_START).filter(|&start| start != 0);
-        let relocated = || elf.relocated_pointer(address.wrapping_add(header::TEXT_START as u64));
-        let whole_section = || {
-            const MOST_PADDING: u64 = 64;
-            let (start, text) = elf.section(".text")?;
-            ((text.len() as u64).abs_diff(size) <= MOST_PADDING).then_some(start)
-        };
-        table.text_start = stated.or_else(relocated).or_else(whole_section)?;
+        // A PIE may leave a pointer to a relocation.
+        let pointer =
+            |at: u64, stated: Option<u64>| stated.filter(|&to| to != 0).or_else(|| elf.relocated_pointer(at));
+        let in_header =
+            pointer(address.wrapping_add(header::TEXT_START as u64), table.long(header::TEXT_START));
+        table.text_start = in_header.or_else(|| {
+            let (address, module) = elf.section(MODULE_SECTION)?;
+            pointer(address.wrapping_add(MODULE_TEXT_START as u64), long(&module, MODULE_TEXT_START))
+        })?;
         elf.offset_of(table.text_start).map(|_| table)
     }
 
@@ -179,7 +183,7 @@ impl GoTable {
     }
 
     fn long(&self, at: usize) -> Option<u64> {
-        Some(u64::from_le_bytes(*self.bytes.get(at..)?.first_chunk()?))
+        long(&self.bytes, at)
     }
 
     /// The bytes from `offset` on, of the table that a field of the header points to.
@@ -197,6 +201,10 @@ impl GoTable {
         let bytes = self.table(table, offset)?;
         std::ffi::CStr::from_bytes_until_nul(&bytes[..bytes.len().min(LONGEST)]).ok()?.to_str().ok()
     }
+}
+
+fn long(bytes: &[u8], at: usize) -> Option<u64> {
+    Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
 fn varint(bytes: &mut &[u8]) -> Option<u32> {

@@ -89,7 +89,11 @@ impl Table {
             let name = String::from_utf8_lossy(name);
             let name = name::without_version(&name);
             // Arm marks code and data with `$x` and `$d`; `.L` starts an assembler's own label.
-            if !(name.is_empty() || name.starts_with('$') || name.starts_with(".L")) {
+            if !(name.is_empty()
+                || name.starts_with('$')
+                || name.starts_with(".L")
+                || is_ocaml_boundary(name))
+            {
                 self.push(start..start.saturating_add(symbol.size()), name, kind, symbol.is_local(), source);
             }
         }
@@ -144,4 +148,9 @@ impl Table {
     pub fn iter(&self) -> impl Iterator<Item = (&Symbol, &str)> {
         self.symbols.iter().map(|symbol| (symbol, self.name(symbol)))
     }
+}
+
+/// OCaml exports labels around each module's code. In a stripped file, one would name all that follows it.
+fn is_ocaml_boundary(name: &str) -> bool {
+    name.starts_with("caml") && (name.ends_with("code_begin") || name.ends_with("code_end"))
 }

@@ -147,12 +147,12 @@ impl<'a> Listing<'a> {
             count => format!("{count} mispredicted"),
         };
         let mut remarks: Vec<_> = (line.times > 1).then(|| format!("x{}", line.times)).into_iter().collect();
+        if self.joined.contains(&branch.edge()) {
+            remarks.insert(0, "via thunk".into());
+        }
         remarks.extend(
             line.cycles.iter().rev().filter(|cycle| cycle.last).map(|cycle| format!("loop x{}", cycle.times)),
         );
-        if self.joined.contains(&branch.edge()) {
-            remarks.push("via thunk".into());
-        }
         remarks.extend(branch.doubtful.then(|| "doubtful".into()));
         remarks.extend(reason.map(|reason| format!("removed: {reason}")));
         remarks.extend(is_trigger.then(|| "<- trigger".into()));

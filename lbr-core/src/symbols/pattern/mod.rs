@@ -71,7 +71,7 @@ impl NamePattern {
     pub fn new(text: &str) -> Self {
         let text = text.trim();
         let (path, parameters) = split_parameters(text.trim_start_matches("::"));
-        let plain = dotted::without_arguments(&without_generics(path));
+        let plain = without_braces(&dotted::without_arguments(&without_generics(path)));
         let words = plain.rsplit(|c: char| !(c.is_alphanumeric() || c == '_'));
         let spelled = |word: &&str| {
             let abbreviated = |known: &&str| known == word || (is_glob(path) && known.contains(*word));
@@ -230,11 +230,11 @@ impl std::fmt::Display for NamePattern {
 }
 
 /// Splits `libc.so.6:malloc` or `parser.c:120` at the first colon that is not part of a name, as in `Tree::insert`,
-/// `name[abi:cxx11]`, Objective-C's `-[Tree insert:]` or Go's `type:.eq.Tree`.
+/// `name[abi:cxx11]`, `{lambda(auto:1)#1}`, Objective-C's `-[Tree insert:]` or Go's `type:.eq.Tree`.
 pub(crate) fn split_at_colon(text: &str) -> Option<(&str, &str)> {
     let (at, _) = text.match_indices(':').find(|&(at, _)| {
         let (before, after) = (&text[..at], &text[at + 1..]);
-        let is_in_brackets = before.matches('[').count() > before.matches(']').count();
+        let is_in_brackets = before.matches(['[', '{']).count() > before.matches([']', '}']).count();
         !(before.ends_with(':') || after.starts_with(':') || is_in_brackets || before == "type")
     })?;
     Some((text[..at].trim(), text[at + 1..].trim()))
@@ -288,6 +288,14 @@ fn without_generics(path: &str) -> String {
     let kept = outside_brackets(path).filter(|&(at, c)| c != '<' || is_operator_sign(path, at));
     let plain: String = kept.map(|(_, c)| c).collect();
     plain.replace("::::", "::").trim_end_matches("::").trim_end().into()
+}
+
+/// A symbol does not spell what a demangler writes in braces, as in `{lambda(int)#1}`.
+fn without_braces(path: &str) -> String {
+    match (path.find('{'), path.rfind('}')) {
+        (Some(open), Some(close)) if open < close => format!("{} {}", &path[..open], &path[close + 1..]),
+        _ => path.into(),
+    }
 }
 
 fn without_abi_tags(path: &str) -> String {
