@@ -144,7 +144,7 @@ fn files_raw_listings_and_optimisers_keep_every_hop() {
 
 #[test]
 fn counts_that_leave_a_doubt_are_not_guessed_at() {
-    // The shell has no thunks, so nothing follows the order of branches.
+    // Started by a shell, the program is only counted, and two callers share the thunk.
     let folder = holding(&by_gcc(THUNKS).build());
     fs::write(folder.path().join("script"), "./app 0").unwrap();
     let report = json(&folder, "report --engine software --top 0 -- sh script");

@@ -1,4 +1,4 @@
-//! GNAT's names: `geo__area__2` is the second `geo.area`. The encoding is described in GCC's `ada/exp_dbug.ads`.
+//! GNAT's names: `geo__area__2` is the second `geo.area`.
 
 use super::is_number;
 

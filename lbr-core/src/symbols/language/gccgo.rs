@@ -1,4 +1,4 @@
-//! gccgo's names: `net_1url.QueryEscape` is `net/url.QueryEscape`. See `gcc/go/gofrontend/go-encode-id.cc`.
+//! gccgo's names: `net_1url.QueryEscape` is `net/url.QueryEscape`.
 
 /// Each character that an underscore and a code stand for.
 const ESCAPES: &[(char, char)] = &[

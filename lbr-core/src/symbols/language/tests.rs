@@ -67,6 +67,8 @@ const SAMPLES: &[Samples] = &[
         ("__grid_MOD_relax", "grid::relax", &["relax", "Grid::RELAX"]),
         ("__grid.filters_MOD_helper", "grid.filters::helper", &["helper"]),
         ("legacy_", "legacy", &["LEGACY"]),
+        // The example in flang's own documentation.
+        ("_QMmodSs1modSs2modFsubPfun", "mod::s1mod::s2mod::sub::fun", &["sub::fun"]),
     ]),
     ("__gnat_initialize", &[
         ("_ada_solve", "solve", &["Solve"]),
@@ -136,14 +138,14 @@ fn a_name_does_not_mean_its_relatives() {
 fn endless_names_stay_mangled() {
     let nested_pointers = format!("_Z1fITk1CiEv{}i", "P".repeat(10_000));
     let long_path = format!("_ZNW1m{}Ev", "1a".repeat(5_000));
-    let doubling: String =
-        (0..30).map(|n| format!("1pIS{0}_S{0}_E", char::from_digit(n, 36).unwrap())).collect();
-    let doubling = format!("_ZW1m1f1a{}", doubling.to_uppercase().replace("1P", "S0_"));
+    // Each parameter is `p<the last, the last>`.
+    let id = |n| char::from_digit(n, 36).unwrap().to_ascii_uppercase();
+    let doublings: String = (2..35).map(|n| format!("S0_IS{0}_S{0}_E", id(n))).collect();
+    let doubling = format!("_ZW1m1f1p1a1b{doublings}");
     let circle = "_D1aFAQbZv".to_owned();
-    for symbol in [nested_pointers, long_path, circle] {
+    for symbol in [nested_pointers, long_path, doubling, circle] {
         assert_eq!(demangle(&symbol), symbol);
     }
-    assert!(demangle(&doubling).len() <= LONGEST_SPELLING);
 }
 
 proptest! {
