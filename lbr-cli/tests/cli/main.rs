@@ -13,6 +13,8 @@ mod front;
 mod graphs;
 mod imports;
 mod keeper;
+mod languages;
+mod layouts;
 mod manual;
 mod one_hit;
 mod own_code;

@@ -55,7 +55,7 @@ pub use trips::TripCounter;
 pub use walk::{Repeat, Stop, Walk, WalkStep};
 
 use crate::profile::Profile;
-use crate::symbols::{Function, NamePattern, Symbolizer};
+use crate::symbols::{Function, NamePattern, Symbolizer, split_at_colon};
 use crate::{Error, ErrorKind, Result, text};
 
 /// What shares are shares of: the best that a recording knows.
@@ -89,7 +89,7 @@ pub struct HotFunction {
     pub function: Arc<Function>,
     /// Its part of the whole recording, from 0 to 1, without the functions that it calls.
     pub share: f64,
-    /// How often it was entered at its top.
+    /// How often it was entered at its top, or at its tail by a caller that has inlined its head.
     pub calls: u64,
     /// The branches that it took.
     pub branches: u64,
@@ -150,9 +150,7 @@ impl<'a> Analysis<'a> {
             HotFunction {
                 function: flow.function.clone(),
                 share: cost(shape, measure) as f64 / whole as f64,
-                calls: flow
-                    .block_at(flow.function.entry.offset.0)
-                    .map_or(0, |entry| flow.blocks[entry].entered),
+                calls: flow.calls(&recording),
                 branches: cost(shape, Measure::Branches),
             }
         };
@@ -185,7 +183,7 @@ impl<'a> Analysis<'a> {
     /// `name` is a [`NamePattern`], perhaps after `MODULE:`, or an address in the function as `objdump` shows it.
     pub fn matching(&self, name: &str) -> Result<Vec<&HotFunction>> {
         let symbols = self.symbols();
-        let in_module = name.split_once(':').filter(|(_, rest)| !rest.starts_with(':'));
+        let in_module = split_at_colon(name);
         let (module, bare) = in_module.map_or((None, name), |(module, bare)| (Some(module), bare));
         let address = bare.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok());
         let pattern = NamePattern::new(bare);
@@ -276,6 +274,7 @@ impl<'a> Analysis<'a> {
             function: function.function.clone(),
             share: function.share,
             measure: self.measure,
+            calls: function.calls,
             blocks: graph::blocks(&self.recording, &self.sources, shape),
             links: shape.flow.links.clone(),
             loops: loops.collect(),

@@ -1,15 +1,16 @@
 //! One module's code, addressed by [`Place`]: the questions that triggers ask of it.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
 use super::binary::Binary;
 use super::dwarf::LineCopies;
 use super::search::SYSTEM_DEBUG_FOLDER;
-use super::table::SymbolKind;
-use super::{Function, Inlined, NamePattern, demangle, name};
+use super::table::{Symbol, SymbolKind};
+use super::{Function, Inlined, NamePattern, name};
 use crate::capture::Signature;
 use crate::model::{ModuleId, Place};
 
@@ -40,6 +41,8 @@ pub(crate) struct NamedCopy {
     pub place: Option<Place>,
     /// The optimiser made a way into it that does not pass `place`.
     pub has_side_entrance: bool,
+    /// `place` is only where it goes on to the part that was not inlined.
+    pub is_past_head: bool,
 }
 
 impl Image {
@@ -78,8 +81,14 @@ impl Image {
         self.binary.dwarf().is_some()
     }
 
+    pub fn has_lines(&self) -> bool {
+        self.has_debug_info() || self.binary.go_table().is_some()
+    }
+
     pub fn is_stripped(&self) -> bool {
-        !self.binary.elf.has_section(".symtab") && self.binary.debug_file().is_none()
+        !self.binary.elf.has_section(".symtab")
+            && self.binary.debug_file().is_none()
+            && self.binary.go_table().is_none()
     }
 
     /// The functions that `pattern` means, without the pieces that are only reached from inside one.
@@ -87,12 +96,14 @@ impl Image {
         let table = self.binary.table();
         let mut entries = Vec::new();
         for symbol in self.binary.symbols_matching(table, pattern) {
-            let (_, suffix) = name::split_clone(table.name(symbol));
-            // A `.part` follows the head of its function, which debug information finds even where it is inlined.
-            let is_piece = suffix.contains(".cold") || (suffix.contains(".part") && self.has_debug_info());
+            let mangled = table.name(symbol);
+            let (_, suffix) = name::split_clone(mangled);
+            // A tail follows the head of its function, which is caught even where it is inlined.
+            let is_piece = name::is_fragment(mangled)
+                || (name::is_tail(mangled) && (self.has_debug_info() || self.follows_head(symbol)));
             let is_wanted = match symbol.kind {
                 SymbolKind::Stub => pattern.spells("@plt"),
-                _ => !is_piece || pattern.spells(".cold") || pattern.spells(".part"),
+                _ => !is_piece || name::piece_marks(mangled).any(|mark| pattern.spells(&format!(".{mark}"))),
             };
             entries.extend(self.place_of(symbol.range.start).filter(|_| is_wanted).map(|place| {
                 NamedEntry {
@@ -110,13 +121,73 @@ impl Image {
         entries.reverse();
         entries.dedup_by_key(|entry| entry.place);
         entries.reverse();
+
+        // Go's wrappers have the names of the functions that they go on to call.
+        if entries.iter().any(|entry| !self.is_go_wrapper(entry.place)) {
+            entries.retain(|entry| !self.is_go_wrapper(entry.place));
+        }
         entries
+    }
+
+    fn is_go_wrapper(&self, entry: Place) -> bool {
+        let table = self.binary.go_table().zip(self.address_of(entry.offset.0));
+        table.is_some_and(|(table, entry)| table.is_wrapper(entry))
+    }
+
+    /// Whether the head of its function goes on to `tail`. GCC may instead have inlined the tail there again.
+    fn follows_head(&self, tail: &Symbol) -> bool {
+        let Some(function) = self.binary.extent(tail.range.start) else { return false };
+        let others = function.ranges.iter().filter(|part| **part != tail.range);
+        others
+            .flat_map(|part| self.instructions(part))
+            .any(|branch| branch.near_branch_target() == tail.range.start)
+    }
+
+    fn instructions(&self, code: &Range<u64>) -> impl Iterator<Item = Instruction> {
+        let bytes = self.binary.elf.code(code.start, code.end - code.start).unwrap_or_default();
+        Decoder::with_ip(64, bytes, code.start, DecoderOptions::NONE).into_iter()
+    }
+
+    /// With no debug information, an inlined head shows only by the branch to its tail.
+    fn inlined_heads(&self, pattern: &NamePattern) -> Vec<NamedCopy> {
+        let table = self.binary.table();
+        let mut by_tail = HashMap::new();
+        for tail in self.binary.symbols_matching(table, pattern) {
+            let name = table.name(tail);
+            if name::is_tail(name) && !name::is_fragment(name) && self.follows_head(tail) {
+                by_tail.extend(
+                    self.binary.extent(tail.range.start).map(|function| (tail.range.start, function)),
+                );
+            }
+        }
+        if by_tail.is_empty() || pattern.spells(".part") {
+            return Vec::new();
+        }
+
+        let mut copies = Vec::new();
+        for branch in table.iter().flat_map(|(caller, _)| self.instructions(&caller.range)) {
+            let Some(function) = by_tail.get(&branch.near_branch_target()) else { continue };
+            // Within the function, a jump is the head's or a loop's, and a call outside the head is recursion.
+            let part = function.ranges.iter().position(|part| part.contains(&branch.ip()));
+            if part.is_none_or(|part| part > 0 && branch.is_call_near()) {
+                let call = Inlined { function: function.name.clone(), call_file: None, call_line: None };
+                let place = self.place_of(branch.ip());
+                copies.push(NamedCopy { call, place, has_side_entrance: false, is_past_head: true });
+            }
+        }
+        // A caller may have aliases.
+        copies.sort_by_key(|copy| copy.place);
+        copies.dedup_by_key(|copy| copy.place);
+        copies
     }
 
     /// The inlined calls of those functions.
     ///
     /// Unless `thorough`, gives up on a name that only reading all debug information could rule out.
     pub fn inlined_copies(&self, pattern: &NamePattern, thorough: bool) -> Vec<NamedCopy> {
+        if !self.has_debug_info() {
+            return self.inlined_heads(pattern);
+        }
         let dwarf = self
             .binary
             .dwarf()
@@ -129,6 +200,7 @@ impl Image {
                 has_side_entrance: copy
                     .address
                     .is_some_and(|start| self.branches_without(start, &copy.ranges).is_some()),
+                is_past_head: false,
             })
             .collect()
     }
@@ -184,8 +256,11 @@ impl Image {
 
     /// The start of each copy of a source line, and the lines of that file that have code.
     pub fn line(&self, file: &str, line: u64) -> (Vec<Place>, Vec<u64>) {
-        let LineCopies { addresses, lines } =
+        let LineCopies { mut addresses, mut lines } =
             self.binary.dwarf().map(|dwarf| dwarf.line_copies(file, line)).unwrap_or_default();
+        if let Some(go) = self.binary.go_table().filter(|_| lines.is_empty()) {
+            (addresses, lines) = go.line_starts(file, line);
+        }
         (
             addresses.into_iter().filter_map(|address| self.place_of(address)).collect(),
             lines.into_iter().collect(),
@@ -210,6 +285,19 @@ impl Image {
         let symbols = self.binary.table().iter();
         let symbols = symbols
             .filter(move |(symbol, _)| symbol.kind != SymbolKind::Stub && !(exported_only && symbol.local));
-        symbols.map(|(_, name)| demangle(name::split_clone(name).0).into_owned())
+        let languages = self.binary.table().languages;
+        symbols.map(move |(_, name)| languages.demangle(name::split_clone(name).0).into_owned())
+    }
+
+    /// The name under which a recording keeps the symbol at `place`. It must read the same with no file at hand.
+    pub(super) fn name_to_store(&self, place: Place) -> Option<Arc<str>> {
+        let symbol = self.binary.table().at(self.address_of(place.offset.0)?)?;
+        let mangled = self.binary.table().name(symbol);
+        let name = self.binary.name_of(symbol);
+        Some(if mangled.starts_with("_Z") || *name == super::demangle(mangled) {
+            mangled.into()
+        } else {
+            name
+        })
     }
 }

@@ -157,7 +157,7 @@ impl TriggerSet {
             ));
         };
         match wanted.place.spot {
-            Spot::Line(..) if !image.has_debug_info() => {
+            Spot::Line(..) if !image.has_lines() => {
                 Some(format!("{} has no debug information; build it with -g", module.name()))
             }
             _ => image.is_stripped().then(|| {
@@ -232,6 +232,12 @@ impl TriggerSet {
         {
             let sites = call_sites(doubtful.iter().copied());
             sink.event(Event::Warning(&format!("some calls of {name} may be missed: the optimiser made more than one way into its copy at {sites}")))?;
+        }
+        if copies.iter().any(|copy| copy.is_past_head) {
+            let text = format!(
+                "some calls of {name} may be missed: its first tests were inlined, and only a build with -g shows where"
+            );
+            sink.event(Event::Warning(&text))?;
         }
         let inlined = |copy: NamedCopy| Some(Site::new(copy.place?, copy.call.function, SiteKind::Inside));
         found.sites.extend(copies.into_iter().filter_map(inlined));
