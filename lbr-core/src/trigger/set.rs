@@ -28,6 +28,8 @@ pub struct TriggerSet {
     /// The modules seen, in order.
     modules: Vec<ModuleId>,
     type_warnings: HashSet<String>,
+    /// A program has been seen with all its libraries.
+    has_seen_program: bool,
 }
 
 /// A WHERE in user code, and what has become of it.
@@ -91,13 +93,14 @@ impl TriggerSet {
         }
         let (symbols, sites, modules, type_warnings) =
             (symbols.clone(), HashMap::new(), Vec::new(), HashSet::new());
-        Ok(Self { symbols, user, kernel, test, at_return, sites, modules, type_warnings })
+        Ok(Self { symbols, user, kernel, test, at_return, sites, modules, type_warnings, has_seen_program: false })
     }
 
     /// After the capture: fails if a place in user code was never found, with the likely reason.
     pub fn check_resolved(&self) -> Result<()> {
         let missing: Vec<_> = self.user.iter().filter(|wanted| wanted.armed.is_empty()).collect();
-        let Some(first) = missing.first() else { return Ok(()) };
+        // A capture that ended before anything was loaded says nothing about the names.
+        let Some(first) = missing.first().filter(|_| self.has_seen_program) else { return Ok(()) };
         let names: Vec<_> = missing.iter().map(|wanted| wanted.place.to_string()).collect();
         let verb = if first.obstacle.is_some() { "could not arm" } else { "never found" };
         let advice = match (self.advice(first), self.lack(first)) {
@@ -279,6 +282,7 @@ impl Triggers for TriggerSet {
     }
 
     fn program_loaded(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.has_seen_program = true;
         for index in 0..self.user.len() {
             let wanted = &self.user[index];
             if wanted.armed.is_empty() && !wanted.reported_missing {

@@ -9,6 +9,7 @@ mod arrival;
 mod checks;
 mod clock;
 mod dispatch;
+mod exec;
 mod gate;
 mod halt;
 mod locking;
@@ -179,7 +180,11 @@ impl<'s> Tracer<'s> {
     /// Has threads leave the cache as soon as they can.
     fn recall_threads_of(&mut self, id: SpaceId) {
         let mut recalled = 0;
-        for thread in self.threads.values_mut().filter(|thread| thread.space == id && !thread.recalled) {
+        for thread in self.threads.values_mut() {
+            // One that is in a native call may be there for long, and enters afresh anyway.
+            if thread.space != id || thread.recalled || thread.is_in_native_call() {
+                continue;
+            }
             thread.recalled = true;
             recalled += 1;
             // This fails only if the thread has been killed.
@@ -199,6 +204,7 @@ impl<'s> Tracer<'s> {
         let thread = self.threads.remove(&tid).expect("just found");
         let space = self.space(thread.space);
         space.process.drop_chores_of(tid);
+        space.executing.take_if(|executing| *executing == thread.id);
         space.remove_thread(thread.area, thread.recalled);
         if space.threads == 0 {
             if space.is_leaving {

@@ -1,6 +1,7 @@
 //! Letting a thread go, to run on natively. The last one takes our memory out of the process.
 
 use super::halt::{Attempt, untraceable};
+use super::syscalls::Pending;
 use super::thread::{Phase, Stopped, Task};
 use crate::Error;
 use crate::capture::follower::{Company, Next, next_instruction};
@@ -59,10 +60,10 @@ impl Stopped<'_, '_> {
     pub(super) fn finish_trail(&mut self, end: Option<u64>) {
         let thread = &mut *self.thread;
         let executing = match thread.phase {
-            Phase::Executing(end) => Some(end),
+            Phase::InSyscall(Pending::Exec { after }) => Some(after),
             _ => None,
         };
-        let end = end.or(thread.out.map(|at| at.pc)).or(executing);
+        let end = end.or(executing).or(thread.out.map(|at| at.pc));
         thread.trail.finish(self.session, self.space, &mut thread.area, end);
     }
 

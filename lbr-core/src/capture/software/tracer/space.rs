@@ -10,6 +10,7 @@ use super::super::pages::PAGE;
 use super::super::regions::{Region, Regions, place_near};
 use super::super::shared::Shared;
 use super::super::translator::{Host, Options, Passage, PassageKind, Probe, TABLE_BYTES, Translator};
+use super::exec::EXECS;
 use super::halt::{Attempt, Halt, untraceable};
 use super::mapping::{Order, Purpose};
 use super::moving_stacks;
@@ -67,6 +68,8 @@ pub(super) struct Space {
     pub(super) wants_recall: bool,
     /// Threads that may still be running void translations.
     pub(super) recalled: usize,
+    /// The thread for whose `exec` the others of its process are held.
+    pub(super) executing: Option<ThreadId>,
     /// Its threads are to be let go.
     pub(super) is_leaving: bool,
     /// Its last thread is taking our memory out of the process.
@@ -168,7 +171,7 @@ impl Space {
         let mut options = Options::new(plan.recording);
         options.looks_ahead = true;
         options.return_routine = plan.watches_returns.then_some(vectors.address() as u32);
-        let watched = [&WATCHED[..], &SPAWNS, &Changed::CALLS].concat();
+        let watched = [&WATCHED[..], &SPAWNS, &EXECS, &Changed::CALLS].concat();
         let translator = Translator::new(options, tables, routines.address(), &watched);
         translator.watch_opening_for_writing();
 
@@ -198,6 +201,7 @@ impl Space {
             threads: 0,
             wants_recall: false,
             recalled: 0,
+            executing: None,
             is_leaving: false,
             is_dismantled: false,
             rseq_calls: Some(0),

@@ -5,6 +5,7 @@ use libc::*;
 use super::super::memory_calls::{self, Changed};
 use super::super::translator::{Boundary, Refusal};
 use super::dispatch::PR_SET_SYSCALL_USER_DISPATCH;
+use super::exec::EXECS;
 use super::halt::Attempt;
 use super::release::Manner;
 use super::seccomp::{self, Filter};
@@ -13,8 +14,8 @@ use super::thread::{Phase, Stopped, Task};
 use crate::capture::follower::{Company, Next};
 use crate::capture::process::{Registers, SYSCALL_BYTES};
 
-/// Beside those that change memory, and those that make threads and processes.
-pub(super) const WATCHED: [i64; 14] = [
+/// Beside those that change memory, and those that start threads and programs.
+pub(super) const WATCHED: [i64; 12] = [
     SYS_rt_sigreturn,
     SYS_rt_sigaction,
     SYS_arch_prctl,
@@ -23,8 +24,6 @@ pub(super) const WATCHED: [i64; 14] = [
     SYS_seccomp,
     SYS_ptrace,
     SYS_exit,
-    SYS_execve,
-    SYS_execveat,
     SYS_mlockall,
     SYS_munlockall,
     SYS_open,
@@ -40,6 +39,8 @@ pub(super) enum Pending {
     Sigreturn { pc: u64, context: u64 },
     CodeChanged(Changed),
     Spawn { ticket: u64 },
+    /// Only one that fails is ever over. The thread's counts otherwise end `after` it.
+    Exec { after: u64 },
     OpenForWriting,
 }
 
@@ -106,7 +107,7 @@ impl Stopped<'_, '_> {
             }
             // A thread that is ending can no longer take our memory out of the process, should it be the last we hold.
             SYS_exit => return self.release_counting_to(after, Manner::Alone),
-            SYS_execve | SYS_execveat => phase = Phase::Executing(after),
+            _ if EXECS.contains(&number) => return self.begin_exec(),
             SYS_mlockall => {
                 if let Some(next) = self.lock_own_memory(first as i32)? {
                     return Ok(next);
@@ -221,6 +222,7 @@ impl Stopped<'_, '_> {
             }
             Pending::OpenForWriting if result >= 0 => self.space.note_writer(self.thread.id, result as i32),
             Pending::OpenForWriting => {}
+            Pending::Exec { .. } => self.now_out(Boundary::plain(self.thread.registers.rip)),
             Pending::Spawn { ticket } => {
                 if result < 0 {
                     self.session.tickets.claim(ticket);

@@ -46,8 +46,6 @@ pub(super) enum Phase {
     /// To make a system call whose result we need.
     EnteringSyscall(Pending),
     InSyscall(Pending),
-    /// To start a new program, with the system call before this address.
-    Executing(u64),
     /// To take a signal.
     Delivering,
     /// To run one instruction natively, which should fault.
@@ -76,8 +74,16 @@ pub(super) enum Task {
     },
     /// Take it out of the cache, and send it in afresh.
     Enter,
+    /// Have it start a new program.
+    Exec,
     Deliver(Delivery),
     Release(Farewell),
+}
+
+impl Thread {
+    pub(super) fn is_in_native_call(&self) -> bool {
+        matches!(self.phase, Phase::InSyscall(Pending::Spawn { .. } | Pending::Exec { .. }))
+    }
 }
 
 /// A stopped thread, with all that handling its stop can touch.
@@ -138,6 +144,7 @@ impl Stopped<'_, '_> {
                 self.run_in_cache(Registers { rip: instruction, ..self.thread.registers }, phase)
             }
             Task::Enter => self.enter(),
+            Task::Exec => self.exec(),
             Task::Deliver(delivery) => self.deliver(delivery),
             Task::Release(farewell) => self.go_on_releasing(farewell),
         }
@@ -188,6 +195,11 @@ impl Stopped<'_, '_> {
         self.thread.recalled || self.is_leaving()
     }
 
+    /// It is out, so it runs no void translation.
+    pub(super) fn note_return(&mut self) {
+        self.space.recalled -= usize::from(std::mem::take(&mut self.thread.recalled));
+    }
+
     pub(super) fn finish_chores(&self) -> Attempt {
         self.space.process.finish_chores(self.thread.tracee.0)
     }
@@ -205,7 +217,7 @@ impl Stopped<'_, '_> {
         match self.thread.phase {
             Phase::EnteringSyscall(_) | Phase::InSyscall(_) => Pace::ToSyscall,
             Phase::Delivering | Phase::Faulting { .. } => Pace::Step,
-            Phase::Running | Phase::Executing(_) | Phase::Stepping { .. } => Pace::Free,
+            Phase::Running | Phase::Stepping { .. } => Pace::Free,
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::super::area::{Again, Entry};
 use super::super::translator::{Boundary, Position, Reason, take_cursor};
 use super::clock::ticks_now;
+use super::exec::EXECS;
 use super::gate::{EXIT_DETOUR, EXIT_ENTERED, EXIT_MISS, EXIT_RETURNED};
 use super::halt::{Attempt, Halt};
 use super::spawn::SPAWNS;
@@ -240,13 +241,15 @@ impl Stopped<'_, '_> {
     /// Sends it into the cache afresh, or lets it go if that is due.
     pub(super) fn enter(&mut self) -> Attempt<Next> {
         self.settle()?;
-        self.space.recalled -= usize::from(std::mem::take(&mut self.thread.recalled));
+        self.note_return();
+        self.space.executing.take_if(|executing| *executing == self.thread.id);
         if self.is_leaving() {
             return self.release();
         }
 
         let id = self.thread.id;
         self.finish_chores()?;
+        self.wait_for_exec()?;
         self.space.note_arrival_at(self.session, id, self.thread.registers.rip)?;
         if self.space.resolvers_are_due {
             self.space.resolve(self.session, id, |_| true)?;
@@ -254,17 +257,18 @@ impl Stopped<'_, '_> {
         }
         self.space.drop_full_arenas(id)?;
 
-        self.rewind_to_spawn();
+        self.rewind_native_call();
         match self.cache_registers()? {
             Some(in_cache) => self.run_in_cache(in_cache, Phase::Running),
             None => self.fault(false),
         }
     }
 
-    /// An interrupted `clone` always starts again, and must not do so without a ticket.
-    fn rewind_to_spawn(&mut self) {
+    /// An interrupted `clone` or `execve` always starts again, and must not do so unseen.
+    fn rewind_native_call(&mut self) {
         let registers = &mut self.thread.registers;
-        if will_restart(registers) && SPAWNS.contains(&(registers.orig_rax as i64)) {
+        let number = registers.orig_rax as i64;
+        if will_restart(registers) && (SPAWNS.contains(&number) || EXECS.contains(&number)) {
             registers.rip -= SYSCALL_BYTES;
             registers.rax = std::mem::replace(&mut registers.orig_rax, NO_SYSCALL);
             self.thread.out = Some(Boundary::plain(registers.rip).probed());
