@@ -48,7 +48,7 @@ impl Session {
     /// Traces a target until it ends or the user interrupts. Notes and warnings are printed, not sent to `sink`.
     pub fn capture(
         &mut self,
-        mut request: Request,
+        #[cfg_attr(not(target_os = "linux"), allow(unused_mut))] mut request: Request,
         triggers: Option<&mut dyn Triggers>,
         modules: &Modules,
         sink: &mut dyn Sink,
