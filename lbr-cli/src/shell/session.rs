@@ -57,7 +57,7 @@ impl Session {
         {
             request.stop = tracer::begin_capture(&request.target);
         }
-        spool::set_capture(Some(request.stop.clone()));
+        spool::set_capture(Some(&request));
         let outcome = capture::run(&request, triggers, modules, &mut Messages(sink));
         spool::set_capture(None);
         #[cfg(target_os = "linux")]

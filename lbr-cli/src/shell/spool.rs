@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use lbr_core::capture::Stop;
+use lbr_core::capture::{Request, Stop};
 use lbr_core::format::write_error;
 
 use super::messages;
@@ -38,7 +38,7 @@ static BACKLOG_LIMIT: LazyLock<usize> = LazyLock::new(|| {
 });
 static IS_ENABLED: AtomicBool = AtomicBool::new(false);
 static ABANDONS_STALLED: AtomicBool = AtomicBool::new(false);
-static CAPTURE: Mutex<Option<Stop>> = Mutex::new(None);
+static CAPTURE: Mutex<Option<(Stop, Option<Instant>)>> = Mutex::new(None);
 static SPOOLS: Mutex<Vec<Spool>> = Mutex::new(Vec::new());
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -62,12 +62,14 @@ pub fn abandon_stalled_readers() {
 }
 
 /// Names the flag of the capture under way, if any. Once that is set, no write delays the capture's end.
-pub fn set_capture(stop: Option<Stop>) {
-    *lock(&CAPTURE) = stop;
+pub fn set_capture(request: Option<&Request>) {
+    let deadline = |request: &Request| Instant::now().checked_add(request.duration?);
+    *lock(&CAPTURE) = request.map(|request| (request.stop.clone(), deadline(request)));
 }
 
 fn capture_is_ending() -> bool {
-    lock(&CAPTURE).as_ref().is_some_and(Stop::is_requested)
+    let Some((stop, deadline)) = &*lock(&CAPTURE) else { return false };
+    stop.is_requested() || deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }
 
 /// Waits until every reader has had its output. Call it before exiting.

@@ -81,6 +81,12 @@ pub fn start(front: i32, lifeline: PipeReader, heeded: &[i32]) -> io::Result<()>
     for &signal in heeded {
         signals::handle(signal, relay_to_front);
     }
+    // A command may signal its parent, as an X server does when it is ready. That must end the front, not us.
+    for signal in [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM] {
+        if !signals::is_ignored(signal) {
+            signals::handle(signal, relay_to_front);
+        }
+    }
 
     std::thread::Builder::new().name("lbr-lifeline".into()).spawn(move || {
         while let Some(forwarded) = Forwarded::receive(&lifeline) {

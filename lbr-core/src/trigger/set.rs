@@ -93,7 +93,17 @@ impl TriggerSet {
         }
         let (symbols, sites, modules, type_warnings) =
             (symbols.clone(), HashMap::new(), Vec::new(), HashSet::new());
-        Ok(Self { symbols, user, kernel, test, at_return, sites, modules, type_warnings, has_seen_program: false })
+        Ok(Self {
+            symbols,
+            user,
+            kernel,
+            test,
+            at_return,
+            sites,
+            modules,
+            type_warnings,
+            has_seen_program: false,
+        })
     }
 
     /// After the capture: fails if a place in user code was never found, with the likely reason.

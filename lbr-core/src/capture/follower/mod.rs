@@ -174,8 +174,8 @@ impl Follower<'_> {
             self.serve_waiting();
 
             if now - last_tick >= ticker::TICK / 2 {
-                last_tick = now;
                 self.engine.on_tick();
+                last_tick = Instant::now();
                 self.forget_vanished();
                 if stop.is_requested() || self.root_has_ended() {
                     self.wind_down();

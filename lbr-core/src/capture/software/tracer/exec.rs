@@ -36,7 +36,8 @@ impl Stopped<'_, '_> {
             }
         }
         self.thread.tracee.set_registers(&self.thread.registers)?;
-        self.thread.phase = Phase::EnteringSyscall(Pending::Exec { after: self.thread.registers.rip + SYSCALL_BYTES });
+        self.thread.phase =
+            Phase::EnteringSyscall(Pending::Exec { after: self.thread.registers.rip + SYSCALL_BYTES });
         self.start_clock_now();
         Ok(self.resume(0))
     }

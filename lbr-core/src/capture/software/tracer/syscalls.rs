@@ -36,11 +36,18 @@ const ARCH_SHSTK_ENABLE: u64 = 0x5001;
 /// What to do when a system call is over.
 #[derive(Clone, Copy)]
 pub(super) enum Pending {
-    Sigreturn { pc: u64, context: u64 },
+    Sigreturn {
+        pc: u64,
+        context: u64,
+    },
     CodeChanged(Changed),
-    Spawn { ticket: u64 },
+    Spawn {
+        ticket: u64,
+    },
     /// Only one that fails is ever over. The thread's counts otherwise end `after` it.
-    Exec { after: u64 },
+    Exec {
+        after: u64,
+    },
     OpenForWriting,
 }
 
