@@ -15,5 +15,6 @@ pub mod source;
 mod spool;
 pub mod symbols;
 pub mod target;
+pub mod thunks;
 #[cfg(target_os = "linux")]
 mod tracer;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use lbr_core::analysis::TripCounter;
+use lbr_core::analysis::{ThunkFollower, TripCounter};
 use lbr_core::capture::{Mode, Rate, Record};
 use lbr_core::format::{self, Input, Origin};
 use lbr_core::model::{Event, Modules, Sink};
@@ -14,6 +14,7 @@ use super::output::{Format, Outputs};
 use super::session::{Session, read_file};
 use super::symbols::SymbolArgs;
 use super::target::TargetArgs;
+use super::thunks;
 
 /// Where `lbr record` writes, and the other commands read, unless told otherwise.
 pub const DEFAULT_FILE: &str = "profile.lbr";
@@ -65,6 +66,10 @@ impl RecordArgs {
         record.rate = self.period.map(Rate::Period).or(self.frequency.map(Rate::Frequency));
         record.steps = self.trips;
         let mut request = self.target.request(Mode::Record(record))?;
+        let follows_thunks = thunks::are_worth_following(&request);
+        if let Mode::Record(record) = &mut request.mode {
+            record.steps |= follows_thunks;
+        }
         request.divert_stdout = outputs.needs_stdout();
         let (symbols, origin) = (self.symbols.symbolizer(modules)?, Origin::here(&self.target.command));
         outputs.start_recording(modules, &origin)?;
@@ -76,7 +81,10 @@ impl RecordArgs {
             sink.event(event).and_then(|()| outputs.record(event))
         };
         if self.trips {
-            session.capture(request, None, modules, &mut TripCounter::new(&mut both, symbols))?;
+            let mut counter = TripCounter::new(&mut both, symbols.clone());
+            session.capture(request, None, modules, &mut ThunkFollower::new(&mut counter, &symbols))?;
+        } else if follows_thunks {
+            session.capture(request, None, modules, &mut ThunkFollower::new(&mut both, &symbols))?;
         } else {
             session.capture(request, None, modules, &mut both)?;
         }

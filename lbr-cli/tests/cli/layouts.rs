@@ -85,6 +85,20 @@ fn check_dispatch(program: &Program) -> TempDir {
     let last = listing.trim_end().lines().last().unwrap();
     assert!(last.contains("indirect-call  dispatch+") && last.contains("via thunk"), "{listing}");
 
+    // Several callers share the thunk on their way to several targets.
+    lbr(&folder, "record --engine software -o shared.lbr -- ./app 0");
+    let report = json(&folder, "report --top 0 shared.lbr");
+    for (kind, from, counts) in [
+        ("indirect-call", "dispatch", [5, 3]),
+        ("indirect-call", "other", [2, 4]),
+        ("indirect-jump", "forward", [0, 6]),
+    ] {
+        assert_eq!(["add_one", "negate"].map(|to| taken(&report, kind, from, to)), counts, "{from}");
+    }
+    for export in ["callgrind", "folded"] {
+        assert!(!lbr(&folder, &format!("export shared.lbr --to {export}")).stdout.contains("_thunk"));
+    }
+
     // Snapshots are folded one by one, whoever shares the thunk.
     lbr(&folder, "snap --engine software --on negate --count all --depth 4 -o hits.lbr -- ./app 0");
     let report = json(&folder, "report --top 0 hits.lbr");
@@ -112,6 +126,31 @@ fn so_it_is_with_clang_and_lld() {
         let hit = json(&folder, "snap --engine software --on strtol@plt -- ./app 0");
         assert_eq!(hit["trigger"], "strtol@plt");
     }
+}
+
+#[test]
+fn a_loop_through_a_thunk_keeps_its_trips() {
+    for flags in [&[][..], THUNKS, INLINED_THUNKS] {
+        let folder = holding(&by_gcc(flags).build());
+        let loops = json(&folder, "loops --engine software --fn interpret -- ./app 0");
+        let [only] = items(&loops["loops"]) else { panic!("{loops}") };
+        assert_eq!((&only["entries"], &only["iterations"]), (&2.into(), &18.into()), "{flags:?}");
+        assert!(lbr(&folder, "loops --engine software --fn interpret -- ./app 0").stdout.contains("all 9"));
+    }
+}
+
+#[test]
+fn hardening_alone_changes_no_count_of_calls() {
+    let calls = |flags| {
+        let folder = holding(&by_gcc(flags).build());
+        lbr(&folder, "record --engine software -- ./app 0");
+        let report = json(&folder, "report --module app --top 0");
+        let rows = items(&report["functions"]).iter().filter(|row| row["function"].is_string());
+        rows.map(|row| (row["function"].to_string(), row["calls"].as_u64()))
+            .collect::<std::collections::BTreeMap<_, _>>()
+    };
+    assert_eq!(calls(THUNKS), calls(&[]));
+    assert_eq!(calls(INLINED_THUNKS), calls(&[]));
 }
 
 #[test]

@@ -54,6 +54,8 @@ use source::Sources;
 pub use trips::TripCounter;
 pub use walk::{Repeat, Stop, Walk, WalkStep};
 
+pub use crate::thunks::ThunkFollower;
+
 use crate::profile::Profile;
 use crate::symbols::{Function, NamePattern, Symbolizer, split_at_colon};
 use crate::{Error, ErrorKind, Result, text};

@@ -69,6 +69,20 @@ impl<'a> Steps<'a> {
     }
 }
 
+/// A way through a retpoline or a return thunk. Its hops are in the thread's [`Counts`] too, but not their order.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Detour {
+    /// The thread.
+    pub thread: ThreadId,
+    /// The one branch that it stands for.
+    pub edge: Edge,
+    /// The branches that ran, in order.
+    pub hops: Vec<Edge>,
+    /// How often they did.
+    pub count: u64,
+}
+
 /// The exact trip counts of one loop.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

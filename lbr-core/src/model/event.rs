@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{Counts, Sample, Snapshot, Steps, Trips};
+use super::{Counts, Detour, Sample, Snapshot, Steps, Trips};
 use crate::Result;
 
 /// What recorded a branch.
@@ -45,6 +45,8 @@ pub enum Event<'a> {
     Counts(&'a Counts),
     /// A loop's trip counts; those with one header add up.
     Trips(&'a Trips),
+    /// A way through a thunk, sent after its thread's [`Counts`].
+    Detour(&'a Detour),
     /// This many snapshots or samples were dropped before they reached us.
     Lost(u64),
     /// Something the user should know, in one line.

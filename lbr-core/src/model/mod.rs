@@ -11,7 +11,7 @@ mod snapshot;
 pub use address::{Address, ElfAddress, FileOffset, Place, RuntimeAddress};
 pub use address_space::{AddressSpace, Mapping};
 pub use branch::{Branch, BranchKind, KindSet, RemovalReason, Removed};
-pub use counts::{Counts, Edge, Run, Steps, Trips};
+pub use counts::{Counts, Detour, Edge, Run, Steps, Trips};
 pub use event::{Engine, Event, Sink, ThreadId};
 pub(crate) use module::KeptFile;
 pub use module::{BuildId, Module, ModuleId, ModuleKind, Modules, StoredSymbol};

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::steps::{Step, StepTable, Tally};
 use super::{EdgeTotals, Measured, Profile, RunTotals};
 use crate::model::{
-    Branch, BranchKind, Counts, Edge, Event, Modules, Place, RemovalReason, Removed, Run, Sink, Trips,
+    Branch, BranchKind, Counts, Detour, Edge, Event, Modules, Place, RemovalReason, Removed, Run, Sink, Trips,
 };
 use crate::symbols::Symbolizer;
 use crate::thunks::{Thunks, fold_totals};
@@ -36,6 +36,8 @@ pub struct ProfileBuilder {
     profile: Profile,
     steps: StepTable,
     edges: HashMap<Edge, EdgeTotals>,
+    /// How often each way through a thunk was taken, by the edge that it stands for and its hops.
+    detours: BTreeMap<(Edge, Vec<Edge>), u64>,
     runs: HashMap<Run, RunTotals>,
     trips: BTreeMap<Place, BTreeMap<u64, u64>>,
     keeps_stacks: bool,
@@ -54,6 +56,7 @@ impl ProfileBuilder {
             profile: Profile { modules: modules.clone(), ..Profile::default() },
             steps: StepTable::default(),
             edges: HashMap::default(),
+            detours: BTreeMap::new(),
             runs: HashMap::default(),
             trips: BTreeMap::new(),
             echoes: HashMap::default(),
@@ -81,7 +84,7 @@ impl ProfileBuilder {
     /// The totals of the events so far.
     pub fn finish(mut self) -> Profile {
         if let Some(thunks) = &mut self.thunks
-            && let hops @ 1.. = fold_totals(thunks, &mut self.edges, &mut self.runs)
+            && let hops @ 1.. = fold_totals(thunks, &self.detours, &mut self.edges, &mut self.runs)
         {
             *self.profile.removed.entry(RemovalReason::Thunk).or_default() += hops;
         }
@@ -239,6 +242,10 @@ impl Sink for ProfileBuilder {
                     let total = histogram.entry(trips).or_default();
                     *total = total.saturating_add(times);
                 }
+            }
+            Event::Detour(Detour { edge, hops, count, .. }) => {
+                let total = self.detours.entry((*edge, hops.clone())).or_default();
+                *total = total.saturating_add(*count);
             }
             Event::Lost(count) => self.profile.lost = self.profile.lost.saturating_add(count),
             Event::Steps(_) | Event::Note(_) | Event::Warning(_) => {}

@@ -46,6 +46,7 @@ fn source_of<'a>(event: &Event<'a>) -> Option<(Option<ThreadId>, Option<&'a Arc<
     Some(match event {
         Event::Sample(sample) => (sample.thread, sample.event.as_ref()),
         Event::Snapshot(snapshot) => (snapshot.thread, None),
+        Event::Detour(detour) => (Some(detour.thread), None),
         Event::Counts(counts) => (Some(counts.thread), None),
         Event::Steps(steps) => (Some(steps.thread), None),
         Event::Trips(_) | Event::SampledCounts(_) => (None, None),

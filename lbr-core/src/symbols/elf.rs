@@ -164,6 +164,13 @@ impl Elf {
     }
 }
 
+/// Whether the code of an ELF file holds one of these sequences of bytes.
+pub(crate) fn has_code(file: &Path, sequences: &[&[u8]]) -> bool {
+    let Ok(elf) = Elf::open(file) else { return false };
+    let mut segments = elf.segments.iter().filter_map(|segment| elf.code(segment.address, segment.size));
+    segments.any(|code| sequences.iter().any(|sequence| memchr::memmem::find(code, sequence).is_some()))
+}
+
 fn read_program_headers(bytes: &[u8]) -> object::Result<(Vec<Segment>, Option<BuildId>)> {
     let header = elf::FileHeader64::<Endianness>::parse(bytes)?;
     let endian = header.endian()?;

@@ -38,6 +38,7 @@ mod symbolizer;
 mod table;
 mod unwind;
 
+pub(crate) use elf::has_code;
 pub(crate) use image::{Image, NamedCopy};
 pub use language::demangle;
 pub use location::{Function, Inlined, Location};

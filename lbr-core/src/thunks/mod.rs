@@ -14,11 +14,13 @@
 //! their code, so stripping does not hide them. Engines and files never fold: only what is shown does.
 
 mod code;
+mod follower;
 mod totals;
 
 use foldhash::HashMap;
 
 pub(crate) use code::landing_end;
+pub use follower::ThunkFollower;
 pub(crate) use totals::fold_totals;
 
 use crate::model::{Branch, BranchKind, Edge, RemovalReason, Removed};

@@ -10,14 +10,19 @@ use crate::profile::{EdgeTotals, RunTotals};
 
 /// Replaces the hops of each detour by one edge, and returns how many branches that removed.
 ///
-/// It goes only as far as the counts leave no doubt: a thunk that several callers share on their way to several
-/// targets stays a function.
+/// `followed` are the detours that a [`ThunkFollower`](super::ThunkFollower) saw. Others are folded only as far as the
+/// counts leave no doubt: a thunk that several callers share on their way to several targets stays a function.
 pub(crate) fn fold_totals(
     thunks: &mut Thunks,
+    followed: &BTreeMap<(Edge, Vec<Edge>), u64>,
     edges: &mut HashMap<Edge, EdgeTotals>,
     runs: &mut HashMap<Run, RunTotals>,
 ) -> u64 {
     let mut totals = Totals { edges, runs, removed: 0 };
+    for ((edge, hops), &count) in followed {
+        totals.replace(hops, *edge, count);
+    }
+
     let ways_out = totals.edges.keys().filter(|edge| code::can_leave_thunk(edge.kind));
     let mut sources: BTreeSet<Place> = ways_out.map(|edge| edge.from).collect();
     sources.retain(|&source| code::may_end_thunk(&thunks.symbols, source));

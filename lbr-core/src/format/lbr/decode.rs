@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::{LONGEST_LIST, flag};
 use crate::format::bytes::Bytes;
 use crate::model::{
-    Address, AddressSpace, Branch, BranchKind, Call, Counts, Crash, Edge, Engine, IntType, Mapping, ModuleId,
-    Place, RemovalReason, Removed, Run, RuntimeAddress, Sample, Snapshot, StackCopy, ThreadId, Value,
+    Address, AddressSpace, Branch, BranchKind, Call, Counts, Crash, Detour, Edge, Engine, IntType, Mapping,
+    ModuleId, Place, RemovalReason, Removed, Run, RuntimeAddress, Sample, Snapshot, StackCopy, ThreadId,
+    Value,
 };
 
 /// What earlier records have defined.
@@ -207,6 +208,11 @@ impl<'a> Decoder<'a> {
         // This fails where the bytes end, and leaves the edges that came before.
         let _ = self.list_into(&mut edges, |body| Some((body.edge()?, body.number()?)));
         (!edges.is_empty()).then_some(Counts { thread, filtered, edges, runs: Vec::new() })
+    }
+
+    pub(super) fn detour(&mut self) -> Option<Detour> {
+        let (thread, edge) = (self.thread()?, self.edge()?);
+        Some(Detour { thread, edge, hops: self.list(Self::edge)?, count: self.number()? })
     }
 
     pub(super) fn counts(&mut self) -> Option<Counts> {

@@ -3,8 +3,8 @@
 use super::{LONGEST_LIST, flag};
 use crate::format::put_varint;
 use crate::model::{
-    Address, Branch, Call, Edge, Engine, IntType, Place, Removed, Run, Sample, Snapshot, StackCopy, ThreadId,
-    Value,
+    Address, Branch, Call, Detour, Edge, Engine, IntType, Place, Removed, Run, Sample, Snapshot, StackCopy,
+    ThreadId, Value,
 };
 
 /// Gives the numbers by which a record refers to earlier ones, writing those first if they are new.
@@ -196,6 +196,13 @@ impl<'a, D: Definitions> Encoder<'a, D> {
             out.number(mapping.end);
             out.address(mapping.place.into());
         });
+    }
+
+    pub(super) fn detour(&mut self, detour: &Detour) {
+        self.thread(detour.thread);
+        self.edge(&detour.edge);
+        self.list(&detour.hops, |out, hop| out.edge(hop));
+        self.number(detour.count);
     }
 
     pub(super) fn counts(

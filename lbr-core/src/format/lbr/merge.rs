@@ -78,7 +78,7 @@ impl<'a> Part<'a> {
                 Event::Sample(_) | Event::Snapshot(_) | Event::SampledCounts(_) => has_stacks = true,
                 Event::Trips(_) => has_trips = true,
                 Event::Note(_) | Event::Warning(_) => messages.event(event)?,
-                Event::Steps(_) | Event::Lost(_) => {}
+                Event::Steps(_) | Event::Detour(_) | Event::Lost(_) => {}
             }
             Ok(())
         })?;

@@ -47,6 +47,7 @@ mod tag {
     pub(super) const TRIPS: u64 = 10;
     pub(super) const LOST: u64 = 11;
     pub(super) const SAMPLED_COUNTS: u64 = 12;
+    pub(super) const DETOUR: u64 = 13;
 }
 
 /// The bits of a branch's flags. Its kind is above them.

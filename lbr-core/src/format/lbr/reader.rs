@@ -156,6 +156,7 @@ impl<'a> Reader<'a> {
                 let histogram = decoder.list(|body| Some((body.number()?, body.number()?)))?;
                 sink.event(Event::Trips(&Trips::new(header, histogram)))
             }
+            tag::DETOUR => sink.event(Event::Detour(&decoder.detour()?)),
             tag::LOST => sink.event(Event::Lost(decoder.number()?)),
             _ => return self.definition(tag, body).map(Ok),
         };

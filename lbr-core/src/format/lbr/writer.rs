@@ -106,6 +106,7 @@ impl<W: Write + Send> Sink for LbrWriter<W> {
                     [trips, times].into_iter().for_each(|number| out.number(number))
                 });
             }),
+            Event::Detour(detour) => self.catalog.record(tag::DETOUR, |out| out.detour(detour)),
             Event::Lost(count) => self.catalog.record(tag::LOST, |out| out.number(count)),
             Event::Steps(_) | Event::Note(_) | Event::Warning(_) => return Ok(()),
         }
