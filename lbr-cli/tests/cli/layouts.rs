@@ -118,6 +118,14 @@ fn a_call_through_a_retpoline_is_one_branch() {
 }
 
 #[test]
+fn a_route_goes_on_through_a_retpoline() {
+    let folder = holding(&by_gcc(&["-mindirect-branch=thunk"]).build());
+    let group = json(&folder, "snap --engine software --on interpret --return --group-by path -- ./app 0");
+    let last = items(&group["key"]["path"]).last().unwrap();
+    assert_eq!((&last["from"]["line"], &last["to"]["line"]), (&29.into(), &31.into()), "{group}");
+}
+
+#[test]
 #[ignore = "needs clang and lld"]
 fn so_it_is_with_clang_and_lld() {
     for flags in [["-mretpoline", "-Wl,-z,retpolineplt,-z,lazy"], ["-mlvi-cfi", "-Wl,-z,retpolineplt,-z,now"]]

@@ -72,6 +72,11 @@ fn sigtrap_stays_blocked_or_ignored() {
 }
 
 #[test]
+fn a_sigtrap_for_another_thread_is_not_lost_among_lbrs_own() {
+    assert_cases(signals(), &[RING], &["sent-trap"]);
+}
+
+#[test]
 fn threads_and_processes_come_and_go() {
     assert_cases(
         processes(),

@@ -96,6 +96,13 @@ static void *churn(void *unused) {
 // Runs code that has not been translated yet, so that the engine has to trap.
 static void do_something_new(void) { printf("%g\n", strtod("1e3", NULL)); }
 
+static void count_trap(int number) { count++; }
+
+// Each of these calls stops the thread for the tracer.
+static void *keep_changing_protection(void *unused) {
+    for (;;) mprotect(NULL, 0, PROT_READ);
+}
+
 int main(int argc, char **argv) {
     static char signal_stack[1 << 16];
     sigaltstack(&(stack_t){signal_stack, 0, sizeof signal_stack}, NULL);
@@ -165,6 +172,20 @@ int main(int argc, char **argv) {
         printf("%d\n", old.sa_handler == SIG_IGN);
         fflush(stdout);
         execlp("sh", "sh", "-c", "kill -TRAP $$; echo alive", NULL);
+    }
+    CASE("sent-trap") {
+        pthread_t busy;
+        signal(SIGTRAP, count_trap);
+        pthread_create(&busy, NULL, keep_changing_protection, NULL);
+        // A signal that is lost hangs here, until the alarm.
+        alarm(100);
+        for (long sent = 1; sent <= 1000; sent++) {
+            pthread_kill(busy, SIGTRAP);
+            while (count < sent) usleep(20);
+        }
+        printf("%ld\n", count);
+        fflush(stdout);
+        _exit(0);
     }
     CASE("ignored-wakeup") {
         if (!fork())

@@ -9,7 +9,6 @@ mod arrival;
 mod checks;
 mod clock;
 mod dispatch;
-mod exec;
 mod gate;
 mod halt;
 mod locking;
@@ -27,6 +26,7 @@ mod seccomp;
 mod segment;
 mod session;
 mod signals;
+mod solo;
 mod space;
 mod spawn;
 mod syscalls;
@@ -204,7 +204,7 @@ impl<'s> Tracer<'s> {
         let thread = self.threads.remove(&tid).expect("just found");
         let space = self.space(thread.space);
         space.process.drop_chores_of(tid);
-        space.executing.take_if(|executing| *executing == thread.id);
+        space.soloist.take_if(|soloist| *soloist == thread.id);
         space.remove_thread(thread.area, thread.recalled);
         if space.threads == 0 {
             if space.is_leaving {

@@ -59,11 +59,11 @@ impl Stopped<'_, '_> {
     /// Sends what is left of its branches, once.
     pub(super) fn finish_trail(&mut self, end: Option<u64>) {
         let thread = &mut *self.thread;
-        let executing = match thread.phase {
-            Phase::InSyscall(Pending::Exec { after }) => Some(after),
+        let in_exec = match thread.phase {
+            Phase::InSyscall(Pending::Solo { after }) => Some(after),
             _ => None,
         };
-        let end = end.or(executing).or(thread.out.map(|at| at.pc));
+        let end = end.or(in_exec).or(thread.out.map(|at| at.pc));
         thread.trail.finish(self.session, self.space, &mut thread.area, end);
     }
 

@@ -48,6 +48,9 @@ impl Routes {
             match source.kind {
                 BranchKind::Call | BranchKind::IndirectCall => self.call(source.pc, target),
                 BranchKind::Signal if source.interrupted => self.call(source.pc.wrapping_sub(1), target),
+                BranchKind::Ret if self.is_in_retpoline(source.pc, target) => {
+                    self.leave_retpoline(ends, entry, target)
+                }
                 BranchKind::Ret | BranchKind::Signal => self.ret(ends, source.pc, source.region, target),
                 _ => self.jump(source.pc, target, entry),
             }
@@ -60,6 +63,29 @@ impl Routes {
         }
         let callee = Activation { call, legs: self.legs.len(), run: target };
         self.callers.push(std::mem::replace(&mut self.current, callee));
+    }
+
+    /// A retpoline calls a few bytes ahead, overwrites its return address with a `mov`, and returns to its target.
+    fn is_in_retpoline(&self, ret: u64, target: u64) -> bool {
+        const MOV_BYTES: u64 = 4;
+        const LONGEST_HOP: u64 = 32;
+        let Activation { call, legs, run } = self.current;
+        legs == self.legs.len()
+            && !(1..=LONGEST_CALL).contains(&target.wrapping_sub(call))
+            && ret.wrapping_sub(run) == MOV_BYTES
+            && run.wrapping_sub(call) <= LONGEST_HOP
+            && self.callers.last().is_some_and(|thunk| thunk.run == call)
+    }
+
+    /// The call or jump that entered the thunk goes straight to `target`.
+    fn leave_retpoline(&mut self, ends: &Ends, ret: Entry, target: u64) {
+        let thunk = std::mem::replace(&mut self.current, self.callers.pop().unwrap_or_default()).call;
+        if let Some(jump) = self.legs[self.current.legs..].last_mut()
+            && ends.of(jump.entry).1.0 == thunk
+        {
+            jump.entry = Entry::new(jump.entry.source(), ret.target());
+        }
+        self.current.run = target;
     }
 
     fn jump(&mut self, from: u64, to: u64, entry: Entry) {

@@ -10,7 +10,6 @@ use super::super::pages::PAGE;
 use super::super::regions::{Region, Regions, place_near};
 use super::super::shared::Shared;
 use super::super::translator::{Host, Options, Passage, PassageKind, Probe, TABLE_BYTES, Translator};
-use super::exec::EXECS;
 use super::halt::{Attempt, Halt, untraceable};
 use super::mapping::{Order, Purpose};
 use super::moving_stacks;
@@ -18,6 +17,7 @@ use super::process::Process;
 use super::rewriting::Writers;
 use super::routines::{CODE_BYTES, MAX_ROUTINES, MOVING_RETURN_ROUTINE};
 use super::session::Session;
+use super::solo::EXECS;
 use super::spawn::SPAWNS;
 use super::syscalls::WATCHED;
 use crate::capture::SiteKind;
@@ -68,8 +68,8 @@ pub(super) struct Space {
     pub(super) wants_recall: bool,
     /// Threads that may still be running void translations.
     pub(super) recalled: usize,
-    /// The thread for whose `exec` the others of its process are held.
-    pub(super) executing: Option<ThreadId>,
+    /// The thread for whose system call the others of its process are held.
+    pub(super) soloist: Option<ThreadId>,
     /// Its threads are to be let go.
     pub(super) is_leaving: bool,
     /// Its last thread is taking our memory out of the process.
@@ -173,7 +173,7 @@ impl Space {
         options.return_routine = plan.watches_returns.then_some(vectors.address() as u32);
         let watched = [&WATCHED[..], &SPAWNS, &EXECS, &Changed::CALLS].concat();
         let translator = Translator::new(options, tables, routines.address(), &watched);
-        translator.watch_opening_for_writing();
+        translator.watch_by_third_argument();
 
         let mut space = Self {
             translator,
@@ -201,7 +201,7 @@ impl Space {
             threads: 0,
             wants_recall: false,
             recalled: 0,
-            executing: None,
+            soloist: None,
             is_leaving: false,
             is_dismantled: false,
             rseq_calls: Some(0),

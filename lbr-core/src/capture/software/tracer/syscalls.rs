@@ -5,17 +5,17 @@ use libc::*;
 use super::super::memory_calls::{self, Changed};
 use super::super::translator::{Boundary, Refusal};
 use super::dispatch::PR_SET_SYSCALL_USER_DISPATCH;
-use super::exec::EXECS;
 use super::halt::Attempt;
 use super::release::Manner;
 use super::seccomp::{self, Filter};
+use super::solo::EXECS;
 use super::spawn::{SPAWNS, clone_flags};
 use super::thread::{Phase, Stopped, Task};
 use crate::capture::follower::{Company, Next};
 use crate::capture::process::{Registers, SYSCALL_BYTES};
 
 /// Beside those that change memory, and those that start threads and programs.
-pub(super) const WATCHED: [i64; 12] = [
+pub(super) const WATCHED: [i64; 13] = [
     SYS_rt_sigreturn,
     SYS_rt_sigaction,
     SYS_arch_prctl,
@@ -28,6 +28,7 @@ pub(super) const WATCHED: [i64; 12] = [
     SYS_munlockall,
     SYS_open,
     SYS_openat2,
+    SYS_tkill,
 ];
 
 /// From arch/x86/include/uapi/asm/prctl.h.
@@ -44,8 +45,8 @@ pub(super) enum Pending {
     Spawn {
         ticket: u64,
     },
-    /// Only one that fails is ever over. The thread's counts otherwise end `after` it.
-    Exec {
+    /// An `execve` that works is never over, and the thread's counts then end `after` it.
+    Solo {
         after: u64,
     },
     OpenForWriting,
@@ -114,7 +115,11 @@ impl Stopped<'_, '_> {
             }
             // A thread that is ending can no longer take our memory out of the process, should it be the last we hold.
             SYS_exit => return self.release_counting_to(after, Manner::Alone),
-            _ if EXECS.contains(&number) => return self.begin_exec(),
+            _ if EXECS.contains(&number) => return self.begin_solo(),
+            SYS_tkill if self.is_sigtrap_for_another(first, second) => return self.begin_solo(),
+            SYS_tgkill | SYS_rt_tgsigqueueinfo if self.is_sigtrap_for_another(second, third) => {
+                return self.begin_solo();
+            }
             SYS_mlockall => {
                 if let Some(next) = self.lock_own_memory(first as i32)? {
                     return Ok(next);
@@ -142,6 +147,10 @@ impl Stopped<'_, '_> {
             }
         }
         self.pursue(Task::MakeSyscall { instruction, phase })
+    }
+
+    fn is_sigtrap_for_another(&self, tid: u64, signal: u64) -> bool {
+        signal as i32 == SIGTRAP && tid as u32 != self.thread.id.tid
     }
 
     fn has_probes(&self) -> bool {
@@ -229,7 +238,7 @@ impl Stopped<'_, '_> {
             }
             Pending::OpenForWriting if result >= 0 => self.space.note_writer(self.thread.id, result as i32),
             Pending::OpenForWriting => {}
-            Pending::Exec { .. } => self.now_out(Boundary::plain(self.thread.registers.rip)),
+            Pending::Solo { .. } => self.now_out(Boundary::plain(self.thread.registers.rip)),
             Pending::Spawn { ticket } => {
                 if result < 0 {
                     self.session.tickets.claim(ticket);

@@ -74,15 +74,15 @@ pub(super) enum Task {
     },
     /// Take it out of the cache, and send it in afresh.
     Enter,
-    /// Have it start a new program.
-    Exec,
+    /// Have it make a call while the others of its process are held.
+    Solo,
     Deliver(Delivery),
     Release(Farewell),
 }
 
 impl Thread {
     pub(super) fn is_in_native_call(&self) -> bool {
-        matches!(self.phase, Phase::InSyscall(Pending::Spawn { .. } | Pending::Exec { .. }))
+        matches!(self.phase, Phase::InSyscall(Pending::Spawn { .. } | Pending::Solo { .. }))
     }
 }
 
@@ -144,7 +144,7 @@ impl Stopped<'_, '_> {
                 self.run_in_cache(Registers { rip: instruction, ..self.thread.registers }, phase)
             }
             Task::Enter => self.enter(),
-            Task::Exec => self.exec(),
+            Task::Solo => self.make_solo_call(),
             Task::Deliver(delivery) => self.deliver(delivery),
             Task::Release(farewell) => self.go_on_releasing(farewell),
         }

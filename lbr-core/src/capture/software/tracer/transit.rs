@@ -3,9 +3,9 @@
 use super::super::area::{Again, Entry};
 use super::super::translator::{Boundary, Position, Reason, take_cursor};
 use super::clock::ticks_now;
-use super::exec::EXECS;
 use super::gate::{EXIT_DETOUR, EXIT_ENTERED, EXIT_MISS, EXIT_RETURNED};
 use super::halt::{Attempt, Halt};
+use super::solo::EXECS;
 use super::spawn::SPAWNS;
 use super::thread::{Phase, Stopped, Task, overwritten, with_gprs};
 use crate::capture::follower::{Errand, Next, will_restart};
@@ -242,14 +242,14 @@ impl Stopped<'_, '_> {
     pub(super) fn enter(&mut self) -> Attempt<Next> {
         self.settle()?;
         self.note_return();
-        self.space.executing.take_if(|executing| *executing == self.thread.id);
+        self.space.soloist.take_if(|soloist| *soloist == self.thread.id);
         if self.is_leaving() {
             return self.release();
         }
 
         let id = self.thread.id;
         self.finish_chores()?;
-        self.wait_for_exec()?;
+        self.wait_for_soloist()?;
         self.space.note_arrival_at(self.session, id, self.thread.registers.rip)?;
         if self.space.resolvers_are_due {
             self.space.resolve(self.session, id, |_| true)?;

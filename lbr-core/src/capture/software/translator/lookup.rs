@@ -18,6 +18,7 @@ pub(in super::super) const TABLE_BYTES: usize = SLOTS * 8 + SLOTS + PAGE;
 const NEVER: u8 = 0;
 const ALWAYS: u8 = 1;
 const WHEN_OPENING_FOR_WRITING: u8 = 2;
+const WHEN_SENDING_SIGTRAP: u8 = 3;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pad {
@@ -49,8 +50,12 @@ impl Lookup {
         }
         let rules = memory.take(PAGE);
         for argument in 0..=u8::MAX {
-            let rows =
-                [(NEVER, false), (ALWAYS, true), (WHEN_OPENING_FOR_WRITING, may_rewrite_file(argument))];
+            let rows = [
+                (NEVER, false),
+                (ALWAYS, true),
+                (WHEN_OPENING_FOR_WRITING, may_rewrite_file(argument)),
+                (WHEN_SENDING_SIGTRAP, i32::from(argument) == libc::SIGTRAP),
+            ];
             for (rule, is_seen) in rows {
                 rules.write(u16::from_be_bytes([rule, argument]).into(), &[is_seen.into()]);
             }
@@ -58,8 +63,11 @@ impl Lookup {
         Self { slots, syscalls, rules, miss, pads: page_vec() }
     }
 
-    pub(super) fn watch_opening_for_writing(&self) {
+    pub(super) fn watch_by_third_argument(&self) {
         self.syscalls.write(libc::SYS_openat as usize, &[WHEN_OPENING_FOR_WRITING]);
+        for number in [libc::SYS_tgkill, libc::SYS_rt_tgsigqueueinfo] {
+            self.syscalls.write(number as usize, &[WHEN_SENDING_SIGTRAP]);
+        }
     }
 
     pub(super) fn watch_every_syscall(&self) {

@@ -197,9 +197,9 @@ impl Translator {
         }
     }
 
-    /// Also shows the host each `openat` that may write to a file that exists already.
-    pub(super) fn watch_opening_for_writing(&self) {
-        self.lookup.watch_opening_for_writing();
+    /// Also shows the host each `openat` that may write to a file that exists already, and each `tgkill` of `SIGTRAP`.
+    pub(super) fn watch_by_third_argument(&self) {
+        self.lookup.watch_by_third_argument();
     }
 
     pub(super) fn watch_every_syscall(&self) {
