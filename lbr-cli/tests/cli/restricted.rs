@@ -26,6 +26,15 @@ fn is_root() -> bool {
     unsafe { libc::geteuid() == 0 }
 }
 
+fn own_status(field: &str) -> String {
+    procfs::status(std::process::id(), field).unwrap()
+}
+
+fn is_admin() -> bool {
+    const CAP_SYS_ADMIN: u32 = 21;
+    u64::from_str_radix(&own_status("CapEff:"), 16).unwrap() >> CAP_SYS_ADMIN & 1 != 0
+}
+
 fn count_lines(path: &Path) -> usize {
     std::fs::read_to_string(path).unwrap_or_default().lines().count()
 }
@@ -101,6 +110,14 @@ fn a_seccomp_filter_that_leaves_none_is_let_go_with_the_reason() {
 }
 
 #[test]
+fn an_administrator_traces_a_process_that_may_only_call_mmap() {
+    let mut lbr = crate::support::command("snap --engine software --on work --count all --".split(' '));
+    let traced = run(lbr.arg(program()).arg("no-shared-memory"));
+    let expected = if is_admin() { (0, CALLS) } else { (125, 0) };
+    assert_eq!((traced.status, traced.stdout.matches("<- trigger").count()), expected, "{traced:?}");
+}
+
+#[test]
 fn a_hardened_process_is_traced() {
     let bench = Bench::new();
     for case in ["refuse-exec-gain", "not-dumpable", "dispatch", "lock", "lock-too-much", "no-vdso"] {
@@ -167,11 +184,8 @@ fn a_resolver_that_is_run_at_attach_changes_no_vector_register() {
 
 #[test]
 fn a_running_process_with_a_filter_is_traced_if_lbr_may_read_that() {
-    const CAP_SYS_ADMIN: u32 = 21;
-    let own = |field| procfs::status(std::process::id(), field).unwrap();
-    let is_admin = u64::from_str_radix(&own("CapEff:"), 16).unwrap() >> CAP_SYS_ADMIN & 1 != 0;
     let (said, hits) = attach("serve-with-filter");
-    if is_admin && own("Seccomp:") == "0" {
+    if is_admin() && own_status("Seccomp:") == "0" {
         assert_eq!(hits, CALLS, "{said}");
     } else {
         assert!(said.contains("a seccomp filter that lbr may not read"), "{said}");

@@ -73,6 +73,11 @@ impl Tracer<'_> {
                     self.session.output.note_failure(error);
                     self.session.output.is_over |= arrival.origin == Origin::Attached;
                     arrival.must_leave = true;
+                    // A native thread could change the others' code unseen.
+                    if let Some(id) = self.space_to_join(pid, &arrival.heritage) {
+                        self.space(id).is_leaving = true;
+                        self.recall_threads_of(id);
+                    }
                 }
             }
         };

@@ -1,7 +1,11 @@
 //! Getting shared memory into a process, by whichever way its sandbox leaves open.
 //!
 //! ```text
-//!   shmat --- closed or refused ---> memfd_create --> mmap --> close
+//!   shmat
+//!     | closed or refused
+//!   memfd_create --> mmap --> close
+//!     | closed or refused
+//!   anonymous mmap, which only root can open from outside
 //! ```
 
 use std::io;
@@ -11,6 +15,7 @@ use super::super::shared::Shared;
 use super::halt::{Attempt, untraceable};
 use super::process::{Process, Sequel};
 use super::segment::Segment;
+use crate::capture::process::MapsLine;
 use crate::{Error, Result};
 
 /// Another process's thread may take a segment's ownership back before this one has attached it.
@@ -42,6 +47,10 @@ impl Order {
         Self { purpose, len, address, existing: None }
     }
 
+    fn protection(&self) -> u64 {
+        (libc::PROT_READ | if self.is_code() { libc::PROT_EXEC } else { libc::PROT_WRITE }) as u64
+    }
+
     /// No segment is both writable and executable, which hardened processes may not map.
     fn is_code(&self) -> bool {
         matches!(self.purpose, Purpose::Routines | Purpose::Arena { .. })
@@ -58,6 +67,7 @@ enum Call {
     Shmat { segment: Arc<Segment>, handovers: u32 },
     MemfdCreate,
     Mmap { segment: Arc<Segment> },
+    AnonymousMmap,
 }
 
 impl Process {
@@ -110,8 +120,19 @@ impl Process {
                 }
                 _ => self.try_memfd(tid, order),
             },
-            (Call::MemfdCreate, Ok(descriptor)) => self.mmap(tid, order, descriptor),
-            (Call::MemfdCreate | Call::Mmap { .. }, Err(error)) => self.refuse(order, cannot_share(error)),
+            (Call::MemfdCreate, Ok(descriptor)) => self.mmap_memfd(tid, order, descriptor),
+            (Call::MemfdCreate, Err(_)) => self.try_anonymous(tid, order),
+            (Call::AnonymousMmap, Ok(address)) => match Segment::of_mapping(tid, address, order.len) {
+                Ok(segment) => {
+                    self.footprints.push(segment.footprint());
+                    self.deliver(tid, order.purpose, segment, address);
+                }
+                Err(_) => {
+                    self.unmap(tid, address..address + order.len as u64);
+                    self.refuse(order, forbidden());
+                }
+            },
+            (Call::Mmap { .. } | Call::AnonymousMmap, Err(error)) => self.refuse(order, cannot_share(error)),
         }
     }
 
@@ -143,38 +164,45 @@ impl Process {
     }
 
     fn try_memfd(&mut self, tid: i32, order: Order) {
-        // The descriptor must not be left open.
-        let may_close = self.filters.allow(libc::SYS_close, [u64::from(u16::MAX), 0, 0, 0, 0, 0]);
-        if order.existing.is_some() || !may_close {
+        if order.existing.is_some() {
             return self.refuse(order, forbidden());
         }
-        let empty_name = match self.find_in_code(tid, &[0]) {
-            Ok(address) => address,
-            Err(error) => return self.refuse(order, cannot_share(error)),
-        };
-        let args = [empty_name, libc::MFD_CLOEXEC.into()];
+        // The descriptor must not be left open.
+        let may_close = self.filters.allow(libc::SYS_close, [u64::from(u16::MAX), 0, 0, 0, 0, 0]);
         let mapper = Mapper { order: order.clone(), call: Call::MemfdCreate };
-        if !self.add_syscall(tid, libc::SYS_memfd_create, &args, Sequel::Map(mapper)) {
-            self.refuse(order, forbidden());
+        let is_begun = may_close
+            && self.find_in_code(tid, &[0]).is_ok_and(|empty_name| {
+                let args = [empty_name, libc::MFD_CLOEXEC.into()];
+                self.add_syscall(tid, libc::SYS_memfd_create, &args, Sequel::Map(mapper))
+            });
+        if !is_begun {
+            self.try_anonymous(tid, order);
         }
     }
 
-    fn mmap(&mut self, tid: i32, order: Order, descriptor: u64) {
+    fn mmap_memfd(&mut self, tid: i32, order: Order, descriptor: u64) {
         match Segment::of_memfd(tid, descriptor, order.len) {
             Ok(segment) => {
                 self.footprints.push(segment.footprint());
-                let protection =
-                    libc::PROT_READ | if order.is_code() { libc::PROT_EXEC } else { libc::PROT_WRITE };
-                let hint = order.address.unwrap_or(0);
-                let args = [hint, order.len as u64, protection as u64, libc::MAP_SHARED as u64, descriptor];
-                let mapper = Mapper { order: order.clone(), call: Call::Mmap { segment } };
-                if !self.add_syscall(tid, libc::SYS_mmap, &args, Sequel::Map(mapper)) {
-                    self.refuse(order, forbidden());
-                }
+                self.mmap(tid, Mapper { order, call: Call::Mmap { segment } }, libc::MAP_SHARED, descriptor);
             }
-            Err(error) => self.refuse(order, cannot_share(error)),
+            Err(_) => self.try_anonymous(tid, order),
         }
         self.add_syscall(tid, libc::SYS_close, &[descriptor], Sequel::Nothing);
+    }
+
+    fn try_anonymous(&mut self, tid: i32, order: Order) {
+        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        self.mmap(tid, Mapper { order, call: Call::AnonymousMmap }, flags, u64::MAX);
+    }
+
+    fn mmap(&mut self, tid: i32, mapper: Mapper, flags: i32, descriptor: u64) {
+        let order = mapper.order.clone();
+        let args =
+            [order.address.unwrap_or(0), order.len as u64, order.protection(), flags as u64, descriptor];
+        if !self.add_syscall(tid, libc::SYS_mmap, &args, Sequel::Map(mapper)) {
+            self.refuse(order, forbidden());
+        }
     }
 
     fn deliver(&mut self, tid: i32, purpose: Purpose, segment: Arc<Segment>, address: u64) {
@@ -195,13 +223,12 @@ impl Process {
 fn is_free(process: &Process, tid: i32, order: &Order) -> bool {
     let start = order.address.unwrap_or(0);
     let maps = process.memory.maps(tid).unwrap_or_default();
-    crate::capture::process::MapsLine::all(&maps)
-        .all(|line| line.range.end <= start || start + order.len as u64 <= line.range.start)
+    MapsLine::all(&maps).all(|line| line.range.end <= start || start + order.len as u64 <= line.range.start)
 }
 
 fn forbidden() -> Error {
-    untraceable("needs more of lbr's memory, and its seccomp filter forbids both shmat and a mapped memfd")
-        .with_remedy("allow shmat in its filter, or use --engine hardware")
+    untraceable("needs more of lbr's memory, and its sandbox forbids both shmat and a mapped memfd")
+        .with_remedy("allow one of them, or run lbr as root if it may call mmap, or use --engine hardware")
 }
 
 fn cannot_share(error: io::Error) -> Error {

@@ -83,6 +83,9 @@ pub(super) fn run(
         kept_through_exec: HashMap::new(),
         is_launching: matches!(request.target, Target::Command(_)),
     };
+    if let Target::Process(pid) = request.target {
+        tracer.session.prepare_for(pid as i32);
+    }
     let command = follower::follow(request, &mut tracer)?;
     Ok(Outcome::new(Engine::Software, command).cut_short_by(tracer.session.finish()))
 }

@@ -1,7 +1,7 @@
 //! Memory shared with traced processes, as the tracer has it mapped.
 //!
 //! System V memory is the first choice, because it takes no file descriptor from the program, needs one injected
-//! call, and is not subject to the limit on file sizes. Where that is closed, the process makes a memfd.
+//! call, and is not subject to the limit on file sizes. Where that is closed, the process makes the memory itself.
 
 use std::fs::File;
 use std::io;
@@ -37,7 +37,9 @@ pub(super) struct Footprint {
 
 impl Footprint {
     pub(super) fn matches(self, line: &MapsLine<'_>) -> bool {
-        let is_our_kind = line.name.starts_with(b"/SYSV00000000") || line.name.starts_with(b"/memfd: ");
+        let is_our_kind = [&b"/SYSV00000000"[..], b"/memfd: ", b"/dev/zero "]
+            .iter()
+            .any(|name| line.name.starts_with(name));
         is_our_kind && line.inode == self.inode && line.range.end - line.range.start == self.len as u64
     }
 }
@@ -66,11 +68,21 @@ impl Segment {
             return Err(io::Error::from_raw_os_error(libc::EBADF));
         }
         file.set_len(len as u64)?;
+        Self::of_file(&file, len)
+    }
+
+    /// Maps the shared anonymous memory that a thread has just mapped, which takes `CAP_SYS_ADMIN`.
+    pub(super) fn of_mapping(tid: i32, address: u64, len: usize) -> io::Result<Arc<Self>> {
+        let path = format!("/proc/{tid}/map_files/{address:x}-{:x}", address + len as u64);
+        Self::of_file(&File::options().read(true).write(true).open(path)?, len)
+    }
+
+    fn of_file(file: &File, len: usize) -> io::Result<Arc<Self>> {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new mapping disturbs nothing.
         let host =
             unsafe { libc::mmap(ptr::null_mut(), len, protection, libc::MAP_SHARED, file.as_raw_fd(), 0) };
-        Self::mapped_at(host, metadata.ino(), len)
+        Self::mapped_at(host, file.metadata()?.ino(), len)
     }
 
     fn mapped_at(host: *mut libc::c_void, inode: u64, len: usize) -> io::Result<Arc<Self>> {

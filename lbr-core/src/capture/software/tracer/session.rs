@@ -14,7 +14,7 @@ use super::routines::{ProbeKind, Routines, Selection};
 use super::segment::Segment;
 use super::spawn::Tickets;
 use crate::capture::jit_names::JitNames;
-use crate::capture::process::ModuleFinder;
+use crate::capture::process::{MapsLine, ModuleFinder, read_maps};
 use crate::capture::{Hits, Request, Site, SiteKind, Triggers};
 use crate::model::{Edge, Event, ModuleId, Modules, Sink};
 use crate::{Error, Result};
@@ -82,6 +82,15 @@ impl<'a> Session<'a> {
             selection,
             clock,
         })
+    }
+
+    /// Finds the sites in a running process before it is stopped, since reading debug information can take seconds.
+    pub(super) fn prepare_for(&mut self, pid: i32) {
+        let maps = read_maps(pid).unwrap_or_default();
+        for line in MapsLine::all(&maps).filter(|line| line.executable && line.is_file()) {
+            let module = self.finder.mapping(pid, pid, &line).place.module;
+            self.probes_in(module, &line.file(pid));
+        }
     }
 
     /// The ids of the probes in a module.

@@ -100,7 +100,7 @@ impl Stopped<'_, '_> {
         loop {
             match result {
                 Ok(next) => {
-                    self.thread.task = self.thread.task.filter(|task| matches!(task, Task::Release(_)));
+                    self.thread.task = None;
                     return next;
                 }
                 Err(Halt::Errand(errand)) => return Next::Errand(errand),
