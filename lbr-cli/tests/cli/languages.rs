@@ -23,8 +23,7 @@ pub fn assert_hits(folder: &TempDir, expected: &[(&str, &str, usize)]) {
     let places: Vec<_> = expected.iter().map(|(place, ..)| format!("--on {place}")).collect();
     let options = "--engine software --count all --depth 1 --format json";
     let arguments = format!("snap {options} {} -- ./app", places.join(" "));
-    // Go's preemption signal can bring a thread to the same instruction twice.
-    let ran = run(command(arguments.split(' ')).env("GODEBUG", "asyncpreemptoff=1").current_dir(folder));
+    let ran = run(command(arguments.split(' ')).current_dir(folder));
     assert_eq!(ran.status, 0, "{ran:?}");
 
     let mut hits = BTreeMap::new();

@@ -30,7 +30,12 @@ impl<'a> ShapeReader<'a> {
 
     pub(super) fn shape_of(&self, entry: Place) -> Shape {
         let Some(function) = self.symbols.function_at(entry) else { return Shape::default() };
-        let instructions = self.instructions(&function);
+        let mut instructions = self.instructions(&function);
+        if function.entry != entry {
+            // The probe is at a part that the compiler split off, and the jump to it from the head is its call.
+            let part = function.ranges.iter().find(|part| part.contains(&entry.offset.0));
+            instructions.retain(|(offset, _)| part.is_some_and(|part| part.contains(offset)));
+        }
         let entry_address = self.symbols.elf_address(entry).map(|address| address.0);
 
         let mut shape = Shape::default();
