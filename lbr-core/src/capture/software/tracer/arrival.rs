@@ -7,35 +7,35 @@ use std::io;
 
 use super::super::area::{Area, Hit};
 use super::super::translator::Boundary;
+use super::Tracer;
 use super::dispatch::Dispatch;
 use super::halt::{Attempt, Halt};
 use super::process::{Process, unreadable};
 use super::space::Space;
-use super::spawn::{Heritage, clone_flags};
+use super::spawn::Heritage;
 use super::thread::{Phase, SpaceId, Task, Thread};
 use super::trail::Trail;
-use super::{Tracer, checks};
 use crate::capture::follower::{Company, Errand, Next, Pace, Stop, next_instruction};
-use crate::capture::process::{Memory, ProcStatus, Registers, SYSCALL_BYTES, Tracee, auxiliary_value};
+use crate::capture::process::{Registers, SYSCALL_BYTES, Tracee, auxiliary_value};
 use crate::model::ThreadId;
 
 pub(super) struct Arrival {
-    id: ThreadId,
-    tracee: Tracee,
-    registers: Registers,
-    origin: Origin,
-    heritage: Heritage,
+    pub(super) id: ThreadId,
+    pub(super) tracee: Tracee,
+    pub(super) registers: Registers,
+    pub(super) origin: Origin,
+    pub(super) heritage: Heritage,
     /// The process for which it is building a space.
-    process: Option<io::Result<Process>>,
-    dispatch: Option<Dispatch>,
-    made_dumpable: bool,
-    must_leave: bool,
+    pub(super) process: Option<io::Result<Process>>,
+    pub(super) dispatch: Option<Dispatch>,
+    pub(super) made_dumpable: bool,
+    pub(super) must_leave: bool,
     /// It has begun to take our memory out of its process again.
-    is_cleaning_up: bool,
+    pub(super) is_cleaning_up: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Origin {
+pub(super) enum Origin {
     Spawned,
     Exec,
     Attached,
@@ -85,73 +85,7 @@ impl Tracer<'_> {
         next
     }
 
-    /// Finds out where a thread at its first stop comes from.
-    fn greet(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> io::Result<Arrival> {
-        let registers = tracee.registers()?;
-        let mut arrival = Arrival {
-            id: ThreadId { pid: pid as u32, tid: tracee.0 as u32 },
-            tracee,
-            registers,
-            origin: Origin::Attached,
-            heritage: Heritage::default(),
-            process: None,
-            dispatch: None,
-            made_dumpable: false,
-            must_leave: false,
-            is_cleaning_up: false,
-        };
-        if stop == Stop::Started {
-            self.greet_program(&mut arrival);
-        } else if let Some(heritage) = self.session.tickets.claim(registers.gs_base) {
-            arrival.registers.gs_base = 0;
-            tracee.set_registers(&arrival.registers)?;
-            (arrival.origin, arrival.heritage) = (Origin::Spawned, heritage);
-        } else {
-            self.greet_attached(&mut arrival);
-        }
-        Ok(arrival)
-    }
-
-    fn greet_program(&mut self, arrival: &mut Arrival) {
-        let (pid, output) = (arrival.tracee.0, &mut self.session.output);
-        arrival.origin = Origin::Exec;
-        arrival.heritage = self.kept_through_exec.remove(&pid).unwrap_or_default();
-        arrival.heritage.ignores_sigtrap |= ProcStatus::of(pid).has_signal("SigIgn", libc::SIGTRAP);
-
-        let is_the_command = std::mem::take(&mut self.is_launching);
-        if let Err(error) = checks::is_64_bit(pid, &arrival.registers) {
-            output.note_failure(error);
-            arrival.must_leave = true;
-            if is_the_command {
-                // SAFETY: our own child, which has not run an instruction of the program.
-                unsafe { libc::kill(pid, libc::SIGKILL) };
-            }
-        } else if checks::lost_setuid(pid) {
-            output.warn("a setuid program runs without its privilege while it is traced".to_owned());
-        }
-    }
-
-    fn greet_attached(&mut self, arrival: &mut Arrival) {
-        let (pid, tid, registers) = (arrival.id.pid as i32, arrival.tracee.0, &arrival.registers);
-        arrival.dispatch = Dispatch::take_over(arrival.tracee);
-        arrival.heritage.keeps_rseq = true;
-        arrival.heritage.ignores_sigtrap = ProcStatus::of(tid).has_signal("SigIgn", libc::SIGTRAP);
-
-        if pid != self.session.root {
-            // Its parent began to make it before we came. A copy may yet hold what we have mapped since.
-            arrival.must_leave = true;
-            arrival.heritage.parent = self.space_of(self.session.root);
-            let flags =
-                Memory::open(tid).map(|memory| clone_flags(registers.orig_rax as i64, registers, &memory));
-            arrival.is_cleaning_up = !flags.is_ok_and(|flags| flags & libc::CLONE_VM as u64 == 0);
-        } else if !self.session.output.is_over
-            && let Err(error) = checks::can_attach(tid, registers, self.space_of(pid).is_none())
-        {
-            self.session.output.fail(error);
-        }
-    }
-
-    fn space_of(&self, pid: i32) -> Option<SpaceId> {
+    pub(super) fn space_of(&self, pid: i32) -> Option<SpaceId> {
         self.threads.values().find(|thread| thread.id.pid == pid as u32).map(|thread| thread.space)
     }
 
@@ -352,9 +286,5 @@ impl Arrival {
         let (number, args) = (libc::SYS_prctl, [libc::PR_SET_DUMPABLE as u64, dumpable.into(), 0, 0, 0, 0]);
         let errand = Errand::Syscall { at: self.registers.rip.wrapping_sub(SYSCALL_BYTES), number, args };
         self.heritage.filters.allow(number, args).then_some(errand)
-    }
-
-    pub(super) fn pid(&self) -> i32 {
-        self.id.pid as i32
     }
 }

@@ -5,11 +5,12 @@
 //!
 //! A thread is first an [`Arrival`], then a [`Thread`] in a [`Space`], and at last is released.
 
+mod arming;
 mod arrival;
-mod checks;
 mod clock;
 mod dispatch;
 mod gate;
+mod greeting;
 mod halt;
 mod locking;
 mod mapping;
@@ -119,7 +120,9 @@ impl follower::Engine for Tracer<'_> {
             heritage.filters = self.spaces[&thread.space].process.filters.clone();
             former.push(tid);
         }
-        former.extend(self.arrivals.iter().filter(|(_, arrival)| arrival.pid() == pid).map(|(&tid, _)| tid));
+        former.extend(
+            self.arrivals.iter().filter(|(_, arrival)| arrival.id.pid == pid as u32).map(|(&tid, _)| tid),
+        );
         for tid in former {
             self.forget(tid);
         }

@@ -9,18 +9,17 @@ use super::super::memory_calls::Changed;
 use super::super::pages::PAGE;
 use super::super::regions::{Region, Regions, place_near};
 use super::super::shared::Shared;
-use super::super::translator::{Host, Options, Passage, PassageKind, Probe, TABLE_BYTES, Translator};
+use super::super::translator::{Host, Options, Passage, Probe, TABLE_BYTES, Translator};
 use super::halt::{Attempt, Halt, untraceable};
 use super::mapping::{Order, Purpose};
 use super::moving_stacks;
 use super::process::Process;
 use super::rewriting::Writers;
-use super::routines::{CODE_BYTES, MAX_ROUTINES, MOVING_RETURN_ROUTINE};
+use super::routines::{CODE_BYTES, MAX_ROUTINES};
 use super::session::Session;
 use super::solo::EXECS;
 use super::spawn::SPAWNS;
 use super::syscalls::WATCHED;
-use crate::capture::SiteKind;
 use crate::capture::process::MapsLine;
 use crate::model::{AddressSpace, Mapping, Place, ThreadId};
 
@@ -39,9 +38,9 @@ pub(super) struct Space {
     pub(super) writers: Writers,
     /// Both are sorted by address.
     pub(super) probes: Vec<Probe>,
-    passages: Vec<Passage>,
+    pub(super) passages: Vec<Passage>,
     /// Ifunc resolvers that have not run yet, each with its probe's id.
-    resolvers: Vec<(u64, usize)>,
+    pub(super) resolvers: Vec<(u64, usize)>,
     /// The loader ran them before we came.
     pub(super) resolvers_are_due: bool,
     /// The functions that they chose, which a forked child inherits.
@@ -51,9 +50,9 @@ pub(super) struct Space {
 
     pub(super) routines: Shared,
     /// The address of each routine.
-    vectors: Shared,
-    routines_copied: usize,
-    resolver_stack: Shared,
+    pub(super) vectors: Shared,
+    pub(super) routines_copied: usize,
+    pub(super) resolver_stack: Shared,
     moving_calls: Shared,
     hit_counter: u64,
     /// It could not map the counter that all processes share, so the tracer numbers its hits.
@@ -315,97 +314,8 @@ impl Space {
         if self.has_jit && !had_jit {
             session.jit_names.catch_up(thread.pid);
         }
-        if files.is_empty() {
-            return Ok(());
-        }
-
-        for (mapping, file) in files {
-            let ids = session.probes_in(mapping.place.module, &file);
-            self.arm(session, mapping, ids);
-        }
-        self.probes.sort_by_key(|probe| probe.address);
-        self.probes.dedup_by_key(|probe| probe.address);
-        self.passages.sort_by_key(|passage| passage.address);
-        self.passages.dedup_by_key(|passage| passage.address);
-        self.copy_routines(session);
-        Ok(())
-    }
-
-    fn arm(&mut self, session: &Session<'_>, mapping: Mapping, ids: Range<usize>) {
-        let address_of =
-            |module, offset| mapping.runtime_address(Place::new(module, offset)).map(|address| address.0);
-        for id in ids {
-            let site = &session.armed[id].site;
-            match address_of(site.place.module, site.place.offset.0) {
-                Some(address) if site.kind == SiteKind::Resolver => self.resolvers.push((address, id)),
-                Some(address) => self.probes.push(self.probe(session, address, id)),
-                None => {}
-            }
-
-            let jumps = site.shape.jumps_to_entry.iter().map(|&offset| (offset, PassageKind::LoopsToProbe));
-            let routine = self.vector_of(MOVING_RETURN_ROUTINE);
-            let returns = site.shape.moving_stack_returns.iter().flatten();
-            let returns = returns.map(|&offset| (offset, PassageKind::ReturnsThrough { routine }));
-            for (offset, kind) in jumps.chain(returns) {
-                self.passages
-                    .extend(address_of(site.place.module, offset).map(|address| Passage { address, kind }));
-            }
-        }
-        for &(place, id) in &self.chosen {
-            let probe =
-                address_of(place.module, place.offset.0).map(|address| self.probe(session, address, id));
-            self.probes.extend(probe);
-        }
-    }
-
-    fn probe(&self, session: &Session<'_>, address: u64, id: usize) -> Probe {
-        Probe { address, id: id as u32, routine: self.vector_of(session.armed[id].routine) }
-    }
-
-    fn vector_of(&self, routine: usize) -> u32 {
-        self.vectors.address() as u32 + 8 * routine as u32
-    }
-
-    pub(super) fn has_probe_at(&self, address: u64) -> bool {
-        self.probes.binary_search_by_key(&address, |probe| probe.address).is_ok()
-    }
-
-    fn copy_routines(&mut self, session: &Session<'_>) {
-        let routines = &session.routines;
-        self.routines.write(self.routines_copied, &routines.code[self.routines_copied..]);
-        for (index, &offset) in routines.offsets.iter().enumerate() {
-            if offset >= self.routines_copied {
-                self.vectors.write(8 * index, &(self.routines.address() + offset as u64).to_ne_bytes());
-            }
-        }
-        self.routines_copied = routines.code.len();
-    }
-
-    /// Runs the ifunc resolvers that are `due`, and arms the functions that they choose.
-    pub(super) fn resolve(
-        &mut self,
-        session: &mut Session<'_>,
-        thread: ThreadId,
-        due: impl Fn(u64) -> bool,
-    ) -> Attempt {
-        while let Some(index) = self.resolvers.iter().position(|&(address, _)| due(address)) {
-            let (resolver, id) = self.resolvers[index];
-            let function =
-                self.process.call(thread.tid as i32, resolver, self.resolver_stack.addresses().end)?;
-            self.resolvers.remove(index);
-
-            let function = function.unwrap_or(0);
-            let Some(region) = self.region_at(session, thread, function)? else {
-                let name = &session.armed[id].site.name;
-                session.output.warn(format!("the resolver of {name} named no function, so it is not armed"));
-                continue;
-            };
-            self.chosen.push((self.locator.address(function, region.tag).place, id));
-            if let Err(index) = self.probes.binary_search_by_key(&function, |probe| probe.address) {
-                self.probes.insert(index, self.probe(session, function, id));
-                self.translator.forget(region.start..region.end);
-                self.wants_recall = true;
-            }
+        if !files.is_empty() {
+            self.arm_files(session, files);
         }
         Ok(())
     }
