@@ -1,3 +1,4 @@
+/* eslint no-useless-escape: off -- this is put inside a script element, which its own end tag would close. */
 // Uses the page of odd_names.S as a person would. A failure shows on the console.
 (async () => {
   const find = (selector) => document.querySelector(selector);

@@ -1,8 +1,8 @@
 "use strict";
 // The address holds the view: #summary, #loops, #snapshots, #s3, #f12, or #f12/b7 for a block.
 const main = document.getElementById("main");
-const search = document.getElementById("search");
-const functions = [...document.querySelectorAll("#functions a")];
+const search = /** @type {HTMLInputElement} */ (document.getElementById("search"));
+const functions = /** @type {HTMLElement[]} */ ([...document.querySelectorAll("#functions a")]);
 let shown = null;
 let viewer = null;
 
@@ -74,10 +74,10 @@ class Viewer {
 function show() {
   const [, name = "summary", block] = /^#(\w+)(?:\/b(\d+))?$/.exec(location.hash) ?? [];
   if (name !== shown) {
-    const link = document.querySelector(`nav a[href="#${name}"]`);
+    const link = /** @type {HTMLElement} */ (document.querySelector(`nav a[href="#${name}"]`));
     const template = document.getElementById(`view-${name}`);
     const fallback = document.getElementById(functions.includes(link) ? "view-missing" : "view-summary");
-    main.replaceChildren((template ?? fallback).content.cloneNode(true));
+    main.replaceChildren(/** @type {HTMLTemplateElement} */ (template ?? fallback).content.cloneNode(true));
     if (!template && functions.includes(link)) main.querySelector("h1").textContent = link.firstChild.textContent;
     main.scrollTop = 0;
     document.querySelector("[aria-current]")?.removeAttribute("aria-current");
@@ -102,8 +102,9 @@ function choose(block, clicked) {
   }
 }
 
-main.addEventListener("click", ({ target }) => {
-  const block = target.closest("[data-block]");
+main.addEventListener("click", (event) => {
+  const target = /** @type {HTMLElement} */ (event.target);
+  const block = /** @type {HTMLElement} */ (target.closest("[data-block]"));
   if (target.dataset.zoom) viewer.act(target.dataset.zoom);
   else if (block && !target.closest("a") && !(target.closest(".stage") && viewer.dragged > 4)) {
     history.replaceState(null, "", `#${shown}/b${block.dataset.block}`);
@@ -128,12 +129,13 @@ function rove(to) {
 }
 
 document.addEventListener("keydown", (event) => {
+  const target = /** @type {HTMLElement} */ (event.target);
   const visible = functions.filter((link) => !link.hidden);
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (event.key === "/" && event.target !== search) search.select();
-  else if (event.key === "Enter" && event.target === search) visible[0]?.click();
-  else if (step && event.target.closest?.("aside")) {
-    const index = visible.indexOf(event.target) + step;
+  if (event.key === "/" && target !== search) search.select();
+  else if (event.key === "Enter" && target === search) visible[0]?.click();
+  else if (step && target.closest?.("aside")) {
+    const index = visible.indexOf(target) + step;
     const next = index < 0 ? search : visible[index];
     if (next && next !== search) rove(next);
     next?.focus();
