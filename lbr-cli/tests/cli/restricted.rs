@@ -90,7 +90,7 @@ impl Bench {
 #[test]
 fn a_seccomp_filter_that_leaves_a_way_is_traced() {
     let bench = Bench::new();
-    for case in ["deny-write-execute", "no-system-v", "tight-filter", "trapping-filter"] {
+    for case in ["deny-write-execute", "no-system-v", "tight-filter", "trapping-filter", "no-restart"] {
         bench.assert_traced(case);
     }
 }

@@ -76,6 +76,22 @@ fn a_sigtrap_for_another_thread_is_not_lost_among_lbrs_own() {
     assert_cases(signals(), &[RING], &["sent-trap"]);
 }
 
+fn bystanders() -> PathBuf {
+    Program::new("engine/bystanders.c").flags(["-w"]).build()
+}
+
+#[test]
+fn one_threads_stop_does_not_disturb_another() {
+    assert_cases(bystanders(), &[RING], &["stop-in-exec", "ignore-sigtrap", "unload"]);
+}
+
+#[test]
+fn a_probe_survives_a_function_that_has_no_return_address() {
+    let mut lbr = command(["snap", "--engine", "software", "--on", "exit_with_7", "--"]);
+    let ran = run(lbr.arg(bystanders()).arg("empty-stack"));
+    assert_eq!((ran.status, ran.stdout.matches("<- trigger").count()), (7, 1), "{ran:?}");
+}
+
 #[test]
 fn threads_and_processes_come_and_go() {
     assert_cases(

@@ -236,6 +236,12 @@ int main(int argc, char **argv) {
         say(own_call(SYS_getppid));
         family();
     }
+    CASE("no-restart") {
+        FILTER(ON_CALL(restart_syscall, KILL), GIVE(ALLOW));
+        if (!fork()) usleep(20000), _exit(0);
+        say(usleep(300000));
+        work_times((void *)10);
+    }
     CASE("no-shared-memory") {
         FILTER(ON_CALL(shmat, KILL), ON_CALL(memfd_create, KILL), GIVE(ALLOW));
         run_family(argv);

@@ -41,7 +41,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use engine::{Company, Engine, Next, Pace, Stop};
 pub(crate) use errand::{Errand, ErrandEnd, send_again};
-pub(crate) use restart::{next_instruction, undo_spurious_eintr, will_restart};
+pub(crate) use restart::{next_instruction, start_over, undo_spurious_eintr, will_restart};
 use ticker::Ticker;
 use turns::Turns;
 

@@ -50,6 +50,15 @@ pub(crate) fn next_instruction(registers: &Registers) -> u64 {
     if will_restart(registers) { registers.rip - SYSCALL_BYTES } else { registers.rip }
 }
 
+/// Has an interrupted call start over that the kernel would resume with `restart_syscall`. Returns whether it was one.
+pub(crate) fn start_over(registers: &mut Registers) -> bool {
+    let would_resume = registers.orig_rax as i64 >= 0 && registers.rax as i64 == -ERESTART_RESTARTBLOCK;
+    if would_resume {
+        registers.rax = -ERESTARTNOHAND as u64;
+    }
+    would_resume
+}
+
 /// Has a wait that only tracing has woken run again, instead of failing with `EINTR`.
 pub(crate) fn undo_spurious_eintr(tracee: Tracee) -> io::Result<()> {
     let registers = tracee.registers()?;

@@ -273,6 +273,7 @@ impl Tracer<'_> {
             task: Some(Task::Enter),
             out: Some(Boundary::plain(arrival.registers.rip)),
             recalled: false,
+            has_failed: false,
             dispatch: arrival.dispatch,
             probed_frames: Vec::new(),
             detour: 0,

@@ -27,6 +27,9 @@ pub(super) const MOVING_RETURN_ROUTINE: usize = 1;
 
 pub(super) const HIT_BYTES: i32 = size_of::<Hit>() as i32;
 
+/// `mov rax, [rax]`, with which a probe reads its function's return address.
+pub(super) const LOAD_CALLER: [u8; 3] = [0x48, 0x8b, 0x00];
+
 /// Pushed after `rax` and the flags.
 const SAVED: [AsmRegister64; 3] = [rcx, rdx, rsi];
 
@@ -86,7 +89,9 @@ impl Routines {
     pub(super) fn new(selection: Selection) -> Result<Self> {
         const INT3: u8 = 0xcc;
         let gate = Gate::assemble(selection.at_return).map_err(failed)?;
-        let mut code = [&gate.code[..], &[INT3]].concat();
+        // A thread that sets `SIGTRAP` to be ignored discards another's pending trap, so the gate traps until it is seen.
+        const JUMP_BACK_TO_TRAP: [u8; 2] = [0xeb, -3i8 as u8];
+        let mut code = [&gate.code[..], &JUMP_BACK_TO_TRAP].concat();
         let syscall = code.len() as u64;
         code.extend([0x0f, 0x05, INT3]);
 
@@ -372,7 +377,7 @@ fn describe_call(asm: &mut CodeAssembler, at_entry: bool) -> Assembled {
     asm.mov(rax, gs(slot!(guest_rsp)))?;
     asm.mov(field(rsi, offset_of!(Hit, sp)), rax)?;
     if at_entry {
-        asm.mov(rax, qword_ptr(rax))?;
+        asm.db(&LOAD_CALLER)?;
         asm.mov(field(rsi, offset_of!(Hit, return_address)), rax)?;
     }
     Ok(())

@@ -6,6 +6,7 @@ use super::super::area::{Again, slot};
 use super::super::translator::{Boundary, Position};
 use super::halt::{Attempt, Halt};
 use super::process::Sequel;
+use super::routines::LOAD_CALLER;
 use super::syscalls::Pending;
 use super::thread::{Phase, Stopped, Task};
 use crate::capture::follower::{Errand, Next, send_again, undo_spurious_eintr};
@@ -93,6 +94,9 @@ impl Stopped<'_, '_> {
             return handled;
         }
 
+        if is_raised(&info) && self.skip_unreadable_caller()? {
+            return Ok(self.resume(0));
+        }
         if is_sigtrap && !is_raised(&info) && self.ignores_sigtrap() {
             undo_spurious_eintr(tracee)?;
             return Ok(self.resume(0));
@@ -112,6 +116,19 @@ impl Stopped<'_, '_> {
                 self.pursue(Task::Deliver(Delivery::new(info, action, self.thread.registers.rip)))
             }
         }
+    }
+
+    /// A function that was jumped to on an empty stack has no return address, and its probe faults reading one.
+    /// Returns whether the thread stood at that instruction.
+    pub(super) fn skip_unreadable_caller(&mut self) -> Attempt<bool> {
+        let offset = self.routine_offset(self.thread.registers.rip) as usize;
+        if !self.session.routines.code.get(offset..).is_some_and(|code| code.starts_with(&LOAD_CALLER)) {
+            return Ok(false);
+        }
+        self.thread.registers.rax = 0;
+        self.thread.registers.rip += LOAD_CALLER.len() as u64;
+        self.thread.tracee.set_registers(&self.thread.registers)?;
+        Ok(true)
     }
 
     /// Handles a `SIGTRAP` if it is of our making.

@@ -332,6 +332,14 @@ impl Space {
         self.translator.forget(void);
     }
 
+    /// The program has unmapped `range`. No thread can be running code that has gone whole, so none is disturbed.
+    pub(super) fn code_unmapped(&mut self, range: Range<u64>) {
+        let is_whole = |region: &Region| range.start <= region.start && region.end <= range.end;
+        let needs_recall = self.wants_recall || !self.regions.overlapping(range.clone()).iter().all(is_whole);
+        self.code_changed(range);
+        self.wants_recall &= needs_recall;
+    }
+
     /// The program has opened a file for writing. If that can change its code, all of it is looked at afresh.
     pub(super) fn note_writer(&mut self, thread: ThreadId, descriptor: i32) {
         let is_mapped = |inode| MapsLine::all(self.regions.lines()).any(|line| line.inode == inode);

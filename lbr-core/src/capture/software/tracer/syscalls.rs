@@ -233,6 +233,9 @@ impl Stopped<'_, '_> {
 
         match pending {
             Pending::Sigreturn { pc, context } => return self.on_sigreturn(pc, context),
+            Pending::CodeChanged(changed) if self.thread.registers.orig_rax as i64 == SYS_munmap => {
+                changed.ranges().for_each(|range| self.space.code_unmapped(range));
+            }
             Pending::CodeChanged(changed) => {
                 changed.ranges().for_each(|range| self.space.code_changed(range))
             }

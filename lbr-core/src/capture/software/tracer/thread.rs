@@ -32,6 +32,8 @@ pub(super) struct Thread {
     pub(super) out: Option<Boundary>,
     /// It must leave the cache as soon as it can.
     pub(super) recalled: bool,
+    /// The work on it has failed once, and it is being let go. If that fails too, it cannot be.
+    pub(super) has_failed: bool,
     pub(super) dispatch: Option<Dispatch>,
     /// The signal frames that interrupted an instruction whose probe had fired: their address, and its.
     pub(super) probed_frames: Vec<(u64, u64)>,
@@ -96,7 +98,6 @@ pub(super) struct Stopped<'a, 's> {
 impl Stopped<'_, '_> {
     pub(super) fn serve(&mut self, stop: Stop) -> Next {
         let mut result = self.on_stop(stop);
-        let mut has_failed = false;
         loop {
             match result {
                 Ok(next) => {
@@ -108,7 +109,7 @@ impl Stopped<'_, '_> {
                 Err(Halt::Failed(_)) if self.thread.tracee.was_killed() => return Next::Dying,
                 Err(Halt::Failed(error)) => self.let_process_go(Some(error)),
             }
-            if std::mem::replace(&mut has_failed, true) {
+            if std::mem::replace(&mut self.thread.has_failed, true) {
                 // SAFETY: a thread that we trace. Its own registers are lost, so it must not run on.
                 unsafe { libc::kill(self.thread.tracee.0, libc::SIGKILL) };
                 return Next::Dying;
@@ -157,7 +158,10 @@ impl Stopped<'_, '_> {
         }
         self.thread.phase = Phase::Running;
         self.load_registers()?;
-        if end == ErrandEnd::Failed && self.is_busy(self.thread.registers.rip) {
+        if end == ErrandEnd::Failed
+            && self.is_busy(self.thread.registers.rip)
+            && !self.skip_unreadable_caller()?
+        {
             return Err(overwritten().into());
         }
         Ok(())
@@ -165,10 +169,14 @@ impl Stopped<'_, '_> {
 
     /// It was interrupted or, with `by_job_control`, stopped.
     fn on_interrupt(&mut self, by_job_control: bool) -> Attempt<Next> {
+        self.load_registers()?;
+        if by_job_control && self.space.soloist == Some(self.thread.id) {
+            // The threads that are held for its call must stop too. It makes the call anew when it is continued.
+            return self.pursue(Task::Enter);
+        }
         if !self.must_come_out() {
             return Ok(if by_job_control { Next::Listen } else { self.resume(0) });
         }
-        self.load_registers()?;
         let has_trapped =
             self.routine_offset(self.thread.registers.rip) == self.session.routines.gate.trapped();
         if has_trapped || self.thread.out.is_some() {

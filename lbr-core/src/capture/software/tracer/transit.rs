@@ -8,7 +8,7 @@ use super::halt::{Attempt, Halt};
 use super::solo::EXECS;
 use super::spawn::SPAWNS;
 use super::thread::{Phase, Stopped, Task, overwritten, with_gprs};
-use crate::capture::follower::{Errand, Next, will_restart};
+use crate::capture::follower::{Errand, Next, start_over, will_restart};
 use crate::capture::process::{NO_SYSCALL, Registers, SYSCALL_BYTES};
 use crate::model::BranchKind;
 
@@ -32,6 +32,10 @@ impl Stopped<'_, '_> {
 
     pub(super) fn load_registers(&mut self) -> Attempt {
         self.thread.registers = self.thread.tracee.registers()?;
+        if self.avoid_restart_syscall() {
+            self.thread.tracee.set_registers(&self.thread.registers)?;
+        }
+
         // One that has not yet begun to start its clock can skip that, which spares stepping through it.
         let clock_starter = self.session.routines.clock_starter.as_ref().map(|offsets| offsets.start);
         if clock_starter == Some(self.routine_offset(self.thread.registers.rip)) && self.thread.out.is_none()
@@ -42,6 +46,13 @@ impl Stopped<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// The kernel resumes a sleep that we have woken with `restart_syscall`, which the program may never make natively.
+    /// If its filter forbids that, the call starts over instead. Returns whether the registers were changed.
+    fn avoid_restart_syscall(&mut self) -> bool {
+        !self.space.process.filters.allow(libc::SYS_restart_syscall, [0; 6])
+            && start_over(&mut self.thread.registers)
     }
 
     /// It has reached the gate's trap.
@@ -242,6 +253,7 @@ impl Stopped<'_, '_> {
     pub(super) fn enter(&mut self) -> Attempt<Next> {
         self.settle()?;
         self.note_return();
+        self.avoid_restart_syscall();
         self.space.soloist.take_if(|soloist| *soloist == self.thread.id);
         if self.is_leaving() {
             return self.release();
