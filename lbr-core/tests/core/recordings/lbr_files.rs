@@ -207,6 +207,30 @@ fn every_event_comes_back_as_it_was_written() {
 }
 
 #[test]
+fn the_optional_records_of_version_1_still_read() {
+    let numbers_in = |name: &str| {
+        let path = lbr_testdata::repository().join(format!("testdata/recordings/version-1-{name}.lbr"));
+        let mut numbers = Vec::new();
+        let mut take = |event: Event<'_>| {
+            match event {
+                Event::Sample(sample) => numbers.push(sample.times()),
+                Event::SampledCounts(counts) => numbers.extend(counts.edges.iter().map(|(_, count)| count)),
+                Event::Detour(detour) => numbers.push(detour.count),
+                _ => {}
+            }
+            Ok(())
+        };
+        lbr_core::format::read(Input::open(&path).unwrap(), &Modules::default(), &mut take).unwrap();
+        numbers.sort_unstable();
+        numbers
+    };
+    // One sample of three branches that occurred ten times, the same added up, and two callers of one thunk.
+    assert_eq!(numbers_in("repeats"), [10]);
+    assert_eq!(numbers_in("sampled-counts"), [10, 10, 10]);
+    assert_eq!(numbers_in("detours"), [1, 3]);
+}
+
+#[test]
 fn a_file_of_version_1_still_reads() {
     let file = std::fs::read(lbr_testdata::repository().join("testdata/recordings/version-1.lbr")).unwrap();
     let report = load(file).unwrap().json();
