@@ -170,10 +170,10 @@ impl Follower<'_> {
     fn run(&mut self, stop: &super::Stop) {
         let mut last_tick = Instant::now();
         while !(self.turns.is_empty() && self.is_finished()) && self.collect() {
-            let now = self.serve_some();
+            self.serve_some();
             self.serve_waiting();
 
-            if now - last_tick >= ticker::TICK / 2 {
+            if last_tick.elapsed() >= ticker::TICK / 2 {
                 self.engine.on_tick();
                 last_tick = Instant::now();
                 self.forget_vanished();
@@ -233,19 +233,17 @@ impl Follower<'_> {
     }
 
     /// Serves reports until none is left, or it is time to look for new ones.
-    fn serve_some(&mut self) -> Instant {
+    fn serve_some(&mut self) {
         let began = Instant::now();
-        let mut now = began;
-        while now - began < COLLECT_EVERY
+        while began.elapsed() < COLLECT_EVERY
             && let Some((round, tracee, status)) = self.turns.take()
         {
+            let work_before = (self.threads.len() > 1).then(turns::work_so_far);
             self.serve(tracee, status);
-            let before = std::mem::replace(&mut now, Instant::now());
-            if let Some(thread) = self.threads.get_mut(&tracee.0) {
-                thread.next_round = turns::next_round(round, now - before);
+            if let (Some(before), Some(thread)) = (work_before, self.threads.get_mut(&tracee.0)) {
+                thread.next_round = turns::next_round(round, turns::work_so_far() - before);
             }
         }
-        now
     }
 
     fn add(&mut self, tid: i32, pid: i32, state: State) -> &mut Followed {

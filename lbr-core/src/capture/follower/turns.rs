@@ -1,17 +1,25 @@
 //! The reports that have been collected, and whose turn it is.
 //!
 //! The kernel always reports the same threads first, so serving its reports as they come would starve the rest.
-//! Here they are served in rounds. A thread whose stop took long sits some rounds out, so that one with many quick
+//! Here they are served in rounds. A thread whose stop took much work sits some rounds out, so that one with many quick
 //! stops, as in starting a thread, does not wait at each behind all those that bring thousands of hits.
 
 use std::time::Duration;
 
 use crate::capture::process::{Status, Tracee};
 
-/// A stop costs one round more for each time that it took this long.
+/// A stop costs one round more for each time that it took this much of the tracer's CPU time.
 const QUICK_STOP: Duration = Duration::from_millis(1);
-/// It may have taken long only because the tracer was preempted.
+/// The work may not have been the thread's own doing, as when it is the first to need a library's symbols.
 const MOST_ROUNDS_OUT: u128 = 16;
+
+/// The CPU time of the calling thread. Time on the clock would count against a thread that preempts the tracer.
+pub(super) fn work_so_far() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
 
 pub(super) type Round = u64;
 

@@ -130,6 +130,10 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    pub(super) fn has_triggers(&self) -> bool {
+        self.triggers.is_some()
+    }
+
     pub(super) fn program_loaded(&mut self) {
         if let Some(triggers) = &mut self.triggers
             && let Err(error) = triggers.program_loaded(self.output.sink)

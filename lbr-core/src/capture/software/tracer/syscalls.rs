@@ -93,7 +93,9 @@ impl Stopped<'_, '_> {
                 }
             }
             SYS_prctl
-                if first as i32 == PR_SET_TSC && second == PR_TSC_SIGSEGV as u64 && self.has_probes() =>
+                if first as i32 == PR_SET_TSC
+                    && second == PR_TSC_SIGSEGV as u64
+                    && self.session.has_triggers() =>
             {
                 return self.refuse("switches off the time-stamp counter, which probes read");
             }
@@ -151,10 +153,6 @@ impl Stopped<'_, '_> {
 
     fn is_sigtrap_for_another(&self, tid: u64, signal: u64) -> bool {
         signal as i32 == SIGTRAP && tid as u32 != self.thread.id.tid
-    }
-
-    fn has_probes(&self) -> bool {
-        self.session.plan.snap.is_some()
     }
 
     fn warn(&mut self, text: &str) {
