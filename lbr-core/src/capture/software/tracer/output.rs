@@ -82,13 +82,14 @@ impl<'a> Output<'a> {
         } else {
             self.send(Event::Snapshot(snapshot));
             self.next_hit += u64::from(snapshot.hit == self.next_hit);
-            self.send_those_due();
         }
         self.delivered += 1;
         self.is_over |= self.wanted.is_some_and(|wanted| self.delivered >= wanted);
     }
 
-    fn send_those_due(&mut self) {
+    /// Sends the early snapshots whose turn has come. Done at a stop, this work would count against the thread that
+    /// was late, and make it late again.
+    pub(super) fn send_those_due(&mut self) {
         while let Some(next) = self.early.remove(&self.next_hit) {
             self.send(Event::Snapshot(&next));
             self.next_hit += 1;

@@ -155,6 +155,7 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn on_tick(&mut self) {
+        self.output.send_those_due();
         let last_selected = self.selection.skip.saturating_add(self.selection.count);
         self.output.close_old_gap(self.add_hits(0).min(last_selected));
     }
