@@ -3,5 +3,8 @@
 use lbr_core::trigger::Expression;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    drop(text.parse::<Expression>().map(|expression| expression.uses_ret()));
+    drop(
+        text.parse::<Expression>()
+            .map(|expression| expression.uses_ret()),
+    );
 });

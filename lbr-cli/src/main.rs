@@ -25,21 +25,33 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let matches = Cli::command().try_get_matches().unwrap_or_else(|error| with_tip(error).exit());
+    let matches = Cli::command()
+        .try_get_matches()
+        .unwrap_or_else(|error| with_tip(error).exit());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let mut session = Session::new(matches.subcommand().is_some_and(|(_, args)| has_target(args)));
+    let mut session = Session::new(
+        matches
+            .subcommand()
+            .is_some_and(|(_, args)| has_target(args)),
+    );
     let result = session.start().and_then(|()| cli.command.run(&mut session));
     session.finish(result)
 }
 
 /// perf takes a command without `--`, so people leave it out.
 fn with_tip(mut error: clap::Error) -> clap::Error {
-    let takes_command =
-        error.get(ContextKind::Usage).is_some_and(|usage| usage.to_string().contains("[-- <COMMAND>"));
-    let is_word = error.get(ContextKind::InvalidArg).is_some_and(|given| !given.to_string().starts_with('-'));
+    let takes_command = error
+        .get(ContextKind::Usage)
+        .is_some_and(|usage| usage.to_string().contains("[-- <COMMAND>"));
+    let is_word = error
+        .get(ContextKind::InvalidArg)
+        .is_some_and(|given| !given.to_string().starts_with('-'));
     if error.kind() == ErrorKind::UnknownArgument && takes_command && is_word {
         let tip = "put `--` before a command to run, as in `lbr snap --on parse -- ./app input`";
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
     }
     error
 }

@@ -21,7 +21,9 @@ fn searches(what: &str, measurement: impl Measurement + 'static) {
     group.bench_function("linear search", |bencher| {
         bencher.iter(|| black_box(&data).iter().position(|&value| value == 700));
     });
-    group.bench_function("binary search", |bencher| bencher.iter(|| black_box(&data).binary_search(&700)));
+    group.bench_function("binary search", |bencher| {
+        bencher.iter(|| black_box(&data).binary_search(&700))
+    });
 }
 
 fn main() {

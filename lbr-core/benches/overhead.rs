@@ -5,7 +5,10 @@ use std::hint::black_box;
 /// The thread's CPU time for `work`, in nanoseconds.
 fn cpu_ns<T>(work: impl FnOnce() -> T) -> f64 {
     let now = || {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
         // SAFETY: `time` is valid for the write.
         unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
         time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
@@ -22,7 +25,9 @@ fn each_ns<T>(batch: u32, mut work: impl FnMut() -> T) -> f64 {
 }
 
 fn main() -> lbr_core::Result<()> {
-    let data: Vec<u64> = (0..200_000u64).map(|n| (n * n).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 20).collect();
+    let data: Vec<u64> = (0..200_000u64)
+        .map(|n| (n * n).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 20)
+        .collect();
     let first = cpu_ns(|| lbr_core::capture(|| black_box(&data).binary_search(&7)).unwrap());
     let empty = each_ns(100_000, || lbr_core::capture(|| ()).unwrap());
     let spin = || (0..black_box(40)).for_each(|n| _ = black_box(n));

@@ -32,8 +32,15 @@ fn branchless(data: &[u32], key: u32) -> usize {
 fn main() -> lbr_core::Result<()> {
     let data: Vec<u32> = (0..1024).collect();
     let mut recorder = Recorder::new()?;
-    for (name, search) in [("branchy", branchy as fn(&[u32], u32) -> usize), ("branchless", branchless)] {
-        let mut run = |key| recorder.profile(|| search(&data, key)).map(|(_, profile)| profile);
+    for (name, search) in [
+        ("branchy", branchy as fn(&[u32], u32) -> usize),
+        ("branchless", branchless),
+    ] {
+        let mut run = |key| {
+            recorder
+                .profile(|| search(&data, key))
+                .map(|(_, profile)| profile)
+        };
         let (low, high) = (run(100)?, run(900)?);
         println!(
             "{name}: {} taken branches, {} conditionals executed",

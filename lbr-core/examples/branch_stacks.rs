@@ -1,4 +1,5 @@
-//! Finds out what this machine's LBR can do, keeps it on for every CPU, and reads it. Needs root and an LBR.
+//! Finds out what this machine's LBR can do, keeps it on for every CPU, and reads it. Needs root
+//! and an LBR.
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn show() -> lbr_core::Result<()> {
@@ -11,7 +12,13 @@ fn show() -> lbr_core::Result<()> {
     fn collatz_steps(number: u64) -> u32 {
         match number {
             1 => 0,
-            _ => 1 + collatz_steps(if number.is_multiple_of(2) { number / 2 } else { 3 * number + 1 }),
+            _ => {
+                1 + collatz_steps(if number.is_multiple_of(2) {
+                    number / 2
+                } else {
+                    3 * number + 1
+                })
+            }
         }
     }
 
@@ -20,7 +27,10 @@ fn show() -> lbr_core::Result<()> {
     let mut stacks = BranchStacks::open(&machine, None, Level::User, KindSet::ALL, &modules)?;
     std::hint::black_box(collatz_steps(std::hint::black_box(6)));
     let snapshot = stacks.snapshot()?;
-    println!("{}", Listing::new(&snapshot, &Symbolizer::new(modules, Search::default())));
+    println!(
+        "{}",
+        Listing::new(&snapshot, &Symbolizer::new(modules, Search::default()))
+    );
     Ok(())
 }
 

@@ -36,7 +36,11 @@ pub enum ErrorKind {
 impl Error {
     /// An error whose `cause` is a lower-case phrase with no full stop.
     pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), remedy: None }
+        Self {
+            kind,
+            cause: cause.into(),
+            remedy: None,
+        }
     }
 
     /// A failed system call; `action` completes "cannot ...".
@@ -49,8 +53,13 @@ impl Error {
         const ENFILE: i32 = 23;
         const EMFILE: i32 = 24;
         let is_out_of_files = cfg!(unix) && matches!(error.raw_os_error(), Some(ENFILE | EMFILE));
-        let remedy = is_out_of_files.then(|| "raise the limit on open files, as in `ulimit -n 65536`".into());
-        Self { kind, cause: format!("cannot {action}: {error}"), remedy }
+        let remedy = is_out_of_files
+            .then(|| "raise the limit on open files, as in `ulimit -n 65536`".into());
+        Self {
+            kind,
+            cause: format!("cannot {action}: {error}"),
+            remedy,
+        }
     }
 
     /// Adds the next step that the user should take.
@@ -79,7 +88,9 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)?;
-        self.remedy.iter().try_for_each(|remedy| write!(f, "\n{remedy}"))
+        self.remedy
+            .iter()
+            .try_for_each(|remedy| write!(f, "\n{remedy}"))
     }
 }
 

@@ -1,4 +1,5 @@
-//! Snapshots and samples as JSON. Each function gives a value for `serde_json`; `docs/snap.md` lists the fields.
+//! Snapshots and samples as JSON. Each function gives a value for `serde_json`; `docs/snap.md`
+//! lists the fields.
 
 use serde::Serialize;
 
@@ -14,7 +15,8 @@ pub fn branch(branch: &Branch, symbols: &Symbolizer) -> impl Serialize + use<> {
     BranchObject::new(branch, symbols)
 }
 
-/// One snapshot, oldest branch first, with repeats not folded. The hops through a thunk are among the removed.
+/// One snapshot, oldest branch first, with repeats not folded. The hops through a thunk are among
+/// the removed.
 pub fn snapshot<'a>(snapshot: &'a Snapshot, symbols: &Symbolizer) -> impl Serialize + use<'a> {
     let call = &snapshot.call;
     SnapshotObject {
@@ -27,11 +29,22 @@ pub fn snapshot<'a>(snapshot: &'a Snapshot, symbols: &Symbolizer) -> impl Serial
         pid: snapshot.thread.map(|thread| thread.pid),
         tid: snapshot.thread.map(|thread| thread.tid),
         cpu: snapshot.cpu,
-        args: call.args.as_ref().map(|args| args.iter().map(Value::to_string).collect()),
+        args: call
+            .args
+            .as_ref()
+            .map(|args| args.iter().map(Value::to_string).collect()),
         ret: call.ret.as_ref().map(Value::to_string),
         duration_ns: call.duration_ns,
-        crash: snapshot.crash.as_ref().map(|crash| CrashObject::new(crash, symbols)),
-        history: History::new(snapshot.stack.as_deref(), &snapshot.branches, &snapshot.removed, symbols),
+        crash: snapshot
+            .crash
+            .as_ref()
+            .map(|crash| CrashObject::new(crash, symbols)),
+        history: History::new(
+            snapshot.stack.as_deref(),
+            &snapshot.branches,
+            &snapshot.removed,
+            symbols,
+        ),
     }
 }
 
@@ -51,13 +64,24 @@ pub fn sample<'a>(sample: &'a Sample, symbols: &Symbolizer) -> impl Serialize + 
         ret: None,
         duration_ns: None,
         crash: None,
-        history: History::new(sample.stack.as_deref(), &sample.branches, &sample.removed, symbols),
+        history: History::new(
+            sample.stack.as_deref(),
+            &sample.branches,
+            &sample.removed,
+            symbols,
+        ),
     };
     let ip = sample.ip.map(|ip| symbols.locate(ip));
-    SampleObject { snapshot, event: sample.event.as_deref(), ip, times: sample.times() }
+    SampleObject {
+        snapshot,
+        event: sample.event.as_deref(),
+        ip,
+        times: sample.times(),
+    }
 }
 
-/// Names a call stack by its modules and offsets, so that it has the same id in every process and run.
+/// Names a call stack by its modules and offsets, so that it has the same id in every process and
+/// run.
 pub(crate) fn stack_id(stack: &[Address], symbols: &Symbolizer) -> String {
     let mut checksum = crc32fast::Hasher::new();
     for frame in stack {
@@ -111,8 +135,9 @@ impl History {
         symbols: &Symbolizer,
     ) -> Self {
         let folded = Thunks::new(symbols).fold(branches, removed);
-        let (branches, removed) =
-            folded.as_ref().map_or((branches, removed), |folded| (&folded.branches, &folded.removed));
+        let (branches, removed) = folded.as_ref().map_or((branches, removed), |folded| {
+            (&folded.branches, &folded.removed)
+        });
         let gone = |entry: &Removed| RemovedObject {
             branch: BranchObject::new(&entry.branch, symbols),
             index: entry.index,
@@ -121,7 +146,10 @@ impl History {
         Self {
             stack_id: stack.map(|stack| stack_id(stack, symbols)),
             stack: stack.map(|stack| symbols.locate_stack(stack)),
-            branches: branches.iter().map(|branch| BranchObject::new(branch, symbols)).collect(),
+            branches: branches
+                .iter()
+                .map(|branch| BranchObject::new(branch, symbols))
+                .collect(),
             removed: removed.iter().map(gone).collect(),
         }
     }
@@ -140,9 +168,25 @@ struct BranchObject {
 
 impl BranchObject {
     fn new(branch: &Branch, symbols: &Symbolizer) -> Self {
-        let &Branch { from, to, kind, cycles, mispredicted, gap_before, doubtful } = branch;
+        let &Branch {
+            from,
+            to,
+            kind,
+            cycles,
+            mispredicted,
+            gap_before,
+            doubtful,
+        } = branch;
         let (from, to) = (symbols.locate(from), symbols.locate(to));
-        Self { from, to, kind: kind.name(), cycles, mispredicted, gap_before, doubtful }
+        Self {
+            from,
+            to,
+            kind: kind.name(),
+            cycles,
+            mispredicted,
+            gap_before,
+            doubtful,
+        }
     }
 }
 

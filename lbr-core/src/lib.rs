@@ -1,6 +1,7 @@
 //! Record the branches a program really took, with or without a Last Branch Record.
 //!
-//! In a test or a benchmark, [`capture()`] gives a closure's last branches. It needs no privilege and no special CPU:
+//! In a test or a benchmark, [`capture()`] gives a closure's last branches. It needs no privilege
+//! and no special CPU:
 //!
 //! ```
 //! let data = [2, 3, 5, 7, 11];
@@ -10,7 +11,8 @@
 //! # Ok::<(), lbr_core::Error>(())
 //! ```
 //!
-//! A [`Recorder`] also counts every branch of a closure, with its loops and graphs; see [`harness`].
+//! A [`Recorder`] also counts every branch of a closure, with its loops and graphs; see
+//! [`harness`].
 //!
 //! The other modules are the stages of the `lbr` command, in the order in which data moves:
 //!

@@ -33,7 +33,10 @@ impl Frame {
     /// The whole picture, given its content and the area that this covers.
     pub fn around(&self, content: &Canvas, bounds: Rect) -> Picture {
         let title = shorten(&self.title, 70);
-        let width = bounds.width.max(LEAST_WIDTH).max(sans_width(&title, 19.0) * 1.2);
+        let width = bounds
+            .width
+            .max(LEAST_WIDTH)
+            .max(sans_width(&title, 19.0) * 1.2);
         let mut canvas = Canvas::default();
         let mut y = MARGIN + 14.0;
         canvas.text("sans title", point(MARGIN, y), &title);
@@ -43,12 +46,22 @@ impl Frame {
             canvas.text("sans subtitle soft", point(MARGIN, y), &line);
         }
         y += 22.0;
-        canvas.place(content, point(MARGIN + (width - bounds.width) / 2.0 - bounds.left, y - bounds.top));
+        canvas.place(
+            content,
+            point(
+                MARGIN + (width - bounds.width) / 2.0 - bounds.left,
+                y - bounds.top,
+            ),
+        );
         y += bounds.height + 14.0;
 
         let mut x = f64::INFINITY;
         for (key, text) in &self.legend {
-            let key_width = if matches!(key, Key::Heat) { 2.5 * KEY_WIDTH } else { KEY_WIDTH };
+            let key_width = if matches!(key, Key::Heat) {
+                2.5 * KEY_WIDTH
+            } else {
+                KEY_WIDTH
+            };
             let needed = key_width + 6.0 + sans_width(text, 11.0);
             if x + needed > MARGIN + width {
                 (x, y) = (MARGIN, y + LINE);
@@ -57,11 +70,18 @@ impl Frame {
             match *key {
                 Key::Line(stroke) => {
                     let width = if stroke == Stroke::Unused { 1.0 } else { 2.5 };
-                    canvas.arrow(stroke.class(), &[point(x, y - 4.0), point(area.right(), y - 4.0)], width);
+                    canvas.arrow(
+                        stroke.class(),
+                        &[point(x, y - 4.0), point(area.right(), y - 4.0)],
+                        width,
+                    );
                 }
                 Key::Heat => (0..5).for_each(|heat| {
-                    let step =
-                        Rect { left: x + f64::from(heat) * key_width / 5.0, width: key_width / 5.0, ..area };
+                    let step = Rect {
+                        left: x + f64::from(heat) * key_width / 5.0,
+                        width: key_width / 5.0,
+                        ..area
+                    };
                     canvas.rect(format_args!("head-{heat}"), step, 0.0);
                 }),
                 Key::Bar(class) => canvas.rect(class, area, 2.0),
@@ -74,7 +94,13 @@ impl Frame {
             canvas.text("sans soft", point(MARGIN, y), &line);
         }
         let (width, height) = ((width + 2.0 * MARGIN).ceil(), (y + MARGIN - 4.0).ceil());
-        Picture { title: self.title.clone(), body: canvas.0, width, height, dot: None }
+        Picture {
+            title: self.title.clone(),
+            body: canvas.0,
+            width,
+            height,
+            dot: None,
+        }
     }
 }
 

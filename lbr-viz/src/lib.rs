@@ -1,4 +1,5 @@
-//! Control-flow graphs, loop charts and snapshot paths, as SVG, PNG and DOT, and all of them in one HTML page.
+//! Control-flow graphs, loop charts and snapshot paths, as SVG, PNG and DOT, and all of them in one
+//! HTML page.
 //!
 //! ```no_run
 //! # fn example(profile: &lbr_core::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
@@ -7,7 +8,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! It needs neither Graphviz nor an installed font. The DejaVu fonts are built in; see [`FONT_NOTICE`].
+//! It needs neither Graphviz nor an installed font. The DejaVu fonts are built in; see
+//! [`FONT_NOTICE`].
 
 mod chart;
 mod diagram;
@@ -33,7 +35,8 @@ pub use page::{PageOptions, page};
 pub use picture::Picture;
 pub use walk::walk;
 
-/// The notice that must go with every copy of the built-in fonts, and so with a program that links this crate.
+/// The notice that must go with every copy of the built-in fonts, and so with a program that links
+/// this crate.
 pub const FONT_NOTICE: &str = include_str!("../LICENSE-DEJAVU");
 
 /// How many loops a chart ranks unless told otherwise.
@@ -69,7 +72,8 @@ impl Draw for Walk {
     }
 }
 
-/// Draws `subject` to a file, in the format of its extension: `.svg`, `.png`, or for a graph `.dot`.
+/// Draws `subject` to a file, in the format of its extension: `.svg`, `.png`, or for a graph
+/// `.dot`.
 pub fn save(subject: &impl Draw, path: impl AsRef<Path>) -> Result<()> {
     subject.draw()?.save(path)
 }

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Write};
 
-/// How far a character of DejaVu Sans Mono advances, in em. The fonts that viewers substitute are no wider.
+/// How far a character of DejaVu Sans Mono advances, in em. The fonts that viewers substitute are
+/// no wider.
 const MONO_ADVANCE: f64 = 0.603;
 /// A generous mean for the proportional font, which is never put in a tight box.
 const SANS_ADVANCE: f64 = 0.57;
@@ -27,11 +28,21 @@ pub(crate) struct Rect {
 
 impl Rect {
     pub fn new(left: f64, top: f64, width: f64, height: f64) -> Self {
-        Self { left, top, width, height }
+        Self {
+            left,
+            top,
+            width,
+            height,
+        }
     }
 
     pub fn around(centre: Point, width: f64, height: f64) -> Self {
-        Self::new(centre.x - width / 2.0, centre.y - height / 2.0, width, height)
+        Self::new(
+            centre.x - width / 2.0,
+            centre.y - height / 2.0,
+            width,
+            height,
+        )
     }
 
     pub fn right(self) -> f64 {
@@ -47,16 +58,32 @@ impl Rect {
     }
 
     pub fn grown(self, by: f64) -> Self {
-        Self::new(self.left - by, self.top - by, self.width + 2.0 * by, self.height + 2.0 * by)
+        Self::new(
+            self.left - by,
+            self.top - by,
+            self.width + 2.0 * by,
+            self.height + 2.0 * by,
+        )
     }
 
     pub fn spanning(a: Point, b: Point) -> Self {
-        Self::new(a.x.min(b.x), a.y.min(b.y), (a.x - b.x).abs(), (a.y - b.y).abs())
+        Self::new(
+            a.x.min(b.x),
+            a.y.min(b.y),
+            (a.x - b.x).abs(),
+            (a.y - b.y).abs(),
+        )
     }
 
     pub fn union(self, other: Self) -> Self {
         let top_left = point(self.left.min(other.left), self.top.min(other.top));
-        Self::spanning(top_left, point(self.right().max(other.right()), self.bottom().max(other.bottom())))
+        Self::spanning(
+            top_left,
+            point(
+                self.right().max(other.right()),
+                self.bottom().max(other.bottom()),
+            ),
+        )
     }
 
     pub fn overlaps(self, other: Self) -> bool {
@@ -92,14 +119,24 @@ pub(crate) struct Px(pub f64);
 impl Display for Px {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tenths = (self.0 * 10.0).round() as i64;
-        let (sign, whole, tenth) = (if tenths < 0 { "-" } else { "" }, tenths.abs() / 10, tenths.abs() % 10);
-        if tenth == 0 { write!(f, "{sign}{whole}") } else { write!(f, "{sign}{whole}.{tenth}") }
+        let (sign, whole, tenth) = (
+            if tenths < 0 { "-" } else { "" },
+            tenths.abs() / 10,
+            tenths.abs() % 10,
+        );
+        if tenth == 0 {
+            write!(f, "{sign}{whole}")
+        } else {
+            write!(f, "{sign}{whole}.{tenth}")
+        }
     }
 }
 
 /// How many cells `text` takes in a monospaced font, at most.
 pub(crate) fn cells(text: &str) -> usize {
-    text.chars().map(|character| if character < '\u{2e80}' { 1 } else { 2 }).sum()
+    text.chars()
+        .map(|character| if character < '\u{2e80}' { 1 } else { 2 })
+        .sum()
 }
 
 pub(crate) fn mono_width(cells: usize, size: f64) -> f64 {
@@ -120,7 +157,8 @@ impl Canvas {
     }
 
     pub fn rect(&mut self, class: impl Display, rect: Rect, radius: f64) {
-        let [x, y, width, height, radius] = [rect.left, rect.top, rect.width, rect.height, radius].map(Px);
+        let [x, y, width, height, radius] =
+            [rect.left, rect.top, rect.width, rect.height, radius].map(Px);
         self.put(format_args!(
             r#"<rect class="{class}" x="{x}" y="{y}" width="{width}" height="{height}" rx="{radius}"/>"#
         ));
@@ -128,8 +166,14 @@ impl Canvas {
 
     /// A rectangle whose upper corners alone are round.
     pub fn cap(&mut self, class: impl Display, rect: Rect, radius: f64) {
-        let [x, y, side, top, r] =
-            [rect.left, rect.bottom(), rect.height - radius, rect.width - 2.0 * radius, radius].map(Px);
+        let [x, y, side, top, r] = [
+            rect.left,
+            rect.bottom(),
+            rect.height - radius,
+            rect.width - 2.0 * radius,
+            radius,
+        ]
+        .map(Px);
         self.put(format_args!(
             r#"<path class="{class}" d="M{x} {y}v-{side}q0 -{r} {r} -{r}h{top}q{r} 0 {r} {r}v{side}z"/>"#
         ));
@@ -139,19 +183,31 @@ impl Canvas {
     pub fn text(&mut self, class: impl Display, at: Point, text: &str) {
         if !text.is_empty() {
             let (x, y, text) = (Px(at.x), Px(at.y), Escaped(text));
-            self.put(format_args!(r#"<text class="{class}" x="{x}" y="{y}">{text}</text>"#));
+            self.put(format_args!(
+                r#"<text class="{class}" x="{x}" y="{y}">{text}</text>"#
+            ));
         }
     }
 
     /// A line with round corners.
     pub fn line(&mut self, class: &str, points: &[Point], width: f64) {
         const CORNER: f64 = 9.0;
-        let (Some(first), Some(last)) = (points.first(), points.last()) else { return };
+        let (Some(first), Some(last)) = (points.first(), points.last()) else {
+            return;
+        };
         let (x, y, width) = (Px(first.x), Px(first.y), Px(width));
-        self.put(format_args!(r#"<path class="line {class}" stroke-width="{width}" d="M{x} {y}"#));
+        self.put(format_args!(
+            r#"<path class="line {class}" stroke-width="{width}" d="M{x} {y}"#
+        ));
         for bend in points.windows(3) {
-            let radius = CORNER.min(distance(bend[0], bend[1]) / 2.0).min(distance(bend[1], bend[2]) / 2.0);
-            let (a, b, c) = (towards(bend[1], bend[0], radius), bend[1], towards(bend[1], bend[2], radius));
+            let radius = CORNER
+                .min(distance(bend[0], bend[1]) / 2.0)
+                .min(distance(bend[1], bend[2]) / 2.0);
+            let (a, b, c) = (
+                towards(bend[1], bend[0], radius),
+                bend[1],
+                towards(bend[1], bend[2], radius),
+            );
             let [ax, ay, bx, by, cx, cy] = [a.x, a.y, b.x, b.y, c.x, c.y].map(Px);
             self.put(format_args!("L{ax} {ay}Q{bx} {by} {cx} {cy}"));
         }
@@ -166,15 +222,32 @@ impl Canvas {
         let mut shaft = points.to_vec();
         shaft[points.len() - 1] = towards(tip, before, (length - 1.0).min(distance(tip, before)));
         self.line(class, &shaft, width);
-        let (dx, dy) = ((tip.y - base.y) / length * half, (base.x - tip.x) / length * half);
-        let [x, y, ax, ay, bx, by] =
-            [tip.x, tip.y, base.x + dx, base.y + dy, base.x - dx, base.y - dy].map(Px);
-        self.put(format_args!(r#"<path class="tip {class}" d="M{x} {y}L{ax} {ay}L{bx} {by}z"/>"#));
+        let (dx, dy) = (
+            (tip.y - base.y) / length * half,
+            (base.x - tip.x) / length * half,
+        );
+        let [x, y, ax, ay, bx, by] = [
+            tip.x,
+            tip.y,
+            base.x + dx,
+            base.y + dy,
+            base.x - dx,
+            base.y - dy,
+        ]
+        .map(Px);
+        self.put(format_args!(
+            r#"<path class="tip {class}" d="M{x} {y}L{ax} {ay}L{bx} {by}z"/>"#
+        ));
     }
 
     /// Adds `other`, moved by `by`.
     pub fn place(&mut self, other: &Self, by: Point) {
-        self.put(format_args!(r#"<g transform="translate({} {})">{}</g>"#, Px(by.x), Px(by.y), other.0));
+        self.put(format_args!(
+            r#"<g transform="translate({} {})">{}</g>"#,
+            Px(by.x),
+            Px(by.y),
+            other.0
+        ));
     }
 }
 
@@ -185,5 +258,8 @@ pub(crate) fn distance(a: Point, b: Point) -> f64 {
 /// The point `length` from `from` in the direction of `to`.
 pub(crate) fn towards(from: Point, to: Point, length: f64) -> Point {
     let share = length / distance(from, to).max(1e-9);
-    point(from.x + (to.x - from.x) * share, from.y + (to.y - from.y) * share)
+    point(
+        from.x + (to.x - from.x) * share,
+        from.y + (to.y - from.y) * share,
+    )
 }

@@ -1,7 +1,7 @@
 //! Every colour, and the style sheet that applies them.
 //!
-//! Heat runs from pale to dark, and the other hues are blue and purple, so pictures read in grey and to
-//! colour-blind eyes.
+//! Heat runs from pale to dark, and the other hues are blue and purple, so pictures read in grey
+//! and to colour-blind eyes.
 
 /// Each colour's name, and its value on a light and on a dark page.
 const COLOURS: &[(&str, &str, &str)] = &[
@@ -40,7 +40,11 @@ const RULES: &str = include_str!("picture.css");
 
 /// A colour's value on a light page.
 pub(crate) fn colour(name: &str) -> &'static str {
-    COLOURS.iter().find(|colour| colour.0 == name).expect("a colour of the theme").1
+    COLOURS
+        .iter()
+        .find(|colour| colour.0 == name)
+        .expect("a colour of the theme")
+        .1
 }
 
 /// The style sheet of a picture on its own.
@@ -50,12 +54,20 @@ pub(crate) fn for_file() -> String {
 
 /// The style sheet of pictures in a page, which may be light or dark.
 pub(crate) fn for_page() -> String {
-    let light: String = COLOURS.iter().map(|(name, light, _)| format!("--{name}:{light};")).collect();
-    let dark: String = COLOURS.iter().map(|(name, _, dark)| format!("--{name}:{dark};")).collect();
+    let light: String = COLOURS
+        .iter()
+        .map(|(name, light, _)| format!("--{name}:{light};"))
+        .collect();
+    let dark: String = COLOURS
+        .iter()
+        .map(|(name, _, dark)| format!("--{name}:{dark};"))
+        .collect();
     // plotters writes colours out, so they are recognised by their values.
     let charts = ["soft", "rule", "panel", "loop", "loop-rule", "heat-3"].map(|name| {
         let value = colour(name);
-        format!("[fill='{value}' i]{{fill:var(--{name})}}[stroke='{value}' i]{{stroke:var(--{name})}}")
+        format!(
+            "[fill='{value}' i]{{fill:var(--{name})}}[stroke='{value}' i]{{stroke:var(--{name})}}"
+        )
     });
     format!(
         ":root{{color-scheme:light;{light}}}:root.dark{{color-scheme:dark;{dark}}}\n{}{}",

@@ -11,7 +11,10 @@ use std::{env, fs};
 
 /// The root of the repository.
 pub fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("testdata has a parent").into()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("testdata has a parent")
+        .into()
 }
 
 /// A file in the `shared` folder beside the repository, for tests marked `needs ../shared`.
@@ -30,15 +33,22 @@ pub struct Program {
 }
 
 impl Program {
-    /// A file in `testdata/programs`, or at an absolute path. It gets `-g -O1` unless later flags say otherwise.
+    /// A file in `testdata/programs`, or at an absolute path. It gets `-g -O1` unless later flags
+    /// say otherwise.
     pub fn new(source: impl AsRef<Path>) -> Self {
         let source = repository().join("testdata/programs").join(source);
-        let (compiler, flags): (_, &[_]) = match source.extension().and_then(|extension| extension.to_str()) {
-            Some("rs") => ("rustc", &["-g", "--edition=2024", "-Copt-level=1"]),
-            Some("cpp") => ("c++", &["-g", "-O1", "-pthread"]),
-            _ => ("cc", &["-g", "-O1", "-pthread"]),
-        };
-        Self { source, compiler: compiler.into(), flags: Vec::new() }.flags(flags)
+        let (compiler, flags): (_, &[_]) =
+            match source.extension().and_then(|extension| extension.to_str()) {
+                Some("rs") => ("rustc", &["-g", "--edition=2024", "-Copt-level=1"]),
+                Some("cpp") => ("c++", &["-g", "-O1", "-pthread"]),
+                _ => ("cc", &["-g", "-O1", "-pthread"]),
+            };
+        Self {
+            source,
+            compiler: compiler.into(),
+            flags: Vec::new(),
+        }
+        .flags(flags)
     }
 
     /// Uses another compiler.
@@ -51,28 +61,42 @@ impl Program {
     /// Adds compiler or linker flags.
     #[must_use]
     pub fn flags(mut self, flags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.flags.extend(flags.into_iter().map(|flag| flag.as_ref().to_owned()));
+        self.flags
+            .extend(flags.into_iter().map(|flag| flag.as_ref().to_owned()));
         self
     }
 
-    /// Compiles it, unless an earlier test has. The result is named after the source, and must not be changed.
+    /// Compiles it, unless an earlier test has. The result is named after the source, and must not
+    /// be changed.
     pub fn build(&self) -> PathBuf {
-        let text =
-            fs::read(&self.source).unwrap_or_else(|error| panic!("{}: {error}", self.source.display()));
+        let text = fs::read(&self.source)
+            .unwrap_or_else(|error| panic!("{}: {error}", self.source.display()));
         let mut hasher = DefaultHasher::new();
         (self, text).hash(&mut hasher);
         let folder = repository().join(format!("target/testdata/{:016x}", hasher.finish()));
         fs::create_dir_all(&folder).expect("the target folder is writable");
-        let (binary, built) = (folder.join(self.source.file_stem().expect("a file")), folder.join(".built"));
+        let (binary, built) = (
+            folder.join(self.source.file_stem().expect("a file")),
+            folder.join(".built"),
+        );
 
         let lock = fs::File::create(folder.join(".lock")).expect("the target folder is writable");
         lock.lock().expect("the target folder supports locks");
         if !built.exists() {
             let mut command = Command::new(&self.compiler);
-            command.arg(&self.source).arg("-o").arg(&binary).args(&self.flags);
-            let output =
-                command.output().unwrap_or_else(|error| panic!("cannot run {}: {error}", self.compiler));
-            assert!(output.status.success(), "{command:?}:\n{}", String::from_utf8_lossy(&output.stderr));
+            command
+                .arg(&self.source)
+                .arg("-o")
+                .arg(&binary)
+                .args(&self.flags);
+            let output = command
+                .output()
+                .unwrap_or_else(|error| panic!("cannot run {}: {error}", self.compiler));
+            assert!(
+                output.status.success(),
+                "{command:?}:\n{}",
+                String::from_utf8_lossy(&output.stderr)
+            );
             fs::write(built, "").expect("the target folder is writable");
         }
         binary

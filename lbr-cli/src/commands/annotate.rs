@@ -26,7 +26,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, session: &mut Session) -> Result<()> {
-    let outputs = args.output.open(&[Format::Text, Format::Json, Format::Lbr])?;
+    let outputs = args
+        .output
+        .open(&[Format::Text, Format::Json, Format::Lbr])?;
     analyse(&args.source, session, outputs, |analysis, _, outputs| {
         let graph = analysis.graph(analysis.find(args.function.as_deref())?);
         let annotation = graph.annotation(!args.cold);

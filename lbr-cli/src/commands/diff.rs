@@ -45,12 +45,19 @@ pub struct Args {
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    let number = text
+        .trim()
+        .trim_end_matches('%')
+        .trim_end()
+        .parse::<f64>()
+        .ok();
     // Without the sign, 0.05 could be meant as 5%.
     let is_clear = |number: &f64| {
         number.is_finite() && *number > -100.0 && (text.contains('%') || number.fract() == 0.0)
     };
-    number.filter(is_clear).ok_or("write a percentage, such as 5% or 0.5%")
+    number
+        .filter(is_clear)
+        .ok_or("write a percentage, such as 5% or 0.5%")
 }
 
 struct Side {
@@ -63,21 +70,33 @@ impl Side {
     fn read(path: &Path, args: &SymbolArgs) -> Result<Self> {
         let modules = Modules::default();
         let symbols = args.symbolizer(&modules)?;
-        let (mut builder, mut first) = (ProfileBuilder::new(&modules).folding_thunks(&symbols), None);
-        read_file(Input::open(path)?.with_programs(&args.binary), &modules, &mut |event: Event<'_>| {
-            if let (Event::Snapshot(snapshot), None) = (event, &first) {
-                first = Some(snapshot.clone());
-            }
-            builder.event(event)
-        })?;
-        Ok(Self { profile: builder.finish(), walk: first.map(|first| Walk::new(&first, &symbols)), symbols })
+        let (mut builder, mut first) =
+            (ProfileBuilder::new(&modules).folding_thunks(&symbols), None);
+        read_file(
+            Input::open(path)?.with_programs(&args.binary),
+            &modules,
+            &mut |event: Event<'_>| {
+                if let (Event::Snapshot(snapshot), None) = (event, &first) {
+                    first = Some(snapshot.clone());
+                }
+                builder.event(event)
+            },
+        )?;
+        Ok(Self {
+            profile: builder.finish(),
+            walk: first.map(|first| Walk::new(&first, &symbols)),
+            symbols,
+        })
     }
 
     fn analysis(&self, path: &Path) -> Result<Analysis<'_>> {
         let analysis = Analysis::new(&self.profile, &self.symbols);
         messages::symbol_warnings(&self.symbols);
         analysis.map_err(|error| {
-            let named = Error::new(error.kind(), format!("{}: {}", path.display(), error.cause()));
+            let named = Error::new(
+                error.kind(),
+                format!("{}: {}", path.display(), error.cause()),
+            );
             error.remedy().into_iter().fold(named, Error::with_remedy)
         })
     }
@@ -85,12 +104,22 @@ impl Side {
 
 pub fn run(args: Args, session: &mut Session) -> Result<()> {
     if args.before == Path::new("-") && args.after == args.before {
-        return Err(Error::new(ErrorKind::Usage, "standard input can be read only once")
-            .with_remedy("name a file for one of the two"));
+        return Err(
+            Error::new(ErrorKind::Usage, "standard input can be read only once")
+                .with_remedy("name a file for one of the two"),
+        );
     }
-    let mut outputs =
-        args.output.open(&[Format::Text, Format::Json, Format::Svg, Format::Png, Format::Dot])?;
-    let (before, after) = (Side::read(&args.before, &args.symbols)?, Side::read(&args.after, &args.symbols)?);
+    let mut outputs = args.output.open(&[
+        Format::Text,
+        Format::Json,
+        Format::Svg,
+        Format::Png,
+        Format::Dot,
+    ])?;
+    let (before, after) = (
+        Side::read(&args.before, &args.symbols)?,
+        Side::read(&args.after, &args.symbols)?,
+    );
     let analyses = (before.analysis(&args.before)?, after.analysis(&args.after)?);
     let mut comparison = Comparison::new(&analyses.0, &analyses.1, args.function.as_deref())?;
     if let Some((before, after)) = before.walk.as_ref().zip(after.walk.as_ref()) {
@@ -98,8 +127,11 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
     }
     let diff = comparison.diff();
     // Decided first, so that a closed pipe cannot open the gate.
-    let verdict =
-        args.fail_above.map(|limit| judge(&diff, limit, args.function.as_deref())).transpose()?.flatten();
+    let verdict = args
+        .fail_above
+        .map(|limit| judge(&diff, limit, args.function.as_deref()))
+        .transpose()?
+        .flatten();
     if verdict.is_some() {
         session.exit_with(GREW_TOO_MUCH);
     }
@@ -116,7 +148,9 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
             }
             _ => picture::write(
                 output,
-                comparison.graph().and_then(|graph| lbr_viz::diff(&graph, &args.graph.options())),
+                comparison
+                    .graph()
+                    .and_then(|graph| lbr_viz::diff(&graph, &args.graph.options())),
             ),
         }
     });
@@ -138,10 +172,14 @@ fn judge(diff: &Diff, limit: f64, function: Option<&str>) -> Result<Option<Strin
             "record both with `lbr record --engine software`; for samples, --fn judges a function's share",
         ));
     }
-    let is_over = diff.branches.difference(diff.scale) * 100.0 > limit * diff.branches.before as f64;
+    let is_over =
+        diff.branches.difference(diff.scale) * 100.0 > limit * diff.branches.before as f64;
     let (scope, growth) = (
-        function.map(|name| format!(" in {name}")).unwrap_or_default(),
+        function
+            .map(|name| format!(" in {name}"))
+            .unwrap_or_default(),
         diff.branches.growth_text(diff.scale),
     );
-    Ok(is_over.then(|| format!("failed: taken branches{scope} are {growth}, over the limit of {limit}%")))
+    Ok(is_over
+        .then(|| format!("failed: taken branches{scope} are {growth}, over the limit of {limit}%")))
 }

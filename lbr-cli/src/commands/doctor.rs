@@ -15,7 +15,11 @@ const ABILITIES: [(Ability, &str, &str); 5] = [
     (Ability::Snapshot, "snapshots", "hardware snapshots"),
     (Ability::Sample, "sampling", "hardware sampling"),
     (Ability::SampleKernel, "kernel_sampling", "  in the kernel"),
-    (Ability::SampleSystem, "system_sampling", "  of every process"),
+    (
+        Ability::SampleSystem,
+        "system_sampling",
+        "  of every process",
+    ),
 ];
 
 /// What this machine can record, why not, and the fix
@@ -24,7 +28,8 @@ const ABILITIES: [(Ability, &str, &str); 5] = [
   lbr doctor
   sudo lbr doctor --selftest -o report.txt")]
 pub struct Args {
-    /// Also record known patterns with each usable engine and trigger; exits with 1 if one comes out wrong
+    /// Also record known patterns with each usable engine and trigger; exits with 1 if one comes
+    /// out wrong
     #[arg(long)]
     selftest: bool,
     #[command(flatten)]
@@ -41,8 +46,17 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
     let mut outputs = args.output.open(&[Format::Text, Format::Json])?;
     let machine = Machine::detect();
     let abilities = ABILITIES.map(|(ability, ..)| machine.check(ability));
-    let report = Report { checks: args.selftest.then(|| detect::self_test(&machine)), machine, abilities };
-    if report.checks.iter().flatten().any(|check| check.verdict == Verdict::Failed) {
+    let report = Report {
+        checks: args.selftest.then(|| detect::self_test(&machine)),
+        machine,
+        abilities,
+    };
+    if report
+        .checks
+        .iter()
+        .flatten()
+        .any(|check| check.verdict == Verdict::Failed)
+    {
         session.exit_with(SELFTEST_FAILED);
     }
     outputs.write(|output| match output.format() {
@@ -62,9 +76,21 @@ fn verdict_name(verdict: Verdict) -> &'static str {
 
 impl Report {
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        let Machine { cpu, kernel, pmus, paranoid, .. } = &self.machine;
-        let guest = cpu.hypervisor.as_ref().map(|name| format!(", a guest of {name}")).unwrap_or_default();
-        let paranoid = paranoid.map(|level| format!(", perf_event_paranoid {level}")).unwrap_or_default();
+        let Machine {
+            cpu,
+            kernel,
+            pmus,
+            paranoid,
+            ..
+        } = &self.machine;
+        let guest = cpu
+            .hypervisor
+            .as_ref()
+            .map(|name| format!(", a guest of {name}"))
+            .unwrap_or_default();
+        let paranoid = paranoid
+            .map(|level| format!(", perf_event_paranoid {level}"))
+            .unwrap_or_default();
         writeln!(out, "lbr     {}", env!("CARGO_PKG_VERSION"))?;
         writeln!(
             out,
@@ -79,7 +105,11 @@ impl Report {
                     (lbr.cycles, ", cycles"),
                     (pmus.len() > 1, ", on a hybrid CPU"),
                 ];
-                let extras: String = extras.iter().filter(|(has, _)| *has).map(|(_, text)| *text).collect();
+                let extras: String = extras
+                    .iter()
+                    .filter(|(has, _)| *has)
+                    .map(|(_, text)| *text)
+                    .collect();
                 writeln!(out, "LBR     {}: {depth} entries{extras}", lbr.kind)
             }
             (None, Some(depth)) => writeln!(out, "LBR     {depth} entries"),
@@ -103,10 +133,18 @@ impl Report {
                 }
             }
         }
-        self.checks.iter().try_for_each(|_| writeln!(out, "\nself-test"))?;
+        self.checks
+            .iter()
+            .try_for_each(|_| writeln!(out, "\nself-test"))?;
         let mut checks = self.checks.iter().flatten();
         checks.try_for_each(|check| {
-            writeln!(out, "  {:9}{:30}{}", verdict_name(check.verdict), check.name, check.detail)
+            writeln!(
+                out,
+                "  {:9}{:30}{}",
+                verdict_name(check.verdict),
+                check.name,
+                check.detail
+            )
         })
     }
 
@@ -116,9 +154,19 @@ impl Report {
             json!({"usable": why.is_none(), "reason": why.map(|why| why.cause()), "remedy": why.and_then(|why| why.remedy())})
         };
         let [software, snapshots, sampling, ..] = &self.abilities;
-        let (cpu, lbr) = (&self.machine.cpu, self.machine.cpu.lbr.filter(|_| self.machine.depth().is_some()));
+        let (cpu, lbr) = (
+            &self.machine.cpu,
+            self.machine
+                .cpu
+                .lbr
+                .filter(|_| self.machine.depth().is_some()),
+        );
         // The engine is of use if it can do anything, and sampling asks for the least.
-        let mut hardware = describe(if snapshots.is_ok() { snapshots } else { sampling });
+        let mut hardware = describe(if snapshots.is_ok() {
+            snapshots
+        } else {
+            sampling
+        });
         hardware["depth"] = json!(self.machine.depth());
         hardware["kind"] = json!(lbr.map(|lbr| lbr.kind.to_string()));
         hardware["cycles"] = json!(lbr.map(|lbr| lbr.cycles));

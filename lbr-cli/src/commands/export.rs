@@ -18,7 +18,8 @@ use crate::shell::source::FileArgs;
   lbr export perf.data --to llvm-profgen --binary ./libfoo.so -o libfoo.txt
   lbr export hits.lbr --to perfetto -o hits.json")]
 pub struct Args {
-    /// The format; bolt, llvm-profgen and autofdo cover the first --binary, or else the busiest program
+    /// The format; bolt, llvm-profgen and autofdo cover the first --binary, or else the busiest
+    /// program
     #[arg(long, value_enum, value_name = "FORMAT")]
     to: To,
 
@@ -62,10 +63,19 @@ impl To {
 
     /// What to run next.
     fn consumer(self, output: &Path, exported: &Exported) -> String {
-        let (out, program) = (quoted(output), exported.program.as_deref().map(quoted).unwrap_or_default());
-        let options: String = exported.options.iter().map(|option| format!(" {option}")).collect();
+        let (out, program) = (
+            quoted(output),
+            exported.program.as_deref().map(quoted).unwrap_or_default(),
+        );
+        let options: String = exported
+            .options
+            .iter()
+            .map(|option| format!(" {option}"))
+            .collect();
         match self {
-            Self::Bolt => format!("llvm-bolt {program} --aggregate-only --pa -p {out} -o profile.fdata"),
+            Self::Bolt => {
+                format!("llvm-bolt {program} --aggregate-only --pa -p {out} -o profile.fdata")
+            }
             Self::LlvmProfgen => {
                 format!(
                     "llvm-profgen --binary={program} --unsymbolized-profile={out}{options} --output=profile.prof"
@@ -91,8 +101,10 @@ impl To {
 pub fn run(args: Args) -> Result<()> {
     let exported = if args.output == Path::new("-") {
         if io::stdout().is_terminal() && matches!(args.to, To::PerfData | To::Pprof) {
-            return Err(Error::new(ErrorKind::Usage, "this format is not for a terminal")
-                .with_remedy("give -o a file"));
+            return Err(
+                Error::new(ErrorKind::Usage, "this format is not for a terminal")
+                    .with_remedy("give -o a file"),
+            );
         }
         export(&args, io::stdout(), Path::new("standard output"))?.1
     } else {
@@ -110,7 +122,10 @@ pub fn run(args: Args) -> Result<()> {
     exported.warnings.iter().for_each(messages::warning);
     exported.notes.iter().for_each(messages::note);
     if args.output != Path::new("-") {
-        messages::note(format_args!("next: {}", args.to.consumer(&args.output, &exported)));
+        messages::note(format_args!(
+            "next: {}",
+            args.to.consumer(&args.output, &exported)
+        ));
     }
     Ok(())
 }
@@ -124,7 +139,13 @@ fn export<W: Write + Send>(args: &Args, out: W, name: &Path) -> Result<(W, Expor
     }
     let mut out = BufWriter::with_capacity(1 << 16, Named { out, name });
     let mut exporter = Exporter::new(format, &symbols, &mut out);
-    if let Some(binary) = args.file.symbols.binary.first().or(args.file.symbols.vmlinux.as_ref()) {
+    if let Some(binary) = args
+        .file
+        .symbols
+        .binary
+        .first()
+        .or(args.file.symbols.vmlinux.as_ref())
+    {
         exporter = exporter.binary(binary);
     }
     let origin = args.file.feed(
@@ -137,7 +158,11 @@ fn export<W: Write + Send>(args: &Args, out: W, name: &Path) -> Result<(W, Expor
     let exported = exporter.finish(&origin);
     messages::symbol_warnings(&symbols);
     let exported = exported?;
-    out.flush().map_err(|error| error.downcast().unwrap_or_else(|error| write_error(name, error)))?;
+    out.flush().map_err(|error| {
+        error
+            .downcast()
+            .unwrap_or_else(|error| write_error(name, error))
+    })?;
     Ok((out.into_parts().0.out, exported))
 }
 
@@ -149,7 +174,9 @@ struct Named<'a, W> {
 
 impl<W: Write> Write for Named<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.out.write(bytes).map_err(|error| io::Error::new(error.kind(), write_error(self.name, error)))
+        self.out
+            .write(bytes)
+            .map_err(|error| io::Error::new(error.kind(), write_error(self.name, error)))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -160,7 +187,12 @@ impl<W: Write> Write for Named<'_, W> {
 /// `path` as one word for a shell.
 fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
-    let is_plain =
-        text.chars().all(|character| character.is_alphanumeric() || "/._-+,:@".contains(character));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    let is_plain = text
+        .chars()
+        .all(|character| character.is_alphanumeric() || "/._-+,:@".contains(character));
+    if is_plain {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }

@@ -42,7 +42,11 @@ pub fn run(mut args: Args, session: &mut Session) -> Result<()> {
         let mut loops = analysis.loops();
         if let Some(name) = &args.function {
             let functions = analysis.matching(name)?;
-            loops.loops.retain(|hot| functions.iter().any(|own| own.function.entry == hot.function.entry));
+            loops.loops.retain(|hot| {
+                functions
+                    .iter()
+                    .any(|own| own.function.entry == hot.function.entry)
+            });
         }
         outputs.write(|output| {
             let format = output.format();

@@ -35,7 +35,9 @@ pub fn completions(args: CompletionsArgs) -> Result<()> {
     // The generator panics if a write fails, as one to a closed pipe does.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "lbr", &mut script);
-    write(Output::stdout(Format::Text), |output| output.write_all(&script))
+    write(Output::stdout(Format::Text), |output| {
+        output.write_all(&script)
+    })
 }
 
 pub fn man(args: ManArgs) -> Result<()> {
@@ -46,10 +48,14 @@ pub fn man(args: ManArgs) -> Result<()> {
     };
     std::fs::create_dir_all(&folder)
         .map_err(|error| Error::io(format_args!("make {}", folder.display()), error))?;
-    std::iter::once(&lbr).chain(lbr.get_subcommands()).try_for_each(|command| {
-        let path = folder.join(Man::new(command.clone()).get_filename());
-        write(Output::file(&path, Format::Text)?, |output| page(command, output))
-    })
+    std::iter::once(&lbr)
+        .chain(lbr.get_subcommands())
+        .try_for_each(|command| {
+            let path = folder.join(Man::new(command.clone()).get_filename());
+            write(Output::file(&path, Format::Text)?, |output| {
+                page(command, output)
+            })
+        })
 }
 
 fn write(mut output: Output, content: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<()> {
@@ -58,10 +64,15 @@ fn write(mut output: Output, content: impl FnOnce(&mut Output) -> io::Result<()>
 }
 
 fn page(command: &clap::Command, output: &mut dyn Write) -> io::Result<()> {
-    Man::new(command.clone()).source(concat!("lbr ", env!("CARGO_PKG_VERSION"))).render(output)?;
+    Man::new(command.clone())
+        .source(concat!("lbr ", env!("CARGO_PKG_VERSION")))
+        .render(output)?;
     let mut examples = Roff::new();
     examples.control("SH", ["EXAMPLES"]).control("nf", []);
-    let help = command.get_before_help().map(ToString::to_string).unwrap_or_default();
+    let help = command
+        .get_before_help()
+        .map(ToString::to_string)
+        .unwrap_or_default();
     for line in help.lines().skip(1) {
         examples.text([roman(line.trim())]);
     }

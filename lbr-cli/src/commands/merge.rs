@@ -24,12 +24,24 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let is_standard = |path: &&Path| *path == Path::new("-");
-    if args.files.iter().map(PathBuf::as_path).filter(is_standard).count() > 1 {
+    if args
+        .files
+        .iter()
+        .map(PathBuf::as_path)
+        .filter(is_standard)
+        .count()
+        > 1
+    {
         return Err(
-            Error::new(ErrorKind::Usage, "standard input can be read only once").with_remedy("give - once")
+            Error::new(ErrorKind::Usage, "standard input can be read only once")
+                .with_remedy("give - once"),
         );
     }
-    OutputArgs { outputs: vec![args.output.clone()], format: None }.open(&[Format::Lbr])?;
+    OutputArgs {
+        outputs: vec![args.output.clone()],
+        format: None,
+    }
+    .open(&[Format::Lbr])?;
     let path = recording_path(Some(&*args.output).filter(|path| !is_standard(path)))?;
     let file = OutputFile::create_private(path)?;
     format::merge(&args.files, file, &mut Messages(&mut |_: Event<'_>| Ok(())))?.finish()

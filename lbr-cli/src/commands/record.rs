@@ -25,19 +25,28 @@ pub struct Args {
 }
 
 pub fn run(args: Args, session: &mut Session) -> Result<()> {
-    let mut outputs = OutputArgs { outputs: args.output.clone(), format: None }.open(&[Format::Lbr])?;
+    let mut outputs = OutputArgs {
+        outputs: args.output.clone(),
+        format: None,
+    }
+    .open(&[Format::Lbr])?;
     let (mut samples, mut counted_branches, mut lost) = (0, 0, 0);
-    args.record.record(session, &mut outputs, &Modules::default(), &mut |event: Event<'_>| {
-        match event {
-            Event::Sample(_) => samples += 1,
-            Event::Counts(counts) => {
-                counted_branches += counts.edges.iter().map(|(_, count)| count).sum::<u64>()
+    args.record.record(
+        session,
+        &mut outputs,
+        &Modules::default(),
+        &mut |event: Event<'_>| {
+            match event {
+                Event::Sample(_) => samples += 1,
+                Event::Counts(counts) => {
+                    counted_branches += counts.edges.iter().map(|(_, count)| count).sum::<u64>()
+                }
+                Event::Lost(count) => lost += count,
+                _ => {}
             }
-            Event::Lost(count) => lost += count,
-            _ => {}
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     outputs.finish()?;
 
     if lost > 0 {
@@ -48,14 +57,22 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
     }
     let what = match (samples, counted_branches) {
         (0, 0) => {
-            messages::warning("nothing was recorded: let the target run for longer, or sample more often");
+            messages::warning(
+                "nothing was recorded: let the target run for longer, or sample more often",
+            );
             return Ok(());
         }
-        (0, branches) => format!("exact counts of {}", counted(branches, "taken branch", "taken branches")),
+        (0, branches) => format!(
+            "exact counts of {}",
+            counted(branches, "taken branch", "taken branches")
+        ),
         (samples, _) => counted(samples, "sample", "samples"),
     };
     if let Some(path) = args.output.iter().find(|path| *path != Path::new("-")) {
-        messages::note(format_args!("wrote {what} to {0}; next: lbr report {0}", path.display()));
+        messages::note(format_args!(
+            "wrote {what} to {0}; next: lbr report {0}",
+            path.display()
+        ));
     }
     Ok(())
 }

@@ -39,11 +39,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args, session: &mut Session) -> Result<()> {
-    let mut outputs = args.output.open(&[Format::Text, Format::Json, Format::Csv, Format::Lbr])?;
+    let mut outputs = args
+        .output
+        .open(&[Format::Text, Format::Json, Format::Csv, Format::Lbr])?;
     let modules = Modules::default();
     let symbols = args.source.record.symbols.symbolizer(&modules)?;
-    let mut builder = ProfileBuilder::new(&modules).totals_only().folding_thunks(&symbols);
-    args.source.feed(session, &mut outputs, &modules, &mut builder)?;
+    let mut builder = ProfileBuilder::new(&modules)
+        .totals_only()
+        .folding_thunks(&symbols);
+    args.source
+        .feed(session, &mut outputs, &modules, &mut builder)?;
     let profile = builder.finish();
     let mut focus = Focus::default();
     (focus.functions, focus.modules) = (args.functions, args.modules);

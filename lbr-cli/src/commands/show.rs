@@ -39,35 +39,50 @@ pub fn run(args: Args) -> Result<()> {
     let input = args.file.open()?;
     let name = input.name().to_owned();
     let (mut shown, mut lost, mut first) = (0, 0u64, FirstWalk::default());
-    args.file.feed(input, outputs.uses_stdout(), &mut recordings, &modules, &mut |event: Event<'_>| {
-        match event {
-            Event::Sample(sample) if sample.branches.is_empty() && sample.removed.is_empty() => {}
-            Event::Sample(_) | Event::Snapshot(_) => {
-                shown += 1;
-                first.add(event);
-                outputs.write(|output| write(output, event, shown, &args, &symbols))?;
+    args.file.feed(
+        input,
+        outputs.uses_stdout(),
+        &mut recordings,
+        &modules,
+        &mut |event: Event<'_>| {
+            match event {
+                Event::Sample(sample)
+                    if sample.branches.is_empty() && sample.removed.is_empty() => {}
+                Event::Sample(_) | Event::Snapshot(_) => {
+                    shown += 1;
+                    first.add(event);
+                    outputs.write(|output| write(output, event, shown, &args, &symbols))?;
+                }
+                Event::Counts(_) | Event::SampledCounts(_) => {
+                    return Err(Error::new(
+                        ErrorKind::Format,
+                        format!("{name} holds counts, not snapshots or samples"),
+                    )
+                    .with_remedy(
+                        "`lbr report` shows counts, and `lbr snap -o FILE.lbr` stores snapshots",
+                    ));
+                }
+                Event::Lost(count) => lost = lost.saturating_add(count),
+                _ => {}
             }
-            Event::Counts(_) | Event::SampledCounts(_) => {
-                return Err(Error::new(
-                    ErrorKind::Format,
-                    format!("{name} holds counts, not snapshots or samples"),
-                )
-                .with_remedy("`lbr report` shows counts, and `lbr snap -o FILE.lbr` stores snapshots"));
-            }
-            Event::Lost(count) => lost = lost.saturating_add(count),
-            _ => {}
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     first.draw(&mut outputs, &symbols)?;
     messages::symbol_warnings(&symbols);
     if lost > 0 {
-        messages::warning(format_args!("{} lost while recording", counted(lost, "more was", "more were")));
+        messages::warning(format_args!(
+            "{} lost while recording",
+            counted(lost, "more was", "more were")
+        ));
     }
     if shown == 0 {
         messages::warning(format_args!("{name} holds no snapshots or samples"));
     }
-    [outputs, recordings].map(Outputs::finish).into_iter().collect()
+    [outputs, recordings]
+        .map(Outputs::finish)
+        .into_iter()
+        .collect()
 }
 
 fn write(
@@ -84,11 +99,17 @@ fn write(
         (Event::Snapshot(snapshot), Format::Json) => {
             return output.json_line(&json::snapshot(snapshot, symbols));
         }
-        (Event::Sample(sample), Format::Json) => return output.json_line(&json::sample(sample, symbols)),
+        (Event::Sample(sample), Format::Json) => {
+            return output.json_line(&json::sample(sample, symbols));
+        }
         (Event::Snapshot(snapshot), _) => Listing::new(snapshot, symbols),
         (Event::Sample(sample), _) => Listing::of_sample(sample, symbols),
         _ => return Ok(()),
     };
     let gap = if number > 1 { "\n" } else { "" };
-    write!(output, "{gap}{}", listing.style(output.style()).raw(args.raw))
+    write!(
+        output,
+        "{gap}{}",
+        listing.style(output.style()).raw(args.raw)
+    )
 }

@@ -34,8 +34,8 @@ const DEFAULT_GROUPS: usize = 10;
   lbr snap --on-crash --stack -- ./app input
   lbr snap --on kernel:tcp_v4_rcv -a")]
 pub struct Args {
-    /// parse, app::json::parse, 'Tree::insert(int)', 'parse_*', libc.so.6:malloc, parse+0x1c, 0x401136,
-    /// parser.c:120, kernel:tcp_v4_rcv or tracepoint:sched:sched_switch; may be repeated
+    /// parse, app::json::parse, 'Tree::insert(int)', 'parse_*', libc.so.6:malloc, parse+0x1c,
+    /// 0x401136, parser.c:120, kernel:tcp_v4_rcv or tracepoint:sched:sched_switch; may be repeated
     #[arg(long, value_name = "WHERE", required_unless_present = "on_crash")]
     on: Vec<String>,
 
@@ -47,8 +47,14 @@ pub struct Args {
     #[arg(long = "return", requires = "on")]
     at_return: bool,
 
-    /// Only hits that pass this test on arg0 to arg5 and ret, such as 'arg0 == 3 && ret < 0'; ret implies --return
-    #[arg(long = "if", value_name = "CONDITION", requires = "on", allow_hyphen_values = true)]
+    /// Only hits that pass this test on arg0 to arg5 and ret, such as 'arg0 == 3 && ret < 0'; ret
+    /// implies --return
+    #[arg(
+        long = "if",
+        value_name = "CONDITION",
+        requires = "on",
+        allow_hyphen_values = true
+    )]
     condition: Option<String>,
 
     /// Only calls that took longer than this, such as 5ms; implies --return
@@ -130,7 +136,11 @@ impl Args {
         snap.skip = self.skip;
         snap.batched = !self.group_by.is_empty();
         let last = self.last.map(|last| Hits::Last(last as usize));
-        snap.hits = self.count.or(last).or(snap.batched.then_some(Hits::All)).unwrap_or_default();
+        snap.hits = self
+            .count
+            .or(last)
+            .or(snap.batched.then_some(Hits::All))
+            .unwrap_or_default();
         snap.at_return = self.at_return
             || self.slower_than.is_some()
             || self.group_by.contains(&GroupKey::Ret)
@@ -159,16 +169,26 @@ impl Args {
 }
 
 pub fn run(args: Args, session: &mut Session) -> Result<()> {
-    let places = args.on.iter().map(|place| place.parse()).collect::<Result<Vec<_>>>()?;
-    let condition = args.condition.as_deref().map(str::parse::<Expression>).transpose()?;
+    let places = args
+        .on
+        .iter()
+        .map(|place| place.parse())
+        .collect::<Result<Vec<_>>>()?;
+    let condition = args
+        .condition
+        .as_deref()
+        .map(str::parse::<Expression>)
+        .transpose()?;
     let snap = args.snap(condition.as_ref());
     let mut request = args.target.request(Mode::Snap(snap.clone()))?;
     let modules = Modules::default();
     let symbols = args.symbols.symbolizer(&modules)?;
     let mut triggers = TriggerSet::new(places, condition, &request, &symbols)?;
     if snap.via.is_some() && triggers.kernel_triggers().is_empty() {
-        return Err(Error::new(ErrorKind::Usage, "--via is for kernel functions")
-            .with_remedy("leave it out, or name one, as in --on kernel:tcp_v4_rcv"));
+        return Err(
+            Error::new(ErrorKind::Usage, "--via is for kernel functions")
+                .with_remedy("leave it out, or name one, as in --on kernel:tcp_v4_rcv"),
+        );
     }
     let mut outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
     outputs.start_recording(&modules, &Origin::here(&args.target.command))?;
@@ -177,16 +197,21 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
         outputs.keep_all();
     }
 
-    let (mut tally, mut groups, mut unwinder) = (Tally::default(), args.groups(), Unwinder::new(&symbols));
+    let (mut tally, mut groups, mut unwinder) =
+        (Tally::default(), args.groups(), Unwinder::new(&symbols));
     let mut first = FirstWalk::default();
     let mut print = |event: Event<'_>| {
         outputs.record(event)?;
-        let Event::Snapshot(snapshot) = event else { return Ok(()) };
+        let Event::Snapshot(snapshot) = event else {
+            return Ok(());
+        };
         first.add(event);
         outputs.write_snapshot(|output| match output.format() {
             Format::Json => output.json_line(&json::snapshot(snapshot, &symbols)),
             _ => {
-                let listing = Listing::new(snapshot, &symbols).style(output.style()).raw(args.raw);
+                let listing = Listing::new(snapshot, &symbols)
+                    .style(output.style())
+                    .raw(args.raw);
                 writeln!(output, "{listing}")
             }
         })
@@ -198,17 +223,33 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
             None => unwinder.before(&mut print).event(event),
         }
     };
-    session.capture(request, (!args.on.is_empty()).then_some(&mut triggers), &modules, &mut sink)?;
+    session.capture(
+        request,
+        (!args.on.is_empty()).then_some(&mut triggers),
+        &modules,
+        &mut sink,
+    )?;
 
-    if let Some(mut groups) = groups.map(Groups::finish).filter(|groups| !groups.is_empty()) {
-        groups.iter_mut().for_each(|group| unwinder.unwind(&mut group.example));
-        groups.iter().try_for_each(|group| outputs.record(Event::Snapshot(&group.example)))?;
+    if let Some(mut groups) = groups
+        .map(Groups::finish)
+        .filter(|groups| !groups.is_empty())
+    {
+        groups
+            .iter_mut()
+            .for_each(|group| unwinder.unwind(&mut group.example));
+        groups
+            .iter()
+            .try_for_each(|group| outputs.record(Event::Snapshot(&group.example)))?;
         let report = GroupReport::new(&groups, &symbols).raw(args.raw);
         outputs.write(|output| {
-            let report = report.clone().top(args.top.rows(output.format(), DEFAULT_GROUPS));
+            let report = report
+                .clone()
+                .top(args.top.rows(output.format(), DEFAULT_GROUPS));
             match output.format() {
                 Format::Json => report.json().try_for_each(|group| output.json_line(&group)),
-                format if format.is_picture() => picture::write(output, lbr_viz::groups(&groups, &symbols)),
+                format if format.is_picture() => {
+                    picture::write(output, lbr_viz::groups(&groups, &symbols))
+                }
                 _ => write!(output, "{}", report.style(output.style())),
             }
         })?;
@@ -223,10 +264,16 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
     messages::symbol_warnings(&symbols);
     if let cut @ 1.. = unwinder.cut_short() {
         let stacks = counted(cut, "stack", "stacks");
-        messages::note(format!("{stacks} could not be followed to the end, being damaged or too deep"));
+        messages::note(format!(
+            "{stacks} could not be followed to the end, being damaged or too deep"
+        ));
     }
     // What was not found or hit says nothing then.
-    if session.is_cut_short() { Ok(()) } else { tally.report(&args, &snap, &triggers, resolved) }
+    if session.is_cut_short() {
+        Ok(())
+    } else {
+        tally.report(&args, &snap, &triggers, resolved)
+    }
 }
 
 /// What a capture delivered.
@@ -256,10 +303,18 @@ impl Tally {
     }
 
     /// Says how the result falls short of what was asked.
-    fn report(&self, args: &Args, snap: &Snap, triggers: &TriggerSet, resolved: Result<()>) -> Result<()> {
+    fn report(
+        &self,
+        args: &Args,
+        snap: &Snap,
+        triggers: &TriggerSet,
+        resolved: Result<()>,
+    ) -> Result<()> {
         if self.lost > 0 {
             let lost = counted(self.lost, "snapshot was", "snapshots were");
-            messages::warning(format!("{lost} lost, coming faster than they could be read"));
+            messages::warning(format!(
+                "{lost} lost, coming faster than they could be read"
+            ));
         }
         if snap.hits == Hits::First(self.snapshots) {
             // The capture ended early, so what is missing might still have been loaded.
@@ -285,9 +340,15 @@ impl Tally {
                 (snap.slower_than.is_some(), " by a call that slow".into()),
                 (snap.skip > 0, format!(" after the {} skipped", snap.skip)),
             ];
-            let how: String =
-                how.into_iter().filter_map(|(applies, how)| applies.then_some::<String>(how)).collect();
-            let what = if snap.at_return && how.is_empty() { "seen to return" } else { "hit" };
+            let how: String = how
+                .into_iter()
+                .filter_map(|(applies, how)| applies.then_some::<String>(how))
+                .collect();
+            let what = if snap.at_return && how.is_empty() {
+                "seen to return"
+            } else {
+                "hit"
+            };
             messages::warning(format!("{} {verb} never {what}{how}", list(&idle, 6)));
         }
         if snap.on_crash && !self.crashed {

@@ -35,30 +35,54 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args, session: &mut Session) -> Result<()> {
-    let is_default = args.output.outputs.iter().all(|path| path.extension().is_some_and(|end| end == "lbr"));
-    args.output.outputs.extend(is_default.then(|| PathBuf::from(DEFAULT_PAGE)));
+    let is_default = args
+        .output
+        .outputs
+        .iter()
+        .all(|path| path.extension().is_some_and(|end| end == "lbr"));
+    args.output
+        .outputs
+        .extend(is_default.then(|| PathBuf::from(DEFAULT_PAGE)));
     let outputs = args.output.open(&[Format::Html, Format::Lbr])?;
     args.source.record.imply_trips();
 
-    analyse(&args.source, session, outputs, |analysis, Extras { origin, snapshots }, outputs| {
-        let seen = if snapshots.is_empty() { 0 } else { analysis.profile().samples() };
-        let mut options = PageOptions::default();
-        options.title = match args.source.file() {
-            Some(file) if origin.command.is_empty() => file.display().to_string(),
-            _ if origin.command.is_empty() => options.title,
-            _ => origin.command.join(" "),
-        };
-        let drawn = (seen > snapshots.len() as u64)
-            .then(|| format!("the first {} of {}", snapshots.len(), thousands(seen)));
-        let facts =
-            [("CPU", origin.cpu.clone()), ("Kernel", origin.kernel.clone()), ("Snapshots drawn", drawn)];
-        options.facts = facts.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
-        options.functions = args.top.rows(Format::Html, options.functions);
-        options.graph = args.graph.options();
-        options.walks = snapshots.iter().map(|snapshot| Walk::new(snapshot, analysis.symbols())).collect();
-        let page = lbr_viz::page(analysis, &options)?;
-        outputs.write(|output| output.write_all(page.as_bytes()))
-    })?;
+    analyse(
+        &args.source,
+        session,
+        outputs,
+        |analysis, Extras { origin, snapshots }, outputs| {
+            let seen = if snapshots.is_empty() {
+                0
+            } else {
+                analysis.profile().samples()
+            };
+            let mut options = PageOptions::default();
+            options.title = match args.source.file() {
+                Some(file) if origin.command.is_empty() => file.display().to_string(),
+                _ if origin.command.is_empty() => options.title,
+                _ => origin.command.join(" "),
+            };
+            let drawn = (seen > snapshots.len() as u64)
+                .then(|| format!("the first {} of {}", snapshots.len(), thousands(seen)));
+            let facts = [
+                ("CPU", origin.cpu.clone()),
+                ("Kernel", origin.kernel.clone()),
+                ("Snapshots drawn", drawn),
+            ];
+            options.facts = facts
+                .into_iter()
+                .filter_map(|(name, value)| Some((name.into(), value?)))
+                .collect();
+            options.functions = args.top.rows(Format::Html, options.functions);
+            options.graph = args.graph.options();
+            options.walks = snapshots
+                .iter()
+                .map(|snapshot| Walk::new(snapshot, analysis.symbols()))
+                .collect();
+            let page = lbr_viz::page(analysis, &options)?;
+            outputs.write(|output| output.write_all(page.as_bytes()))
+        },
+    )?;
     if is_default {
         messages::note(format_args!("wrote {DEFAULT_PAGE}; open it in a browser"));
     }

@@ -29,8 +29,11 @@ pub fn analyse(
     write: impl FnOnce(&Analysis<'_>, Extras, &mut Outputs) -> Result<()>,
 ) -> Result<()> {
     if source.record.target.has_filter() {
-        return Err(Error::new(ErrorKind::Usage, "blocks and loops need every kind of branch")
-            .with_remedy("leave out --filter"));
+        return Err(Error::new(
+            ErrorKind::Usage,
+            "blocks and loops need every kind of branch",
+        )
+        .with_remedy("leave out --filter"));
     }
     let modules = Modules::default();
     let symbols = source.record.symbols.symbolizer(&modules)?;

@@ -1,12 +1,13 @@
-//! The process that the user started. It only forwards signals and waits, so killing it harms no target.
+//! The process that the user started. It only forwards signals and waits, so killing it harms no
+//! target.
 //!
 //! ```text
 //! shell ── lbr, the front ── lbr-tracer ── the command
 //!               └─── lifeline ───┘
 //! ```
 //!
-//! The lifeline is a pipe that only the front can write to. Signals travel on it, and its end tells the
-//! [tracer](super::tracer) that the front was killed.
+//! The lifeline is a pipe that only the front can write to. Signals travel on it, and its end tells
+//! the [tracer](super::tracer) that the front was killed.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -17,11 +18,12 @@ use lbr_core::{Error, Result};
 
 use super::{messages, signals, tracer};
 
-/// A signal that the front and the tracer each get within this time was sent to both, as by `pkill lbr`.
+/// A signal that the front and the tracer each get within this time was sent to both, as by
+/// `pkill lbr`.
 const SAME_MOMENT: Duration = Duration::from_millis(500);
 
-/// The tracer sends this to the front, to have it back after every signal that the front had by then.
-/// The kernel delivers real-time signals after the others (signal(7)).
+/// The tracer sends this to the front, to have it back after every signal that the front had by
+/// then. The kernel delivers real-time signals after the others (signal(7)).
 pub fn echo_signal() -> i32 {
     libc::SIGRTMIN()
 }
@@ -44,7 +46,10 @@ impl Forwarded {
     pub fn receive(mut lifeline: &PipeReader) -> Option<Self> {
         let mut bytes = [0; 2];
         lifeline.read_exact(&mut bytes).ok()?;
-        Some(Self { signal: bytes[0].into(), is_from_terminal: bytes[1] != 0 })
+        Some(Self {
+            signal: bytes[0].into(),
+            is_from_terminal: bytes[1] != 0,
+        })
     }
 }
 
@@ -53,7 +58,8 @@ pub fn split_off_tracer() -> Result<()> {
     let failed = |error| Error::io("start the tracer", error);
     let (reader, writer) = io::pipe().map_err(failed)?;
 
-    // A script's background jobs start with SIGINT ignored, and yet `kill -INT` is how scripts stop a recorder.
+    // A script's background jobs start with SIGINT ignored, and yet `kill -INT` is how scripts stop
+    // a recorder.
     let mut heeded = vec![libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
     heeded.retain(|&signal| !signals::is_ignored(signal));
     heeded.push(libc::SIGINT);
@@ -120,7 +126,11 @@ fn forward_signals(tracer: i32, awaited: &libc::sigset_t, lifeline: &PipeWriter)
             }
         }
         if signal == echo_signal() {
-            Forwarded { signal, is_from_terminal: false }.send(lifeline);
+            Forwarded {
+                signal,
+                is_from_terminal: false,
+            }
+            .send(lifeline);
             continue;
         }
 
@@ -128,16 +138,28 @@ fn forward_signals(tracer: i32, awaited: &libc::sigset_t, lifeline: &PipeWriter)
         let is_from_terminal = info.si_code > 0;
         // SAFETY: a signal from a process names its sender.
         let is_relayed = !is_from_terminal && unsafe { info.si_pid() } == tracer;
-        let arrival = Arrival { signal, is_relayed, time: Instant::now() };
-        if previous.take().is_some_and(|earlier| arrival.is_twin_of(&earlier)) {
+        let arrival = Arrival {
+            signal,
+            is_relayed,
+            time: Instant::now(),
+        };
+        if previous
+            .take()
+            .is_some_and(|earlier| arrival.is_twin_of(&earlier))
+        {
             continue;
         }
         previous = Some(arrival);
-        Forwarded { signal, is_from_terminal }.send(lifeline);
+        Forwarded {
+            signal,
+            is_from_terminal,
+        }
+        .send(lifeline);
     }
 }
 
-/// The tracer's status, if it has ended. As a container's first process, the front has orphans to reap too.
+/// The tracer's status, if it has ended. As a container's first process, the front has orphans to
+/// reap too.
 fn reap(tracer: i32) -> Option<ExitStatus> {
     loop {
         let mut status = 0;
@@ -151,7 +173,9 @@ fn reap(tracer: i32) -> Option<ExitStatus> {
 }
 
 fn end_like_tracer(status: ExitStatus, heeded: &[i32]) -> ! {
-    let Some(signal) = status.signal() else { std::process::exit(status.code().unwrap_or_default()) };
+    let Some(signal) = status.signal() else {
+        std::process::exit(status.code().unwrap_or_default())
+    };
 
     if !heeded.contains(&signal) {
         // Standard error may block.

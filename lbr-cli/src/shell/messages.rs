@@ -22,14 +22,18 @@ pub fn warning(text: impl Display) {
     print("warning: ", AnsiColor::Yellow.on_default().bold(), text);
 }
 
-/// Tells of missing and mismatched binaries. A system-wide recording from elsewhere may lack hundreds.
+/// Tells of missing and mismatched binaries. A system-wide recording from elsewhere may lack
+/// hundreds.
 pub fn symbol_warnings(symbols: &Symbolizer) {
     const MOST: usize = 5;
     let mut warnings = symbols.take_warnings();
     warnings.sort_by_key(|text| !text.contains("was recorded"));
     warnings.iter().take(MOST).for_each(warning);
     if warnings.len() > MOST {
-        warning(format_args!("and {} more like these", warnings.len() - MOST));
+        warning(format_args!(
+            "and {} more like these",
+            warnings.len() - MOST
+        ));
     }
 }
 
@@ -37,7 +41,9 @@ pub fn symbol_warnings(symbols: &Symbolizer) {
 pub fn dropped(count: u64, [one, many]: [&str; 2], output: &Path) {
     if count > 0 {
         let (what, output) = (counted(count, one, many), output.display());
-        warning(format_args!("{output} was not being read, so it lacks {what}; a file given to -o gets all"));
+        warning(format_args!(
+            "{output} was not being read, so it lacks {what}; a file given to -o gets all"
+        ));
     }
 }
 
@@ -50,12 +56,21 @@ fn print(label: &str, style: Style, text: impl Display) {
     let text = text.to_string();
     let lines = text.lines().map(lbr_core::text::safe);
     // One write, so that the traced program's output does not land inside the line.
-    let message = format!("lbr: {style}{label}{style:#}{}\n", lines.collect::<Vec<_>>().join("\n     "));
+    let message = format!(
+        "lbr: {style}{label}{style:#}{}\n",
+        lines.collect::<Vec<_>>().join("\n     ")
+    );
     let is_plain = anstream::AutoStream::choice(&std::io::stderr()) == anstream::ColorChoice::Never;
-    let message = if is_plain { anstream::adapter::strip_str(&message).to_string() } else { message };
+    let message = if is_plain {
+        anstream::adapter::strip_str(&message).to_string()
+    } else {
+        message
+    };
 
     let _ = match pipes::stderr() {
-        Some(mut spool) => spool.write_all(message.as_bytes()).and_then(|()| spool.flush()),
+        Some(mut spool) => spool
+            .write_all(message.as_bytes())
+            .and_then(|()| spool.flush()),
         None if is_plain => std::io::stderr().write_all(message.as_bytes()),
         None => anstream::stderr().write_all(message.as_bytes()),
     };

@@ -33,8 +33,14 @@ pub enum Format {
 
 impl Format {
     /// For the commands whose result can be both read and drawn as a graph.
-    pub const LISTINGS_AND_GRAPHS: [Self; 6] =
-        [Self::Text, Self::Json, Self::Lbr, Self::Svg, Self::Png, Self::Dot];
+    pub const LISTINGS_AND_GRAPHS: [Self; 6] = [
+        Self::Text,
+        Self::Json,
+        Self::Lbr,
+        Self::Svg,
+        Self::Png,
+        Self::Dot,
+    ];
 
     /// Whether it shows one thing, and so cannot be added to as results come.
     pub fn is_picture(self) -> bool {
@@ -56,7 +62,10 @@ impl Format {
 
     fn of(path: &Path, supported: &[Self]) -> Option<Self> {
         let extension = path.extension()?.to_str()?.to_ascii_lowercase();
-        supported.iter().copied().find(|format| format.extensions().contains(&extension.as_str()))
+        supported
+            .iter()
+            .copied()
+            .find(|format| format.extensions().contains(&extension.as_str()))
     }
 }
 
@@ -73,34 +82,45 @@ pub struct OutputArgs {
 }
 
 impl OutputArgs {
-    /// Checks every output, so call it before anything runs. Standard output defaults to `supported[0]`.
+    /// Checks every output, so call it before anything runs. Standard output defaults to
+    /// `supported[0]`.
     pub fn open(&self, supported: &[Format]) -> Result<Outputs> {
         let known = || {
             let extensions = supported.iter().flat_map(|format| format.extensions());
-            extensions.map(|extension| format!(".{extension}")).collect::<Vec<_>>().join(" ")
+            extensions
+                .map(|extension| format!(".{extension}"))
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let on_stdout = self.format.unwrap_or(supported[0]);
         if !supported.contains(&on_stdout) {
             let name = format!("{on_stdout:?}").to_lowercase();
-            return Err(Error::new(ErrorKind::Usage, format!("this command has no {name} output"))
-                .with_remedy(format!(
-                    "leave out --format, or give -o a file that ends in one of: {}",
-                    known()
-                )));
+            return Err(Error::new(
+                ErrorKind::Usage,
+                format!("this command has no {name} output"),
+            )
+            .with_remedy(format!(
+                "leave out --format, or give -o a file that ends in one of: {}",
+                known()
+            )));
         }
         let mut outputs = Outputs::default();
         for (index, path) in self.outputs.iter().enumerate() {
             if means_stdout(path) || self.outputs[..index].contains(path) {
                 continue;
             }
-            let is_device = path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
-            let format = Format::of(path, supported).or(is_device.then_some(on_stdout)).ok_or_else(|| {
-                Error::new(
-                    ErrorKind::Usage,
-                    format!("this command cannot write a file like {}", path.display()),
-                )
-                .with_remedy(format!("end its name in one of: {}", known()))
-            })?;
+            let is_device = path
+                .metadata()
+                .is_ok_and(|found| !found.is_file() && !found.is_dir());
+            let format = Format::of(path, supported)
+                .or(is_device.then_some(on_stdout))
+                .ok_or_else(|| {
+                    Error::new(
+                        ErrorKind::Usage,
+                        format!("this command cannot write a file like {}", path.display()),
+                    )
+                    .with_remedy(format!("end its name in one of: {}", known()))
+                })?;
             outputs.add(Some(path), format)?;
         }
         let names_stdout = self.outputs.iter().any(|path| means_stdout(path));
@@ -147,7 +167,10 @@ impl Outputs {
         match (path, format) {
             (_, Format::Lbr) => {
                 let spool = path.map_or_else(|| Ok(pipes::stdout()), pipes::open)?;
-                self.destinations.push(Destination { path: recording_path(path)?.into(), spool });
+                self.destinations.push(Destination {
+                    path: recording_path(path)?.into(),
+                    spool,
+                });
             }
             (Some(path), _) => self.outputs.push(Output::file(path, format)?),
             (None, _) => self.outputs.push(Output::stdout(format)),
@@ -155,9 +178,13 @@ impl Outputs {
         Ok(())
     }
 
-    /// Splits the `.lbr` files off, for a command that writes results while events are being stored.
+    /// Splits the `.lbr` files off, for a command that writes results while events are being
+    /// stored.
     pub fn take_recordings(&mut self) -> Self {
-        Self { destinations: std::mem::take(&mut self.destinations), ..Self::default() }
+        Self {
+            destinations: std::mem::take(&mut self.destinations),
+            ..Self::default()
+        }
     }
 
     /// Starts the `.lbr` files, for events that refer to `modules`.
@@ -166,12 +193,14 @@ impl Outputs {
         #[cfg(target_os = "linux")]
         super::tracer::commit_to_capture();
         for destination in &self.destinations {
-            self.recordings.push(Recording::start(destination, modules, origin)?);
+            self.recordings
+                .push(Recording::start(destination, modules, origin)?);
         }
         Ok(())
     }
 
-    /// Drops nothing from now on, however long a reader stalls. For results that are all in memory anyway.
+    /// Drops nothing from now on, however long a reader stalls. For results that are all in memory
+    /// anyway.
     pub fn keep_all(&mut self) {
         self.keeps_all = true;
     }
@@ -180,7 +209,9 @@ impl Outputs {
     pub fn record(&mut self, event: Event<'_>) -> Result<()> {
         let mut failure = None;
         self.recordings.retain_mut(|file| {
-            file.add(event, !self.keeps_all).map_err(|error| failure = Some(error)).is_ok()
+            file.add(event, !self.keeps_all)
+                .map_err(|error| failure = Some(error))
+                .is_ok()
         });
         self.carry_on(failure)
     }
@@ -196,13 +227,18 @@ impl Outputs {
     fn carry_on(&mut self, failure: Option<Error>) -> Result<()> {
         self.remember(failure);
         match &self.failure {
-            Some(error) if self.outputs.is_empty() && self.recordings.is_empty() => Err(error.clone()),
+            Some(error) if self.outputs.is_empty() && self.recordings.is_empty() => {
+                Err(error.clone())
+            }
             _ => Ok(()),
         }
     }
 
     fn remember(&mut self, failure: Option<Error>) {
-        if self.failure.as_ref().is_none_or(|known| known.kind() == ErrorKind::BrokenPipe)
+        if self
+            .failure
+            .as_ref()
+            .is_none_or(|known| known.kind() == ErrorKind::BrokenPipe)
             && failure.is_some()
         {
             self.failure = failure;
@@ -211,7 +247,9 @@ impl Outputs {
 
     /// The files that will hold results.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.outputs.iter().filter_map(|output| output.path.as_deref())
+        self.outputs
+            .iter()
+            .filter_map(|output| output.path.as_deref())
     }
 
     /// Whether any of them has this format.
@@ -226,8 +264,13 @@ impl Outputs {
 
     /// Whether a program will read standard output, so that a traced command must keep off it.
     pub fn needs_stdout(&self) -> bool {
-        self.outputs.iter().any(|output| output.path.is_none() && output.format != Format::Text)
-            || self.destinations.iter().any(|destination| destination.path == Path::new(STDOUT))
+        self.outputs
+            .iter()
+            .any(|output| output.path.is_none() && output.format != Format::Text)
+            || self
+                .destinations
+                .iter()
+                .any(|destination| destination.path == Path::new(STDOUT))
     }
 
     /// Lets `write` add to each output. It may be called again and again, as results come.
@@ -235,13 +278,19 @@ impl Outputs {
         let mut failure = None;
         self.outputs.retain_mut(|output| {
             let written = write(output).and_then(|()| output.show());
-            written.map_err(|error| failure = Some(output.error(error))).is_ok()
+            written
+                .map_err(|error| failure = Some(output.error(error)))
+                .is_ok()
         });
         self.carry_on(failure)
     }
 
-    /// Lets `write` add one snapshot to each output, but for pictures and those whose reader has stalled.
-    pub fn write_snapshot(&mut self, mut write: impl FnMut(&mut Output) -> io::Result<()>) -> Result<()> {
+    /// Lets `write` add one snapshot to each output, but for pictures and those whose reader has
+    /// stalled.
+    pub fn write_snapshot(
+        &mut self,
+        mut write: impl FnMut(&mut Output) -> io::Result<()>,
+    ) -> Result<()> {
         let keeps_all = self.keeps_all;
         self.write(|output| {
             if output.format.is_picture() {
@@ -274,8 +323,10 @@ fn means_stdout(path: &Path) -> bool {
 /// Where a recording goes; with no `path`, to standard output.
 pub fn recording_path(path: Option<&Path>) -> Result<&Path> {
     if path.is_none() && io::IsTerminal::is_terminal(&io::stdout()) {
-        return Err(Error::new(ErrorKind::Usage, "a .lbr recording is not for a terminal")
-            .with_remedy("give -o a file, or pipe it into `lbr report -`"));
+        return Err(
+            Error::new(ErrorKind::Usage, "a .lbr recording is not for a terminal")
+                .with_remedy("give -o a file, or pipe it into `lbr report -`"),
+        );
     }
     Ok(path.unwrap_or(Path::new(STDOUT)))
 }
@@ -305,7 +356,12 @@ impl Output {
             Some(spool) => Stream::Spooled(BufWriter::with_capacity(BUFFER, spool)),
             None => Stream::Stdout(BufWriter::with_capacity(BUFFER, io::stdout())),
         };
-        Self { format, path: None, stream, dropped: 0 }
+        Self {
+            format,
+            path: None,
+            stream,
+            dropped: 0,
+        }
     }
 
     pub fn file(path: &Path, format: Format) -> Result<Self> {
@@ -315,9 +371,18 @@ impl Output {
             let trial = OutputFile::create(path)?;
             // Closing a named pipe would end its reader.
             let is_direct = trial.path() == path;
-            if is_direct { Stream::File(BufWriter::new(trial)) } else { Stream::Unopened }
+            if is_direct {
+                Stream::File(BufWriter::new(trial))
+            } else {
+                Stream::Unopened
+            }
         };
-        Ok(Self { format, path: Some(path.into()), stream, dropped: 0 })
+        Ok(Self {
+            format,
+            path: Some(path.into()),
+            stream,
+            dropped: 0,
+        })
     }
 
     pub fn format(&self) -> Format {
@@ -326,12 +391,17 @@ impl Output {
 
     /// Whether text may have colours.
     pub fn is_styled(&self) -> bool {
-        self.path.is_none() && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+        self.path.is_none()
+            && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
     }
 
     /// How text for it should look.
     pub fn style(&self) -> Style {
-        if self.is_styled() { Style::Coloured } else { Style::Plain }
+        if self.is_styled() {
+            Style::Coloured
+        } else {
+            Style::Plain
+        }
     }
 
     pub fn json_line(&mut self, value: &impl serde::Serialize) -> io::Result<()> {
@@ -339,13 +409,19 @@ impl Output {
         let mut buffered = BufWriter::new(self);
         serde_json::to_writer(&mut buffered, value)?;
         buffered.write_all(b"\n")?;
-        buffered.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
+        buffered
+            .into_inner()
+            .map(drop)
+            .map_err(io::IntoInnerError::into_error)
     }
 
-    /// A failure to write here, with its remedy. An [`Error`] wrapped by `io::Error::other` comes out as it went in.
+    /// A failure to write here, with its remedy. An [`Error`] wrapped by `io::Error::other` comes
+    /// out as it went in.
     pub fn error(&self, error: io::Error) -> Error {
         let path = self.path.as_deref().unwrap_or(Path::new("standard output"));
-        error.downcast::<Error>().unwrap_or_else(|error| write_error(path, error))
+        error
+            .downcast::<Error>()
+            .unwrap_or_else(|error| write_error(path, error))
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -353,7 +429,11 @@ impl Output {
         match self.stream {
             Stream::File(file) => file.into_parts().0.finish(),
             Stream::Spooled(spool) => {
-                messages::dropped(self.dropped, ["snapshot", "snapshots"], spool.get_ref().name());
+                messages::dropped(
+                    self.dropped,
+                    ["snapshot", "snapshots"],
+                    spool.get_ref().name(),
+                );
                 spool.get_ref().close();
                 Ok(())
             }
@@ -370,7 +450,11 @@ impl Output {
 
     /// Lets whoever is watching standard output or a pipe see what has been written.
     fn show(&mut self) -> io::Result<()> {
-        if matches!(self.stream, Stream::Stdout(_) | Stream::Spooled(_)) { self.flush() } else { Ok(()) }
+        if matches!(self.stream, Stream::Stdout(_) | Stream::Spooled(_)) {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     fn writer(&mut self) -> io::Result<&mut dyn Write> {

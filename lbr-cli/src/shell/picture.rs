@@ -92,13 +92,16 @@ impl FirstWalk {
             }
             if std::mem::take(&mut more) {
                 let count = thousands(self.seen);
-                messages::note(format_args!("the picture shows the first of {count}; `lbr view` draws more"));
+                messages::note(format_args!(
+                    "the picture shows the first of {count}; `lbr view` draws more"
+                ));
             }
             let walk = match &self.snapshot {
                 Some(snapshot) => Walk::new(snapshot, symbols),
-                None => {
-                    Walk::of_branches(self.sample.as_ref().map_or(&[], |sample| &sample.branches), symbols)
-                }
+                None => Walk::of_branches(
+                    self.sample.as_ref().map_or(&[], |sample| &sample.branches),
+                    symbols,
+                ),
             };
             write(output, Ok(lbr_viz::walk(&walk)))
         })

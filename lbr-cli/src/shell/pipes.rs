@@ -31,7 +31,9 @@ fn can_block(file: &Metadata) -> bool {
 /// The spool of standard output, if it needs one.
 pub fn stdout() -> Option<Spool> {
     static SPOOL: OnceLock<Option<Spool>> = OnceLock::new();
-    SPOOL.get_or_init(|| Standard::open(STDOUT)?.spool("standard output")).clone()
+    SPOOL
+        .get_or_init(|| Standard::open(STDOUT)?.spool("standard output"))
+        .clone()
 }
 
 /// The spool of standard error, if it needs one.
@@ -40,7 +42,8 @@ pub fn stderr() -> Option<Spool> {
     let start = || {
         let stderr = Standard::open(STDERR)?;
         // With a spool each, a message could land in the middle of a snapshot.
-        if Standard::open(STDOUT).is_some_and(|stdout| is_same(&stdout.metadata, &stderr.metadata)) {
+        if Standard::open(STDOUT).is_some_and(|stdout| is_same(&stdout.metadata, &stderr.metadata))
+        {
             return stdout();
         }
         stderr.spool("standard error")
@@ -48,7 +51,8 @@ pub fn stderr() -> Option<Spool> {
     SPOOL.get_or_init(start).clone()
 }
 
-/// A standard stream without the standard library's lock, which a blocked write would hold for ever.
+/// A standard stream without the standard library's lock, which a blocked write would hold for
+/// ever.
 struct Standard {
     file: ManuallyDrop<File>,
     metadata: Metadata,
@@ -57,9 +61,14 @@ struct Standard {
 impl Standard {
     #[cfg(unix)]
     fn open(descriptor: i32) -> Option<Self> {
-        // SAFETY: Rust's runtime sees to it that the standard descriptors are open, and this never closes them.
-        let file = ManuallyDrop::new(unsafe { <File as std::os::fd::FromRawFd>::from_raw_fd(descriptor) });
-        Some(Self { metadata: file.metadata().ok()?, file })
+        // SAFETY: Rust's runtime sees to it that the standard descriptors are open, and this never
+        // closes them.
+        let file =
+            ManuallyDrop::new(unsafe { <File as std::os::fd::FromRawFd>::from_raw_fd(descriptor) });
+        Some(Self {
+            metadata: file.metadata().ok()?,
+            file,
+        })
     }
 
     #[cfg(not(unix))]

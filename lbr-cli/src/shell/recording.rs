@@ -22,7 +22,8 @@ pub struct Recording {
     stream: Option<Stream>,
 }
 
-/// An [`LbrFile`] takes only a path. So it gets a pipe of ours, which a thread empties into the spool at once.
+/// An [`LbrFile`] takes only a path. So it gets a pipe of ours, which a thread empties into the
+/// spool at once.
 struct Stream {
     spool: Spool,
     copier: JoinHandle<()>,
@@ -34,22 +35,36 @@ struct Stream {
 impl Recording {
     pub fn start(destination: &Destination, modules: &Modules, origin: &Origin) -> Result<Self> {
         let Some(spool) = &destination.spool else {
-            return Ok(Self { file: LbrFile::create(&destination.path, modules, origin)?, stream: None });
+            return Ok(Self {
+                file: LbrFile::create(&destination.path, modules, origin)?,
+                stream: None,
+            });
         };
 
         let failed = |error| write_error(spool.name(), error);
         let (mut reader, writer) = io::pipe().map_err(failed)?;
         let mut copy = spool.clone();
         // If the spool fails, the pipe closes, and the next write to it fails too.
-        let copier = std::thread::Builder::new().spawn(move || _ = io::copy(&mut reader, &mut copy));
-        let stream = Stream { spool: spool.clone(), copier: copier.map_err(failed)?, dropped: 0, untold: 0 };
-        Ok(Self { file: LbrFile::create(path_of(&writer), modules, origin)?, stream: Some(stream) })
+        let copier =
+            std::thread::Builder::new().spawn(move || _ = io::copy(&mut reader, &mut copy));
+        let stream = Stream {
+            spool: spool.clone(),
+            copier: copier.map_err(failed)?,
+            dropped: 0,
+            untold: 0,
+        };
+        Ok(Self {
+            file: LbrFile::create(path_of(&writer), modules, origin)?,
+            stream: Some(stream),
+        })
     }
 
     /// Adds `event`. A stalled reader loses it if `may_drop` and it is a snapshot or a sample.
     pub fn add(&mut self, event: Event<'_>, may_drop: bool) -> Result<()> {
         if let Some(stream) = &mut self.stream {
-            if may_drop && matches!(event, Event::Snapshot(_) | Event::Sample(_)) && !stream.spool.has_room()
+            if may_drop
+                && matches!(event, Event::Snapshot(_) | Event::Sample(_))
+                && !stream.spool.has_room()
             {
                 stream.dropped += 1;
                 stream.untold += 1;
@@ -64,7 +79,9 @@ impl Recording {
         if let Some(origin) = origin {
             self.file.set_origin(origin);
         }
-        let Some(mut stream) = self.stream else { return self.file.finish() };
+        let Some(mut stream) = self.stream else {
+            return self.file.finish();
+        };
 
         stream.tell_of_losses(&mut self.file)?;
         let finished = self.file.finish();
@@ -74,7 +91,10 @@ impl Recording {
             ["snapshot or sample", "snapshots or samples"],
             stream.spool.name(),
         );
-        let flushed = stream.spool.flush().map_err(|error| write_error(stream.spool.name(), error));
+        let flushed = stream
+            .spool
+            .flush()
+            .map_err(|error| write_error(stream.spool.name(), error));
         stream.spool.close();
         flushed.and(finished)
     }

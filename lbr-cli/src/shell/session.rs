@@ -33,10 +33,15 @@ impl Session {
     pub fn new(has_target: bool) -> Self {
         #[cfg(unix)]
         signals::survive_file_size_limit();
-        Self { has_target, outcome: None, status: None }
+        Self {
+            has_target,
+            outcome: None,
+            status: None,
+        }
     }
 
-    /// With a target, forks the process that does the rest, and returns only in that. Call it first.
+    /// With a target, forks the process that does the rest, and returns only in that. Call it
+    /// first.
     pub fn start(&self) -> Result<()> {
         #[cfg(target_os = "linux")]
         if self.has_target {
@@ -45,7 +50,8 @@ impl Session {
         Ok(())
     }
 
-    /// Traces a target until it ends or the user interrupts. Notes and warnings are printed, not sent to `sink`.
+    /// Traces a target until it ends or the user interrupts. Notes and warnings are printed, not
+    /// sent to `sink`.
     pub fn capture(
         &mut self,
         #[cfg_attr(not(target_os = "linux"), allow(unused_mut))] mut request: Request,
@@ -77,7 +83,9 @@ impl Session {
 
     /// Reports a failure, waits for a launched command and for readers, and gives the exit status.
     pub fn finish(self, result: Result<()>) -> ExitCode {
-        let failure = result.err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+        let failure = result
+            .err()
+            .filter(|error| error.kind() != ErrorKind::BrokenPipe);
         failure.iter().for_each(messages::error);
 
         #[cfg(target_os = "linux")]
@@ -86,20 +94,30 @@ impl Session {
         #[cfg(target_os = "linux")]
         tracer::forget_command();
 
-        let late = waited.as_ref().err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
-        if let Some(late) =
-            late.filter(|late| failure.as_ref().is_none_or(|told| told.cause() != late.cause()))
-        {
+        let late = waited
+            .as_ref()
+            .err()
+            .filter(|error| error.kind() != ErrorKind::BrokenPipe);
+        if let Some(late) = late.filter(|late| {
+            failure
+                .as_ref()
+                .is_none_or(|told| told.cause() != late.cause())
+        }) {
             messages::error(late);
         }
 
-        let unwritten = spool::drain().err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+        let unwritten = spool::drain()
+            .err()
+            .filter(|error| error.kind() != ErrorKind::BrokenPipe);
         unwritten.iter().for_each(messages::error);
         ExitCode::from(match failure.as_ref().or(late).or(unwritten.as_ref()) {
             Some(error) if error.kind() == ErrorKind::Usage => BAD_USAGE,
             Some(_) if self.has_target => FAILED_WITH_TARGET,
             Some(_) => FAILED,
-            None => self.status.or(waited.ok().flatten().map(shell_status)).unwrap_or(0),
+            None => self
+                .status
+                .or(waited.ok().flatten().map(shell_status))
+                .unwrap_or(0),
         })
     }
 }
@@ -112,7 +130,8 @@ fn shell_status(status: ExitStatus) -> u8 {
     status.code().unwrap_or(0) as u8
 }
 
-/// Reads a FILE, with a progress bar if that takes long. Notes and warnings are printed, not sent to `sink`.
+/// Reads a FILE, with a progress bar if that takes long. Notes and warnings are printed, not sent
+/// to `sink`.
 pub fn read_file(input: Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
     let (size, position) = (input.size(), input.progress());
     let (reading, done) = mpsc::channel::<()>();
@@ -121,7 +140,9 @@ pub fn read_file(input: Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Re
             let still_reading =
                 |ms| done.recv_timeout(Duration::from_millis(ms)) == Err(RecvTimeoutError::Timeout);
             if let Some(size) = size.filter(|_| still_reading(700)) {
-                let style = ProgressStyle::with_template("lbr: reading {wide_bar} {bytes} of {total_bytes}");
+                let style = ProgressStyle::with_template(
+                    "lbr: reading {wide_bar} {bytes} of {total_bytes}",
+                );
                 let bar = ProgressBar::new(size).with_style(style.expect("the template is valid"));
                 while still_reading(100) {
                     bar.set_position(position());

@@ -2,7 +2,8 @@
 
 pub type Handler = extern "C" fn(i32);
 
-/// Makes a write past `ulimit -f` fail like one to a full disk. A command does not inherit a handler.
+/// Makes a write past `ulimit -f` fail like one to a full disk. A command does not inherit a
+/// handler.
 pub fn survive_file_size_limit() {
     extern "C" fn do_nothing(_: i32) {}
     if !is_ignored(libc::SIGXFSZ) {
@@ -33,7 +34,16 @@ pub fn handle(signal: i32, handler: Handler) {
 #[cfg(target_os = "linux")]
 pub fn set_ignored(signal: i32, is_ignored: bool) {
     // SAFETY: no handler is installed.
-    unsafe { libc::signal(signal, if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
+    unsafe {
+        libc::signal(
+            signal,
+            if is_ignored {
+                libc::SIG_IGN
+            } else {
+                libc::SIG_DFL
+            },
+        )
+    };
 }
 
 #[cfg(target_os = "linux")]

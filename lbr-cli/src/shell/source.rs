@@ -63,7 +63,10 @@ impl RecordArgs {
     ) -> Result<Origin> {
         let mut record = Record::default();
         record.event = self.event.clone();
-        record.rate = self.period.map(Rate::Period).or(self.frequency.map(Rate::Frequency));
+        record.rate = self
+            .period
+            .map(Rate::Period)
+            .or(self.frequency.map(Rate::Frequency));
         record.steps = self.trips;
         let mut request = self.target.request(Mode::Record(record))?;
         let follows_thunks = thunks::are_worth_following(&request);
@@ -71,20 +74,38 @@ impl RecordArgs {
             record.steps |= follows_thunks;
         }
         request.divert_stdout = outputs.needs_stdout();
-        let (symbols, origin) = (self.symbols.symbolizer(modules)?, Origin::here(&self.target.command));
+        let (symbols, origin) = (
+            self.symbols.symbolizer(modules)?,
+            Origin::here(&self.target.command),
+        );
         outputs.start_recording(modules, &origin)?;
         let names = outputs.wants(Format::Lbr).then(|| symbols.clone());
         let mut both = |event: Event<'_>| {
             if let (Event::Counts(counts), Some(names)) = (event, &names) {
-                names.store_names(counts.edges.iter().flat_map(|(edge, _)| [edge.from, edge.to]));
+                names.store_names(
+                    counts
+                        .edges
+                        .iter()
+                        .flat_map(|(edge, _)| [edge.from, edge.to]),
+                );
             }
             sink.event(event).and_then(|()| outputs.record(event))
         };
         if self.trips {
             let mut counter = TripCounter::new(&mut both, symbols.clone());
-            session.capture(request, None, modules, &mut ThunkFollower::new(&mut counter, &symbols))?;
+            session.capture(
+                request,
+                None,
+                modules,
+                &mut ThunkFollower::new(&mut counter, &symbols),
+            )?;
         } else if follows_thunks {
-            session.capture(request, None, modules, &mut ThunkFollower::new(&mut both, &symbols))?;
+            session.capture(
+                request,
+                None,
+                modules,
+                &mut ThunkFollower::new(&mut both, &symbols),
+            )?;
         } else {
             session.capture(request, None, modules, &mut both)?;
         }
@@ -95,7 +116,8 @@ impl RecordArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct SourceArgs {
-    /// A .lbr file, perf.data, text of perf or llvm-profgen, or a listing; - is standard input [default: profile.lbr]
+    /// A .lbr file, perf.data, text of perf or llvm-profgen, or a listing; - is standard input
+    /// [default: profile.lbr]
     #[arg(value_name = "FILE")]
     file: Option<PathBuf>,
 
@@ -110,9 +132,13 @@ pub struct SourceArgs {
 impl SourceArgs {
     /// The FILE, unless a TARGET is to be recorded.
     pub fn file(&self) -> Option<&Path> {
-        self.file
-            .as_deref()
-            .or_else(|| self.record.target.target().is_none().then_some(Path::new(DEFAULT_FILE)))
+        self.file.as_deref().or_else(|| {
+            self.record
+                .target
+                .target()
+                .is_none()
+                .then_some(Path::new(DEFAULT_FILE))
+        })
     }
 
     /// Sends the source's events to `sink`.
@@ -126,8 +152,13 @@ impl SourceArgs {
         let mut selection = Selection::default();
         selection.tids = self.tid.clone();
         let Some(file) = self.file() else {
-            let mut selected =
-                |event: Event<'_>| if selection.keeps(&event) { sink.event(event) } else { Ok(()) };
+            let mut selected = |event: Event<'_>| {
+                if selection.keeps(&event) {
+                    sink.event(event)
+                } else {
+                    Ok(())
+                }
+            };
             return self.record.record(session, outputs, modules, &mut selected);
         };
         self.check_flags()?;
@@ -139,8 +170,16 @@ impl SourceArgs {
     }
 
     fn check_flags(&self) -> Result<()> {
-        let RecordArgs { period, frequency, target, .. } = &self.record;
-        match target.only_for_recording().or(period.map(|_| "--period")).or(frequency.map(|_| "--frequency"))
+        let RecordArgs {
+            period,
+            frequency,
+            target,
+            ..
+        } = &self.record;
+        match target
+            .only_for_recording()
+            .or(period.map(|_| "--period"))
+            .or(frequency.map(|_| "--frequency"))
         {
             Some(given) => Err(Error::new(
                 ErrorKind::Usage,
@@ -155,7 +194,8 @@ impl SourceArgs {
 /// A FILE, for the commands that take no TARGET.
 #[derive(Debug, clap::Args)]
 pub struct FileArgs {
-    /// A .lbr file, perf.data, text of perf or llvm-profgen, or a listing; - is standard input [default: profile.lbr]
+    /// A .lbr file, perf.data, text of perf or llvm-profgen, or a listing; - is standard input
+    /// [default: profile.lbr]
     #[arg(value_name = "FILE")]
     file: Option<PathBuf>,
 
@@ -182,10 +222,14 @@ impl FileArgs {
 
     /// Fails if one of `outputs` is the FILE.
     pub fn check_apart_from<'a>(&self, outputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-        check_apart(self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE)), outputs)
+        check_apart(
+            self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE)),
+            outputs,
+        )
     }
 
-    /// Sends the events that were asked for to `sink`. If that `is_printing`, a progress bar would be in its way.
+    /// Sends the events that were asked for to `sink`. If that `is_printing`, a progress bar would
+    /// be in its way.
     pub fn feed(
         &self,
         input: Input<'_>,
@@ -202,12 +246,18 @@ impl FileArgs {
 }
 
 fn check_apart<'a>(file: &Path, outputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    let Some(file) = file.canonicalize().ok().filter(|file| file.is_file()) else { return Ok(()) };
-    match outputs.into_iter().find(|output| output.canonicalize().is_ok_and(|output| output == file)) {
-        Some(output) => {
-            Err(Error::new(ErrorKind::Usage, format!("writing {} would replace the input", output.display()))
-                .with_remedy("give -o another name"))
-        }
+    let Some(file) = file.canonicalize().ok().filter(|file| file.is_file()) else {
+        return Ok(());
+    };
+    match outputs
+        .into_iter()
+        .find(|output| output.canonicalize().is_ok_and(|output| output == file))
+    {
+        Some(output) => Err(Error::new(
+            ErrorKind::Usage,
+            format!("writing {} would replace the input", output.display()),
+        )
+        .with_remedy("give -o another name")),
         None => Ok(()),
     }
 }

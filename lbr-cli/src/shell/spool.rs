@@ -33,8 +33,13 @@ const LARGEST_WRITE: usize = 4 << 10;
 
 /// The size at which a backlog is full.
 static BACKLOG_LIMIT: LazyLock<usize> = LazyLock::new(|| {
-    let asked = std::env::var("LBR_BACKLOG_KIB").ok().and_then(|text| text.parse().ok());
-    asked.unwrap_or(DEFAULT_BACKLOG_KIB).max(1).saturating_mul(1024)
+    let asked = std::env::var("LBR_BACKLOG_KIB")
+        .ok()
+        .and_then(|text| text.parse().ok());
+    asked
+        .unwrap_or(DEFAULT_BACKLOG_KIB)
+        .max(1)
+        .saturating_mul(1024)
 });
 static IS_ENABLED: AtomicBool = AtomicBool::new(false);
 static ABANDONS_STALLED: AtomicBool = AtomicBool::new(false);
@@ -61,14 +66,17 @@ pub fn abandon_stalled_readers() {
     ABANDONS_STALLED.store(true, Ordering::Relaxed);
 }
 
-/// Names the flag of the capture under way, if any. Once that is set, no write delays the capture's end.
+/// Names the flag of the capture under way, if any. Once that is set, no write delays the capture's
+/// end.
 pub fn set_capture(request: Option<&Request>) {
     let deadline = |request: &Request| Instant::now().checked_add(request.duration?);
     *lock(&CAPTURE) = request.map(|request| (request.stop.clone(), deadline(request)));
 }
 
 fn capture_is_ending() -> bool {
-    let Some((stop, deadline)) = &*lock(&CAPTURE) else { return false };
+    let Some((stop, deadline)) = &*lock(&CAPTURE) else {
+        return false;
+    };
     stop.is_requested() || deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }
 
@@ -119,13 +127,21 @@ impl Queue {
     }
 
     fn check(&mut self) -> io::Result<()> {
-        let Some(failure) = &self.failure else { return Ok(()) };
+        let Some(failure) = &self.failure else {
+            return Ok(());
+        };
         self.failure_was_told = true;
-        Err(failure.raw_os_error().map_or(failure.kind().into(), io::Error::from_raw_os_error))
+        Err(failure
+            .raw_os_error()
+            .map_or(failure.kind().into(), io::Error::from_raw_os_error))
     }
 
     fn take_untold_failure(&mut self) -> io::Result<()> {
-        if self.failure_was_told { Ok(()) } else { self.check() }
+        if self.failure_was_told {
+            Ok(())
+        } else {
+            self.check()
+        }
     }
 }
 
@@ -136,7 +152,10 @@ impl Spool {
     }
 
     /// A spool for standard output or standard error, which messages call `name`.
-    pub fn for_standard_stream(name: &str, stream: impl Write + Send + 'static) -> io::Result<Self> {
+    pub fn for_standard_stream(
+        name: &str,
+        stream: impl Write + Send + 'static,
+    ) -> io::Result<Self> {
         Self::start(Path::new(name), false, stream)
     }
 
@@ -156,7 +175,9 @@ impl Spool {
             changed: Condvar::new(),
         }));
         let writer = spool.clone();
-        std::thread::Builder::new().name("lbr-writer".into()).spawn(move || writer.write_backlog(out))?;
+        std::thread::Builder::new()
+            .name("lbr-writer".into())
+            .spawn(move || writer.write_backlog(out))?;
         lock(&SPOOLS).push(spool.clone());
         Ok(spool)
     }
@@ -165,10 +186,12 @@ impl Spool {
         &self.0.name
     }
 
-    /// Whether to write something that could be dropped. It waits for a slow reader, but not for a stalled one.
+    /// Whether to write something that could be dropped. It waits for a slow reader, but not for a
+    /// stalled one.
     pub fn has_room(&self) -> bool {
         let is_full = |queue: &Queue| queue.backlog.len() >= *BACKLOG_LIMIT;
-        let queue = self.wait_while(|queue| is_full(queue) && !queue.has_stalled() && !capture_is_ending());
+        let queue =
+            self.wait_while(|queue| is_full(queue) && !queue.has_stalled() && !capture_is_ending());
         !(is_full(&queue) && queue.has_stalled())
     }
 
@@ -180,8 +203,11 @@ impl Spool {
 
     /// Returns false if the reader was given up on.
     fn drain(&self) -> bool {
-        let is_abandoned = |queue: &Queue| queue.has_stalled() && ABANDONS_STALLED.load(Ordering::Relaxed);
-        self.wait_while(|queue| !queue.backlog.is_empty() && !is_abandoned(queue)).backlog.is_empty()
+        let is_abandoned =
+            |queue: &Queue| queue.has_stalled() && ABANDONS_STALLED.load(Ordering::Relaxed);
+        self.wait_while(|queue| !queue.backlog.is_empty() && !is_abandoned(queue))
+            .backlog
+            .is_empty()
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
@@ -191,7 +217,12 @@ impl Spool {
     fn wait_while(&self, holds: impl Fn(&Queue) -> bool) -> MutexGuard<'_, Queue> {
         let mut queue = self.queue();
         while holds(&queue) {
-            queue = self.0.changed.wait_timeout(queue, TICK).unwrap_or_else(PoisonError::into_inner).0;
+            queue = self
+                .0
+                .changed
+                .wait_timeout(queue, TICK)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
         queue
     }
@@ -225,7 +256,11 @@ impl Spool {
     /// Waits for something to write. `None` means that there will be no more.
     fn next_piece(&self) -> Option<Vec<u8>> {
         let is_idle = |queue: &mut Queue| queue.backlog.is_empty() && !queue.is_closed;
-        let queue = self.0.changed.wait_while(self.queue(), is_idle).unwrap_or_else(PoisonError::into_inner);
+        let queue = self
+            .0
+            .changed
+            .wait_while(self.queue(), is_idle)
+            .unwrap_or_else(PoisonError::into_inner);
         if queue.backlog.is_empty() {
             return None;
         }

@@ -80,7 +80,9 @@ impl TargetArgs {
         if !self.command.is_empty() {
             return Some(Target::Command(self.command.clone()));
         }
-        self.pid.map(Target::Process).or((self.all || self.cpus.is_some()).then_some(Target::System))
+        self.pid
+            .map(Target::Process)
+            .or((self.all || self.cpus.is_some()).then_some(Target::System))
     }
 
     /// The request to take `mode` from the target.
@@ -98,8 +100,12 @@ impl TargetArgs {
         request.cpus = self.cpus.clone().map(|cpus| cpus.0);
         request.duration = self.duration;
         if !self.filter.is_empty() {
-            request.filter =
-                self.filter.iter().flat_map(|kinds| kinds.members()).copied().collect::<KindSet>();
+            request.filter = self
+                .filter
+                .iter()
+                .flat_map(|kinds| kinds.members())
+                .copied()
+                .collect::<KindSet>();
         }
         Ok(request)
     }
@@ -124,7 +130,9 @@ impl TargetArgs {
             (!self.filter.is_empty(), "--filter"),
             (self.duration.is_some(), "--duration"),
         ];
-        given.into_iter().find_map(|(is_given, name)| is_given.then_some(name))
+        given
+            .into_iter()
+            .find_map(|(is_given, name)| is_given.then_some(name))
     }
 }
 
@@ -147,7 +155,9 @@ fn parse_cpus(list: &str) -> Result<Cpus, String> {
 
 /// Reads a time with its unit, such as `1.5s`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let (number, unit) = text.trim().split_at(text.trim().trim_end_matches(char::is_alphabetic).len());
+    let (number, unit) = text
+        .trim()
+        .split_at(text.trim().trim_end_matches(char::is_alphabetic).len());
     let nanoseconds = match unit {
         "ns" => Some(1.0),
         "us" | "µs" | "μs" => Some(1e3),
@@ -157,7 +167,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         "h" => Some(3600e9),
         _ => None,
     };
-    let total = number.trim().parse::<f64>().ok().zip(nanoseconds).map(|(number, unit)| number * unit);
+    let total = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(nanoseconds)
+        .map(|(number, unit)| number * unit);
     let total = total.filter(|total| (0.0..i64::MAX as f64).contains(total));
     total
         .map(|total| Duration::from_nanos(total.round() as u64))

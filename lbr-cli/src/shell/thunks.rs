@@ -1,4 +1,5 @@
-//! Whether a recording should follow the order of branches, which costs time, to see through the target's thunks.
+//! Whether a recording should follow the order of branches, which costs time, to see through the
+//! target's thunks.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -14,13 +15,13 @@ pub fn are_worth_following(request: &Request) -> bool {
         Target::Process(pid) => Some(format!("/proc/{pid}/exe").into()),
         _ => None,
     };
-    program.is_some_and(|program| ThunkFollower::is_needed_for(&program)) && is_for_software(request)
+    program.is_some_and(|program| ThunkFollower::is_needed_for(&program))
+        && is_for_software(request)
 }
 
 /// Asking for every branch rules the hardware engine out, so this must not be what decides.
 fn is_for_software(request: &Request) -> bool {
-    let is_sampled =
-        matches!(&request.mode, Mode::Record(record) if record.event.is_some() || record.rate.is_some());
+    let is_sampled = matches!(&request.mode, Mode::Record(record) if record.event.is_some() || record.rate.is_some());
     match request.engine {
         Some(engine) => engine == Engine::Software,
         None => !is_sampled && request.cpus.is_none() && !has_lbr(),

@@ -1,4 +1,5 @@
-//! The process that does the work, and what it makes of signals and of the [front](super::front)'s death.
+//! The process that does the work, and what it makes of signals and of the [front](super::front)'s
+//! death.
 //!
 //! | Phase | Ctrl-C, SIGTERM and their kin | The front's death |
 //! |---|---|---|
@@ -81,19 +82,22 @@ pub fn start(front: i32, lifeline: PipeReader, heeded: &[i32]) -> io::Result<()>
     for &signal in heeded {
         signals::handle(signal, relay_to_front);
     }
-    // A command may signal its parent, as an X server does when it is ready. That must end the front, not us.
+    // A command may signal its parent, as an X server does when it is ready. That must end the
+    // front, not us.
     for signal in [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM] {
         if !signals::is_ignored(signal) {
             signals::handle(signal, relay_to_front);
         }
     }
 
-    std::thread::Builder::new().name("lbr-lifeline".into()).spawn(move || {
-        while let Some(forwarded) = Forwarded::receive(&lifeline) {
-            on_signal(forwarded);
-        }
-        on_death_of_front();
-    })?;
+    std::thread::Builder::new()
+        .name("lbr-lifeline".into())
+        .spawn(move || {
+            while let Some(forwarded) = Forwarded::receive(&lifeline) {
+                on_signal(forwarded);
+            }
+            on_death_of_front();
+        })?;
     spool::enable();
     Ok(())
 }
@@ -101,7 +105,8 @@ pub fn start(front: i32, lifeline: PipeReader, heeded: &[i32]) -> io::Result<()>
 /// Every signal takes the same way, so that the front can tell when one was sent to both processes.
 extern "C" fn relay_to_front(signal: i32) {
     let front = FRONT.load(Ordering::Relaxed);
-    // SAFETY: both calls are async-signal-safe, and the id is the front's own while that is our parent.
+    // SAFETY: both calls are async-signal-safe, and the id is the front's own while that is our
+    // parent.
     unsafe {
         if libc::getppid() == front {
             libc::kill(front, signal);
@@ -109,7 +114,12 @@ extern "C" fn relay_to_front(signal: i32) {
     }
 }
 
-fn on_signal(Forwarded { signal, is_from_terminal }: Forwarded) {
+fn on_signal(
+    Forwarded {
+        signal,
+        is_from_terminal,
+    }: Forwarded,
+) {
     let mut state = state();
     if signal == echo_signal() {
         state.awaits_echo = false;
@@ -178,9 +188,10 @@ pub fn commit_to_capture() {
 pub fn begin_capture(target: &Target) -> Stop {
     commit_to_capture();
 
-    // In a session of its own, the tracer is out of reach of `kill -9 %1`, Ctrl-Z and SIGTTOU. A mere process
-    // group would not do: with a parent elsewhere in its session, the command would keep its own group from
-    // being orphaned, and the kernel may hang up on a group when that changes (kernel/exit.c).
+    // In a session of its own, the tracer is out of reach of `kill -9 %1`, Ctrl-Z and SIGTTOU. A
+    // mere process group would not do: with a parent elsewhere in its session, the command would
+    // keep its own group from being orphaned, and the kernel may hang up on a group when that
+    // changes (kernel/exit.c).
     extern "C" fn leave_session() {
         // SAFETY: the call has no preconditions.
         unsafe { libc::setsid() };
@@ -202,8 +213,8 @@ pub fn end_capture(command: Option<u32>) {
     state.command = command;
     state.pass_on();
 
-    // Ctrl-C may end the command, and so the capture, before the front has forwarded it. It must not then
-    // count as a second one, and cost the results.
+    // Ctrl-C may end the command, and so the capture, before the front has forwarded it. It must
+    // not then count as a second one, and cost the results.
     state.awaits_echo = true;
     relay_to_front(echo_signal());
 }

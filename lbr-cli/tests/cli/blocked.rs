@@ -1,4 +1,5 @@
-//! A reader that stops reading holds neither the target nor lbr, and one that is only slow loses nothing.
+//! A reader that stops reading holds neither the target nor lbr, and one that is only slow loses
+//! nothing.
 
 use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -45,7 +46,10 @@ struct Target {
 impl Target {
     fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { beats: Family::start(folder.path(), "beats", &[beats::program()]), folder }
+        Self {
+            beats: Family::start(folder.path(), "beats", &[beats::program()]),
+            folder,
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -53,12 +57,24 @@ impl Target {
     }
 
     /// Starts lbr on it, and returns once that has attached.
-    fn attach(&self, arguments: &str, stdout: impl Into<Stdio>, stderr: impl Into<Stdio>) -> Started {
+    fn attach(
+        &self,
+        arguments: &str,
+        stdout: impl Into<Stdio>,
+        stderr: impl Into<Stdio>,
+    ) -> Started {
         let pid = beats::id(&self.beats);
         let mut lbr = command(arguments.split(' '));
-        lbr.args(["--engine", "software", "-p", &pid.to_string()]).current_dir(&self.folder);
+        lbr.args(["--engine", "software", "-p", &pid.to_string()])
+            .current_dir(&self.folder);
         lbr.env("LBR_BACKLOG_KIB", BACKLOG_KIB);
-        let lbr = Started(heeding_signals(&mut lbr).stdout(stdout).stderr(stderr).spawn().unwrap());
+        let lbr = Started(
+            heeding_signals(&mut lbr)
+                .stdout(stdout)
+                .stderr(stderr)
+                .spawn()
+                .unwrap(),
+        );
         eventually("the attach", || is_traced(pid));
         lbr
     }
@@ -70,8 +86,15 @@ impl Target {
     /// The number in the warning about what a reader has missed.
     fn dropped(&self) -> u64 {
         let errors = fs::read_to_string(self.path("errors")).unwrap();
-        let (_, rest) = errors.split_once("so it lacks ").unwrap_or_else(|| panic!("{errors}"));
-        rest.split(' ').next().unwrap().replace(',', "").parse().unwrap()
+        let (_, rest) = errors
+            .split_once("so it lacks ")
+            .unwrap_or_else(|| panic!("{errors}"));
+        rest.split(' ')
+            .next()
+            .unwrap()
+            .replace(',', "")
+            .parse()
+            .unwrap()
     }
 
     fn snapshots_on_disk(&self) -> u64 {
@@ -87,8 +110,15 @@ fn ending(lbr: &mut Started) -> ExitStatus {
 
 /// The hit numbers in JSON lines, each of which must be whole.
 fn hits(text: &str) -> Vec<u64> {
-    let hit = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["hit"].as_u64().unwrap();
-    text.lines().filter(|line| !line.is_empty()).map(hit).collect()
+    let hit = |line| {
+        serde_json::from_str::<serde_json::Value>(line).unwrap()["hit"]
+            .as_u64()
+            .unwrap()
+    };
+    text.lines()
+        .filter(|line| !line.is_empty())
+        .map(hit)
+        .collect()
 }
 
 const SNAP_ALL: &str = "snap --on work --count all -o all.lbr";
@@ -101,7 +131,11 @@ const BEATS_TO_OVERFLOW: usize = 300;
 fn a_duration_ends_the_capture_although_nothing_is_read() {
     let target = Target::start();
     let (unread, full) = full_pipe();
-    let mut lbr = target.attach(&format!("{SNAP_ALL} --format json --duration 3s"), full, target.errors());
+    let mut lbr = target.attach(
+        &format!("{SNAP_ALL} --format json --duration 3s"),
+        full,
+        target.errors(),
+    );
     beats::assert_runs_natively(&target.beats);
 
     let hits = hits(&io::read_to_string(unread).unwrap());
@@ -140,7 +174,10 @@ fn a_stalled_reader_misses_whole_snapshots_and_gets_the_rest_after_ctrl_c() {
     let hits = hits(&io::read_to_string(unread).unwrap());
     assert!(ending(&mut lbr).success());
     assert_eq!(hits, Vec::from_iter(1..=hits.len() as u64));
-    assert_eq!(hits.len() as u64 + target.dropped(), target.snapshots_on_disk());
+    assert_eq!(
+        hits.len() as u64 + target.dropped(),
+        target.snapshots_on_disk()
+    );
 }
 
 #[test]
@@ -148,8 +185,11 @@ fn a_slow_reader_loses_nothing() {
     const COUNT: u64 = 100;
     let target = Target::start();
     let (mut reader, full) = full_pipe();
-    let mut lbr =
-        target.attach(&format!("snap --on work --count {COUNT} --format json"), full, target.errors());
+    let mut lbr = target.attach(
+        &format!("snap --on work --count {COUNT} --format json"),
+        full,
+        target.errors(),
+    );
 
     // A page at a time, for longer than a stalled reader is waited for.
     let mut text = Vec::new();
@@ -160,7 +200,10 @@ fn a_slow_reader_loses_nothing() {
     reader.read_to_end(&mut text).unwrap();
 
     assert!(ending(&mut lbr).success());
-    assert_eq!(hits(str::from_utf8(&text).unwrap()), Vec::from_iter(1..=COUNT));
+    assert_eq!(
+        hits(str::from_utf8(&text).unwrap()),
+        Vec::from_iter(1..=COUNT)
+    );
 }
 
 #[test]
@@ -174,7 +217,11 @@ fn a_recording_to_a_stalled_named_pipe_stays_whole_and_counts_what_it_lacks() {
     let unread = File::open(&path).unwrap();
     drop(both_ends);
 
-    let mut lbr = target.attach(&format!("{SNAP_ALL} -o pipe.lbr"), Stdio::null(), target.errors());
+    let mut lbr = target.attach(
+        &format!("{SNAP_ALL} -o pipe.lbr"),
+        Stdio::null(),
+        target.errors(),
+    );
     beats::wait_for_more(&target.beats, BEATS_TO_OVERFLOW);
     send(lbr.0.id() as i32, libc::SIGINT);
     beats::assert_runs_natively(&target.beats);
@@ -207,9 +254,13 @@ fn snapshots_keep_their_place_in_the_output_of_the_command() {
     let order: String = ran
         .stdout
         .lines()
-        .filter_map(
-            |line| if line == "beat" { Some('b') } else { line.contains("<- trigger").then_some('s') },
-        )
+        .filter_map(|line| {
+            if line == "beat" {
+                Some('b')
+            } else {
+                line.contains("<- trigger").then_some('s')
+            }
+        })
         .collect();
     assert_eq!((ran.status, order), (beats::STATUS, "sb".repeat(100)));
 }

@@ -15,19 +15,31 @@ fn demo() -> Folder {
 /// Every branch in a file with its count, in the file's order, and the number of warnings.
 fn read(bytes: &[u8]) -> lbr_core::Result<(Vec<CountedBranch>, usize)> {
     let (mut found, mut warnings) = (Vec::new(), 0);
-    format::read(Input::from_bytes("cut", bytes), &Modules::default(), &mut |event: Event<'_>| {
-        match event {
-            Event::Counts(counts) => {
-                found.extend(counts.edges.iter().map(|(edge, count)| (edge.from, edge.to, *count)))
+    format::read(
+        Input::from_bytes("cut", bytes),
+        &Modules::default(),
+        &mut |event: Event<'_>| {
+            match event {
+                Event::Counts(counts) => found.extend(
+                    counts
+                        .edges
+                        .iter()
+                        .map(|(edge, count)| (edge.from, edge.to, *count)),
+                ),
+                Event::Snapshot(snapshot) => {
+                    found.extend(
+                        snapshot
+                            .branches
+                            .iter()
+                            .map(|branch| (branch.from.place, branch.to.place, 1)),
+                    );
+                }
+                Event::Warning(_) => warnings += 1,
+                _ => {}
             }
-            Event::Snapshot(snapshot) => {
-                found.extend(snapshot.branches.iter().map(|branch| (branch.from.place, branch.to.place, 1)));
-            }
-            Event::Warning(_) => warnings += 1,
-            _ => {}
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     Ok((found, warnings))
 }
 
@@ -35,14 +47,19 @@ fn read(bytes: &[u8]) -> lbr_core::Result<(Vec<CountedBranch>, usize)> {
 fn a_cut_at_any_point_gives_the_start_of_what_was_recorded() {
     let folder = demo();
     folder.lbr("record --engine software -o counts.lbr -- ./app");
-    folder.lbr("snap --engine software --on malloc --on classify --on sum --count 9 -o hits.lbr -- ./app");
+    folder.lbr(
+        "snap --engine software --on malloc --on classify --on sum --count 9 -o hits.lbr -- ./app",
+    );
     folder.lbr("merge hits.lbr hits.lbr hits.lbr -o merged.lbr");
 
     for name in ["counts.lbr", "hits.lbr", "merged.lbr"] {
         let bytes = std::fs::read(folder.path(name)).unwrap();
         let (whole, _) = read(&bytes).unwrap();
         let mut most = 0;
-        for length in (0..bytes.len()).step_by(1 + bytes.len() / 400).chain([bytes.len() - 1]) {
+        for length in (0..bytes.len())
+            .step_by(1 + bytes.len() / 400)
+            .chain([bytes.len() - 1])
+        {
             match read(&bytes[..length]) {
                 Ok((found, warnings)) => {
                     assert!(
@@ -76,11 +93,25 @@ fn a_file_that_the_error_points_to_opens() {
             "rm -f cut.lbr; ulimit -f {limit}; $LBR record --engine software -o cut.lbr -- ./app"
         ));
         assert_ne!(ran.status, 0, "{ran:?}");
-        assert_eq!(ran.stderr.contains("what was written is in"), folder.path("cut.lbr").exists(), "{ran:?}");
+        assert_eq!(
+            ran.stderr.contains("what was written is in"),
+            folder.path("cut.lbr").exists(),
+            "{ran:?}"
+        );
         if folder.path("cut.lbr").exists() {
             kept += 1;
-            assert!(folder.lbr("report cut.lbr").stderr.contains("ends too soon"));
-            assert!(folder.try_lbr("loops cut.lbr").stderr.contains("these were cut short"));
+            assert!(
+                folder
+                    .lbr("report cut.lbr")
+                    .stderr
+                    .contains("ends too soon")
+            );
+            assert!(
+                folder
+                    .try_lbr("loops cut.lbr")
+                    .stderr
+                    .contains("these were cut short")
+            );
         }
     }
     assert!(kept >= 4);

@@ -34,11 +34,22 @@ fn edited() -> String {
 fn build(folder: &TempDir, name: &str, text: &str) {
     let source = folder.path().join("work.c");
     fs::write(&source, text).unwrap();
-    fs::copy(Program::new(source).flags(["-O0"]).build(), folder.path().join(name)).unwrap();
+    fs::copy(
+        Program::new(source).flags(["-O0"]).build(),
+        folder.path().join(name),
+    )
+    .unwrap();
 }
 
 fn record(folder: &TempDir, file: &str, command: &str) {
-    assert_eq!(lbr(folder, &format!("record --engine software --trips -o {file} -- ./{command}")).status, 0);
+    assert_eq!(
+        lbr(
+            folder,
+            &format!("record --engine software --trips -o {file} -- ./{command}")
+        )
+        .status,
+        0
+    );
 }
 
 fn pair(value: &Value) -> Value {
@@ -60,21 +71,33 @@ fn counts_shares_and_trips_of_one_build() {
     record(&folder, "b.lbr", "app 200 4");
     let diff = json(&folder, "diff a.lbr b.lbr --fn work");
     // The jump into the loop, its back edges, the skips and the return.
-    assert_eq!(pair(&diff["branches"]), json!([1 + 100 + 50 + 1, 1 + 200 + 150 + 1]));
+    assert_eq!(
+        pair(&diff["branches"]),
+        json!([1 + 100 + 50 + 1, 1 + 200 + 150 + 1])
+    );
     assert_eq!(pair(&line(&diff, 6)["taken_share"]), json!([0.5, 0.75]));
     assert_eq!(
         [&diff["loops"][0]["before"], &diff["loops"][0]["after"]].map(|own| &own["trips"]["mean"]),
         [101.0, 201.0]
     );
     assert!(
-        items(&diff["lines"]).iter().all(|line| line["line"]["after"] != 7),
+        items(&diff["lines"])
+            .iter()
+            .all(|line| line["line"]["after"] != 7),
         "line 7 ran 50 times in both"
     );
 
     let text = lbr(&folder, "diff a.lbr b.lbr --fn work -o - -o graph.svg").stdout;
-    assert!(text.contains("152 → 352, +131.6%") && text.contains("50.0% → 75.0%"), "{text}");
+    assert!(
+        text.contains("152 → 352, +131.6%") && text.contains("50.0% → 75.0%"),
+        "{text}"
+    );
     assert!(read(&folder, "graph.svg").contains("50 → 150"));
-    assert!(lbr(&folder, "diff a.lbr a.lbr").stdout.contains("Nothing changed"));
+    assert!(
+        lbr(&folder, "diff a.lbr a.lbr")
+            .stdout
+            .contains("Nothing changed")
+    );
 }
 
 #[test]
@@ -88,7 +111,11 @@ fn lines_are_matched_across_an_edit_and_a_new_name() {
     assert_eq!(pair(&line(&diff, 10)["line"]), json!([6, 10]));
     assert_eq!(pair(&line(&diff, 11)["count"]), json!([50, 25]));
     assert_eq!(pair(&line(&diff, 7)["line"]), json!([null, 7]));
-    assert_eq!((items(&diff["lines"]).len(), items(&diff["loops"]).len()), (3, 0), "{diff}");
+    assert_eq!(
+        (items(&diff["lines"]).len(), items(&diff["loops"]).len()),
+        (3, 0),
+        "{diff}"
+    );
     lbr(&folder, "diff a.lbr b.lbr --fn work -o graph.svg");
     assert!(read(&folder, "graph.svg").contains("50 → 25"));
 }
@@ -100,12 +127,19 @@ fn the_gate_works_when_the_old_binary_has_been_overwritten() {
     record(&folder, "a.lbr", "app 98 1");
     build(&folder, "app", &edited());
     record(&folder, "b.lbr", "app 103 1");
-    assert_eq!(pair(&json(&folder, "diff a.lbr b.lbr --fn work")["branches"]), json!([100, 105]));
+    assert_eq!(
+        pair(&json(&folder, "diff a.lbr b.lbr --fn work")["branches"]),
+        json!([100, 105])
+    );
     let status = |arguments: &str| lbr(&folder, &format!("diff {arguments}")).status;
     assert_eq!(status("a.lbr b.lbr --fn work --fail-above 4.9%"), 3);
     assert_eq!(status("a.lbr b.lbr --fn work --fail-above 5%"), 0);
     assert_eq!(status("b.lbr a.lbr --fn work --fail-above 0%"), 0);
-    assert_eq!(status("a.lbr b.lbr --fail-above 4.9%"), 0, "start-up dilutes it");
+    assert_eq!(
+        status("a.lbr b.lbr --fail-above 4.9%"),
+        0,
+        "start-up dilutes it"
+    );
     assert_eq!(status("a.lbr b.lbr --fn missing --fail-above 5%"), 1);
     assert_eq!(status("a.lbr b.lbr --fail-above 0.05"), 2);
 }
@@ -117,15 +151,28 @@ fn snapshots_are_compared_step_by_step() {
     for (file, arguments) in [("a.lbr", "2 1"), ("b.lbr", "2 2")] {
         lbr(
             &folder,
-            &format!("snap --engine software --on work --return --depth 8 -o {file} -- ./app {arguments}"),
+            &format!(
+                "snap --engine software --on work --return --depth 8 -o {file} -- ./app {arguments}"
+            ),
         );
     }
     let diff = json(&folder, "diff a.lbr b.lbr");
-    let new: Vec<_> = items(&diff["path"]).iter().filter(|step| step["times"]["before"] == 0).collect();
+    let new: Vec<_> = items(&diff["path"])
+        .iter()
+        .filter(|step| step["times"]["before"] == 0)
+        .collect();
     assert!(new.iter().any(|step| step["from"]["line"] == 6), "{diff}");
-    assert!(items(&diff["path"]).iter().all(|step| step["times"]["after"] != 0), "{diff}");
+    assert!(
+        items(&diff["path"])
+            .iter()
+            .all(|step| step["times"]["after"] != 0),
+        "{diff}"
+    );
     let ran = lbr(&folder, "diff a.lbr b.lbr --fail-above 5%");
-    assert!(ran.status == 1 && ran.stderr.contains("do not tell how many"), "{ran:?}");
+    assert!(
+        ran.status == 1 && ran.stderr.contains("do not tell how many"),
+        "{ran:?}"
+    );
 }
 
 #[test]
@@ -136,5 +183,8 @@ fn mispredicts_of_samples_are_compared() {
         fs::write(folder.path().join(file), stack.repeat(10)).unwrap();
     }
     let diff = json(&folder, "diff a.txt b.txt");
-    assert_eq!((&diff["exact"], pair(&diff["lines"][0]["mispredicts"])), (&json!(false), json!([0, 40])));
+    assert_eq!(
+        (&diff["exact"], pair(&diff["lines"][0]["mispredicts"])),
+        (&json!(false), json!([0, 40]))
+    );
 }

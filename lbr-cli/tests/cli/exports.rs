@@ -20,7 +20,12 @@ fn every_layout(compiler: &str) -> impl Iterator<Item = Folder> {
         .into_iter()
         .flat_map(|pie| ["-fuse-ld=bfd", "-fuse-ld=lld"].map(|linker| [pie, linker]));
     layouts.map(|flags| {
-        recorded(Program::new("dispatch.c").compiler(compiler).flags(flags).flags(["-gdwarf-4", "-Wl,-q"]))
+        recorded(
+            Program::new("dispatch.c")
+                .compiler(compiler)
+                .flags(flags)
+                .flags(["-gdwarf-4", "-Wl,-q"]),
+        )
     })
 }
 
@@ -36,7 +41,11 @@ fn snapshots() -> Folder {
 /// Exports, and runs the command that lbr suggests, with `more` after it.
 fn consume(folder: &Folder, format: &str, more: &str) -> String {
     let ran = folder.lbr(&format!("export --to {format} -o exported"));
-    let next = ran.stderr.lines().find_map(|line| line.strip_prefix("lbr: next: ")).unwrap();
+    let next = ran
+        .stderr
+        .lines()
+        .find_map(|line| line.strip_prefix("lbr: next: "))
+        .unwrap();
     folder.tool(&format!("{} {more}", next.replace("PROGRAM", "app")))
 }
 
@@ -49,15 +58,26 @@ fn number(word: &str) -> u64 {
 fn bolt_gets_every_call_and_fall_through() {
     for folder in every_layout("clang-19") {
         let log = consume(&folder, "bolt", "");
-        assert!(log.contains("traces mismatching disassembled function contents: 0 "), "{log}");
+        assert!(
+            log.contains("traces mismatching disassembled function contents: 0 "),
+            "{log}"
+        );
         let fdata = folder.read("profile.fdata");
         let count = |from: &str, to: &str| -> u64 {
-            let rows = fdata.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-            rows.filter(|row| row[1] == from && row[4] == to).map(|row| number(row[7])).sum()
+            let rows = fdata
+                .lines()
+                .map(|line| line.split(' ').collect::<Vec<_>>());
+            rows.filter(|row| row[1] == from && row[4] == to)
+                .map(|row| number(row[7]))
+                .sum()
         };
         // `twice` has one test, which is either taken or falls through.
         assert_eq!(
-            [count("work", "twice"), count("work", "negate"), count("twice", "twice")],
+            [
+                count("work", "twice"),
+                count("work", "negate"),
+                count("twice", "twice")
+            ],
             [TWICE, NEGATE, TWICE],
             "{fdata}"
         );
@@ -72,7 +92,10 @@ fn llvm_profgen_and_autofdo_get_every_call_and_line() {
         folder.lbr("export --to autofdo -o exported");
         folder.tool("create_llvm_prof --binary=app --profiler=text --profile=exported --format=text --out=autofdo.prof");
         for profile in ["profile.prof", "autofdo.prof"].map(|name| folder.read(name)) {
-            assert!(profile.contains(&format!(" 3: 120 twice:{TWICE} negate:{NEGATE}\n")), "{profile}");
+            assert!(
+                profile.contains(&format!(" 3: 120 twice:{TWICE} negate:{NEGATE}\n")),
+                "{profile}"
+            );
             // One value in four passes the test in `mix`.
             assert!(profile.contains("\n  3: 20\n"), "{profile}");
         }
@@ -89,10 +112,17 @@ fn llvm_profgen_and_autofdo_get_every_call_and_line() {
 #[ignore = "needs autofdo"]
 fn create_gcov_gets_every_call() {
     for folder in every_layout("gcc") {
-        let [offsets, distances] =
-            ["autofdo-offsets", "autofdo"].map(|format| folder.lbr(&format!("export --to {format}")));
-        assert_eq!(offsets.stdout != distances.stdout, distances.stderr.contains("autofdo-offsets"));
-        let dump = consume(&folder, "autofdo", "&& dump_gcov --gcov_version=2 profile.afdo");
+        let [offsets, distances] = ["autofdo-offsets", "autofdo"]
+            .map(|format| folder.lbr(&format!("export --to {format}")));
+        assert_eq!(
+            offsets.stdout != distances.stdout,
+            distances.stderr.contains("autofdo-offsets")
+        );
+        let dump = consume(
+            &folder,
+            "autofdo",
+            "&& dump_gcov --gcov_version=2 profile.afdo",
+        );
         assert!(
             dump.contains(&format!("twice:{TWICE}")) && dump.contains(&format!("negate:{NEGATE}")),
             "{dump}"
@@ -107,20 +137,29 @@ fn callgrind_annotate_shows_what_it_shows_for_callgrind() {
     folder.lbr("export --to callgrind -o ours");
     folder.tool("valgrind -q --tool=callgrind --collect-jumps=yes --dump-instr=yes --callgrind-out-file=theirs ./app 10");
     let [ours, theirs] = ["ours", "theirs"].map(|file| {
-        let table =
-            folder.tool(&format!("callgrind_annotate --auto=no --threshold=100 --tree=caller {file}"));
+        let table = folder.tool(&format!(
+            "callgrind_annotate --auto=no --threshold=100 --tree=caller {file}"
+        ));
         let instructions = ["work", "twice", "negate"].map(|name| {
-            let row =
-                table.lines().find(|row| row.contains(" * ") && row.contains(&format!("dispatch.c:{name} ")));
+            let row = table
+                .lines()
+                .find(|row| row.contains(" * ") && row.contains(&format!("dispatch.c:{name} ")));
             number(row.unwrap().split_whitespace().next().unwrap())
         });
-        assert!(table.contains(&format!("dispatch.c:work ({TWICE}x)")), "{table}");
+        assert!(
+            table.contains(&format!("dispatch.c:work ({TWICE}x)")),
+            "{table}"
+        );
         instructions
     });
     assert_eq!(ours, theirs);
     // callgrind_annotate passes over jumps, so these are compared with valgrind's own lines.
     let jumps = ["jcnd=119/120 ", "jcnd=60/80 "];
-    assert!(["ours", "theirs"].iter().all(|file| jumps.iter().all(|jump| folder.read(file).contains(jump))));
+    assert!(
+        ["ours", "theirs"]
+            .iter()
+            .all(|file| jumps.iter().all(|jump| folder.read(file).contains(jump)))
+    );
 }
 
 #[test]
@@ -132,7 +171,10 @@ fn perf_and_its_readers_open_snapshots() {
     folder.lbr("export --to perf-data -o perf.data");
     let text = folder.tool("perf script -F comm,ip,sym,brstacksym");
     assert_eq!(
-        (text.matches("/twice+0x0/").count() as u64, text.matches(" main\n").count()),
+        (
+            text.matches("/twice+0x0/").count() as u64,
+            text.matches(" main\n").count()
+        ),
         (calls, 4),
         "{text}"
     );
@@ -141,10 +183,18 @@ fn perf_and_its_readers_open_snapshots() {
     // perf2bolt takes no call chains, which the text leaves out.
     folder.tool("$LBR export --to perf-script | $LBR export - --to perf-data -o plain.data");
     folder.tool("llvm-bolt app --aggregate-only -p plain.data -o fdata");
-    assert!(folder.read("fdata").contains(&format!(" twice 0 0 {calls}\n")), "{}", folder.read("fdata"));
+    assert!(
+        folder
+            .read("fdata")
+            .contains(&format!(" twice 0 0 {calls}\n")),
+        "{}",
+        folder.read("fdata")
+    );
     consume(&folder, "perf-script", "--format=text");
     assert!(
-        folder.read("profile.prof").contains(&format!("twice:{calls}")),
+        folder
+            .read("profile.prof")
+            .contains(&format!("twice:{calls}")),
         "{}",
         folder.read("profile.prof")
     );
@@ -162,15 +212,22 @@ fn pprof_shows_branches_by_function_and_snapshots_by_stack() {
         row.map(|row| (number(row[0]), number(row[3])))
     };
     let folder = recorded(Program::new("dispatch.c"));
-    let counts = folder.tool("$LBR export --to pprof -o out && go tool pprof -top -nodefraction=0 out");
+    let counts =
+        folder.tool("$LBR export --to pprof -o out && go tool pprof -top -nodefraction=0 out");
     // The returns, and the test in `mix` where it is taken.
     assert_eq!(
-        [flat_and_total(&counts, "negate"), flat_and_total(&counts, "twice")],
+        [
+            flat_and_total(&counts, "negate"),
+            flat_and_total(&counts, "twice")
+        ],
         [Some((NEGATE, NEGATE)), Some((TWICE, TWICE + 60))]
     );
     let stacks = consume(&snapshots(), "pprof", "");
     assert_eq!(
-        [flat_and_total(&stacks, "negate"), flat_and_total(&stacks, "main")],
+        [
+            flat_and_total(&stacks, "negate"),
+            flat_and_total(&stacks, "main")
+        ],
         [Some((4, 4)), Some((0, 4))]
     );
 }
@@ -181,8 +238,10 @@ fn chromes_trace_viewer_nests_the_calls() {
     let folder = snapshots();
     folder.lbr("export --to perfetto -o trace.json");
     // Go ships Chrome's trace viewer, whose importer runs here without its interface.
-    let viewer = folder.tool("cat $(find -L $(go env GOROOT)/src -name trace_viewer_full.html | head -1)");
-    let polyfill = folder.tool("cat $(find -L $(go env GOROOT)/src -name webcomponents.min.js | head -1)");
+    let viewer =
+        folder.tool("cat $(find -L $(go env GOROOT)/src -name trace_viewer_full.html | head -1)");
+    let polyfill =
+        folder.tool("cat $(find -L $(go env GOROOT)/src -name webcomponents.min.js | head -1)");
     std::fs::write(folder.path("polyfill.js"), polyfill).unwrap();
     let check = "const model = new tr.Model(), importer = new tr.importer.Import(model);
         importer.importTraces([trace]);
@@ -206,21 +265,48 @@ fn chromes_trace_viewer_nests_the_calls() {
 
 #[test]
 fn folded_stacks_use_call_stacks_where_there_are_any() {
-    let counts = recorded(Program::new("dispatch.c").flags(["-static"])).lbr("export --to folded").stdout;
-    assert!(counts.contains(&format!("\ntwice {TWICE}\ntwice;mix 60\n")), "{counts}");
-    assert!(snapshots().lbr("export --to folded").stdout.ends_with(";main;work;negate 4\n"));
+    let counts = recorded(Program::new("dispatch.c").flags(["-static"]))
+        .lbr("export --to folded")
+        .stdout;
+    assert!(
+        counts.contains(&format!("\ntwice {TWICE}\ntwice;mix 60\n")),
+        "{counts}"
+    );
+    assert!(
+        snapshots()
+            .lbr("export --to folded")
+            .stdout
+            .ends_with(";main;work;negate 4\n")
+    );
 }
 
 #[test]
 fn exports_are_repeatable_and_a_refused_one_leaves_the_earlier_file() {
     let folder = recorded(Program::new("dispatch.c").flags(["-static"]));
-    for format in ["bolt", "llvm-profgen", "autofdo", "callgrind", "folded", "pprof"] {
-        folder
-            .tool(&format!("$LBR export --to {format} -o first && $LBR export --to {format} | cmp - first"));
+    for format in [
+        "bolt",
+        "llvm-profgen",
+        "autofdo",
+        "callgrind",
+        "folded",
+        "pprof",
+    ] {
+        folder.tool(&format!(
+            "$LBR export --to {format} -o first && $LBR export --to {format} | cmp - first"
+        ));
     }
     let earlier = folder.read("first");
-    for words in ["--to perf-data", "--to perf-script", "--to perfetto", "--to bolt --binary /bin/sh"] {
-        assert_eq!(folder.try_lbr(&format!("export {words} -o first")).status, 1, "{words}");
+    for words in [
+        "--to perf-data",
+        "--to perf-script",
+        "--to perfetto",
+        "--to bolt --binary /bin/sh",
+    ] {
+        assert_eq!(
+            folder.try_lbr(&format!("export {words} -o first")).status,
+            1,
+            "{words}"
+        );
     }
     assert_eq!((folder.read("first"), folder.names().len()), (earlier, 3));
 }
@@ -235,7 +321,8 @@ mod shared {
             ("llvm-profgen", "1220->1190:23039\n"),
             ("autofdo-offsets", "1220->1190:23039\n"),
         ] {
-            let ran = crate::support::run(crate::support::command(["export", "--to", format]).arg(&file));
+            let ran =
+                crate::support::run(crate::support::command(["export", "--to", format]).arg(&file));
             assert!(ran.stdout.contains(line), "{format}: {}", ran.stderr);
         }
     }

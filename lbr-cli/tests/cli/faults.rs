@@ -17,18 +17,34 @@ fn a_full_disk_keeps_what_was_written_and_the_earlier_file() {
         "{ran:?}"
     );
     assert_eq!(folder.read("s.lbr"), "earlier\n");
-    assert!(folder.report("s.lbr.partial --top 1")["samples"].as_u64().unwrap() > 1000);
+    assert!(
+        folder.report("s.lbr.partial --top 1")["samples"]
+            .as_u64()
+            .unwrap()
+            > 1000
+    );
 
-    let ran = folder.shell(&format!("$LBR report {SOFTWARE} -o - -o kept.json -- ./app 1 > /dev/full"));
-    assert!(ran.status == 125 && ran.stderr.contains("No space left"), "{ran:?}");
+    let ran = folder.shell(&format!(
+        "$LBR report {SOFTWARE} -o - -o kept.json -- ./app 1 > /dev/full"
+    ));
+    assert!(
+        ran.status == 125 && ran.stderr.contains("No space left"),
+        "{ran:?}"
+    );
     assert!(folder.read("kept.json").contains("twice"));
 }
 
 #[test]
 fn a_closed_pipe_ends_quietly_and_costs_no_file() {
     let folder = dispatch();
-    folder.lbr(&format!("snap {SOFTWARE} --on twice --count 50 -o s.lbr -- ./app 9"));
-    for words in ["show s.lbr", "export s.lbr --to perfetto", "show s.lbr -o - -o all.json"] {
+    folder.lbr(&format!(
+        "snap {SOFTWARE} --on twice --count 50 -o s.lbr -- ./app 9"
+    ));
+    for words in [
+        "show s.lbr",
+        "export s.lbr --to perfetto",
+        "show s.lbr -o - -o all.json",
+    ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let ran = crate::support::run(folder.command(words).stdout(writer));
@@ -43,7 +59,9 @@ fn too_few_file_descriptors_give_one_error_or_the_whole_result() {
     let mut statuses = Vec::new();
     for limit in 4..=16 {
         folder.tool("rm -f profile.lbr");
-        let ran = folder.shell(&format!("ulimit -n {limit}; exec $LBR record {SOFTWARE} -- ./app 1"));
+        let ran = folder.shell(&format!(
+            "ulimit -n {limit}; exec $LBR record {SOFTWARE} -- ./app 1"
+        ));
         if ran.status == 0 {
             assert_eq!(taken(&folder.report(""), "work", "twice"), 8);
         } else {
@@ -62,8 +80,16 @@ fn too_few_file_descriptors_give_one_error_or_the_whole_result() {
 fn a_low_soft_limit_on_files_binds_the_command_and_not_lbr() {
     let folder = dispatch();
     let script = "ulimit -Sn; for i in $(seq 20); do (sleep 2; ./app 1 >/dev/null) & done; wait";
-    let printed = folder.tool(&format!("ulimit -Sn 16; $LBR record {SOFTWARE} -- sh -c '{script}'"));
-    assert_eq!((&*printed, taken(&folder.report("--module app"), "work", "twice")), ("16\n", 160));
+    let printed = folder.tool(&format!(
+        "ulimit -Sn 16; $LBR record {SOFTWARE} -- sh -c '{script}'"
+    ));
+    assert_eq!(
+        (
+            &*printed,
+            taken(&folder.report("--module app"), "work", "twice")
+        ),
+        ("16\n", 160)
+    );
 }
 
 #[test]
@@ -72,7 +98,9 @@ fn a_binary_that_is_replaced_during_the_run_keeps_its_own_names() {
     folder.tool("mv app original");
     let run = |command: &str| {
         let script = "./app 1 >/dev/null; rm app; cp /bin/true app";
-        folder.tool(&format!("rm -f app; cp original app; $LBR {command} {SOFTWARE} -- sh -c '{script}'"))
+        folder.tool(&format!(
+            "rm -f app; cp original app; $LBR {command} {SOFTWARE} -- sh -c '{script}'"
+        ))
     };
     for command in [
         "snap --on twice --last 1",
@@ -81,11 +109,20 @@ fn a_binary_that_is_replaced_during_the_run_keeps_its_own_names() {
         "report -o - -o x.lbr --fn work",
     ] {
         let printed = run(command);
-        assert!(printed.contains("work") && printed.contains("dispatch.c"), "{command}: {printed}");
+        assert!(
+            printed.contains("work") && printed.contains("dispatch.c"),
+            "{command}: {printed}"
+        );
     }
     // Later, only the names that the recording holds are left.
     let ran = folder.lbr("report x.lbr --fn work");
-    assert_eq!(ran.stderr.matches("was recorded, so it is not used").count(), 1, "{ran:?}");
+    assert_eq!(
+        ran.stderr
+            .matches("was recorded, so it is not used")
+            .count(),
+        1,
+        "{ran:?}"
+    );
     assert!(!ran.stdout.contains("dispatch.c"), "{ran:?}");
     assert_eq!(taken(&folder.report("x.lbr"), "work", "twice"), 8);
 }

@@ -28,8 +28,9 @@ impl Folder {
 
     pub fn names(&self) -> Vec<String> {
         let entries = std::fs::read_dir(self.0.path()).unwrap();
-        let mut names: Vec<_> =
-            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -52,15 +53,22 @@ impl Folder {
     }
 
     pub fn report(&self, words: &str) -> Value {
-        self.lbr(&format!("report --format json {words}")).json_lines().remove(0)
+        self.lbr(&format!("report --format json {words}"))
+            .json_lines()
+            .remove(0)
     }
 
     /// Runs a shell script, in which `$LBR` is lbr and LLVM's tools have their plain names.
     pub fn shell(&self, script: &str) -> Ran {
         let path = format!("/usr/lib/llvm-19/bin:{}", std::env::var("PATH").unwrap());
         let mut shell = Command::new("sh");
-        shell.args(["-c", script]).current_dir(self.0.path()).env("PATH", path);
-        run(shell.env("LBR", env!("CARGO_BIN_EXE_lbr")).env("PERF_BUILDID_DIR", self.path(".debug")))
+        shell
+            .args(["-c", script])
+            .current_dir(self.0.path())
+            .env("PATH", path);
+        run(shell
+            .env("LBR", env!("CARGO_BIN_EXE_lbr"))
+            .env("PERF_BUILDID_DIR", self.path(".debug")))
     }
 
     /// The standard output of a script that must succeed.

@@ -14,7 +14,11 @@ use crate::support::{command, heeding_signals, run};
 /// lbr with `beats` as its command, once that is under way.
 fn launch(arguments: &str) -> (Family, TempDir) {
     let folder = tempfile::tempdir().unwrap();
-    let lbr = Family::start(folder.path(), "lbr", &lbr_words(arguments, &["--", &beats::program()]));
+    let lbr = Family::start(
+        folder.path(),
+        "lbr",
+        &lbr_words(arguments, &["--", &beats::program()]),
+    );
     beats::wait_for_more(&lbr, 50);
     (lbr, folder)
 }
@@ -37,7 +41,10 @@ fn a_command_runs_on_after_sigkill_of_lbr_and_the_file_holds_its_counts() {
 
     *lbr.stdin() = None;
     eventually("the command's end", || lbr.is_gone());
-    assert_eq!(lbr.ending_of(beats::id(&lbr)).unwrap().code(), Some(beats::STATUS));
+    assert_eq!(
+        lbr.ending_of(beats::id(&lbr)).unwrap().code(),
+        Some(beats::STATUS)
+    );
     assert!(!lbr.stdout().contains("term"));
 }
 
@@ -56,7 +63,15 @@ fn the_tracer_does_not_stay_for_a_command_that_it_has_let_go() {
 #[test]
 fn sigkill_of_the_whole_group_ends_the_command_and_keeps_its_counts() {
     let folder = tempfile::tempdir().unwrap();
-    let mut lbr = command(["record", "--engine", "software", "-o", "out.lbr", "--", &beats::program()]);
+    let mut lbr = command([
+        "record",
+        "--engine",
+        "software",
+        "-o",
+        "out.lbr",
+        "--",
+        &beats::program(),
+    ]);
     let mut lbr = Started::new(lbr.current_dir(&folder).stdin(Stdio::piped()));
     lbr.number();
     send(-(lbr.0.id() as i32), libc::SIGKILL);
@@ -113,8 +128,20 @@ fn a_signal_that_ends_the_command_before_it_is_forwarded_costs_no_result() {
     let folder = tempfile::tempdir().unwrap();
     // An unread standard error keeps the tracer there after the capture.
     let (unread, full) = crate::blocked::full_pipe();
-    let mut lbr = command(["record", "--engine", "software", "-o", "out.lbr", "--", &beats::program()]);
-    lbr.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(full).process_group(0);
+    let mut lbr = command([
+        "record",
+        "--engine",
+        "software",
+        "-o",
+        "out.lbr",
+        "--",
+        &beats::program(),
+    ]);
+    lbr.current_dir(&folder)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(full)
+        .process_group(0);
     let mut started = Started(heeding_signals(&mut lbr).spawn().unwrap());
     drop(lbr);
     let (pid, front) = (started.number(), started.0.id());
@@ -125,8 +152,14 @@ fn a_signal_that_ends_the_command_before_it_is_forwarded_costs_no_result() {
     eventually("the command's end", || status(pid, "State:").is_none());
     send(front as i32, libc::SIGCONT);
 
-    eventually("forwarding", || status(front, "ShdPnd:").is_none_or(|set| set.trim_matches('0').is_empty()));
-    assert!(std::io::read_to_string(unread).unwrap().contains("wrote exact counts"));
+    eventually("forwarding", || {
+        status(front, "ShdPnd:").is_none_or(|set| set.trim_matches('0').is_empty())
+    });
+    assert!(
+        std::io::read_to_string(unread)
+            .unwrap()
+            .contains("wrote exact counts")
+    );
     assert_eq!(started.finish().0, Some(128 + libc::SIGHUP));
 }
 
@@ -136,7 +169,11 @@ fn lbr_says_so_when_its_tracer_is_killed() {
     send(tracer_of(lbr.head()) as i32, libc::SIGKILL);
     eventually("lbr's end", || lbr.head_ending().is_some());
     assert_eq!(lbr.head_ending().unwrap().signal(), Some(libc::SIGKILL));
-    assert!(lbr.stderr().contains("the tracer ended with signal: 9"), "{}", lbr.describe());
+    assert!(
+        lbr.stderr().contains("the tracer ended with signal: 9"),
+        "{}",
+        lbr.describe()
+    );
 }
 
 #[test]
@@ -167,6 +204,10 @@ fn a_command_has_the_group_signals_and_files_that_it_would_have_natively() {
         let [native, traced] =
             [native, traced].map(|mut command| run(unsafe { command.pre_exec(set_signals) }));
         assert!(!native.stdout.is_empty());
-        assert_eq!((traced.status, &traced.stdout), (0, &native.stdout), "{traced:?}");
+        assert_eq!(
+            (traced.status, &traced.stdout),
+            (0, &native.stdout),
+            "{traced:?}"
+        );
     }
 }

@@ -32,7 +32,9 @@ pub fn recorded(program: &Program) -> TempDir {
 }
 
 pub fn items(value: &Value) -> &[Value] {
-    value.as_array().unwrap_or_else(|| panic!("{value} is no array"))
+    value
+        .as_array()
+        .unwrap_or_else(|| panic!("{value} is no array"))
 }
 
 pub fn read(folder: &TempDir, name: &str) -> String {
@@ -64,7 +66,10 @@ fn only_loop<'a>(loops: &'a Value, function: &str, depth: u64) -> &'a Value {
 }
 
 fn mean(histogram: &[(u64, u64)]) -> f64 {
-    histogram.iter().map(|(trips, times)| trips * times).sum::<u64>() as f64
+    histogram
+        .iter()
+        .map(|(trips, times)| trips * times)
+        .sum::<u64>() as f64
         / histogram.iter().map(|pair| pair.1).sum::<u64>() as f64
 }
 
@@ -82,7 +87,11 @@ fn assert_shapes(loops: &Value) {
             .collect();
         assert_eq!(found["trips"]["histogram"], json!(bucketed), "{function}");
         assert_eq!(found["trips"]["mean"], mean(histogram), "{function}");
-        assert_eq!(found["entries"], histogram.iter().map(|pair| pair.1).sum::<u64>(), "{function}");
+        assert_eq!(
+            found["entries"],
+            histogram.iter().map(|pair| pair.1).sum::<u64>(),
+            "{function}"
+        );
         assert_eq!(found["irreducible"], function == "irreducible");
         assert!(found["cycles_per_iteration"].is_null());
     }
@@ -104,14 +113,21 @@ fn without_trips_the_mean_is_exact_and_no_histogram_is_made_up() {
         let loops = json(&folder, &format!("loops {file}"));
         for (function, mean) in [("early_exit", 6.5), ("split", 8.0)] {
             let trips = &only_loop(&loops, function, 1)["trips"];
-            assert_eq!((&trips["mean"], &trips["histogram"]), (&json!(mean), &Value::Null), "{file}");
+            assert_eq!(
+                (&trips["mean"], &trips["histogram"]),
+                (&json!(mean), &Value::Null),
+                "{file}"
+            );
         }
     }
 }
 
 #[test]
 fn exceptions_longjmp_and_signals_do_not_break_a_loop() {
-    let loops = json(&recorded(&Program::new("loop_escapes.cpp")), "loops profile.lbr");
+    let loops = json(
+        &recorded(&Program::new("loop_escapes.cpp")),
+        "loops profile.lbr",
+    );
     for function in ["catching", "jumping", "signalled"] {
         assert_eq!(
             only_loop(&loops, function, 1)["trips"]["histogram"],
@@ -119,7 +135,10 @@ fn exceptions_longjmp_and_signals_do_not_break_a_loop() {
             "{function}"
         );
     }
-    assert_eq!(only_loop(&loops, "on_signal", 1)["trips"]["histogram"], json!([[3, 14]]));
+    assert_eq!(
+        only_loop(&loops, "on_signal", 1)["trips"]["histogram"],
+        json!([[3, 14]])
+    );
 }
 
 #[test]
@@ -138,13 +157,20 @@ fn blocks_have_their_known_counts_and_flow_in_equals_flow_out() {
         let graph = json(&folder, &format!("cfg --fn {function}"));
         let blocks = items(&graph["blocks"]);
         assert_eq!(
-            blocks.iter().map(|block| block["count"].as_u64().unwrap()).collect::<Vec<_>>(),
+            blocks
+                .iter()
+                .map(|block| block["count"].as_u64().unwrap())
+                .collect::<Vec<_>>(),
             counts,
             "{function}"
         );
         let flow = |end: &str, block: usize| {
-            let edges = items(&graph["edges"]).iter().filter(|edge| edge[end] == block);
-            edges.map(|edge| edge["count"].as_u64().unwrap()).sum::<u64>()
+            let edges = items(&graph["edges"])
+                .iter()
+                .filter(|edge| edge[end] == block);
+            edges
+                .map(|edge| edge["count"].as_u64().unwrap())
+                .sum::<u64>()
         };
         let mut returned = 0;
         for (index, block) in blocks.iter().enumerate() {
@@ -165,7 +191,8 @@ fn blocks_have_their_known_counts_and_flow_in_equals_flow_out() {
     assert!(
         items(&rotated["edges"])
             .iter()
-            .any(|edge| edge["kind"] == "fall-through" && edge["to"] == rotated["loops"][0]["header"])
+            .any(|edge| edge["kind"] == "fall-through"
+                && edge["to"] == rotated["loops"][0]["header"])
     );
 }
 
@@ -177,7 +204,9 @@ fn the_pairs_alone_give_the_same_loops() {
     let own = items(&loops["loops"])
         .iter()
         .filter(|own| own["header"]["module"].as_str().unwrap().ends_with("/app"));
-    let mut means: Vec<_> = own.map(|own| own["trips"]["mean"].as_f64().unwrap()).collect();
+    let mut means: Vec<_> = own
+        .map(|own| own["trips"]["mean"].as_f64().unwrap())
+        .collect();
     let mut known = SHAPES.map(|(.., histogram)| mean(histogram));
     means.sort_by(f64::total_cmp);
     known.sort_by(f64::total_cmp);
@@ -188,15 +217,28 @@ fn the_pairs_alone_give_the_same_loops() {
 fn annotate_shows_source_counts_shares_and_arrows() {
     let folder = tempfile::tempdir().unwrap();
     let source = folder.path().join("demo.c");
-    fs::copy(lbr_testdata::repository().join("testdata/programs/demo.c"), &source).unwrap();
+    fs::copy(
+        lbr_testdata::repository().join("testdata/programs/demo.c"),
+        &source,
+    )
+    .unwrap();
     fs::copy(Program::new(&source).build(), folder.path().join("app")).unwrap();
     let text = lbr(&folder, "annotate --fn sum -o - -o profile.lbr -- ./app").stdout;
-    for part in ["total += values[i];", "83.3%", "loop · 6 trips", "┌>", "jne"] {
+    for part in [
+        "total += values[i];",
+        "83.3%",
+        "loop · 6 trips",
+        "┌>",
+        "jne",
+    ] {
         assert!(text.contains(part), "no {part} in\n{text}");
     }
     fs::remove_file(source).unwrap();
     let text = lbr(&folder, "annotate --fn sum").stdout;
-    assert!(text.contains("demo.c:7") && text.contains("jne") && !text.contains("values[i]"), "{text}");
+    assert!(
+        text.contains("demo.c:7") && text.contains("jne") && !text.contains("values[i]"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -204,21 +246,37 @@ fn bad_requests_say_what_would_work() {
     let folder = shapes();
     let fails = |arguments: &str, status: i32, parts: &[&str]| {
         let ran = lbr(&folder, arguments);
-        assert!(ran.status == status && parts.iter().all(|part| ran.stderr.contains(part)), "{ran:?}");
+        assert!(
+            ran.status == status && parts.iter().all(|part| ran.stderr.contains(part)),
+            "{ran:?}"
+        );
     };
     fails("cfg --fn nestde", 1, &["did you mean nested", "counted"]);
-    fails("annotate --fn app:r*", 1, &["functions that ran", "rotated", "recursive", "app:0x"]);
+    fails(
+        "annotate --fn app:r*",
+        1,
+        &["functions that ran", "rotated", "recursive", "app:0x"],
+    );
     fails("cfg -o graph.jpg -- touch ran", 2, &[".svg .png .dot"]);
     fails("loops --filter call -- touch ran", 2, &["--filter"]);
     assert!(!folder.path().join("ran").exists());
-    lbr(&folder, "record --engine software --filter call,ret -o calls.lbr -- ./app");
+    lbr(
+        &folder,
+        "record --engine software --filter call,ret -o calls.lbr -- ./app",
+    );
     fails("loops calls.lbr", 1, &["filtered"]);
 
     fs::write(folder.path().join("old.svg"), "old").unwrap();
     fails("cfg --fn nestde -o old.svg", 1, &[]);
     assert_eq!(read(&folder, "old.svg"), "old");
     let address = json(&folder, "cfg --fn split")["blocks"][2]["start"]["address"].clone();
-    assert_eq!(json(&folder, &format!("cfg --fn app:{}", address.as_str().unwrap()))["function"], "split");
+    assert_eq!(
+        json(
+            &folder,
+            &format!("cfg --fn app:{}", address.as_str().unwrap())
+        )["function"],
+        "split"
+    );
 }
 
 fn png_size(path: &Path) -> (u32, u32) {
@@ -231,7 +289,10 @@ fn png_size(path: &Path) -> (u32, u32) {
 #[test]
 fn every_picture_is_written_and_comes_out_the_same_twice() {
     let folder = shapes();
-    lbr(&folder, "snap --engine software --on counted -o hit.lbr -- ./app");
+    lbr(
+        &folder,
+        "snap --engine software --on counted -o hit.lbr -- ./app",
+    );
     let pictures = [
         ("cfg --fn nested", "loop · 3 trips"),
         ("loops --fn app:*", "early_exit"),
@@ -239,12 +300,21 @@ fn every_picture_is_written_and_comes_out_the_same_twice() {
     ];
     for (arguments, text) in pictures {
         for name in ["a", "b"] {
-            assert_eq!(lbr(&folder, &format!("{arguments} -o {name}.svg")).status, 0);
+            assert_eq!(
+                lbr(&folder, &format!("{arguments} -o {name}.svg")).status,
+                0
+            );
         }
         assert!(read(&folder, "a.svg").contains(text), "{arguments}");
-        assert!(read(&folder, "a.svg") == read(&folder, "b.svg"), "{arguments}");
+        assert!(
+            read(&folder, "a.svg") == read(&folder, "b.svg"),
+            "{arguments}"
+        );
     }
-    lbr(&folder, "snap --engine software --on counted --depth 4 -o path.png -- ./app");
+    lbr(
+        &folder,
+        "snap --engine software --on counted --depth 4 -o path.png -- ./app",
+    );
     assert!(png_size(&folder.path().join("path.png")).0 > 1000);
 }
 
@@ -265,16 +335,35 @@ fn a_function_of_5000_blocks_is_folded_and_says_so() {
 #[test]
 fn failing_calls_are_drawn_parting_where_they_leave_a_loop() {
     let folder = tempfile::tempdir().unwrap();
-    fs::copy(Program::new("parse_port.c").flags(["-O0"]).build(), folder.path().join("app")).unwrap();
-    let ran = lbr(&folder, "snap --on parse_port --group-by path,ret -o routes.svg -o groups.json -- ./app");
+    fs::copy(
+        Program::new("parse_port.c").flags(["-O0"]).build(),
+        folder.path().join("app"),
+    )
+    .unwrap();
+    let ran = lbr(
+        &folder,
+        "snap --on parse_port --group-by path,ret -o routes.svg -o groups.json -- ./app",
+    );
     let picture = read(&folder, "routes.svg");
-    for text in ["500 of 1,000 calls failed", "returns -22", "returns -34", "returns -84", "250 calls"] {
+    for text in [
+        "500 of 1,000 calls failed",
+        "returns -22",
+        "returns -34",
+        "returns -84",
+        "250 calls",
+    ] {
         assert!(picture.contains(text), "no {text}: {ran:?}");
     }
-    let groups: Vec<Value> =
-        read(&folder, "groups.json").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let line_of =
-        |ret: &str| &groups.iter().find(|group| group["key"]["ret"] == ret).unwrap()["parts_at"]["line"];
+    let groups: Vec<Value> = read(&folder, "groups.json")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let line_of = |ret: &str| {
+        &groups
+            .iter()
+            .find(|group| group["key"]["ret"] == ret)
+            .unwrap()["parts_at"]["line"]
+    };
     assert_eq!([line_of("-22"), line_of("-84"), line_of("-34")], [5, 9, 13]);
 }
 
@@ -283,9 +372,14 @@ fn failing_calls_are_drawn_parting_where_they_leave_a_loop() {
 fn graphviz_reads_the_dot_and_keeps_names_as_text() {
     let folder = recorded(&Program::new("odd_names.S"));
     lbr(&folder, "cfg -o graph.dot");
-    lbr(&folder, "snap --engine software --return --on main -o path.dot -- ./app");
+    lbr(
+        &folder,
+        "snap --engine software --return --on main -o path.dot -- ./app",
+    );
     for file in ["graph.dot", "path.dot"] {
-        let ran = run(std::process::Command::new("dot").args(["-Tsvg", file]).current_dir(&folder));
+        let ran = run(std::process::Command::new("dot")
+            .args(["-Tsvg", file])
+            .current_dir(&folder));
         assert!(ran.status == 0 && ran.stderr.is_empty(), "{ran:?}");
         assert!(
             ran.stdout.contains("&lt;/script&gt;")
@@ -313,14 +407,24 @@ fn samples_give_bounds_and_intervals_that_hold_the_truth() {
         "10007",
         "--",
     ]);
-    let ran = run(vm.arg(Program::new("loop_shapes.S").build()).arg("10000").current_dir(&folder));
+    let ran = run(vm
+        .arg(Program::new("loop_shapes.S").build())
+        .arg("10000")
+        .current_dir(&folder));
     assert_eq!(ran.status, 0, "{ran:?}");
     let loops = json(&folder, "loops profile.lbr");
     for (function, depth, truth) in SHAPES {
         let trips = &only_loop(&loops, function, depth)["trips"];
         let [low, high] = [0, 1].map(|end| trips["interval"][end].as_f64().unwrap());
-        assert!((low..=high).contains(&mean(truth)) && high < 20.0 * low, "{function}: {trips}");
-        let seen = |key: &str| items(&trips[key]).iter().map(|pair| pair[0].as_u64().unwrap());
+        assert!(
+            (low..=high).contains(&mean(truth)) && high < 20.0 * low,
+            "{function}: {trips}"
+        );
+        let seen = |key: &str| {
+            items(&trips[key])
+                .iter()
+                .map(|pair| pair[0].as_u64().unwrap())
+        };
         assert!(
             seen("histogram").all(|trips| truth.iter().any(|pair| pair.0 == trips)),
             "{function}: {trips}"
@@ -331,14 +435,19 @@ fn samples_give_bounds_and_intervals_that_hold_the_truth() {
         );
     }
     // The emulated CPU takes a cycle for each instruction.
-    assert_eq!(only_loop(&loops, "counted", 1)["cycles_per_iteration"]["median"], 3);
+    assert_eq!(
+        only_loop(&loops, "counted", 1)["cycles_per_iteration"]["median"],
+        3
+    );
 }
 
 mod shared {
     use super::*;
 
     fn of(name: &str, file: &str) -> Value {
-        run(command([name, "--format", "json"]).arg(lbr_testdata::shared(file))).json_lines().remove(0)
+        run(command([name, "--format", "json"]).arg(lbr_testdata::shared(file)))
+            .json_lines()
+            .remove(0)
     }
 
     #[test]
@@ -352,11 +461,20 @@ mod shared {
     #[test]
     #[ignore = "needs ../shared"]
     fn loops_too_long_to_see_whole_get_bounds_that_hold_the_truth() {
-        let loops = of("loops", "recordings/autofdo/hierarchical_discriminator_test.x86_64.perf.data");
+        let loops = of(
+            "loops",
+            "recordings/autofdo/hierarchical_discriminator_test.x86_64.perf.data",
+        );
         for (found, truth) in items(&loops["loops"]).iter().zip([256.0, 32.0]) {
             let interval = &found["trips"]["interval"];
-            assert!((2.0..=truth).contains(&interval[0].as_f64().unwrap()), "{interval}");
-            assert!(interval[1].as_f64().is_none_or(|high| high >= truth), "{interval}");
+            assert!(
+                (2.0..=truth).contains(&interval[0].as_f64().unwrap()),
+                "{interval}"
+            );
+            assert!(
+                interval[1].as_f64().is_none_or(|high| high >= truth),
+                "{interval}"
+            );
             assert_eq!(items(&found["trips"]["at_least"]).last().unwrap()[0], 17);
         }
     }
@@ -367,10 +485,15 @@ mod shared {
         let listing = "listings/lkml-2021-fexit.txt";
         let graph = of("cfg", listing);
         assert_eq!(items(&graph["loops"]).len(), 1);
-        let back: Vec<_> = items(&graph["edges"]).iter().filter(|edge| edge["from"] == edge["to"]).collect();
+        let back: Vec<_> = items(&graph["edges"])
+            .iter()
+            .filter(|edge| edge["from"] == edge["to"])
+            .collect();
         assert_eq!((back.len(), &back[0]["count"]), (1, &json!(5)));
         let folder = tempfile::tempdir().unwrap();
-        run(command(["show", "-o", "path.svg"]).arg(lbr_testdata::shared(listing)).current_dir(&folder));
+        run(command(["show", "-o", "path.svg"])
+            .arg(lbr_testdata::shared(listing))
+            .current_dir(&folder));
         assert_eq!(read(&folder, "path.svg").matches('×').count(), 1);
         assert!(read(&folder, "path.svg").contains("×5"));
     }

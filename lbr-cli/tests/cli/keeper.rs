@@ -1,4 +1,5 @@
-//! Runs a command under `keeper.c`, so that none of its processes gets lost, even when lbr is killed.
+//! Runs a command under `keeper.c`, so that none of its processes gets lost, even when lbr is
+//! killed.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -18,7 +19,12 @@ pub static KEEPER: LazyLock<PathBuf> = LazyLock::new(|| Program::new("engine/kee
 pub fn lbr_words(arguments: &str, more: &[&str]) -> Vec<String> {
     let (command, flags) = arguments.split_once(' ').unwrap();
     let start = [env!("CARGO_BIN_EXE_lbr"), command, "--engine", "software"];
-    start.into_iter().chain(flags.split(' ')).chain(more.iter().copied()).map(String::from).collect()
+    start
+        .into_iter()
+        .chain(flags.split(' '))
+        .chain(more.iter().copied())
+        .map(String::from)
+        .collect()
 }
 
 /// A command and all that it starts. Dropping it kills what is left of them.
@@ -33,18 +39,33 @@ impl Family {
     pub fn start(folder: &Path, name: &str, words: &[impl AsRef<std::ffi::OsStr>]) -> Self {
         let name = folder.join(name);
         let append_to = |extension| {
-            fs::File::options().create(true).append(true).open(name.with_extension(extension)).unwrap()
+            fs::File::options()
+                .create(true)
+                .append(true)
+                .open(name.with_extension(extension))
+                .unwrap()
         };
         let mut keeper = Command::new(&*KEEPER);
-        keeper.arg(name.with_extension("log")).args(words).current_dir(folder).env_remove("CLICOLOR_FORCE");
-        keeper.stdin(Stdio::piped()).stdout(append_to("out")).stderr(append_to("err"));
-        let family = Self { keeper: heeding_signals(&mut keeper).spawn().unwrap(), name };
+        keeper
+            .arg(name.with_extension("log"))
+            .args(words)
+            .current_dir(folder)
+            .env_remove("CLICOLOR_FORCE");
+        keeper
+            .stdin(Stdio::piped())
+            .stdout(append_to("out"))
+            .stderr(append_to("err"));
+        let family = Self {
+            keeper: heeding_signals(&mut keeper).spawn().unwrap(),
+            name,
+        };
         procfs::eventually("the keeper's start", || family.read("log").contains('\n'));
         family
     }
 
     fn read(&self, extension: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.name.with_extension(extension)).unwrap_or_default()).into()
+        String::from_utf8_lossy(&fs::read(self.name.with_extension(extension)).unwrap_or_default())
+            .into()
     }
 
     pub fn stdout(&self) -> String {
@@ -67,9 +88,14 @@ impl Family {
     /// Signals the command, unless it has ended.
     pub fn signal_head(&mut self, signal: i32) {
         if !self.is_gone() {
-            let value = libc::sigval { sival_ptr: signal as usize as *mut _ };
+            let value = libc::sigval {
+                sival_ptr: signal as usize as *mut _,
+            };
             // SAFETY: the keeper is our child and has not been reaped, so the id is still its own.
-            assert_eq!(unsafe { libc::sigqueue(self.keeper.id() as i32, libc::SIGRTMIN(), value) }, 0);
+            assert_eq!(
+                unsafe { libc::sigqueue(self.keeper.id() as i32, libc::SIGRTMIN(), value) },
+                0
+            );
         }
     }
 
@@ -77,15 +103,24 @@ impl Family {
     pub fn endings(&self) -> Vec<(u32, ExitStatus)> {
         let mut endings = Vec::new();
         for line in self.read("log").split_inclusive('\n').skip(1) {
-            if let Some((pid, status)) = line.strip_suffix('\n').and_then(|line| line.split_once(' ')) {
-                endings.push((pid.parse().unwrap(), ExitStatus::from_raw(status.parse().unwrap())));
+            if let Some((pid, status)) = line
+                .strip_suffix('\n')
+                .and_then(|line| line.split_once(' '))
+            {
+                endings.push((
+                    pid.parse().unwrap(),
+                    ExitStatus::from_raw(status.parse().unwrap()),
+                ));
             }
         }
         endings
     }
 
     pub fn ending_of(&self, pid: u32) -> Option<ExitStatus> {
-        self.endings().into_iter().find(|(ended, _)| *ended == pid).map(|(_, status)| status)
+        self.endings()
+            .into_iter()
+            .find(|(ended, _)| *ended == pid)
+            .map(|(_, status)| status)
     }
 
     pub fn head_ending(&self) -> Option<ExitStatus> {
@@ -99,15 +134,26 @@ impl Family {
 
     /// The processes that are left.
     pub fn members(&mut self) -> Vec<u32> {
-        if self.is_gone() { Vec::new() } else { procfs::descendants(self.keeper.id()) }
+        if self.is_gone() {
+            Vec::new()
+        } else {
+            procfs::descendants(self.keeper.id())
+        }
     }
 
     /// What it printed and what is left of it, for the report of a failure.
     pub fn describe(&mut self) -> String {
         let survivors: String = self.members().into_iter().map(procfs::describe).collect();
-        let endings: String =
-            self.endings().iter().map(|(pid, status)| format!("  {pid} ended, {status}\n")).collect();
-        format!("stdout:\n{}stderr:\n{}processes:\n{endings}{survivors}", self.stdout(), self.stderr())
+        let endings: String = self
+            .endings()
+            .iter()
+            .map(|(pid, status)| format!("  {pid} ended, {status}\n"))
+            .collect();
+        format!(
+            "stdout:\n{}stderr:\n{}processes:\n{endings}{survivors}",
+            self.stdout(),
+            self.stderr()
+        )
     }
 }
 

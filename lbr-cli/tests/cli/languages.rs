@@ -1,4 +1,5 @@
-//! Functions are found and printed as their languages spell them. Each program says how often it calls what.
+//! Functions are found and printed as their languages spell them. Each program says how often it
+//! calls what.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -18,9 +19,13 @@ pub fn holding(program: &Path) -> TempDir {
     folder
 }
 
-/// Checks that each WHERE, armed together with the others, is hit so often under that name, and that nothing else is.
+/// Checks that each WHERE, armed together with the others, is hit so often under that name, and
+/// that nothing else is.
 pub fn assert_hits(folder: &TempDir, expected: &[(&str, &str, usize)]) {
-    let places: Vec<_> = expected.iter().map(|(place, ..)| format!("--on {place}")).collect();
+    let places: Vec<_> = expected
+        .iter()
+        .map(|(place, ..)| format!("--on {place}"))
+        .collect();
     let options = "--engine software --count all --depth 1 --format json";
     let arguments = format!("snap {options} {} -- ./app", places.join(" "));
     let ran = run(command(arguments.split(' ')).current_dir(folder));
@@ -28,9 +33,17 @@ pub fn assert_hits(folder: &TempDir, expected: &[(&str, &str, usize)]) {
 
     let mut hits = BTreeMap::new();
     for hit in ran.json_lines() {
-        *hits.entry(hit["trigger"].as_str().unwrap().to_owned()).or_default() += 1;
+        *hits
+            .entry(hit["trigger"].as_str().unwrap().to_owned())
+            .or_default() += 1;
     }
-    assert_eq!(hits, expected.iter().map(|&(_, name, times)| (name.to_owned(), times)).collect());
+    assert_eq!(
+        hits,
+        expected
+            .iter()
+            .map(|&(_, name, times)| (name.to_owned(), times))
+            .collect()
+    );
 }
 
 const CPP20_HITS: &[(&str, &str, usize)] = &[
@@ -46,12 +59,23 @@ const CPP20_HITS: &[(&str, &str, usize)] = &[
 ];
 
 fn check_cpp20(compiler: &str, coroutine: (&str, &str, usize)) {
-    let folder =
-        holding(&Program::new("languages/modern.cpp").compiler(compiler).flags(["-std=c++20"]).build());
+    let folder = holding(
+        &Program::new("languages/modern.cpp")
+            .compiler(compiler)
+            .flags(["-std=c++20"])
+            .build(),
+    );
     assert_hits(&folder, &[CPP20_HITS, &[coroutine]].concat());
 
-    let report = lbr(&folder, "report --engine software --module app --top 0 -- ./app").stdout;
-    assert!(report.contains("doubled<int>") && !report.contains("_Z"), "{report}");
+    let report = lbr(
+        &folder,
+        "report --engine software --module app --top 0 -- ./app",
+    )
+    .stdout;
+    assert!(
+        report.contains("doubled<int>") && !report.contains("_Z"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -71,7 +95,12 @@ fn cpp20_by_clang() {
 fn fortran() {
     let modules = tempfile::tempdir().unwrap();
     let flags = ["-O0".into(), format!("-J{}", modules.path().display())];
-    let folder = holding(&Program::new("languages/grid.f90").compiler("gfortran").flags(flags).build());
+    let folder = holding(
+        &Program::new("languages/grid.f90")
+            .compiler("gfortran")
+            .flags(flags)
+            .build(),
+    );
     assert_hits(
         &folder,
         &[
@@ -91,15 +120,21 @@ fn fortran() {
     for (name, calls) in [("legacy", 3), ("grid::relax::clamp", 6)] {
         let report = json(&folder, &format!("report --fn {name}"));
         let function = &report["functions"][0];
-        assert_eq!((&function["function"], &function["calls"]), (&name.into(), &calls.into()));
+        assert_eq!(
+            (&function["function"], &function["calls"]),
+            (&name.into(), &calls.into())
+        );
     }
 }
 
 fn go_program(flags: &[&str]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let source = repository().join("testdata/programs/languages/tally.go");
-    let built =
-        run(Command::new("go").args(["build", "-o", "app"]).args(flags).arg(source).current_dir(&folder));
+    let built = run(Command::new("go")
+        .args(["build", "-o", "app"])
+        .args(flags)
+        .arg(source)
+        .current_dir(&folder));
     assert_eq!(built.status, 0, "{built:?}");
     folder
 }
@@ -121,12 +156,28 @@ fn stripped_go() {
             ("Counter.Total", "main.Counter.Total", 2, 20),
         ] {
             let report = json(&folder, &format!("report --fn {name}"));
-            let [function] = items(&report["functions"]) else { panic!("{report}") };
-            assert_eq!((&function["function"], &function["calls"]), (&printed.into(), &calls.into()));
-            assert!(function["entry"]["file"].as_str().unwrap().ends_with("/tally.go"));
+            let [function] = items(&report["functions"]) else {
+                panic!("{report}")
+            };
+            assert_eq!(
+                (&function["function"], &function["calls"]),
+                (&printed.into(), &calls.into())
+            );
+            assert!(
+                function["entry"]["file"]
+                    .as_str()
+                    .unwrap()
+                    .ends_with("/tally.go")
+            );
             assert_eq!(function["entry"]["line"], line, "{name} with {flags:?}");
         }
-        assert_hits(&folder, &[("Add", "main.(*Counter).Add", 5), ("tally.go:20", "tally.go:20", 2)]);
+        assert_hits(
+            &folder,
+            &[
+                ("Add", "main.(*Counter).Add", 5),
+                ("tally.go:20", "tally.go:20", 2),
+            ],
+        );
     }
 }
 
@@ -135,7 +186,10 @@ fn stripped_go() {
 fn a_go_wrapper_is_not_a_second_hit() {
     // Assembly calls `runtime.osinit` once, through a wrapper of the same name.
     for flags in [&[][..], &["-ldflags=-s -w"]] {
-        assert_hits(&go_program(flags), &[("runtime.osinit", "runtime.osinit", 1)]);
+        assert_hits(
+            &go_program(flags),
+            &[("runtime.osinit", "runtime.osinit", 1)],
+        );
     }
 }
 
@@ -145,7 +199,10 @@ fn a_damaged_go_table_costs_only_names() {
     let folder = go_program(&["-ldflags=-s -w"]);
     lbr(&folder, "record --engine software -- ./app");
     let whole = fs::read(folder.path().join("app")).unwrap();
-    let table = whole.windows(8).position(|bytes| bytes[1..] == *b"\xff\xff\xff\0\0\x01\x08").unwrap();
+    let table = whole
+        .windows(8)
+        .position(|bytes| bytes[1..] == *b"\xff\xff\xff\0\0\x01\x08")
+        .unwrap();
     for field in (8..72).step_by(8) {
         for value in [1, u64::MAX] {
             let mut damaged = whole.clone();

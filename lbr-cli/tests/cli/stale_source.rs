@@ -24,13 +24,23 @@ fn built_with(compiler: &str) -> Folder {
 
 fn assert_shown(folder: &Folder) {
     let ran = folder.lbr("annotate run.lbr --fn total");
-    assert!(ran.stdout.contains(LINE) && !ran.stderr.contains("total.c"), "{ran:?}");
+    assert!(
+        ran.stdout.contains(LINE) && !ran.stderr.contains("total.c"),
+        "{ran:?}"
+    );
 }
 
 fn assert_withheld(folder: &Folder, why: &str) {
     let ran = folder.lbr("annotate run.lbr --fn total");
-    assert!(ran.stdout.contains("total.c:5") && !ran.stdout.contains("int i"), "{ran:?}");
-    assert_eq!(ran.stderr.matches(&format!("total.c {why}")).count(), 1, "{ran:?}");
+    assert!(
+        ran.stdout.contains("total.c:5") && !ran.stdout.contains("int i"),
+        "{ran:?}"
+    );
+    assert_eq!(
+        ran.stderr.matches(&format!("total.c {why}")).count(),
+        1,
+        "{ran:?}"
+    );
 }
 
 #[test]
@@ -39,8 +49,11 @@ fn no_command_or_picture_shows_an_edited_file() {
     folder.tool(
         "cp app same; sed 's/100/900/' src/total.c > other.c; mv src/total.c kept.c; cp other.c src/total.c",
     );
-    folder.tool("cc -g -O0 src/total.c -o app; $LBR record --engine software -o longer.lbr -- ./app");
-    folder.tool("mv app longer; cp same app; touch -d '1 hour ago' app longer; mv kept.c src/total.c");
+    folder
+        .tool("cc -g -O0 src/total.c -o app; $LBR record --engine software -o longer.lbr -- ./app");
+    folder.tool(
+        "mv app longer; cp same app; touch -d '1 hour ago' app longer; mv kept.c src/total.c",
+    );
     let commands = [
         "annotate run.lbr --fn total -o out.txt",
         "cfg run.lbr --fn total -o out.svg",
@@ -52,8 +65,14 @@ fn no_command_or_picture_shows_an_edited_file() {
     ];
     let shows_source = |command: &str| {
         let ran = folder.lbr(command);
-        let name = command.split(' ').find(|word| word.starts_with("out.")).unwrap();
-        (folder.read(name).contains("int i = 0"), ran.stderr.contains("total.c is newer"))
+        let name = command
+            .split(' ')
+            .find(|word| word.starts_with("out."))
+            .unwrap();
+        (
+            folder.read(name).contains("int i = 0"),
+            ran.stderr.contains("total.c is newer"),
+        )
     };
     for command in commands {
         assert_eq!(shows_source(command), (true, false), "{command}");
@@ -69,7 +88,15 @@ fn the_remedy_for_a_file_that_was_only_touched_works() {
     let folder = built_with("cc -g");
     folder.tool("touch src/total.c");
     let warning = folder.lbr("annotate run.lbr --fn total").stderr;
-    folder.tool(warning.split_once("not changed: ").unwrap().1.lines().next().unwrap());
+    folder.tool(
+        warning
+            .split_once("not changed: ")
+            .unwrap()
+            .1
+            .lines()
+            .next()
+            .unwrap(),
+    );
     assert_shown(&folder);
 }
 
@@ -99,7 +126,10 @@ fn headers_that_were_installed_after_the_build_are_no_alarm() {
     std::fs::write(folder.path("app.cpp"), program).unwrap();
     folder.tool("c++ -g -O1 app.cpp -o app && touch -d 2001-01-01 app.cpp app");
     let ran = folder.lbr("view --engine software -o out.html -- ./app");
-    assert!(!ran.stderr.contains("not shown") && folder.read("out.html").contains("vector.tcc"), "{ran:?}");
+    assert!(
+        !ran.stderr.contains("not shown") && folder.read("out.html").contains("vector.tcc"),
+        "{ran:?}"
+    );
 }
 
 #[test]
@@ -121,6 +151,8 @@ fn a_checksum_decides_where_there_is_one() {
     let folder = built_with("clang-19 -gdwarf-5");
     folder.tool("sed -i 's/$/\\r/' src/total.c");
     assert_shown(&folder);
-    folder.tool(&format!("{EDIT_IN_PLACE}; touch -d '2 hours ago' src/total.c"));
+    folder.tool(&format!(
+        "{EDIT_IN_PLACE}; touch -d '2 hours ago' src/total.c"
+    ));
     assert_withheld(&folder, "has changed");
 }

@@ -40,7 +40,10 @@ pub fn run(command: &mut Command) -> Ran {
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Ran {
-        status: output.status.code().unwrap_or_else(|| panic!("killed by a signal: {stderr}")),
+        status: output
+            .status
+            .code()
+            .unwrap_or_else(|| panic!("killed by a signal: {stderr}")),
         stdout,
         stderr,
     }

@@ -21,7 +21,8 @@ pub struct Annotation<'a> {
     pub lines: Vec<AnnotatedLine>,
 }
 
-/// One line of an [`Annotation`]. Its cells are ready to show, empty where nothing is known, and not escaped.
+/// One line of an [`Annotation`]. Its cells are ready to show, empty where nothing is known, and
+/// not escaped.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AnnotatedLine {
@@ -63,7 +64,10 @@ pub enum LineKind {
 impl Instruction {
     /// Its text; without the binary, its kind. An indirect branch also names where it went most.
     pub fn describe(&self) -> String {
-        let is_indirect = matches!(self.kind, Some(BranchKind::IndirectCall | BranchKind::IndirectJump));
+        let is_indirect = matches!(
+            self.kind,
+            Some(BranchKind::IndirectCall | BranchKind::IndirectJump)
+        );
         let text = match (&self.text, self.kind) {
             (Some(text), _) if !is_indirect => return text.clone(),
             (Some(text), _) => text,
@@ -76,7 +80,11 @@ impl Instruction {
             [(callee, _)] => format!("{text} → {}", abbreviate(&callee.label(), 40)),
             [(callee, count), others @ ..] => {
                 let share = percent(*count as f64 / self.taken.count as f64);
-                format!("{text} → {} {share}, +{}", abbreviate(&callee.label(), 40), others.len())
+                format!(
+                    "{text} → {} {share}, +{}",
+                    abbreviate(&callee.label(), 40),
+                    others.len()
+                )
             }
         }
     }
@@ -93,9 +101,21 @@ impl Graph {
         let parts = [
             module,
             entry.instructions[0].source.as_ref().map(SourceLine::label),
-            Some(if self.exact { "exact counts" } else { "sampled counts" }.into()),
-            self.exact.then(|| crate::text::counted(self.calls, "call", "calls")),
-            Some(format!("{} of all {}", percent(self.share), self.measure.name())),
+            Some(
+                if self.exact {
+                    "exact counts"
+                } else {
+                    "sampled counts"
+                }
+                .into(),
+            ),
+            self.exact
+                .then(|| crate::text::counted(self.calls, "call", "calls")),
+            Some(format!(
+                "{} of all {}",
+                percent(self.share),
+                self.measure.name()
+            )),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
     }
@@ -108,7 +128,11 @@ impl Graph {
         for stretch in self.blocks.chunk_by(|a, b| a.count == 0 && b.count == 0) {
             let length: usize = stretch.iter().map(|block| block.instructions.len()).sum();
             if fold && stretch[0].count == 0 && length > LONGEST_UNFOLDED {
-                let what = if self.exact { "never ran" } else { "were never sampled" };
+                let what = if self.exact {
+                    "never ran"
+                } else {
+                    "were never sampled"
+                };
                 let text = format!("… {} instructions {what}", thousands(length as u64));
                 lines.push(AnnotatedLine {
                     kind: LineKind::Folded,
@@ -124,10 +148,15 @@ impl Graph {
             }
             index += stretch.len();
         }
-        let jumps = self.links.iter().filter(|link| link.count > 0 && link.kind != LinkKind::FallThrough);
+        let jumps = self
+            .links
+            .iter()
+            .filter(|link| link.count > 0 && link.kind != LinkKind::FallThrough);
         draw_arrows(
             &mut lines,
-            jumps.filter_map(|link| Some((rows[link.from]?.1, rows[link.to]?.0))).collect(),
+            jumps
+                .filter_map(|link| Some((rows[link.from]?.1, rows[link.to]?.0)))
+                .collect(),
         );
         Annotation { graph: self, lines }
     }
@@ -139,14 +168,32 @@ impl Graph {
         source: &mut Option<&'a SourceLine>,
         lines: &mut Vec<AnnotatedLine>,
     ) -> (usize, usize) {
-        let blank = AnnotatedLine { block, ..Default::default() };
-        let Block { count, instructions, in_loop, .. } = &self.blocks[block];
-        if let Some(nest) = in_loop.map(|nest| &self.loops[nest]).filter(|nest| nest.header == block) {
-            lines.push(AnnotatedLine { kind: LineKind::Loop, text: nest.totals.summary(), ..blank.clone() });
+        let blank = AnnotatedLine {
+            block,
+            ..Default::default()
+        };
+        let Block {
+            count,
+            instructions,
+            in_loop,
+            ..
+        } = &self.blocks[block];
+        if let Some(nest) = in_loop
+            .map(|nest| &self.loops[nest])
+            .filter(|nest| nest.header == block)
+        {
+            lines.push(AnnotatedLine {
+                kind: LineKind::Loop,
+                text: nest.totals.summary(),
+                ..blank.clone()
+            });
         }
         let mut first = None;
         for instruction in instructions {
-            if let Some(line) = instruction.source.as_ref().filter(|&line| Some(line) != source.replace(line))
+            if let Some(line) = instruction
+                .source
+                .as_ref()
+                .filter(|&line| Some(line) != source.replace(line))
             {
                 let text = line.text.as_deref().unwrap_or_default().into();
                 lines.push(AnnotatedLine {
@@ -157,19 +204,35 @@ impl Graph {
                 });
             }
             let taken = instruction.taken;
-            let is_conditional = matches!(instruction.kind, Some(BranchKind::Cond | BranchKind::Unknown));
-            let passed = self.links_from(block).iter().find(|link| link.kind == LinkKind::FallThrough);
-            let executed = taken.count.saturating_add(passed.map_or(0, |link| link.count));
-            let share = (is_conditional && executed > 0).then(|| taken.count as f64 / executed as f64);
+            let is_conditional = matches!(
+                instruction.kind,
+                Some(BranchKind::Cond | BranchKind::Unknown)
+            );
+            let passed = self
+                .links_from(block)
+                .iter()
+                .find(|link| link.kind == LinkKind::FallThrough);
+            let executed = taken
+                .count
+                .saturating_add(passed.map_or(0, |link| link.count));
+            let share =
+                (is_conditional && executed > 0).then(|| taken.count as f64 / executed as f64);
             lines.push(AnnotatedLine {
-                count: if first.is_none() { thousands(*count) } else { String::new() },
+                count: if first.is_none() {
+                    thousands(*count)
+                } else {
+                    String::new()
+                },
                 taken: share.map(percent).unwrap_or_default(),
                 mispredicted: taken
                     .mispredicts
                     .filter(|missed| missed.sum > 0)
                     .map(|missed| percent(missed.mean()))
                     .unwrap_or_default(),
-                cycles: taken.cycles.map(|cycles| format!("{:.1}", cycles.mean())).unwrap_or_default(),
+                cycles: taken
+                    .cycles
+                    .map(|cycles| format!("{:.1}", cycles.mean()))
+                    .unwrap_or_default(),
                 position: self.label(&instruction.location),
                 text: instruction.describe(),
                 ..blank.clone()
@@ -183,16 +246,25 @@ impl Graph {
 impl super::Loop {
     /// `loop · 28.3 trips · 24 cycles an iteration`.
     pub fn summary(&self) -> String {
-        let name = if self.irreducible { "irreducible loop" } else { "loop" };
+        let name = if self.irreducible {
+            "irreducible loop"
+        } else {
+            "loop"
+        };
         let cycles = self
             .cycles_per_iteration
             .as_ref()
             .map(|cycles| format!(" · {} cycles each", compact(cycles.median)));
-        format!("{name} · {} trips{}", self.trips.mean_text(), cycles.unwrap_or_default())
+        format!(
+            "{name} · {} trips{}",
+            self.trips.mean_text(),
+            cycles.unwrap_or_default()
+        )
     }
 }
 
-/// `jumps` are pairs of rows. Short ones get the lanes nearest the code, and those to one row share a lane.
+/// `jumps` are pairs of rows. Short ones get the lanes nearest the code, and those to one row share
+/// a lane.
 fn draw_arrows(lines: &mut [AnnotatedLine], mut jumps: Vec<(usize, usize)>) {
     const UP: u8 = 1;
     const DOWN: u8 = 2;
@@ -206,9 +278,13 @@ fn draw_arrows(lines: &mut [AnnotatedLine], mut jumps: Vec<(usize, usize)>) {
     for (from, to) in jumps {
         let (top, bottom) = (from.min(to), from.max(to));
         let is_free = |&lane: &usize| {
-            targets[top..=bottom].iter().all(|row| row[lane].is_none_or(|target| target == to))
+            targets[top..=bottom]
+                .iter()
+                .all(|row| row[lane].is_none_or(|target| target == to))
         };
-        let Some(lane) = (0..LANES).find(is_free) else { continue };
+        let Some(lane) = (0..LANES).find(is_free) else {
+            continue;
+        };
         used = used.max(lane + 1);
         for row in top..=bottom {
             targets[row][lane] = Some(to);
@@ -216,22 +292,41 @@ fn draw_arrows(lines: &mut [AnnotatedLine], mut jumps: Vec<(usize, usize)>) {
         }
         for row in [from, to] {
             cells[row][lane] |= RIGHT;
-            cells[row][..lane].iter_mut().for_each(|cell| *cell |= LEFT | RIGHT);
-            ends[row] = if row == to || ends[row] == '>' { '>' } else { '─' };
+            cells[row][..lane]
+                .iter_mut()
+                .for_each(|cell| *cell |= LEFT | RIGHT);
+            ends[row] = if row == to || ends[row] == '>' {
+                '>'
+            } else {
+                '─'
+            };
         }
     }
     let shapes: Vec<char> = " │││─└┌├─┘┐┤─┴┬┼".chars().collect();
     for ((line, cells), end) in lines.iter_mut().zip(cells).zip(ends).filter(|_| used > 0) {
-        line.arrows =
-            cells[..used].iter().rev().map(|&cell| shapes[usize::from(cell)]).chain([end]).collect();
+        line.arrows = cells[..used]
+            .iter()
+            .rev()
+            .map(|&cell| shapes[usize::from(cell)])
+            .chain([end])
+            .collect();
     }
 }
 
 impl Annotation<'_> {
     /// The listing as text that is safe to send to a terminal.
     pub fn to_text(&self, style: Style) -> String {
-        let hottest = self.graph.blocks.iter().map(|block| block.count).max().unwrap_or(0);
-        let mut table = Table::new([">count", ">taken", ">mispredicted", ">cycles", "", "", ""], style);
+        let hottest = self
+            .graph
+            .blocks
+            .iter()
+            .map(|block| block.count)
+            .max()
+            .unwrap_or(0);
+        let mut table = Table::new(
+            [">count", ">taken", ">mispredicted", ">cycles", "", "", ""],
+            style,
+        );
         for line in &self.lines {
             let count = self.graph.blocks[line.block].count;
             let heat = (count > hottest / 2)
@@ -243,7 +338,11 @@ impl Annotation<'_> {
                 LineKind::Loop => (Some(Colour::Blue), ""),
                 LineKind::Folded => (Some(Colour::Dim), ""),
             };
-            let position_colour = if line.kind == LineKind::Source { colour } else { Some(Colour::Dim) };
+            let position_colour = if line.kind == LineKind::Source {
+                colour
+            } else {
+                Some(Colour::Dim)
+            };
             table.row([
                 (line.count.clone(), heat),
                 (line.taken.clone(), None),

@@ -26,11 +26,18 @@ impl Bins {
     /// At most `most` bars for `histograms`, which are pairs of a value and how often it came.
     pub fn new(histograms: &[&[(u64, u64)]], most: usize) -> Self {
         let values = || histograms.iter().copied().flatten().map(|pair| pair.0);
-        let Some((least, greatest)) = values().min().zip(values().max()) else { return Self::default() };
+        let Some((least, greatest)) = values().min().zip(values().max()) else {
+            return Self::default();
+        };
         let most = most.max(1) as u64;
         let logarithmic = greatest - least >= 2 * most && greatest / least.max(1) >= 32;
-        let position =
-            |value: u64| if logarithmic { u64::from(u64::BITS - value.leading_zeros()) } else { value };
+        let position = |value: u64| {
+            if logarithmic {
+                u64::from(u64::BITS - value.leading_zeros())
+            } else {
+                value
+            }
+        };
         let value = |position: u128| match position {
             _ if !logarithmic => position,
             0 => 0,
@@ -72,12 +79,21 @@ mod tests {
 
     #[test]
     fn every_value_lands_in_the_bar_that_covers_it() {
-        for values in [&[5][..], &[1, 2, 9], &[100, 107, 180], &[0, 1, 3, 70_000], &[1, u64::MAX]] {
+        for values in [
+            &[5][..],
+            &[1, 2, 9],
+            &[100, 107, 180],
+            &[0, 1, 3, 70_000],
+            &[1, u64::MAX],
+        ] {
             let histogram: Vec<_> = values.iter().map(|&value| (value, 1)).collect();
             let bins = Bins::new(&[&histogram], 12).bins;
             assert!(bins.len() <= 12);
             for bin in bins {
-                let inside = values.iter().filter(|value| (bin.low..=bin.high).contains(value)).count();
+                let inside = values
+                    .iter()
+                    .filter(|value| (bin.low..=bin.high).contains(value))
+                    .count();
                 assert_eq!(bin.total(), inside as u64, "{values:?} in {bin:?}");
             }
         }

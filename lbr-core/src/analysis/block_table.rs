@@ -9,10 +9,20 @@ impl Graph {
     /// The blocks that ran and where they led, as a table that is safe to send to a terminal.
     pub fn to_text(&self, style: Style) -> String {
         let mut table = Table::new([">count", "block", "source", "goes to", ""], style);
-        for (index, block) in self.blocks.iter().enumerate().filter(|(_, block)| block.count > 0) {
-            let mut links: Vec<_> = self.links_from(index).iter().filter(|link| link.count > 0).collect();
+        for (index, block) in self
+            .blocks
+            .iter()
+            .enumerate()
+            .filter(|(_, block)| block.count > 0)
+        {
+            let mut links: Vec<_> = self
+                .links_from(index)
+                .iter()
+                .filter(|link| link.count > 0)
+                .collect();
             links.sort_by_key(|link| std::cmp::Reverse(link.count));
-            let outflow = super::total(links.iter().map(|link| link.count).chain([block.left])) as f64;
+            let outflow =
+                super::total(links.iter().map(|link| link.count).chain([block.left])) as f64;
             let ways = links.iter().map(|link| {
                 let target = if link.kind == LinkKind::FallThrough {
                     "next".into()
@@ -22,15 +32,20 @@ impl Graph {
                 (target, link.count)
             });
             let ways = ways.chain((block.left > 0).then(|| ("out".into(), block.left)));
-            let ways: Vec<_> =
-                ways.map(|(target, count)| format!("{target} {}", percent(count as f64 / outflow))).collect();
+            let ways: Vec<_> = ways
+                .map(|(target, count)| format!("{target} {}", percent(count as f64 / outflow)))
+                .collect();
             let nest = block.in_loop.map(|nest| &self.loops[nest]);
             let indent = "│ ".repeat(nest.map_or(0, |nest| nest.totals.depth));
             table.row([
                 (thousands(block.count), None),
                 (format!("{indent}{}", self.label(&block.start)), None),
                 (
-                    block.instructions[0].source.as_ref().map(|line| line.label()).unwrap_or_default(),
+                    block.instructions[0]
+                        .source
+                        .as_ref()
+                        .map(|line| line.label())
+                        .unwrap_or_default(),
                     Some(Colour::Dim),
                 ),
                 (list(&ways, 3).replace(" 100%", ""), None),
@@ -43,7 +58,11 @@ impl Graph {
             ]);
         }
         let unseen = self.blocks.iter().filter(|block| block.count == 0).count() as u64;
-        let what = if self.exact { "never ran" } else { "in no sample" };
+        let what = if self.exact {
+            "never ran"
+        } else {
+            "in no sample"
+        };
         let unseen = if unseen > 0 {
             format!("\n{} {what}.\n", counted(unseen, "block", "blocks"))
         } else {

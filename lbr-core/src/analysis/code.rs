@@ -38,18 +38,37 @@ pub(super) struct Op {
     pub control: Control,
 }
 
-/// The instructions in `range`. `marks` are the offsets, in order, at which a recording shows one to start.
-pub(super) fn ops(symbols: &Symbolizer, module: ModuleId, range: Range<u64>, marks: &[u64]) -> Vec<Op> {
-    let mut marks = marks.iter().copied().filter(|mark| range.contains(mark)).peekable();
+/// The instructions in `range`. `marks` are the offsets, in order, at which a recording shows one
+/// to start.
+pub(super) fn ops(
+    symbols: &Symbolizer,
+    module: ModuleId,
+    range: Range<u64>,
+    marks: &[u64],
+) -> Vec<Op> {
+    let mut marks = marks
+        .iter()
+        .copied()
+        .filter(|mark| range.contains(mark))
+        .peekable();
     let mut ops = Vec::new();
-    let bytes = (range.end - range.start <= LARGEST_FUNCTION)
-        .then(|| code(symbols, module, range.start..range.end.saturating_add(LONGEST_INSTRUCTION)));
+    let bytes = (range.end - range.start <= LARGEST_FUNCTION).then(|| {
+        code(
+            symbols,
+            module,
+            range.start..range.end.saturating_add(LONGEST_INSTRUCTION),
+        )
+    });
     if let Some(bytes) = bytes.flatten() {
         let mut decoder = Decoder::with_ip(64, &bytes, range.start, DecoderOptions::NONE);
         while decoder.can_decode() && range.contains(&decoder.ip()) {
             let instruction = decoder.decode();
             let offset = instruction.ip();
-            ops.push(Op { offset, length: instruction.len() as u8, control: control(&instruction) });
+            ops.push(Op {
+                offset,
+                length: instruction.len() as u8,
+                control: control(&instruction),
+            });
             while marks.next_if(|&mark| mark <= offset).is_some() {}
             // Data in the code, or a jump past a prefix: the recording knows better.
             if let Some(&mark) = marks.peek().filter(|&&mark| mark < instruction.next_ip()) {
@@ -60,11 +79,16 @@ pub(super) fn ops(symbols: &Symbolizer, module: ModuleId, range: Range<u64>, mar
             }
         }
     }
-    ops.extend(marks.map(|offset| Op { offset, length: 0, control: Control::Unknown }));
+    ops.extend(marks.map(|offset| Op {
+        offset,
+        length: 0,
+        control: Control::Unknown,
+    }));
     ops
 }
 
-/// Leaves out the insides of inlined thunks, which would seem never to have run once their branches are folded.
+/// Leaves out the insides of inlined thunks, which would seem never to have run once their branches
+/// are folded.
 pub(super) fn without_thunks(
     symbols: &Symbolizer,
     module: ModuleId,
@@ -77,16 +101,25 @@ pub(super) fn without_thunks(
     };
     let mut insides = Vec::new();
     for (index, op) in ops.iter().enumerate() {
-        let Control::Branch(BranchKind::Call, Some(target)) = op.control else { continue };
+        let Control::Branch(BranchKind::Call, Some(target)) = op.control else {
+            continue;
+        };
         if !(1..=LONGEST_TRAP).contains(&target.wrapping_sub(op.offset)) {
             continue;
         }
-        let Some(end) = landing_end(symbols, Place::new(module, target)) else { continue };
+        let Some(end) = landing_end(symbols, Place::new(module, target)) else {
+            continue;
+        };
 
-        // The inner call stays where it stands for the branch, which is unless a jump passes over it.
+        // The inner call stays where it stands for the branch, which is unless a jump passes over
+        // it.
         let is_jumped_over =
             index > 0 && ops[index - 1].control == Control::Branch(BranchKind::Jump, Some(end));
-        let inside = if is_jumped_over { op.offset..end } else { op.offset + 1..end };
+        let inside = if is_jumped_over {
+            op.offset..end
+        } else {
+            op.offset + 1..end
+        };
         if is_unmarked(&inside) {
             insides.push(inside);
         }
@@ -104,19 +137,28 @@ pub(super) fn control_at(symbols: &Symbolizer, place: Place) -> Option<Control> 
 }
 
 fn code(symbols: &Symbolizer, module: ModuleId, offsets: Range<u64>) -> Option<Vec<u8>> {
-    symbols.is_x86_64(module).then(|| symbols.code(module, offsets)).flatten()
+    symbols
+        .is_x86_64(module)
+        .then(|| symbols.code(module, offsets))
+        .flatten()
 }
 
 fn decode(symbols: &Symbolizer, place: Place, ip: u64) -> Option<Instruction> {
-    let bytes =
-        code(symbols, place.module, place.offset.0..place.offset.0.saturating_add(LONGEST_INSTRUCTION))?;
+    let bytes = code(
+        symbols,
+        place.module,
+        place.offset.0..place.offset.0.saturating_add(LONGEST_INSTRUCTION),
+    )?;
     Some(Decoder::with_ip(64, &bytes, ip, DecoderOptions::NONE).decode())
 }
 
 fn control(instruction: &Instruction) -> Control {
-    let target = (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64());
+    let target =
+        (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64());
     let kind = match instruction.flow_control() {
-        _ if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) => return Control::Padding,
+        _ if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) => {
+            return Control::Padding;
+        }
         _ if instruction.mnemonic() == Mnemonic::Hlt => return Control::Stop,
         FlowControl::ConditionalBranch => BranchKind::Cond,
         FlowControl::UnconditionalBranch => BranchKind::Jump,
@@ -148,11 +190,18 @@ impl Printer {
     }
 
     /// The instruction at `place`, with `target` in place of a direct branch's address.
-    pub fn print(&mut self, symbols: &Symbolizer, place: Place, target: Option<&str>) -> Option<String> {
+    pub fn print(
+        &mut self,
+        symbols: &Symbolizer,
+        place: Place,
+        target: Option<&str>,
+    ) -> Option<String> {
         let instruction = decode(symbols, place, symbols.elf_address(place)?.0)?;
         let mut text = String::new();
         match target {
-            None if instruction.mnemonic() != Mnemonic::Nop => self.0.format(&instruction, &mut text),
+            None if instruction.mnemonic() != Mnemonic::Nop => {
+                self.0.format(&instruction, &mut text)
+            }
             None => text += "nop",
             Some(target) => {
                 self.0.format_mnemonic(&instruction, &mut text);

@@ -1,4 +1,5 @@
-//! Searching a sorted slice from where the last search ended. An analysis asks about one instruction after another.
+//! Searching a sorted slice from where the last search ended. An analysis asks about one
+//! instruction after another.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,9 +33,13 @@ mod tests {
         let values: Vec<u32> = (0..40).map(|index| index * index / 30).collect();
         let finger = Finger::default();
         for length in [0, 1, 2, 40] {
-            for wanted in (0..55).flat_map(|first| (0..55).flat_map(move |second| [first, second])) {
+            for wanted in (0..55).flat_map(|first| (0..55).flat_map(move |second| [first, second]))
+            {
                 let (sorted, is_before) = (&values[..length], |&value: &u32| value < wanted);
-                assert_eq!(finger.seek(sorted, is_before), sorted.partition_point(is_before));
+                assert_eq!(
+                    finger.seek(sorted, is_before),
+                    sorted.partition_point(is_before)
+                );
             }
         }
     }

@@ -11,7 +11,8 @@ use crate::model::{BranchKind, Place};
 use crate::profile::{EdgeTotals, Measured};
 use crate::symbols::{Function, Location, split_clone};
 
-/// One function's blocks, and how control went between them. It serialises as the JSON of `lbr cfg`.
+/// One function's blocks, and how control went between them. It serialises as the JSON of
+/// `lbr cfg`.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Graph {
@@ -124,9 +125,13 @@ impl Graph {
         &self.links[index(block)..index(block + 1)]
     }
 
-    /// The index of the block at which the function begins, or of the first one if no sample shows that.
+    /// The index of the block at which the function begins, or of the first one if no sample shows
+    /// that.
     pub fn entry(&self) -> usize {
-        self.blocks.iter().position(|block| block.start.place == self.function.entry).unwrap_or(0)
+        self.blocks
+            .iter()
+            .position(|block| block.start.place == self.function.entry)
+            .unwrap_or(0)
     }
 
     /// A short name for a place in this function, such as `+0x1c`. Not escaped.
@@ -142,10 +147,14 @@ pub(super) fn short_label(location: &Location, function: &Function) -> String {
         (Some(symbol), Some(offset))
             if function.contains(location.place) && !split_clone(symbol).1.is_empty() =>
         {
-            let piece = symbol.strip_prefix(&*function.name).unwrap_or(split_clone(symbol).1);
+            let piece = symbol
+                .strip_prefix(&*function.name)
+                .unwrap_or(split_clone(symbol).1);
             format!("{piece}+{offset:#x}")
         }
-        (None, _) if location.module.kind != crate::model::ModuleKind::Named => format!("{position:#x}"),
+        (None, _) if location.module.kind != crate::model::ModuleKind::Named => {
+            format!("{position:#x}")
+        }
         _ => location.label(),
     }
 }
@@ -161,17 +170,19 @@ pub(super) fn blocks(recording: &Recording<'_>, sources: &Sources, shape: &Shape
             {
                 Some(name_of(recording, flow.place(target)).label())
             }
-            Control::Branch(_, Some(target)) => {
-                Some(short_label(&symbols.locate(flow.place(target)), &flow.function))
-            }
+            Control::Branch(_, Some(target)) => Some(short_label(
+                &symbols.locate(flow.place(target)),
+                &flow.function,
+            )),
             _ => None,
         };
         let outward = flow.edges_from(recording, op.offset).filter(|(edge, _)| {
             let kind = recording.kind(edge);
             kind.is_call() || (kind != BranchKind::Ret && !flow.function.contains(edge.to))
         });
-        let mut callees: Vec<_> =
-            outward.map(|(edge, totals)| (name_of(recording, edge.to), totals.count)).collect();
+        let mut callees: Vec<_> = outward
+            .map(|(edge, totals)| (name_of(recording, edge.to), totals.count))
+            .collect();
         callees.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
         Instruction {
             source: sources.line_of(&location),
@@ -184,15 +195,30 @@ pub(super) fn blocks(recording: &Recording<'_>, sources: &Sources, shape: &Shape
             location,
         }
     };
-    let blocks = flow.blocks.iter().zip(&shape.innermost).map(|(block, &in_loop)| {
-        let instructions: Vec<_> = flow.ops[block.ops.clone()].iter().map(&mut instruction).collect();
-        let start = instructions[0].location.clone();
-        Block { start, count: block.count, entered: block.entered, left: block.left, in_loop, instructions }
-    });
+    let blocks = flow
+        .blocks
+        .iter()
+        .zip(&shape.innermost)
+        .map(|(block, &in_loop)| {
+            let instructions: Vec<_> = flow.ops[block.ops.clone()]
+                .iter()
+                .map(&mut instruction)
+                .collect();
+            let start = instructions[0].location.clone();
+            Block {
+                start,
+                count: block.count,
+                entered: block.entered,
+                left: block.left,
+                in_loop,
+                instructions,
+            }
+        });
     blocks.collect()
 }
 
-/// A callee's location, under the name that the list of functions has for it even if it has no symbol.
+/// A callee's location, under the name that the list of functions has for it even if it has no
+/// symbol.
 fn name_of(recording: &Recording<'_>, place: Place) -> Location {
     let mut location = recording.symbols.locate(place);
     if let Some(function) = recording

@@ -2,7 +2,9 @@
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::{Annotation, Block, Cycles, Graph, GraphLoop, Instruction, Link, Loop, Loops, TripCounts};
+use super::{
+    Annotation, Block, Cycles, Graph, GraphLoop, Instruction, Link, Loop, Loops, TripCounts,
+};
 use crate::json::SCHEMA;
 
 /// Implements `Serialize` as an object with these members, in this order.
@@ -72,7 +74,8 @@ object!(Loop, hot => {
     "cycles_per_iteration": hot.cycles_per_iteration,
 });
 
-// An exact profile with no histogram was recorded without trips. Samples that show none have an empty one.
+// An exact profile with no histogram was recorded without trips. Samples that show none have an
+// empty one.
 object!(TripCounts, trips => {
     "mean": trips.mean,
     "interval": trips.interval.map(|(low, high)| (low, high.is_finite().then_some(high))),

@@ -4,7 +4,9 @@ use std::fmt::{self, Write};
 
 use super::trips::buckets;
 use super::{Bins, Loop, Loops, TripCounts};
-use crate::text::{Colour, Style, Table, abbreviate, compact, counted, csv_text, percent, thousands};
+use crate::text::{
+    Colour, Style, Table, abbreviate, compact, counted, csv_text, percent, thousands,
+};
 
 const DEFAULT_ROWS: usize = 20;
 const SPARK_WIDTH: usize = 14;
@@ -23,35 +25,59 @@ impl TripCounts {
 
     /// The bounds of an estimated mean, as `19–45`.
     pub fn interval_text(&self) -> Option<String> {
-        let (low, high) = self.interval.filter(|(low, high)| high.is_finite() && low < high)?;
+        let (low, high) = self
+            .interval
+            .filter(|(low, high)| high.is_finite() && low < high)?;
         let scale = if high < 10.0 { 10.0 } else { 1.0 };
-        Some(format!("{}–{}", number((low * scale).floor() / scale), number((high * scale).ceil() / scale)))
+        Some(format!(
+            "{}–{}",
+            number((low * scale).floor() / scale),
+            number((high * scale).ceil() / scale)
+        ))
     }
 }
 
 fn number(value: f64) -> String {
-    if value < 99.95 && value.fract() != 0.0 { format!("{value:.1}") } else { compact(value.round() as u64) }
+    if value < 99.95 && value.fract() != 0.0 {
+        format!("{value:.1}")
+    } else {
+        compact(value.round() as u64)
+    }
 }
 
 /// A trip count from a histogram, where a large one stands for its bucket.
 pub(super) fn bucket_text(trips: u64) -> String {
-    if buckets::greatest(trips) == trips { compact(trips) } else { format!("{}+", compact(trips)) }
+    if buckets::greatest(trips) == trips {
+        compact(trips)
+    } else {
+        format!("{}+", compact(trips))
+    }
 }
 
 /// `1 ▁▃█▂ 64`: the least value, the bars and the greatest.
 fn spark(histogram: &[(u64, u64)], name: fn(u64) -> String) -> String {
-    let Bins { bins, logarithmic, .. } = Bins::new(&[histogram], SPARK_WIDTH);
+    let Bins {
+        bins, logarithmic, ..
+    } = Bins::new(&[histogram], SPARK_WIDTH);
     let values = || histogram.iter().map(|pair| pair.0);
-    let Some((least, greatest)) = values().min().zip(values().max()) else { return String::new() };
+    let Some((least, greatest)) = values().min().zip(values().max()) else {
+        return String::new();
+    };
     if least == greatest {
         return format!("all {}", name(least));
     }
     let tallest = bins.iter().map(|bin| bin.total()).max().unwrap_or(1) as f64;
     let bar = |times: u64| {
-        [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(times as f64 / tallest * 8.0).ceil() as usize]
+        [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
+            [(times as f64 / tallest * 8.0).ceil() as usize]
     };
     let bars: String = bins.iter().map(|bin| bar(bin.total())).collect();
-    format!("{} {bars} {}{}", name(least), name(greatest), if logarithmic { " (log)" } else { "" })
+    format!(
+        "{} {bars} {}{}",
+        name(least),
+        name(greatest),
+        if logarithmic { " (log)" } else { "" }
+    )
 }
 
 impl Loops {
@@ -62,7 +88,10 @@ impl Loops {
             (0, _) => "estimated from sampled counts".into(),
             (read, _) => format!("estimated from {}", counted(read, "stack", "stacks")),
         };
-        format!("{counts}; shares are of all {}, without callees", self.measure.name())
+        format!(
+            "{counts}; shares are of all {}, without callees",
+            self.measure.name()
+        )
     }
 
     /// What a reader must know of the histograms, one line each.
@@ -86,41 +115,87 @@ impl Loops {
         if self.loops.is_empty() {
             return "no loop was seen to go round\n".into();
         }
-        let seen = if self.exact { "trips" } else { "trips seen whole" };
-        let names =
-            [">own", ">total", "function", "at", ">entries", ">iterations", ">mean trips", "interval"];
-        let mut table =
-            Table::new(names.into_iter().chain([seen, "at least", ">cycles", "cycles an iteration"]), style);
+        let seen = if self.exact {
+            "trips"
+        } else {
+            "trips seen whole"
+        };
+        let names = [
+            ">own",
+            ">total",
+            "function",
+            "at",
+            ">entries",
+            ">iterations",
+            ">mean trips",
+            "interval",
+        ];
+        let mut table = Table::new(
+            names
+                .into_iter()
+                .chain([seen, "at least", ">cycles", "cycles an iteration"]),
+            style,
+        );
         for hot in self.loops.iter().take(rows) {
             let cycles = hot.cycles_per_iteration.as_ref();
-            let depth = if hot.depth > 1 { format!(" depth {}", hot.depth) } else { String::new() };
+            let depth = if hot.depth > 1 {
+                format!(" depth {}", hot.depth)
+            } else {
+                String::new()
+            };
             let irreducible = if hot.irreducible { " irreducible" } else { "" };
-            let longest = hot.trips.at_least.last().map(|&(trips, _)| format!("≥{}", compact(trips)));
+            let longest = hot
+                .trips
+                .at_least
+                .last()
+                .map(|&(trips, _)| format!("≥{}", compact(trips)));
             table.row([
                 (percent(hot.own_share), Some(Colour::Bold)),
                 (percent(hot.share), None),
                 (abbreviate(&hot.function.name, 36).into(), None),
-                (format!("{}{depth}{irreducible}", hot.position()), Some(Colour::Dim)),
+                (
+                    format!("{}{depth}{irreducible}", hot.position()),
+                    Some(Colour::Dim),
+                ),
                 (compact(hot.entries), None),
                 (compact(hot.iterations), None),
                 (hot.trips.mean_text(), Some(Colour::Bold)),
                 (hot.trips.interval_text().unwrap_or_default(), None),
                 (spark(&hot.trips.histogram, bucket_text), Some(Colour::Blue)),
                 (longest.unwrap_or_default(), Some(Colour::Blue)),
-                (cycles.map(|cycles| compact(cycles.median)).unwrap_or_default(), Some(Colour::Bold)),
                 (
-                    cycles.map(|cycles| spark(&cycles.histogram, compact)).unwrap_or_default(),
+                    cycles
+                        .map(|cycles| compact(cycles.median))
+                        .unwrap_or_default(),
+                    Some(Colour::Bold),
+                ),
+                (
+                    cycles
+                        .map(|cycles| spark(&cycles.histogram, compact))
+                        .unwrap_or_default(),
                     Some(Colour::Yellow),
                 ),
             ]);
         }
         let more = self.loops.len().saturating_sub(rows) as u64;
-        let more =
-            (more > 0).then(|| format!("{} not shown.", counted(more, "colder loop is", "colder loops are")));
-        let notes: String = more.into_iter().chain(self.notes()).map(|note| format!("\n{note}")).collect();
+        let more = (more > 0).then(|| {
+            format!(
+                "{} not shown.",
+                counted(more, "colder loop is", "colder loops are")
+            )
+        });
+        let notes: String = more
+            .into_iter()
+            .chain(self.notes())
+            .map(|note| format!("\n{note}"))
+            .collect();
         let end = if notes.is_empty() { "" } else { "\n" };
         let count = counted(self.loops.len() as u64, "loop", "loops");
-        format!("{}   {}\n\n{table}{notes}{end}", style.paint(Colour::Bold, &count), self.caption())
+        format!(
+            "{}   {}\n\n{table}{notes}{end}",
+            style.paint(Colour::Bold, &count),
+            self.caption()
+        )
     }
 
     /// One row for each loop, under a heading. Histograms are lists such as `1:20 4:3`.
@@ -128,7 +203,9 @@ impl Loops {
         let mut csv = "function,module,header,file,line,depth,irreducible,exact,own_share,share,entries,iterations,\
                        mean_trips,mean_trips_low,mean_trips_high,median_cycles,mean_cycles,histogram,at_least\n"
             .to_owned();
-        self.loops.iter().for_each(|hot| _ = writeln!(csv, "{}", self.csv_fields(hot).join(",")));
+        self.loops
+            .iter()
+            .for_each(|hot| _ = writeln!(csv, "{}", self.csv_fields(hot).join(",")));
         csv
     }
 
@@ -137,7 +214,11 @@ impl Loops {
             value.map(|value| value.to_string()).unwrap_or_default()
         }
         let list = |pairs: &[(u64, u64)]| {
-            pairs.iter().map(|(trips, times)| format!("{trips}:{times}")).collect::<Vec<_>>().join(" ")
+            pairs
+                .iter()
+                .map(|(trips, times)| format!("{trips}:{times}"))
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let (source, cycles) = (hot.source.as_ref(), hot.cycles_per_iteration.as_ref());
         [
@@ -155,7 +236,12 @@ impl Loops {
             hot.iterations.to_string(),
             known(hot.trips.mean),
             known(hot.trips.interval.map(|(low, _)| low)),
-            known(hot.trips.interval.map(|(_, high)| high).filter(|high| high.is_finite())),
+            known(
+                hot.trips
+                    .interval
+                    .map(|(_, high)| high)
+                    .filter(|high| high.is_finite()),
+            ),
             known(cycles.map(|cycles| cycles.median)),
             known(cycles.map(|cycles| cycles.mean)),
             list(&hot.trips.histogram),

@@ -38,7 +38,8 @@ use std::sync::Arc;
 pub use annotation::{AnnotatedLine, Annotation, LineKind};
 pub use bins::{Bin, Bins};
 pub use diff::{
-    Comparison, Diff, FunctionChange, GraphDiff, LineChange, LineTotals, LoopChange, Pair, StepChange,
+    Comparison, Diff, FunctionChange, GraphDiff, LineChange, LineTotals, LoopChange, Pair,
+    StepChange,
 };
 use foldhash::HashMap;
 use graph::short_label;
@@ -113,13 +114,19 @@ impl<'a> Analysis<'a> {
     /// Fails if the profile is empty, or was recorded with a filter.
     pub fn new(profile: &'a Profile, symbols: &'a Symbolizer) -> Result<Self> {
         if profile.edges().is_empty() {
-            return Err(Error::new(ErrorKind::NotFound, "the recording holds no branches")
-                .with_remedy("record for longer, or leave out -p, --tid and --event when reading it"));
+            return Err(
+                Error::new(ErrorKind::NotFound, "the recording holds no branches").with_remedy(
+                    "record for longer, or leave out -p, --tid and --event when reading it",
+                ),
+            );
         }
         let recording = Recording::new(profile, symbols);
-        let shapes =
-            functions::that_ran(&recording).into_iter().map(|function| Shape::new(&recording, function));
-        let mut shapes: Vec<_> = shapes.filter(|shape| !shape.flow.blocks.is_empty()).collect();
+        let shapes = functions::that_ran(&recording)
+            .into_iter()
+            .map(|function| Shape::new(&recording, function));
+        let mut shapes: Vec<_> = shapes
+            .filter(|shape| !shape.flow.blocks.is_empty())
+            .collect();
         if profile.is_exact()
             && profile.runs().is_empty()
             && !profile.edges().is_empty()
@@ -156,8 +163,19 @@ impl<'a> Analysis<'a> {
                 branches: cost(shape, Measure::Branches),
             }
         };
-        let (functions, seen) = (shapes.iter().map(summary).collect(), sampled::follow(&recording, &shapes));
-        Ok(Self { recording, sources: Sources::new(symbols), shapes, functions, seen, measure, whole })
+        let (functions, seen) = (
+            shapes.iter().map(summary).collect(),
+            sampled::follow(&recording, &shapes),
+        );
+        Ok(Self {
+            recording,
+            sources: Sources::new(symbols),
+            shapes,
+            functions,
+            seen,
+            measure,
+            whole,
+        })
     }
 
     /// The profile that it is of.
@@ -180,14 +198,18 @@ impl<'a> Analysis<'a> {
         &self.functions
     }
 
-    /// The functions that ran and that `name` means; if there are none, an error that lists those that did.
+    /// The functions that ran and that `name` means; if there are none, an error that lists those
+    /// that did.
     ///
-    /// `name` is a [`NamePattern`], perhaps after `MODULE:`, or an address in the function as `objdump` shows it.
+    /// `name` is a [`NamePattern`], perhaps after `MODULE:`, or an address in the function as
+    /// `objdump` shows it.
     pub fn matching(&self, name: &str) -> Result<Vec<&HotFunction>> {
         let symbols = self.symbols();
         let in_module = split_at_colon(name);
         let (module, bare) = in_module.map_or((None, name), |(module, bare)| (Some(module), bare));
-        let address = bare.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        let address = bare
+            .strip_prefix("0x")
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok());
         let pattern = NamePattern::new(bare);
         let chosen = |is_meant: &dyn Fn(&Function) -> bool| -> Vec<&HotFunction> {
             let is_in_module = |function: &Function| {
@@ -220,23 +242,41 @@ impl<'a> Analysis<'a> {
         if !found.is_empty() {
             return Ok(found);
         }
-        let names: Vec<_> = self.functions.iter().map(|hot| text::shorten(&hot.function.name, 60)).collect();
+        let names: Vec<_> = self
+            .functions
+            .iter()
+            .map(|hot| text::shorten(&hot.function.name, 60))
+            .collect();
         let near = text::near_matches(bare, self.functions.iter().map(|hot| &*hot.function.name));
-        let guess =
-            if near.is_empty() { String::new() } else { format!("did you mean {}?\n", near.join(", ")) };
-        let ran = if self.profile().is_exact() { "ran" } else { "was sampled" };
+        let guess = if near.is_empty() {
+            String::new()
+        } else {
+            format!("did you mean {}?\n", near.join(", "))
+        };
+        let ran = if self.profile().is_exact() {
+            "ran"
+        } else {
+            "was sampled"
+        };
         Err(Error::new(
             ErrorKind::NotFound,
             format!("no function `{name}` {ran}; one that was inlined counts as its caller"),
         )
-        .with_remedy(format!("{guess}these did, hottest first: {}", text::list(&names, 12))))
+        .with_remedy(format!(
+            "{guess}these did, hottest first: {}",
+            text::list(&names, 12)
+        )))
     }
 
-    /// The one function that `name` means, as in [`matching`](Self::matching); with no name, the hottest.
+    /// The one function that `name` means, as in [`matching`](Self::matching); with no name, the
+    /// hottest.
     pub fn find(&self, name: Option<&str>) -> Result<&HotFunction> {
         let name = name.unwrap_or("*");
-        let mut found =
-            if name == "*" { self.functions.iter().take(1).collect() } else { self.matching(name)? };
+        let mut found = if name == "*" {
+            self.functions.iter().take(1).collect()
+        } else {
+            self.matching(name)?
+        };
         if found.iter().any(|hot| *hot.function.name == *name) {
             found.retain(|hot| *hot.function.name == *name);
         }
@@ -254,8 +294,13 @@ impl<'a> Analysis<'a> {
             )
         };
         let candidates: String = found.iter().take(20).map(describe).collect();
-        Err(Error::new(ErrorKind::NotFound, format!("`{name}` means {} functions that ran", found.len()))
-            .with_remedy(format!("choose one by its full name or its address:{candidates}")))
+        Err(Error::new(
+            ErrorKind::NotFound,
+            format!("`{name}` means {} functions that ran", found.len()),
+        )
+        .with_remedy(format!(
+            "choose one by its full name or its address:{candidates}"
+        )))
     }
 
     /// The graph of one of its [`functions`](Self::functions).
@@ -263,7 +308,10 @@ impl<'a> Analysis<'a> {
     /// # Panics
     /// If the function came from another analysis.
     pub fn graph(&self, function: &HotFunction) -> Graph {
-        let index = self.functions.iter().position(|own| own.function.entry == function.function.entry);
+        let index = self
+            .functions
+            .iter()
+            .position(|own| own.function.entry == function.function.entry);
         let index = index.expect("the function is of this analysis");
         let shape = &self.shapes[index];
         let loops = shape.loops.iter().enumerate().map(|(at, nest)| GraphLoop {
@@ -293,17 +341,31 @@ impl<'a> Analysis<'a> {
         let mut loops: Vec<Loop> = ids.map(|id| self.describe(id)).collect();
         loops.sort_by(|a, b| b.own_share.total_cmp(&a.own_share));
         let profile = self.profile();
-        let stacks = (profile.samples(), total(profile.stacks().weighted().map(|(_, times)| times)));
-        Loops { exact: profile.is_exact(), measure: self.measure, stacks, loops }
+        let stacks = (
+            profile.samples(),
+            total(profile.stacks().weighted().map(|(_, times)| times)),
+        );
+        Loops {
+            exact: profile.is_exact(),
+            measure: self.measure,
+            stacks,
+            loops,
+        }
     }
 
     fn describe(&self, id: LoopId) -> Loop {
         let (shape, seen) = (&self.shapes[id.0], self.seen.get(&id));
         let (flow, nest) = (&shape.flow, &shape.loops[id.1]);
-        let header = self.symbols().locate(flow.place(flow.blocks[nest.header].first));
-        let latch = self.symbols().locate(flow.place(flow.blocks[nest.latch].last));
+        let header = self
+            .symbols()
+            .locate(flow.place(flow.blocks[nest.header].first));
+        let latch = self
+            .symbols()
+            .locate(flow.place(flow.blocks[nest.latch].last));
         let source = match [&header, &latch].map(|location| self.sources.line_of(location)) {
-            [Some(top), Some(bottom)] if bottom.file == top.file && bottom.line < top.line => Some(bottom),
+            [Some(top), Some(bottom)] if bottom.file == top.file && bottom.line < top.line => {
+                Some(bottom)
+            }
             [top, bottom] => top.or(bottom),
         };
         let share = |own: bool| {
@@ -335,17 +397,29 @@ impl<'a> Analysis<'a> {
     }
 }
 
-/// Samples with a filter have no straight runs. An exact profile with one has blocks that nothing leaves.
+/// Samples with a filter have no straight runs. An exact profile with one has blocks that nothing
+/// leaves.
 fn is_filtered(recording: &Recording<'_>, shapes: &[Shape]) -> bool {
     let profile = recording.profile;
     if !profile.is_exact() {
-        let is_broken = profile.runs().is_empty() && profile.stacks().iter().any(|stack| stack.len() > 2);
+        let is_broken =
+            profile.runs().is_empty() && profile.stacks().iter().any(|stack| stack.len() > 2);
         return is_broken || profile.is_filtered();
     }
-    let blocks =
-        || shapes.iter().flat_map(|shape| shape.flow.blocks.iter().map(move |block| (&shape.flow, block)));
-    let dead_ends =
-        blocks().map(|(flow, block)| block.left.saturating_sub(flow.taken(recording, block.last).count));
+    let blocks = || {
+        shapes.iter().flat_map(|shape| {
+            shape
+                .flow
+                .blocks
+                .iter()
+                .map(move |block| (&shape.flow, block))
+        })
+    };
+    let dead_ends = blocks().map(|(flow, block)| {
+        block
+            .left
+            .saturating_sub(flow.taken(recording, block.last).count)
+    });
     total(dead_ends) > 16 + total(blocks().map(|(_, block)| block.count)) / 50
 }
 

@@ -1,8 +1,9 @@
 //! Finds the loops of a graph, and which lies in which.
 //!
-//! A loop is a strongly connected set of nodes; its headers are those entered from outside; without the edges
-//! back to them, what is still strongly connected is the loops inside. With one header, that header dominates
-//! the rest and this is exactly the natural loop. With several, the loop is irreducible.
+//! A loop is a strongly connected set of nodes; its headers are those entered from outside; without
+//! the edges back to them, what is still strongly connected is the loops inside. With one header,
+//! that header dominates the rest and this is exactly the natural loop. With several, the loop is
+//! irreducible.
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -34,7 +35,10 @@ pub(super) struct Neighbours {
 
 impl Neighbours {
     pub fn new(nodes: usize, edges: impl IntoIterator<Item = (usize, usize)>) -> Self {
-        let mut graph = Self { successors: vec![Vec::new(); nodes], predecessors: vec![Vec::new(); nodes] };
+        let mut graph = Self {
+            successors: vec![Vec::new(); nodes],
+            predecessors: vec![Vec::new(); nodes],
+        };
         for (from, to) in edges {
             graph.successors[from].push(to);
             graph.predecessors[to].push(from);
@@ -42,15 +46,20 @@ impl Neighbours {
         graph
     }
 
-    /// The loops, each after its parent. `is_root` tells where control comes in from outside the graph.
+    /// The loops, each after its parent. `is_root` tells where control comes in from outside the
+    /// graph.
     pub fn cycles(&self, is_root: impl Fn(usize) -> bool) -> Vec<Cycle> {
         let mut cycles: Vec<Cycle> = Vec::new();
         let all: Vec<usize> = (0..self.successors.len()).collect();
-        let mut pending: Vec<_> =
-            self.components(&all, &[]).into_iter().map(|nodes| (nodes, None, 1)).collect();
+        let mut pending: Vec<_> = self
+            .components(&all, &[])
+            .into_iter()
+            .map(|nodes| (nodes, None, 1))
+            .collect();
         while let Some((nodes, parent, depth)) = pending.pop() {
             let outside = |node: &usize| nodes.binary_search(node).is_err();
-            let entered = |node: &usize| is_root(*node) || self.predecessors[*node].iter().any(outside);
+            let entered =
+                |node: &usize| is_root(*node) || self.predecessors[*node].iter().any(outside);
             let mut headers: Vec<usize> = nodes.iter().copied().filter(entered).collect();
             if headers.is_empty() {
                 // Samples may never show the way in.
@@ -58,9 +67,17 @@ impl Neighbours {
             }
             if depth < MAX_DEPTH {
                 let inner = self.components(&nodes, &headers);
-                pending.extend(inner.into_iter().map(|nodes| (nodes, Some(cycles.len()), depth + 1)));
+                pending.extend(
+                    inner
+                        .into_iter()
+                        .map(|nodes| (nodes, Some(cycles.len()), depth + 1)),
+                );
             }
-            cycles.push(Cycle { headers, nodes, parent });
+            cycles.push(Cycle {
+                headers,
+                nodes,
+                parent,
+            });
         }
         cycles
     }
@@ -69,7 +86,10 @@ impl Neighbours {
     pub fn is_one_ring(&self, cycle: &Cycle) -> bool {
         cycle.headers.iter().all(|&cut| {
             let rest = self.components(&cycle.nodes, &[cut]);
-            !rest.iter().flatten().any(|node| cycle.headers.contains(node))
+            !rest
+                .iter()
+                .flatten()
+                .any(|node| cycle.headers.contains(node))
         })
     }
 
@@ -78,15 +98,18 @@ impl Neighbours {
         let mut graph = DiGraph::<usize, ()>::with_capacity(nodes.len(), nodes.len() * 2);
         nodes.iter().for_each(|&node| _ = graph.add_node(node));
         for (from, &node) in nodes.iter().enumerate() {
-            let kept = self.successors[node].iter().filter(|to| cut.binary_search(to).is_err());
+            let kept = self.successors[node]
+                .iter()
+                .filter(|to| cut.binary_search(to).is_err());
             for to in kept.filter_map(|to| nodes.binary_search(to).ok()) {
                 graph.add_edge(NodeIndex::new(from), NodeIndex::new(to), ());
             }
         }
         let is_cycle = |set: &Vec<NodeIndex>| set.len() > 1 || graph.contains_edge(set[0], set[0]);
         let sets = kosaraju_scc(&graph).into_iter().filter(is_cycle);
-        let mut sets: Vec<Vec<usize>> =
-            sets.map(|set| set.iter().map(|&node| graph[node]).collect()).collect();
+        let mut sets: Vec<Vec<usize>> = sets
+            .map(|set| set.iter().map(|&node| graph[node]).collect())
+            .collect();
         sets.iter_mut().for_each(|set| set.sort_unstable());
         sets.sort_unstable_by(|a, b| b.cmp(a));
         sets
@@ -105,7 +128,14 @@ mod tests {
     fn a_loop_with_two_ways_in_has_two_headers() {
         let graph = Neighbours::new(4, [(0, 1), (0, 2), (1, 2), (2, 1), (2, 3)]);
         let cycles = graph.cycles(|node| node == 0);
-        assert_eq!(cycles, [Cycle { headers: vec![1, 2], nodes: vec![1, 2], parent: None }]);
+        assert_eq!(
+            cycles,
+            [Cycle {
+                headers: vec![1, 2],
+                nodes: vec![1, 2],
+                parent: None
+            }]
+        );
         assert!(graph.is_one_ring(&cycles[0]));
     }
 

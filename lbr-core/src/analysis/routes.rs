@@ -10,7 +10,8 @@ use crate::symbols::{Function, Symbolizer};
 /// Finding a parting compares a group with every other, so only the largest get one.
 const MOST_EXITS: usize = 100;
 
-/// How the calls of a function, grouped by path, went through it. Loops are erased, so each call counts once.
+/// How the calls of a function, grouped by path, went through it. Loops are erased, so each call
+/// counts once.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Routes {
@@ -47,8 +48,12 @@ pub struct Exit {
 impl Routes {
     /// The routes through the function of the largest group, if `groups` are keyed by whole routes.
     pub fn new(groups: &[Group], symbols: &Symbolizer) -> Option<Self> {
-        let function =
-            symbols.function_at(groups.iter().find_map(|group| with_return(group)?.next())?.from)?;
+        let function = symbols.function_at(
+            groups
+                .iter()
+                .find_map(|group| with_return(group)?.next())?
+                .from,
+        )?;
         let is_own = |group: &&Group| {
             with_return(group)
                 .and_then(|mut edges| edges.next())
@@ -56,34 +61,64 @@ impl Routes {
         };
         let failure = Failure::infer(groups);
         let ret = |group: &Group| group.key.as_ref()?.ret;
-        let fails = |group: &&Group| failure.zip(ret(group)).is_some_and(|(failure, ret)| failure.fails(ret));
+        let fails = |group: &&Group| {
+            failure
+                .zip(ret(group))
+                .is_some_and(|(failure, ret)| failure.fails(ret))
+        };
         let all = profile(groups.iter().filter(is_own), &function, symbols)?;
-        let failing = profile(groups.iter().filter(is_own).filter(fails), &function, symbols)?;
+        let failing = profile(
+            groups.iter().filter(is_own).filter(fails),
+            &function,
+            symbols,
+        )?;
 
         let analysis = Analysis::new(&all, symbols).ok()?;
-        let graph =
-            analysis.graph(analysis.functions().iter().find(|hot| hot.function.entry == function.entry)?);
-        let last = |block: usize| graph.blocks[block].instructions.last().map(|last| last.location.place);
+        let graph = analysis.graph(
+            analysis
+                .functions()
+                .iter()
+                .find(|hot| hot.function.entry == function.entry)?,
+        );
+        let last = |block: usize| {
+            graph.blocks[block]
+                .instructions
+                .last()
+                .map(|last| last.location.place)
+        };
         let failing_links = graph.links.iter().map(|link| {
-            let (from, to) = (last(link.from).unwrap_or(function.entry), graph.blocks[link.to].start.place);
+            let (from, to) = (
+                last(link.from).unwrap_or(function.entry),
+                graph.blocks[link.to].start.place,
+            );
             let taken = failing.edges_from(from).iter();
             match link.kind {
-                LinkKind::FallThrough => {
-                    failing.coverage(from).saturating_sub(taken.map(|edge| edge.1.count).sum())
-                }
-                LinkKind::Taken(_) => taken.filter(|edge| edge.0.to == to).map(|edge| edge.1.count).sum(),
+                LinkKind::FallThrough => failing
+                    .coverage(from)
+                    .saturating_sub(taken.map(|edge| edge.1.count).sum()),
+                LinkKind::Taken(_) => taken
+                    .filter(|edge| edge.0.to == to)
+                    .map(|edge| edge.1.count)
+                    .sum(),
             }
         });
-        let cycles = Neighbours::new(graph.blocks.len(), graph.links.iter().map(|link| (link.from, link.to)))
-            .cycles(|_| false);
+        let cycles = Neighbours::new(
+            graph.blocks.len(),
+            graph.links.iter().map(|link| (link.from, link.to)),
+        )
+        .cycles(|_| false);
         let loop_of = |block: usize| cycles.iter().position(|cycle| cycle.contains(block));
-        let target =
-            |link: &Link| (link.kind != LinkKind::FallThrough).then(|| graph.blocks[link.to].start.place);
+        let target = |link: &Link| {
+            (link.kind != LinkKind::FallThrough).then(|| graph.blocks[link.to].start.place)
+        };
         let exit = |(index, group): (usize, &Group)| {
             let mut parting = failure?.parting(group, groups)?;
-            let is_way = |link: &Link| last(link.from) == Some(parting.at) && target(link) == parting.failing;
+            let is_way = |link: &Link| {
+                last(link.from) == Some(parting.at) && target(link) == parting.failing
+            };
             let mut link = graph.links.iter().find(|link| is_way(link))?;
-            // With loops erased, a failure inside one seems to part at its top. It parts where it leaves the loop.
+            // With loops erased, a failure inside one seems to part at its top. It parts where it
+            // leaves the loop.
             for _ in 0..graph.blocks.len() {
                 if loop_of(link.from).is_none() || loop_of(link.from) != loop_of(link.to) {
                     break;
@@ -95,16 +130,30 @@ impl Routes {
                     .filter(|edge| edge.from == parting.at)
                     .map(|edge| edge.to);
                 let ways = graph.links_from(link.to);
-                parting.succeeding = ways.iter().find(|way| target(way) != parting.failing).and_then(target);
+                parting.succeeding = ways
+                    .iter()
+                    .find(|way| target(way) != parting.failing)
+                    .and_then(target);
                 link = ways.iter().find(|way| target(way) == parting.failing)?;
             }
-            Some(Exit { group: index, parting, link: graph.links.element_offset(link)?, ret: ret(group)? })
+            Some(Exit {
+                group: index,
+                parting,
+                link: graph.links.element_offset(link)?,
+                ret: ret(group)?,
+            })
         };
         Some(Self {
             failure,
-            failing_blocks: graph.blocks.iter().map(|block| failing.coverage(block.start.place)).collect(),
+            failing_blocks: graph
+                .blocks
+                .iter()
+                .map(|block| failing.coverage(block.start.place))
+                .collect(),
             failing_links: failing_links.collect(),
-            in_loop: (0..graph.blocks.len()).map(|block| loop_of(block).is_some()).collect(),
+            in_loop: (0..graph.blocks.len())
+                .map(|block| loop_of(block).is_some())
+                .collect(),
             exits: groups
                 .iter()
                 .enumerate()
@@ -112,19 +161,37 @@ impl Routes {
                 .take(MOST_EXITS)
                 .filter_map(exit)
                 .collect(),
-            left_out: groups.iter().filter(|group| !is_own(group)).map(|group| group.count).sum(),
+            left_out: groups
+                .iter()
+                .filter(|group| !is_own(group))
+                .map(|group| group.count)
+                .sum(),
             graph,
         })
     }
 }
 
 fn route(group: &Group) -> Option<&[Edge]> {
-    group.key.as_ref().filter(|key| !key.partial && group.example.call.has_returned())?.path.as_deref()
+    group
+        .key
+        .as_ref()
+        .filter(|key| !key.partial && group.example.call.has_returned())?
+        .path
+        .as_deref()
 }
 
 fn with_return(group: &Group) -> Option<impl Iterator<Item = Edge>> {
-    let last = group.example.branches.last().filter(|last| last.kind == BranchKind::Ret);
-    Some(route(group)?.iter().copied().chain(last.map(|last| last.edge())))
+    let last = group
+        .example
+        .branches
+        .last()
+        .filter(|last| last.kind == BranchKind::Ret);
+    Some(
+        route(group)?
+            .iter()
+            .copied()
+            .chain(last.map(|last| last.edge())),
+    )
 }
 
 /// Counts the routes as if they were all that ran, and their callees were plain instructions.
@@ -141,7 +208,14 @@ fn profile<'a>(
             counts.runs.push((Run::new(at, edge.from), group.count));
             let leaves = edge.kind == BranchKind::Ret || !function.contains(edge.to);
             counts.edges.push((
-                Edge { to: if edge.kind == BranchKind::Ret { nowhere } else { edge.to }, ..edge },
+                Edge {
+                    to: if edge.kind == BranchKind::Ret {
+                        nowhere
+                    } else {
+                        edge.to
+                    },
+                    ..edge
+                },
                 group.count,
             ));
             if leaves {

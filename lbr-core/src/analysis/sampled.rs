@@ -1,4 +1,5 @@
-//! Follows each sampled stack through the loops, for their trip counts and the cycles of their iterations.
+//! Follows each sampled stack through the loops, for their trip counts and the cycles of their
+//! iterations.
 
 use std::collections::BTreeMap;
 
@@ -55,13 +56,29 @@ struct Walker<'a> {
 
 pub(super) fn follow(recording: &Recording<'_>, shapes: &[Shape]) -> HashMap<LoopId, Seen> {
     let mut blocks = Vec::new();
-    for (index, shape) in shapes.iter().enumerate().filter(|_| !recording.profile.is_exact()) {
-        let own = shape.flow.blocks.iter().enumerate().filter(|(_, block)| block.count > 0);
-        blocks.extend(own.map(|(at, block)| (shape.flow.place(block.first), block.last, index, at)));
+    for (index, shape) in shapes
+        .iter()
+        .enumerate()
+        .filter(|_| !recording.profile.is_exact())
+    {
+        let own = shape
+            .flow
+            .blocks
+            .iter()
+            .enumerate()
+            .filter(|(_, block)| block.count > 0);
+        blocks
+            .extend(own.map(|(at, block)| (shape.flow.place(block.first), block.last, index, at)));
     }
     blocks.sort_unstable();
-    let mut walker =
-        Walker { shapes, blocks, seen: HashMap::default(), frames: Vec::new(), clock: 0, times: 1 };
+    let mut walker = Walker {
+        shapes,
+        blocks,
+        seen: HashMap::default(),
+        frames: Vec::new(),
+        clock: 0,
+        times: 1,
+    };
     for (stack, times) in recording.profile.stacks().weighted() {
         walker.times = times;
         let stack = match stack {
@@ -70,7 +87,8 @@ pub(super) fn follow(recording: &Recording<'_>, shapes: &[Shape]) -> HashMap<Loo
             }
             whole => whole,
         };
-        let unbroken = stack.chunk_by(|before, entry| entry.follows && recording.is_ordinary(&before.edge));
+        let unbroken =
+            stack.chunk_by(|before, entry| entry.follows && recording.is_ordinary(&before.edge));
         unbroken.for_each(|entries| walker.walk(recording, entries));
     }
     walker.seen
@@ -78,8 +96,10 @@ pub(super) fn follow(recording: &Recording<'_>, shapes: &[Shape]) -> HashMap<Loo
 
 /// Whether the profile believes that code ran straight from this branch's target back to it.
 fn has_run(recording: &Recording<'_>, Entry { edge, .. }: &Entry) -> bool {
-    let runs =
-        recording.profile.runs_in(edge.to.module, edge.to.offset.0..edge.to.offset.0.saturating_add(1));
+    let runs = recording.profile.runs_in(
+        edge.to.module,
+        edge.to.offset.0..edge.to.offset.0.saturating_add(1),
+    );
     runs.iter().any(|(run, _)| run.last == edge.from)
 }
 
@@ -92,16 +112,24 @@ impl Walker<'_> {
             match entry.cycles.filter(|_| index > 0) {
                 Some(cycles) => self.clock += u64::from(cycles),
                 None => {
-                    let visits =
-                        self.frames.iter_mut().chain([&mut frame]).flat_map(|frame| &mut frame.visits);
+                    let visits = self
+                        .frames
+                        .iter_mut()
+                        .chain([&mut frame])
+                        .flat_map(|frame| &mut frame.visits);
                     visits.for_each(|visit| visit.passed = None);
                 }
             }
             at = entry.edge.to;
             match recording.kind(&entry.edge) {
                 kind if kind.is_call() => {
-                    self.frames
-                        .push(std::mem::replace(&mut frame, Frame { visits: Vec::new(), is_tracked: true }));
+                    self.frames.push(std::mem::replace(
+                        &mut frame,
+                        Frame {
+                            visits: Vec::new(),
+                            is_tracked: true,
+                        },
+                    ));
                 }
                 BranchKind::Ret => {
                     self.leave(&mut frame, 0, false);
@@ -110,7 +138,10 @@ impl Walker<'_> {
                 _ => {}
             }
         }
-        if entries.last().is_some_and(|last| recording.is_ordinary(&last.edge)) {
+        if entries
+            .last()
+            .is_some_and(|last| recording.is_ordinary(&last.edge))
+        {
             self.run(&mut frame, at, at);
         }
         for mut frame in std::mem::take(&mut self.frames).into_iter().chain([frame]) {
@@ -120,7 +151,9 @@ impl Walker<'_> {
 
     /// Code ran straight from `first` through `last`.
     fn run(&mut self, frame: &mut Frame, first: Place, last: Place) {
-        let start = self.blocks.partition_point(|&(block, end, ..)| Place::new(block.module, end) < first);
+        let start = self
+            .blocks
+            .partition_point(|&(block, end, ..)| Place::new(block.module, end) < first);
         for index in start..self.blocks.len() {
             let (begins, _, shape, block) = self.blocks[index];
             if begins > last {
@@ -135,22 +168,37 @@ impl Walker<'_> {
         let owner = &self.shapes[shape];
         let mut loops: Vec<usize> = owner.loops_of(block).collect();
         loops.reverse();
-        let kept =
-            frame.visits.iter().zip(&loops).take_while(|&(visit, &nest)| visit.id == (shape, nest)).count();
+        let kept = frame
+            .visits
+            .iter()
+            .zip(&loops)
+            .take_while(|&(visit, &nest)| visit.id == (shape, nest))
+            .count();
         self.leave(frame, kept, true);
         for visit in frame.visits.iter_mut().filter(|_| from_top) {
             if block == visit.entered_at.unwrap_or(owner.loops[visit.id.1].header) {
                 visit.trips += 1;
                 if let Some(passed) = visit.passed.replace(self.clock) {
-                    *self.seen.entry(visit.id).or_default().cycles.entry(self.clock - passed).or_default() +=
-                        self.times;
+                    *self
+                        .seen
+                        .entry(visit.id)
+                        .or_default()
+                        .cycles
+                        .entry(self.clock - passed)
+                        .or_default() += self.times;
                 }
             }
         }
         for &nest in &loops[kept..] {
-            let is_entry = frame.is_tracked && from_top && owner.loops[nest].cycle.headers.contains(&block);
+            let is_entry =
+                frame.is_tracked && from_top && owner.loops[nest].cycle.headers.contains(&block);
             let (entered_at, passed) = (is_entry.then_some(block), is_entry.then_some(self.clock));
-            frame.visits.push(Visit { id: (shape, nest), entered_at, trips: 1, passed });
+            frame.visits.push(Visit {
+                id: (shape, nest),
+                entered_at,
+                trips: 1,
+                passed,
+            });
         }
         frame.is_tracked = true;
     }
@@ -159,9 +207,14 @@ impl Walker<'_> {
     fn leave(&mut self, frame: &mut Frame, kept: usize, exit_seen: bool) {
         for visit in frame.visits.drain(kept..) {
             let seen = self.seen.entry(visit.id).or_default();
-            let histogram =
-                if exit_seen && visit.entered_at.is_some() { &mut seen.whole } else { &mut seen.at_least };
-            *histogram.entry(buckets::least(buckets::index(visit.trips))).or_default() += self.times;
+            let histogram = if exit_seen && visit.entered_at.is_some() {
+                &mut seen.whole
+            } else {
+                &mut seen.at_least
+            };
+            *histogram
+                .entry(buckets::least(buckets::index(visit.trips)))
+                .or_default() += self.times;
         }
     }
 }

@@ -1,4 +1,5 @@
-//! A function's blocks with its loops and costs: all that is kept of it until its graph is asked for.
+//! A function's blocks with its loops and costs: all that is kept of it until its graph is asked
+//! for.
 
 use std::sync::Arc;
 
@@ -40,39 +41,71 @@ pub(super) struct Nest {
 impl Shape {
     pub fn new(recording: &Recording<'_>, function: Arc<Function>) -> Self {
         let flow = Flow::new(recording, function);
-        let costs = flow.blocks.iter().map(|block| flow.costs(recording, block)).collect();
-        let mut shape = Self { innermost: vec![None; flow.blocks.len()], flow, loops: Vec::new(), costs };
+        let costs = flow
+            .blocks
+            .iter()
+            .map(|block| flow.costs(recording, block))
+            .collect();
+        let mut shape = Self {
+            innermost: vec![None; flow.blocks.len()],
+            flow,
+            loops: Vec::new(),
+            costs,
+        };
         shape.find_loops(recording.profile.is_exact());
         shape
     }
 
     pub fn cost(&self, blocks: impl IntoIterator<Item = usize>, measure: Measure) -> u64 {
-        total(blocks.into_iter().map(|block| self.costs[block][measure as usize]))
+        total(
+            blocks
+                .into_iter()
+                .map(|block| self.costs[block][measure as usize]),
+        )
     }
 
     /// The loops that hold `block`, innermost first.
     pub fn loops_of(&self, block: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(self.innermost[block], |&inner| self.loops[inner].cycle.parent)
+        std::iter::successors(self.innermost[block], |&inner| {
+            self.loops[inner].cycle.parent
+        })
     }
 
     fn find_loops(&mut self, exact: bool) {
-        let Flow { blocks, links, function, .. } = &self.flow;
+        let Flow {
+            blocks,
+            links,
+            function,
+            ..
+        } = &self.flow;
         let entry = self.flow.block_at(function.entry.offset.0);
         // Samples miss rare edges, so the code's own edges stand in. An exact run has missed none.
         let live = self.reachable(entry);
-        let used = links.iter().filter(|link| link.count > 0 || (!exact && live[link.from]));
+        let used = links
+            .iter()
+            .filter(|link| link.count > 0 || (!exact && live[link.from]));
         let mut edges: Vec<_> = used.map(|link| (link.from, link.to)).collect();
 
-        // A call that throws comes back at a landing pad, which would otherwise be a second way into its loop.
+        // A call that throws comes back at a landing pad, which would otherwise be a second way
+        // into its loop.
         let is_landing = |block: usize| Some(block) != entry && blocks[block].entered > 0;
         let throws = |block: &usize| exact && blocks[*block].left > 0 && self.ends_in_call(*block);
         let unwinder = blocks.len();
-        edges.extend((0..blocks.len()).filter(throws).map(|block| (block, unwinder)));
+        edges.extend(
+            (0..blocks.len())
+                .filter(throws)
+                .map(|block| (block, unwinder)),
+        );
         let is_unwound = edges.last().is_some_and(|edge| edge.1 == unwinder);
-        edges.extend((0..blocks.len()).filter(|&block| is_landing(block)).map(|block| (unwinder, block)));
+        edges.extend(
+            (0..blocks.len())
+                .filter(|&block| is_landing(block))
+                .map(|block| (unwinder, block)),
+        );
 
         let graph = Neighbours::new(blocks.len() + 1, edges);
-        let cycles = graph.cycles(|block| Some(block) == entry || (block == unwinder && !is_unwound));
+        let cycles =
+            graph.cycles(|block| Some(block) == entry || (block == unwinder && !is_unwound));
         let mut kept: Vec<Option<usize>> = Vec::new();
         for mut cycle in cycles {
             let is_countable = cycle.headers.len() == 1
@@ -85,7 +118,10 @@ impl Shape {
                 kept.push(parent);
                 continue;
             };
-            nest.cycle.nodes.iter().for_each(|&block| self.innermost[block] = Some(self.loops.len()));
+            nest.cycle
+                .nodes
+                .iter()
+                .for_each(|&block| self.innermost[block] = Some(self.loops.len()));
             kept.push(Some(self.loops.len()));
             self.loops.push(nest);
         }
@@ -99,8 +135,10 @@ impl Shape {
     /// The blocks that ran, and those that the code could reach from them or from the entry.
     fn reachable(&self, entry: Option<usize>) -> Vec<bool> {
         let mut live = vec![false; self.flow.blocks.len()];
-        let mut pending: Vec<_> =
-            (0..live.len()).filter(|&block| self.flow.blocks[block].count > 0).chain(entry).collect();
+        let mut pending: Vec<_> = (0..live.len())
+            .filter(|&block| self.flow.blocks[block].count > 0)
+            .chain(entry)
+            .collect();
         while let Some(block) = pending.pop() {
             if !std::mem::replace(&mut live[block], true) {
                 pending.extend(self.links_from(block).iter().map(|link| link.to));
@@ -128,21 +166,47 @@ impl Shape {
             if exact {
                 return blocks[header].count.saturating_sub(returns[index]);
             }
-            let inward =
-                self.flow.links.iter().filter(|link| link.to == header && !cycle.contains(link.from));
-            total(inward.map(|link| link.count).chain([blocks[header].entered]))
+            let inward = self
+                .flow
+                .links
+                .iter()
+                .filter(|link| link.to == header && !cycle.contains(link.from));
+            total(
+                inward
+                    .map(|link| link.count)
+                    .chain([blocks[header].entered]),
+            )
         };
         let entries: Vec<u64> = (0..returns.len()).map(entries_at).collect();
         let main = (0..returns.len())
             .rev()
             .max_by_key(|&index| (returns[index] > 0, entries[index], returns[index]))?;
         let (header, repeats) = (cycle.headers[main], returns[main]);
-        let latch =
-            links().filter(|link| link.to == header && link.count > 0).max_by_key(|link| link.count)?.from;
-        let outward = links().filter(|link| !cycle.contains(link.to)).map(|link| link.count);
-        let leaving = cycle.nodes.iter().filter(|_| !exact).map(|&block| blocks[block].left);
+        let latch = links()
+            .filter(|link| link.to == header && link.count > 0)
+            .max_by_key(|link| link.count)?
+            .from;
+        let outward = links()
+            .filter(|link| !cycle.contains(link.to))
+            .map(|link| link.count);
+        let leaving = cycle
+            .nodes
+            .iter()
+            .filter(|_| !exact)
+            .map(|&block| blocks[block].left);
         let exits = total(outward.chain(leaving));
-        let depth = cycle.parent.map_or(1, |parent| self.loops[parent].depth + 1);
-        Some(Nest { cycle, header, depth, is_countable, repeats, entries: total(entries), exits, latch })
+        let depth = cycle
+            .parent
+            .map_or(1, |parent| self.loops[parent].depth + 1);
+        Some(Nest {
+            cycle,
+            header,
+            depth,
+            is_countable,
+            repeats,
+            entries: total(entries),
+            exits,
+            latch,
+        })
     }
 }

@@ -18,14 +18,19 @@ pub struct SourceLine {
     pub file: Arc<str>,
     /// From 1.
     pub line: u32,
-    /// What it says, without its indentation, if the file is on this machine and has not changed since the build.
+    /// What it says, without its indentation, if the file is on this machine and has not changed
+    /// since the build.
     pub text: Option<Arc<str>>,
 }
 
 impl SourceLine {
     /// `demo.c:7`: the file without its folder, and the line. Not escaped.
     pub fn label(&self) -> String {
-        format!("{}:{}", self.file.rsplit('/').next().unwrap_or_default(), self.line)
+        format!(
+            "{}:{}",
+            self.file.rsplit('/').next().unwrap_or_default(),
+            self.line
+        )
     }
 }
 
@@ -45,24 +50,43 @@ pub(crate) struct Sources {
 
 impl Sources {
     pub fn new(symbols: &Symbolizer) -> Self {
-        Self { symbols: symbols.clone(), files: Mutex::default() }
+        Self {
+            symbols: symbols.clone(),
+            files: Mutex::default(),
+        }
     }
 
-    /// The innermost frame's line whose file is here, so that a library's inlined code counts for the line that
-    /// called it; if none is, the outermost.
+    /// The innermost frame's line whose file is here, so that a library's inlined code counts for
+    /// the line that called it; if none is, the outermost.
     pub fn line_of(&self, location: &Location) -> Option<SourceLine> {
-        let calls = location.inlined.iter().map(|call| (&call.call_file, call.call_line));
+        let calls = location
+            .inlined
+            .iter()
+            .map(|call| (&call.call_file, call.call_line));
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         let mut outermost = None;
         for (file, line) in [(&location.file, location.line)].into_iter().chain(calls) {
-            let (Some(file), Some(line @ 1..)) = (file, line) else { continue };
-            let source = SourceLine { file: file.clone(), line, text: None };
+            let (Some(file), Some(line @ 1..)) = (file, line) else {
+                continue;
+            };
+            let source = SourceLine {
+                file: file.clone(),
+                line,
+                text: None,
+            };
             let key = (location.place.module, file.clone());
-            match files.entry(key).or_insert_with(|| self.read(location.place, file)) {
-                // An edit must not change which line the code counts for, or two builds could not be compared.
+            match files
+                .entry(key)
+                .or_insert_with(|| self.read(location.place, file))
+            {
+                // An edit must not change which line the code counts for, or two builds could not
+                // be compared.
                 File::Stale => return Some(source),
                 File::Lines(lines) if line as usize <= lines.len() => {
-                    return Some(SourceLine { text: Some(lines[line as usize - 1].clone()), ..source });
+                    return Some(SourceLine {
+                        text: Some(lines[line as usize - 1].clone()),
+                        ..source
+                    });
                 }
                 File::Lines(_) | File::Missing => outermost = Some(source),
             }
@@ -78,7 +102,9 @@ impl Sources {
         {
             return File::Missing;
         }
-        let Ok(bytes) = std::fs::read(path) else { return File::Missing };
+        let Ok(bytes) = std::fs::read(path) else {
+            return File::Missing;
+        };
         if self.symbols.is_stale_source(place, path, &bytes) {
             return File::Stale;
         }
@@ -88,6 +114,11 @@ impl Sources {
             let start: String = line.trim().chars().take(LONGEST_LINE).collect();
             start.replace('\t', " ").into()
         };
-        File::Lines(text.trim_start_matches('\u{feff}').lines().map(tidy).collect())
+        File::Lines(
+            text.trim_start_matches('\u{feff}')
+                .lines()
+                .map(tidy)
+                .collect(),
+        )
     }
 }

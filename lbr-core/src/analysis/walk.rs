@@ -38,7 +38,8 @@ pub struct WalkStep {
     pub from: Stop,
     /// Its target.
     pub to: Stop,
-    /// By how many calls it goes deeper, if it leaves the running call: 1, -1, or 0 for a jump to another function.
+    /// By how many calls it goes deeper, if it leaves the running call: 1, -1, or 0 for a jump to
+    /// another function.
     pub descent: Option<i8>,
 }
 
@@ -71,11 +72,19 @@ pub struct Repeat {
 impl Stop {
     pub(super) fn new(location: Location, symbols: &Symbolizer, sources: &Sources) -> Self {
         let (function, label) = match symbols.function_at(location.place) {
-            Some(function) => (function.name.clone(), super::short_label(&location, &function)),
+            Some(function) => (
+                function.name.clone(),
+                super::short_label(&location, &function),
+            ),
             None => (location.module.name().into(), location.label()),
         };
         let label = label.strip_prefix(&*function).unwrap_or(&label).into();
-        Self { source: sources.line_of(&location), location, function, label }
+        Self {
+            source: sources.line_of(&location),
+            location,
+            function,
+            label,
+        }
     }
 }
 
@@ -95,9 +104,15 @@ impl Walk {
             (None, Some(trigger)) if snapshot.call.has_returned() => {
                 Some(format!("trigger: {trigger} returns"))
             }
-            (None, trigger) => trigger.as_ref().map(|trigger| format!("trigger: {trigger}")),
+            (None, trigger) => trigger
+                .as_ref()
+                .map(|trigger| format!("trigger: {trigger}")),
         };
-        let caption = [heading.1].into_iter().chain(summary::call(snapshot)).collect::<Vec<_>>().join("   ");
+        let caption = [heading.1]
+            .into_iter()
+            .chain(summary::call(snapshot))
+            .collect::<Vec<_>>()
+            .join("   ");
         Self {
             title: heading.0,
             caption: caption.replace("   ", " · ").replace(" = ", "="),
@@ -122,26 +137,51 @@ impl Walk {
                 last: index,
                 times: line.times,
             }));
-            open.extend(line.cycles.iter().filter(|cycle| cycle.first).map(|_| index));
+            open.extend(
+                line.cycles
+                    .iter()
+                    .filter(|cycle| cycle.first)
+                    .map(|_| index),
+            );
             for cycle in line.cycles.iter().rev().filter(|cycle| cycle.last) {
-                repeats.extend(open.pop().map(|first| Repeat { first, last: index, times: cycle.times }));
+                repeats.extend(open.pop().map(|first| Repeat {
+                    first,
+                    last: index,
+                    times: cycle.times,
+                }));
             }
             let branch = branches[line.items[0]];
-            let [from, to] =
-                [branch.from, branch.to].map(|end| Stop::new(symbols.locate(end), symbols, &sources));
+            let [from, to] = [branch.from, branch.to]
+                .map(|end| Stop::new(symbols.locate(end), symbols, &sources));
             let descent = match branch.kind {
                 BranchKind::Call | BranchKind::IndirectCall => Some(1),
                 BranchKind::Ret => Some(-1),
                 _ if from.function == to.function => None,
                 BranchKind::Cond | BranchKind::Jump | BranchKind::IndirectJump => Some(0),
-                _ => Some(to.location.offset.map_or(0, |offset| if offset == 0 { 1 } else { -1 })),
+                _ => Some(
+                    to.location
+                        .offset
+                        .map_or(0, |offset| if offset == 0 { 1 } else { -1 }),
+                ),
             };
             let mut items = line.items;
             items.sort_unstable();
             let branches = items.iter().map(|&item| branches[item]).collect();
-            steps.push(WalkStep { number: items[0] + 1, branches, from, to, descent });
+            steps.push(WalkStep {
+                number: items[0] + 1,
+                branches,
+                from,
+                to,
+                descent,
+            });
         }
         let caption = crate::text::counted(branches.len() as u64, "branch", "branches");
-        Self { title: "Branches".into(), caption, steps, repeats, end: None }
+        Self {
+            title: "Branches".into(),
+            caption,
+            steps,
+            repeats,
+            end: None,
+        }
     }
 }

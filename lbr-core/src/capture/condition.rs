@@ -10,7 +10,8 @@ pub enum Operand {
     Ret,
 }
 
-/// A test on a call's arguments and result, which each engine compiles to run where the hit happens.
+/// A test on a call's arguments and result, which each engine compiles to run where the hit
+/// happens.
 ///
 /// Every value is 64 bits wide, and a hit passes when the result is not 0.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,7 +41,8 @@ pub enum UnaryOp {
     Complement,
 }
 
-/// An operator on two values. Arithmetic wraps, shifts use the low 6 bits of their count, and tests give 0 or 1.
+/// An operator on two values. Arithmetic wraps, shifts use the low 6 bits of their count, and tests
+/// give 0 or 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is the C operator of that name")]
@@ -66,11 +68,17 @@ impl Condition {
     pub fn evaluate(&self, args: &[u64; 6], ret: u64) -> u64 {
         match self {
             Self::Constant(value) => *value,
-            Self::Register(Operand::Arg(index)) => args.get(usize::from(*index)).copied().unwrap_or(0),
+            Self::Register(Operand::Arg(index)) => {
+                args.get(usize::from(*index)).copied().unwrap_or(0)
+            }
             Self::Register(Operand::Ret) => ret,
-            Self::Cast(ty, inner) => crate::model::Value::new(inner.evaluate(args, ret), *ty).bits(),
+            Self::Cast(ty, inner) => {
+                crate::model::Value::new(inner.evaluate(args, ret), *ty).bits()
+            }
             Self::Unary(op, inner) => op.apply(inner.evaluate(args, ret)),
-            Self::Binary(op, left, right) => op.apply(left.evaluate(args, ret), right.evaluate(args, ret)),
+            Self::Binary(op, left, right) => {
+                op.apply(left.evaluate(args, ret), right.evaluate(args, ret))
+            }
         }
     }
 }
@@ -87,7 +95,13 @@ impl UnaryOp {
 
 impl BinaryOp {
     fn apply(self, a: u64, b: u64) -> u64 {
-        let order = |signed| if signed { (a as i64).cmp(&(b as i64)) } else { a.cmp(&b) };
+        let order = |signed| {
+            if signed {
+                (a as i64).cmp(&(b as i64))
+            } else {
+                a.cmp(&b)
+            }
+        };
         match self {
             Self::Add => a.wrapping_add(b),
             Self::Subtract => a.wrapping_sub(b),

@@ -1,7 +1,7 @@
 //! Names for generated code, from the `/tmp/perf-PID.map` that JITs write for perf.
 //!
-//! The format is in the kernel's tools/perf/Documentation/jit-interface.txt. Most JITs append to the file as they
-//! compile, but the JVM writes it anew each time that it is asked to.
+//! The format is in the kernel's tools/perf/Documentation/jit-interface.txt. Most JITs append to
+//! the file as they compile, but the JVM writes it anew each time that it is asked to.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
@@ -15,7 +15,8 @@ use crate::model::{Module, ModuleKind, Modules, StoredSymbol};
 
 /// The most that is read at a time; the largest JITs write a few dozen megabytes.
 const MAX_BYTES: u64 = 1 << 30;
-/// So much of what was last read is compared, to tell a file that grew from one that was written anew.
+/// So much of what was last read is compared, to tell a file that grew from one that was written
+/// anew.
 const TAIL_BYTES: usize = 4096;
 /// Far below the usual limit on open files.
 const MOST_HELD_FOLDERS: usize = 128;
@@ -27,22 +28,34 @@ pub(crate) struct JitNames {
 
 impl JitNames {
     pub(crate) fn new(modules: Modules) -> Self {
-        Self { modules, files: HashMap::new() }
-    }
-
-    /// Stores the names that a process has written since the last call. The first call must come while it lives, or
-    /// its file is not found in a container.
-    pub(crate) fn catch_up(&mut self, pid: u32) {
-        let may_hold_folder = self.files.len() < MOST_HELD_FOLDERS && pid != std::process::id();
-        let file = self.files.entry(pid).or_insert_with(|| MapFile::new(pid, may_hold_folder));
-        let text = file.read_new_lines().unwrap_or_default();
-        if !text.is_empty() {
-            let module = self.modules.intern(Module::new(ModuleKind::Anonymous, format!("[jit:{pid}]")));
-            self.modules.add_symbols(module, String::from_utf8_lossy(&text).lines().filter_map(parse));
+        Self {
+            modules,
+            files: HashMap::new(),
         }
     }
 
-    /// Catches up with every process so far. A JIT may write a name long after the code ran, or only as it exits.
+    /// Stores the names that a process has written since the last call. The first call must come
+    /// while it lives, or its file is not found in a container.
+    pub(crate) fn catch_up(&mut self, pid: u32) {
+        let may_hold_folder = self.files.len() < MOST_HELD_FOLDERS && pid != std::process::id();
+        let file = self
+            .files
+            .entry(pid)
+            .or_insert_with(|| MapFile::new(pid, may_hold_folder));
+        let text = file.read_new_lines().unwrap_or_default();
+        if !text.is_empty() {
+            let module = self
+                .modules
+                .intern(Module::new(ModuleKind::Anonymous, format!("[jit:{pid}]")));
+            self.modules.add_symbols(
+                module,
+                String::from_utf8_lossy(&text).lines().filter_map(parse),
+            );
+        }
+    }
+
+    /// Catches up with every process so far. A JIT may write a name long after the code ran, or
+    /// only as it exits.
     pub(crate) fn catch_up_with_all(&mut self) {
         let pids: Vec<u32> = self.files.keys().copied().collect();
         for pid in pids {
@@ -79,19 +92,28 @@ struct Version {
 
 impl Version {
     fn of(file: &Metadata) -> Self {
-        Self { inode: (file.dev(), file.ino()), len: file.len(), changed: (file.ctime(), file.ctime_nsec()) }
+        Self {
+            inode: (file.dev(), file.ino()),
+            len: file.len(),
+            changed: (file.ctime(), file.ctime_nsec()),
+        }
     }
 }
 
 impl MapFile {
     fn new(pid: u32, may_hold_folder: bool) -> Self {
         let status = ProcStatus::of(pid as i32);
-        let innermost = status.field("NStgid").and_then(|pids| pids.split_whitespace().last()?.parse().ok());
+        let innermost = status
+            .field("NStgid")
+            .and_then(|pids| pids.split_whitespace().last()?.parse().ok());
         let mut folder = None;
         if may_hold_folder {
             let flags = libc::O_PATH | libc::O_DIRECTORY;
-            folder =
-                File::options().read(true).custom_flags(flags).open(format!("/proc/{pid}/root/tmp")).ok();
+            folder = File::options()
+                .read(true)
+                .custom_flags(flags)
+                .open(format!("/proc/{pid}/root/tmp"))
+                .ok();
         }
         Self {
             pid,
@@ -106,9 +128,18 @@ impl MapFile {
 
     fn open(&self) -> io::Result<File> {
         // Anyone can put a pipe of that name in /tmp, which must not make us wait.
-        let open = |path: String| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+        let open = |path: String| {
+            File::options()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(path)
+        };
         open(format!("/proc/{}/root/tmp/{}", self.pid, self.name)).or_else(|_| match &self.folder {
-            Some(folder) => open(format!("/proc/thread-self/fd/{}/{}", folder.as_raw_fd(), self.name)),
+            Some(folder) => open(format!(
+                "/proc/thread-self/fd/{}/{}",
+                folder.as_raw_fd(),
+                self.name
+            )),
             None => open(format!("/tmp/perf-{}.map", self.pid)),
         })
     }
@@ -118,8 +149,9 @@ impl MapFile {
         let metadata = file.metadata()?;
         let version = Version::of(&metadata);
         // An earlier process with the same pid may have left its file.
-        let is_left_over =
-            self.started.is_some_and(|start| metadata.modified().is_ok_and(|time| time < start));
+        let is_left_over = self
+            .started
+            .is_some_and(|start| metadata.modified().is_ok_and(|time| time < start));
         if !metadata.is_file() || is_left_over || self.version == Some(version) {
             return Ok(Vec::new());
         }
@@ -136,15 +168,20 @@ impl MapFile {
 
         self.version = Some(version);
         self.read += text.len() as u64;
-        self.tail.extend(&text[text.len().saturating_sub(TAIL_BYTES)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+        self.tail
+            .extend(&text[text.len().saturating_sub(TAIL_BYTES)..]);
+        self.tail
+            .drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         Ok(text)
     }
 
     fn has_only_grown(&self, file: &File, now: Version) -> bool {
         let mut tail = vec![0; self.tail.len()];
-        self.version.is_some_and(|before| before.inode == now.inode && before.len < now.len)
-            && file.read_exact_at(&mut tail, self.read - self.tail.len() as u64).is_ok()
+        self.version
+            .is_some_and(|before| before.inode == now.inode && before.len < now.len)
+            && file
+                .read_exact_at(&mut tail, self.read - self.tail.len() as u64)
+                .is_ok()
             && tail == self.tail
     }
 }
@@ -160,8 +197,17 @@ fn start_time(pid: u32) -> Option<SystemTime> {
 
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-    let ticks: u64 = after_name.split_whitespace().nth(START_FIELD)?.parse().ok()?;
-    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    let ticks: u64 = after_name
+        .split_whitespace()
+        .nth(START_FIELD)?
+        .parse()
+        .ok()?;
+    let uptime: f64 = fs::read_to_string("/proc/uptime")
+        .ok()?
+        .split(' ')
+        .next()?
+        .parse()
+        .ok()?;
     // A container may be shown an uptime of its own, which says nothing here.
     let age = Duration::try_from_secs_f64(uptime + 1.0)
         .ok()?
@@ -174,7 +220,10 @@ fn parse(line: &str) -> Option<StoredSymbol> {
     let mut fields = line.splitn(3, ' ');
     let mut hex = || u64::from_str_radix(fields.next()?.trim_start_matches("0x"), 16).ok();
     let (start, size) = (hex()?, hex()?);
-    Some(StoredSymbol::new(start..start.checked_add(size)?, fields.next()?.trim()))
+    Some(StoredSymbol::new(
+        start..start.checked_add(size)?,
+        fields.next()?.trim(),
+    ))
 }
 
 #[cfg(test)]
@@ -199,11 +248,20 @@ mod tests {
             let child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
             let (path, modules) = (format!("/tmp/perf-{}.map", child.id()), Modules::default());
             let symbols = Symbolizer::new(modules.clone(), Search::default());
-            Self { child, path, names: JitNames::new(modules), symbols }
+            Self {
+                child,
+                path,
+                names: JitNames::new(modules),
+                symbols,
+            }
         }
 
         fn append(&self, text: &str) {
-            let mut file = File::options().create(true).append(true).open(&self.path).unwrap();
+            let mut file = File::options()
+                .create(true)
+                .append(true)
+                .open(&self.path)
+                .unwrap();
             file.write_all(text.as_bytes()).unwrap();
         }
 
@@ -215,8 +273,17 @@ mod tests {
         fn stored_name(&self, address: u64) -> String {
             let module = Module::new(ModuleKind::Anonymous, format!("[jit:{}]", self.child.id()));
             let place = Place::new(self.symbols.modules().intern(module), address);
-            let name = self.symbols.locate(place).symbol.map(|name| name.to_string());
-            assert_eq!(self.symbols.function_at(place).map(|function| function.name.to_string()), name);
+            let name = self
+                .symbols
+                .locate(place)
+                .symbol
+                .map(|name| name.to_string());
+            assert_eq!(
+                self.symbols
+                    .function_at(place)
+                    .map(|function| function.name.to_string()),
+                name
+            );
             name.unwrap_or_default()
         }
 
@@ -282,7 +349,10 @@ mod tests {
     fn the_file_of_an_earlier_process_with_the_same_pid_is_ignored() {
         let mut jit = Jit::start();
         jit.append("1000 10 stale\n");
-        File::open(&jit.path).unwrap().set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
+        File::open(&jit.path)
+            .unwrap()
+            .set_modified(SystemTime::now() - Duration::from_secs(3600))
+            .unwrap();
         assert_eq!(jit.name(0x1000), "");
     }
 }

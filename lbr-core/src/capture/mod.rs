@@ -1,7 +1,10 @@
 //! Recording from running programs: one request type and one event stream for both engines.
 
 mod condition;
-#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), allow(dead_code))]
+#[cfg_attr(
+    not(all(target_os = "linux", target_arch = "x86_64")),
+    allow(dead_code)
+)]
 mod outcome;
 mod request;
 mod stop;
@@ -18,7 +21,10 @@ pub use trigger::{KernelTrigger, Signature, Site, SiteKind, Triggers};
 pub(crate) mod jit_names;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod process;
-#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), path = "elsewhere.rs")]
+#[cfg_attr(
+    not(all(target_os = "linux", target_arch = "x86_64")),
+    path = "elsewhere.rs"
+)]
 mod run;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod software;

@@ -28,12 +28,20 @@ pub(crate) enum Command {
 
 impl Outcome {
     pub(crate) fn new(engine: Engine, command: Command) -> Self {
-        Self { engine, command, failure: None, deadline: None }
+        Self {
+            engine,
+            command,
+            failure: None,
+            deadline: None,
+        }
     }
 
     /// The capture was cut short by `error`, after the program had started.
     pub(crate) fn cut_short_by(self, error: Option<Error>) -> Self {
-        Self { failure: self.failure.or(error), ..self }
+        Self {
+            failure: self.failure.or(error),
+            ..self
+        }
     }
 
     pub(crate) fn with_deadline(self, deadline: Option<Instant>) -> Self {
@@ -77,9 +85,10 @@ impl Outcome {
     pub fn wait(self) -> Result<Option<ExitStatus>> {
         let status = match self.command {
             Command::None => None,
-            Command::Running(pid) => {
-                Some(reap(pid, self.deadline).map_err(|error| Error::io("wait for the command", error))?)
-            }
+            Command::Running(pid) => Some(
+                reap(pid, self.deadline)
+                    .map_err(|error| Error::io("wait for the command", error))?,
+            ),
             Command::Ended(status) => Some(status),
         };
         self.failure.map_or(Ok(status), Err)
@@ -90,12 +99,21 @@ impl Outcome {
 fn reap(pid: i32, mut deadline: Option<Instant>) -> std::io::Result<ExitStatus> {
     let mut status = 0;
     loop {
-        if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+        if deadline
+            .take_if(|deadline| *deadline <= Instant::now())
+            .is_some()
+        {
             // SAFETY: the child is ours and has not been reaped, so the id is still its own.
             unsafe { libc::kill(pid, libc::SIGTERM) };
         }
         // SAFETY: `status` is valid for the write.
-        match unsafe { libc::waitpid(pid, &mut status, if deadline.is_some() { libc::WNOHANG } else { 0 }) } {
+        match unsafe {
+            libc::waitpid(
+                pid,
+                &mut status,
+                if deadline.is_some() { libc::WNOHANG } else { 0 },
+            )
+        } {
             0 => std::thread::sleep(std::time::Duration::from_millis(5)),
             -1 if std::io::Error::last_os_error().kind() == std::io::ErrorKind::Interrupted => {}
             -1 => return Err(std::io::Error::last_os_error()),

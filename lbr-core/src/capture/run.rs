@@ -11,14 +11,17 @@ use crate::{Error, ErrorKind, Result};
 
 /// Traces the request's target, sending what it captures to `sink`.
 ///
-/// A [`Mode::Snap`] needs `triggers`, unless it only waits for a crash. The call returns when the capture
-/// is over, which may be before a launched command ends: finish the output, then call [`Outcome::wait`].
+/// A [`Mode::Snap`] needs `triggers`, unless it only waits for a crash. The call returns when the
+/// capture is over, which may be before a launched command ends: finish the output, then call
+/// [`Outcome::wait`].
 ///
-/// `sink` and `triggers` are called on another thread, and the target may stand still until they return. While the
-/// call lasts it borrows the process's `SIGURG` handler, and passes on the signals that are not its own.
+/// `sink` and `triggers` are called on another thread, and the target may stand still until they
+/// return. While the call lasts it borrows the process's `SIGURG` handler, and passes on the
+/// signals that are not its own.
 ///
 /// # Errors
-/// If the capture could not start. Later failures come from [`Outcome::wait`], so that nothing captured is lost.
+/// If the capture could not start. Later failures come from [`Outcome::wait`], so that nothing
+/// captured is lost.
 pub fn run(
     request: &Request,
     triggers: Option<&mut dyn Triggers>,
@@ -29,11 +32,23 @@ pub fn run(
         Mode::Snap(snap) if let Hits::Last(keep) = snap.hits => Some(keep),
         _ => None,
     };
-    let mut sink = KeepLast { sink, keep, kept: BTreeMap::new() };
-    let deadline = request.duration.and_then(|duration| Instant::now().checked_add(duration));
-    let timed = Request { stop: request.stop.or_at(deadline), ..request.clone() };
+    let mut sink = KeepLast {
+        sink,
+        keep,
+        kept: BTreeMap::new(),
+    };
+    let deadline = request
+        .duration
+        .and_then(|duration| Instant::now().checked_add(duration));
+    let timed = Request {
+        stop: request.stop.or_at(deadline),
+        ..request.clone()
+    };
 
-    let mut guarded = Guarded { sink: &mut sink, panic: None };
+    let mut guarded = Guarded {
+        sink: &mut sink,
+        panic: None,
+    };
     let outcome = run_engine(&timed, triggers, modules, &mut guarded);
     if let Some(panic) = guarded.panic {
         panic::resume_unwind(panic);
@@ -44,7 +59,9 @@ pub fn run(
     if timed_out {
         outcome.signal_command(libc::SIGTERM);
     }
-    Ok(outcome.with_deadline(deadline.filter(|_| !timed_out)).cut_short_by(sink.finish().err()))
+    Ok(outcome
+        .with_deadline(deadline.filter(|_| !timed_out))
+        .cut_short_by(sink.finish().err()))
 }
 
 fn run_engine(
@@ -59,7 +76,8 @@ fn run_engine(
     }
 }
 
-/// Holds back a sink's panic until the target has been let go, which it would not survive otherwise.
+/// Holds back a sink's panic until the target has been let go, which it would not survive
+/// otherwise.
 struct Guarded<'a> {
     sink: &'a mut dyn Sink,
     panic: Option<Box<dyn Any + Send>>,
@@ -86,7 +104,9 @@ struct KeepLast<'a> {
 
 impl KeepLast<'_> {
     fn finish(self) -> Result<()> {
-        self.kept.values().try_for_each(|snapshot| self.sink.event(Event::Snapshot(snapshot)))
+        self.kept
+            .values()
+            .try_for_each(|snapshot| self.sink.event(Event::Snapshot(snapshot)))
     }
 }
 

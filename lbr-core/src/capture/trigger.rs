@@ -8,10 +8,13 @@ use crate::model::{IntType, ModuleId, Place, Sink};
 
 /// Tells an engine where to take snapshots, so that capture itself does no symbol work.
 pub trait Triggers: Send {
-    /// The sites in a module that a traced process has mapped. `file` opens it, even if its path no longer does.
-    fn sites_in(&mut self, module: ModuleId, file: &Path, sink: &mut dyn Sink) -> Result<Vec<Site>>;
+    /// The sites in a module that a traced process has mapped. `file` opens it, even if its path no
+    /// longer does.
+    fn sites_in(&mut self, module: ModuleId, file: &Path, sink: &mut dyn Sink)
+    -> Result<Vec<Site>>;
 
-    /// A program and the libraries it links are loaded, so what is still missing can only come with `dlopen` or `exec`.
+    /// A program and the libraries it links are loaded, so what is still missing can only come with
+    /// `dlopen` or `exec`.
     fn program_loaded(&mut self, sink: &mut dyn Sink) -> Result<()>;
 
     /// Whether any trigger is in user code.
@@ -58,7 +61,8 @@ pub struct Site {
     pub signature: Option<Signature>,
     /// The test that a hit must pass.
     pub condition: Option<Condition>,
-    /// The offsets of the function's code, where they are known and its return is wanted. A route ends on leaving them.
+    /// The offsets of the function's code, where they are known and its return is wanted. A route
+    /// ends on leaving them.
     pub code: Vec<Range<u64>>,
     pub(crate) shape: Shape,
 }
@@ -78,7 +82,8 @@ impl Site {
     }
 }
 
-/// What an engine must know of a function's code to count each call once. Branches are given by their offsets.
+/// What an engine must know of a function's code to count each call once. Branches are given by
+/// their offsets.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Shape {
     /// Its direct jumps to its own entry: those of a loop, or of Go's retry on a larger stack.
@@ -91,7 +96,8 @@ pub(crate) struct Shape {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SiteKind {
-    /// A function's first instruction: the arguments and the return address are where the ABI puts them.
+    /// A function's first instruction: the arguments and the return address are where the ABI puts
+    /// them.
     Entry,
     /// The resolver of an ifunc. The function that it returns is the one to arm.
     Resolver,

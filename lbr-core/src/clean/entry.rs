@@ -1,6 +1,7 @@
 use crate::model::{Address, Branch, BranchKind, RemovalReason, RuntimeAddress};
 
-/// Compilers make no longer stretch of code without a taken branch, so a longer one means entries are missing.
+/// Compilers make no longer stretch of code without a taken branch, so a longer one means entries
+/// are missing.
 const LONGEST_RUN: u64 = 1 << 20;
 
 /// One slot of a raw branch stack.
@@ -16,7 +17,10 @@ pub struct Entry {
 impl Entry {
     /// A slot against which nothing is known.
     pub fn new(branch: Branch) -> Self {
-        Self { branch, removal: None }
+        Self {
+            branch,
+            removal: None,
+        }
     }
 
     /// A `perf_branch_entry`, whose third word is `flags`. Unknown bits are ignored.
@@ -35,14 +39,21 @@ impl Entry {
         let mut branch = Branch::new(from, to, KINDS[(flags >> 20 & 0xf) as usize]);
         branch.cycles = Some((flags >> 4) as u32 & 0xffff).filter(|&cycles| cycles != 0);
         branch.mispredicted = (flags & 3 != 0).then_some(flags & 1 != 0);
-        Self { branch, removal: (flags >> 24 & 3 == WRONG_PATH).then_some(RemovalReason::WrongPath) }
+        Self {
+            branch,
+            removal: (flags >> 24 & 3 == WRONG_PATH).then_some(RemovalReason::WrongPath),
+        }
     }
 
     /// Why the slot must go whatever its neighbours are.
     #[inline]
     pub(super) fn own_removal(&self) -> Option<RemovalReason> {
         let is_empty = self.branch.from.runtime == Some(RuntimeAddress(0));
-        if is_empty { Some(RemovalReason::Empty) } else { self.removal }
+        if is_empty {
+            Some(RemovalReason::Empty)
+        } else {
+            self.removal
+        }
     }
 }
 
@@ -68,7 +79,10 @@ pub(super) fn is_kernel(address: Address) -> bool {
 
 /// `branch` without its kernel source, which a recording of user code must not give away.
 pub(super) fn hide_source(branch: Branch) -> Branch {
-    Branch { from: Address::unmapped(RuntimeAddress(u64::MAX)), ..branch }
+    Branch {
+        from: Address::unmapped(RuntimeAddress(u64::MAX)),
+        ..branch
+    }
 }
 
 /// Whether code could have run straight from `first` to `last`.
@@ -78,9 +92,10 @@ pub(super) fn can_fall_through(first: Address, last: Address) -> bool {
         && last.place.offset.0.wrapping_sub(first.place.offset.0) <= LONGEST_RUN
 }
 
-/// Skylake and its descendants sometimes log the newest branch twice. A loop of one block looks the same, so
-/// only a branch that cannot follow itself counts.
+/// Skylake and its descendants sometimes log the newest branch twice. A loop of one block looks the
+/// same, so only a branch that cannot follow itself counts.
 #[inline]
 pub(super) fn is_skylake_duplicate(newest: &Branch, before: &Branch) -> bool {
-    (newest.from, newest.to) == (before.from, before.to) && !can_fall_through(newest.to, newest.from)
+    (newest.from, newest.to) == (before.from, before.to)
+        && !can_fall_through(newest.to, newest.from)
 }

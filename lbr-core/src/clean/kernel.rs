@@ -1,8 +1,8 @@
 //! Telling the kernel's own branches from those of the probe that took the snapshot.
 //!
-//! Ordinary code enters capture code through a *door*: a trampoline, a tracepoint's dispatcher or a trap.
-//! Whatever follows the newest such entry is noise. Further back lies the noise of earlier hits, and of the
-//! entry half of a return probe:
+//! Ordinary code enters capture code through a *door*: a trampoline, a tracepoint's dispatcher or a
+//! trap. Whatever follows the newest such entry is noise. Further back lies the noise of earlier
+//! hits, and of the entry half of a return probe:
 //!
 //! ```text
 //! caller   -> f             kept
@@ -20,7 +20,8 @@ use super::stack::Stack;
 use super::{Entry, thunks};
 use crate::model::{Address, Branch, BranchKind, KindSet, Modules, Place, RemovalReason, Snapshot};
 
-/// The last offset at which a function's probe site lies: after `endbr64`, and the `int3` of a kprobe.
+/// The last offset at which a function's probe site lies: after `endbr64`, and the `int3` of a
+/// kprobe.
 const LAST_PATCH_SITE: u64 = 5;
 /// The size of the `call` with which a trampoline runs a helper or the probed function.
 const CALL_SIZE: u64 = 5;
@@ -33,7 +34,8 @@ pub struct KernelCapture<'a> {
     pub filtered: Option<bool>,
     /// The kinds to keep.
     pub keep: KindSet,
-    /// Where execute breakpoints were set. They stop recording, so they add nothing to their own snapshot.
+    /// Where execute breakpoints were set. They stop recording, so they add nothing to their own
+    /// snapshot.
     pub breakpoints: &'a [Place],
     /// Where the function would have returned to without its return probe.
     pub return_address: Option<Address>,
@@ -41,7 +43,12 @@ pub struct KernelCapture<'a> {
 
 impl Default for KernelCapture<'_> {
     fn default() -> Self {
-        Self { filtered: None, keep: KindSet::ALL, breakpoints: &[], return_address: None }
+        Self {
+            filtered: None,
+            keep: KindSet::ALL,
+            breakpoints: &[],
+            return_address: None,
+        }
     }
 }
 
@@ -56,16 +63,32 @@ pub fn kernel_snapshot(
 ) {
     let mut stack = Stack::new(raw, capture.filtered != Some(false));
     thunks::fold(&mut stack, modules);
-    let hops: Vec<_> = stack.kept.iter().map(|slot| Hop::new(&slot.branch, modules)).collect();
+    let hops: Vec<_> = stack
+        .kept
+        .iter()
+        .map(|slot| Hop::new(&slot.branch, modules))
+        .collect();
     let filtered = capture.filtered.unwrap_or_else(|| looks_filtered(&hops));
     snapshot.filtered = filtered || capture.keep != KindSet::ALL;
 
-    let mut noise =
-        Noise { marks: vec![false; hops.len()], hops: &hops, filtered, breakpoints: capture.breakpoints };
-    let end = if capture.breakpoints.is_empty() { noise.mark_newest() } else { hops.len() };
+    let mut noise = Noise {
+        marks: vec![false; hops.len()],
+        hops: &hops,
+        filtered,
+        breakpoints: capture.breakpoints,
+    };
+    let end = if capture.breakpoints.is_empty() {
+        noise.mark_newest()
+    } else {
+        hops.len()
+    };
     noise.mark_earlier(end);
-    for position in (0..hops.len()).filter(|&position| !noise.marks[position] && noise.is_return(position)) {
-        let resumed = (position + 1..hops.len()).take_while(|&later| noise.marks[later]).last();
+    for position in
+        (0..hops.len()).filter(|&position| !noise.marks[position] && noise.is_return(position))
+    {
+        let resumed = (position + 1..hops.len())
+            .take_while(|&later| noise.marks[later])
+            .last();
         let destination = match resumed {
             Some(last) if last + 1 < hops.len() => Some(hops[last].branch.to).filter(|_| !filtered),
             _ => capture.return_address,
@@ -83,7 +106,10 @@ pub fn kernel_snapshot(
 /// Whether taking the snapshot pushed all of the history out of the stack.
 pub(crate) fn overwritten(snapshot: &Snapshot) -> bool {
     snapshot.branches.is_empty()
-        && snapshot.removed.iter().any(|entry| entry.reason == RemovalReason::Capture)
+        && snapshot
+            .removed
+            .iter()
+            .any(|entry| entry.reason == RemovalReason::Capture)
 }
 
 /// A branch, with the part that each end plays.
@@ -95,7 +121,11 @@ struct Hop {
 
 impl Hop {
     fn new(branch: &Branch, modules: &Modules) -> Self {
-        Self { branch: *branch, from: Spot::of(branch.from, modules), to: Spot::of(branch.to, modules) }
+        Self {
+            branch: *branch,
+            from: Spot::of(branch.from, modules),
+            to: Spot::of(branch.to, modules),
+        }
     }
 
     fn touches(&self, test: impl Fn(Role) -> bool) -> bool {
@@ -121,8 +151,13 @@ impl Hop {
 
 /// A whole history has both calls and branches into the middle of a function.
 fn looks_filtered(hops: &[Hop]) -> bool {
-    let has_call = hops.iter().any(|hop| hop.to.offset == 0 && !hop.to.role.is_door());
-    !has_call || !hops.iter().any(|hop| hop.to.offset != 0 && !hop.from.role.is_door())
+    let has_call = hops
+        .iter()
+        .any(|hop| hop.to.offset == 0 && !hop.to.role.is_door());
+    !has_call
+        || !hops
+            .iter()
+            .any(|hop| hop.to.offset != 0 && !hop.from.role.is_door())
 }
 
 fn is_break(older: &Branch, newer: &Branch, modules: &Modules) -> bool {
@@ -134,9 +169,12 @@ fn is_break(older: &Branch, newer: &Branch, modules: &Modules) -> bool {
         || Spot::of(older.to, modules).function == Spot::of(newer.from, modules).function;
     let is_system_call = |name: &str| name.starts_with("entry_SYSCALL");
     let in_entry = |address: Address| {
-        modules.symbol_at(address.place).is_some_and(|symbol| is_system_call(&symbol.name))
+        modules
+            .symbol_at(address.place)
+            .is_some_and(|symbol| is_system_call(&symbol.name))
     };
-    // Architectural LBR drops the entry from user code, so the system call starts with no branch into it.
+    // Architectural LBR drops the entry from user code, so the system call starts with no branch
+    // into it.
     comparable && !can_fall_through(older.to, newer.from)
         || in_entry(newer.from) && Spot::of(older.to, modules).role == Role::InterruptReturn
 }
@@ -161,21 +199,25 @@ impl Noise<'_> {
         };
         let count = self.hops.len();
         let run = count - self.hops.iter().rev().take_while(may_be_ours).count();
-        let Some(oldest_ours) = (run..count).find(|&position| self.hops[position].touches(is_ours)) else {
+        let Some(oldest_ours) = (run..count).find(|&position| self.hops[position].touches(is_ours))
+        else {
             // Under a filter, the capture may show only as the branches inside its helpers.
             let start = if self.filtered { run } else { count };
             self.marks[start..].fill(true);
             return start;
         };
-        // With every branch recorded, even an interrupt in the middle of the capture is known to be inside it.
+        // With every branch recorded, even an interrupt in the middle of the capture is known to be
+        // inside it.
         let earliest = if self.filtered { oldest_ours } else { 0 };
-        let anchor =
-            (earliest..count).rev().find(|&position| self.is_return(position) || self.is_entry(position));
+        let anchor = (earliest..count)
+            .rev()
+            .find(|&position| self.is_return(position) || self.is_entry(position));
         let start = match anchor {
             Some(anchor) if self.is_return(anchor) => anchor + 1,
             Some(anchor) => self.start_of_site(anchor),
             None if self.filtered
-                && (run..oldest_ours).all(|at| self.hops[at].from.function == self.hops[at].to.function) =>
+                && (run..oldest_ours)
+                    .all(|at| self.hops[at].from.function == self.hops[at].to.function) =>
             {
                 run
             }
@@ -195,7 +237,11 @@ impl Noise<'_> {
             let start = if hop.enters() {
                 self.start_of_site(position)
             } else if self.filtered {
-                if hop.is_inside_own_program() { self.start_of_excursion(position) } else { position }
+                if hop.is_inside_own_program() {
+                    self.start_of_excursion(position)
+                } else {
+                    position
+                }
             } else if hop.from.role.is_capture() {
                 position
             } else {
@@ -205,15 +251,21 @@ impl Noise<'_> {
             self.marks[start..=last].fill(true);
         }
         if self.filtered {
-            // The calls and returns that would tie a helper to its caller may be hidden, so nearness must do.
+            // The calls and returns that would tie a helper to its caller may be hidden, so
+            // nearness must do.
             (1..end).for_each(|position| self.absorb(position, position - 1));
-            (1..end).rev().for_each(|position| self.absorb(position - 1, position));
+            (1..end)
+                .rev()
+                .for_each(|position| self.absorb(position - 1, position));
         }
     }
 
     fn absorb(&mut self, position: usize, neighbour: usize) {
         let is_shared = |end: Spot| {
-            matches!(end.role, Role::Helper | Role::Thunk | Role::Program | Role::InterruptReturn)
+            matches!(
+                end.role,
+                Role::Helper | Role::Thunk | Role::Program | Role::InterruptReturn
+            )
         };
         let hop = &self.hops[position];
         self.marks[position] |= self.marks[neighbour] && is_shared(hop.from) && is_shared(hop.to);
@@ -230,11 +282,15 @@ impl Noise<'_> {
         hop.enters() || calls_unnamed
     }
 
-    /// Whether this is the probed function's return, which a return probe diverts into capture code.
+    /// Whether this is the probed function's return, which a return probe diverts into capture
+    /// code.
     fn is_return(&self, position: usize) -> bool {
         let hop = &self.hops[position];
         if hop.from.role.is_capture()
-            || matches!(hop.from.role, Role::InterruptReturn | Role::Program | Role::Unnamed)
+            || matches!(
+                hop.from.role,
+                Role::InterruptReturn | Role::Program | Role::Unnamed
+            )
         {
             return false;
         }
@@ -257,18 +313,23 @@ impl Noise<'_> {
         }
     }
 
-    /// A trampoline calls both its helpers and the probed function, and either may end in a shared helper.
+    /// A trampoline calls both its helpers and the probed function, and either may end in a shared
+    /// helper.
     fn ends_the_probed_call(&self, position: usize) -> bool {
         let landing = &self.hops[position];
         let earlier = self.hops[..position].iter().rev();
         let is_the_call = |hop: &&Hop| {
-            hop.from.function == landing.to.function && hop.from.offset + CALL_SIZE == landing.to.offset
+            hop.from.function == landing.to.function
+                && hop.from.offset + CALL_SIZE == landing.to.offset
         };
         if let Some(call) = earlier.clone().find(is_the_call) {
-            return !call.to.role.is_capture() && !matches!(call.to.role, Role::Program | Role::Unnamed);
+            return !call.to.role.is_capture()
+                && !matches!(call.to.role, Role::Program | Role::Unnamed);
         }
         let inside = earlier.take_while(|hop| !self.filtered && !hop.from.role.is_capture());
-        inside.chain([landing]).any(|hop| hop.from.role == Role::Ordinary)
+        inside
+            .chain([landing])
+            .any(|hop| hop.from.role == Role::Ordinary)
     }
 
     /// A tracepoint's site is reached by a jump that is only there while the tracepoint is on.
@@ -282,25 +343,38 @@ impl Noise<'_> {
             hop.from.function == site.from.function && hop.to.function == site.from.function
         };
         let mut local = (0..anchor).rev().take_while(is_local).take(3);
-        local.find(|&position| self.hops[position].branch.kind != BranchKind::Cond).unwrap_or(anchor)
+        local
+            .find(|&position| self.hops[position].branch.kind != BranchKind::Cond)
+            .unwrap_or(anchor)
     }
 
     /// Where capture code called out, for the branch at `position` to come back to it.
     fn start_of_excursion(&self, position: usize) -> usize {
-        let is_before =
-            |hop: &Hop| hop.touches(Role::is_capture) || self.breakpoints.contains(&hop.branch.to.place);
-        self.hops[..position].iter().rposition(is_before).map_or(0, |before| before + 1)
+        let is_before = |hop: &Hop| {
+            hop.touches(Role::is_capture) || self.breakpoints.contains(&hop.branch.to.place)
+        };
+        self.hops[..position]
+            .iter()
+            .rposition(is_before)
+            .map_or(0, |before| before + 1)
     }
 
-    /// Capture code may leave through other code: the way back from a trap, or a helper that it jumps to.
+    /// Capture code may leave through other code: the way back from a trap, or a helper that it
+    /// jumps to.
     fn end_of_exit(&self, position: usize, end: usize) -> usize {
         let (hop, later) = (&self.hops[position], &self.hops[position + 1..end]);
         let more = if self.filtered || hop.to.role.is_capture() {
             0
         } else if hop.from.role == Role::Trap {
-            later.iter().position(|hop| hop.from.role == Role::InterruptReturn).map_or(0, |last| last + 1)
+            later
+                .iter()
+                .position(|hop| hop.from.role == Role::InterruptReturn)
+                .map_or(0, |last| last + 1)
         } else if hop.to.role == Role::Helper && hop.to.offset == 0 {
-            later.iter().take_while(|hop| hop.from.role == Role::Helper).count()
+            later
+                .iter()
+                .take_while(|hop| hop.from.role == Role::Helper)
+                .count()
         } else {
             0
         };

@@ -1,7 +1,8 @@
-//! Takes out of a hardware branch stack what the program did not do, and gives a reason for each removal.
+//! Takes out of a hardware branch stack what the program did not do, and gives a reason for each
+//! removal.
 //!
-//! Everything here is a pure function. Raw stacks are newest first, as the hardware gives them; results are
-//! oldest first.
+//! Everything here is a pure function. Raw stacks are newest first, as the hardware gives them;
+//! results are oldest first.
 //!
 //! ```
 //! use lbr_core::clean::{self, Entry};

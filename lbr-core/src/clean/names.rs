@@ -6,7 +6,8 @@ use crate::model::{Address, ModuleKind, Modules};
 pub(super) enum Role {
     /// The traced kernel's own code.
     Ordinary,
-    /// An address in the kernel that has no name: generated code, which next to capture code is more of it.
+    /// An address in the kernel that has no name: generated code, which next to capture code is
+    /// more of it.
     Unnamed,
     /// A stand-in for `ret` or for an indirect branch, against speculation.
     Thunk,
@@ -14,9 +15,11 @@ pub(super) enum Role {
     Helper,
     /// The last instruction of an interrupt.
     InterruptReturn,
-    /// A BPF program or perf's own code: ours when it leads to the snapshot, and perhaps another's elsewhere.
+    /// A BPF program or perf's own code: ours when it leads to the snapshot, and perhaps another's
+    /// elsewhere.
     Program,
-    /// One of lbr's own programs. It has no loop, and marks its start and end so that they show under any filter.
+    /// One of lbr's own programs. It has no loop, and marks its start and end so that they show
+    /// under any filter.
     OwnProgram,
     /// Runs only because of a probe, and is called by other such code.
     Capture,
@@ -32,8 +35,23 @@ pub(super) enum Role {
 
 /// The first match counts. A `*` at either end stands for any text.
 const ROLES: &[(Role, &[&str])] = &[
-    (Role::Thunk, &["__x86_indirect_*", "*_return_thunk", "srso_safe_ret", "srso_alias_safe_ret"]),
-    (Role::ReturnTrampoline, &["*rethook_trampoline", "*kretprobe_trampoline", "return_to_handler"]),
+    (
+        Role::Thunk,
+        &[
+            "__x86_indirect_*",
+            "*_return_thunk",
+            "srso_safe_ret",
+            "srso_alias_safe_ret",
+        ],
+    ),
+    (
+        Role::ReturnTrampoline,
+        &[
+            "*rethook_trampoline",
+            "*kretprobe_trampoline",
+            "return_to_handler",
+        ],
+    ),
     (
         Role::Trampoline,
         &[
@@ -47,7 +65,13 @@ const ROLES: &[(Role, &[&str])] = &[
     ),
     (
         Role::Dispatcher,
-        &["__bpf_trace_*", "__traceiter_*", "perf_trace_*", "perf_syscall_e*", "__SCT__tp_func_*"],
+        &[
+            "__bpf_trace_*",
+            "__traceiter_*",
+            "perf_trace_*",
+            "perf_syscall_e*",
+            "__SCT__tp_func_*",
+        ],
     ),
     (Role::Trap, &["asm_exc_debug", "asm_exc_int3"]),
     (
@@ -118,7 +142,14 @@ const ROLES: &[(Role, &[&str])] = &[
             "restore_regs_and_return_to_kernel",
         ],
     ),
-    (Role::InterruptReturn, &["native_irq_return_iret", "native_iret", "early_xen_iret_patch"]),
+    (
+        Role::InterruptReturn,
+        &[
+            "native_irq_return_iret",
+            "native_iret",
+            "early_xen_iret_patch",
+        ],
+    ),
 ];
 
 fn role_of(name: &str) -> Role {
@@ -130,7 +161,10 @@ fn role_of(name: &str) -> Role {
         (_, Some(start)) => name.starts_with(start),
         _ => name == *pattern,
     };
-    ROLES.iter().find(|(_, patterns)| patterns.iter().any(matches)).map_or(Role::Ordinary, |&(role, _)| role)
+    ROLES
+        .iter()
+        .find(|(_, patterns)| patterns.iter().any(matches))
+        .map_or(Role::Ordinary, |&(role, _)| role)
 }
 
 impl Role {
@@ -141,7 +175,10 @@ impl Role {
 
     /// Whether ordinary code enters capture here.
     pub fn is_door(self) -> bool {
-        matches!(self, Self::Trampoline | Self::ReturnTrampoline | Self::Dispatcher | Self::Trap)
+        matches!(
+            self,
+            Self::Trampoline | Self::ReturnTrampoline | Self::Dispatcher | Self::Trap
+        )
     }
 }
 
@@ -160,14 +197,22 @@ impl Spot {
             let in_kernel = super::entry::is_kernel(address)
                 || modules.get(address.place.module).kind == ModuleKind::Kernel;
             return Self {
-                role: if in_kernel { Role::Unnamed } else { Role::Ordinary },
+                role: if in_kernel {
+                    Role::Unnamed
+                } else {
+                    Role::Ordinary
+                },
                 function: None,
                 offset: 0,
             };
         };
         // Clones such as `kprobe_perf_func.cold` play the part of their original.
         let role = role_of(symbol.name.split('.').next().unwrap_or_default());
-        Self { role, function: Some(symbol.start), offset: address.place.offset.0 - symbol.start }
+        Self {
+            role,
+            function: Some(symbol.start),
+            offset: address.place.offset.0 - symbol.start,
+        }
     }
 }
 

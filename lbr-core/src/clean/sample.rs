@@ -6,18 +6,25 @@ use crate::model::{Address, Branch, BranchKind, RemovalReason, Removed, RuntimeA
 ///
 /// Set `sample.filtered` first. Once the two vectors have grown, this allocates nothing.
 ///
-/// A stack in which no branch ends in the kernel is taken to be of user code only, so an entry that comes
-/// from the kernel is removed and leaves a gap.
+/// A stack in which no branch ends in the kernel is taken to be of user code only, so an entry that
+/// comes from the kernel is removed and leaves a gap.
 pub fn sample(raw: &[Entry], sample: &mut Sample) {
     sample_from(raw.len(), |index| raw[index], sample);
 }
 
-/// [`sample`] for `length` entries that `slot` makes on demand, which saves importers a copy of each.
+/// [`sample`] for `length` entries that `slot` makes on demand, which saves importers a copy of
+/// each.
 #[inline]
-pub(crate) fn sample_from(length: usize, mut slot: impl FnMut(usize) -> Entry, sample: &mut Sample) {
+pub(crate) fn sample_from(
+    length: usize,
+    mut slot: impl FnMut(usize) -> Entry,
+    sample: &mut Sample,
+) {
     // Overwriting the last sample's branches keeps the loop's state in registers.
     let nowhere = Address::unmapped(RuntimeAddress(0));
-    sample.branches.resize(length, Branch::new(nowhere, nowhere, BranchKind::Unknown));
+    sample
+        .branches
+        .resize(length, Branch::new(nowhere, nowhere, BranchKind::Unknown));
     sample.removed.clear();
     let mut is_ordinary = true;
     for (index, branch) in sample.branches.iter_mut().rev().enumerate() {
@@ -34,12 +41,18 @@ pub(crate) fn sample_from(length: usize, mut slot: impl FnMut(usize) -> Entry, s
     }
     if let [.., before, newest] = &sample.branches[..]
         && !sample.filtered
-        && sample.removed.last().is_none_or(|removed| removed.index > 1)
+        && sample
+            .removed
+            .last()
+            .is_none_or(|removed| removed.index > 1)
         && is_skylake_duplicate(newest, before)
     {
-        sample
-            .removed
-            .extend(sample.branches.pop().map(|newest| Removed::new(0, newest, RemovalReason::Duplicate)));
+        sample.removed.extend(
+            sample
+                .branches
+                .pop()
+                .map(|newest| Removed::new(0, newest, RemovalReason::Duplicate)),
+        );
     }
 }
 
@@ -55,7 +68,11 @@ fn remove_odd_entries(length: usize, slot: &mut impl FnMut(usize) -> Entry, samp
             sample.removed.push(Removed::new(index, branch, reason));
         } else if user_only && is_kernel(branch.from) {
             gap = !sample.branches.is_empty();
-            sample.removed.push(Removed::new(index, hide_source(branch), RemovalReason::Kernel));
+            sample.removed.push(Removed::new(
+                index,
+                hide_source(branch),
+                RemovalReason::Kernel,
+            ));
         } else {
             if std::mem::take(&mut gap) {
                 (branch.gap_before, branch.cycles) = (true, None);

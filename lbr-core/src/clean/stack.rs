@@ -19,15 +19,24 @@ pub(super) struct Slot {
 impl Stack {
     /// Starts with what needs no names: empty, stale, wrong-path and duplicated entries.
     pub fn new(raw: &[Entry], filtered: bool) -> Self {
-        let mut stack = Self { kept: Vec::with_capacity(raw.len()), removed: Vec::new() };
+        let mut stack = Self {
+            kept: Vec::with_capacity(raw.len()),
+            removed: Vec::new(),
+        };
         for (index, entry) in raw.iter().enumerate().rev() {
-            let slot = Slot { index, branch: entry.branch };
+            let slot = Slot {
+                index,
+                branch: entry.branch,
+            };
             let is_copy = index == 0
                 && !filtered
                 && stack.kept.last().is_some_and(|before| {
                     before.index == 1 && is_skylake_duplicate(&slot.branch, &before.branch)
                 });
-            match entry.own_removal().or(is_copy.then_some(RemovalReason::Duplicate)) {
+            match entry
+                .own_removal()
+                .or(is_copy.then_some(RemovalReason::Duplicate))
+            {
                 // A slot that holds nothing is no entry, so there is nothing to report.
                 Some(RemovalReason::Empty) => {}
                 Some(reason) => stack.report(slot, reason),
@@ -39,11 +48,12 @@ impl Stack {
 
     /// Records that `slot`, which is no longer in `kept`, went for `reason`.
     pub fn report(&mut self, slot: Slot, reason: RemovalReason) {
-        self.removed.push(Removed::new(slot.index, slot.branch, reason));
+        self.removed
+            .push(Removed::new(slot.index, slot.branch, reason));
     }
 
-    /// Removes the entries at the positions that `goes` picks. The entry after one loses its cycle count, which
-    /// was measured from the branch that went.
+    /// Removes the entries at the positions that `goes` picks. The entry after one loses its cycle
+    /// count, which was measured from the branch that went.
     pub fn remove(&mut self, reason: RemovalReason, mut goes: impl FnMut(usize, &Branch) -> bool) {
         let (mut follows_removal, mut gap) = (false, false);
         for (position, mut slot) in std::mem::take(&mut self.kept).into_iter().enumerate() {
@@ -60,7 +70,8 @@ impl Stack {
         }
     }
 
-    /// Marks a gap wherever `is_break` says that the newer of two neighbours cannot follow the older.
+    /// Marks a gap wherever `is_break` says that the newer of two neighbours cannot follow the
+    /// older.
     pub fn mark_gaps(&mut self, is_break: impl Fn(&Branch, &Branch) -> bool) {
         for position in 1..self.kept.len() {
             if is_break(&self.kept[position - 1].branch, &self.kept[position].branch) {
@@ -72,11 +83,14 @@ impl Stack {
 
     /// Applies the filter, which hardware only approximates, and hands the result over.
     pub fn finish(mut self, filter: KindSet, snapshot: &mut Snapshot) {
-        self.remove(RemovalReason::Filtered, |_, branch| !filter.contains(branch.kind));
+        self.remove(RemovalReason::Filtered, |_, branch| {
+            !filter.contains(branch.kind)
+        });
         if let Some(oldest) = self.kept.first_mut() {
             oldest.branch.gap_before = false;
         }
-        self.removed.sort_by_key(|removed| std::cmp::Reverse(removed.index));
+        self.removed
+            .sort_by_key(|removed| std::cmp::Reverse(removed.index));
         snapshot.branches = self.kept.into_iter().map(|slot| slot.branch).collect();
         snapshot.removed = self.removed;
     }

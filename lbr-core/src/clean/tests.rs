@@ -3,23 +3,37 @@ use proptest::test_runner::RngSeed;
 
 use super::stale::cut_stale_tail;
 use super::*;
-use crate::model::{Address, Branch, BranchKind, Engine, RemovalReason, RuntimeAddress, Sample, Snapshot};
+use crate::model::{
+    Address, Branch, BranchKind, Engine, RemovalReason, RuntimeAddress, Sample, Snapshot,
+};
 
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
 const WRONG_PATH: u64 = 1 << 24;
 
 fn entry(from: u64, to: u64, flags: u64) -> Entry {
-    Entry::from_perf(Address::unmapped(RuntimeAddress(from)), Address::unmapped(RuntimeAddress(to)), flags)
+    Entry::from_perf(
+        Address::unmapped(RuntimeAddress(from)),
+        Address::unmapped(RuntimeAddress(to)),
+        flags,
+    )
 }
 
 fn cleaned(raw: &[(u64, u64, u64)]) -> Sample {
     let mut result = Sample::default();
-    sample(&raw.iter().map(|&(from, to, flags)| entry(from, to, flags)).collect::<Vec<_>>(), &mut result);
+    sample(
+        &raw.iter()
+            .map(|&(from, to, flags)| entry(from, to, flags))
+            .collect::<Vec<_>>(),
+        &mut result,
+    );
     result
 }
 
 fn pairs(branches: &[Branch]) -> Vec<(u64, u64)> {
-    branches.iter().map(|branch| (branch.from.into(), branch.to.into())).collect()
+    branches
+        .iter()
+        .map(|branch| (branch.from.into(), branch.to.into()))
+        .collect()
 }
 
 #[test]
@@ -30,12 +44,18 @@ fn flags_are_decoded_and_unknown_bits_ignored() {
         (BranchKind::IndirectCall, Some(77), Some(true))
     );
     let branch = entry(1, 2, 0).branch;
-    assert_eq!((branch.kind, branch.cycles, branch.mispredicted), (BranchKind::Unknown, None, None));
+    assert_eq!(
+        (branch.kind, branch.cycles, branch.mispredicted),
+        (BranchKind::Unknown, None, None)
+    );
 }
 
 #[test]
 fn an_impossible_duplicate_goes_and_a_loop_of_one_block_stays() {
-    assert_eq!(cleaned(&[(0x10, 0x80, 0), (0x10, 0x80, 0)]).removed[0].reason, RemovalReason::Duplicate);
+    assert_eq!(
+        cleaned(&[(0x10, 0x80, 0), (0x10, 0x80, 0)]).removed[0].reason,
+        RemovalReason::Duplicate
+    );
     assert_eq!(cleaned(&[(0x80, 0x10, 0); 4]).branches.len(), 4);
 }
 
@@ -43,10 +63,15 @@ fn an_impossible_duplicate_goes_and_a_loop_of_one_block_stays() {
 fn a_kernel_source_splits_a_user_stack_and_is_hidden() {
     let result = cleaned(&[(0x90, 0x10, 9 << 4), (KERNEL, 0x88, 0), (0x20, 0x80, 0)]);
     assert_eq!(pairs(&result.branches), [(0x20, 0x80), (0x90, 0x10)]);
-    assert_eq!((result.branches[1].gap_before, result.branches[1].cycles), (true, None));
+    assert_eq!(
+        (result.branches[1].gap_before, result.branches[1].cycles),
+        (true, None)
+    );
     assert_eq!(u64::from(result.removed[0].branch.from), u64::MAX);
     assert_eq!(
-        cleaned(&[(KERNEL + 8, 0x88, 0), (0x80, KERNEL, 0)]).branches.len(),
+        cleaned(&[(KERNEL + 8, 0x88, 0), (0x80, KERNEL, 0)])
+            .branches
+            .len(),
         2,
         "both levels were recorded"
     );
@@ -54,7 +79,13 @@ fn a_kernel_source_splits_a_user_stack_and_is_hidden() {
 
 #[test]
 fn a_signal_leaves_a_gap_in_a_snapshot_and_an_interrupt_does_not() {
-    let raw = [(0x18, 0x40, 0), (KERNEL, 0x10, 0), (0x90, 0xa0, 0), (KERNEL, 0x88, 0), (0x20, 0x80, 0)];
+    let raw = [
+        (0x18, 0x40, 0),
+        (KERNEL, 0x10, 0),
+        (0x90, 0xa0, 0),
+        (KERNEL, 0x88, 0),
+        (0x20, 0x80, 0),
+    ];
     let mut snapshot = Snapshot::new(Engine::Hardware, 1);
     user_snapshot(
         &raw.map(|(from, to, flags)| entry(from, to, flags)),
@@ -62,7 +93,11 @@ fn a_signal_leaves_a_gap_in_a_snapshot_and_an_interrupt_does_not() {
         &mut snapshot,
     );
     assert_eq!(
-        snapshot.branches.iter().map(|branch| branch.gap_before).collect::<Vec<_>>(),
+        snapshot
+            .branches
+            .iter()
+            .map(|branch| branch.gap_before)
+            .collect::<Vec<_>>(),
         [false, false, true]
     );
 }
@@ -77,13 +112,17 @@ enum Extra {
     HiddenReturn,
 }
 
-/// Reads the hardware's slots into the kernel's per-CPU buffer as Linux does, and returns the valid count.
+/// Reads the hardware's slots into the kernel's per-CPU buffer as Linux does, and returns the valid
+/// count.
 fn kernel_read(slots: &[Option<Entry>], buffer: &mut [Entry]) -> usize {
     let mut valid = slots.len();
     for (place, slot) in buffer.iter_mut().zip(slots) {
         *place = slot.unwrap_or(entry(0, 0, 0));
     }
-    while let Some(hole) = buffer[..valid].iter().position(|entry| u64::from(entry.branch.from) == 0) {
+    while let Some(hole) = buffer[..valid]
+        .iter()
+        .position(|entry| u64::from(entry.branch.from) == 0)
+    {
         buffer.copy_within(hole + 1..valid, hole);
         valid -= 1;
     }

@@ -10,22 +10,27 @@ pub(super) fn fold(stack: &mut Stack, modules: &Modules) {
     let mut rest = &slots[..];
     while let [first, later @ ..] = rest {
         let mut hops = 0;
-        while in_thunk(rest[hops].branch.to) && later.get(hops).is_some_and(|hop| in_thunk(hop.branch.from)) {
+        while in_thunk(rest[hops].branch.to)
+            && later.get(hops).is_some_and(|hop| in_thunk(hop.branch.from))
+        {
             hops += 1;
         }
         // A filter may hide the branch that left the thunk, and then there is nothing to fold into.
         let left = !in_thunk(rest[hops].branch.to);
         if left && hops > 0 {
             let enters = modules.symbol_at(first.branch.to.place);
-            stack
-                .kept
-                .push(join(&rest[..=hops], enters.is_some_and(|thunk| thunk.name.contains("indirect"))));
+            stack.kept.push(join(
+                &rest[..=hops],
+                enters.is_some_and(|thunk| thunk.name.contains("indirect")),
+            ));
         } else if left || !in_thunk(first.branch.from) {
             stack.kept.push(*first);
         } else {
             stack.report(*first, RemovalReason::Thunk);
         }
-        later[..hops].iter().for_each(|hop| stack.report(*hop, RemovalReason::Thunk));
+        later[..hops]
+            .iter()
+            .for_each(|hop| stack.report(*hop, RemovalReason::Thunk));
         rest = &later[hops..];
     }
 }

@@ -21,7 +21,12 @@ pub struct UserCapture<'a> {
 
 impl Default for UserCapture<'_> {
     fn default() -> Self {
-        Self { filtered: false, keep: KindSet::ALL, uprobe_page: 0..0, probed_branches: &[] }
+        Self {
+            filtered: false,
+            keep: KindSet::ALL,
+            uprobe_page: 0..0,
+            probed_branches: &[],
+        }
     }
 }
 
@@ -31,18 +36,22 @@ pub fn user_snapshot(raw: &[Entry], capture: &UserCapture<'_>, snapshot: &mut Sn
     let mut stack = Stack::new(raw, capture.filtered);
     remove_returns_to_user(&mut stack, capture);
     let displaced = |address: Address| capture.uprobe_page.contains(&address.into());
-    stack.remove(RemovalReason::Capture, |_, branch| displaced(branch.from) || displaced(branch.to));
+    stack.remove(RemovalReason::Capture, |_, branch| {
+        displaced(branch.from) || displaced(branch.to)
+    });
     if !capture.filtered {
         stack.mark_gaps(|older, newer| {
-            let ran = |probed: &Address| (u64::from(older.to)..newer.from.into()).contains(&(*probed).into());
+            let ran = |probed: &Address| {
+                (u64::from(older.to)..newer.from.into()).contains(&(*probed).into())
+            };
             !can_fall_through(older.to, newer.from) || capture.probed_branches.iter().any(ran)
         });
     }
     stack.finish(capture.keep, snapshot);
 }
 
-/// Each return from the kernel takes a slot. Most resume where the program left off, so that nothing is missing;
-/// one that goes elsewhere, as for a signal, leaves a gap.
+/// Each return from the kernel takes a slot. Most resume where the program left off, so that
+/// nothing is missing; one that goes elsewhere, as for a signal, leaves a gap.
 fn remove_returns_to_user(stack: &mut Stack, capture: &UserCapture<'_>) {
     let mut reached = None;
     for slot in &mut stack.kept {

@@ -71,8 +71,9 @@ impl Cpu {
     pub(super) fn read(reader: impl CpuIdReader) -> Self {
         let id = CpuId::with_cpuid_reader(reader.clone());
         let features = id.get_feature_info();
-        let [family, model, stepping] =
-            features.as_ref().map_or([0; 3], |it| [it.family_id(), it.model_id(), it.stepping_id()]);
+        let [family, model, stepping] = features.as_ref().map_or([0; 3], |it| {
+            [it.family_id(), it.model_id(), it.stepping_id()]
+        });
         let hypervisor = features.is_some_and(|it| it.has_hypervisor()).then(|| {
             match id.get_hypervisor_info().map(|it| it.identify()) {
                 Some(Hypervisor::Unknown(..)) | None => "an unknown hypervisor".to_owned(),
@@ -80,8 +81,14 @@ impl Cpu {
             }
         });
         let mut cpu = Self {
-            vendor: id.get_vendor_info().map(|it| it.as_str().to_owned()).unwrap_or_default(),
-            name: id.get_processor_brand_string().map(|it| it.as_str().trim().to_owned()).unwrap_or_default(),
+            vendor: id
+                .get_vendor_info()
+                .map(|it| it.as_str().to_owned())
+                .unwrap_or_default(),
+            name: id
+                .get_processor_brand_string()
+                .map(|it| it.as_str().trim().to_owned())
+                .unwrap_or_default(),
             family,
             model,
             stepping,
@@ -92,18 +99,26 @@ impl Cpu {
         let leaf = |number: u32| {
             let result = reader.cpuid2(number, 0);
             let exists = reader.cpuid1(number & 0x8000_0000).eax >= number;
-            if exists { [result.eax, result.ebx, result.ecx, result.edx] } else { [0; 4] }
+            if exists {
+                [result.eax, result.ebx, result.ecx, result.edx]
+            } else {
+                [0; 4]
+            }
         };
         cpu.lbr = match cpu.vendor.as_str() {
             "GenuineIntel" if bit(leaf(7)[3], 19) => architectural(leaf(0x1c)),
             "GenuineIntel" if family == 6 => models::model_specific(model, stepping),
-            "AuthenticAMD" => amd(leaf(0x8000_0022), family == 0x19 && bit(leaf(0x8000_0008)[1], 31)),
+            "AuthenticAMD" => amd(
+                leaf(0x8000_0022),
+                family == 0x19 && bit(leaf(0x8000_0008)[1], 31),
+            ),
             _ => None,
         };
         cpu
     }
 
-    /// Whether a debug exception stops recording, so that a breakpoint in the kernel costs no entry.
+    /// Whether a debug exception stops recording, so that a breakpoint in the kernel costs no
+    /// entry.
     pub(crate) fn freezes_at_breakpoints(&self) -> bool {
         self.vendor == "GenuineIntel"
     }
@@ -135,7 +150,13 @@ fn amd([features, sizes, ..]: [u32; 4], has_brs: bool) -> Option<Lbr> {
     };
     if bit(features, 0) && bit(features, 1) {
         let depth = (sizes >> 4 & 0x3f) as usize;
-        return Some(Lbr { kind: LbrKind::AmdLbrV2, depth, filters: true, mispredicts: true, ..brs });
+        return Some(Lbr {
+            kind: LbrKind::AmdLbrV2,
+            depth,
+            filters: true,
+            mispredicts: true,
+            ..brs
+        });
     }
     has_brs.then_some(brs)
 }

@@ -14,7 +14,8 @@ pub struct Machine {
     pub cpu: Cpu,
     /// The kernel's release.
     pub kernel: String,
-    /// The performance monitoring units of the cores: none in most guests, and several on a hybrid CPU.
+    /// The performance monitoring units of the cores: none in most guests, and several on a hybrid
+    /// CPU.
     pub pmus: Vec<Pmu>,
     /// The CPUs that are online.
     pub online: Vec<u32>,
@@ -64,8 +65,12 @@ impl Machine {
         Self {
             cpu: Cpu::read(cpuid),
             kernel: text("proc/sys/kernel/osrelease").unwrap_or_default(),
-            pmus: ["cpu", "cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().filter_map(pmu).collect(),
-            paranoid: text("proc/sys/kernel/perf_event_paranoid").and_then(|level| level.parse().ok()),
+            pmus: ["cpu", "cpu_core", "cpu_atom", "cpu_lowpower"]
+                .into_iter()
+                .filter_map(pmu)
+                .collect(),
+            paranoid: text("proc/sys/kernel/perf_event_paranoid")
+                .and_then(|level| level.parse().ok()),
             possible_cpus: possible.last().map_or(1, |last| last + 1),
             online,
         }
@@ -77,22 +82,35 @@ impl Machine {
     }
 
     pub(crate) fn kernel_is_before(&self, major: u32, minor: u32) -> bool {
-        let mut numbers =
-            self.kernel.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
-        numbers.next().flatten().zip(numbers.next().flatten()).is_some_and(|version| version < (major, minor))
+        let mut numbers = self
+            .kernel
+            .split(|c: char| !c.is_ascii_digit())
+            .map(|number| number.parse::<u32>().ok());
+        numbers
+            .next()
+            .flatten()
+            .zip(numbers.next().flatten())
+            .is_some_and(|version| version < (major, minor))
     }
 
     /// Each of the `chosen` CPUs, or each online one, with its unit.
     pub(crate) fn cpus_with_pmus(&self, chosen: Option<&[u32]>) -> Result<Vec<(u32, &Pmu)>> {
         let with_pmu = |&cpu: &u32| {
-            let pmu =
-                self.pmus.iter().find(|pmu| pmu.cpus.contains(&cpu)).filter(|_| self.online.contains(&cpu));
+            let pmu = self
+                .pmus
+                .iter()
+                .find(|pmu| pmu.cpus.contains(&cpu))
+                .filter(|_| self.online.contains(&cpu));
             pmu.map(|pmu| (cpu, pmu)).ok_or_else(|| {
                 Error::new(ErrorKind::NotFound, format!("CPU {cpu} is not online"))
                     .with_remedy("choose from those in /sys/devices/system/cpu/online")
             })
         };
-        chosen.unwrap_or(&self.online).iter().map(with_pmu).collect()
+        chosen
+            .unwrap_or(&self.online)
+            .iter()
+            .map(with_pmu)
+            .collect()
     }
 }
 

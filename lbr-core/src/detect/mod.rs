@@ -1,6 +1,7 @@
 //! What this machine can record, and why not.
 //!
-//! CPUID says what the silicon has, sysfs says what the kernel drives, and only a trial says what this user can do.
+//! CPUID says what the silicon has, sysfs says what the kernel drives, and only a trial says what
+//! this user can do.
 //!
 //! ```
 //! use lbr_core::detect::{Ability, Machine};

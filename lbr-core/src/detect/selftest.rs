@@ -1,4 +1,5 @@
-//! Recording a program whose branches are known, with each engine and trigger that this machine offers.
+//! Recording a program whose branches are known, with each engine and trigger that this machine
+//! offers.
 
 use std::fs::File;
 use std::io::Write;
@@ -7,8 +8,8 @@ use std::path::Path;
 
 use super::{Ability, Machine};
 use crate::capture::{
-    self, Condition, Hits, KernelProbe, KernelTrigger, Mode, Rate, Record, Request, Signature, Site,
-    SiteKind, Snap, Target, Triggers,
+    self, Condition, Hits, KernelProbe, KernelTrigger, Mode, Rate, Record, Request, Signature,
+    Site, SiteKind, Snap, Target, Triggers,
 };
 use crate::model::{Branch, Engine, Event, ModuleId, Modules, Place, Sink, Snapshot};
 use crate::{Error, Result};
@@ -77,8 +78,11 @@ type Finding = std::result::Result<String, String>;
 
 /// Records known patterns with each engine and trigger, in a few seconds at most.
 pub fn self_test(machine: &Machine) -> Vec<Check> {
-    let (software, sample, snapshot) =
-        (machine.check(Ability::Software), machine.check(Ability::Sample), machine.check(Ability::Snapshot));
+    let (software, sample, snapshot) = (
+        machine.check(Ability::Software),
+        machine.check(Ability::Sample),
+        machine.check(Ability::Snapshot),
+    );
     let breakpoints = match machine.cpu.freezes_at_breakpoints() {
         true => snapshot.clone(),
         false => snapshot.clone().and(Err(Error::new(
@@ -94,17 +98,37 @@ pub fn self_test(machine: &Machine) -> Vec<Check> {
         })
     };
     let checks: [(_, _, &dyn Fn() -> Finding); 11] = [
-        ("software: snapshots", &software, &|| user(Engine::Software, 1, false)),
+        ("software: snapshots", &software, &|| {
+            user(Engine::Software, 1, false)
+        }),
         ("hardware: sampling", &sample, &sampling),
-        ("hardware: user breakpoint", &snapshot, &|| user(Engine::Hardware, 1, false)),
-        ("hardware: user return", &snapshot, &|| user(Engine::Hardware, 1, true)),
-        ("hardware: uprobes", &snapshot, &|| user(Engine::Hardware, 7, false)),
-        ("hardware: kernel breakpoint", &breakpoints, &|| kernel(function(), KernelProbe::Breakpoint, false)),
-        ("hardware: fentry", &snapshot, &|| kernel(function(), KernelProbe::Fentry, false)),
-        ("hardware: fexit", &snapshot, &|| kernel(function(), KernelProbe::Fentry, true)),
-        ("hardware: kprobe", &snapshot, &|| kernel(function(), KernelProbe::Kprobe, false)),
-        ("hardware: kretprobe", &snapshot, &|| kernel(function(), KernelProbe::Kprobe, true)),
-        ("hardware: tracepoint", &snapshot, &|| kernel(tracepoint(), KernelProbe::Fentry, false)),
+        ("hardware: user breakpoint", &snapshot, &|| {
+            user(Engine::Hardware, 1, false)
+        }),
+        ("hardware: user return", &snapshot, &|| {
+            user(Engine::Hardware, 1, true)
+        }),
+        ("hardware: uprobes", &snapshot, &|| {
+            user(Engine::Hardware, 7, false)
+        }),
+        ("hardware: kernel breakpoint", &breakpoints, &|| {
+            kernel(function(), KernelProbe::Breakpoint, false)
+        }),
+        ("hardware: fentry", &snapshot, &|| {
+            kernel(function(), KernelProbe::Fentry, false)
+        }),
+        ("hardware: fexit", &snapshot, &|| {
+            kernel(function(), KernelProbe::Fentry, true)
+        }),
+        ("hardware: kprobe", &snapshot, &|| {
+            kernel(function(), KernelProbe::Kprobe, false)
+        }),
+        ("hardware: kretprobe", &snapshot, &|| {
+            kernel(function(), KernelProbe::Kprobe, true)
+        }),
+        ("hardware: tracepoint", &snapshot, &|| {
+            kernel(tracepoint(), KernelProbe::Fentry, false)
+        }),
     ];
     let run = |(name, usable, test): (_, &Result<()>, &dyn Fn() -> Finding)| {
         let (verdict, detail) = match usable.as_ref().map(|()| test()) {
@@ -112,53 +136,104 @@ pub fn self_test(machine: &Machine) -> Vec<Check> {
             Ok(Err(detail)) => (Verdict::Failed, detail),
             Err(why) => (Verdict::Skipped, why.cause().to_owned()),
         };
-        Check { name, verdict, detail }
+        Check {
+            name,
+            verdict,
+            detail,
+        }
     };
     checks.map(run).into()
 }
 
 /// Each hit must end with its own round, of which no two are alike.
 fn user(engine: Engine, sites: u64, at_return: bool) -> Finding {
-    let snap = Snap { hits: Hits::All, at_return, ..Snap::default() };
-    let (snapshots, _) = snapshots(engine, snap, Points { sites, kernel: Vec::new() })?;
+    let snap = Snap {
+        hits: Hits::All,
+        at_return,
+        ..Snap::default()
+    };
+    let (snapshots, _) = snapshots(
+        engine,
+        snap,
+        Points {
+            sites,
+            kernel: Vec::new(),
+        },
+    )?;
     let mut history = Vec::new();
     for (round, hits) in snapshots.chunks(sites as usize).enumerate() {
         history.extend(std::iter::repeat_n(program::SPIN, round).chain([program::CALL]));
         history.extend(at_return.then_some(program::RETURN));
         for snapshot in hits {
             // Where a uprobe sits on the `ret`, that branch is missing, and marked so.
-            let recent = snapshot.branches.iter().rposition(|branch| branch.gap_before).unwrap_or(0);
+            let recent = snapshot
+                .branches
+                .iter()
+                .rposition(|branch| branch.gap_before)
+                .unwrap_or(0);
             let seen: Vec<_> = snapshot.branches[recent..].iter().map(offsets).collect();
             if !history.ends_with(&seen) {
-                return Err(format!("hit {} shows {seen:x?}, which is no end of {history:x?}", snapshot.hit));
+                return Err(format!(
+                    "hit {} shows {seen:x?}, which is no end of {history:x?}",
+                    snapshot.hit
+                ));
             }
         }
-        history.extend((!at_return).then_some(program::RETURN).into_iter().chain([program::AGAIN]));
+        history.extend(
+            (!at_return)
+                .then_some(program::RETURN)
+                .into_iter()
+                .chain([program::AGAIN]),
+        );
     }
-    match snapshots.iter().map(|snapshot| snapshot.branches.len()).max() {
-        Some(most @ 2..) if snapshots.len() == program::ROUNDS * sites as usize => {
-            Ok(format!("{} hits, with up to {most} known branches", snapshots.len()))
-        }
-        most => Err(format!("{} hits, with up to {} branches", snapshots.len(), most.unwrap_or(0))),
+    match snapshots
+        .iter()
+        .map(|snapshot| snapshot.branches.len())
+        .max()
+    {
+        Some(most @ 2..) if snapshots.len() == program::ROUNDS * sites as usize => Ok(format!(
+            "{} hits, with up to {most} known branches",
+            snapshots.len()
+        )),
+        most => Err(format!(
+            "{} hits, with up to {} branches",
+            snapshots.len(),
+            most.unwrap_or(0)
+        )),
     }
 }
 
 /// The newest branch must enter or leave the function, unless a filter hides it.
 fn kernel(points: Points, via: KernelProbe, at_return: bool) -> Finding {
     let is_function = matches!(points.kernel[0], KernelTrigger::Function(_));
-    let snap = Snap { hits: Hits::All, at_return, via: Some(via), ..Snap::default() };
+    let snap = Snap {
+        hits: Hits::All,
+        at_return,
+        via: Some(via),
+        ..Snap::default()
+    };
     let (snapshots, modules) = snapshots(Engine::Hardware, snap, points)?;
     if snapshots.len() != program::ROUNDS + usize::from(!is_function) {
         return Err(format!("{} hits", snapshots.len()));
     }
     let mut only_conditional = true;
     for snapshot in &snapshots {
-        let is_filtered =
-            snapshot.branches.iter().all(|branch| branch.kind == crate::model::BranchKind::Cond);
+        let is_filtered = snapshot
+            .branches
+            .iter()
+            .all(|branch| branch.kind == crate::model::BranchKind::Cond);
         only_conditional &= is_filtered;
-        let newest = snapshot.branches.last().map(|branch| if at_return { branch.from } else { branch.to });
-        let name = newest.and_then(|address| modules.symbol_at(address.place)).map(|symbol| symbol.name);
-        if is_function && !is_filtered && !name.as_ref().is_some_and(|name| name.contains("getpgid")) {
+        let newest = snapshot
+            .branches
+            .last()
+            .map(|branch| if at_return { branch.from } else { branch.to });
+        let name = newest
+            .and_then(|address| modules.symbol_at(address.place))
+            .map(|symbol| symbol.name);
+        if is_function
+            && !is_filtered
+            && !name.as_ref().is_some_and(|name| name.contains("getpgid"))
+        {
             return Err(format!(
                 "hit {} ends in {}",
                 snapshot.hit,
@@ -166,10 +241,15 @@ fn kernel(points: Points, via: KernelProbe, at_return: bool) -> Finding {
             ));
         }
     }
-    match snapshots.iter().map(|snapshot| snapshot.branches.len()).max() {
-        Some(most @ 1..) => {
-            Ok(format!("up to {most} {}branches kept", if only_conditional { "conditional " } else { "" }))
-        }
+    match snapshots
+        .iter()
+        .map(|snapshot| snapshot.branches.len())
+        .max()
+    {
+        Some(most @ 1..) => Ok(format!(
+            "up to {most} {}branches kept",
+            if only_conditional { "conditional " } else { "" }
+        )),
         _ => Err("capture overwrote the history".into()),
     }
 }
@@ -183,15 +263,25 @@ fn sampling() -> Finding {
         }
         Ok(())
     };
-    let record = Record { rate: Some(Rate::Period(100_003)), ..Record::default() };
+    let record = Record {
+        rate: Some(Rate::Period(100_003)),
+        ..Record::default()
+    };
     trace(Engine::Hardware, Mode::Record(record), None, &mut sink)
         .map_err(|error| error.cause().to_owned())?;
     let finding = format!("{hot} of {samples} samples end in the known loop");
-    if hot > samples / 2 { Ok(finding) } else { Err(finding) }
+    if hot > samples / 2 {
+        Ok(finding)
+    } else {
+        Err(finding)
+    }
 }
 
 fn offsets(branch: &Branch) -> (u64, u64) {
-    (u64::from(branch.from).wrapping_sub(program::BASE), u64::from(branch.to).wrapping_sub(program::BASE))
+    (
+        u64::from(branch.from).wrapping_sub(program::BASE),
+        u64::from(branch.to).wrapping_sub(program::BASE),
+    )
 }
 
 fn snapshots(
@@ -223,25 +313,42 @@ fn trace(
 ) -> Result<Modules> {
     let file = write_program().map_err(|error| Error::io("write the test program", error))?;
     let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-    let request = Request { engine: Some(engine), ..Request::new(Target::Command(vec![path.into()]), mode) };
+    let request = Request {
+        engine: Some(engine),
+        ..Request::new(Target::Command(vec![path.into()]), mode)
+    };
     let modules = Modules::default();
-    capture::run(&request, triggers, &modules, sink)?.wait().map(|_| modules)
+    capture::run(&request, triggers, &modules, sink)?
+        .wait()
+        .map(|_| modules)
 }
 
 /// A static program of one segment, in memory.
 fn write_program() -> std::io::Result<File> {
     use program::BASE;
     let size = program::START + program::CODE.len() as u64;
-    let header =
-        [0x0001_0102_464c_457f, 0, 0x0001_003e_0002, BASE + program::START, 64, 0, 0x0038_0040 << 32, 1];
+    let header = [
+        0x0001_0102_464c_457f,
+        0,
+        0x0001_003e_0002,
+        BASE + program::START,
+        64,
+        0,
+        0x0038_0040 << 32,
+        1,
+    ];
     let segment = [5 << 32 | 1, 0, BASE, BASE, size, size, 4096];
     // SAFETY: the name is a C string, and a new descriptor has no other owner.
-    let mut file = match unsafe { libc::memfd_create(c"lbr-selftest".as_ptr(), libc::MFD_CLOEXEC) } {
+    let mut file = match unsafe { libc::memfd_create(c"lbr-selftest".as_ptr(), libc::MFD_CLOEXEC) }
+    {
         -1 => return Err(std::io::Error::last_os_error()),
         // SAFETY: as above.
         fd => unsafe { File::from_raw_fd(fd) },
     };
-    header.into_iter().chain(segment).try_for_each(|word| file.write_all(&word.to_le_bytes()))?;
+    header
+        .into_iter()
+        .chain(segment)
+        .try_for_each(|word| file.write_all(&word.to_le_bytes()))?;
     file.write_all(program::CODE).map(|()| file)
 }
 
@@ -253,7 +360,10 @@ struct Points {
 
 impl Points {
     fn kernel(trigger: KernelTrigger) -> Self {
-        Self { sites: 0, kernel: vec![trigger] }
+        Self {
+            sites: 0,
+            kernel: vec![trigger],
+        }
     }
 }
 
@@ -264,7 +374,11 @@ impl Triggers for Points {
             Site::new(
                 Place::new(module, program::TARGET + offset),
                 "target",
-                if offset == 0 { SiteKind::Entry } else { SiteKind::Inside },
+                if offset == 0 {
+                    SiteKind::Entry
+                } else {
+                    SiteKind::Inside
+                },
             )
         };
         Ok((0..self.sites).filter(|_| is_program).map(site).collect())
@@ -282,7 +396,12 @@ impl Triggers for Points {
         &self.kernel
     }
 
-    fn condition(&mut self, _: &str, _: Option<&Signature>, _: &mut dyn Sink) -> Result<Option<Condition>> {
+    fn condition(
+        &mut self,
+        _: &str,
+        _: Option<&Signature>,
+        _: &mut dyn Sink,
+    ) -> Result<Option<Condition>> {
         Ok(None)
     }
 }

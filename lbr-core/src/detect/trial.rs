@@ -28,15 +28,17 @@ impl Machine {
         match ability {
             Ability::Software => {
                 let child = Launched::fork(&["true".into()], false)?;
-                Tracee(child.pid).seize(0).map_err(|error| attach_error(child.pid, error))
+                Tracee(child.pid)
+                    .seize(0)
+                    .map_err(|error| attach_error(child.pid, error))
             }
             Ability::Sample => self.check_recording(hardware::samples_show_a_known_loop),
-            Ability::SampleKernel => {
-                self.check(Ability::Sample).and_then(|()| hardware::try_event(self, Level::Kernel, None))
-            }
-            Ability::SampleSystem => self
+            Ability::SampleKernel => self
                 .check(Ability::Sample)
-                .and_then(|()| hardware::try_event(self, Level::User, self.online.first().copied())),
+                .and_then(|()| hardware::try_event(self, Level::Kernel, None)),
+            Ability::SampleSystem => self.check(Ability::Sample).and_then(|()| {
+                hardware::try_event(self, Level::User, self.online.first().copied())
+            }),
             Ability::Snapshot => {
                 if let Some(obstacle) = self.depth().and_then(|_| self.snapshot_obstacle()) {
                     return Err(obstacle);
@@ -67,6 +69,10 @@ impl Machine {
                 "record with `perf record -b -e cpu/branch-brs/ -c 1000037`, and give lbr the file",
             ));
         }
-        if finds_known_branch(self)? { Ok(()) } else { Err(self.explain_silence()) }
+        if finds_known_branch(self)? {
+            Ok(())
+        } else {
+            Err(self.explain_silence())
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! callgrind's format, as valgrind writes it and KCachegrind reads it; its manual is wrong about `jcnd`.
+//! callgrind's format, as valgrind writes it and KCachegrind reads it; its manual is wrong about
+//! `jcnd`.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -32,7 +33,10 @@ pub(super) fn write(
 ) -> io::Result<()> {
     let mut instructions: BTreeMap<Place, u64> = executed_instructions(profile, symbols).collect();
     let measured = |field: fn(&EdgeTotals) -> Option<Measured>| {
-        profile.edges().iter().any(|(_, totals)| field(totals).is_some())
+        profile
+            .edges()
+            .iter()
+            .any(|(_, totals)| field(totals).is_some())
     };
     let known = [
         !instructions.is_empty(),
@@ -48,18 +52,47 @@ pub(super) fn write(
     if !origin.command.is_empty() {
         writeln!(out, "cmd: {}", safe(&origin.command.join(" ")))?;
     }
-    let counts = if profile.is_exact() { "exact" } else { "sampled" };
-    writeln!(out, "desc: Counts: {counts}; calls carry no inclusive cost\npositions: instr line")?;
-    let events = || EVENTS.iter().zip(known).filter(|&(_, is_known)| is_known).map(|(event, _)| event);
+    let counts = if profile.is_exact() {
+        "exact"
+    } else {
+        "sampled"
+    };
+    writeln!(
+        out,
+        "desc: Counts: {counts}; calls carry no inclusive cost\npositions: instr line"
+    )?;
+    let events = || {
+        EVENTS
+            .iter()
+            .zip(known)
+            .filter(|&(_, is_known)| is_known)
+            .map(|(event, _)| event)
+    };
     events().try_for_each(|(name, meaning)| writeln!(out, "event: {name} : {meaning}"))?;
-    writeln!(out, "events: {}", events().map(|event| event.0).collect::<Vec<_>>().join(" "))?;
+    writeln!(
+        out,
+        "events: {}",
+        events().map(|event| event.0).collect::<Vec<_>>().join(" ")
+    )?;
 
     let mut functions: BTreeMap<Owner, Vec<(Place, u64)>> = BTreeMap::new();
     for (place, executed) in instructions {
-        functions.entry(Owner::of(place, symbols)).or_default().push((place, executed));
+        functions
+            .entry(Owner::of(place, symbols))
+            .or_default()
+            .push((place, executed));
     }
-    let mut writer = Writer { profile, symbols, out, known, totals: [0; 4], ids: HashMap::default() };
-    functions.iter().try_for_each(|(owner, instructions)| writer.function(owner, instructions))?;
+    let mut writer = Writer {
+        profile,
+        symbols,
+        out,
+        known,
+        totals: [0; 4],
+        ids: HashMap::default(),
+    };
+    functions
+        .iter()
+        .try_for_each(|(owner, instructions)| writer.function(owner, instructions))?;
     let totals = writer.columns(writer.totals);
     writeln!(out, "\ntotals:{totals}")
 }
@@ -74,15 +107,28 @@ struct Owner {
 
 impl Owner {
     fn of(place: Place, symbols: &Symbolizer) -> Self {
-        let (module, function) = (symbols.modules().get(place.module), symbols.function_at(place));
-        let entry = function.as_ref().map(|function| symbols.locate(function.entry));
-        let file =
-            entry.and_then(|entry| entry.inlined.last().map_or(entry.file, |call| call.call_file.clone()));
+        let (module, function) = (
+            symbols.modules().get(place.module),
+            symbols.function_at(place),
+        );
+        let entry = function
+            .as_ref()
+            .map(|function| symbols.locate(function.entry));
+        let file = entry.and_then(|entry| {
+            entry
+                .inlined
+                .last()
+                .map_or(entry.file, |call| call.call_file.clone())
+        });
         let name = function.map_or_else(
             || format!("[{}]", module.name().trim_matches(['[', ']'])).into(),
             |function| function.name.clone(),
         );
-        Self { module, name, file: file.unwrap_or_else(|| UNKNOWN.into()) }
+        Self {
+            module,
+            name,
+            file: file.unwrap_or_else(|| UNKNOWN.into()),
+        }
     }
 }
 
@@ -114,14 +160,22 @@ impl Writer<'_> {
             let (position, file) = self.position(place);
             let file = file.unwrap_or_else(|| owner.file.clone());
             if file != current {
-                self.name(if file == owner.file { "fe" } else { "fi" }, Names::Files, &file)?;
+                self.name(
+                    if file == owner.file { "fe" } else { "fi" },
+                    Names::Files,
+                    &file,
+                )?;
                 current = file;
             }
             let costs = self.costs(place, executed);
-            self.totals = std::array::from_fn(|event| self.totals[event].saturating_add(costs[event]));
+            self.totals =
+                std::array::from_fn(|event| self.totals[event].saturating_add(costs[event]));
             writeln!(self.out, "{position}{}", self.columns(costs))?;
-            for (edge, totals) in
-                self.profile.edges_from(place).iter().filter(|(edge, _)| is_instruction(edge))
+            for (edge, totals) in self
+                .profile
+                .edges_from(place)
+                .iter()
+                .filter(|(edge, _)| is_instruction(edge))
             {
                 if self.transfer(edge, totals.count, owner, &current)? {
                     writeln!(self.out, "{position}")?;
@@ -131,12 +185,25 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Writes a call or a jump, which the source's position must follow. False for a return, which has no line.
-    fn transfer(&mut self, edge: &Edge, count: u64, owner: &Owner, current_file: &str) -> io::Result<bool> {
-        let (kind, callee) = (kind_of(edge, self.symbols), Owner::of(edge.to, self.symbols));
+    /// Writes a call or a jump, which the source's position must follow. False for a return, which
+    /// has no line.
+    fn transfer(
+        &mut self,
+        edge: &Edge,
+        count: u64,
+        owner: &Owner,
+        current_file: &str,
+    ) -> io::Result<bool> {
+        let (kind, callee) = (
+            kind_of(edge, self.symbols),
+            Owner::of(edge.to, self.symbols),
+        );
         let (target, file) = self.position(edge.to);
         let enters = callee != *owner
-            && self.symbols.function_at(edge.to).is_some_and(|function| function.entry == edge.to);
+            && self
+                .symbols
+                .function_at(edge.to)
+                .is_some_and(|function| function.entry == edge.to);
         if kind == BranchKind::Ret || kind == BranchKind::Unknown && callee != *owner && !enters {
             return Ok(false);
         }
@@ -163,9 +230,17 @@ impl Writer<'_> {
 
     fn costs(&self, place: Place, executed: u64) -> [u64; 4] {
         let mut taken = EdgeTotals::default();
-        self.profile.edges_from(place).iter().for_each(|&(_, totals)| taken += totals);
+        self.profile
+            .edges_from(place)
+            .iter()
+            .for_each(|&(_, totals)| taken += totals);
         let sum = |measured: Option<Measured>| measured.map_or(0, |measured| measured.sum);
-        [executed, taken.count, sum(taken.mispredicts), sum(taken.cycles)]
+        [
+            executed,
+            taken.count,
+            sum(taken.mispredicts),
+            sum(taken.cycles),
+        ]
     }
 
     fn columns(&self, costs: [u64; 4]) -> String {
@@ -184,7 +259,10 @@ impl Writer<'_> {
             crate::model::ModuleKind::Named => location.offset.unwrap_or(0),
             _ => location.address.map_or(place.offset.0, u64::from),
         };
-        (format!("{address:#x} {}", location.line.unwrap_or(0)), location.file)
+        (
+            format!("{address:#x} {}", location.line.unwrap_or(0)),
+            location.file,
+        )
     }
 
     /// Every name gets a number, so that one which starts like a number is not taken for it.

@@ -32,9 +32,17 @@ impl CallStacks {
     pub(super) fn add(&mut self, stack: &Stack<'_>) {
         let calls = stack.calls.filter(|calls| !calls.is_empty());
         self.has_calls |= calls.is_some();
-        let frames = calls.unwrap_or(stack.ip.as_slice()).iter().enumerate().map(|(depth, frame)| {
-            Place::new(frame.place.module, frame.place.offset.0.saturating_sub(u64::from(depth > 0)))
-        });
+        let frames =
+            calls
+                .unwrap_or(stack.ip.as_slice())
+                .iter()
+                .enumerate()
+                .map(|(depth, frame)| {
+                    Place::new(
+                        frame.place.module,
+                        frame.place.offset.0.saturating_sub(u64::from(depth > 0)),
+                    )
+                });
         let frames: Vec<_> = frames.collect();
         if !frames.is_empty() {
             let count = self.counts.entry(frames).or_default();
@@ -47,15 +55,30 @@ impl CallStacks {
     }
 
     /// The call stacks if there are any, and otherwise each branch instruction alone.
-    pub(super) fn weigh(self, profile: &Profile, symbols: &Symbolizer, exported: &mut Exported) -> Weights {
+    pub(super) fn weigh(
+        self,
+        profile: &Profile,
+        symbols: &Symbolizer,
+        exported: &mut Exported,
+    ) -> Weights {
         let mut weights = if self.has_calls {
-            exported.notes.push("each sample or snapshot counts once, under its call stack".into());
+            exported
+                .notes
+                .push("each sample or snapshot counts once, under its call stack".into());
             Weights {
                 measures: vec!["samples"],
-                rows: self.counts.into_iter().map(|(frames, count)| (frames, vec![count])).collect(),
+                rows: self
+                    .counts
+                    .into_iter()
+                    .map(|(frames, count)| (frames, vec![count]))
+                    .collect(),
             }
         } else {
-            let counts = if profile.is_exact() { "exact" } else { "sampled" };
+            let counts = if profile.is_exact() {
+                "exact"
+            } else {
+                "sampled"
+            };
             exported.notes.push(format!(
                 "the recording has no call stacks, so these are {counts} counts of taken branches, by function and inlined frame"
             ));
@@ -63,7 +86,10 @@ impl CallStacks {
         };
         let ranks = module_ranks(symbols);
         let key = |frames: &[Place]| {
-            frames.iter().map(|place| (ranks[place.module.0 as usize], place.offset)).collect::<Vec<_>>()
+            frames
+                .iter()
+                .map(|place| (ranks[place.module.0 as usize], place.offset))
+                .collect::<Vec<_>>()
         };
         weights.rows.sort_by_cached_key(|(frames, _)| key(frames));
         weights
@@ -72,45 +98,86 @@ impl CallStacks {
 
 fn branch_weights(profile: &Profile) -> Weights {
     type Measure = (&'static str, fn(&EdgeTotals) -> Option<Measured>);
-    let optional: [Measure; 2] =
-        [("mispredicts", |totals| totals.mispredicts), ("cycles", |totals| totals.cycles)];
-    let is_known = |(_, field): &Measure| profile.edges().iter().any(|(_, totals)| field(totals).is_some());
+    let optional: [Measure; 2] = [
+        ("mispredicts", |totals| totals.mispredicts),
+        ("cycles", |totals| totals.cycles),
+    ];
+    let is_known = |(_, field): &Measure| {
+        profile
+            .edges()
+            .iter()
+            .any(|(_, totals)| field(totals).is_some())
+    };
     let known: Vec<_> = optional.into_iter().filter(is_known).collect();
-    let rows = profile.edges().chunk_by(|a, b| a.0.from == b.0.from).map(|edges| {
-        let mut sum = EdgeTotals::default();
-        edges.iter().for_each(|&(_, totals)| sum += totals);
-        let others = known.iter().map(|(_, field)| field(&sum).map_or(0, |measured| measured.sum));
-        (vec![edges[0].0.from], [sum.count].into_iter().chain(others).collect())
-    });
+    let rows = profile
+        .edges()
+        .chunk_by(|a, b| a.0.from == b.0.from)
+        .map(|edges| {
+            let mut sum = EdgeTotals::default();
+            edges.iter().for_each(|&(_, totals)| sum += totals);
+            let others = known
+                .iter()
+                .map(|(_, field)| field(&sum).map_or(0, |measured| measured.sum));
+            (
+                vec![edges[0].0.from],
+                [sum.count].into_iter().chain(others).collect(),
+            )
+        });
     Weights {
         rows: rows.collect(),
-        measures: ["branches"].into_iter().chain(known.iter().map(|measure| measure.0)).collect(),
+        measures: ["branches"]
+            .into_iter()
+            .chain(known.iter().map(|measure| measure.0))
+            .collect(),
     }
 }
 
 /// The name of the outer function, or else of the module in square brackets.
 pub(super) fn function_name(location: &Location, symbols: &Symbolizer) -> String {
     let function = symbols.function_at(location.place);
-    // A symbol may name only a part of its function, but debug information may name one that has no symbol.
-    let has_symbol = function.as_ref().is_some_and(|function| function.mangled.is_some());
-    match location.symbol.clone().filter(|_| !has_symbol).or(function.map(|function| function.name.clone())) {
+    // A symbol may name only a part of its function, but debug information may name one that has no
+    // symbol.
+    let has_symbol = function
+        .as_ref()
+        .is_some_and(|function| function.mangled.is_some());
+    match location
+        .symbol
+        .clone()
+        .filter(|_| !has_symbol)
+        .or(function.map(|function| function.name.clone()))
+    {
         Some(name) => name.to_string(),
         None => format!("[{}]", location.module.name().trim_matches(['[', ']'])),
     }
 }
 
 /// `outer;inner COUNT`, by the first measure.
-pub(super) fn write_folded(weights: &Weights, symbols: &Symbolizer, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write_folded(
+    weights: &Weights,
+    symbols: &Symbolizer,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut lines: BTreeMap<String, u64> = BTreeMap::new();
     for (frames, values) in &weights.rows {
         let mut names = Vec::new();
         for location in frames.iter().rev().map(|&frame| symbols.locate(frame)) {
             names.push(function_name(&location, symbols));
-            names.extend(location.inlined.iter().rev().map(|call| call.function.to_string()));
+            names.extend(
+                location
+                    .inlined
+                    .iter()
+                    .rev()
+                    .map(|call| call.function.to_string()),
+            );
         }
-        let names: Vec<_> = names.iter().map(|name| safe(name).replace(';', ":")).collect();
+        let names: Vec<_> = names
+            .iter()
+            .map(|name| safe(name).replace(';', ":"))
+            .collect();
         let sum = lines.entry(names.join(";")).or_default();
         *sum = sum.saturating_add(values[0]);
     }
-    lines.iter().try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))
+    lines
+        .iter()
+        .try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))
 }

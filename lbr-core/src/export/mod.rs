@@ -70,7 +70,8 @@ pub enum Format {
 }
 
 impl Format {
-    /// Whether it has a use for a recording with call stacks alone; see [`Input::with_call_stacks`](crate::format::Input::with_call_stacks).
+    /// Whether it has a use for a recording with call stacks alone; see
+    /// [`Input::with_call_stacks`](crate::format::Input::with_call_stacks).
     pub fn uses_call_stacks(self) -> bool {
         matches!(self, Self::Folded | Self::Pprof)
     }
@@ -90,7 +91,8 @@ pub struct Exported {
     pub warnings: Vec<String>,
 }
 
-/// A [`Sink`] that writes a recording in another tool's format. The same events always give the same bytes.
+/// A [`Sink`] that writes a recording in another tool's format. The same events always give the
+/// same bytes.
 pub struct Exporter<'a> {
     symbols: &'a Symbolizer,
     binary: Option<PathBuf>,
@@ -113,7 +115,12 @@ struct Totals {
 
 trait StackWriter: Send {
     fn add(&mut self, stack: &Stack<'_>, out: &mut dyn Write) -> io::Result<()>;
-    fn finish(&mut self, origin: &Origin, out: &mut dyn Write, exported: &mut Exported) -> io::Result<()>;
+    fn finish(
+        &mut self,
+        origin: &Origin,
+        out: &mut dyn Write,
+        exported: &mut Exported,
+    ) -> io::Result<()>;
 }
 
 impl<'a> Exporter<'a> {
@@ -125,21 +132,38 @@ impl<'a> Exporter<'a> {
             Format::Perfetto => State::Stacks(Box::new(Perfetto::new(symbols)), 0),
             _ => {
                 let mut profile = ProfileBuilder::new(symbols.modules()).totals_only();
-                // An optimiser matches each branch to an instruction of the binary, so it gets them as they ran.
+                // An optimiser matches each branch to an instruction of the binary, so it gets them
+                // as they ran.
                 if matches!(format, Format::Callgrind | Format::Folded | Format::Pprof) {
                     profile = profile.folding_thunks(symbols);
                 }
                 let (call_stacks, loads) = Default::default();
-                State::Totals(format, Box::new(Totals { profile, call_stacks, loads }))
+                State::Totals(
+                    format,
+                    Box::new(Totals {
+                        profile,
+                        call_stacks,
+                        loads,
+                    }),
+                )
             }
         };
-        Self { symbols, binary: None, out, state }
+        Self {
+            symbols,
+            binary: None,
+            out,
+            state,
+        }
     }
 
-    /// For the formats that cover one binary: the one that the symbolizer finds at `path`, not the busiest program.
+    /// For the formats that cover one binary: the one that the symbolizer finds at `path`, not the
+    /// busiest program.
     #[must_use]
     pub fn binary(self, path: impl Into<PathBuf>) -> Self {
-        Self { binary: Some(path.into()), ..self }
+        Self {
+            binary: Some(path.into()),
+            ..self
+        }
     }
 
     /// Writes the rest.
@@ -147,13 +171,27 @@ impl<'a> Exporter<'a> {
     /// # Errors
     /// If the export would be empty, or the recording lacks what the format needs.
     pub fn finish(self, origin: &Origin) -> Result<Exported> {
-        let Self { symbols, binary, out, state } = self;
+        let Self {
+            symbols,
+            binary,
+            out,
+            state,
+        } = self;
         let mut exported = Exported::default();
-        let (format, Totals { profile, call_stacks, loads }) = match state {
+        let (
+            format,
+            Totals {
+                profile,
+                call_stacks,
+                loads,
+            },
+        ) = match state {
             State::Totals(format, totals) => (format, *totals),
             State::Stacks(_, 0) => return Err(empty()),
             State::Stacks(mut writer, _) => {
-                writer.finish(origin, out, &mut exported).map_err(write_error)?;
+                writer
+                    .finish(origin, out, &mut exported)
+                    .map_err(write_error)?;
                 return Ok(exported);
             }
         };
@@ -162,10 +200,16 @@ impl<'a> Exporter<'a> {
             return Err(empty());
         }
         let written = match format {
-            Format::Folded => {
-                flame::write_folded(&call_stacks.weigh(&profile, symbols, &mut exported), symbols, out)
-            }
-            Format::Pprof => pprof::write(&call_stacks.weigh(&profile, symbols, &mut exported), symbols, out),
+            Format::Folded => flame::write_folded(
+                &call_stacks.weigh(&profile, symbols, &mut exported),
+                symbols,
+                out,
+            ),
+            Format::Pprof => pprof::write(
+                &call_stacks.weigh(&profile, symbols, &mut exported),
+                symbols,
+                out,
+            ),
             Format::Callgrind => callgrind::write(&profile, symbols, origin, out),
             _ => {
                 needs_every_branch(&profile)?;
@@ -177,9 +221,11 @@ impl<'a> Exporter<'a> {
                         &mut exported,
                         out,
                     ),
-                    Format::Bolt => {
-                        optimisers::write_bolt(&program, &program.addresses(&loads, &mut exported)?, out)
-                    }
+                    Format::Bolt => optimisers::write_bolt(
+                        &program,
+                        &program.addresses(&loads, &mut exported)?,
+                        out,
+                    ),
                     _ => optimisers::write_profgen(
                         &program,
                         &program.addresses(&loads, &mut exported)?,
@@ -241,5 +287,7 @@ fn empty() -> Error {
 
 /// Writers pass their own errors, and `out` may pass its own, inside an `io::Error`.
 fn write_error(error: io::Error) -> Error {
-    error.downcast().unwrap_or_else(|error| Error::io("write the export", error))
+    error
+        .downcast()
+        .unwrap_or_else(|error| Error::io("write the export", error))
 }

@@ -1,4 +1,5 @@
-//! Profiles for BOLT, llvm-profgen and AutoFDO. They differ in little but what an address counts from.
+//! Profiles for BOLT, llvm-profgen and AutoFDO. They differ in little but what an address counts
+//! from.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -23,8 +24,9 @@ pub(super) fn write_bolt(
     let mut branches: BTreeMap<_, (u64, u64)> = BTreeMap::new();
     let mut returns_to: HashMap<Place, u64> = HashMap::default();
     for (edge, totals) in program.edges() {
-        let (count, mispredicts) =
-            branches.entry([edge.from, edge.to].map(|end| addresses.of(end))).or_default();
+        let (count, mispredicts) = branches
+            .entry([edge.from, edge.to].map(|end| addresses.of(end)))
+            .or_default();
         *count = count.saturating_add(totals.count);
         *mispredicts += totals.mispredicts.map_or(0, |mispredicts| mispredicts.sum);
         if edge.from.module != program.module || kind_of(edge, program.symbols) == BranchKind::Ret {
@@ -39,7 +41,9 @@ pub(super) fn write_bolt(
     }
     let stubs = program.symbols.stubs(program.module);
     for (run, count) in traces(program) {
-        let Some((first, last)) = addresses.of(run.first).zip(addresses.of(run.last)) else { continue };
+        let Some((first, last)) = addresses.of(run.first).zip(addresses.of(run.last)) else {
+            continue;
+        };
         // BOLT has no blocks for the PLT, and would call these runs a mismatch.
         if stubs.iter().any(|stubs| stubs.contains(&first)) {
             continue;
@@ -76,25 +80,32 @@ pub(super) fn write_profgen(
     write_pairs(&branch_pairs(program, source, target), "->", out)
 }
 
-/// File offsets, or else distances from the first segment, which old versions mistake file offsets for.
+/// File offsets, or else distances from the first segment, which old versions mistake file offsets
+/// for.
 pub(super) fn write_autofdo(
     program: &Program<'_>,
     by_offset: bool,
     exported: &mut Exported,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let Program { symbols, module, .. } = *program;
+    let Program {
+        symbols, module, ..
+    } = *program;
     let base = symbols.first_address(module);
     let distance = |place| Some(symbols.elf_address(place)?.0.wrapping_sub(base?));
-    let mut starts =
-        symbols.code_segments(module).into_iter().map(|segment| Place::new(module, segment.start));
+    let mut starts = symbols
+        .code_segments(module)
+        .into_iter()
+        .map(|segment| Place::new(module, segment.start));
     if starts.any(|start| distance(start) != Some(start.offset.0)) {
         let (this, other) = if by_offset {
             ("current AutoFDO", "0.19 needs --to autofdo")
         } else {
             ("AutoFDO 0.19", "current versions need --to autofdo-offsets")
         };
-        exported.notes.push(format!("with this binary's layout the export suits only {this}; {other}"));
+        exported.notes.push(format!(
+            "with this binary's layout the export suits only {this}; {other}"
+        ));
     }
     let offset = |place: Place| match base {
         _ if place.module != module => None,
@@ -121,9 +132,9 @@ fn branch_pairs(
     target: impl Fn(Place) -> Option<u64>,
 ) -> Pairs {
     add_up(
-        program
-            .edges()
-            .filter_map(|(edge, totals)| Some(((source(edge.from)?, target(edge.to)?), totals.count))),
+        program.edges().filter_map(|(edge, totals)| {
+            Some(((source(edge.from)?, target(edge.to)?), totals.count))
+        }),
     )
 }
 
@@ -138,5 +149,7 @@ fn add_up(counts: impl Iterator<Item = ((u64, u64), u64)>) -> Pairs {
 
 fn write_pairs(pairs: &Pairs, joint: &str, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}", pairs.len())?;
-    pairs.iter().try_for_each(|((first, second), count)| writeln!(out, "{first:x}{joint}{second:x}:{count}"))
+    pairs.iter().try_for_each(|((first, second), count)| {
+        writeln!(out, "{first:x}{joint}{second:x}:{count}")
+    })
 }

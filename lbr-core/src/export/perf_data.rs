@@ -18,7 +18,8 @@ use crate::symbols::Symbolizer;
 /// With these, a sample stays within a record's 64 KiB.
 const MOST_ENTRIES: usize = 2048;
 const MOST_FRAMES: usize = 1024;
-/// perf.data has no repeat counts, so a repeated sample is copied. This many copies take up to a gigabyte.
+/// perf.data has no repeat counts, so a repeated sample is copied. This many copies take up to a
+/// gigabyte.
 const MOST_COPIES: u64 = 1_000_000;
 const ATTR_SIZE: u32 = 112;
 
@@ -60,7 +61,8 @@ impl Fields {
 
     /// `bytes`, and zeros to make them `size` long.
     fn padded(mut self, bytes: &[u8], size: usize) -> Self {
-        self.0.extend(bytes.iter().chain(std::iter::repeat(&0)).take(size));
+        self.0
+            .extend(bytes.iter().chain(std::iter::repeat(&0)).take(size));
         self
     }
 
@@ -76,7 +78,8 @@ impl Fields {
     }
 
     fn record(self, kind: u32, misc: u16) -> Vec<u8> {
-        let header = Self::default().halves([kind, u32::from(misc) | (8 + self.0.len() as u32) << 16]);
+        let header =
+            Self::default().halves([kind, u32::from(misc) | (8 + self.0.len() as u32) << 16]);
         [header.0, self.0].concat()
     }
 }
@@ -108,27 +111,59 @@ impl<'a> PerfData<'a> {
 
     fn put_mapping(&mut self, pid: u32, mapped: &Mapped) -> io::Result<()> {
         let is_kernel = mapped.module.kind == ModuleKind::Kernel;
-        let path = if is_kernel { PERF_KERNEL.as_bytes() } else { mapped.path() };
-        self.build_ids.extend(mapped.module.build_id.clone().map(|id| (path.to_vec(), (id, is_kernel))));
+        let path = if is_kernel {
+            PERF_KERNEL.as_bytes()
+        } else {
+            mapped.path()
+        };
+        self.build_ids.extend(
+            mapped
+                .module
+                .build_id
+                .clone()
+                .map(|id| (path.to_vec(), (id, is_kernel))),
+        );
         if !is_kernel {
             let (start, length) = (mapped.range.start, mapped.range.end - mapped.range.start);
-            let fields = Fields::default().halves([pid, pid]).words([start, length, mapped.offset, 0, 0, 0]);
-            let fields = fields.halves([abi::PROT_READ | abi::PROT_EXEC, abi::MAP_PRIVATE]).name(path);
+            let fields =
+                Fields::default()
+                    .halves([pid, pid])
+                    .words([start, length, mapped.offset, 0, 0, 0]);
+            let fields = fields
+                .halves([abi::PROT_READ | abi::PROT_EXEC, abi::MAP_PRIVATE])
+                .name(path);
             return self.put(fields.record(kind::MMAP2, misc::USER));
         }
         if std::mem::replace(&mut self.has_kernel, true) {
             return Ok(());
         }
-        let marker =
-            self.symbols.modules().symbols(mapped.id).into_iter().find(|symbol| symbol.marks_kernel_start());
-        let (start, offset, symbol) = marker
-            .map_or((0xffff << 48, 0, "_text".into()), |marker| (marker.start, marker.start, marker.name));
-        let fields = Fields::default().halves([abi::KERNEL_PID, 0]).words([start, u64::MAX - start, offset]);
-        self.put(fields.name(format!("{}{symbol}", PERF_KERNEL).as_bytes()).record(kind::MMAP, misc::KERNEL))
+        let marker = self
+            .symbols
+            .modules()
+            .symbols(mapped.id)
+            .into_iter()
+            .find(|symbol| symbol.marks_kernel_start());
+        let (start, offset, symbol) = marker.map_or((0xffff << 48, 0, "_text".into()), |marker| {
+            (marker.start, marker.start, marker.name)
+        });
+        let fields =
+            Fields::default()
+                .halves([abi::KERNEL_PID, 0])
+                .words([start, u64::MAX - start, offset]);
+        self.put(
+            fields
+                .name(format!("{}{symbol}", PERF_KERNEL).as_bytes())
+                .record(kind::MMAP, misc::KERNEL),
+        )
     }
 
     fn put_sample(&mut self, stack: &Stack<'_>, piece: &[Branch], is_last: bool) -> io::Result<()> {
-        let ip = runtime(stack.ip.filter(|_| is_last).unwrap_or(piece[piece.len() - 1].to))?;
+        let ip = runtime(
+            stack
+                .ip
+                .filter(|_| is_last)
+                .unwrap_or(piece[piece.len() - 1].to),
+        )?;
         let present = |is_present: bool, field| if is_present { field } else { 0 };
         let sample_type = field::IDENTIFIER
             | field::IP
@@ -137,13 +172,23 @@ impl<'a> PerfData<'a> {
             | present(stack.time_ns.is_some(), field::TIME)
             | present(stack.cpu.is_some(), field::CPU)
             | present(stack.calls.is_some(), field::CALLCHAIN);
-        let event = EventKind { name: stack.event.cloned(), sample_type, filtered: stack.filtered };
-        let index = self.events.iter().position(|known| *known == event).unwrap_or_else(|| {
-            self.events.push(event);
-            self.events.len() - 1
-        });
+        let event = EventKind {
+            name: stack.event.cloned(),
+            sample_type,
+            filtered: stack.filtered,
+        };
+        let index = self
+            .events
+            .iter()
+            .position(|known| *known == event)
+            .unwrap_or_else(|| {
+                self.events.push(event);
+                self.events.len() - 1
+            });
         let ThreadId { pid, tid } = stack.thread.unwrap_or_default();
-        let mut fields = Fields::default().words([index as u64 + 1, ip]).halves([pid, tid]);
+        let mut fields = Fields::default()
+            .words([index as u64 + 1, ip])
+            .halves([pid, tid]);
         fields = fields.words(stack.time_ns).words(stack.cpu.map(u64::from));
         if let Some(calls) = stack.calls {
             let chain = call_chain(if is_last { calls } else { &[] })?;
@@ -153,20 +198,27 @@ impl<'a> PerfData<'a> {
         for branch in piece.iter().rev() {
             fields = fields.words([runtime(branch.from)?, runtime(branch.to)?, flags(branch)]);
         }
-        self.put(fields.record(kind::SAMPLE, if ip >> 63 == 1 { misc::KERNEL } else { misc::USER }))
+        self.put(fields.record(
+            kind::SAMPLE,
+            if ip >> 63 == 1 {
+                misc::KERNEL
+            } else {
+                misc::USER
+            },
+        ))
     }
 
     /// In the order of their numbers.
     fn features(&self, origin: &Origin) -> Vec<(u64, Vec<u8>)> {
         let build_ids = self.build_ids.iter().flat_map(|(path, (id, is_kernel))| {
-            let fields = Fields::default().halves([abi::KERNEL_PID]).padded(&id.0, 20).halves([id
-                .0
-                .len()
-                .min(20)
-                as u32]);
-            fields
-                .name(path)
-                .record(0, misc::BUILD_ID_SIZE | if *is_kernel { misc::KERNEL } else { misc::USER })
+            let fields = Fields::default()
+                .halves([abi::KERNEL_PID])
+                .padded(&id.0, 20)
+                .halves([id.0.len().min(20) as u32]);
+            fields.name(path).record(
+                0,
+                misc::BUILD_ID_SIZE | if *is_kernel { misc::KERNEL } else { misc::USER },
+            )
         });
         let mut names = Fields::default().halves([self.events.len() as u32, ATTR_SIZE]);
         for (event, id) in self.events.iter().zip(1..) {
@@ -175,8 +227,9 @@ impl<'a> PerfData<'a> {
                 .string(event.name.as_deref().unwrap_or("branch-stacks"))
                 .words([id]);
         }
-        let text =
-            |feature, text: &Option<String>| Some((feature, Fields::default().string(text.as_ref()?).0));
+        let text = |feature, text: &Option<String>| {
+            Some((feature, Fields::default().string(text.as_ref()?).0))
+        };
         let features = [
             (!self.build_ids.is_empty()).then(|| (feature::BUILD_IDS, build_ids.collect())),
             text(feature::KERNEL_RELEASE, &origin.kernel),
@@ -191,14 +244,23 @@ impl<'a> PerfData<'a> {
 impl StackWriter for PerfData<'_> {
     fn add(&mut self, stack: &Stack<'_>, _: &mut dyn Write) -> io::Result<()> {
         let thread = stack.thread.unwrap_or_default();
-        if let Some(comm) =
-            stack.comm.filter(|&comm| self.comms.insert(thread, comm.clone()).as_ref() != Some(comm))
+        if let Some(comm) = stack
+            .comm
+            .filter(|&comm| self.comms.insert(thread, comm.clone()).as_ref() != Some(comm))
         {
-            let fields = Fields::default().halves([thread.pid, thread.tid]).name(comm.as_bytes());
+            let fields = Fields::default()
+                .halves([thread.pid, thread.tid])
+                .name(comm.as_bytes());
             self.put(fields.record(kind::COMM, misc::USER))?;
         }
-        let ends = stack.branches.iter().flat_map(|branch| [branch.from, branch.to]);
-        for address in ends.chain(stack.ip).chain(stack.calls.into_iter().flatten().copied()) {
+        let ends = stack
+            .branches
+            .iter()
+            .flat_map(|branch| [branch.from, branch.to]);
+        for address in ends
+            .chain(stack.ip)
+            .chain(stack.calls.into_iter().flatten().copied())
+        {
             if let Some(mapped) = self.mappings.announce(thread.pid, address) {
                 self.put_mapping(thread.pid, &mapped)?;
             }
@@ -206,9 +268,12 @@ impl StackWriter for PerfData<'_> {
 
         self.copies = self.copies.saturating_add(stack.times - 1);
         if self.copies > MOST_COPIES {
-            let cause = "perf.data has no repeat counts, and these samples repeat over a million times";
+            let cause =
+                "perf.data has no repeat counts, and these samples repeat over a million times";
             let error = crate::Error::new(crate::ErrorKind::Unsupported, cause);
-            return Err(io::Error::other(error.with_remedy("export them with --to perf-script")));
+            return Err(io::Error::other(
+                error.with_remedy("export them with --to perf-script"),
+            ));
         }
         for _ in 0..stack.times {
             let mut pieces = stack.pieces(MOST_ENTRIES).peekable();
@@ -220,18 +285,33 @@ impl StackWriter for PerfData<'_> {
         Ok(())
     }
 
-    fn finish(&mut self, origin: &Origin, out: &mut dyn Write, exported: &mut Exported) -> io::Result<()> {
+    fn finish(
+        &mut self,
+        origin: &Origin,
+        out: &mut dyn Write,
+        exported: &mut Exported,
+    ) -> io::Result<()> {
         note_splits(self.splits, exported);
-        let Some(records) = self.records.take() else { return Ok(()) };
+        let Some(records) = self.records.take() else {
+            return Ok(());
+        };
         let mut records = records.into_inner()?;
         let (features, events) = (self.features(origin), self.events.len() as u64);
         let (attrs_at, entry_size) = (abi::FILE_HEADER + 8 * events, u64::from(ATTR_SIZE) + 16);
         let (data_at, data_size) = (attrs_at + entry_size * events, records.stream_position()?);
-        let present = features.iter().fold(0, |bits, (feature, _)| bits | 1 << feature);
+        let present = features
+            .iter()
+            .fold(0, |bits, (feature, _)| bits | 1 << feature);
 
-        let mut header =
-            Fields(abi::MAGIC.into()).words([abi::FILE_HEADER, entry_size, attrs_at, entry_size * events]);
-        header = header.words([data_at, data_size, 0, 0, present, 0, 0, 0]).words(1..=events);
+        let mut header = Fields(abi::MAGIC.into()).words([
+            abi::FILE_HEADER,
+            entry_size,
+            attrs_at,
+            entry_size * events,
+        ]);
+        header = header
+            .words([data_at, data_size, 0, 0, present, 0, 0, 0])
+            .words(1..=events);
         for (event, index) in self.events.iter().zip(0..) {
             header = attr(header, event).words([abi::FILE_HEADER + 8 * index, 8]);
         }
@@ -243,13 +323,19 @@ impl StackWriter for PerfData<'_> {
             out.write_all(&Fields::default().words([next, bytes.len() as u64]).0)?;
             next += bytes.len() as u64;
         }
-        features.iter().try_for_each(|(_, bytes)| out.write_all(bytes))
+        features
+            .iter()
+            .try_for_each(|(_, bytes)| out.write_all(bytes))
     }
 }
 
 /// A `perf_event_attr` for cycles with a period of 1, so that every sample weighs the same.
 fn attr(fields: Fields, event: &EventKind) -> Fields {
-    let kinds = if event.filtered { branches::SOME_KINDS } else { branches::ANY };
+    let kinds = if event.filtered {
+        branches::SOME_KINDS
+    } else {
+        branches::ANY
+    };
     let fields = fields.halves([0, ATTR_SIZE]).words([
         0,
         1,
@@ -268,7 +354,11 @@ fn call_chain(frames: &[Address]) -> io::Result<Vec<u64>> {
     let (mut chain, mut context) = (Vec::new(), 0);
     for &frame in frames.iter().take(MOST_FRAMES / 2) {
         let frame = runtime(frame)?;
-        let marker = if frame >> 63 == 1 { abi::CONTEXT_KERNEL } else { abi::CONTEXT_USER };
+        let marker = if frame >> 63 == 1 {
+            abi::CONTEXT_KERNEL
+        } else {
+            abi::CONTEXT_USER
+        };
         chain.extend((std::mem::replace(&mut context, marker) != marker).then_some(marker));
         chain.push(frame);
     }
@@ -288,6 +378,8 @@ fn flags(branch: &Branch) -> u64 {
         BranchKind::Syscall => 8,
         BranchKind::Interrupt | BranchKind::Signal => 12,
     };
-    let prediction = branch.mispredicted.map_or(0, |missed| if missed { 1 } else { 2 });
+    let prediction = branch
+        .mispredicted
+        .map_or(0, |missed| if missed { 1 } else { 2 });
     prediction | u64::from(branch.cycles.unwrap_or(0).min(0xffff)) << 4 | kind << 20
 }

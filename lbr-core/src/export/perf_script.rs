@@ -1,4 +1,5 @@
-//! The text of `perf script -F ip,brstack --show-mmap-events`, which is the layout that llvm-profgen takes.
+//! The text of `perf script -F ip,brstack --show-mmap-events`, which is the layout that
+//! llvm-profgen takes.
 
 use std::io::{self, Write};
 
@@ -17,7 +18,11 @@ pub(super) struct PerfScript<'a> {
 
 impl<'a> PerfScript<'a> {
     pub(super) fn new(symbols: &'a Symbolizer) -> Self {
-        Self { mappings: Mappings::new(symbols), pid: 0, splits: 0 }
+        Self {
+            mappings: Mappings::new(symbols),
+            pid: 0,
+            splits: 0,
+        }
     }
 }
 
@@ -28,15 +33,28 @@ impl StackWriter for PerfScript<'_> {
         if std::mem::replace(&mut self.pid, pid) != pid {
             self.mappings.forget();
         }
-        for address in stack.branches.iter().flat_map(|branch| [branch.from, branch.to]).chain(stack.ip) {
+        for address in stack
+            .branches
+            .iter()
+            .flat_map(|branch| [branch.from, branch.to])
+            .chain(stack.ip)
+        {
             runtime(address)?;
             let mapped = self.mappings.announce(pid, address);
-            let Some(mapped) = mapped.filter(|mapped| mapped.module.kind != ModuleKind::Kernel) else {
+            let Some(mapped) = mapped.filter(|mapped| mapped.module.kind != ModuleKind::Kernel)
+            else {
                 continue;
             };
-            let (start, length, offset) =
-                (mapped.range.start, mapped.range.end - mapped.range.start, mapped.offset);
-            let file = mapped.module.build_id.as_ref().map_or("00:00 0 0".into(), |id| format!("<{id}>"));
+            let (start, length, offset) = (
+                mapped.range.start,
+                mapped.range.end - mapped.range.start,
+                mapped.offset,
+            );
+            let file = mapped
+                .module
+                .build_id
+                .as_ref()
+                .map_or("00:00 0 0".into(), |id| format!("<{id}>"));
             let path = String::from_utf8_lossy(mapped.path());
             writeln!(
                 out,
@@ -51,8 +69,15 @@ impl StackWriter for PerfScript<'_> {
             if stack.times > 1 {
                 writeln!(out, "{}", stack.times)?;
             }
-            write!(out, " {:16x}", runtime(ip.unwrap_or(piece[piece.len() - 1].to))?)?;
-            piece.iter().rev().try_for_each(|branch| write_entry(branch, out))?;
+            write!(
+                out,
+                " {:16x}",
+                runtime(ip.unwrap_or(piece[piece.len() - 1].to))?
+            )?;
+            piece
+                .iter()
+                .rev()
+                .try_for_each(|branch| write_entry(branch, out))?;
             writeln!(out)?;
         }
         Ok(())
@@ -65,8 +90,14 @@ impl StackWriter for PerfScript<'_> {
 }
 
 fn write_entry(branch: &Branch, out: &mut dyn Write) -> io::Result<()> {
-    let (from, to, cycles) = (runtime(branch.from)?, runtime(branch.to)?, branch.cycles.unwrap_or(0));
-    let prediction = branch.mispredicted.map_or('-', |missed| if missed { 'M' } else { 'P' });
+    let (from, to, cycles) = (
+        runtime(branch.from)?,
+        runtime(branch.to)?,
+        branch.cycles.unwrap_or(0),
+    );
+    let prediction = branch
+        .mispredicted
+        .map_or('-', |missed| if missed { 'M' } else { 'P' });
     let kind = match branch.kind {
         BranchKind::Cond => "COND",
         BranchKind::Jump => "UNCOND",

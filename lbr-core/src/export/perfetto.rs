@@ -45,35 +45,68 @@ struct Name {
 
 impl<'a> Perfetto<'a> {
     pub(super) fn new(symbols: &'a Symbolizer) -> Self {
-        Self { symbols, thunks: Thunks::new(symbols), clocks: HashMap::default(), stacks: 0, events: 0 }
+        Self {
+            symbols,
+            thunks: Thunks::new(symbols),
+            clocks: HashMap::default(),
+            stacks: 0,
+            events: 0,
+        }
     }
 
     fn put(&mut self, thread: ThreadId, mut event: Value, out: &mut dyn Write) -> io::Result<()> {
         (event["pid"], event["tid"]) = (thread.pid.into(), thread.tid.into());
-        let before = if self.events == 0 { "{\"traceEvents\":[" } else { "," };
+        let before = if self.events == 0 {
+            "{\"traceEvents\":["
+        } else {
+            ","
+        };
         self.events += 1;
         write!(out, "{before}\n{event}")
     }
 
     fn name(&self, place: Place) -> Name {
         match self.symbols.function_at(place) {
-            Some(function) => Name { entry: Some(function.entry), text: function.name.clone() },
-            None => Name { entry: None, text: self.symbols.modules().get(place.module).name().into() },
+            Some(function) => Name {
+                entry: Some(function.entry),
+                text: function.name.clone(),
+            },
+            None => Name {
+                entry: None,
+                text: self.symbols.modules().get(place.module).name().into(),
+            },
         }
     }
 
-    /// The calls in branches that have no gap between them. `times` has the start, each branch, and the end.
+    /// The calls in branches that have no gap between them. `times` has the start, each branch, and
+    /// the end.
     fn slices(&self, branches: &[Branch], times: &[u64]) -> Vec<Slice> {
         let (start, end) = (times[0], times[times.len() - 1]);
-        let mut open = vec![Slice { function: self.name(branches[0].from.place), start, end, depth: 0 }];
+        let mut open = vec![Slice {
+            function: self.name(branches[0].from.place),
+            start,
+            end,
+            depth: 0,
+        }];
         let mut done = Vec::new();
         for (branch, &now) in branches.iter().zip(&times[1..]) {
-            let (function, kind) = (self.name(branch.to.place), kind_of(&branch.edge(), self.symbols));
+            let (function, kind) = (
+                self.name(branch.to.place),
+                kind_of(&branch.edge(), self.symbols),
+            );
             let (top, depth) = (open.len() - 1, open[open.len() - 1].depth);
-            let (stays, at_entry) = (function == open[top].function, function.entry == Some(branch.to.place));
-            let caller =
-                open[..top].iter().rposition(|slice| slice.function == function).filter(|_| !at_entry);
-            let is_jump = matches!(kind, BranchKind::Cond | BranchKind::Jump | BranchKind::IndirectJump);
+            let (stays, at_entry) = (
+                function == open[top].function,
+                function.entry == Some(branch.to.place),
+            );
+            let caller = open[..top]
+                .iter()
+                .rposition(|slice| slice.function == function)
+                .filter(|_| !at_entry);
+            let is_jump = matches!(
+                kind,
+                BranchKind::Cond | BranchKind::Jump | BranchKind::IndirectJump
+            );
             let enters = kind.is_call()
                 || !stays
                     && !is_jump
@@ -89,7 +122,12 @@ impl<'a> Perfetto<'a> {
                 None => (0, Some((start, depth - 1))),
             };
             done.extend(open.drain(kept..).map(|slice| Slice { end: now, ..slice }));
-            open.extend(opened.map(|(start, depth)| Slice { function, start, end, depth }));
+            open.extend(opened.map(|(start, depth)| Slice {
+                function,
+                start,
+                end,
+                depth,
+            }));
         }
         done.extend(open);
         done.sort_by_key(|slice| (slice.start, slice.depth));
@@ -100,31 +138,48 @@ impl<'a> Perfetto<'a> {
 impl StackWriter for Perfetto<'_> {
     fn add(&mut self, stack: &Stack<'_>, out: &mut dyn Write) -> io::Result<()> {
         let folded = self.thunks.fold(stack.branches, &[]);
-        let branches = folded.as_ref().map_or(stack.branches, |folded| &folded.branches);
+        let branches = folded
+            .as_ref()
+            .map_or(stack.branches, |folded| &folded.branches);
         let stack = &Stack { branches, ..*stack };
         self.stacks += 1;
         let thread = stack.thread.unwrap_or(ThreadId { pid: 1, tid: 1 });
         let is_timed = stack.branches.iter().any(|branch| branch.cycles.is_some());
-        let unit = if is_timed { "1 us = 1 cycle" } else { "1 us = 1 branch" };
+        let unit = if is_timed {
+            "1 us = 1 cycle"
+        } else {
+            "1 us = 1 branch"
+        };
         if !self.clocks.contains_key(&thread) {
             let name = format!("{} ({unit})", stack.comm.map_or("thread", |comm| comm));
-            self.put(thread, json!({"ph": "M", "name": "thread_name", "args": {"name": name}}), out)?;
+            self.put(
+                thread,
+                json!({"ph": "M", "name": "thread_name", "args": {"name": name}}),
+                out,
+            )?;
         }
         let ticks = |branch: &Branch| branch.cycles.map_or(1, |cycles| u64::from(cycles).max(1));
-        let pieces = || stack.branches.chunk_by(|_, next| !next.gap_before || stack.filtered);
+        let pieces = || {
+            stack
+                .branches
+                .chunk_by(|_, next| !next.gap_before || stack.filtered)
+        };
         let length = stack.branches.iter().map(ticks).sum::<u64>() + pieces().count() as u64;
         let clock = self.clocks.entry(thread).or_insert(0);
         let mut now = std::mem::replace(clock, *clock + length + SPACE);
 
         let title = match stack.snapshot {
             Some(snapshot) => {
-                format!("{}, hit {}", snapshot.trigger.as_deref().unwrap_or("snapshot"), snapshot.hit)
+                format!(
+                    "{}, hit {}",
+                    snapshot.trigger.as_deref().unwrap_or("snapshot"),
+                    snapshot.hit
+                )
             }
             None if stack.times > 1 => format!("sample {} x{}", self.stacks, stack.times),
             None => format!("sample {}", self.stacks),
         };
-        let args =
-            json!({"scale": unit, "time_ns": stack.time_ns.map(|time| time.to_string()), "cpu": stack.cpu});
+        let args = json!({"scale": unit, "time_ns": stack.time_ns.map(|time| time.to_string()), "cpu": stack.cpu});
         self.put(
             thread,
             json!({"ph": "X", "cat": "stack", "name": title, "ts": now, "dur": length, "args": args}),
@@ -136,7 +191,13 @@ impl StackWriter for Perfetto<'_> {
                 now += ticks;
                 times.push(now);
             }
-            for Slice { function, start, end, .. } in self.slices(piece, &times) {
+            for Slice {
+                function,
+                start,
+                end,
+                ..
+            } in self.slices(piece, &times)
+            {
                 self.put(thread, json!({"ph": "X", "cat": "call", "name": &*function.text, "ts": start, "dur": end - start}), out)?;
             }
             for (branch, time) in piece.iter().zip(&times[1..]) {
@@ -154,7 +215,12 @@ impl StackWriter for Perfetto<'_> {
         Ok(())
     }
 
-    fn finish(&mut self, _: &Origin, out: &mut dyn Write, exported: &mut Exported) -> io::Result<()> {
+    fn finish(
+        &mut self,
+        _: &Origin,
+        out: &mut dyn Write,
+        exported: &mut Exported,
+    ) -> io::Result<()> {
         exported.notes.push(SCALE.into());
         writeln!(out, "\n],\"otherData\":{}}}", json!({"time_scale": SCALE}))
     }

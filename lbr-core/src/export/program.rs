@@ -14,16 +14,23 @@ use crate::{Error, ErrorKind, Result, text};
 /// Position-independent code is loaded above this.
 const FIXED_ADDRESSES_END: u64 = 1 << 32;
 
-/// For each module that was sampled: how far its addresses lay above its offsets, if that is fixed by the linker.
+/// For each module that was sampled: how far its addresses lay above its offsets, if that is fixed
+/// by the linker.
 #[derive(Default)]
 pub(super) struct Loads(HashMap<ModuleId, Option<u64>>);
 
 impl Loads {
     pub(super) fn add(&mut self, stack: &Stack<'_>) {
-        for end in stack.branches.first().into_iter().chain(stack.branches.last()).map(|branch| branch.from) {
+        for end in stack
+            .branches
+            .first()
+            .into_iter()
+            .chain(stack.branches.last())
+            .map(|branch| branch.from)
+        {
             if let Some(runtime) = end.runtime {
-                let bias =
-                    (runtime.0 < FIXED_ADDRESSES_END).then_some(runtime.0.wrapping_sub(end.place.offset.0));
+                let bias = (runtime.0 < FIXED_ADDRESSES_END)
+                    .then_some(runtime.0.wrapping_sub(end.place.offset.0));
                 self.0.insert(end.place.module, bias);
             }
         }
@@ -57,7 +64,10 @@ impl<'a> Program<'a> {
                 .iter()
                 .fold(0, |sum: u64, (_, totals)| sum.saturating_add(totals.count))
         };
-        let mut ran: Vec<_> = modules.ids().map(|id| (taken(id), modules.get(id), id)).collect();
+        let mut ran: Vec<_> = modules
+            .ids()
+            .map(|id| (taken(id), modules.get(id), id))
+            .collect();
         ran.retain(|(taken, module, _)| {
             *taken > 0 && matches!(module.kind, ModuleKind::File | ModuleKind::Kernel)
         });
@@ -71,9 +81,14 @@ impl<'a> Program<'a> {
         let Some((_, module, id)) = chosen else {
             let cause = match binary {
                 Some(binary) => {
-                    format!("the export would be empty: no recorded branch is in {}", binary.display())
+                    format!(
+                        "the export would be empty: no recorded branch is in {}",
+                        binary.display()
+                    )
                 }
-                None => "the export would be empty: no recorded branch is in a known program".into(),
+                None => {
+                    "the export would be empty: no recorded branch is in a known program".into()
+                }
             };
             let remedy = match names[..] {
                 [] => {
@@ -84,46 +99,72 @@ impl<'a> Program<'a> {
             };
             return Err(Error::new(ErrorKind::NotFound, cause).with_remedy(remedy));
         };
-        if binary.is_none() && ran.iter().filter(|(_, module, _)| module.is_program()).count() > 1 {
+        if binary.is_none()
+            && ran
+                .iter()
+                .filter(|(_, module, _)| module.is_program())
+                .count()
+                > 1
+        {
             let path = module.path.display();
             exported.notes.push(format!(
                 "exporting {path}, the busiest of the programs that ran; --binary picks another"
             ));
         }
         exported.program = Some(symbols.file_of(*id).unwrap_or_else(|| module.path.clone()));
-        Ok(Self { profile, symbols, module: *id })
+        Ok(Self {
+            profile,
+            symbols,
+            module: *id,
+        })
     }
 
     /// The branch instructions' edges that start or end in the program.
     pub(super) fn edges(&self) -> impl Iterator<Item = &'a (Edge, EdgeTotals)> {
-        let edges = self.profile.edges().iter().filter(|(edge, _)| is_instruction(edge));
+        let edges = self
+            .profile
+            .edges()
+            .iter()
+            .filter(|(edge, _)| is_instruction(edge));
         edges.filter(|(edge, _)| edge.from.module == self.module || edge.to.module == self.module)
     }
 
-    pub(super) fn addresses(&'a self, loads: &Loads, exported: &mut Exported) -> Result<Addresses<'a>> {
+    pub(super) fn addresses(
+        &'a self,
+        loads: &Loads,
+        exported: &mut Exported,
+    ) -> Result<Addresses<'a>> {
         if self.symbols.file_of(self.module).is_some() {
-            return Ok(Addresses { program: self, assumed_bias: None });
+            return Ok(Addresses {
+                program: self,
+                assumed_bias: None,
+            });
         }
         let name = self.symbols.modules().get(self.module).name().into_owned();
         let Some(&bias) = loads.0.get(&self.module) else {
             let cause = format!(
                 "this format needs the addresses in {name}, and the recorded build of it was not found"
             );
-            return Err(
-                Error::new(ErrorKind::NotFound, cause).with_remedy("point to it with --binary or --symfs")
-            );
+            return Err(Error::new(ErrorKind::NotFound, cause)
+                .with_remedy("point to it with --binary or --symfs"));
         };
         if bias.is_none() {
             exported.warnings.push(format!(
                 "without {name}, its addresses are taken to equal its file offsets, which holds for GNU ld but not for lld"
             ));
         }
-        Ok(Addresses { program: self, assumed_bias: Some(bias.unwrap_or(0)) })
+        Ok(Addresses {
+            program: self,
+            assumed_bias: Some(bias.unwrap_or(0)),
+        })
     }
 }
 
 pub(super) fn is_instruction(edge: &Edge) -> bool {
-    !matches!(edge.kind, BranchKind::Signal | BranchKind::Interrupt | BranchKind::Syscall)
+    !matches!(
+        edge.kind,
+        BranchKind::Signal | BranchKind::Interrupt | BranchKind::Syscall
+    )
 }
 
 impl Addresses<'_> {
@@ -138,7 +179,9 @@ impl Addresses<'_> {
 
     /// The start of the first page of code, if the binary is here.
     pub(super) fn text_start(&self) -> Option<u64> {
-        let Program { symbols, module, .. } = *self.program;
+        let Program {
+            symbols, module, ..
+        } = *self.program;
         let first = symbols.code_segments(module).first()?.start;
         Some(symbols.elf_address(Place::new(module, first))?.0 & !0xfff)
     }

@@ -13,7 +13,10 @@ impl Message {
     /// Numbers in the fields 1, 2, 3 and so on.
     pub(super) fn of_numbers(numbers: &[u64]) -> Self {
         let mut message = Self::default();
-        numbers.iter().zip(1..).for_each(|(&number, field)| message.number(field, number));
+        numbers
+            .iter()
+            .zip(1..)
+            .for_each(|(&number, field)| message.number(field, number));
         message
     }
 

@@ -54,10 +54,10 @@ impl<'a> Stack<'a> {
                 comm: snapshot.comm.as_ref(),
                 thread: snapshot.thread,
                 cpu: snapshot.cpu,
-                ip: snapshot
-                    .crash
-                    .map(|crash| crash.at)
-                    .or(snapshot.stack.as_ref().and_then(|stack| stack.first().copied())),
+                ip: snapshot.crash.map(|crash| crash.at).or(snapshot
+                    .stack
+                    .as_ref()
+                    .and_then(|stack| stack.first().copied())),
                 calls: snapshot.stack.as_deref(),
                 filtered: snapshot.filtered,
                 branches: &snapshot.branches,
@@ -65,10 +65,14 @@ impl<'a> Stack<'a> {
             },
             _ => return None,
         };
-        Some(Self { ip: stack.ip.or(stack.branches.last().map(|branch| branch.to)), ..stack })
+        Some(Self {
+            ip: stack.ip.or(stack.branches.last().map(|branch| branch.to)),
+            ..stack
+        })
     }
 
-    /// Its branches in pieces of at most `longest`, cut at gaps: perf has no mark for one, and readers would bridge it.
+    /// Its branches in pieces of at most `longest`, cut at gaps: perf has no mark for one, and
+    /// readers would bridge it.
     pub(super) fn pieces(&self, longest: usize) -> impl Iterator<Item = &'a [Branch]> + use<'a> {
         let filtered = self.filtered;
         self.branches
@@ -80,7 +84,9 @@ impl<'a> Stack<'a> {
 pub(super) fn note_splits(splits: u64, exported: &mut Exported) {
     if splits > 0 {
         let more = counted(splits, "more sample", "more samples");
-        exported.notes.push(format!("stacks with gaps or too many entries were split, which gave {more}"));
+        exported.notes.push(format!(
+            "stacks with gaps or too many entries were split, which gave {more}"
+        ));
     }
 }
 
@@ -90,9 +96,9 @@ pub(super) fn runtime(address: Address) -> io::Result<u64> {
             ErrorKind::Unsupported,
             "perf's formats need run-time addresses, and this recording has none",
         );
-        io::Error::other(
-            error.with_remedy("export the original perf.data, or the output of `perf script -F brstack`"),
-        )
+        io::Error::other(error.with_remedy(
+            "export the original perf.data, or the output of `perf script -F brstack`",
+        ))
     })
 }
 
@@ -122,7 +128,10 @@ pub(super) struct Mappings<'a> {
 
 impl<'a> Mappings<'a> {
     pub(super) fn new(symbols: &'a Symbolizer) -> Self {
-        Self { symbols, spaces: HashMap::default() }
+        Self {
+            symbols,
+            spaces: HashMap::default(),
+        }
     }
 
     /// Has every mapping announced again when it is next needed.
@@ -139,22 +148,42 @@ impl<'a> Mappings<'a> {
         }
         let module = self.symbols.modules().get(place.module);
         let (offset, bias) = (place.offset.0, runtime.0.wrapping_sub(place.offset.0));
-        let segment =
-            self.symbols.code_segments(place.module).into_iter().find(|segment| segment.contains(&offset));
+        let segment = self
+            .symbols
+            .code_segments(place.module)
+            .into_iter()
+            .find(|segment| segment.contains(&offset));
         let mut offsets = segment.unwrap_or(offset..offset.saturating_add(1));
         if module.kind == ModuleKind::Vdso {
             offsets.start = 0;
         } else if module.kind == ModuleKind::File {
-            // With no binary to give the segment, one mapping grows to hold all that was seen of it.
-            let seen = space.mappings().iter().filter(|old| old.place.module == place.module);
+            // With no binary to give the segment, one mapping grows to hold all that was seen of
+            // it.
+            let seen = space
+                .mappings()
+                .iter()
+                .filter(|old| old.place.module == place.module);
             for old in seen.filter(|old| old.start.0.wrapping_sub(old.place.offset.0) == bias) {
-                offsets =
-                    offsets.start.min(old.place.offset.0)..offsets.end.max(old.end.0.wrapping_sub(bias));
+                offsets = offsets.start.min(old.place.offset.0)
+                    ..offsets.end.max(old.end.0.wrapping_sub(bias));
             }
         }
         let offset = offsets.start / PAGE * PAGE;
-        let range = offset.wrapping_add(bias)..offsets.end.checked_next_multiple_of(PAGE)?.wrapping_add(bias);
-        space.map(crate::model::Mapping::new(range.clone(), place.module, offset));
-        (!range.is_empty()).then_some(Mapped { module, id: place.module, range, offset })
+        let range = offset.wrapping_add(bias)
+            ..offsets
+                .end
+                .checked_next_multiple_of(PAGE)?
+                .wrapping_add(bias);
+        space.map(crate::model::Mapping::new(
+            range.clone(),
+            place.module,
+            offset,
+        ));
+        (!range.is_empty()).then_some(Mapped {
+            module,
+            id: place.module,
+            range,
+            offset,
+        })
     }
 }

@@ -11,15 +11,21 @@ pub(super) fn traces(program: &Program<'_>) -> Vec<(Run, u64)> {
         return rejoin(program);
     }
     let runs = program.profile.runs_in(program.module, 0..u64::MAX);
-    runs.iter().map(|&(run, totals)| (run, totals.count)).collect()
+    runs.iter()
+        .map(|&(run, totals)| (run, totals.count))
+        .collect()
 }
 
-/// Exact runs may be cut at any instruction, which would lose the fall-through from one piece to the next.
+/// Exact runs may be cut at any instruction, which would lose the fall-through from one piece to
+/// the next.
 ///
-/// This walks up the code with the runs that are open, opening more where the coverage rises and closing some
-/// at each taken branch. Whichever are closed first, every block and fall-through gets the same count.
+/// This walks up the code with the runs that are open, opening more where the coverage rises and
+/// closing some at each taken branch. Whichever are closed first, every block and fall-through gets
+/// the same count.
 fn rejoin(program: &Program<'_>) -> Vec<(Run, u64)> {
-    let Program { profile, module, .. } = *program;
+    let Program {
+        profile, module, ..
+    } = *program;
     let mut points: BTreeMap<Place, Point> = BTreeMap::new();
     for (run, _) in profile.runs_in(module, 0..u64::MAX) {
         points.entry(run.first).or_default();
@@ -35,7 +41,11 @@ fn rejoin(program: &Program<'_>) -> Vec<(Run, u64)> {
     for (&place, point) in points.iter().filter(|(place, _)| place.module == module) {
         let executed = profile.coverage(place);
         // A thread's last run ends at no branch.
-        open.close(open.total.saturating_sub(executed.saturating_sub(point.arrivals)), |_, _| {});
+        open.close(
+            open.total
+                .saturating_sub(executed.saturating_sub(point.arrivals)),
+            |_, _| {},
+        );
         open.push(place, executed - open.total);
         open.close(point.departures, |first, count| {
             *traces.entry(Run::new(first, place)).or_insert(0) += count

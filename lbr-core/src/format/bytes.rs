@@ -1,4 +1,5 @@
-/// Reads little-endian values off the front of a slice. Each method gives `None` where the bytes run out.
+/// Reads little-endian values off the front of a slice. Each method gives `None` where the bytes
+/// run out.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Bytes<'a>(pub(crate) &'a [u8]);
 

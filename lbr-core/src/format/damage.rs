@@ -17,7 +17,10 @@ pub(super) fn report(
     sink: &mut dyn Sink,
 ) -> Result<()> {
     if !read_some {
-        return Err(error(name, &format!("at byte {offset}, {what}, and no branches come before that")));
+        return Err(error(
+            name,
+            &format!("at byte {offset}, {what}, and no branches come before that"),
+        ));
     }
     sink.event(Event::Warning(&format!(
         "{name} is damaged at byte {offset}: {what}; using what comes before"

@@ -31,7 +31,9 @@ impl<'a> Input<'a> {
         let name = path.display().to_string();
         let failed = |error: io::Error| {
             let remedy = match error.kind() {
-                io::ErrorKind::PermissionDenied => "recordings are private to their owner: ask for access",
+                io::ErrorKind::PermissionDenied => {
+                    "recordings are private to their owner: ask for access"
+                }
                 _ => "name a file from `lbr record`, `lbr snap -o` or `perf record -b`",
             };
             Error::io(format_args!("read {name}"), error).with_remedy(remedy)
@@ -46,7 +48,13 @@ impl<'a> Input<'a> {
     }
 
     fn new(name: String, source: Source<'a>) -> Self {
-        Self { name, source, progress: Arc::default(), wants_call_stacks: false, programs: Vec::new() }
+        Self {
+            name,
+            source,
+            progress: Arc::default(),
+            wants_call_stacks: false,
+            programs: Vec::new(),
+        }
     }
 
     /// A recording in memory, which messages call `name`.
@@ -59,16 +67,24 @@ impl<'a> Input<'a> {
         Self::new(name.into(), Source::Stream(Box::new(reader)))
     }
 
-    /// Accepts samples that have call stacks and no history of branches, which are otherwise an error.
+    /// Accepts samples that have call stacks and no history of branches, which are otherwise an
+    /// error.
     #[must_use]
     pub fn with_call_stacks(self) -> Self {
-        Self { wants_call_stacks: true, ..self }
+        Self {
+            wants_call_stacks: true,
+            ..self
+        }
     }
 
-    /// Names the programs that ran. Text without mmap lines needs them to place their fixed addresses.
+    /// Names the programs that ran. Text without mmap lines needs them to place their fixed
+    /// addresses.
     #[must_use]
     pub fn with_programs(self, programs: &[PathBuf]) -> Self {
-        Self { programs: programs.into(), ..self }
+        Self {
+            programs: programs.into(),
+            ..self
+        }
     }
 
     pub(super) fn programs(&self) -> &[PathBuf] {

@@ -1,7 +1,7 @@
 //! Files: lbr's own, and those of other tools.
 //!
-//! [`read`] takes a `.lbr` file, perf.data, the text of perf or llvm-profgen, or a snapshot listing, and
-//! gives the events that an engine would have given. [`LbrFile`] stores events.
+//! [`read`] takes a `.lbr` file, perf.data, the text of perf or llvm-profgen, or a snapshot
+//! listing, and gives the events that an engine would have given. [`LbrFile`] stores events.
 //!
 //! ```
 //! use lbr_core::format::{self, Input};
@@ -40,11 +40,31 @@ use crate::{Error, ErrorKind, Result};
 
 /// What people hand over by mistake, by its first bytes, and what to do instead.
 const NOT_RECORDINGS: [(&[u8], &str, &str); 5] = [
-    (b"\x7fELF", "a program, not a recording", "to run and record it, put `--` before its name"),
-    (b"\x1f\x8b", "compressed with gzip", "unpack it, or pipe it in: zcat FILE | lbr report -"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd", "unpack it, or pipe it in: zstdcat FILE | lbr report -"),
-    (b"\xfd7zXZ", "compressed with xz", "unpack it, or pipe it in: xzcat FILE | lbr report -"),
-    (b"\x89LBR", "a .lbr file that was cut short or copied as text", "copy it again, in binary mode"),
+    (
+        b"\x7fELF",
+        "a program, not a recording",
+        "to run and record it, put `--` before its name",
+    ),
+    (
+        b"\x1f\x8b",
+        "compressed with gzip",
+        "unpack it, or pipe it in: zcat FILE | lbr report -",
+    ),
+    (
+        b"\x28\xb5\x2f\xfd",
+        "compressed with zstd",
+        "unpack it, or pipe it in: zstdcat FILE | lbr report -",
+    ),
+    (
+        b"\xfd7zXZ",
+        "compressed with xz",
+        "unpack it, or pipe it in: xzcat FILE | lbr report -",
+    ),
+    (
+        b"\x89LBR",
+        "a .lbr file that was cut short or copied as text",
+        "copy it again, in binary mode",
+    ),
 ];
 
 /// Sends the events of a recording to `sink`, whatever its format.
@@ -64,7 +84,9 @@ fn read_from(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> R
         lbr::read(input, modules, sink)
     } else if perf::is_perf_data(&head) {
         perf::read(input, modules, sink)
-    } else if let Some((_, what, remedy)) = NOT_RECORDINGS.iter().find(|(magic, ..)| head.starts_with(magic))
+    } else if let Some((_, what, remedy)) = NOT_RECORDINGS
+        .iter()
+        .find(|(magic, ..)| head.starts_with(magic))
     {
         Err(Error::new(ErrorKind::Format, format!("{name} is {what}")).with_remedy(*remedy))
     } else if head.is_empty() {
@@ -85,6 +107,7 @@ fn unknown_format(name: &str) -> Error {
 }
 
 fn no_branch_stacks(name: &str) -> Error {
-    Error::new(ErrorKind::Format, format!("{name} holds no branch stacks"))
-        .with_remedy("record them with `perf record -b`, or on any machine with `lbr record -- COMMAND`")
+    Error::new(ErrorKind::Format, format!("{name} holds no branch stacks")).with_remedy(
+        "record them with `perf record -b`, or on any machine with `lbr record -- COMMAND`",
+    )
 }

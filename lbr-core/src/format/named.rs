@@ -17,7 +17,11 @@ pub(super) struct NamedFunctions {
 impl NamedFunctions {
     pub(super) fn new(modules: &Modules, module_name: impl Into<std::path::PathBuf>) -> Self {
         let module = modules.intern(Module::new(ModuleKind::Named, module_name));
-        Self { modules: modules.clone(), module, starts: HashMap::default() }
+        Self {
+            modules: modules.clone(),
+            module,
+            starts: HashMap::default(),
+        }
     }
 
     /// The place that stands for all code without a name.
@@ -26,7 +30,11 @@ impl NamedFunctions {
     }
 
     pub(super) fn place(&mut self, name: &str, offset: u64) -> Place {
-        let start = self.starts.get(name).copied().unwrap_or_else(|| self.add(name));
+        let start = self
+            .starts
+            .get(name)
+            .copied()
+            .unwrap_or_else(|| self.add(name));
         Place::new(self.module, start + offset.min(FUNCTION_SIZE - 1))
     }
 
@@ -36,8 +44,14 @@ impl NamedFunctions {
             start != 0 && taken_by.is_none_or(|symbol| *symbol.name == *name)
         };
         let first = u64::from(crc32fast::hash(name.as_bytes())) << 6;
-        let start = (first..).map(|slot| slot * FUNCTION_SIZE).find(is_free).unwrap_or(0);
-        self.modules.add_symbols(self.module, [StoredSymbol::new(start..start + FUNCTION_SIZE, name)]);
+        let start = (first..)
+            .map(|slot| slot * FUNCTION_SIZE)
+            .find(is_free)
+            .unwrap_or(0);
+        self.modules.add_symbols(
+            self.module,
+            [StoredSymbol::new(start..start + FUNCTION_SIZE, name)],
+        );
         self.starts.insert(name.into(), start);
         start
     }

@@ -16,10 +16,26 @@ impl Origin {
         use std::io::BufRead;
         let cpu = std::fs::File::open("/proc/cpuinfo").ok().and_then(|file| {
             let mut lines = std::io::BufReader::new(file).lines().map_while(Result::ok);
-            lines.find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim().into()))
+            lines.find_map(|line| {
+                Some(
+                    line.strip_prefix("model name")?
+                        .split_once(':')?
+                        .1
+                        .trim()
+                        .into(),
+                )
+            })
         });
-        let kernel =
-            std::fs::read_to_string("/proc/sys/kernel/osrelease").ok().map(|text| text.trim().into());
-        Self { command: command.iter().map(|word| word.to_string_lossy().into()).collect(), cpu, kernel }
+        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")
+            .ok()
+            .map(|text| text.trim().into());
+        Self {
+            command: command
+                .iter()
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
+            cpu,
+            kernel,
+        }
     }
 }

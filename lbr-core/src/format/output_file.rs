@@ -7,7 +7,8 @@ use crate::{Error, Result};
 /// How many unfinished files of one name may lie side by side.
 const MOST_PARTIAL_FILES: u32 = 1000;
 
-/// A file being written, which replaces an earlier one of its name only once it is [finished](Self::finish).
+/// A file being written, which replaces an earlier one of its name only once it is
+/// [finished](Self::finish).
 ///
 /// Until then the bytes go to `NAME.partial`. Devices and pipes are written directly.
 #[derive(Debug)]
@@ -31,7 +32,8 @@ impl OutputFile {
         Self::open(path, true, false).map_err(|error| write_error(path, error))
     }
 
-    /// Starts a private file that is of use even if unfinished, and so takes its name at once if that is free.
+    /// Starts a private file that is of use even if unfinished, and so takes its name at once if
+    /// that is free.
     pub(super) fn create_recording(path: &Path) -> Result<Self> {
         Self::open(path, true, true).map_err(|error| write_error(path, error))
     }
@@ -41,8 +43,14 @@ impl OutputFile {
         if let Some(earlier) = &earlier {
             // Renaming would pass over a read-only file, and replace a device.
             let file = OpenOptions::new().append(true).open(path)?;
-            if !earlier.is_file() || path.starts_with("/dev/fd") || path == Path::new("/dev/stdout") {
-                return Ok(Self { file, path: path.into(), destination: None, remove_on_drop: false });
+            if !earlier.is_file() || path.starts_with("/dev/fd") || path == Path::new("/dev/stdout")
+            {
+                return Ok(Self {
+                    file,
+                    path: path.into(),
+                    destination: None,
+                    remove_on_drop: false,
+                });
             }
         }
         let destination = follow_links(path);
@@ -51,7 +59,9 @@ impl OutputFile {
         #[cfg(unix)]
         {
             use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-            let inherited = earlier.as_ref().map_or(0o666, |earlier| earlier.permissions().mode() & 0o777);
+            let inherited = earlier
+                .as_ref()
+                .map_or(0o666, |earlier| earlier.permissions().mode() & 0o777);
             options.mode(if private { 0o600 } else { inherited });
         }
         for attempt in u32::from(!named_at_once)..MOST_PARTIAL_FILES {
@@ -65,7 +75,12 @@ impl OutputFile {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 opened => {
                     let destination = (attempt > 0).then_some(destination);
-                    return Ok(Self { file: opened?, path: path.into(), destination, remove_on_drop: true });
+                    return Ok(Self {
+                        file: opened?,
+                        path: path.into(),
+                        destination,
+                        remove_on_drop: true,
+                    });
                 }
             }
         }
@@ -85,9 +100,10 @@ impl OutputFile {
     /// Some file systems report a full disk only now, and an earlier file must outlive that.
     pub(super) fn sync(&self) -> Result<()> {
         match &self.destination {
-            Some(earlier) if earlier.exists() => {
-                self.file.sync_data().map_err(|error| write_error(earlier, error))
-            }
+            Some(earlier) if earlier.exists() => self
+                .file
+                .sync_data()
+                .map_err(|error| write_error(earlier, error)),
             _ => Ok(()),
         }
     }
@@ -125,7 +141,9 @@ impl Drop for OutputFile {
 fn follow_links(path: &Path) -> PathBuf {
     let mut path = path.to_owned();
     for _ in 0..40 {
-        let Ok(target) = fs::read_link(&path) else { break };
+        let Ok(target) = fs::read_link(&path) else {
+            break;
+        };
         path.set_file_name(target);
     }
     path
@@ -136,7 +154,9 @@ pub fn write_error(path: &Path, error: io::Error) -> Error {
     use io::ErrorKind::*;
     let remedy = match error.kind() {
         NotFound | NotADirectory => "create its folder, or choose another path with -o",
-        StorageFull | QuotaExceeded | FileTooLarge => "free some space, or write to another disk with -o",
+        StorageFull | QuotaExceeded | FileTooLarge => {
+            "free some space, or write to another disk with -o"
+        }
         _ => "choose another path with -o",
     };
     Error::io(format_args!("write {}", path.display()), error).with_remedy(remedy)

@@ -6,7 +6,8 @@ use crate::model::{Branch, BranchKind, Edge, Place, Snapshot, ThreadId, Value};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GroupBy {
-    /// At a return, the function's own route; otherwise the branches before the hit. Trip counts do not matter.
+    /// At a return, the function's own route; otherwise the branches before the hit. Trip counts do
+    /// not matter.
     Path,
     /// The return address.
     Caller,
@@ -16,13 +17,15 @@ pub enum GroupBy {
     Ret,
 }
 
-/// What the hits of a group have in common. A part is `None` if it was not asked for, or is not known.
+/// What the hits of a group have in common. A part is `None` if it was not asked for, or is not
+/// known.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Key {
     /// The branches, oldest first. A route has no calls and no returns.
     pub path: Option<Vec<Edge>>,
-    /// The call began before the oldest branch that the hardware held, so `path` is only the end of its route.
+    /// The call began before the oldest branch that the hardware held, so `path` is only the end of
+    /// its route.
     pub partial: bool,
     /// The return address.
     pub caller: Option<Place>,
@@ -32,10 +35,15 @@ pub struct Key {
     pub ret: Option<Value>,
 }
 
-/// A path is hashed by its offsets alone, which nearly always tell paths apart and is several times quicker.
+/// A path is hashed by its offsets alone, which nearly always tell paths apart and is several times
+/// quicker.
 impl Hash for Key {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let path = self.path.iter().flatten().fold(0u64, |hash, edge| hash.rotate_left(7) ^ mixed(edge));
+        let path = self
+            .path
+            .iter()
+            .flatten()
+            .fold(0u64, |hash, edge| hash.rotate_left(7) ^ mixed(edge));
         (path, self.caller, self.thread, self.ret).hash(hasher);
     }
 }
@@ -70,10 +78,12 @@ impl Key {
     }
 }
 
-/// Each branch once, in the order of its last occurrence, which is the same wherever in a loop the history starts.
+/// Each branch once, in the order of its last occurrence, which is the same wherever in a loop the
+/// history starts.
 fn distinct(branches: &[Branch], path: &mut Vec<Edge>, slots: &mut Vec<u32>) {
     const EMPTY: u32 = u32::MAX;
-    // A table of positions in `path`. It is filled for every hit, and a `HashSet` would dominate the cost.
+    // A table of positions in `path`. It is filled for every hit, and a `HashSet` would dominate
+    // the cost.
     let bits = (4 * branches.len()).next_power_of_two().ilog2().max(1);
     slots.clear();
     slots.resize(1 << bits, EMPTY);
@@ -90,7 +100,8 @@ fn distinct(branches: &[Branch], path: &mut Vec<Edge>, slots: &mut Vec<u32>) {
     path.reverse();
 }
 
-/// Reads the route of the call that `branches` end with. Returns whether they reach back to its start.
+/// Reads the route of the call that `branches` end with. Returns whether they reach back to its
+/// start.
 fn own_route(branches: &[Branch], path: &mut Vec<Edge>) -> bool {
     let (mut own, mut depth, mut whole) = (Vec::new(), 0, false);
     for (age, branch) in branches.iter().rev().enumerate() {
@@ -106,7 +117,8 @@ fn own_route(branches: &[Branch], path: &mut Vec<Edge>) -> bool {
             break;
         }
     }
-    // The code that ran straight before each branch of `path`; the first starts at the unknown entry.
+    // The code that ran straight before each branch of `path`; the first starts at the unknown
+    // entry.
     let mut starts: Vec<Option<Place>> = vec![None];
     for edge in own.into_iter().rev() {
         path.push(edge);

@@ -22,7 +22,8 @@ const MOST_BYTES: usize = 64 << 20;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Group {
-    /// What they have in common. It is `None` for the hits that came when there was no room for another group.
+    /// What they have in common. It is `None` for the hits that came when there was no room for
+    /// another group.
     pub key: Option<Key>,
     /// How many there were.
     pub count: u64,
@@ -72,11 +73,16 @@ impl Groups {
             Some(group) => group,
             None if is_full => self.rest.get_or_insert_with(|| (0, snapshot.clone())),
             None => {
-                let stack = snapshot.stack_copy.as_ref().map_or(0, |copy| copy.bytes.len());
+                let stack = snapshot
+                    .stack_copy
+                    .as_ref()
+                    .map_or(0, |copy| copy.bytes.len());
                 self.bytes += 2 * size_of_val(&*snapshot.branches)
                     + stack
                     + size_of_val(self.key.path.as_deref().unwrap_or_default());
-                self.groups.entry(self.key.clone()).or_insert((0, snapshot.clone()))
+                self.groups
+                    .entry(self.key.clone())
+                    .or_insert((0, snapshot.clone()))
             }
         };
         *count += 1;
@@ -87,9 +93,18 @@ impl Groups {
 
     /// The groups, largest first.
     pub fn finish(self) -> Vec<Group> {
-        let keyed = self.groups.into_iter().map(|(key, group)| (Some(key), group));
+        let keyed = self
+            .groups
+            .into_iter()
+            .map(|(key, group)| (Some(key), group));
         let all = keyed.chain(self.rest.map(|rest| (None, rest)));
-        let mut groups: Vec<_> = all.map(|(key, (count, example))| Group { key, count, example }).collect();
+        let mut groups: Vec<_> = all
+            .map(|(key, (count, example))| Group {
+                key,
+                count,
+                example,
+            })
+            .collect();
         groups.sort_by_key(|group| (std::cmp::Reverse(group.count), group.example.hit));
         groups
     }
@@ -112,8 +127,10 @@ mod tests {
     fn returning(ret: i64, branches: &[(u64, u64, BranchKind)]) -> Snapshot {
         let mut snapshot = Snapshot::new(Engine::Hardware, 1);
         let at = |address| Address::unmapped(RuntimeAddress(address));
-        snapshot.branches =
-            branches.iter().map(|&(from, to, kind)| Branch::new(at(from), at(to), kind)).collect();
+        snapshot.branches = branches
+            .iter()
+            .map(|&(from, to, kind)| Branch::new(at(from), at(to), kind))
+            .collect();
         snapshot.call.ret = Some(Value::new(ret as u64, IntType::Signed(4)));
         snapshot
     }
@@ -121,35 +138,59 @@ mod tests {
     #[test]
     fn keys_past_the_limit_are_still_counted() {
         let mut groups = Groups::new(&[GroupBy::Ret]);
-        (0..MOST_GROUPS as i64 + 500).chain([7]).for_each(|ret| groups.add(&returning(ret, &[])));
+        (0..MOST_GROUPS as i64 + 500)
+            .chain([7])
+            .for_each(|ret| groups.add(&returning(ret, &[])));
         let groups = groups.finish();
         assert_eq!(groups.len(), MOST_GROUPS + 1);
-        assert_eq!((groups[0].key.is_none(), groups[0].count, groups[1].count), (true, 500, 2));
+        assert_eq!(
+            (groups[0].key.is_none(), groups[0].count, groups[1].count),
+            (true, 500, 2)
+        );
     }
 
     #[test]
     fn before_a_hit_trip_counts_do_not_split_a_path() {
         let [a, b, c] = [1, 2, 3].map(|n| (n, n + 10, BranchKind::Cond));
         let mut groups = Groups::new(&[GroupBy::Path]);
-        for branches in [&[a, b, a, b, c][..], &[b, a, b, a, b, c], &[a, b, c], &[a, c, b], &[]] {
+        for branches in [
+            &[a, b, a, b, c][..],
+            &[b, a, b, a, b, c],
+            &[a, b, c],
+            &[a, c, b],
+            &[],
+        ] {
             let mut snapshot = returning(0, branches);
             snapshot.call.ret = None;
             groups.add(&snapshot);
         }
-        assert_eq!(groups.finish().iter().map(|group| group.count).collect::<Vec<_>>(), [3, 1, 1]);
+        assert_eq!(
+            groups
+                .finish()
+                .iter()
+                .map(|group| group.count)
+                .collect::<Vec<_>>(),
+            [3, 1, 1]
+        );
     }
 
     #[test]
     fn the_results_say_which_calls_fail() {
         let rule = |calls: &[(i64, u64)]| {
             let mut groups = Groups::new(&[GroupBy::Path, GroupBy::Ret]);
-            calls
-                .iter()
-                .for_each(|&(ret, route)| groups.add(&returning(ret, &[(route, 99, BranchKind::Cond)])));
+            calls.iter().for_each(|&(ret, route)| {
+                groups.add(&returning(ret, &[(route, 99, BranchKind::Cond)]))
+            });
             Failure::infer(&groups.finish())
         };
-        assert_eq!(rule(&[(0, 1), (-1, 2), (-1, 2), (5, 3)]), Some(Failure::Negative));
-        assert_eq!(rule(&[(0, 1), (2, 2), (3, 3), (3, 3)]), Some(Failure::NotZero));
+        assert_eq!(
+            rule(&[(0, 1), (-1, 2), (-1, 2), (5, 3)]),
+            Some(Failure::Negative)
+        );
+        assert_eq!(
+            rule(&[(0, 1), (2, 2), (3, 3), (3, 3)]),
+            Some(Failure::NotZero)
+        );
         assert_eq!(rule(&[(0, 1), (20, 2), (31, 2)]), Some(Failure::Zero));
         assert_eq!(rule(&[(0, 1), (0, 1), (1, 2)]), Some(Failure::NotZero));
         assert_eq!(rule(&[(1, 1), (2, 2)]), None);
@@ -160,7 +201,10 @@ mod tests {
         use BranchKind::*;
         let (enter, trip, leave) = ((10, 100, Call), (120, 110, Cond), (190, 15, Ret));
         let mut groups = Groups::new(&[GroupBy::Path, GroupBy::Ret]);
-        groups.add(&returning(0, &[enter, (105, 500, Call), (510, 110, Ret), leave]));
+        groups.add(&returning(
+            0,
+            &[enter, (105, 500, Call), (510, 110, Ret), leave],
+        ));
         groups.add(&returning(
             0,
             &[
@@ -174,13 +218,32 @@ mod tests {
                 (190, 45, Ret),
             ],
         ));
-        groups
-            .add(&returning(-1, &[enter, (105, 500, Call), (510, 110, Ret), trip, (130, 180, Cond), leave]));
+        groups.add(&returning(
+            -1,
+            &[
+                enter,
+                (105, 500, Call),
+                (510, 110, Ret),
+                trip,
+                (130, 180, Cond),
+                leave,
+            ],
+        ));
         let groups = groups.finish();
-        assert_eq!(groups.iter().map(|group| group.count).collect::<Vec<_>>(), [2, 1]);
-        let parting = Failure::infer(&groups).unwrap().parting(&groups[1], &groups).unwrap();
         assert_eq!(
-            (parting.at.offset.0, parting.failing.map(|to| to.offset.0), parting.succeeding),
+            groups.iter().map(|group| group.count).collect::<Vec<_>>(),
+            [2, 1]
+        );
+        let parting = Failure::infer(&groups)
+            .unwrap()
+            .parting(&groups[1], &groups)
+            .unwrap();
+        assert_eq!(
+            (
+                parting.at.offset.0,
+                parting.failing.map(|to| to.offset.0),
+                parting.succeeding
+            ),
             (130, Some(180), None)
         );
     }

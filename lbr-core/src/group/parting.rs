@@ -32,22 +32,35 @@ pub struct Parting {
 }
 
 impl Failure {
-    /// The convention that fits the results seen, if it finds both failures and successes among them.
+    /// The convention that fits the results seen, if it finds both failures and successes among
+    /// them.
     ///
     /// Negative results fail, if there are any; else a null pointer or `false`; else all but 0,
     /// if those look like error codes; else the rarer of 0 and the rest.
     pub fn infer(groups: &[Group]) -> Option<Self> {
-        let results = || groups.iter().filter_map(|group| Some((group.key.as_ref()?.ret?, group.count)));
+        let results = || {
+            groups
+                .iter()
+                .filter_map(|group| Some((group.key.as_ref()?.ret?, group.count)))
+        };
         let calls = |rule: Self, fails| {
-            results().filter(|&(ret, _)| rule.fails(ret) == fails).map(|(_, count)| count).sum::<u64>()
+            results()
+                .filter(|&(ret, _)| rule.fails(ret) == fails)
+                .map(|(_, count)| count)
+                .sum::<u64>()
         };
         let is_truth = results().all(|(ret, _)| {
             ret.ty() == IntType::Pointer || (ret.ty() == IntType::Unsigned(1) && ret.bits() < 2)
         });
         let zero_is_rarer = calls(Self::Zero, true) <= calls(Self::Zero, false);
-        let by_zero =
-            if is_truth || (zero_is_rarer && !has_error_codes(groups)) { Self::Zero } else { Self::NotZero };
-        [Self::Negative, by_zero].into_iter().find(|&rule| calls(rule, true) > 0 && calls(rule, false) > 0)
+        let by_zero = if is_truth || (zero_is_rarer && !has_error_codes(groups)) {
+            Self::Zero
+        } else {
+            Self::NotZero
+        };
+        [Self::Negative, by_zero]
+            .into_iter()
+            .find(|&rule| calls(rule, true) > 0 && calls(rule, false) > 0)
     }
 
     /// Whether `ret` is a failure.
@@ -60,34 +73,59 @@ impl Failure {
         }
     }
 
-    /// Where a failing `group` leaves the route that the succeeding ones among `all` follow it on for longest.
+    /// Where a failing `group` leaves the route that the succeeding ones among `all` follow it on
+    /// for longest.
     ///
-    /// There is none if a succeeding call takes the very same route, as happens when the compiler uses no branch.
+    /// There is none if a succeeding call takes the very same route, as happens when the compiler
+    /// uses no branch.
     pub fn parting(self, group: &Group, all: &[Group]) -> Option<Parting> {
         let failing = self.route(group, true)?;
-        let shared = |route: &&[Edge]| route.iter().zip(failing).take_while(|(a, b)| a == b).count();
-        let succeeding = all.iter().rev().filter_map(|group| self.route(group, false)).max_by_key(shared)?;
+        let shared = |route: &&[Edge]| {
+            route
+                .iter()
+                .zip(failing)
+                .take_while(|(a, b)| a == b)
+                .count()
+        };
+        let succeeding = all
+            .iter()
+            .rev()
+            .filter_map(|group| self.route(group, false))
+            .max_by_key(shared)?;
         let after = shared(&succeeding);
         let (bad, good) = (failing.get(after), succeeding.get(after));
-        // Both ran straight on from the same target, so the branch that comes first is the one that they disagree on.
+        // Both ran straight on from the same target, so the branch that comes first is the one that
+        // they disagree on.
         let first = bad.into_iter().chain(good).min_by_key(|edge| edge.from)?;
-        let [failing, succeeding] =
-            [bad, good].map(|edge| edge.filter(|edge| edge.from == first.from).map(|edge| edge.to));
-        let can_part =
-            matches!(first.kind, BranchKind::Cond | BranchKind::Unknown) || failing.and(succeeding).is_some();
-        can_part.then_some(Parting { at: first.from, failing, succeeding, after })
+        let [failing, succeeding] = [bad, good].map(|edge| {
+            edge.filter(|edge| edge.from == first.from)
+                .map(|edge| edge.to)
+        });
+        let can_part = matches!(first.kind, BranchKind::Cond | BranchKind::Unknown)
+            || failing.and(succeeding).is_some();
+        can_part.then_some(Parting {
+            at: first.from,
+            failing,
+            succeeding,
+            after,
+        })
     }
 
     fn route(self, group: &Group, fails: bool) -> Option<&[Edge]> {
         let key = group.key.as_ref().filter(|key| !key.partial)?;
-        key.path.as_deref().filter(|_| key.ret.is_some_and(|ret| self.fails(ret) == fails))
+        key.path
+            .as_deref()
+            .filter(|_| key.ret.is_some_and(|ret| self.fails(ret) == fails))
     }
 }
 
-/// Whether there are several results besides 0, and each route gives only one. A count or a length varies on one route.
+/// Whether there are several results besides 0, and each route gives only one. A count or a length
+/// varies on one route.
 fn has_error_codes(groups: &[Group]) -> bool {
     let keys = groups.iter().filter_map(|group| group.key.as_ref());
-    let not_zero: Vec<_> = keys.filter(|key| key.ret.is_some_and(|ret| ret.bits() != 0)).collect();
+    let not_zero: Vec<_> = keys
+        .filter(|key| key.ret.is_some_and(|ret| ret.bits() != 0))
+        .collect();
     let routes: foldhash::HashSet<_> = not_zero.iter().map(|key| &key.path).collect();
     routes.len() == not_zero.len() && not_zero.iter().any(|key| key.ret != not_zero[0].ret)
 }

@@ -7,9 +7,11 @@ use crate::Result;
 use crate::capture::software::in_process::{Keep, Marker, Session, stop_marker};
 use crate::model::{Branch, BranchKind, KindSet};
 
-/// Calls `start`, the closure and `stop`. With optimisation the closure is inlined, and listings show this name.
+/// Calls `start`, the closure and `stop`. With optimisation the closure is inlined, and listings
+/// show this name.
 ///
-/// The markers get pointers to the closure and its value, so that none of its work can move outside them.
+/// The markers get pointers to the closure and its value, so that none of its work can move outside
+/// them.
 ///
 /// # Safety
 /// The markers must be safe to call here.
@@ -31,7 +33,8 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    /// Finds out by tracing an empty closure, which is compiled along with `F` because it is generic in it.
+    /// Finds out by tracing an empty closure, which is compiled along with `F` because it is
+    /// generic in it.
     pub(super) fn of<F>() -> Result<Self> {
         thread_local! {
             static KNOWN: [Cell<(usize, bool)>; 16] = const { [const { Cell::new((0, false)) }; 16] };
@@ -43,36 +46,63 @@ impl Frame {
         {
             return Ok(Self { is_called });
         }
-        Self::measure::<F>().inspect(|frame| KNOWN.with(|known| known[slot].set((key, frame.is_called))))
+        Self::measure::<F>()
+            .inspect(|frame| KNOWN.with(|known| known[slot].set((key, frame.is_called))))
     }
 
-    #[expect(clippy::extra_unused_type_parameters, reason = "it puts the closure in the caller's crate")]
+    #[expect(
+        clippy::extra_unused_type_parameters,
+        reason = "it puts the closure in the caller's crate"
+    )]
     fn measure<F>() -> Result<Self> {
-        let mut session = Session::begin(Keep::Last { depth: 1, filter: KindSet::ALL })?;
+        let mut session = Session::begin(Keep::Last {
+            depth: 1,
+            filter: KindSet::ALL,
+        })?;
         // SAFETY: the session is this thread's, and has not been started.
         unsafe { body(session.start_marker(), stop_marker, || ()) };
-        Ok(Self { is_called: session.finish()?.len() > 2 })
+        Ok(Self {
+            is_called: session.finish()?.len() > 2,
+        })
     }
 
-    /// The closure's own among the `branches` of a sample, which may have been taken before the closure ended.
-    pub(super) fn own_so_far(self, branches: &[Branch], has_start: bool, has_stop: bool) -> Range<usize> {
+    /// The closure's own among the `branches` of a sample, which may have been taken before the
+    /// closure ended.
+    pub(super) fn own_so_far(
+        self,
+        branches: &[Branch],
+        has_start: bool,
+        has_stop: bool,
+    ) -> Range<usize> {
         if has_stop {
             return self.own(branches.len(), has_start, |index| branches[index]);
         }
-        let way_in = if has_start { 1 + usize::from(self.is_called) } else { 0 };
+        let way_in = if has_start {
+            1 + usize::from(self.is_called)
+        } else {
+            0
+        };
         way_in.min(branches.len())..branches.len()
     }
 
-    /// The closure's own among `len` branches. The last is the call of the stop marker and, with `has_start`, the
-    /// first is the return from the start marker.
-    pub(super) fn own(self, len: usize, has_start: bool, get: impl Fn(usize) -> Branch) -> Range<usize> {
+    /// The closure's own among `len` branches. The last is the call of the stop marker and, with
+    /// `has_start`, the first is the return from the start marker.
+    pub(super) fn own(
+        self,
+        len: usize,
+        has_start: bool,
+        get: impl Fn(usize) -> Branch,
+    ) -> Range<usize> {
         let mut own = usize::from(has_start)..len.saturating_sub(1);
         if !self.is_called {
             return own.start.min(own.end)..own.end;
         }
-        // A function, or a closure that could be called again, is called through a shim of the compiler's.
+        // A function, or a closure that could be called again, is called through a shim of the
+        // compiler's.
         for _ in 0..2 {
-            let Some(ret) = own.rfind(|&index| get(index).kind == BranchKind::Ret) else { break };
+            let Some(ret) = own.rfind(|&index| get(index).kind == BranchKind::Ret) else {
+                break;
+            };
             if has_start {
                 own.find(|&index| get(index).kind == BranchKind::Call);
             }

@@ -29,8 +29,8 @@ use crate::detect::Machine;
 /// Criterion's own loop is inside the measurement, and adds up to one branch to each iteration.
 ///
 /// # Panics
-/// A measurement cannot fail in criterion, so it panics where [`Recorder::capture`](super::Recorder::capture)
-/// would return an error.
+/// A measurement cannot fail in criterion, so it panics where
+/// [`Recorder::capture`](super::Recorder::capture) would return an error.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct TakenBranches;
@@ -52,7 +52,8 @@ impl Measurement for TakenBranches {
     #[inline(always)]
     fn start(&self) -> Counting {
         let mut session = Session::begin(Keep::Total).unwrap_or_else(|error| panic!("{error}"));
-        // SAFETY: the session is this thread's and has not been started. Dropping it stops the trace.
+        // SAFETY: the session is this thread's and has not been started. Dropping it stops the
+        // trace.
         unsafe { session.start_marker()(std::ptr::null_mut()) };
         Counting(session)
     }
@@ -62,7 +63,12 @@ impl Measurement for TakenBranches {
         // SAFETY: it only ends the trace.
         unsafe { stop_marker(std::ptr::null_mut()) };
         // The two markers' own branches are not the routine's.
-        counting.0.finish().unwrap_or_else(|error| panic!("{error}")).total().saturating_sub(2)
+        counting
+            .0
+            .finish()
+            .unwrap_or_else(|error| panic!("{error}"))
+            .total()
+            .saturating_sub(2)
     }
 
     fn add(&self, a: &u64, b: &u64) -> u64 {
@@ -78,7 +84,11 @@ impl Measurement for TakenBranches {
     }
 
     fn formatter(&self) -> &dyn ValueFormatter {
-        &Unit { plain: "branches", per_byte: "branches/byte", per_element: "branches/element" }
+        &Unit {
+            plain: "branches",
+            per_byte: "branches/byte",
+            per_element: "branches/element",
+        }
     }
 }
 
@@ -126,7 +136,11 @@ impl Measurement for Mispredicts {
     }
 
     fn formatter(&self) -> &dyn ValueFormatter {
-        &Unit { plain: "mispredicts", per_byte: "mispredicts/byte", per_element: "mispredicts/element" }
+        &Unit {
+            plain: "mispredicts",
+            per_byte: "mispredicts/byte",
+            per_element: "mispredicts/element",
+        }
     }
 }
 
@@ -142,10 +156,17 @@ impl ValueFormatter for Unit {
         self.plain
     }
 
-    fn scale_throughputs(&self, _: f64, throughput: &Throughput, values: &mut [f64]) -> &'static str {
+    fn scale_throughputs(
+        &self,
+        _: f64,
+        throughput: &Throughput,
+        values: &mut [f64],
+    ) -> &'static str {
         let (items, unit) = match *throughput {
             Throughput::Bits(bits) => (bits as f64 / 8.0, self.per_byte),
-            Throughput::Bytes(bytes) | Throughput::BytesDecimal(bytes) => (bytes as f64, self.per_byte),
+            Throughput::Bytes(bytes) | Throughput::BytesDecimal(bytes) => {
+                (bytes as f64, self.per_byte)
+            }
             Throughput::Elements(elements) | Throughput::ElementsAndBytes { elements, .. } => {
                 (elements as f64, self.per_element)
             }

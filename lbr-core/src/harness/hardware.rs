@@ -29,7 +29,10 @@ pub(super) struct Hardware {
 impl Hardware {
     pub fn open() -> Result<Self> {
         let machine = Machine::detect();
-        machine.check(Ability::Sample).map(|()| Self { machine, sled: None })
+        machine.check(Ability::Sample).map(|()| Self {
+            machine,
+            sled: None,
+        })
     }
 
     pub fn check_depth(&self, wanted: Option<usize>) -> Result<usize> {
@@ -50,18 +53,38 @@ impl Hardware {
         filter: KindSet,
         closure: F,
     ) -> Result<(T, Trace)> {
-        let (frame, _exclusive, thread) = (Frame::of::<F>()?, Exclusive::take()?, thread::current().id());
+        let (frame, _exclusive, thread) = (
+            Frame::of::<F>()?,
+            Exclusive::take()?,
+            thread::current().id(),
+        );
         let (_, sled) = match self.sled.take().filter(|(owner, _)| *owner == thread) {
             Some(open) => self.sled.insert(open),
-            None => self.sled.insert((thread, Sled::open(&self.machine, modules())?)),
+            None => self
+                .sled
+                .insert((thread, Sled::open(&self.machine, modules())?)),
         };
         // SAFETY: the sled, whose markers these are, outlives the call.
         let (value, stretch) = sled.capture(|start, stop| unsafe { body(start, stop, closure) })?;
-        let own = frame.own(stretch.branches.len(), stretch.has_start, |index| stretch.branches[index]);
-        let first = stretch.has_start.then(|| stretch.branches[own.start.saturating_sub(1)].to.place);
+        let own = frame.own(stretch.branches.len(), stretch.has_start, |index| {
+            stretch.branches[index]
+        });
+        let first = stretch
+            .has_start
+            .then(|| stretch.branches[own.start.saturating_sub(1)].to.place);
         let mut branches = sample_of(&stretch.branches[own], filter).branches;
-        let extra = branches.drain(..branches.len().saturating_sub(depth)).count();
-        Ok((value, Trace::new(Engine::Hardware, branches, first.filter(|_| extra == 0), filter)))
+        let extra = branches
+            .drain(..branches.len().saturating_sub(depth))
+            .count();
+        Ok((
+            value,
+            Trace::new(
+                Engine::Hardware,
+                branches,
+                first.filter(|_| extra == 0),
+                filter,
+            ),
+        ))
     }
 
     pub fn sample<I, T, R: FnMut(I) -> T>(
@@ -81,12 +104,13 @@ impl Hardware {
             }
             let input = setup();
             // SAFETY: the repeater, whose markers these are, outlives the call.
-            let (stretches, missed) =
-                repeater.run(|start, stop| drop(unsafe { body(start, stop, || routine(input)) }))?;
+            let (stretches, missed) = repeater
+                .run(|start, stop| drop(unsafe { body(start, stop, || routine(input)) }))?;
             lost += missed;
             for stretch in stretches {
                 let own = frame.own_so_far(&stretch.branches, stretch.has_start, stretch.has_stop);
-                samples.extend((!own.is_empty()).then(|| sample_of(&stretch.branches[own], filter)));
+                samples
+                    .extend((!own.is_empty()).then(|| sample_of(&stretch.branches[own], filter)));
             }
         }
         RunProfile::sampled(samples, lost, filter)
@@ -94,12 +118,21 @@ impl Hardware {
 }
 
 fn sample_of(branches: &[Branch], filter: KindSet) -> Sample {
-    let sample = Sample { branches: branches.to_vec(), ..Sample::default() };
-    if filter == KindSet::ALL { sample } else { filtered(&sample, filter) }
+    let sample = Sample {
+        branches: branches.to_vec(),
+        ..Sample::default()
+    };
+    if filter == KindSet::ALL {
+        sample
+    } else {
+        filtered(&sample, filter)
+    }
 }
 
 impl fmt::Debug for Hardware {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Hardware").field("depth", &self.machine.depth()).finish_non_exhaustive()
+        f.debug_struct("Hardware")
+            .field("depth", &self.machine.depth())
+            .finish_non_exhaustive()
     }
 }

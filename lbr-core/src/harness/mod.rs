@@ -21,8 +21,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Only the calling thread is traced. The closure may allocate, lock, print, start threads and panic. Signal
-//! handlers run untraced. The software engine knows which branches were taken, but no cycles or mispredicts.
+//! Only the calling thread is traced. The closure may allocate, lock, print, start threads and
+//! panic. Signal handlers run untraced. The software engine knows which branches were taken, but no
+//! cycles or mispredicts.
 
 mod closure;
 #[cfg(feature = "criterion")]
@@ -57,7 +58,8 @@ use crate::symbols::{Search, Symbolizer};
 /// ```
 ///
 /// # Errors
-/// Inside another capture on this thread, or if the closure does something that the engine cannot follow.
+/// Inside another capture on this thread, or if the closure does something that the engine cannot
+/// follow.
 pub fn capture<T>(closure: impl FnOnce() -> T) -> Result<(T, Trace)> {
     Recorder::default().capture(closure)
 }
@@ -72,9 +74,16 @@ fn symbols() -> &'static Symbolizer {
 
 /// Reads what this process has added to its perf map, if a capture has met generated code.
 fn read_jit_names() {
-    static NAMES: LazyLock<Mutex<JitNames>> = LazyLock::new(|| JitNames::new(modules().clone()).into());
-    if modules().ids().any(|id| modules().get(id).kind == ModuleKind::Anonymous) {
-        NAMES.lock().unwrap_or_else(PoisonError::into_inner).catch_up(std::process::id());
+    static NAMES: LazyLock<Mutex<JitNames>> =
+        LazyLock::new(|| JitNames::new(modules().clone()).into());
+    if modules()
+        .ids()
+        .any(|id| modules().get(id).kind == ModuleKind::Anonymous)
+    {
+        NAMES
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .catch_up(std::process::id());
     }
 }
 

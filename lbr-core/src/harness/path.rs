@@ -6,7 +6,8 @@ use super::symbols;
 use crate::model::{BranchKind, Edge, KindSet, Place};
 use crate::{Error, ErrorKind};
 
-/// Why two runs are not known to have taken the same path. `Debug` prints what `Display` does, for `unwrap`.
+/// Why two runs are not known to have taken the same path. `Debug` prints what `Display` does, for
+/// `unwrap`.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum PathMismatch {
@@ -36,7 +37,11 @@ pub(super) struct Route<I> {
 
 pub(super) fn incomparable(cause: &str, remedy: &str) -> PathMismatch {
     PathMismatch::Incomparable(
-        Error::new(ErrorKind::Usage, format!("cannot compare the paths: {cause}")).with_remedy(remedy),
+        Error::new(
+            ErrorKind::Usage,
+            format!("cannot compare the paths: {cause}"),
+        )
+        .with_remedy(remedy),
     )
 }
 
@@ -44,7 +49,10 @@ pub(super) fn refuse_filtered(filter: KindSet) -> Result<(), PathMismatch> {
     if filter == KindSet::ALL {
         Ok(())
     } else {
-        Err(incomparable("one was recorded with a filter", "record without it"))
+        Err(incomparable(
+            "one was recorded with a filter",
+            "record without it",
+        ))
     }
 }
 
@@ -61,24 +69,36 @@ pub(super) fn compare(
     a: Route<impl Iterator<Item = Edge>>,
     b: Route<impl Iterator<Item = Edge>>,
 ) -> Result<(), PathMismatch> {
-    // Two closures that make the same calls lie at different addresses, and that alone is no difference.
+    // Two closures that make the same calls lie at different addresses, and that alone is no
+    // difference.
     let step_in = |first: Place| {
-        let closure = (a.first != b.first).then(|| symbols().function_at(first)).flatten();
-        move |edge: Edge| match [edge.from, edge.to]
-            .map(|place| closure.as_ref().is_some_and(|closure| closure.contains(place)))
-        {
+        let closure = (a.first != b.first)
+            .then(|| symbols().function_at(first))
+            .flatten();
+        move |edge: Edge| match [edge.from, edge.to].map(|place| {
+            closure
+                .as_ref()
+                .is_some_and(|closure| closure.contains(place))
+        }) {
             [false, false] => Step::Outside(edge),
             [true, false] => Step::Leaves(edge.kind, edge.to),
             [false, true] => Step::Returns(edge.from),
-            [true, true] => Step::Inside(edge.kind, edge.to.offset.0.wrapping_sub(edge.from.offset.0)),
+            [true, true] => {
+                Step::Inside(edge.kind, edge.to.offset.0.wrapping_sub(edge.from.offset.0))
+            }
         }
     };
-    let (step_a, step_b, mut edges_a, mut edges_b) = (step_in(a.first), step_in(b.first), a.edges, b.edges);
+    let (step_a, step_b, mut edges_a, mut edges_b) =
+        (step_in(a.first), step_in(b.first), a.edges, b.edges);
     let mut shared = 0;
     loop {
         let (first, second) = (edges_a.next(), edges_b.next());
         if first.map(&step_a) != second.map(&step_b) {
-            return Err(PathMismatch::Differs(Difference { shared, first, second }));
+            return Err(PathMismatch::Differs(Difference {
+                shared,
+                first,
+                second,
+            }));
         }
         if first.is_none() {
             return Ok(());
@@ -89,9 +109,19 @@ pub(super) fn compare(
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the paths part after {}", crate::text::counted(self.shared, "branch", "branches"))?;
+        write!(
+            f,
+            "the paths part after {}",
+            crate::text::counted(self.shared, "branch", "branches")
+        )?;
         for (run, edge) in [("first ", self.first), ("second", self.second)] {
-            match edge.map(|edge| (edge.kind, symbols().locate(edge.from), symbols().locate(edge.to))) {
+            match edge.map(|edge| {
+                (
+                    edge.kind,
+                    symbols().locate(edge.from),
+                    symbols().locate(edge.to),
+                )
+            }) {
                 Some((kind, from, to)) => write!(f, "\n  {run}  {kind}  {from}  ->  {to}")?,
                 None => write!(f, "\n  {run}  took no more branches")?,
             }

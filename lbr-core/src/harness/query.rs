@@ -22,18 +22,31 @@ pub(super) fn in_function(name: &str) -> impl Fn(Place) -> bool {
 pub(super) fn is_entry_of(name: &str) -> impl Fn(Place) -> bool {
     let pattern = NamePattern::new(name);
     move |place| {
-        let function = symbols().function_at(place).filter(|function| function.entry == place);
-        function.is_some_and(|function| pattern.matches(function.mangled.as_ref().unwrap_or(&function.name)))
+        let function = symbols()
+            .function_at(place)
+            .filter(|function| function.entry == place);
+        function.is_some_and(|function| {
+            pattern.matches(function.mangled.as_ref().unwrap_or(&function.name))
+        })
     }
 }
 
-/// Whether a place is on a line of a file whose path ends in `file`, or in a call that was inlined there.
+/// Whether a place is on a line of a file whose path ends in `file`, or in a call that was inlined
+/// there.
 pub(super) fn on_line(file: &str, line: u32) -> impl Fn(Place) -> bool {
     move |place| {
         let location = symbols().locate(place);
-        let calls = location.inlined.iter().map(|inlined| (&inlined.call_file, inlined.call_line));
-        calls.chain([(&location.file, location.line)]).any(|(path, number)| {
-            number == Some(line) && path.as_deref().is_some_and(|path| Path::new(path).ends_with(file))
-        })
+        let calls = location
+            .inlined
+            .iter()
+            .map(|inlined| (&inlined.call_file, inlined.call_line));
+        calls
+            .chain([(&location.file, location.line)])
+            .any(|(path, number)| {
+                number == Some(line)
+                    && path
+                        .as_deref()
+                        .is_some_and(|path| Path::new(path).ends_with(file))
+            })
     }
 }

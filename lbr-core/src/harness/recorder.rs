@@ -9,7 +9,10 @@ use crate::model::{BranchKind, Engine, KindSet};
 use crate::{Error, ErrorKind, Result};
 
 const DEFAULT_ROUTE_LIMIT: usize = 1 << 25;
-const DEFAULT_BUDGET: Budget = Budget { samples: 2000, time: Duration::from_secs(3) };
+const DEFAULT_BUDGET: Budget = Budget {
+    samples: 2000,
+    time: Duration::from_secs(3),
+};
 
 /// Traces closures on the calling thread, with settings that a [`RecorderBuilder`] chose.
 ///
@@ -43,35 +46,51 @@ pub struct RecorderBuilder {
 }
 
 impl RecorderBuilder {
-    /// The engine for [`capture`](Recorder::capture): software by default, which gives the same answer on every machine.
+    /// The engine for [`capture`](Recorder::capture): software by default, which gives the same
+    /// answer on every machine.
     ///
-    /// Hardware adds mispredicts and cycles, and needs no privilege where `kernel.perf_event_paranoid` is 2 or less.
-    /// Its traces are a few branches shorter than the LBR is deep, and a filter makes them shorter still.
+    /// Hardware adds mispredicts and cycles, and needs no privilege where
+    /// `kernel.perf_event_paranoid` is 2 or less. Its traces are a few branches shorter than the
+    /// LBR is deep, and a filter makes them shorter still.
     pub fn engine(self, engine: Engine) -> Self {
         Self { engine, ..self }
     }
 
-    /// When [`sample`](Recorder::sample) stops: at this many samples, or after this long. The default is 2000, or 3 s.
+    /// When [`sample`](Recorder::sample) stops: at this many samples, or after this long. The
+    /// default is 2000, or 3 s.
     pub fn sample_budget(self, samples: usize, time: Duration) -> Self {
-        Self { budget: Budget { samples, time }, ..self }
+        Self {
+            budget: Budget { samples, time },
+            ..self
+        }
     }
 
     /// How many branches a [`Trace`] keeps: 32 by default, and up to 65536 in software.
     pub fn depth(self, depth: usize) -> Self {
-        Self { depth: Some(depth), ..self }
+        Self {
+            depth: Some(depth),
+            ..self
+        }
     }
 
     /// Keeps only these kinds of branch.
     pub fn filter(self, kinds: impl IntoIterator<Item = BranchKind>) -> Self {
-        Self { filter: kinds.into_iter().collect(), ..self }
+        Self {
+            filter: kinds.into_iter().collect(),
+            ..self
+        }
     }
 
-    /// Up to how many branches a [`RunProfile`] also keeps their order, at 12 bytes each: 2^25 by default.
+    /// Up to how many branches a [`RunProfile`] also keeps their order, at 12 bytes each: 2^25 by
+    /// default.
     ///
-    /// Counts are exact however long the run, but [`same_path`](RunProfile::same_path) and histograms of trip
-    /// counts need the order.
+    /// Counts are exact however long the run, but [`same_path`](RunProfile::same_path) and
+    /// histograms of trip counts need the order.
     pub fn route_limit(self, branches: usize) -> Self {
-        Self { route_limit: branches, ..self }
+        Self {
+            route_limit: branches,
+            ..self
+        }
     }
 
     /// Makes the recorder.
@@ -79,7 +98,9 @@ impl RecorderBuilder {
     /// # Errors
     /// If the engine cannot do what was asked.
     pub fn build(self) -> Result<Recorder> {
-        let hardware = (self.engine == Engine::Hardware).then(Hardware::open).transpose()?;
+        let hardware = (self.engine == Engine::Hardware)
+            .then(Hardware::open)
+            .transpose()?;
         let depth = match &hardware {
             Some(hardware) => hardware.check_depth(self.depth)?,
             None => check_depth(self.depth.unwrap_or(DEFAULT_DEPTH))?,
@@ -129,38 +150,56 @@ impl Recorder {
     /// Runs `closure` once, and returns its value and its last branches.
     ///
     /// # Errors
-    /// Inside another capture on this thread, or if the closure does something that the engine cannot follow.
-    /// With hardware, [`ErrorKind::Disturbed`] if a context switch cut the history short.
+    /// Inside another capture on this thread, or if the closure does something that the engine
+    /// cannot follow. With hardware, [`ErrorKind::Disturbed`] if a context switch cut the history
+    /// short.
     pub fn capture<T>(&mut self, closure: impl FnOnce() -> T) -> Result<(T, Trace)> {
         let (depth, filter) = (self.depth, self.filter);
         if let Some(hardware) = &mut self.hardware {
             return hardware.capture(depth, filter, closure);
         }
         in_software(Keep::Last { depth, filter }, closure, |recorded, own| {
-            let first = recorded.has_start().then(|| recorded.get(own.start.saturating_sub(1)).to.place);
+            let first = recorded
+                .has_start()
+                .then(|| recorded.get(own.start.saturating_sub(1)).to.place);
             let (branches, is_truncated) = recorded.last(own, depth, filter);
-            Trace::new(Engine::Software, branches, first.filter(|_| !is_truncated), filter)
+            Trace::new(
+                Engine::Software,
+                branches,
+                first.filter(|_| !is_truncated),
+                filter,
+            )
         })
     }
 
     /// Runs `closure` once, and returns its value and the exact counts of all its branches.
     ///
     /// # Errors
-    /// As [`capture`](Self::capture), and with the hardware engine, which can only [`sample`](Self::sample).
+    /// As [`capture`](Self::capture), and with the hardware engine, which can only
+    /// [`sample`](Self::sample).
     pub fn profile<T>(&mut self, closure: impl FnOnce() -> T) -> Result<(T, RunProfile)> {
         if self.hardware.is_some() {
-            return Err(Error::new(ErrorKind::Unsupported, "hardware cannot count every branch of one run")
-                .with_remedy("call `sample`, or use the software engine"));
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "hardware cannot count every branch of one run",
+            )
+            .with_remedy("call `sample`, or use the software engine"));
         }
-        let keep = Keep::Counts { route_limit: self.route_limit };
-        let (value, whole) = in_software(keep, closure, |recorded, own| recorded.whole(own, self.filter))?;
+        let keep = Keep::Counts {
+            route_limit: self.route_limit,
+        };
+        let (value, whole) = in_software(keep, closure, |recorded, own| {
+            recorded.whole(own, self.filter)
+        })?;
         Ok((value, RunProfile::exact(whole, self.filter)?))
     }
 
-    /// Runs `routine` again and again, each time on a new value from `setup`, and samples its branches with the LBR.
+    /// Runs `routine` again and again, each time on a new value from `setup`, and samples its
+    /// branches with the LBR.
     ///
-    /// The profile has mispredicts and cycles for each branch, and its counts are of samples. `setup`, and dropping
-    /// what `routine` returns, are left out. This always uses hardware, whichever engine the recorder has.
+    /// The profile has mispredicts and cycles for each branch, and its counts are of samples.
+    /// `setup`, and dropping what `routine` returns, are left out. This always uses hardware,
+    /// whichever engine the recorder has.
     ///
     /// ```no_run
     /// let data: Vec<u32> = (0..1000u32).map(|n| n.wrapping_mul(2_654_435_761)).collect();
@@ -197,6 +236,8 @@ fn in_software<T, F: FnOnce() -> T, R>(
     // SAFETY: the session is this thread's, and has not been started.
     let value = unsafe { body(session.start_marker(), stop_marker, closure) };
     let recorded = session.finish()?;
-    let own = frame.own(recorded.len(), recorded.has_start(), |index| recorded.get(index));
+    let own = frame.own(recorded.len(), recorded.has_start(), |index| {
+        recorded.get(index)
+    });
     Ok((value, collect(recorded, own)))
 }

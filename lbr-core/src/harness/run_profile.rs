@@ -13,7 +13,8 @@ use crate::symbols::Symbolizer;
 
 /// How often a closure took each branch, with its loops and graphs. `Display` prints the report.
 ///
-/// From [`sample`](super::Recorder::sample), every count is of what the samples held, not of one run.
+/// From [`sample`](super::Recorder::sample), every count is of what the samples held, not of one
+/// run.
 ///
 /// ```
 /// use std::hint::black_box;
@@ -43,7 +44,10 @@ enum Source {
 }
 
 fn sampled_events(samples: &[Sample], lost: u64) -> impl Iterator<Item = Event<'_>> {
-    samples.iter().map(Event::Sample).chain((lost > 0).then_some(Event::Lost(lost)))
+    samples
+        .iter()
+        .map(Event::Sample)
+        .chain((lost > 0).then_some(Event::Lost(lost)))
 }
 
 impl RunProfile {
@@ -55,16 +59,25 @@ impl RunProfile {
         }
         trips.event(Event::Counts(&whole.counts))?;
         drop(trips);
-        Ok(Self { totals: builder.finish(), source: Source::Exact(whole), filter })
+        Ok(Self {
+            totals: builder.finish(),
+            source: Source::Exact(whole),
+            filter,
+        })
     }
 
     pub(super) fn sampled(samples: Vec<Sample>, lost: u64, filter: KindSet) -> Result<Self> {
         let mut builder = ProfileBuilder::new(modules());
         sampled_events(&samples, lost).try_for_each(|event| builder.event(event))?;
-        Ok(Self { totals: builder.finish(), source: Source::Sampled { samples, lost }, filter })
+        Ok(Self {
+            totals: builder.finish(),
+            source: Source::Sampled { samples, lost },
+            filter,
+        })
     }
 
-    /// Every edge and straight run with its count, for the rest of this crate's analyses and exports.
+    /// Every edge and straight run with its count, for the rest of this crate's analyses and
+    /// exports.
     pub fn totals(&self) -> &Profile {
         &self.totals
     }
@@ -75,7 +88,12 @@ impl RunProfile {
     }
 
     fn count(&self, is_meant: impl Fn(&Edge) -> bool) -> u64 {
-        self.totals.edges().iter().filter(|(edge, _)| is_meant(edge)).map(|(_, totals)| totals.count).sum()
+        self.totals
+            .edges()
+            .iter()
+            .filter(|(edge, _)| is_meant(edge))
+            .map(|(_, totals)| totals.count)
+            .sum()
     }
 
     fn taken_from(&self, is_meant: impl Fn(Place) -> bool) -> u64 {
@@ -87,12 +105,14 @@ impl RunProfile {
         self.count(|_| true)
     }
 
-    /// How many a function took, in its own code or where it was inlined. `name` is as for `lbr snap --on`.
+    /// How many a function took, in its own code or where it was inlined. `name` is as for
+    /// `lbr snap --on`.
     pub fn taken_in(&self, name: &str) -> u64 {
         self.taken_from(query::in_function(name))
     }
 
-    /// How many were taken on a source line. `file` is the end of its path. This needs debug information.
+    /// How many were taken on a source line. `file` is the end of its path. This needs debug
+    /// information.
     pub fn taken_on(&self, file: &str, line: u32) -> u64 {
         self.taken_from(query::on_line(file, line))
     }
@@ -110,8 +130,11 @@ impl RunProfile {
     /// How often a function was entered, by a call or a tail call. Inlined copies are not entered.
     pub fn calls_to(&self, name: &str) -> u64 {
         let is_entry = query::is_entry_of(name);
-        let is_inside =
-            |edge: &Edge| symbols().function_at(edge.to).is_some_and(|function| function.contains(edge.from));
+        let is_inside = |edge: &Edge| {
+            symbols()
+                .function_at(edge.to)
+                .is_some_and(|function| function.contains(edge.from))
+        };
         self.count(|edge| is_entry(edge.to) && (edge.kind.is_call() || !is_inside(edge)))
     }
 
@@ -148,11 +171,12 @@ impl RunProfile {
 
     /// Checks that two runs took the same branches in the same order.
     ///
-    /// That is how to check that code does not branch on a secret. It says nothing of the addresses that were read.
+    /// That is how to check that code does not branch on a secret. It says nothing of the addresses
+    /// that were read.
     ///
     /// # Errors
-    /// With the first difference, or if either run is sampled, filtered or longer than its recorder's
-    /// [`route_limit`](super::RecorderBuilder::route_limit).
+    /// With the first difference, or if either run is sampled, filtered or longer than its
+    /// recorder's [`route_limit`](super::RecorderBuilder::route_limit).
     pub fn same_path(&self, other: &Self) -> Result<(), PathMismatch> {
         path::compare(self.route()?, other.route()?)
     }
@@ -160,12 +184,22 @@ impl RunProfile {
     fn route(&self) -> Result<Route<impl Iterator<Item = Edge>>, PathMismatch> {
         path::refuse_filtered(self.filter)?;
         let Source::Exact(whole) = &self.source else {
-            return Err(path::incomparable("a run was sampled", "record it with `profile`"));
+            return Err(path::incomparable(
+                "a run was sampled",
+                "record it with `profile`",
+            ));
         };
-        let too_long =
-            || path::incomparable("a run was too long to keep whole", "raise the recorder's `route_limit`");
+        let too_long = || {
+            path::incomparable(
+                "a run was too long to keep whole",
+                "raise the recorder's `route_limit`",
+            )
+        };
         let (edges, taken) = whole.route.as_ref().ok_or_else(too_long)?;
-        Ok(Route { first: whole.first, edges: taken.iter().map(|&id| edges[id as usize]) })
+        Ok(Route {
+            first: whole.first,
+            edges: taken.iter().map(|&id| edges[id as usize]),
+        })
     }
 
     /// Writes it as a `.lbr` file, for `lbr report`, `lbr view` and `lbr diff`.
@@ -176,9 +210,15 @@ impl RunProfile {
         match &self.source {
             Source::Exact(whole) => super::save(
                 path.as_ref(),
-                self.totals.trips().iter().map(Event::Trips).chain([Event::Counts(&whole.counts)]),
+                self.totals
+                    .trips()
+                    .iter()
+                    .map(Event::Trips)
+                    .chain([Event::Counts(&whole.counts)]),
             ),
-            Source::Sampled { samples, lost } => super::save(path.as_ref(), sampled_events(samples, *lost)),
+            Source::Sampled { samples, lost } => {
+                super::save(path.as_ref(), sampled_events(samples, *lost))
+            }
         }
     }
 }
@@ -194,6 +234,8 @@ impl fmt::Display for RunProfile {
 
 impl fmt::Debug for RunProfile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunProfile").field("taken_branches", &self.taken_branches()).finish_non_exhaustive()
+        f.debug_struct("RunProfile")
+            .field("taken_branches", &self.taken_branches())
+            .finish_non_exhaustive()
     }
 }

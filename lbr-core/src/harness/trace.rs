@@ -33,8 +33,18 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub(super) fn new(engine: Engine, branches: Vec<Branch>, first: Option<Place>, filter: KindSet) -> Self {
-        Self { engine, branches, first, filter }
+    pub(super) fn new(
+        engine: Engine,
+        branches: Vec<Branch>,
+        first: Option<Place>,
+        filter: KindSet,
+    ) -> Self {
+        Self {
+            engine,
+            branches,
+            first,
+            filter,
+        }
     }
 
     /// The closure's own branches, oldest first.
@@ -57,19 +67,26 @@ impl Trace {
         symbols()
     }
 
-    /// The branches that a function took, in its own code or where it was inlined. `name` is as for `lbr snap --on`.
+    /// The branches that a function took, in its own code or where it was inlined. `name` is as for
+    /// `lbr snap --on`.
     pub fn branches_in(&self, name: &str) -> impl Iterator<Item = &Branch> {
         let is_meant = query::in_function(name);
-        self.branches.iter().filter(move |branch| is_meant(branch.from.place))
+        self.branches
+            .iter()
+            .filter(move |branch| is_meant(branch.from.place))
     }
 
-    /// The branches taken on a source line. `file` is the end of its path. This needs debug information.
+    /// The branches taken on a source line. `file` is the end of its path. This needs debug
+    /// information.
     pub fn branches_on(&self, file: &str, line: u32) -> impl Iterator<Item = &Branch> {
         let is_meant = query::on_line(file, line);
-        self.branches.iter().filter(move |branch| is_meant(branch.from.place))
+        self.branches
+            .iter()
+            .filter(move |branch| is_meant(branch.from.place))
     }
 
-    /// Checks that two closures took the same branches in the same order, as [`RunProfile::same_path`](super::RunProfile::same_path) does.
+    /// Checks that two closures took the same branches in the same order, as
+    /// [`RunProfile::same_path`](super::RunProfile::same_path) does.
     ///
     /// # Errors
     /// With the first difference, or if either trace is truncated or filtered.
@@ -79,12 +96,21 @@ impl Trace {
 
     fn route(&self) -> Result<Route<impl Iterator<Item = crate::model::Edge>>, PathMismatch> {
         path::refuse_filtered(self.filter)?;
-        let first =
-            self.first.filter(|_| self.branches.iter().all(|branch| !branch.gap_before && !branch.doubtful));
+        let first = self.first.filter(|_| {
+            self.branches
+                .iter()
+                .all(|branch| !branch.gap_before && !branch.doubtful)
+        });
         let first = first.ok_or_else(|| {
-            path::incomparable("a trace is truncated", "raise the depth, or compare profiles")
+            path::incomparable(
+                "a trace is truncated",
+                "raise the depth, or compare profiles",
+            )
         })?;
-        Ok(Route { first, edges: self.branches.iter().map(Branch::edge) })
+        Ok(Route {
+            first,
+            edges: self.branches.iter().map(Branch::edge),
+        })
     }
 
     /// The trace as a snapshot, which `lbr_core::analysis::Walk` and so `lbr-viz` can draw.
@@ -100,7 +126,10 @@ impl Trace {
     /// # Errors
     /// If the file cannot be written; an earlier file of that name then stays.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        super::save(path.as_ref(), [Event::Snapshot(&self.to_snapshot())].into_iter())
+        super::save(
+            path.as_ref(),
+            [Event::Snapshot(&self.to_snapshot())].into_iter(),
+        )
     }
 }
 

@@ -37,7 +37,8 @@ address_kind! {
     ElfAddress
 }
 address_kind! {
-    /// A byte's position in its module; [`ModuleKind`](super::ModuleKind) says what that is where there is no file.
+    /// A byte's position in its module; [`ModuleKind`](super::ModuleKind) says what that is where
+    /// there is no file.
     FileOffset
 }
 
@@ -53,7 +54,10 @@ pub struct Place {
 impl Place {
     /// The spot `offset` bytes into `module`.
     pub fn new(module: ModuleId, offset: u64) -> Self {
-        Self { module, offset: FileOffset(offset) }
+        Self {
+            module,
+            offset: FileOffset(offset),
+        }
     }
 }
 
@@ -70,7 +74,10 @@ pub struct Address {
 impl Address {
     /// A place that lay at `runtime`.
     pub fn new(place: Place, runtime: RuntimeAddress) -> Self {
-        Self { place, runtime: Some(runtime) }
+        Self {
+            place,
+            runtime: Some(runtime),
+        }
     }
 
     /// An address that no known mapping holds.
@@ -81,7 +88,10 @@ impl Address {
 
 impl From<Place> for Address {
     fn from(place: Place) -> Self {
-        Self { place, runtime: None }
+        Self {
+            place,
+            runtime: None,
+        }
     }
 }
 

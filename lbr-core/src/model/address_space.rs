@@ -16,7 +16,11 @@ impl Mapping {
     /// `module` from `offset` on, seen at `range`.
     pub fn new(range: std::ops::Range<u64>, module: ModuleId, offset: u64) -> Self {
         let place = Place::new(module, offset);
-        Self { start: RuntimeAddress(range.start), end: RuntimeAddress(range.end), place }
+        Self {
+            start: RuntimeAddress(range.start),
+            end: RuntimeAddress(range.end),
+            place,
+        }
     }
 
     /// Whether `address` is in the range.
@@ -26,7 +30,11 @@ impl Mapping {
 
     /// The module and offset of an address in the range.
     pub fn locate(&self, address: RuntimeAddress) -> Address {
-        let offset = self.place.offset.0.wrapping_add(address.0.wrapping_sub(self.start.0));
+        let offset = self
+            .place
+            .offset
+            .0
+            .wrapping_add(address.0.wrapping_sub(self.start.0));
         Address::new(Place::new(self.place.module, offset), address)
     }
 
@@ -51,15 +59,26 @@ impl AddressSpace {
         if mapping.start >= mapping.end {
             return;
         }
-        let first = self.mappings.partition_point(|old| old.end <= mapping.start);
+        let first = self
+            .mappings
+            .partition_point(|old| old.end <= mapping.start);
         let last = self.mappings.partition_point(|old| old.start < mapping.end);
         let covered = &self.mappings[first..last];
         let below = covered.first().filter(|old| old.start < mapping.start);
-        let below = below.map(|old| Mapping { end: mapping.start, ..*old });
+        let below = below.map(|old| Mapping {
+            end: mapping.start,
+            ..*old
+        });
         let above = covered.last().filter(|old| old.end > mapping.end);
-        let above =
-            above.map(|old| Mapping { start: mapping.end, place: old.locate(mapping.end).place, ..*old });
-        self.mappings.splice(first..last, [below, Some(mapping), above].into_iter().flatten());
+        let above = above.map(|old| Mapping {
+            start: mapping.end,
+            place: old.locate(mapping.end).place,
+            ..*old
+        });
+        self.mappings.splice(
+            first..last,
+            [below, Some(mapping), above].into_iter().flatten(),
+        );
     }
 
     /// The mappings, lowest first.
@@ -69,13 +88,20 @@ impl AddressSpace {
 
     /// The mapping that holds `address`.
     pub fn mapping_at(&self, address: RuntimeAddress) -> Option<&Mapping> {
-        let index = self.mappings.partition_point(|mapping| mapping.end <= address);
-        self.mappings.get(index).filter(|mapping| mapping.contains(address))
+        let index = self
+            .mappings
+            .partition_point(|mapping| mapping.end <= address);
+        self.mappings
+            .get(index)
+            .filter(|mapping| mapping.contains(address))
     }
 
     /// The module and offset of `address`, or [`Address::unmapped`].
     pub fn locate(&self, address: RuntimeAddress) -> Address {
-        self.mapping_at(address).map_or(Address::unmapped(address), |mapping| mapping.locate(address))
+        self.mapping_at(address)
+            .map_or(Address::unmapped(address), |mapping| {
+                mapping.locate(address)
+            })
     }
 }
 
@@ -87,7 +113,8 @@ mod tests {
     #[test]
     fn a_mapping_in_the_middle_splits_the_old_one() {
         let modules = Modules::default();
-        let [old, new] = ["old", "new"].map(|name| modules.intern(Module::new(ModuleKind::File, name)));
+        let [old, new] =
+            ["old", "new"].map(|name| modules.intern(Module::new(ModuleKind::File, name)));
         let mut space = AddressSpace::default();
         space.map(Mapping::new(0x1000..0x9000, old, 0x100));
         space.map(Mapping::new(0x3000..0x4000, new, 0));

@@ -86,7 +86,11 @@ impl KindSet {
 
 impl FromIterator<BranchKind> for KindSet {
     fn from_iter<I: IntoIterator<Item = BranchKind>>(kinds: I) -> Self {
-        Self(kinds.into_iter().fold(0, |bits, kind| bits | 1 << kind as u32))
+        Self(
+            kinds
+                .into_iter()
+                .fold(0, |bits, kind| bits | 1 << kind as u32),
+        )
     }
 }
 
@@ -113,7 +117,15 @@ pub struct Branch {
 impl Branch {
     /// A branch of which nothing more is known.
     pub fn new(from: Address, to: Address, kind: BranchKind) -> Self {
-        Self { from, to, kind, cycles: None, mispredicted: None, gap_before: false, doubtful: false }
+        Self {
+            from,
+            to,
+            kind,
+            cycles: None,
+            mispredicted: None,
+            gap_before: false,
+            doubtful: false,
+        }
     }
 
     /// The branch without what varies from one execution to the next.
@@ -163,6 +175,10 @@ pub struct Removed {
 impl Removed {
     /// The raw stack's entry `index`, removed for `reason`.
     pub fn new(index: usize, branch: Branch, reason: RemovalReason) -> Self {
-        Self { index, branch, reason }
+        Self {
+            index,
+            branch,
+            reason,
+        }
     }
 }

@@ -25,7 +25,8 @@ impl Edge {
 pub struct Run {
     /// The first instruction.
     pub first: Place,
-    /// A byte of the last instruction: its first, unless a signal or the thread's end cut the run short.
+    /// A byte of the last instruction: its first, unless a signal or the thread's end cut the run
+    /// short.
     pub last: Place,
 }
 
@@ -65,11 +66,16 @@ pub struct Steps<'a> {
 impl<'a> Steps<'a> {
     /// `thread` took the edges that `taken` indexes.
     pub fn new(thread: ThreadId, edges: &'a [Edge], taken: &'a [u32]) -> Self {
-        Self { thread, edges, taken }
+        Self {
+            thread,
+            edges,
+            taken,
+        }
     }
 }
 
-/// A way through a retpoline or a return thunk. Its hops are in the thread's [`Counts`] too, but not their order.
+/// A way through a retpoline or a return thunk. Its hops are in the thread's [`Counts`] too, but
+/// not their order.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Detour {
@@ -89,7 +95,8 @@ pub struct Detour {
 pub struct Trips {
     /// The loop's header.
     pub header: Place,
-    /// Pairs of a trip count and the entries that had it, in rising order; past 1024, a bucket's lower bound.
+    /// Pairs of a trip count and the entries that had it, in rising order; past 1024, a bucket's
+    /// lower bound.
     ///
     /// Entries with a single trip may be left out, as they follow from the edges' counts.
     pub histogram: Vec<(u64, u64)>,

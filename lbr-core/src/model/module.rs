@@ -55,7 +55,11 @@ pub struct Module {
 impl Module {
     /// A module whose build id is unknown.
     pub fn new(kind: ModuleKind, path: impl Into<PathBuf>) -> Self {
-        Self { kind, path: path.into(), build_id: None }
+        Self {
+            kind,
+            path: path.into(),
+            build_id: None,
+        }
     }
 
     /// Whether it is a file that is not named like a shared library.
@@ -66,11 +70,15 @@ impl Module {
 
     /// The last part of its path.
     pub fn name(&self) -> std::borrow::Cow<'_, str> {
-        self.path.file_name().unwrap_or(self.path.as_os_str()).to_string_lossy()
+        self.path
+            .file_name()
+            .unwrap_or(self.path.as_os_str())
+            .to_string_lossy()
     }
 }
 
-/// A name that travels with a recording because no file holds it: from kallsyms, a JIT or a listing.
+/// A name that travels with a recording because no file holds it: from kallsyms, a JIT or a
+/// listing.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct StoredSymbol {
@@ -85,7 +93,11 @@ pub struct StoredSymbol {
 impl StoredSymbol {
     /// `name`, for the offsets in `range`.
     pub fn new(range: std::ops::Range<u64>, name: impl Into<Arc<str>>) -> Self {
-        Self { start: range.start, end: range.end, name: name.into() }
+        Self {
+            start: range.start,
+            end: range.end,
+            name: name.into(),
+        }
     }
 
     /// Whether it tells where a kernel was loaded.
@@ -114,7 +126,8 @@ struct Entry {
 }
 
 impl Entry {
-    /// Takes `range` out of names that do not overlap each other, keeping their parts on either side.
+    /// Takes `range` out of names that do not overlap each other, keeping their parts on either
+    /// side.
     fn clear_names(&mut self, range: std::ops::Range<u64>) {
         while let Some((_, old)) = self.symbols.range(..range.end).next_back()
             && old.end > range.start
@@ -123,7 +136,8 @@ impl Entry {
             self.symbols.remove(&old.start);
             for part in [old.start..range.start, range.end..old.end] {
                 if !part.is_empty() {
-                    self.symbols.insert(part.start, StoredSymbol::new(part, old.name.clone()));
+                    self.symbols
+                        .insert(part.start, StoredSymbol::new(part, old.name.clone()));
                 }
             }
         }
@@ -154,7 +168,11 @@ impl Modules {
         }
         let (id, module) = (ModuleId(table.entries.len() as u32), Arc::new(module));
         table.ids.insert(module.clone(), id);
-        table.entries.push(Entry { module, symbols: Default::default(), kept: None });
+        table.entries.push(Entry {
+            module,
+            symbols: Default::default(),
+            kept: None,
+        });
         id
     }
 
@@ -173,7 +191,8 @@ impl Modules {
 
     /// Stores names for a module; a name replaces an earlier one with the same start.
     ///
-    /// A JIT reuses addresses, so in generated code a name replaces earlier ones wherever it overlaps them.
+    /// A JIT reuses addresses, so in generated code a name replaces earlier ones wherever it
+    /// overlaps them.
     pub fn add_symbols(&self, id: ModuleId, symbols: impl IntoIterator<Item = StoredSymbol>) {
         let symbols: Vec<_> = symbols.into_iter().collect();
         let entry = &mut self.write().entries[id.0 as usize];
@@ -202,7 +221,11 @@ impl Modules {
 
     /// A module's stored names, lowest first.
     pub fn symbols(&self, id: ModuleId) -> Vec<StoredSymbol> {
-        self.read().entries[id.0 as usize].symbols.values().cloned().collect()
+        self.read().entries[id.0 as usize]
+            .symbols
+            .values()
+            .cloned()
+            .collect()
     }
 
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
@@ -212,7 +235,9 @@ impl Modules {
 
     pub(crate) fn kept_file(&self, module: &Module) -> Option<KeptFile> {
         let table = self.read();
-        table.entries[table.ids.get(module)?.0 as usize].kept.clone()
+        table.entries[table.ids.get(module)?.0 as usize]
+            .kept
+            .clone()
     }
 
     // The table only grows, so a panic elsewhere cannot leave it inconsistent.

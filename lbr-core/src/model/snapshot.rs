@@ -71,7 +71,8 @@ pub struct Call {
     pub duration_ns: Option<u64>,
     /// Its return address.
     pub caller: Option<Address>,
-    /// The function's own branches from entry to return, without its callees' and with loops erased.
+    /// The function's own branches from entry to return, without its callees' and with loops
+    /// erased.
     pub route: Option<Vec<Edge>>,
 }
 
@@ -97,15 +98,25 @@ pub struct Crash {
 impl Crash {
     /// `signal` arrived at `at`.
     pub fn new(signal: i32, at: Address, fault_address: Option<RuntimeAddress>) -> Self {
-        Self { signal, at, fault_address }
+        Self {
+            signal,
+            at,
+            fault_address,
+        }
     }
 
     /// The signal's name on x86-64 Linux, such as `SIGSEGV`.
     pub fn signal_name(&self) -> String {
         let names = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
                      TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-        let name = names.split(' ').zip(1..).find(|&(_, number)| number == self.signal);
-        name.map_or_else(|| format!("signal {}", self.signal), |(name, _)| format!("SIG{name}"))
+        let name = names
+            .split(' ')
+            .zip(1..)
+            .find(|&(_, number)| number == self.signal);
+        name.map_or_else(
+            || format!("signal {}", self.signal),
+            |(name, _)| format!("SIG{name}"),
+        )
     }
 }
 

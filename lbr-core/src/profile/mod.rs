@@ -57,8 +57,13 @@ impl Measured {
 
     /// Both measurements together.
     pub fn combine(a: Option<Self>, b: Option<Self>) -> Option<Self> {
-        let (Some(a), Some(b)) = (a, b) else { return a.or(b) };
-        Self::new(a.sum.saturating_add(b.sum), a.entries.saturating_add(b.entries))
+        let (Some(a), Some(b)) = (a, b) else {
+            return a.or(b);
+        };
+        Self::new(
+            a.sum.saturating_add(b.sum),
+            a.entries.saturating_add(b.entries),
+        )
     }
 }
 
@@ -138,7 +143,8 @@ impl Profile {
         &self.removed
     }
 
-    /// The kind of core whose cycles are counted, where several kinds were sampled: their cycles do not add up.
+    /// The kind of core whose cycles are counted, where several kinds were sampled: their cycles do
+    /// not add up.
     pub fn cycles_core(&self) -> Option<&str> {
         self.cycles_core
     }
@@ -149,8 +155,15 @@ impl Profile {
     }
 
     /// The edges whose source is in `module`, at one of `offsets`.
-    pub fn edges_in(&self, module: ModuleId, offsets: std::ops::Range<u64>) -> &[(Edge, EdgeTotals)] {
-        let index = |offset| self.edges.partition_point(|(edge, _)| edge.from < Place::new(module, offset));
+    pub fn edges_in(
+        &self,
+        module: ModuleId,
+        offsets: std::ops::Range<u64>,
+    ) -> &[(Edge, EdgeTotals)] {
+        let index = |offset| {
+            self.edges
+                .partition_point(|(edge, _)| edge.from < Place::new(module, offset))
+        };
         &self.edges[index(offsets.start)..index(offsets.end.max(offsets.start))]
     }
 
@@ -169,24 +182,34 @@ impl Profile {
 
     /// The runs that start in `module`, at one of `offsets`.
     pub fn runs_in(&self, module: ModuleId, offsets: std::ops::Range<u64>) -> &[(Run, RunTotals)] {
-        let index = |offset| self.runs.partition_point(|(run, _)| run.first < Place::new(module, offset));
+        let index = |offset| {
+            self.runs
+                .partition_point(|(run, _)| run.first < Place::new(module, offset))
+        };
         &self.runs[index(offsets.start)..index(offsets.end.max(offsets.start))]
     }
 
     /// How many runs covered the instruction that starts at `place`.
     pub fn coverage(&self, place: Place) -> u64 {
-        self.coverage_by(place, |steps| steps.partition_point(|&(start, _)| start <= place))
+        self.coverage_by(place, |steps| {
+            steps.partition_point(|&(start, _)| start <= place)
+        })
     }
 
     /// The same, where `find_next` gives the index of the first step past `place`.
-    pub(crate) fn coverage_by(&self, place: Place, find_next: impl FnOnce(&[(Place, u64)]) -> usize) -> u64 {
+    pub(crate) fn coverage_by(
+        &self,
+        place: Place,
+        find_next: impl FnOnce(&[(Place, u64)]) -> usize,
+    ) -> u64 {
         match self.coverage[..find_next(&self.coverage)].last() {
             Some(&(start, count)) if start.module == place.module => count,
             _ => 0,
         }
     }
 
-    /// How often the branch at `from` was executed, taken or not; `None` where no straight runs are known.
+    /// How often the branch at `from` was executed, taken or not; `None` where no straight runs are
+    /// known.
     pub fn executed(&self, from: Place) -> Option<u64> {
         if self.runs.is_empty() || !self.exact && self.is_filtered() {
             return None;
@@ -194,11 +217,15 @@ impl Profile {
         if self.exact {
             return Some(self.coverage(from));
         }
-        // A stack's oldest branch ends no run, so coverage alone could be less than the times taken.
-        // Runs that passed the branch by are those that also cover its second byte.
+        // A stack's oldest branch ends no run, so coverage alone could be less than the times
+        // taken. Runs that passed the branch by are those that also cover its second byte.
         let passed = self.coverage(Place::new(from.module, from.offset.0.saturating_add(1)));
         let passed = passed.min(self.coverage(from));
-        Some(self.edges_from(from).iter().fold(passed, |sum, (_, totals)| sum.saturating_add(totals.count)))
+        Some(
+            self.edges_from(from)
+                .iter()
+                .fold(passed, |sum, (_, totals)| sum.saturating_add(totals.count)),
+        )
     }
 
     /// Exact trip counts, in order of header, where they were recorded.

@@ -30,14 +30,21 @@ impl Selection {
 
     /// Whether `event` is kept. Trip counts belong to no thread, so choosing threads drops them.
     pub fn keeps(&self, event: &Event<'_>) -> bool {
-        let Some((thread, counter)) = source_of(event) else { return true };
+        let Some((thread, counter)) = source_of(event) else {
+            return true;
+        };
         self.keeps_thread(thread)
-            && self.event.as_ref().is_none_or(|wanted| counter.is_some_and(|name| name.contains(wanted)))
+            && self
+                .event
+                .as_ref()
+                .is_none_or(|wanted| counter.is_some_and(|name| name.contains(wanted)))
     }
 
     fn keeps_thread(&self, thread: Option<ThreadId>) -> bool {
-        self.pid.is_none_or(|pid| thread.is_some_and(|thread| thread.pid == pid))
-            && (self.tids.is_empty() || thread.is_some_and(|thread| self.tids.contains(&thread.tid)))
+        self.pid
+            .is_none_or(|pid| thread.is_some_and(|thread| thread.pid == pid))
+            && (self.tids.is_empty()
+                || thread.is_some_and(|thread| self.tids.contains(&thread.tid)))
     }
 }
 
@@ -70,14 +77,29 @@ impl Selected<'_> {
         if self.kept_any || self.threads.is_empty() {
             return Ok(());
         }
-        let threads = self.threads.iter().flatten().map(|thread| format!("{}/{}", thread.pid, thread.tid));
-        let list = |names: Vec<String>| if names.is_empty() { "none".into() } else { text::list(&names, 8) };
-        let (threads, counters) =
-            (list(threads.collect()), list(self.counters.iter().map(|name| name.to_string()).collect()));
-        Err(Error::new(ErrorKind::NotFound, "nothing was recorded for that process, thread or event")
-            .with_remedy(format!(
-                "the recording names these threads (pid/tid): {threads}; and these events: {counters}"
-            )))
+        let threads = self
+            .threads
+            .iter()
+            .flatten()
+            .map(|thread| format!("{}/{}", thread.pid, thread.tid));
+        let list = |names: Vec<String>| {
+            if names.is_empty() {
+                "none".into()
+            } else {
+                text::list(&names, 8)
+            }
+        };
+        let (threads, counters) = (
+            list(threads.collect()),
+            list(self.counters.iter().map(|name| name.to_string()).collect()),
+        );
+        Err(Error::new(
+            ErrorKind::NotFound,
+            "nothing was recorded for that process, thread or event",
+        )
+        .with_remedy(format!(
+            "the recording names these threads (pid/tid): {threads}; and these events: {counters}"
+        )))
     }
 }
 
@@ -91,6 +113,10 @@ impl Sink for Selected<'_> {
             self.threads.insert(thread);
             self.counters.extend(counter.cloned());
         }
-        if keeps { self.sink.event(event) } else { Ok(()) }
+        if keeps {
+            self.sink.event(event)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! A bounded, even choice of the stacks that were read, for analyses that need their branches in order.
+//! A bounded, even choice of the stacks that were read, for analyses that need their branches in
+//! order.
 
 use crate::model::{Branch, Edge};
 
@@ -31,10 +32,17 @@ pub(crate) struct Stacks {
 }
 
 impl Stacks {
-    pub fn add(&mut self, branches: &[Branch], times: u64, follows: impl Fn(&Branch, &Branch) -> bool) {
+    pub fn add(
+        &mut self,
+        branches: &[Branch],
+        times: u64,
+        follows: impl Fn(&Branch, &Branch) -> bool,
+    ) {
         // Not every nth, which could keep in step with the program.
         let mixed = self.seen.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let lot = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9).leading_zeros();
+        let lot = (mixed ^ mixed >> 29)
+            .wrapping_mul(0xbf58_476d_1ce4_e5b9)
+            .leading_zeros();
         // A stack that stands for twice as many samples is twice as likely to be kept.
         let lot = lot + times.ilog2();
         self.seen += 1;
@@ -46,7 +54,11 @@ impl Stacks {
             cycles: branch.cycles.and_then(|cycles| cycles.try_into().ok()),
             follows: index > 0 && follows(&branches[index - 1], branch),
         });
-        self.kept.push(Kept { lot, times, entries: entries.collect() });
+        self.kept.push(Kept {
+            lot,
+            times,
+            entries: entries.collect(),
+        });
         self.entries += branches.len().max(1);
         while self.entries > MOST_ENTRIES && self.kept.len() > 1 {
             self.least_lot += 1;

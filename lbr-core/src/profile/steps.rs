@@ -1,4 +1,5 @@
-//! The inner loop of every import: one look-up for each sampled entry gives both its edge and its run.
+//! The inner loop of every import: one look-up for each sampled entry gives both its edge and its
+//! run.
 
 use foldhash::HashMap;
 
@@ -20,8 +21,15 @@ impl Step {
     #[inline]
     fn new(Edge { from, to, kind }: Edge, run: Option<u32>, core: u8) -> Self {
         let modules = u64::from(from.module.0) << 32 | u64::from(to.module.0);
-        let rest = kind as u64 | u64::from(core) << 8 | run.map_or(0, |length| u64::from(length) + 1) << 16;
-        Self { from: from.offset.0, to: to.offset.0, modules, rest }
+        let rest = kind as u64
+            | u64::from(core) << 8
+            | run.map_or(0, |length| u64::from(length) + 1) << 16;
+        Self {
+            from: from.offset.0,
+            to: to.offset.0,
+            modules,
+            rest,
+        }
     }
 
     pub(super) fn edge(self) -> Edge {
@@ -69,27 +77,40 @@ impl StepTable {
         times: u64,
         run: impl Fn(&'a Branch, &'a Branch) -> Option<u32>,
     ) {
-        let recent = self.recent.get_or_insert_with(|| Box::new([Default::default(); _]));
+        let recent = self
+            .recent
+            .get_or_insert_with(|| Box::new([Default::default(); _]));
         let mut before = None;
         for branch in branches {
-            let run = before.replace(branch).and_then(|before| run(before, branch));
+            let run = before
+                .replace(branch)
+                .and_then(|before| run(before, branch));
             let step = Step::new(branch.edge(), run, core);
-            let mixed = (step.from ^ step.to << 20 ^ step.rest << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let mixed =
+                (step.from ^ step.to << 20 ^ step.rest << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             let slot = &mut recent[(mixed >> (64 - RECENT_BITS)) as usize];
             if slot.0 != step {
-                store(&mut self.all, std::mem::replace(slot, (step, Tally::default())));
+                store(
+                    &mut self.all,
+                    std::mem::replace(slot, (step, Tally::default())),
+                );
             }
             let tally = &mut slot.1;
             tally.count += times;
             tally.judged += u64::from(branch.mispredicted.is_some()) * times;
             tally.mispredicts += u64::from(branch.mispredicted == Some(true)) * times;
             tally.timed += u64::from(branch.cycles.is_some()) * times;
-            tally.cycles = tally.cycles.wrapping_add(branch.cycles.map_or(0, u64::from) * times);
+            tally.cycles = tally
+                .cycles
+                .wrapping_add(branch.cycles.map_or(0, u64::from) * times);
         }
     }
 
     pub(super) fn finish(mut self) -> HashMap<Step, Tally> {
-        self.recent.iter().flat_map(|recent| recent.iter()).for_each(|&slot| store(&mut self.all, slot));
+        self.recent
+            .iter()
+            .flat_map(|recent| recent.iter())
+            .for_each(|&slot| store(&mut self.all, slot));
         self.all
     }
 }

@@ -11,16 +11,29 @@ use crate::symbols::Location;
 use crate::text::csv_text;
 
 impl Report<'_> {
-    /// One object, with at most `top` functions and `top` edges. `docs/recordings.md` lists the fields.
+    /// One object, with at most `top` functions and `top` edges. `docs/recordings.md` lists the
+    /// fields.
     pub fn json(&self, top: usize) -> impl Serialize {
         let (profile, symbols) = (self.profile, self.symbols);
-        let functions = self.functions.iter().take(top).map(move |row| FunctionObject {
-            function: row.function.as_ref().map(|function| &*function.name),
-            module: symbols.modules().get(row.module).path.to_string_lossy().into(),
-            entry: row.function.as_ref().map(|function| symbols.locate(function.entry)),
-            calls: row.function.as_ref().map(|_| row.calls),
-            totals: TotalsObject::new(row.totals),
-        });
+        let functions = self
+            .functions
+            .iter()
+            .take(top)
+            .map(move |row| FunctionObject {
+                function: row.function.as_ref().map(|function| &*function.name),
+                module: symbols
+                    .modules()
+                    .get(row.module)
+                    .path
+                    .to_string_lossy()
+                    .into(),
+                entry: row
+                    .function
+                    .as_ref()
+                    .map(|function| symbols.locate(function.entry)),
+                calls: row.function.as_ref().map(|_| row.calls),
+                totals: TotalsObject::new(row.totals),
+            });
         let edges = self.edges.iter().take(top).map(move |row| EdgeObject {
             from: symbols.locate(row.edge.from),
             to: symbols.locate(row.edge.to),
@@ -32,9 +45,17 @@ impl Report<'_> {
             schema: crate::json::SCHEMA,
             exact: profile.is_exact(),
             samples: profile.samples(),
-            events: profile.events().iter().map(|(name, &samples)| (&**name, samples)).collect(),
+            events: profile
+                .events()
+                .iter()
+                .map(|(name, &samples)| (&**name, samples))
+                .collect(),
             entries: profile.entries(),
-            removed: profile.removed().iter().map(|(reason, &count)| (reason.name(), count)).collect(),
+            removed: profile
+                .removed()
+                .iter()
+                .map(|(reason, &count)| (reason.name(), count))
+                .collect(),
             lost: profile.lost(),
             unmapped: self.unmapped,
             cycles_core: profile.cycles_core(),
@@ -45,15 +66,36 @@ impl Report<'_> {
 
     /// A heading and at most `top` edges. What is unknown is empty.
     pub fn write_csv(&self, out: &mut dyn Write, top: usize) -> io::Result<()> {
-        let fields = ["module", "file_offset", "address", "symbol", "offset", "file", "line", "inlined"];
-        let [from, to] = ["from", "to"].map(|end| fields.map(|field| format!("{end}_{field}")).join(","));
-        writeln!(out, "count,executed,mispredicts,cycles,kind,exact,{from},{to}")?;
+        let fields = [
+            "module",
+            "file_offset",
+            "address",
+            "symbol",
+            "offset",
+            "file",
+            "line",
+            "inlined",
+        ];
+        let [from, to] =
+            ["from", "to"].map(|end| fields.map(|field| format!("{end}_{field}")).join(","));
+        writeln!(
+            out,
+            "count,executed,mispredicts,cycles,kind,exact,{from},{to}"
+        )?;
         for row @ EdgeRow { edge, totals } in self.edges.iter().take(top) {
-            let [executed, mispredicts, cycles] =
-                [self.executed(row), sum(totals.mispredicts), sum(totals.cycles)].map(cell);
-            let [from, to] = [edge.from, edge.to].map(|end| location_cells(&self.symbols.locate(end)));
+            let [executed, mispredicts, cycles] = [
+                self.executed(row),
+                sum(totals.mispredicts),
+                sum(totals.cycles),
+            ]
+            .map(cell);
+            let [from, to] =
+                [edge.from, edge.to].map(|end| location_cells(&self.symbols.locate(end)));
             let (count, kind, exact) = (totals.count, edge.kind, self.profile.is_exact());
-            writeln!(out, "{count},{executed},{mispredicts},{cycles},{kind},{exact},{from},{to}")?;
+            writeln!(
+                out,
+                "{count},{executed},{mispredicts},{cycles},{kind},{exact},{from},{to}"
+            )?;
         }
         Ok(())
     }
@@ -71,7 +113,12 @@ fn location_cells(location: &Location) -> String {
     use crate::model::ModuleKind::{File, Named, Vdso};
     let (kind, offset) = (location.module.kind, location.place.offset);
     let in_file = matches!(kind, File | Vdso);
-    let inlined: Vec<_> = location.inlined.iter().rev().map(|call| &*call.function).collect();
+    let inlined: Vec<_> = location
+        .inlined
+        .iter()
+        .rev()
+        .map(|call| &*call.function)
+        .collect();
     let cells = [
         csv_text(&location.module.path.to_string_lossy()),
         cell(in_file.then_some(offset)),
@@ -133,7 +180,11 @@ struct TotalsObject {
 
 impl TotalsObject {
     fn new(totals: EdgeTotals) -> Self {
-        Self { count: totals.count, mispredicts: sum(totals.mispredicts), cycles: sum(totals.cycles) }
+        Self {
+            count: totals.count,
+            mispredicts: sum(totals.mispredicts),
+            cycles: sum(totals.cycles),
+        }
     }
 }
 

@@ -52,7 +52,8 @@ pub struct FunctionRow {
     pub calls: u64,
 }
 
-/// A profile's branches and functions, hottest first. The order does not depend on how the profile was gathered.
+/// A profile's branches and functions, hottest first. The order does not depend on how the profile
+/// was gathered.
 #[derive(Debug)]
 pub struct Report<'a> {
     profile: &'a Profile,
@@ -69,15 +70,22 @@ impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile, symbols: &'a Symbolizer, focus: &Focus) -> Result<Self> {
         let mut edges = Vec::with_capacity(profile.edges().len());
         for &(edge, totals) in profile.edges() {
-            let edge = Edge { kind: kind_of(&edge, symbols), ..edge };
+            let edge = Edge {
+                kind: kind_of(&edge, symbols),
+                ..edge
+            };
             match edges.last_mut() {
-                Some(EdgeRow { edge: last, totals: sum }) if *last == edge => *sum += totals,
+                Some(EdgeRow {
+                    edge: last,
+                    totals: sum,
+                }) if *last == edge => *sum += totals,
                 _ => edges.push(EdgeRow { edge, totals }),
             }
         }
         let count = |only_unmapped: bool| {
-            let rows =
-                edges.iter().filter(|row| !only_unmapped || row.edge.from.module == ModuleId::UNMAPPED);
+            let rows = edges
+                .iter()
+                .filter(|row| !only_unmapped || row.edge.from.module == ModuleId::UNMAPPED);
             rows.fold(0, |sum: u64, row| sum.saturating_add(row.totals.count))
         };
         let (taken, unmapped) = (count(false), count(true));
@@ -92,13 +100,29 @@ impl<'a> Report<'a> {
         functions.retain(|_| kept.next() == Some(true));
 
         edges.sort_unstable_by_key(|EdgeRow { edge, totals }| {
-            (Reverse(totals.count), position(edge.from), position(edge.to), edge.kind)
+            (
+                Reverse(totals.count),
+                position(edge.from),
+                position(edge.to),
+                edge.kind,
+            )
         });
         functions.sort_by_key(|row| {
             let entry = row.function.as_ref().map(|function| function.entry.offset);
-            (Reverse(row.totals.count), rank[row.module.0 as usize], entry)
+            (
+                Reverse(row.totals.count),
+                rank[row.module.0 as usize],
+                entry,
+            )
         });
-        Ok(Self { profile, symbols, edges, functions, taken, unmapped })
+        Ok(Self {
+            profile,
+            symbols,
+            edges,
+            functions,
+            taken,
+            unmapped,
+        })
     }
 
     /// The branches in focus, most taken first.
@@ -114,7 +138,9 @@ impl<'a> Report<'a> {
     /// How often the branch was executed, taken or not, where that is known.
     pub fn executed(&self, row: &EdgeRow) -> Option<u64> {
         let is_instruction = !matches!(row.edge.kind, BranchKind::Signal | BranchKind::Interrupt);
-        self.profile.executed(row.edge.from).filter(|_| is_instruction)
+        self.profile
+            .executed(row.edge.from)
+            .filter(|_| is_instruction)
     }
 
     /// The share of taken branches, from 0 to 1, whose source lies in no known mapping.
@@ -123,13 +149,16 @@ impl<'a> Report<'a> {
     }
 }
 
-/// Each module's position by path and build id; ids follow the order in which modules happened to be seen.
+/// Each module's position by path and build id; ids follow the order in which modules happened to
+/// be seen.
 pub(crate) fn module_ranks(symbols: &Symbolizer) -> Vec<u32> {
     let modules = symbols.modules();
     let mut ids: Vec<_> = modules.ids().collect();
     ids.sort_by_cached_key(|&id| modules.get(id));
     let mut ranks = vec![0; ids.len()];
-    ids.iter().zip(0..).for_each(|(id, rank)| ranks[id.0 as usize] = rank);
+    ids.iter()
+        .zip(0..)
+        .for_each(|(id, rank)| ranks[id.0 as usize] = rank);
     ranks
 }
 
@@ -138,14 +167,25 @@ fn functions_of(edges: &[EdgeRow], symbols: &Symbolizer) -> (Vec<FunctionRow>, V
     let (mut rows, mut owners) = (Vec::<FunctionRow>::new(), Vec::with_capacity(edges.len()));
     let mut by_entry = HashMap::default();
     for EdgeRow { edge, totals } in edges {
-        let holds =
-            |&last: &usize| rows[last].function.as_ref().is_some_and(|function| function.contains(edge.from));
+        let holds = |&last: &usize| {
+            rows[last]
+                .function
+                .as_ref()
+                .is_some_and(|function| function.contains(edge.from))
+        };
         let owner = owners.last().copied().filter(holds).unwrap_or_else(|| {
             let (module, function) = (edge.from.module, symbols.function_at(edge.from));
-            *by_entry.entry((module, function.as_ref().map(|function| function.entry))).or_insert_with(|| {
-                rows.push(FunctionRow { function, module, totals: EdgeTotals::default(), calls: 0 });
-                rows.len() - 1
-            })
+            *by_entry
+                .entry((module, function.as_ref().map(|function| function.entry)))
+                .or_insert_with(|| {
+                    rows.push(FunctionRow {
+                        function,
+                        module,
+                        totals: EdgeTotals::default(),
+                        calls: 0,
+                    });
+                    rows.len() - 1
+                })
         });
         rows[owner].totals += *totals;
         owners.push(owner);
@@ -153,7 +193,10 @@ fn functions_of(edges: &[EdgeRow], symbols: &Symbolizer) -> (Vec<FunctionRow>, V
 
     let mut by_part = HashMap::default();
     for (index, row) in rows.iter().enumerate() {
-        let parts = row.function.iter().flat_map(|function| function.ranges.iter().skip(1));
+        let parts = row
+            .function
+            .iter()
+            .flat_map(|function| function.ranges.iter().skip(1));
         by_part.extend(parts.map(|part| (Place::new(row.module, part.start), index)));
     }
     for (EdgeRow { edge, totals }, &owner) in edges.iter().zip(&owners) {

@@ -13,7 +13,8 @@ use super::{NamePattern, Search, name};
 /// The symbols of a Fortran main program, from gfortran and from flang.
 const FORTRAN_PROGRAMS: [&str; 2] = ["MAIN__", "_QQmain"];
 
-/// A module's file with all that describes it, each part read when it is first needed. Addresses are ELF addresses.
+/// A module's file with all that describes it, each part read when it is first needed. Addresses
+/// are ELF addresses.
 pub(crate) struct Binary {
     pub(super) elf: Arc<Elf>,
     search: Arc<Search>,
@@ -49,8 +50,11 @@ impl Binary {
     }
 
     pub(super) fn debug_file(&self) -> Option<&Arc<Elf>> {
-        let find = || (!self.elf.has_section(".debug_info")).then(|| self.search.debug_file(&self.elf))?;
-        self.debug_file.get_or_init(|| find().map(Arc::new)).as_ref()
+        let find =
+            || (!self.elf.has_section(".debug_info")).then(|| self.search.debug_file(&self.elf))?;
+        self.debug_file
+            .get_or_init(|| find().map(Arc::new))
+            .as_ref()
     }
 
     pub(super) fn table(&self) -> &Table {
@@ -63,13 +67,22 @@ impl Binary {
     }
 
     pub(super) fn go_table(&self) -> Option<&GoTable> {
-        self.go_table.get_or_init(|| GoTable::read(&self.elf)).as_ref()
+        self.go_table
+            .get_or_init(|| GoTable::read(&self.elf))
+            .as_ref()
     }
 
     pub(super) fn dwarf(&self) -> Option<&Dwarf> {
         let open = || {
             let file = self.debug_file().unwrap_or(&self.elf);
-            let new = || Dwarf::new(file.clone(), &self.elf, self.table().languages, self.search.clone());
+            let new = || {
+                Dwarf::new(
+                    file.clone(),
+                    &self.elf,
+                    self.table().languages,
+                    self.search.clone(),
+                )
+            };
             file.has_section(".debug_info").then(new)
         };
         self.dwarf.get_or_init(open).as_ref()
@@ -79,21 +92,29 @@ impl Binary {
         self.eh_frame.get_or_init(|| EhFrame::read(&self.elf))
     }
 
-    /// The demangled name, with what its symbol leaves out: a legacy Rust symbol its generic arguments, and a
-    /// Fortran symbol the name of the program or of a host procedure.
+    /// The demangled name, with what its symbol leaves out: a legacy Rust symbol its generic
+    /// arguments, and a Fortran symbol the name of the program or of a host procedure.
     pub(super) fn name_of(&self, symbol: &Symbol) -> Arc<str> {
         let mangled = self.table().name(symbol);
         if self.lacks_fortran_name(mangled)
-            && let Some(name) = self.dwarf().and_then(|dwarf| dwarf.scoped_name(symbol.range.start))
+            && let Some(name) = self
+                .dwarf()
+                .and_then(|dwarf| dwarf.scoped_name(symbol.range.start))
         {
             return name.into();
         }
         let name = self.table().languages.demangle(mangled);
-        let Some(stem) = name::legacy_rust_stem(mangled).filter(|stem| self.has_instances(stem)) else {
+        let Some(stem) = name::legacy_rust_stem(mangled).filter(|stem| self.has_instances(stem))
+        else {
             return name.into();
         };
-        let in_source = self.dwarf().and_then(|dwarf| dwarf.source_name(symbol.range.start));
-        match in_source.as_deref().and_then(|source| source.find('<').map(|at| &source[at..])) {
+        let in_source = self
+            .dwarf()
+            .and_then(|dwarf| dwarf.source_name(symbol.range.start));
+        match in_source
+            .as_deref()
+            .and_then(|source| source.find('<').map(|at| &source[at..]))
+        {
             Some(arguments) => format!("{name}{arguments}").into(),
             None => format!("{name}<#{}>", &mangled[stem.len() + 3..][..6]).into(),
         }
@@ -107,29 +128,41 @@ impl Binary {
     ) -> impl Iterator<Item = &'a Symbol> {
         let languages = table.languages;
         let by_full_name = move |symbol, mangled| {
-            let is_instance = pattern.has_generic_arguments() && name::legacy_rust_stem(mangled).is_some();
+            let is_instance =
+                pattern.has_generic_arguments() && name::legacy_rust_stem(mangled).is_some();
             let is_worth_reading = (is_instance || self.lacks_fortran_name(mangled))
                 && (pattern.may_match(mangled, languages) || FORTRAN_PROGRAMS.contains(&mangled));
             is_worth_reading && pattern.matches_in_full(&self.name_of(symbol), !is_instance)
         };
-        let matching = table
-            .iter()
-            .filter(move |&(symbol, name)| pattern.matches_in(name, languages) || by_full_name(symbol, name));
+        let matching = table.iter().filter(move |&(symbol, name)| {
+            pattern.matches_in(name, languages) || by_full_name(symbol, name)
+        });
         matching.map(|(symbol, _)| symbol)
     }
 
     /// gfortran calls a contained procedure `clamp.0`, whatever contains it.
     fn lacks_fortran_name(&self, symbol: &str) -> bool {
-        let is_contained = || symbol.split_once('.').is_some_and(|(_, number)| name::is_number(number));
+        let is_contained = || {
+            symbol
+                .split_once('.')
+                .is_some_and(|(_, number)| name::is_number(number))
+        };
         self.table().languages.fortran && (FORTRAN_PROGRAMS.contains(&symbol) || is_contained())
     }
 
     fn has_instances(&self, stem: &str) -> bool {
         let instances = self.instances.get_or_init(|| {
             let mut instances = HashMap::<_, Vec<_>>::new();
-            for (symbol, mangled) in self.table().iter().filter(|(_, name)| name::wholes(name).is_empty()) {
+            for (symbol, mangled) in self
+                .table()
+                .iter()
+                .filter(|(_, name)| name::wholes(name).is_empty())
+            {
                 if let Some(stem) = name::legacy_rust_stem(mangled) {
-                    instances.entry(stem.to_owned()).or_default().push(symbol.range.start);
+                    instances
+                        .entry(stem.to_owned())
+                        .or_default()
+                        .push(symbol.range.start);
                 }
             }
             instances.retain(|_, starts| starts.first() != starts.last());
@@ -150,7 +183,10 @@ impl Binary {
             });
         };
         let parts = self.parts.get_or_init(|| parts(table));
-        let symbol = parts.entry_of(symbol.range.start).and_then(|entry| table.at(entry)).unwrap_or(symbol);
+        let symbol = parts
+            .entry_of(symbol.range.start)
+            .and_then(|entry| table.at(entry))
+            .unwrap_or(symbol);
         Some(Extent {
             name: self.name_of(symbol),
             mangled: Some(table.name(symbol).into()),
@@ -161,7 +197,9 @@ impl Binary {
 
 fn parts(table: &Table) -> Parts {
     // In Go, `main.cold` is a function of the package `main`.
-    let symbols = table.iter().filter(|&(_, name)| !(table.languages.go && name == "main"));
+    let symbols = table
+        .iter()
+        .filter(|&(_, name)| !(table.languages.go && name == "main"));
     let named = symbols.map(|(symbol, name)| Named {
         range: symbol.range.clone(),
         name,

@@ -17,8 +17,8 @@ impl Bytes {
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
-        // SAFETY: the bytes are only parsed, with bounds checks. Linkers and package managers replace a binary
-        // by a new file, which leaves this mapping as it is.
+        // SAFETY: the bytes are only parsed, with bounds checks. Linkers and package managers
+        // replace a binary by a new file, which leaves this mapping as it is.
         Ok(Arc::new(unsafe { memmap2::Mmap::map(&File::open(path)?)? }).into())
     }
 
@@ -26,19 +26,28 @@ impl Bytes {
     pub fn slice(&self, start: u64, size: u64) -> Option<Self> {
         let start = self.range.start.checked_add(start.try_into().ok()?)?;
         let end = start.checked_add(size.try_into().ok()?)?;
-        (end <= self.range.end).then(|| Self { owner: self.owner.clone(), range: start..end })
+        (end <= self.range.end).then(|| Self {
+            owner: self.owner.clone(),
+            range: start..end,
+        })
     }
 }
 
 impl From<Arc<memmap2::Mmap>> for Bytes {
     fn from(map: Arc<memmap2::Mmap>) -> Self {
-        Self { range: 0..map.len(), owner: map }
+        Self {
+            range: 0..map.len(),
+            owner: map,
+        }
     }
 }
 
 impl From<Vec<u8>> for Bytes {
     fn from(buffer: Vec<u8>) -> Self {
-        Self { range: 0..buffer.len(), owner: Arc::new(buffer) }
+        Self {
+            range: 0..buffer.len(),
+            owner: Arc::new(buffer),
+        }
     }
 }
 

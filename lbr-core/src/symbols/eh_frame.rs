@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrameOffset, LittleEndian, Operation, RegisterRule, UnwindSection,
-    X86_64,
+    BaseAddresses, CfaRule, CieOrFde, EhFrameOffset, LittleEndian, Operation, RegisterRule,
+    UnwindSection, X86_64,
 };
 
 use super::bytes::Bytes;
@@ -23,7 +23,9 @@ pub(super) struct EhFrame {
 
 impl EhFrame {
     pub fn read(elf: &Elf) -> Self {
-        let Some((address, bytes)) = elf.section(".eh_frame") else { return Self::default() };
+        let Some((address, bytes)) = elf.section(".eh_frame") else {
+            return Self::default();
+        };
         let (bases, mut entries) = (BaseAddresses::default().set_eh_frame(address), Vec::new());
         let section = Section::new(&bytes, LittleEndian);
         let mut all = section.entries(&bases);
@@ -35,11 +37,17 @@ impl EhFrame {
             }
         }
         entries.sort_unstable_by_key(|(range, _)| (range.start, range.end));
-        Self { bytes, bases, entries }
+        Self {
+            bytes,
+            bases,
+            entries,
+        }
     }
 
     fn entry_at(&self, address: u64) -> Option<&(Range<u64>, usize)> {
-        let below = &self.entries[..self.entries.partition_point(|(range, _)| range.start <= address)];
+        let below = &self.entries[..self
+            .entries
+            .partition_point(|(range, _)| range.start <= address)];
         below.last().filter(|(range, _)| range.contains(&address))
     }
 
@@ -48,13 +56,25 @@ impl EhFrame {
     }
 
     pub fn rule(&self, address: u64) -> Option<FrameRule> {
-        let (section, offset) =
-            (Section::new(&self.bytes, LittleEndian), EhFrameOffset(self.entry_at(address)?.1));
-        let entry = section.fde_from_offset(&self.bases, offset, Section::cie_from_offset).ok()?;
+        let (section, offset) = (
+            Section::new(&self.bytes, LittleEndian),
+            EhFrameOffset(self.entry_at(address)?.1),
+        );
+        let entry = section
+            .fde_from_offset(&self.bases, offset, Section::cie_from_offset)
+            .ok()?;
         let mut context = gimli::UnwindContext::new();
-        let row = entry.unwind_info_for_address(&section, &self.bases, &mut context, address).ok()?;
+        let row = entry
+            .unwind_info_for_address(&section, &self.bases, &mut context, address)
+            .ok()?;
         let sum = |expression: &gimli::UnwindExpression<usize>| {
-            simplify(expression.get(&section).ok()?.operations(entry.cie().encoding()), address)
+            simplify(
+                expression
+                    .get(&section)
+                    .ok()?
+                    .operations(entry.cie().encoding()),
+                address,
+            )
         };
         let saved = |register| match row.register(register)? {
             RegisterRule::Offset(offset) => Some(Sum::new(Base::Frame, offset).loaded()),
@@ -84,7 +104,8 @@ fn base(register: gimli::Register) -> Option<Base> {
     }
 }
 
-/// Reduces the expressions that PLTs, signal trampolines and realigned stacks use, for the code at `address`.
+/// Reduces the expressions that PLTs, signal trampolines and realigned stacks use, for the code at
+/// `address`.
 fn simplify(
     mut operations: gimli::OperationIter<gimli::EndianSlice<'_, LittleEndian>>,
     address: u64,
@@ -92,14 +113,21 @@ fn simplify(
     let mut stack: Vec<Sum> = Vec::new();
     while let Some(operation) = operations.next().ok()? {
         let next = match operation {
-            Operation::RegisterOffset { register: X86_64::RA, offset, .. } => {
-                Sum::new(Base::Zero, offset.wrapping_add_unsigned(address))
-            }
-            Operation::RegisterOffset { register, offset, .. } => Sum::new(base(register)?, offset),
+            Operation::RegisterOffset {
+                register: X86_64::RA,
+                offset,
+                ..
+            } => Sum::new(Base::Zero, offset.wrapping_add_unsigned(address)),
+            Operation::RegisterOffset {
+                register, offset, ..
+            } => Sum::new(base(register)?, offset),
             Operation::UnsignedConstant { value } => Sum::new(Base::Zero, value as i64),
             Operation::Deref { .. } => stack.pop().filter(|sum| !sum.load)?.loaded(),
             binary => {
-                let right = stack.pop().filter(|sum| sum.base == Base::Zero && !sum.load)?.offset;
+                let right = stack
+                    .pop()
+                    .filter(|sum| sum.base == Base::Zero && !sum.load)?
+                    .offset;
                 let left = stack.pop().filter(|sum| !sum.load)?;
                 let offset = match (binary, left.base) {
                     (Operation::Plus, _) => left.offset.wrapping_add(right),

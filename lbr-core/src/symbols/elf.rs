@@ -36,9 +36,16 @@ impl Elf {
     pub fn new(path: PathBuf, bytes: Bytes) -> io::Result<Self> {
         let (segments, build_id) = read_program_headers(&bytes)
             .map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "not a 64-bit ELF file"))?;
-        let mut elf = Self { path, build_id, bytes, segments };
+        let mut elf = Self {
+            path,
+            build_id,
+            bytes,
+            segments,
+        };
         // Sections are right even in a debug file, whose program headers describe another file.
-        let by_section = elf.parse().and_then(|file| file.build_id().ok().flatten().map(<[u8]>::to_vec));
+        let by_section = elf
+            .parse()
+            .and_then(|file| file.build_id().ok().flatten().map(<[u8]>::to_vec));
         elf.build_id = by_section.map(BuildId).or(elf.build_id);
         Ok(elf)
     }
@@ -58,14 +65,24 @@ impl Elf {
     }
 
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let segment =
-            self.segments.iter().find(|segment| offset.wrapping_sub(segment.offset) < segment.size)?;
-        Some(segment.address.wrapping_add(offset.wrapping_sub(segment.offset)))
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| offset.wrapping_sub(segment.offset) < segment.size)?;
+        Some(
+            segment
+                .address
+                .wrapping_add(offset.wrapping_sub(segment.offset)),
+        )
     }
 
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         let segment = self.segment_at(address)?;
-        Some(segment.offset.wrapping_add(address.wrapping_sub(segment.address)))
+        Some(
+            segment
+                .offset
+                .wrapping_add(address.wrapping_sub(segment.address)),
+        )
     }
 
     /// The file offsets of the executable segments.
@@ -78,20 +95,29 @@ impl Elf {
 
     /// The address of the first segment that is loaded.
     pub fn first_address(&self) -> Option<u64> {
-        self.parse()?.segments().next().map(|segment| object::ObjectSegment::address(&segment))
+        self.parse()?
+            .segments()
+            .next()
+            .map(|segment| object::ObjectSegment::address(&segment))
     }
 
     /// The addresses of the stubs through which it calls other modules.
     pub fn stubs(&self) -> Vec<Range<u64>> {
-        let Some(file) = self.parse() else { return Vec::new() };
+        let Some(file) = self.parse() else {
+            return Vec::new();
+        };
         let sections = [".plt", ".plt.got", ".plt.sec", ".iplt"]
             .into_iter()
             .filter_map(|name| file.section_by_name(name));
-        sections.map(|section| section.address()..section.address().saturating_add(section.size())).collect()
+        sections
+            .map(|section| section.address()..section.address().saturating_add(section.size()))
+            .collect()
     }
 
     fn segment_at(&self, address: u64) -> Option<&Segment> {
-        self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)
+        self.segments
+            .iter()
+            .find(|segment| address.wrapping_sub(segment.address) < segment.size)
     }
 
     /// False for a debug file.
@@ -103,27 +129,39 @@ impl Elf {
     pub fn code(&self, address: u64, most: u64) -> Option<&[u8]> {
         let segment = self.segment_at(address).filter(|segment| segment.present)?;
         let size = most.min(segment.size - address.wrapping_sub(segment.address));
-        let rest = self.bytes.get(usize::try_from(self.offset_of(address)?).ok()?..)?;
+        let rest = self
+            .bytes
+            .get(usize::try_from(self.offset_of(address)?).ok()?..)?;
         rest.get(..usize::try_from(size).ok()?)
     }
 
     /// The addresses of each section of code.
     pub fn code_sections(&self) -> Vec<Range<u64>> {
-        let Some(file) = self.parse() else { return Vec::new() };
+        let Some(file) = self.parse() else {
+            return Vec::new();
+        };
         let is_code = |section: &object::read::elf::ElfSection64<'_, '_>| {
-            section.kind() == SectionKind::Text || (section.size() > 0 && self.is_omitted_code(section))
+            section.kind() == SectionKind::Text
+                || (section.size() > 0 && self.is_omitted_code(section))
         };
         let range = |start: u64, size| start..start.saturating_add(size);
-        file.sections().filter(is_code).map(|section| range(section.address(), section.size())).collect()
+        file.sections()
+            .filter(is_code)
+            .map(|section| range(section.address(), section.size()))
+            .collect()
     }
 
     fn is_omitted_code(&self, section: &object::read::elf::ElfSection64<'_, '_>) -> bool {
         section.kind() == SectionKind::UninitializedData
-            && self.segment_at(section.address()).is_some_and(|segment| !segment.present)
+            && self
+                .segment_at(section.address())
+                .is_some_and(|segment| !segment.present)
     }
 
     pub fn has_section(&self, name: &str) -> bool {
-        let size = self.parse().and_then(|file| file.section_by_name(name)?.file_range());
+        let size = self
+            .parse()
+            .and_then(|file| file.section_by_name(name)?.file_range());
         size.is_some_and(|(_, size)| size > 0)
     }
 
@@ -142,23 +180,30 @@ impl Elf {
         Some((section.address(), bytes))
     }
 
-    /// What the dynamic linker stores at `address`, less the load address, if that is a pointer into this file.
+    /// What the dynamic linker stores at `address`, less the load address, if that is a pointer
+    /// into this file.
     pub fn relocated_pointer(&self, address: u64) -> Option<u64> {
         let file = self.parse()?;
         let endian = file.endian();
-        let tables = file
-            .sections()
-            .filter_map(|section| section.elf_section_header().rela(endian, file.data()).ok()?);
+        let tables = file.sections().filter_map(|section| {
+            section
+                .elf_section_header()
+                .rela(endian, file.data())
+                .ok()?
+        });
         let mut relocations = tables.flat_map(|(relocations, _)| relocations);
         let found = relocations.find(|relocation| relocation.r_offset(endian) == address)?;
-        (found.r_type(endian, false) == elf::R_X86_64_RELATIVE).then(|| found.r_addend(endian) as u64)
+        (found.r_type(endian, false) == elf::R_X86_64_RELATIVE)
+            .then(|| found.r_addend(endian) as u64)
     }
 
     /// The symbol table that Fedora and its kin pack into a stripped binary.
     pub fn mini_debug_info(&self) -> Option<Self> {
         let (_, packed) = self.section(".gnu_debugdata")?;
-        let mut unpacked =
-            Capped { buffer: Vec::new(), most: packed.len().saturating_mul(MOST_EXPANSION as usize) };
+        let mut unpacked = Capped {
+            buffer: Vec::new(),
+            most: packed.len().saturating_mul(MOST_EXPANSION as usize),
+        };
         lzma_rs::xz_decompress(&mut &*packed, &mut unpacked).ok()?;
         Self::new(self.path.clone(), unpacked.buffer.into()).ok()
     }
@@ -166,9 +211,18 @@ impl Elf {
 
 /// Whether the code of an ELF file holds one of these sequences of bytes.
 pub(crate) fn has_code(file: &Path, sequences: &[&[u8]]) -> bool {
-    let Ok(elf) = Elf::open(file) else { return false };
-    let mut segments = elf.segments.iter().filter_map(|segment| elf.code(segment.address, segment.size));
-    segments.any(|code| sequences.iter().any(|sequence| memchr::memmem::find(code, sequence).is_some()))
+    let Ok(elf) = Elf::open(file) else {
+        return false;
+    };
+    let mut segments = elf
+        .segments
+        .iter()
+        .filter_map(|segment| elf.code(segment.address, segment.size));
+    segments.any(|code| {
+        sequences
+            .iter()
+            .any(|sequence| memchr::memmem::find(code, sequence).is_some())
+    })
 }
 
 fn read_program_headers(bytes: &[u8]) -> object::Result<(Vec<Segment>, Option<BuildId>)> {
@@ -188,12 +242,22 @@ fn read_program_headers(bytes: &[u8]) -> object::Result<(Vec<Segment>, Option<Bu
         }
         let (address, size) = (program.p_vaddr(endian), program.p_memsz(endian));
         let present = program.p_filesz(endian) == size;
-        // A debug file does not keep offsets, but linkers use the first one that agrees with the address.
+        // A debug file does not keep offsets, but linkers use the first one that agrees with the
+        // address.
         let padding = address.wrapping_sub(end_of_previous) % program.p_align(endian).max(1);
-        let offset = if present { program.p_offset(endian) } else { end_of_previous.wrapping_add(padding) };
+        let offset = if present {
+            program.p_offset(endian)
+        } else {
+            end_of_previous.wrapping_add(padding)
+        };
         end_of_previous = offset.wrapping_add(size);
         if program.p_flags(endian).contains(elf::PF_X) {
-            segments.push(Segment { offset, address, size, present });
+            segments.push(Segment {
+                offset,
+                address,
+                size,
+                present,
+            });
         }
     }
     Ok((segments, build_id))

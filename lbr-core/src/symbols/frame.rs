@@ -36,7 +36,11 @@ pub(super) enum Base {
 
 impl Sum {
     pub fn new(base: Base, offset: i64) -> Self {
-        Self { base, offset, load: false }
+        Self {
+            base,
+            offset,
+            load: false,
+        }
     }
 
     pub fn loaded(self) -> Self {
@@ -67,8 +71,16 @@ impl FrameRule {
     pub fn by_sframe(elf: &Elf, address: u64) -> Option<Self> {
         let (start, bytes) = elf.section(".sframe")?;
         let section = SFrameSection::from(&bytes, start).ok()?;
-        let row = section.find_fde(address).ok()??.find_fre(&section, address).ok()??;
-        let base = if row.get_cfa_base_reg_id() == 0 { Base::Bp } else { Base::Sp };
+        let row = section
+            .find_fde(address)
+            .ok()??
+            .find_fre(&section, address)
+            .ok()??;
+        let base = if row.get_cfa_base_reg_id() == 0 {
+            Base::Bp
+        } else {
+            Base::Sp
+        };
         Some(Self::new(
             base,
             row.get_cfa_offset(&section).ok()??.into(),

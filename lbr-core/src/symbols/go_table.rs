@@ -1,6 +1,8 @@
-//! The table of functions and lines that Go's run-time needs for its tracebacks, and that stripping therefore leaves.
+//! The table of functions and lines that Go's run-time needs for its tracebacks, and that stripping
+//! therefore leaves.
 //!
-//! Its layout is that of `pcHeader` and `_func` in Go's `runtime/symtab.go` and `runtime/runtime2.go`, from Go 1.18 on.
+//! Its layout is that of `pcHeader` and `_func` in Go's `runtime/symtab.go` and
+//! `runtime/runtime2.go`, from Go 1.18 on.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -9,9 +11,12 @@ use std::path::Path;
 use super::bytes::Bytes;
 use super::elf::Elf;
 
-/// How the table starts in Go 1.18 and from 1.20 on: a magic number, padding, and x86-64's sizes of an instruction and
-/// of a pointer.
-const SIGNATURES: [&[u8]; 2] = [b"\xf0\xff\xff\xff\0\0\x01\x08", b"\xf1\xff\xff\xff\0\0\x01\x08"];
+/// How the table starts in Go 1.18 and from 1.20 on: a magic number, padding, and x86-64's sizes of
+/// an instruction and of a pointer.
+const SIGNATURES: [&[u8]; 2] = [
+    b"\xf0\xff\xff\xff\0\0\x01\x08",
+    b"\xf1\xff\xff\xff\0\0\x01\x08",
+];
 
 /// The second is a PIE's. A C linker merges that into the third.
 const SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
@@ -27,7 +32,8 @@ mod header {
     pub const FUNCTIONS: usize = 64;
 }
 
-/// From Go 1.26 on, only the field `text` of `moduledata`, which has this section, says where the code starts.
+/// From Go 1.26 on, only the field `text` of `moduledata`, which has this section, says where the
+/// code starts.
 const MODULE_SECTION: &str = ".go.module";
 const MODULE_TEXT_START: usize = 176;
 
@@ -57,8 +63,9 @@ impl GoTable {
             return None;
         }
         for (address, section) in SECTIONS.iter().filter_map(|name| elf.section(name)) {
-            for start in
-                SIGNATURES.iter().flat_map(|signature| memchr::memmem::find_iter(&section, signature))
+            for start in SIGNATURES
+                .iter()
+                .flat_map(|signature| memchr::memmem::find_iter(&section, signature))
             {
                 let bytes = section.slice(start as u64, (section.len() - start) as u64)?;
                 if let Some(table) = Self::new(elf, address.wrapping_add(start as u64), bytes) {
@@ -70,19 +77,31 @@ impl GoTable {
     }
 
     fn new(elf: &Elf, address: u64, bytes: Bytes) -> Option<Self> {
-        let mut table = Self { bytes, text_start: 0, count: 0 };
+        let mut table = Self {
+            bytes,
+            text_start: 0,
+            count: 0,
+        };
         table.count = table.long(header::FUNCTION_COUNT)?.try_into().ok()?;
         // A last row gives the end of the last function.
         table.entry(table.count)?;
 
         // A PIE may leave a pointer to a relocation.
-        let pointer =
-            |at: u64, stated: Option<u64>| stated.filter(|&to| to != 0).or_else(|| elf.relocated_pointer(at));
-        let in_header =
-            pointer(address.wrapping_add(header::TEXT_START as u64), table.long(header::TEXT_START));
+        let pointer = |at: u64, stated: Option<u64>| {
+            stated
+                .filter(|&to| to != 0)
+                .or_else(|| elf.relocated_pointer(at))
+        };
+        let in_header = pointer(
+            address.wrapping_add(header::TEXT_START as u64),
+            table.long(header::TEXT_START),
+        );
         table.text_start = in_header.or_else(|| {
             let (address, module) = elf.section(MODULE_SECTION)?;
-            pointer(address.wrapping_add(MODULE_TEXT_START as u64), long(&module, MODULE_TEXT_START))
+            pointer(
+                address.wrapping_add(MODULE_TEXT_START as u64),
+                long(&module, MODULE_TEXT_START),
+            )
         })?;
         elf.offset_of(table.text_start).map(|_| table)
     }
@@ -98,25 +117,39 @@ impl GoTable {
     /// The file and line of `address`, in the innermost inlined call.
     pub fn line_at(&self, address: u64) -> Option<(&str, u32)> {
         let index = self.function_at(address)?;
-        let value = |field| Some(self.values(index, field).find(|(range, _)| range.contains(&address))?.1);
-        Some((self.file(index, value(record::FILE_VALUES)?)?, value(record::LINE_VALUES)?))
+        let value = |field| {
+            Some(
+                self.values(index, field)
+                    .find(|(range, _)| range.contains(&address))?
+                    .1,
+            )
+        };
+        Some((
+            self.file(index, value(record::FILE_VALUES)?)?,
+            value(record::LINE_VALUES)?,
+        ))
     }
 
     /// Whether the function at `entry` is one that the compiler wrote to call another.
     pub fn is_wrapper(&self, entry: u64) -> bool {
-        self.line_at(entry).is_some_and(|(file, _)| file.ends_with(GENERATED))
+        self.line_at(entry)
+            .is_some_and(|(file, _)| file.ends_with(GENERATED))
     }
 
-    /// The lowest address of a line in each function that has it, and the lines of its file that have code.
+    /// The lowest address of a line in each function that has it, and the lines of its file that
+    /// have code.
     pub fn line_starts(&self, file: &str, line: u64) -> (Vec<u64>, BTreeSet<u64>) {
         let wanted = file.trim_start_matches("./");
-        let is_wanted =
-            |index, number| self.file(index, number).is_some_and(|path| Path::new(path).ends_with(wanted));
+        let is_wanted = |index, number| {
+            self.file(index, number)
+                .is_some_and(|path| Path::new(path).ends_with(wanted))
+        };
         let (mut starts, mut lines) = (Vec::new(), BTreeSet::new());
         for index in 0..self.count {
             let mut first = None;
-            for (in_file, _) in
-                self.values(index, record::FILE_VALUES).filter(|&(_, file)| is_wanted(index, file))
+            for (in_file, _) in self
+                .values(index, record::FILE_VALUES)
+                .filter(|&(_, file)| is_wanted(index, file))
             {
                 for (on_line, number) in self.values(index, record::LINE_VALUES) {
                     let start = on_line.start.max(in_file.start);
@@ -161,18 +194,30 @@ impl GoTable {
 
     /// A function numbers its files within its compilation unit.
     fn file(&self, index: usize, number: u32) -> Option<&str> {
-        let slot = self.field(index, record::UNIT)?.checked_add(number as usize)?;
-        self.string(header::FILES, self.word(header::UNITS, slot.checked_mul(4)?)?)
+        let slot = self
+            .field(index, record::UNIT)?
+            .checked_add(number as usize)?;
+        self.string(
+            header::FILES,
+            self.word(header::UNITS, slot.checked_mul(4)?)?,
+        )
     }
 
-    /// A value for each stretch of a function's code, stored as changes of the value and of the address.
+    /// A value for each stretch of a function's code, stored as changes of the value and of the
+    /// address.
     fn values(&self, index: usize, field: usize) -> impl Iterator<Item = (Range<u64>, u32)> {
         let offset = self.field(index, field).filter(|&offset| offset != 0);
-        let mut rest = offset.and_then(|offset| self.table(header::VALUES, offset)).unwrap_or_default();
-        let (mut address, end) = (self.entry(index).unwrap_or(0), self.entry(index + 1).unwrap_or(0));
+        let mut rest = offset
+            .and_then(|offset| self.table(header::VALUES, offset))
+            .unwrap_or_default();
+        let (mut address, end) = (
+            self.entry(index).unwrap_or(0),
+            self.entry(index + 1).unwrap_or(0),
+        );
         let (mut value, mut is_first) = (u32::MAX, true);
         std::iter::from_fn(move || {
-            let change = varint(&mut rest).filter(|&change| (change != 0 || is_first) && address < end)?;
+            let change =
+                varint(&mut rest).filter(|&change| (change != 0 || is_first) && address < end)?;
             // The sign is the lowest bit.
             value = value.wrapping_add((change >> 1) ^ (change & 1).wrapping_neg());
             let start = address;
@@ -188,7 +233,11 @@ impl GoTable {
 
     /// The bytes from `offset` on, of the table that a field of the header points to.
     fn table(&self, table: usize, offset: usize) -> Option<&[u8]> {
-        self.bytes.get(usize::try_from(self.long(table)?).ok()?.checked_add(offset)?..)
+        self.bytes.get(
+            usize::try_from(self.long(table)?)
+                .ok()?
+                .checked_add(offset)?..,
+        )
     }
 
     fn word(&self, table: usize, offset: usize) -> Option<usize> {
@@ -199,7 +248,10 @@ impl GoTable {
         // A damaged table could otherwise give every function a name as long as the file.
         const LONGEST: usize = 16 * 1024;
         let bytes = self.table(table, offset)?;
-        std::ffi::CStr::from_bytes_until_nul(&bytes[..bytes.len().min(LONGEST)]).ok()?.to_str().ok()
+        std::ffi::CStr::from_bytes_until_nul(&bytes[..bytes.len().min(LONGEST)])
+            .ok()?
+            .to_str()
+            .ok()
     }
 }
 

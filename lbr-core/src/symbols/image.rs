@@ -58,7 +58,11 @@ impl Image {
 
     pub fn place_of(&self, address: u64) -> Option<Place> {
         let in_file = self.binary.elf.offset_of(address)?;
-        Some(Place::new(self.module, self.kernel_shift.map_or(in_file, |shift| address.wrapping_add(shift))))
+        Some(Place::new(
+            self.module,
+            self.kernel_shift
+                .map_or(in_file, |shift| address.wrapping_add(shift)),
+        ))
     }
 
     pub fn function_at(&self, address: u64) -> Option<Function> {
@@ -69,12 +73,19 @@ impl Image {
         };
         let entry = self.place_of(extent.ranges.first()?.start)?;
         let ranges = extent.ranges.iter().filter_map(offsets).collect();
-        Some(Function { entry, name: extent.name, mangled: extent.mangled, ranges })
+        Some(Function {
+            entry,
+            name: extent.name,
+            mangled: extent.mangled,
+            ranges,
+        })
     }
 
     /// Whether its debug information came from a package of the distribution.
     pub fn has_system_debug_file(&self) -> bool {
-        self.binary.debug_file().is_some_and(|file| file.path.starts_with(SYSTEM_DEBUG_FOLDER))
+        self.binary
+            .debug_file()
+            .is_some_and(|file| file.path.starts_with(SYSTEM_DEBUG_FOLDER))
     }
 
     pub fn has_debug_info(&self) -> bool {
@@ -91,7 +102,8 @@ impl Image {
             && self.binary.go_table().is_none()
     }
 
-    /// The functions that `pattern` means, without the pieces that are only reached from inside one.
+    /// The functions that `pattern` means, without the pieces that are only reached from inside
+    /// one.
     pub fn entries(&self, pattern: &NamePattern) -> Vec<NamedEntry> {
         let table = self.binary.table();
         let mut entries = Vec::new();
@@ -103,19 +115,25 @@ impl Image {
                 || (name::is_tail(mangled) && (self.has_debug_info() || self.follows_head(symbol)));
             let is_wanted = match symbol.kind {
                 SymbolKind::Stub => pattern.spells("@plt"),
-                _ => !is_piece || name::piece_marks(mangled).any(|mark| pattern.spells(&format!(".{mark}"))),
-            };
-            entries.extend(self.place_of(symbol.range.start).filter(|_| is_wanted).map(|place| {
-                NamedEntry {
-                    place,
-                    name: self.binary.name_of(symbol),
-                    is_resolver: symbol.kind == SymbolKind::Resolver,
-                    is_exported: !symbol.local,
-                    is_respecified: [".constprop", ".isra", ".part", ".arg", ".specialized"]
-                        .iter()
-                        .any(|mark| suffix.contains(mark)),
+                _ => {
+                    !is_piece
+                        || name::piece_marks(mangled)
+                            .any(|mark| pattern.spells(&format!(".{mark}")))
                 }
-            }));
+            };
+            entries.extend(
+                self.place_of(symbol.range.start)
+                    .filter(|_| is_wanted)
+                    .map(|place| NamedEntry {
+                        place,
+                        name: self.binary.name_of(symbol),
+                        is_resolver: symbol.kind == SymbolKind::Resolver,
+                        is_exported: !symbol.local,
+                        is_respecified: [".constprop", ".isra", ".part", ".arg", ".specialized"]
+                            .iter()
+                            .any(|mark| suffix.contains(mark)),
+                    }),
+            );
         }
         // Of aliases, the best name is the last.
         entries.reverse();
@@ -134,9 +152,12 @@ impl Image {
         table.is_some_and(|(table, entry)| table.is_wrapper(entry))
     }
 
-    /// Whether the head of its function goes on to `tail`. GCC may instead have inlined the tail there again.
+    /// Whether the head of its function goes on to `tail`. GCC may instead have inlined the tail
+    /// there again.
     fn follows_head(&self, tail: &Symbol) -> bool {
-        let Some(function) = self.binary.extent(tail.range.start) else { return false };
+        let Some(function) = self.binary.extent(tail.range.start) else {
+            return false;
+        };
         let others = function.ranges.iter().filter(|part| **part != tail.range);
         others
             .flat_map(|part| self.instructions(part))
@@ -144,7 +165,11 @@ impl Image {
     }
 
     fn instructions(&self, code: &Range<u64>) -> impl Iterator<Item = Instruction> {
-        let bytes = self.binary.elf.code(code.start, code.end - code.start).unwrap_or_default();
+        let bytes = self
+            .binary
+            .elf
+            .code(code.start, code.end - code.start)
+            .unwrap_or_default();
         Decoder::with_ip(64, bytes, code.start, DecoderOptions::NONE).into_iter()
     }
 
@@ -156,7 +181,9 @@ impl Image {
             let name = table.name(tail);
             if name::is_tail(name) && !name::is_fragment(name) && self.follows_head(tail) {
                 by_tail.extend(
-                    self.binary.extent(tail.range.start).map(|function| (tail.range.start, function)),
+                    self.binary
+                        .extent(tail.range.start)
+                        .map(|function| (tail.range.start, function)),
                 );
             }
         }
@@ -165,14 +192,32 @@ impl Image {
         }
 
         let mut copies = Vec::new();
-        for branch in table.iter().flat_map(|(caller, _)| self.instructions(&caller.range)) {
-            let Some(function) = by_tail.get(&branch.near_branch_target()) else { continue };
-            // Within the function, a jump is the head's or a loop's, and a call outside the head is recursion.
-            let part = function.ranges.iter().position(|part| part.contains(&branch.ip()));
+        for branch in table
+            .iter()
+            .flat_map(|(caller, _)| self.instructions(&caller.range))
+        {
+            let Some(function) = by_tail.get(&branch.near_branch_target()) else {
+                continue;
+            };
+            // Within the function, a jump is the head's or a loop's, and a call outside the head is
+            // recursion.
+            let part = function
+                .ranges
+                .iter()
+                .position(|part| part.contains(&branch.ip()));
             if part.is_none_or(|part| part > 0 && branch.is_call_near()) {
-                let call = Inlined { function: function.name.clone(), call_file: None, call_line: None };
+                let call = Inlined {
+                    function: function.name.clone(),
+                    call_file: None,
+                    call_line: None,
+                };
                 let place = self.place_of(branch.ip());
-                copies.push(NamedCopy { call, place, has_side_entrance: false, is_past_head: true });
+                copies.push(NamedCopy {
+                    call,
+                    place,
+                    has_side_entrance: false,
+                    is_past_head: true,
+                });
             }
         }
         // A caller may have aliases.
@@ -183,7 +228,8 @@ impl Image {
 
     /// The inlined calls of those functions.
     ///
-    /// Unless `thorough`, gives up on a name that only reading all debug information could rule out.
+    /// Unless `thorough`, gives up on a name that only reading all debug information could rule
+    /// out.
     pub fn inlined_copies(&self, pattern: &NamePattern, thorough: bool) -> Vec<NamedCopy> {
         if !self.has_debug_info() {
             return self.inlined_heads(pattern);
@@ -192,7 +238,9 @@ impl Image {
             .binary
             .dwarf()
             .filter(|dwarf| dwarf.mentions(pattern) || (thorough && dwarf.may_hide(pattern)));
-        let copies = dwarf.into_iter().flat_map(|dwarf| dwarf.inlined_copies(pattern));
+        let copies = dwarf
+            .into_iter()
+            .flat_map(|dwarf| dwarf.inlined_copies(pattern));
         copies
             .map(|copy| NamedCopy {
                 call: copy.call,
@@ -205,20 +253,26 @@ impl Image {
             .collect()
     }
 
-    /// A branch within `ranges` that their function can reach without passing `start`. Other instructions do not
-    /// count, since compilers move those ahead of the call that they belong to.
+    /// A branch within `ranges` that their function can reach without passing `start`. Other
+    /// instructions do not count, since compilers move those ahead of the call that they belong to.
     fn branches_without(&self, start: u64, ranges: &[Range<u64>]) -> Option<u64> {
         ranges.first()?;
         let parts = self.binary.extent(start)?.ranges;
         let (mut pending, mut seen) = (vec![parts.first()?.start], foldhash::HashSet::default());
         while let Some(address) = pending.pop().filter(|_| seen.len() < MOST_FOLLOWED) {
-            if address == start || !parts.iter().any(|part| part.contains(&address)) || !seen.insert(address)
+            if address == start
+                || !parts.iter().any(|part| part.contains(&address))
+                || !seen.insert(address)
             {
                 continue;
             }
-            let instruction =
-                Decoder::with_ip(64, self.binary.elf.code(address, 15)?, address, DecoderOptions::NONE)
-                    .decode();
+            let instruction = Decoder::with_ip(
+                64,
+                self.binary.elf.code(address, 15)?,
+                address,
+                DecoderOptions::NONE,
+            )
+            .decode();
             let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
             let is_inside = ranges.iter().any(|range| range.contains(&address));
             match instruction.flow_control() {
@@ -233,7 +287,8 @@ impl Image {
                 {
                     return Some(address);
                 }
-                // Calls in cold parts seldom return, and what follows one belongs to something else.
+                // Calls in cold parts seldom return, and what follows one belongs to something
+                // else.
                 FlowControl::Call | FlowControl::IndirectCall
                     if parts[0].contains(&address) && self.may_return(target) =>
                 {
@@ -248,56 +303,95 @@ impl Image {
     }
 
     fn may_return(&self, callee: u64) -> bool {
-        let name = self.binary.table().at(callee).map_or("", |symbol| self.binary.table().name(symbol));
-        !["abort", "assert", "_fail", "exit", "fatal", "panic", "throw", "longjmp", "Unwind_Resume"]
-            .iter()
-            .any(|word| name.contains(word))
+        let name = self
+            .binary
+            .table()
+            .at(callee)
+            .map_or("", |symbol| self.binary.table().name(symbol));
+        ![
+            "abort",
+            "assert",
+            "_fail",
+            "exit",
+            "fatal",
+            "panic",
+            "throw",
+            "longjmp",
+            "Unwind_Resume",
+        ]
+        .iter()
+        .any(|word| name.contains(word))
     }
 
     /// The start of each copy of a source line, and the lines of that file that have code.
     pub fn line(&self, file: &str, line: u64) -> (Vec<Place>, Vec<u64>) {
-        let LineCopies { mut addresses, mut lines } =
-            self.binary.dwarf().map(|dwarf| dwarf.line_copies(file, line)).unwrap_or_default();
+        let LineCopies {
+            mut addresses,
+            mut lines,
+        } = self
+            .binary
+            .dwarf()
+            .map(|dwarf| dwarf.line_copies(file, line))
+            .unwrap_or_default();
         if let Some(go) = self.binary.go_table().filter(|_| lines.is_empty()) {
             (addresses, lines) = go.line_starts(file, line);
         }
         (
-            addresses.into_iter().filter_map(|address| self.place_of(address)).collect(),
+            addresses
+                .into_iter()
+                .filter_map(|address| self.place_of(address))
+                .collect(),
             lines.into_iter().collect(),
         )
     }
 
     pub fn signature(&self, entry: Place) -> Option<Signature> {
-        self.binary.dwarf()?.signature(self.address_of(entry.offset.0)?)
+        self.binary
+            .dwarf()?
+            .signature(self.address_of(entry.offset.0)?)
     }
 
     /// The start of the instruction that covers `place`, where the function around it is known.
     pub fn instruction_at(&self, place: Place) -> Option<Place> {
         let address = self.address_of(place.offset.0)?;
-        let part = self.binary.extent(address)?.ranges.into_iter().find(|part| part.contains(&address))?;
+        let part = self
+            .binary
+            .extent(address)?
+            .ranges
+            .into_iter()
+            .find(|part| part.contains(&address))?;
         let code = self.binary.elf.code(part.start, part.end - part.start)?;
-        let mut instructions = Decoder::with_ip(64, code, part.start, DecoderOptions::NONE).into_iter();
-        self.place_of(instructions.find(|instruction| instruction.next_ip() > address)?.ip())
+        let mut instructions =
+            Decoder::with_ip(64, code, part.start, DecoderOptions::NONE).into_iter();
+        self.place_of(
+            instructions
+                .find(|instruction| instruction.next_ip() > address)?
+                .ip(),
+        )
     }
 
     /// The names of its functions, demangled and without clones' suffixes.
     pub fn names(&self, exported_only: bool) -> impl Iterator<Item = String> {
         let symbols = self.binary.table().iter();
-        let symbols = symbols
-            .filter(move |(symbol, _)| symbol.kind != SymbolKind::Stub && !(exported_only && symbol.local));
+        let symbols = symbols.filter(move |(symbol, _)| {
+            symbol.kind != SymbolKind::Stub && !(exported_only && symbol.local)
+        });
         let languages = self.binary.table().languages;
         symbols.map(move |(_, name)| languages.demangle(name::split_clone(name).0).into_owned())
     }
 
-    /// The name under which a recording keeps the symbol at `place`. It must read the same with no file at hand.
+    /// The name under which a recording keeps the symbol at `place`. It must read the same with no
+    /// file at hand.
     pub(super) fn name_to_store(&self, place: Place) -> Option<Arc<str>> {
         let symbol = self.binary.table().at(self.address_of(place.offset.0)?)?;
         let mangled = self.binary.table().name(symbol);
         let name = self.binary.name_of(symbol);
-        Some(if mangled.starts_with("_Z") || *name == super::demangle(mangled) {
-            mangled.into()
-        } else {
-            name
-        })
+        Some(
+            if mangled.starts_with("_Z") || *name == super::demangle(mangled) {
+                mangled.into()
+            } else {
+                name
+            },
+        )
     }
 }

@@ -53,17 +53,28 @@ impl Kallsyms {
     /// How far the kernel with the `recorded` symbols lay above this list.
     pub fn shift(&self, recorded: &[StoredSymbol]) -> Option<u64> {
         shift(recorded, |name| {
-            self.lines.iter().filter(|line| *line.name == *name).map(|line| line.address).collect()
+            self.lines
+                .iter()
+                .filter(|line| *line.name == *name)
+                .map(|line| line.address)
+                .collect()
         })
     }
 
     /// Its functions, moved up by `shift`, lowest first.
     pub fn functions(&self, shift: u64, with_loaded: bool) -> Vec<StoredSymbol> {
-        let wanted = self.lines.iter().filter(|line| line.is_code && (with_loaded || !line.is_loaded));
+        let wanted = self
+            .lines
+            .iter()
+            .filter(|line| line.is_code && (with_loaded || !line.is_loaded));
         let function = |line: &Line| {
-            let next = self.lines.get(self.lines.partition_point(|other| other.address <= line.address));
-            let size =
-                next.map_or(LONGEST_FUNCTION, |next| LONGEST_FUNCTION.min(next.address - line.address));
+            let next = self.lines.get(
+                self.lines
+                    .partition_point(|other| other.address <= line.address),
+            );
+            let size = next.map_or(LONGEST_FUNCTION, |next| {
+                LONGEST_FUNCTION.min(next.address - line.address)
+            });
             let start = line.address.wrapping_add(shift);
             StoredSymbol::new(start..start.saturating_add(size), &*line.name)
         };
@@ -73,16 +84,34 @@ impl Kallsyms {
 
 fn parse_line(text: &str) -> Option<Line> {
     let mut words = text.split_whitespace();
-    let address = u64::from_str_radix(words.next()?, 16).ok().filter(|&address| address != 0)?;
-    let is_code = matches!(words.next().filter(|kind| kind.len() == 1)?, "t" | "T" | "w" | "W");
-    Some(Line { address, is_code, name: words.next()?.into(), is_loaded: words.next().is_some() })
+    let address = u64::from_str_radix(words.next()?, 16)
+        .ok()
+        .filter(|&address| address != 0)?;
+    let is_code = matches!(
+        words.next().filter(|kind| kind.len() == 1)?,
+        "t" | "T" | "w" | "W"
+    );
+    Some(Line {
+        address,
+        is_code,
+        name: words.next()?.into(),
+        is_loaded: words.next().is_some(),
+    })
 }
 
-/// How far the kernel that has the `recorded` symbols lay above the addresses that `addresses_of` gives.
-pub(super) fn shift(recorded: &[StoredSymbol], addresses_of: impl Fn(&str) -> Vec<u64>) -> Option<u64> {
-    let markers = recorded.iter().filter(|symbol| matches!(&*symbol.name, "_text" | "_stext"));
-    markers.chain(recorded.iter().take(8)).find_map(|symbol| match addresses_of(&symbol.name)[..] {
-        [only] => Some(symbol.start.wrapping_sub(only)),
-        _ => None,
-    })
+/// How far the kernel that has the `recorded` symbols lay above the addresses that `addresses_of`
+/// gives.
+pub(super) fn shift(
+    recorded: &[StoredSymbol],
+    addresses_of: impl Fn(&str) -> Vec<u64>,
+) -> Option<u64> {
+    let markers = recorded
+        .iter()
+        .filter(|symbol| matches!(&*symbol.name, "_text" | "_stext"));
+    markers
+        .chain(recorded.iter().take(8))
+        .find_map(|symbol| match addresses_of(&symbol.name)[..] {
+            [only] => Some(symbol.start.wrapping_sub(only)),
+            _ => None,
+        })
 }

@@ -7,7 +7,8 @@ use serde::ser::{Serialize, SerializeStruct, Serializer};
 use crate::model::{BranchKind, Edge, ElfAddress, Module, ModuleKind, Place, RuntimeAddress};
 use crate::text;
 
-/// All that is known of an address. It prints as `sum+0x19`, and with `{:#}` as `sum+0x19 demo.c:7`.
+/// All that is known of an address. It prints as `sum+0x19`, and with `{:#}` as
+/// `sum+0x19 demo.c:7`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Location {
@@ -51,24 +52,31 @@ pub struct Inlined {
 pub struct Function {
     /// Its first instruction, which also tells it from others of the same name.
     pub entry: Place,
-    /// Its name, demangled. One that only unwinding tables know is called `sub_` and its address in hex.
+    /// Its name, demangled. One that only unwinding tables know is called `sub_` and its address in
+    /// hex.
     pub name: Arc<str>,
     /// Its name in the symbol table, if it has one.
     pub mangled: Option<Arc<str>>,
-    /// The offsets that it covers in its module: the part with the entry, then any others, such as `.cold`.
+    /// The offsets that it covers in its module: the part with the entry, then any others, such as
+    /// `.cold`.
     pub ranges: Vec<Range<u64>>,
 }
 
 impl Function {
     /// Whether `place` is in one of its parts.
     pub fn contains(&self, place: Place) -> bool {
-        place.module == self.entry.module && self.ranges.iter().any(|range| range.contains(&place.offset.0))
+        place.module == self.entry.module
+            && self
+                .ranges
+                .iter()
+                .any(|range| range.contains(&place.offset.0))
     }
 
     /// Whether `edge` calls its tail, from code into which its head was inlined.
     pub(crate) fn is_call_past_head(&self, edge: &Edge, kind: BranchKind) -> bool {
         // Without a symbol, the parts are only the stretches that ran.
-        let Some((head, others)) = self.ranges.split_first().filter(|_| self.mangled.is_some()) else {
+        let Some((head, others)) = self.ranges.split_first().filter(|_| self.mangled.is_some())
+        else {
             return false;
         };
         let is_from_elsewhere = match kind {
@@ -102,7 +110,9 @@ impl Location {
         match (&self.symbol, self.offset, self.module.kind) {
             (Some(symbol), None | Some(0), _) => symbol.to_string(),
             (Some(symbol), Some(offset), _) => format!("{symbol}+{offset:#x}"),
-            (None, _, ModuleKind::File | ModuleKind::Vdso) => format!("{}+{position:#x}", self.module.name()),
+            (None, _, ModuleKind::File | ModuleKind::Vdso) => {
+                format!("{}+{position:#x}", self.module.name())
+            }
             (None, _, ModuleKind::Named) => "[unknown]".into(),
             (None, ..) => self.place.offset.to_string(),
         }
@@ -130,7 +140,9 @@ fn short_source(file: &str, line: Option<u32>) -> String {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let source = self.source().filter(|_| f.alternate());
-        let label = source.into_iter().fold(self.label(), |label, source| format!("{label} {source}"));
+        let label = source
+            .into_iter()
+            .fold(self.label(), |label, source| format!("{label} {source}"));
         f.pad(&text::safe(&label))
     }
 }
@@ -143,12 +155,21 @@ impl Serialize for Location {
         // Totals have no run-time address, and without this nothing would tell such places apart.
         let by_offset =
             (!in_file && kind != ModuleKind::Named).then_some(RuntimeAddress(self.place.offset.0));
-        let runtime = self.runtime_address.filter(|_| kind != ModuleKind::Named).or(by_offset);
+        let runtime = self
+            .runtime_address
+            .filter(|_| kind != ModuleKind::Named)
+            .or(by_offset);
         let mut object = serializer.serialize_struct("Location", 10)?;
         object.serialize_field("module", &known.then(|| self.module.path.to_string_lossy()))?;
-        object.serialize_field("file_offset", &in_file.then(|| self.place.offset.to_string()))?;
+        object.serialize_field(
+            "file_offset",
+            &in_file.then(|| self.place.offset.to_string()),
+        )?;
         object.serialize_field("address", &self.address.map(|address| address.to_string()))?;
-        object.serialize_field("runtime_address", &runtime.map(|address| address.to_string()))?;
+        object.serialize_field(
+            "runtime_address",
+            &runtime.map(|address| address.to_string()),
+        )?;
         object.serialize_field("symbol", &self.symbol.as_deref())?;
         object.serialize_field("mangled", &self.mangled.as_deref())?;
         object.serialize_field("offset", &self.offset)?;

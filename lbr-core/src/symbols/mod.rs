@@ -1,7 +1,8 @@
 //! Names for addresses, and addresses for names.
 //!
-//! A [`Symbolizer`] finds each module's file and debug information when it is first asked about it, and reads
-//! only the parts that the question needs. A missing or damaged file costs names, and is never an error.
+//! A [`Symbolizer`] finds each module's file and debug information when it is first asked about it,
+//! and reads only the parts that the question needs. A missing or damaged file costs names, and is
+//! never an error.
 //!
 //! ```
 //! use lbr_core::model::{Module, ModuleKind, Modules};

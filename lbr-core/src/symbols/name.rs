@@ -19,11 +19,13 @@ const CLONE_MARKS: &[&str] = &[
     "abi0",
 ];
 
-/// The marks of code that was moved out of a function's body, and is reached only from there: by GCC's and clang's
-/// splitting, by BOLT, and by clang's `-fbasic-block-sections`, which puts landing pads in `.eh`.
+/// The marks of code that was moved out of a function's body, and is reached only from there: by
+/// GCC's and clang's splitting, by BOLT, and by clang's `-fbasic-block-sections`, which puts
+/// landing pads in `.eh`.
 const FRAGMENT_MARKS: &[&str] = &["cold", "warm", "__part", "eh"];
 
-/// GCC's partial inlining cuts off a function's tail, so that callers can inline the head and call only the tail.
+/// GCC's partial inlining cuts off a function's tail, so that callers can inline the head and call
+/// only the tail.
 const TAIL_MARK: &str = "part";
 
 /// `parse` and `.isra.0.cold`, of `parse.isra.0.cold`. A Go name such as `main.parse` stays whole.
@@ -31,7 +33,8 @@ pub(crate) fn split_clone(symbol: &str) -> (&str, &str) {
     let mut base = symbol;
     while let Some((before, last)) = base.rsplit_once('.') {
         // A tail always has a number, and `main.part` is a function of Go's.
-        let is_mark = CLONE_MARKS.contains(&last) && (last != TAIL_MARK || base.len() < symbol.len());
+        let is_mark =
+            CLONE_MARKS.contains(&last) && (last != TAIL_MARK || base.len() < symbol.len());
         let is_clone_number = is_number(last) && !is_go_closure(before);
         if before.is_empty() || !(is_mark || is_clone_number) {
             break;
@@ -47,7 +50,9 @@ pub(super) fn is_number(text: &str) -> bool {
 
 /// Go calls a closure inside `main.run.func1` `main.run.func1.2`, which is not a copy of it.
 fn is_go_closure(symbol: &str) -> bool {
-    symbol.rsplit_once(".func").is_some_and(|(_, numbers)| numbers.split('.').all(is_number))
+    symbol
+        .rsplit_once(".func")
+        .is_some_and(|(_, numbers)| numbers.split('.').all(is_number))
 }
 
 /// Whether the symbol names code that is reached only from inside its function.
@@ -62,14 +67,18 @@ pub(super) fn is_tail(symbol: &str) -> bool {
 
 /// `part` and `cold`, of `parse.part.0.isra.0.cold`.
 pub(super) fn piece_marks(symbol: &str) -> impl Iterator<Item = &str> {
-    split_clone(symbol).1.split('.').filter(|mark| is_piece_mark(mark))
+    split_clone(symbol)
+        .1
+        .split('.')
+        .filter(|mark| is_piece_mark(mark))
 }
 
 fn is_piece_mark(mark: &str) -> bool {
     mark == TAIL_MARK || FRAGMENT_MARKS.contains(&mark)
 }
 
-/// `parse` and then `parse.part.0`, of `parse.part.0.cold`: what a piece was cut out of, outermost first.
+/// `parse` and then `parse.part.0`, of `parse.part.0.cold`: what a piece was cut out of, outermost
+/// first.
 pub(super) fn wholes(symbol: &str) -> Vec<&str> {
     let (base, suffix) = split_clone(symbol);
     let mut wholes = Vec::new();
@@ -83,11 +92,16 @@ pub(super) fn wholes(symbol: &str) -> Vec<&str> {
     wholes
 }
 
-/// A Rust symbol of the legacy mangling up to its hash, which is all that tells generic instances apart.
+/// A Rust symbol of the legacy mangling up to its hash, which is all that tells generic instances
+/// apart.
 pub(super) fn legacy_rust_stem(symbol: &str) -> Option<&str> {
-    let rest = split_clone(symbol).0.strip_suffix('E').filter(|rest| rest.starts_with("_ZN"))?;
+    let rest = split_clone(symbol)
+        .0
+        .strip_suffix('E')
+        .filter(|rest| rest.starts_with("_ZN"))?;
     let (stem, hash) = rest.split_at_checked(rest.len().checked_sub(16)?)?;
-    stem.strip_suffix("17h").filter(|_| hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    stem.strip_suffix("17h")
+        .filter(|_| hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 /// `memcpy`, of `memcpy@@GLIBC_2.14`.

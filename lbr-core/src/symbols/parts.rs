@@ -48,7 +48,10 @@ impl Parts {
         pieces.sort_by_key(|(_, wholes)| wholes.len());
         let mut parts = Self::default();
         for (piece, wholes) in pieces {
-            let Some(owner) = wholes.iter().rev().find_map(|whole| owner(symbols, piece, &by_name[whole]))
+            let Some(owner) = wholes
+                .iter()
+                .rev()
+                .find_map(|whole| owner(symbols, piece, &by_name[whole]))
             else {
                 continue;
             };
@@ -79,17 +82,23 @@ impl Parts {
 fn owner(symbols: &[Named<'_>], piece: usize, namesakes: &[usize]) -> Option<usize> {
     let Named { name, source, .. } = symbols[piece];
     let mut candidates = namesakes.iter().copied();
-    if let Some(own) = candidates.clone().find(|&index| source.is_some() && symbols[index].source == source) {
+    if let Some(own) = candidates
+        .clone()
+        .find(|&index| source.is_some() && symbols[index].source == source)
+    {
         return Some(own);
     }
 
-    // A tail outlives a static function that was inlined everywhere, so its namesake may be a stranger.
+    // A tail outlives a static function that was inlined everywhere, so its namesake may be a
+    // stranger.
     if name::is_tail(name) && !is_unique(name) && source.is_some() {
         return candidates.find(|&index| are_neighbours(symbols, piece, index));
     }
 
     // The linker makes a hidden function local, and lists it under no source file.
-    let globals: Vec<usize> = candidates.filter(|&index| symbols[index].source.is_none()).collect();
+    let globals: Vec<usize> = candidates
+        .filter(|&index| symbols[index].source.is_none())
+        .collect();
     match (&globals[..], namesakes) {
         ([only], _) | (_, [only]) => Some(*only),
         _ => None,
@@ -101,10 +110,13 @@ fn is_unique(symbol: &str) -> bool {
     symbol.starts_with("_Z") && !symbol.starts_with("_ZL") && !symbol.contains("_GLOBAL__N")
 }
 
-/// Whether the two seem to come from one object file: no static function of another lies between them.
+/// Whether the two seem to come from one object file: no static function of another lies between
+/// them.
 fn are_neighbours(symbols: &[Named<'_>], piece: usize, other: usize) -> bool {
     let own = [None, symbols[piece].source, symbols[other].source];
-    symbols[piece.min(other)..piece.max(other)].iter().all(|symbol| own.contains(&symbol.source))
+    symbols[piece.min(other)..piece.max(other)]
+        .iter()
+        .all(|symbol| own.contains(&symbol.source))
 }
 
 #[cfg(test)]
@@ -113,27 +125,47 @@ mod tests {
 
     /// The index of each symbol's function, if it is a piece.
     fn owners(symbols: &[(&str, Option<u32>)]) -> Vec<Option<u64>> {
-        let named =
-            symbols.iter().zip(0..).map(|(&(name, source), at)| Named { range: at..at + 1, name, source });
+        let named = symbols.iter().zip(0..).map(|(&(name, source), at)| Named {
+            range: at..at + 1,
+            name,
+            source,
+        });
         let parts = Parts::find(&named.collect::<Vec<_>>());
-        (0..symbols.len() as u64).map(|at| parts.entry_of(at)).collect()
+        (0..symbols.len() as u64)
+            .map(|at| parts.entry_of(at))
+            .collect()
     }
 
     #[test]
     fn a_piece_goes_to_the_function_of_its_own_file() {
-        let symbols = [("f.cold", Some(1)), ("f.cold", Some(2)), ("f", Some(2)), ("f", None)];
+        let symbols = [
+            ("f.cold", Some(1)),
+            ("f.cold", Some(2)),
+            ("f", Some(2)),
+            ("f", None),
+        ];
         assert_eq!(owners(&symbols), [Some(3), Some(2), None, None]);
     }
 
     #[test]
     fn a_tail_is_not_given_to_a_stranger() {
-        let symbols = [("f.part.0.cold", Some(1)), ("f.part.0", Some(1)), ("g", Some(2)), ("f", None)];
+        let symbols = [
+            ("f.part.0.cold", Some(1)),
+            ("f.part.0", Some(1)),
+            ("g", Some(2)),
+            ("f", None),
+        ];
         assert_eq!(owners(&symbols), [Some(1), None, None, None]);
     }
 
     #[test]
     fn a_tails_cold_part_follows_the_tail() {
-        let symbols = [("f.part.0.cold", Some(1)), ("g", Some(2)), ("f.part.0", Some(1)), ("f", None)];
+        let symbols = [
+            ("f.part.0.cold", Some(1)),
+            ("g", Some(2)),
+            ("f.part.0", Some(1)),
+            ("f", None),
+        ];
         assert_eq!(owners(&symbols), [Some(3), None, Some(3), None]);
     }
 }

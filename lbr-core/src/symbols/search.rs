@@ -19,7 +19,8 @@ pub(super) const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Search {
-    /// Programs or libraries. Each is matched by build id, else by name, else to the only program recorded.
+    /// Programs or libraries. Each is matched by build id, else by name, else to the only program
+    /// recorded.
     pub binaries: Vec<PathBuf>,
     /// A folder that stands for the root of the recorded machine.
     pub symfs: Option<PathBuf>,
@@ -39,13 +40,20 @@ impl Search {
             })?;
         }
         if let Some(folder) = self.symfs.as_ref().filter(|folder| !folder.is_dir()) {
-            return Err(Error::new(ErrorKind::NotFound, format!("{} is not a folder", folder.display()))
-                .with_remedy("--symfs takes a folder laid out like the root of the recorded machine"));
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("{} is not a folder", folder.display()),
+            )
+            .with_remedy("--symfs takes a folder laid out like the root of the recorded machine"));
         }
         // A pipe can be read only once, and that has to wait until the names are needed.
-        let readable_twice =
-            self.kallsyms.iter().filter(|path| !path.exists() || path.is_file() || path.is_dir());
-        readable_twice.map(|path| Kallsyms::read(path)).try_for_each(|list| list.map(drop))
+        let readable_twice = self
+            .kallsyms
+            .iter()
+            .filter(|path| !path.exists() || path.is_file() || path.is_dir());
+        readable_twice
+            .map(|path| Kallsyms::read(path))
+            .try_for_each(|list| list.map(drop))
     }
 
     /// The file of `module`. `opened` is a way to it that the capture vouches for.
@@ -68,19 +76,24 @@ impl Search {
             }
             _ => true,
         };
-        // A live process's file is certain, so a guess that another was meant can only give a false alarm.
+        // A live process's file is certain, so a guess that another was meant can only give a false
+        // alarm.
         let may_guess = opened.is_none() || module.build_id.is_none();
         let named = self.named_for(module, modules, may_guess);
         let was_named = !named.is_empty();
-        let (whole, debug_only): (Vec<_>, Vec<_>) =
-            named.into_iter().filter(&mut agrees).partition(Elf::has_code);
+        let (whole, debug_only): (Vec<_>, Vec<_>) = named
+            .into_iter()
+            .filter(&mut agrees)
+            .partition(Elf::has_code);
         let asked_for_another = was_named && whole.is_empty() && debug_only.is_empty();
         let found = whole.into_iter().next().or_else(|| {
             let opened = opened.and_then(|file| Elf::open(file).ok()).map(|mut elf| {
                 elf.path.clone_from(&module.path);
                 elf
             });
-            let own_vdso = (module.kind == ModuleKind::Vdso).then(own_vdso).and_then(io::Result::ok);
+            let own_vdso = (module.kind == ModuleKind::Vdso)
+                .then(own_vdso)
+                .and_then(io::Result::ok);
             let own_vdso = own_vdso.filter(|elf| is_build(elf, module.build_id.as_ref()));
             // Without a build id, a debug file that was named is better evidence than a path.
             let paths = if debug_only.is_empty() || module.build_id.is_some() {
@@ -108,8 +121,14 @@ impl Search {
                     .filter(|error| error.kind() != io::ErrorKind::NotFound);
                 let why = error.map_or("not found".into(), |error| error.to_string());
                 let is_named = !modules.symbols(modules.intern(module.clone())).is_empty();
-                let what = if is_named { "code or source lines" } else { "names" };
-                warn(format!("no {what} for {path}: {why}; point to it with --binary or --symfs"));
+                let what = if is_named {
+                    "code or source lines"
+                } else {
+                    "names"
+                };
+                warn(format!(
+                    "no {what} for {path}: {why}; point to it with --binary or --symfs"
+                ));
             }
             (None, Some(elf)) if opened.is_none() && !was_named && is_unproven(elf, module) => {
                 warn(format!(
@@ -123,11 +142,20 @@ impl Search {
 
     /// The files that the user gave for this module.
     fn named_for(&self, module: &Module, modules: &Modules, may_guess: bool) -> Vec<Elf> {
-        let paths = if module.kind == ModuleKind::Kernel { self.vmlinux.as_slice() } else { &self.binaries };
+        let paths = if module.kind == ModuleKind::Kernel {
+            self.vmlinux.as_slice()
+        } else {
+            &self.binaries
+        };
         let files = paths.iter().filter_map(|path| Elf::open(path).ok());
-        let is_meant =
-            |elf: &Elf| self.meant_by(elf, modules, may_guess).iter().any(|meant| **meant == *module);
-        files.filter(|elf| module.kind == ModuleKind::Kernel || is_meant(elf)).collect()
+        let is_meant = |elf: &Elf| {
+            self.meant_by(elf, modules, may_guess)
+                .iter()
+                .any(|meant| **meant == *module)
+        };
+        files
+            .filter(|elf| module.kind == ModuleKind::Kernel || is_meant(elf))
+            .collect()
     }
 
     /// The modules that one of `binaries` stands for.
@@ -138,25 +166,39 @@ impl Search {
             return matched;
         }
 
-        let programs: Vec<_> = recorded.iter().filter(|module| module.is_program()).cloned().collect();
-        let Some(program) = programs.first() else { return Vec::new() };
+        let programs: Vec<_> = recorded
+            .iter()
+            .filter(|module| module.is_program())
+            .cloned()
+            .collect();
+        let Some(program) = programs.first() else {
+            return Vec::new();
+        };
         if programs.iter().any(|other| other.path != program.path) {
             return Vec::new();
         }
-        // With no build id to tell right from wrong, a guess must not displace a file with a better claim.
+        // With no build id to tell right from wrong, a guess must not displace a file with a better
+        // claim.
         if program.build_id.is_none() && elf.has_code() && self.has_rival(elf, program, &recorded) {
             return Vec::new();
         }
         programs
     }
 
-    /// Whether another of `binaries` has the name of `program`, or is an earlier guess at it than `elf`.
+    /// Whether another of `binaries` has the name of `program`, or is an earlier guess at it than
+    /// `elf`.
     fn has_rival(&self, elf: &Elf, program: &Arc<Module>, recorded: &[Arc<Module>]) -> bool {
         let mut is_earlier = true;
-        for other in self.binaries.iter().filter_map(|path| Elf::open(path).ok()).filter(Elf::has_code) {
+        for other in self
+            .binaries
+            .iter()
+            .filter_map(|path| Elf::open(path).ok())
+            .filter(Elf::has_code)
+        {
             is_earlier &= other.path != elf.path;
             let matched = matched_by(&other, recorded);
-            if matched.contains(program) || is_earlier && matched.is_empty() && !is_library(&other) {
+            if matched.contains(program) || is_earlier && matched.is_empty() && !is_library(&other)
+            {
                 return true;
             }
         }
@@ -165,12 +207,18 @@ impl Search {
 
     /// Those of `binaries` that stand for no module.
     pub(super) fn unmatched(&self, modules: &Modules) -> Vec<&Path> {
-        let is_unmatched =
-            |path: &&Path| Elf::open(path).is_ok_and(|elf| self.meant_by(&elf, modules, true).is_empty());
-        self.binaries.iter().map(PathBuf::as_path).filter(is_unmatched).collect()
+        let is_unmatched = |path: &&Path| {
+            Elf::open(path).is_ok_and(|elf| self.meant_by(&elf, modules, true).is_empty())
+        };
+        self.binaries
+            .iter()
+            .map(PathBuf::as_path)
+            .filter(is_unmatched)
+            .collect()
     }
 
-    /// The lists of a kernel's symbols that this machine has for the same build: the running one's, and perf's copy.
+    /// The lists of a kernel's symbols that this machine has for the same build: the running one's,
+    /// and perf's copy.
     pub(super) fn kallsyms_for(&self, id: &BuildId) -> impl Iterator<Item = PathBuf> {
         let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
         let is_running = id.0.len() >= 16 && memchr::memmem::find(&notes, &id.0).is_some();
@@ -187,22 +235,38 @@ impl Search {
             paths.extend(self.symfs.iter().map(|folder| folder.join(&*module.name())));
         }
         // Past here only the build id shows that a file is the right one.
-        let Some(id) = &module.build_id else { return paths };
+        let Some(id) = &module.build_id else {
+            return paths;
+        };
         if module.kind == ModuleKind::File {
             paths.push(module.path.clone());
         }
         if let Some(entry) = in_perf_cache(id) {
-            paths.extend([entry.join("elf"), entry.join("vdso"), entry.join("debug"), entry]);
+            paths.extend([
+                entry.join("elf"),
+                entry.join("vdso"),
+                entry.join("debug"),
+                entry,
+            ]);
         }
         for folder in self.debug_folders() {
             paths.extend(["", ".debug"].map(|suffix| by_build_id(&folder, id, suffix)));
             if module.kind == ModuleKind::Kernel {
-                let inside =
-                    |name| folder.join(name).read_dir().into_iter().flatten().flatten().map(|e| e.path());
-                let kernels =
-                    inside("boot").chain(inside("lib/modules").map(|release| release.join("vmlinux")));
-                paths
-                    .extend(kernels.filter(|path| Elf::open(path).is_ok_and(|elf| is_build(&elf, Some(id)))));
+                let inside = |name| {
+                    folder
+                        .join(name)
+                        .read_dir()
+                        .into_iter()
+                        .flatten()
+                        .flatten()
+                        .map(|e| e.path())
+                };
+                let kernels = inside("boot")
+                    .chain(inside("lib/modules").map(|release| release.join("vmlinux")));
+                paths.extend(
+                    kernels
+                        .filter(|path| Elf::open(path).is_ok_and(|elf| is_build(&elf, Some(id)))),
+                );
             }
         }
         paths
@@ -214,21 +278,32 @@ impl Search {
             let (name, checksum) = file.gnu_debuglink().ok()??;
             Some((String::from_utf8_lossy(name).into_owned(), checksum))
         });
-        let mut paths = [self.binaries.clone(), self.by_build_id(elf.build_id.as_ref())].concat();
+        let mut paths = [
+            self.binaries.clone(),
+            self.by_build_id(elf.build_id.as_ref()),
+        ]
+        .concat();
         paths.push(elf.path.with_file_name("debug"));
         if let Some((name, _)) = &link {
             let real = elf.path.canonicalize().unwrap_or_else(|_| elf.path.clone());
             let folder = real.parent().unwrap_or(Path::new(""));
             paths.extend([folder.join(name), folder.join(".debug").join(name)]);
-            paths.extend(self.debug_folders().map(|root| under(&root, folder).join(name)));
+            paths.extend(
+                self.debug_folders()
+                    .map(|root| under(&root, folder).join(name)),
+            );
         }
         let belongs = |debug: &Elf| match &elf.build_id {
             Some(id) => is_build(debug, Some(id)),
-            None => link.as_ref().is_some_and(|&(_, checksum)| crc32fast::hash(debug.bytes()) == checksum),
+            None => link
+                .as_ref()
+                .is_some_and(|&(_, checksum)| crc32fast::hash(debug.bytes()) == checksum),
         };
         let useful = |debug: &Elf| debug.has_section(".debug_info") || debug.has_section(".symtab");
-        let mut files =
-            paths.iter().filter(|path| **path != elf.path).filter_map(|path| Elf::open(path).ok());
+        let mut files = paths
+            .iter()
+            .filter(|path| **path != elf.path)
+            .filter_map(|path| Elf::open(path).ok());
         files.find(|debug| useful(debug) && belongs(debug))
     }
 
@@ -236,23 +311,37 @@ impl Search {
     pub(super) fn shared_debug_file(&self, elf: &Elf) -> Option<Elf> {
         let file = elf.parse()?;
         let (name, id) = file.gnu_debugaltlink().ok()??;
-        let (name, id) = (PathBuf::from(&*String::from_utf8_lossy(name)), BuildId(id.to_vec()));
+        let (name, id) = (
+            PathBuf::from(&*String::from_utf8_lossy(name)),
+            BuildId(id.to_vec()),
+        );
         let beside = elf.path.canonicalize().ok()?.with_file_name(&name);
-        let paths = [self.rooted(&name), beside].into_iter().chain(self.by_build_id(Some(&id)));
-        paths.filter_map(|path| Elf::open(&path).ok()).find(|shared| is_build(shared, Some(&id)))
+        let paths = [self.rooted(&name), beside]
+            .into_iter()
+            .chain(self.by_build_id(Some(&id)));
+        paths
+            .filter_map(|path| Elf::open(&path).ok())
+            .find(|shared| is_build(shared, Some(&id)))
     }
 
     fn by_build_id(&self, id: Option<&BuildId>) -> Vec<PathBuf> {
-        self.debug_folders().filter_map(|folder| Some(by_build_id(&folder, id?, ".debug"))).collect()
+        self.debug_folders()
+            .filter_map(|folder| Some(by_build_id(&folder, id?, ".debug")))
+            .collect()
     }
 
     fn debug_folders(&self) -> impl Iterator<Item = PathBuf> {
         let system = Path::new(SYSTEM_DEBUG_FOLDER);
-        self.symfs.iter().flat_map(|root| [under(root, system), root.clone()]).chain([system.into()])
+        self.symfs
+            .iter()
+            .flat_map(|root| [under(root, system), root.clone()])
+            .chain([system.into()])
     }
 
     pub(super) fn rooted(&self, path: &Path) -> PathBuf {
-        self.symfs.as_ref().map_or_else(|| path.into(), |root| under(root, path))
+        self.symfs
+            .as_ref()
+            .map_or_else(|| path.into(), |root| under(root, path))
     }
 }
 
@@ -260,7 +349,11 @@ impl Search {
 fn replaced_file(module: &Module, modules: &Modules) -> Option<Elf> {
     let kept = modules.kept_file(module)?;
     #[cfg(unix)]
-    if module.path.metadata().is_ok_and(|now| std::os::unix::fs::MetadataExt::ino(&now) == kept.inode) {
+    if module
+        .path
+        .metadata()
+        .is_ok_and(|now| std::os::unix::fs::MetadataExt::ino(&now) == kept.inode)
+    {
         return None;
     }
     Elf::new(module.path.clone(), kept.bytes.into()).ok()
@@ -268,25 +361,45 @@ fn replaced_file(module: &Module, modules: &Modules) -> Option<Elf> {
 
 /// The modules that have the build id of `elf`, or else its name.
 fn matched_by(elf: &Elf, recorded: &[Arc<Module>]) -> Vec<Arc<Module>> {
-    let by_id: Vec<_> =
-        recorded.iter().filter(|module| is_build(elf, module.build_id.as_ref())).cloned().collect();
+    let by_id: Vec<_> = recorded
+        .iter()
+        .filter(|module| is_build(elf, module.build_id.as_ref()))
+        .cloned()
+        .collect();
     if !by_id.is_empty() {
         return by_id;
     }
-    recorded.iter().filter(|module| module.path.file_name() == elf.path.file_name()).cloned().collect()
+    recorded
+        .iter()
+        .filter(|module| module.path.file_name() == elf.path.file_name())
+        .cloned()
+        .collect()
 }
 
 /// Whether it is a shared library and no program.
 fn is_library(elf: &Elf) -> bool {
-    let Some(file) = elf.parse().filter(|file| file.kind() == object::ObjectKind::Dynamic) else {
+    let Some(file) = elf
+        .parse()
+        .filter(|file| file.kind() == object::ObjectKind::Dynamic)
+    else {
         return false;
     };
-    // A position-independent program has the same type, but asks for a loader or, if static, has a flag for it.
+    // A position-independent program has the same type, but asks for a loader or, if static, has a
+    // flag for it.
     let endian = file.endian();
-    let has_loader = file.elf_program_headers().iter().any(|segment| segment.p_type(endian) == PT_INTERP);
+    let has_loader = file
+        .elf_program_headers()
+        .iter()
+        .any(|segment| segment.p_type(endian) == PT_INTERP);
     let is_pie = file.elf_program_headers().iter().any(|segment| {
-        let entries = segment.dynamic(endian, elf.bytes()).ok().flatten().unwrap_or_default();
-        entries.iter().any(|entry| entry.d_tag(endian) == DT_FLAGS_1 && entry.d_val(endian) & DF_1_PIE.0 != 0)
+        let entries = segment
+            .dynamic(endian, elf.bytes())
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        entries
+            .iter()
+            .any(|entry| entry.d_tag(endian) == DT_FLAGS_1 && entry.d_val(endian) & DF_1_PIE.0 != 0)
     });
     // The C library can be run, and so has a loader too.
     !(has_loader || is_pie) || !Module::new(ModuleKind::File, &elf.path).is_program()
@@ -294,14 +407,19 @@ fn is_library(elf: &Elf) -> bool {
 
 /// Every machine has a `libc.so.6` at the same path, and seldom the same one.
 fn is_unproven(elf: &Elf, module: &Module) -> bool {
-    let is_system =
-        ["/usr", "/lib", "/lib64", "/bin", "/sbin"].iter().any(|folder| elf.path.starts_with(folder));
+    let is_system = ["/usr", "/lib", "/lib64", "/bin", "/sbin"]
+        .iter()
+        .any(|folder| elf.path.starts_with(folder));
     module.build_id.is_none() && is_system
 }
 
 fn in_perf_cache(id: &BuildId) -> Option<PathBuf> {
     let folder = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
-    Some(by_build_id(&folder.or_else(|| Some(std::env::home_dir()?.join(".debug")))?, id, ""))
+    Some(by_build_id(
+        &folder.or_else(|| Some(std::env::home_dir()?.join(".debug")))?,
+        id,
+        "",
+    ))
 }
 
 fn under(root: &Path, path: &Path) -> PathBuf {
@@ -320,7 +438,8 @@ fn is_build(elf: &Elf, id: Option<&BuildId>) -> bool {
 
 /// perf stores 20 bytes of an id, and older versions pad a shorter one with zeros.
 fn same_id(recorded: &BuildId, found: Option<&BuildId>) -> bool {
-    let padded = |id: &BuildId| -> [u8; 20] { std::array::from_fn(|i| id.0.get(i).copied().unwrap_or(0)) };
+    let padded =
+        |id: &BuildId| -> [u8; 20] { std::array::from_fn(|i| id.0.get(i).copied().unwrap_or(0)) };
     found.is_some_and(|found| padded(recorded) == padded(found))
 }
 
@@ -329,10 +448,21 @@ fn own_vdso() -> io::Result<Elf> {
     use std::io::{Read, Seek};
     let maps = std::fs::read("/proc/self/maps")?;
     let maps = String::from_utf8_lossy(&maps);
-    let line = maps.lines().find(|line| line.ends_with("[vdso]")).unwrap_or_default();
-    let mut bounds = line.split(['-', ' ']).map_while(|hex| u64::from_str_radix(hex, 16).ok());
-    let (start, end) = bounds.next().zip(bounds.next()).ok_or(io::ErrorKind::NotFound)?;
-    let (mut memory, mut image) = (std::fs::File::open("/proc/self/mem")?, vec![0; (end - start) as usize]);
+    let line = maps
+        .lines()
+        .find(|line| line.ends_with("[vdso]"))
+        .unwrap_or_default();
+    let mut bounds = line
+        .split(['-', ' '])
+        .map_while(|hex| u64::from_str_radix(hex, 16).ok());
+    let (start, end) = bounds
+        .next()
+        .zip(bounds.next())
+        .ok_or(io::ErrorKind::NotFound)?;
+    let (mut memory, mut image) = (
+        std::fs::File::open("/proc/self/mem")?,
+        vec![0; (end - start) as usize],
+    );
     memory.seek(io::SeekFrom::Start(start))?;
     memory.read_exact(&mut image)?;
     Elf::new("[vdso]".into(), image.into())

@@ -1,7 +1,8 @@
 //! Whether a source file is still the one that a binary was built from.
 //!
-//! A checksum in the debug information settles it. Without one there are two weaker signs: the file's time, and
-//! whether its functions still stand on the lines that the debug information gives.
+//! A checksum in the debug information settles it. Without one there are two weaker signs: the
+//! file's time, and whether its functions still stand on the lines that the debug information
+//! gives.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -11,28 +12,49 @@ use super::Symbolizer;
 use super::dwarf::SourceFacts;
 use crate::model::Place;
 
-/// Nix, Bazel, OSTree and reproducible archives give every file one made-up time, no later than this: 1981.
+/// Nix, Bazel, OSTree and reproducible archives give every file one made-up time, no later than
+/// this: 1981.
 const LATEST_FAKE_TIME: Duration = Duration::from_secs(11 * 365 * 24 * 3600);
 /// How long git may take to write a tree's files.
 const LONGEST_CHECKOUT: Duration = Duration::from_secs(120);
 /// In lines.
 const LONGEST_QUALIFIED_NAME: usize = 6;
 /// Folders whose files are installed and not edited, so that their times say nothing of their text.
-const PACKAGE_ROOTS: [&str; 5] =
-    ["/usr/include/", "/usr/lib/", "/usr/share/", "/usr/local/go/", "/nix/store/"];
-const PACKAGE_CACHES: [&str; 4] = ["/.cargo/registry/", "/.cargo/git/", "/rustlib/src/", "/pkg/mod/"];
+const PACKAGE_ROOTS: [&str; 5] = [
+    "/usr/include/",
+    "/usr/lib/",
+    "/usr/share/",
+    "/usr/local/go/",
+    "/nix/store/",
+];
+const PACKAGE_CACHES: [&str; 4] = [
+    "/.cargo/registry/",
+    "/.cargo/git/",
+    "/rustlib/src/",
+    "/pkg/mod/",
+];
 
 impl Symbolizer {
-    /// Whether `text`, read from `path`, is no longer the source of the code at `place`. If so, it warns.
+    /// Whether `text`, read from `path`, is no longer the source of the code at `place`. If so, it
+    /// warns.
     pub(crate) fn is_stale_source(&self, place: Place, path: &str, text: &[u8]) -> bool {
-        let Some(image) = self.image(place.module) else { return false };
+        let Some(image) = self.image(place.module) else {
+            return false;
+        };
         let (binary, program) = (&image.binary, image.binary.elf.path.display());
         let unit = binary.dwarf().zip(image.address_of(place.offset.0));
-        let facts = unit.and_then(|(dwarf, address)| dwarf.source_facts(address, path)).unwrap_or_default();
+        let facts = unit
+            .and_then(|(dwarf, address)| dwarf.source_facts(address, path))
+            .unwrap_or_default();
 
-        // Stripping and installing give a later time, so the earlier file tells best when it was built.
+        // Stripping and installing give a later time, so the earlier file tells best when it was
+        // built.
         let files = [Some(&binary.elf), binary.debug_file()];
-        let built = files.into_iter().flatten().filter_map(|elf| modified(&elf.path)).min();
+        let built = files
+            .into_iter()
+            .flatten()
+            .filter_map(|elf| modified(&elf.path))
+            .min();
 
         self.warn_once(match judge(&facts, Path::new(path), text, built) {
             Verdict::Same => return false,
@@ -58,7 +80,11 @@ enum Verdict {
 
 fn judge(facts: &SourceFacts, path: &Path, text: &[u8], built: Option<SystemTime>) -> Verdict {
     if let Some(md5) = facts.md5 {
-        return if has_checksum(text, md5) { Verdict::Same } else { Verdict::Changed };
+        return if has_checksum(text, md5) {
+            Verdict::Same
+        } else {
+            Verdict::Changed
+        };
     }
 
     let (in_place, moved) = find_functions(facts, &String::from_utf8_lossy(text));
@@ -68,11 +94,19 @@ fn judge(facts: &SourceFacts, path: &Path, text: &[u8], built: Option<SystemTime
     }
 
     let built = built.filter(|&built| built > SystemTime::UNIX_EPOCH + LATEST_FAKE_TIME);
-    let Some((built, written)) = built.zip(modified(path)).filter(|(built, written)| written > built) else {
+    let Some((built, written)) = built
+        .zip(modified(path))
+        .filter(|(built, written)| written > built)
+    else {
         return Verdict::Same;
     };
-    let time_is_explained = is_packaged(path) || in_place > 0 && was_cloned_after(built, path, written);
-    if time_is_explained && moved == 0 { Verdict::Same } else { Verdict::Newer }
+    let time_is_explained =
+        is_packaged(path) || in_place > 0 && was_cloned_after(built, path, written);
+    if time_is_explained && moved == 0 {
+        Verdict::Same
+    } else {
+        Verdict::Newer
+    }
 }
 
 /// git may check a file out with other line ends than it was compiled with, which moves no line.
@@ -98,14 +132,23 @@ fn find_functions(facts: &SourceFacts, text: &str) -> (usize, usize) {
         }
     }
 
-    let in_place = declarations.iter().filter(|&&(name, line)| is_declared_at(&lines, name, line)).count();
+    let in_place = declarations
+        .iter()
+        .filter(|&&(name, line)| is_declared_at(&lines, name, line))
+        .count();
     (in_place, declarations.len() - in_place)
 }
 
 fn is_declared_at(lines: &[&str], name: &str, line: u64) -> bool {
-    // GCC gives the line on which `Class<T>::name` starts, and the name itself may come on a later one.
+    // GCC gives the line on which `Class<T>::name` starts, and the name itself may come on a later
+    // one.
     let mut is_after_class = false;
-    for (index, text) in lines.iter().skip(line as usize - 1).take(LONGEST_QUALIFIED_NAME).enumerate() {
+    for (index, text) in lines
+        .iter()
+        .skip(line as usize - 1)
+        .take(LONGEST_QUALIFIED_NAME)
+        .enumerate()
+    {
         let may_hold_name = index == 0 || is_after_class || text.contains(&format!("::{name}"));
         if may_hold_name && words(text).any(|word| word == name) {
             return true;
@@ -127,10 +170,15 @@ fn is_packaged(path: &Path) -> bool {
 
 /// Whether the file is as `git clone` wrote it, in a repository that was made after the build.
 fn was_cloned_after(built: SystemTime, path: &Path, written: SystemTime) -> bool {
-    let Some(git) = path.ancestors().map(|folder| folder.join(".git")).find(|git| git.is_dir()) else {
+    let Some(git) = path
+        .ancestors()
+        .map(|folder| folder.join(".git"))
+        .find(|git| git.is_dir())
+    else {
         return false;
     };
-    // A clone writes `description` at its start and never again; then `HEAD`, the files, and last the index.
+    // A clone writes `description` at its start and never again; then `HEAD`, the files, and last
+    // the index.
     let [Some(cloned), Some(head), Some(index)] =
         ["description", "HEAD", "index"].map(|name| modified(&git.join(name)))
     else {

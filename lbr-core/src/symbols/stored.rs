@@ -18,7 +18,11 @@ impl Stored {
     pub fn new(symbols: Arc<[StoredSymbol]>) -> Self {
         let named: Vec<_> = symbols
             .iter()
-            .map(|symbol| Named { range: symbol.start..symbol.end, name: &symbol.name, source: None })
+            .map(|symbol| Named {
+                range: symbol.start..symbol.end,
+                name: &symbol.name,
+                source: None,
+            })
             .collect();
         let parts = Parts::find(&named);
         Self { symbols, parts }
@@ -26,7 +30,9 @@ impl Stored {
 
     /// The symbol that covers `offset`.
     pub fn at(&self, offset: u64) -> Option<&StoredSymbol> {
-        let below = &self.symbols[..self.symbols.partition_point(|symbol| symbol.start <= offset)];
+        let below = &self.symbols[..self
+            .symbols
+            .partition_point(|symbol| symbol.start <= offset)];
         below.last().filter(|symbol| offset < symbol.end)
     }
 
@@ -36,7 +42,11 @@ impl Stored {
 
     /// The function that `symbol` is, or is a piece of.
     pub fn function(&self, module: ModuleId, symbol: &StoredSymbol) -> Function {
-        let symbol = self.parts.entry_of(symbol.start).and_then(|entry| self.at(entry)).unwrap_or(symbol);
+        let symbol = self
+            .parts
+            .entry_of(symbol.start)
+            .and_then(|entry| self.at(entry))
+            .unwrap_or(symbol);
         Function {
             entry: Place::new(module, symbol.start),
             name: demangle(&symbol.name).into(),

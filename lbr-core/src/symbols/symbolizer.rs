@@ -52,7 +52,8 @@ impl Symbolizer {
         }))
     }
 
-    /// One that looks in the same places, but whose choices of files and whose warnings are its own.
+    /// One that looks in the same places, but whose choices of files and whose warnings are its
+    /// own.
     pub(crate) fn apart(&self) -> Self {
         Self::new(self.0.modules.clone(), Search::clone(&self.0.search))
     }
@@ -68,20 +69,30 @@ impl Symbolizer {
         let remembered = self.state().locations.get(&place).cloned();
         let location = remembered.unwrap_or_else(|| {
             let location = self.look_up(place);
-            // A name may yet be stored for an address that has none, and a JIT may put other code there.
+            // A name may yet be stored for an address that has none, and a JIT may put other code
+            // there.
             let kind = location.module.kind;
-            if kind == ModuleKind::File || (location.symbol.is_some() && kind != ModuleKind::Anonymous) {
+            if kind == ModuleKind::File
+                || (location.symbol.is_some() && kind != ModuleKind::Anonymous)
+            {
                 remember(&mut self.state().locations, place, location.clone());
             }
             location
         });
-        Location { runtime_address: runtime, ..location }
+        Location {
+            runtime_address: runtime,
+            ..location
+        }
     }
 
-    /// Like [`locate`](Self::locate) for a return address, but with the function and line of the call before it.
+    /// Like [`locate`](Self::locate) for a return address, but with the function and line of the
+    /// call before it.
     pub fn locate_caller(&self, address: impl Into<Address>) -> Location {
         let address = address.into();
-        let call = self.locate(Place::new(address.place.module, address.place.offset.0.saturating_sub(1)));
+        let call = self.locate(Place::new(
+            address.place.module,
+            address.place.offset.0.saturating_sub(1),
+        ));
         Location {
             place: address.place,
             address: call.address.map(|call| ElfAddress(call.0.wrapping_add(1))),
@@ -93,8 +104,16 @@ impl Symbolizer {
 
     /// The frames of a call stack: its first address as it is, and the rest as return addresses.
     pub fn locate_stack(&self, stack: &[Address]) -> Vec<Location> {
-        let callers = stack.iter().skip(1).map(|&address| self.locate_caller(address));
-        stack.first().map(|&address| self.locate(address)).into_iter().chain(callers).collect()
+        let callers = stack
+            .iter()
+            .skip(1)
+            .map(|&address| self.locate_caller(address));
+        stack
+            .first()
+            .map(|&address| self.locate(address))
+            .into_iter()
+            .chain(callers)
+            .collect()
     }
 
     fn look_up(&self, place: Place) -> Location {
@@ -128,13 +147,16 @@ impl Symbolizer {
         location
     }
 
-    /// The function that holds `place`. It needs no debug information, so it is much cheaper than `locate`.
+    /// The function that holds `place`. It needs no debug information, so it is much cheaper than
+    /// `locate`.
     pub fn function_at(&self, place: Place) -> Option<Arc<Function>> {
         if let Some(function) = self.state().functions.get(&place) {
             return function.clone();
         }
         let image = self.image(place.module);
-        let in_file = image.as_ref().and_then(|image| image.function_at(image.address_of(place.offset.0)?));
+        let in_file = image
+            .as_ref()
+            .and_then(|image| image.function_at(image.address_of(place.offset.0)?));
         let function = match in_file {
             Some(function) if function.mangled.is_some() => Some(function),
             unnamed => self.stored_function(place).or(unnamed),
@@ -147,12 +169,20 @@ impl Symbolizer {
         function
     }
 
-    /// Stores in the modules the names of the functions at `places`, so that a recording keeps them through a rebuild.
+    /// Stores in the modules the names of the functions at `places`, so that a recording keeps them
+    /// through a rebuild.
     pub fn store_names(&self, places: impl IntoIterator<Item = Place>) {
         let modules = &self.0.modules;
-        for place in places.into_iter().filter(|&place| modules.symbol_at(place).is_none()) {
-            let Some(function) = self.function_at(place) else { continue };
-            let Some(mangled) = &function.mangled else { continue };
+        for place in places
+            .into_iter()
+            .filter(|&place| modules.symbol_at(place).is_none())
+        {
+            let Some(function) = self.function_at(place) else {
+                continue;
+            };
+            let Some(mangled) = &function.mangled else {
+                continue;
+            };
             let image = self.image(place.module);
             for part in &function.ranges {
                 let start = Place::new(place.module, part.start);
@@ -160,7 +190,10 @@ impl Symbolizer {
                 let name = in_file.or_else(|| Some(self.stored_symbol(start)?.name));
                 modules.add_symbols(
                     place.module,
-                    [StoredSymbol::new(part.clone(), name.unwrap_or(mangled.clone()))],
+                    [StoredSymbol::new(
+                        part.clone(),
+                        name.unwrap_or(mangled.clone()),
+                    )],
                 );
             }
         }
@@ -169,26 +202,45 @@ impl Symbolizer {
     /// The functions in every module that a [`NamePattern`] means, under any of their aliases.
     pub fn functions_named(&self, name: &str) -> Vec<Arc<Function>> {
         let pattern = NamePattern::new(name);
-        let unnamed = name.strip_prefix("sub_").and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        let unnamed = name
+            .strip_prefix("sub_")
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok());
         let mut functions = Vec::new();
         for module in self.0.modules.ids() {
-            let stored =
-                self.0.modules.symbols(module).into_iter().filter(|symbol| pattern.matches(&symbol.name));
-            let mut entries: Vec<_> = stored.map(|symbol| Place::new(module, symbol.start)).collect();
+            let stored = self
+                .0
+                .modules
+                .symbols(module)
+                .into_iter()
+                .filter(|symbol| pattern.matches(&symbol.name));
+            let mut entries: Vec<_> = stored
+                .map(|symbol| Place::new(module, symbol.start))
+                .collect();
             let listed = self.listed(module);
-            let listed = listed.symbols().iter().filter(|symbol| pattern.matches(&symbol.name));
+            let listed = listed
+                .symbols()
+                .iter()
+                .filter(|symbol| pattern.matches(&symbol.name));
             entries.extend(listed.map(|symbol| Place::new(module, symbol.start)));
             if let Some(image) = self.image(module) {
-                let symbols = image.binary.symbols_matching(image.binary.table(), &pattern);
-                let symbols =
-                    symbols.filter(|symbol| symbol.kind != SymbolKind::Stub || name.ends_with("plt"));
+                let symbols = image
+                    .binary
+                    .symbols_matching(image.binary.table(), &pattern);
+                let symbols = symbols
+                    .filter(|symbol| symbol.kind != SymbolKind::Stub || name.ends_with("plt"));
                 entries.extend(symbols.filter_map(|symbol| image.place_of(symbol.range.start)));
                 let by_address = unnamed.and_then(|address| image.function_at(address));
                 entries.extend(
-                    by_address.filter(|function| *function.name == *name).map(|function| function.entry),
+                    by_address
+                        .filter(|function| *function.name == *name)
+                        .map(|function| function.entry),
                 );
             }
-            functions.extend(entries.into_iter().filter_map(|entry| self.function_at(entry)));
+            functions.extend(
+                entries
+                    .into_iter()
+                    .filter_map(|entry| self.function_at(entry)),
+            );
         }
         functions.sort_by_key(|function| function.entry);
         functions.dedup_by_key(|function| function.entry);
@@ -197,17 +249,26 @@ impl Symbolizer {
 
     /// The code at these offsets of a module, cut short where its segment ends.
     ///
-    /// A kernel patches its code as it boots, so the bytes of its file may not be the ones that ran.
+    /// A kernel patches its code as it boots, so the bytes of its file may not be the ones that
+    /// ran.
     pub fn code(&self, module: ModuleId, offsets: Range<u64>) -> Option<Vec<u8>> {
         let image = self.image(module)?;
         let size = offsets.end.saturating_sub(offsets.start);
-        image.binary.elf.code(image.address_of(offsets.start)?, size).map(<[u8]>::to_vec)
+        image
+            .binary
+            .elf
+            .code(image.address_of(offsets.start)?, size)
+            .map(<[u8]>::to_vec)
     }
 
     /// The offsets of a program's or library's executable segments, if its file was found.
     pub(crate) fn code_segments(&self, module: ModuleId) -> Vec<Range<u64>> {
-        let image = self.image(module).filter(|image| image.kernel_shift.is_none());
-        image.map(|image| image.binary.elf.code_segments()).unwrap_or_default()
+        let image = self
+            .image(module)
+            .filter(|image| image.kernel_shift.is_none());
+        image
+            .map(|image| image.binary.elf.code_segments())
+            .unwrap_or_default()
     }
 
     /// The address of the first segment of a module's file.
@@ -217,17 +278,22 @@ impl Symbolizer {
 
     /// The addresses of a module's PLT.
     pub(crate) fn stubs(&self, module: ModuleId) -> Vec<Range<u64>> {
-        self.image(module).map(|image| image.binary.elf.stubs()).unwrap_or_default()
+        self.image(module)
+            .map(|image| image.binary.elf.stubs())
+            .unwrap_or_default()
     }
 
     /// Whether the module's file was found and holds x86-64 code.
     pub fn is_x86_64(&self, module: ModuleId) -> bool {
-        self.image(module).is_some_and(|image| image.binary.elf.is_x86_64())
+        self.image(module)
+            .is_some_and(|image| image.binary.elf.is_x86_64())
     }
 
     /// The address that `objdump` shows for a place in code.
     pub fn elf_address(&self, place: Place) -> Option<ElfAddress> {
-        self.image(place.module)?.address_of(place.offset.0).map(ElfAddress)
+        self.image(place.module)?
+            .address_of(place.offset.0)
+            .map(ElfAddress)
     }
 
     /// The place of the code that `objdump` shows at `address`.
@@ -237,19 +303,22 @@ impl Symbolizer {
 
     /// The file that stands for a module, if one was found.
     pub fn file_of(&self, module: ModuleId) -> Option<std::path::PathBuf> {
-        self.binary(module, None).map(|binary| binary.elf.path.clone())
+        self.binary(module, None)
+            .map(|binary| binary.elf.path.clone())
     }
 
-    /// What the user should know of missing, mismatched and damaged files, one line each. Each is given once.
+    /// What the user should know of missing, mismatched and damaged files, one line each. Each is
+    /// given once.
     pub fn take_warnings(&self) -> Vec<String> {
         let mut state = self.state();
         if !state.binaries.is_empty() && !std::mem::replace(&mut state.binaries_checked, true) {
             let unmatched = self.0.search.unmatched(&self.0.modules).into_iter();
-            state.warnings.extend(
-                unmatched.map(|path| {
-                    format!("{} matches nothing recorded, by build id or by name", path.display())
-                }),
-            );
+            state.warnings.extend(unmatched.map(|path| {
+                format!(
+                    "{} matches nothing recorded, by build id or by name",
+                    path.display()
+                )
+            }));
         }
         std::mem::take(&mut state.warnings)
     }
@@ -266,26 +335,45 @@ impl Symbolizer {
         let binary = self.binary(module, None)?;
         let is_kernel = self.0.modules.get(module).kind == ModuleKind::Kernel;
         let kernel_shift = is_kernel.then(|| self.file_shift(module, &binary));
-        Some(Image { binary, module, kernel_shift })
+        Some(Image {
+            binary,
+            module,
+            kernel_shift,
+        })
     }
 
     /// `file` leads to the module even if its path no longer does.
     pub(crate) fn open(&self, module: ModuleId, file: &Path) -> Option<Image> {
-        self.binary(module, Some(file)).and_then(|_| self.image(module))
+        self.binary(module, Some(file))
+            .and_then(|_| self.image(module))
     }
 
     fn binary(&self, id: ModuleId, opened: Option<&Path>) -> Option<Arc<Binary>> {
         let mut state = self.state();
-        if let Some(known) = state.binaries.get(&id).filter(|known| known.is_some() || opened.is_none()) {
+        if let Some(known) = state
+            .binaries
+            .get(&id)
+            .filter(|known| known.is_some() || opened.is_none())
+        {
             return known.clone();
         }
-        let Shared { modules, search, .. } = &*self.0;
+        let Shared {
+            modules, search, ..
+        } = &*self.0;
         let module = modules.get(id);
-        let has_file = matches!(module.kind, ModuleKind::File | ModuleKind::Vdso | ModuleKind::Kernel);
+        let has_file = matches!(
+            module.kind,
+            ModuleKind::File | ModuleKind::Vdso | ModuleKind::Kernel
+        );
         let mut warn = |warning| state.warnings.push(warning);
-        let elf = has_file.then(|| search.find(&module, modules, opened, &mut warn)).flatten();
+        let elf = has_file
+            .then(|| search.find(&module, modules, opened, &mut warn))
+            .flatten();
         if let Some(elf) = elf.as_ref().filter(|elf| elf.parse().is_none()) {
-            warn(format!("no names for {}: its section table is damaged", elf.path.display()));
+            warn(format!(
+                "no names for {}: its section table is damaged",
+                elf.path.display()
+            ));
         }
         let binary = elf.map(|elf| Arc::new(Binary::new(elf, search.clone())));
         state.binaries.insert(id, binary.clone());
@@ -297,7 +385,12 @@ impl Symbolizer {
             return shift;
         }
         let in_file = |name: &str| {
-            vmlinux.table().iter().filter(|entry| entry.1 == name).map(|entry| entry.0.range.start).collect()
+            vmlinux
+                .table()
+                .iter()
+                .filter(|entry| entry.1 == name)
+                .map(|entry| entry.0.range.start)
+                .collect()
         };
         let shift = kernel::shift(&self.0.modules.symbols(module), in_file)
             .or_else(|| kernel::shift(self.listed(module).symbols(), in_file));
@@ -306,7 +399,10 @@ impl Symbolizer {
             "the recording does not say where the kernel was loaded, so its names are right only without KASLR; \
              add that boot's --kallsyms".into()
         }));
-        *state.file_shifts.entry(module).or_insert(shift.unwrap_or(0))
+        *state
+            .file_shifts
+            .entry(module)
+            .or_insert(shift.unwrap_or(0))
     }
 
     fn listed(&self, id: ModuleId) -> Arc<Stored> {
@@ -319,42 +415,70 @@ impl Symbolizer {
         }
         let recorded = self.0.modules.symbols(id);
         let read = |path| {
-            Kallsyms::read(path).inspect_err(|error| self.state().warnings.push(error.cause().into())).ok()
+            Kallsyms::read(path)
+                .inspect_err(|error| self.state().warnings.push(error.cause().into()))
+                .ok()
         };
-        let functions = match self.0.kallsyms.get_or_init(|| self.0.search.kallsyms.as_deref().and_then(read))
+        let functions = match self
+            .0
+            .kallsyms
+            .get_or_init(|| self.0.search.kallsyms.as_deref().and_then(read))
         {
             Some(list) => {
                 let shift = list.shift(&recorded).unwrap_or(0);
                 list.functions(shift, shift == 0)
             }
             None => {
-                let paths = module.build_id.iter().flat_map(|id| self.0.search.kallsyms_for(id));
+                let paths = module
+                    .build_id
+                    .iter()
+                    .flat_map(|id| self.0.search.kallsyms_for(id));
                 let mut lists = paths.filter_map(|path| Kallsyms::read(&path).ok());
-                lists.find_map(|list| Some(list.functions(list.shift(&recorded)?, false))).unwrap_or_default()
+                lists
+                    .find_map(|list| Some(list.functions(list.shift(&recorded)?, false)))
+                    .unwrap_or_default()
             }
         };
-        self.state().listed.entry(id).or_insert(Arc::new(Stored::new(functions.into()))).clone()
+        self.state()
+            .listed
+            .entry(id)
+            .or_insert(Arc::new(Stored::new(functions.into())))
+            .clone()
     }
 
     fn stored_symbol(&self, place: Place) -> Option<StoredSymbol> {
-        self.0.modules.symbol_at(place).or_else(|| self.listed(place.module).at(place.offset.0).cloned())
+        self.0
+            .modules
+            .symbol_at(place)
+            .or_else(|| self.listed(place.module).at(place.offset.0).cloned())
     }
 
     fn stored_function(&self, place: Place) -> Option<Function> {
         let symbol = self.stored_symbol(place)?;
         let listed = self.listed(place.module);
-        let names =
-            if listed.at(symbol.start) == Some(&symbol) { listed } else { self.recorded(place.module) };
+        let names = if listed.at(symbol.start) == Some(&symbol) {
+            listed
+        } else {
+            self.recorded(place.module)
+        };
         Some(names.function(place.module, &symbol))
     }
 
     fn recorded(&self, id: ModuleId) -> Arc<Stored> {
         // A JIT's names keep coming, and its functions have no pieces.
-        if !matches!(self.0.modules.get(id).kind, ModuleKind::File | ModuleKind::Kernel) {
+        if !matches!(
+            self.0.modules.get(id).kind,
+            ModuleKind::File | ModuleKind::Kernel
+        ) {
             return Arc::default();
         }
         let count = self.0.modules.symbol_count(id);
-        if let Some(known) = self.state().recorded.get(&id).filter(|known| known.symbols().len() == count) {
+        if let Some(known) = self
+            .state()
+            .recorded
+            .get(&id)
+            .filter(|known| known.symbols().len() == count)
+        {
             return known.clone();
         }
         let names = Arc::new(Stored::new(self.0.modules.symbols(id).into()));
@@ -362,7 +486,8 @@ impl Symbolizer {
         names
     }
 
-    // The state holds only answers that are complete, so a panic elsewhere cannot leave it inconsistent.
+    // The state holds only answers that are complete, so a panic elsewhere cannot leave it
+    // inconsistent.
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -370,7 +495,9 @@ impl Symbolizer {
 
 impl std::fmt::Debug for Symbolizer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Symbolizer").field("search", &self.0.search).finish_non_exhaustive()
+        f.debug_struct("Symbolizer")
+            .field("search", &self.0.search)
+            .finish_non_exhaustive()
     }
 }
 

@@ -40,16 +40,31 @@ pub(super) enum SymbolKind {
 
 impl Table {
     /// The symbols of `main`, and of the files that hold what was stripped from it.
-    pub fn read<'a>(main: &'a Elf, extra: impl IntoIterator<Item = &'a Elf>, go: Option<&GoTable>) -> Self {
+    pub fn read<'a>(
+        main: &'a Elf,
+        extra: impl IntoIterator<Item = &'a Elf>,
+        go: Option<&GoTable>,
+    ) -> Self {
         let mut table = Self::default();
         let sections = main.code_sections();
-        std::iter::once(main).chain(extra).for_each(|elf| table.add_symbols(elf, &sections));
+        std::iter::once(main)
+            .chain(extra)
+            .for_each(|elf| table.add_symbols(elf, &sections));
         table.sort();
         if let Some(go) = go {
             table.add_go_functions(go);
         }
-        let stubs = plt::stubs(main, |address| table.at(address).map(|symbol| table.name(symbol).to_owned()));
-        table.symbols.retain(|symbol| !stubs.sections.iter().any(|plt| plt.contains(&symbol.range.start)));
+        let stubs = plt::stubs(main, |address| {
+            table
+                .at(address)
+                .map(|symbol| table.name(symbol).to_owned())
+        });
+        table.symbols.retain(|symbol| {
+            !stubs
+                .sections
+                .iter()
+                .any(|plt| plt.contains(&symbol.range.start))
+        });
         for (range, name) in stubs.entries {
             table.push(range, &name, SymbolKind::Stub, true, 0);
         }
@@ -61,7 +76,10 @@ impl Table {
     /// Adds those that have no symbol.
     fn add_go_functions(&mut self, go: &GoTable) {
         self.languages.go = true;
-        let missing: Vec<_> = go.functions().filter(|(range, _)| self.at(range.start).is_none()).collect();
+        let missing: Vec<_> = go
+            .functions()
+            .filter(|(range, _)| self.at(range.start).is_none())
+            .collect();
         for (range, name) in missing {
             self.push(range, name, SymbolKind::Function, false, 0);
         }
@@ -83,7 +101,9 @@ impl Table {
             let name = symbol.name_bytes().unwrap_or_default();
             self.languages.notice(name);
             let start = symbol.address();
-            if symbol.section_index().is_none() || !sections.iter().any(|section| section.contains(&start)) {
+            if symbol.section_index().is_none()
+                || !sections.iter().any(|section| section.contains(&start))
+            {
                 continue;
             }
             let name = String::from_utf8_lossy(name);
@@ -94,7 +114,13 @@ impl Table {
                 || name.starts_with(".L")
                 || is_ocaml_boundary(name))
             {
-                self.push(start..start.saturating_add(symbol.size()), name, kind, symbol.is_local(), source);
+                self.push(
+                    start..start.saturating_add(symbol.size()),
+                    name,
+                    kind,
+                    symbol.is_local(),
+                    source,
+                );
             }
         }
     }
@@ -102,7 +128,13 @@ impl Table {
     fn push(&mut self, range: Range<u64>, name: &str, kind: SymbolKind, local: bool, source: u32) {
         let start = self.names.len();
         self.names.push_str(name);
-        self.symbols.push(Symbol { range, kind, local, source, name: start..self.names.len() });
+        self.symbols.push(Symbol {
+            range,
+            kind,
+            local,
+            source,
+            name: start..self.names.len(),
+        });
     }
 
     fn sort(&mut self) {
@@ -111,18 +143,32 @@ impl Table {
         let obscurity = |symbol: &Symbol| {
             let name = &names[symbol.name.clone()];
             let underscores = name.len() - name.trim_start_matches('_').len();
-            (symbol.range.is_empty(), symbol.local, underscores, name.len(), name)
+            (
+                symbol.range.is_empty(),
+                symbol.local,
+                underscores,
+                name.len(),
+                name,
+            )
         };
         self.symbols.sort_unstable_by(|a, b| {
-            a.range.start.cmp(&b.range.start).then_with(|| obscurity(b).cmp(&obscurity(a)))
+            a.range
+                .start
+                .cmp(&b.range.start)
+                .then_with(|| obscurity(b).cmp(&obscurity(a)))
         });
-        self.symbols.dedup_by(|a, b| a.range == b.range && names[a.name.clone()] == names[b.name.clone()]);
+        self.symbols
+            .dedup_by(|a, b| a.range == b.range && names[a.name.clone()] == names[b.name.clone()]);
     }
 
     /// Lets a label with no size reach to the next symbol, unless it lies inside a function.
     fn size_labels(&mut self, sections: &[Range<u64>]) {
         let mut covered_to = 0;
-        let starts: Vec<_> = self.symbols.iter().map(|symbol| symbol.range.start).collect();
+        let starts: Vec<_> = self
+            .symbols
+            .iter()
+            .map(|symbol| symbol.range.start)
+            .collect();
         for symbol in &mut self.symbols {
             let start = symbol.range.start;
             if !symbol.range.is_empty() {
@@ -130,15 +176,22 @@ impl Table {
             } else if start >= covered_to {
                 let next = starts.get(starts.partition_point(|&other| other <= start));
                 let section = sections.iter().find(|section| section.contains(&start));
-                symbol.range.end =
-                    section.map_or(start, |section| section.end).min(*next.unwrap_or(&u64::MAX));
+                symbol.range.end = section
+                    .map_or(start, |section| section.end)
+                    .min(*next.unwrap_or(&u64::MAX));
             }
         }
     }
 
     pub fn at(&self, address: u64) -> Option<&Symbol> {
-        let end = self.symbols.partition_point(|symbol| symbol.range.start <= address);
-        self.symbols[..end].iter().rev().take(MOST_NESTED).find(|symbol| symbol.range.contains(&address))
+        let end = self
+            .symbols
+            .partition_point(|symbol| symbol.range.start <= address);
+        self.symbols[..end]
+            .iter()
+            .rev()
+            .take(MOST_NESTED)
+            .find(|symbol| symbol.range.contains(&address))
     }
 
     pub fn name(&self, symbol: &Symbol) -> &str {
@@ -146,11 +199,14 @@ impl Table {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Symbol, &str)> {
-        self.symbols.iter().map(|symbol| (symbol, self.name(symbol)))
+        self.symbols
+            .iter()
+            .map(|symbol| (symbol, self.name(symbol)))
     }
 }
 
-/// OCaml exports labels around each module's code. In a stripped file, one would name all that follows it.
+/// OCaml exports labels around each module's code. In a stripped file, one would name all that
+/// follows it.
 fn is_ocaml_boundary(name: &str) -> bool {
     name.starts_with("caml") && (name.ends_with("code_begin") || name.ends_with("code_end"))
 }

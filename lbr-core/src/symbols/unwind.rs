@@ -11,7 +11,8 @@ const MOST_FRAMES: usize = 1024;
 /// Bounds the memory for rules, and for the frames of the stacks that are shared.
 const MOST_REMEMBERED: usize = 1 << 18;
 
-/// Turns [`Snapshot::stack_copy`] into frames of [`Snapshot::stack`]. Equal stacks share one allocation.
+/// Turns [`Snapshot::stack_copy`] into frames of [`Snapshot::stack`]. Equal stacks share one
+/// allocation.
 ///
 /// It unwinds by `.eh_frame`, else by SFrame, else by frame pointers.
 #[derive(Debug)]
@@ -36,13 +37,26 @@ impl Unwinder {
     /// An unwinder for the code that `symbols` knows.
     pub fn new(symbols: &Symbolizer) -> Self {
         let (rules, stacks) = Default::default();
-        Self { symbols: symbols.clone(), rules, stacks, frames_held: 0, last: None, cut_short: 0 }
+        Self {
+            symbols: symbols.clone(),
+            rules,
+            stacks,
+            frames_held: 0,
+            last: None,
+            cut_short: 0,
+        }
     }
 
-    /// Adds the frames in the snapshot's copy of the stack, if it has one, to those that it has, and drops the copy.
+    /// Adds the frames in the snapshot's copy of the stack, if it has one, to those that it has,
+    /// and drops the copy.
     pub fn unwind(&mut self, snapshot: &mut Snapshot) {
-        let Some(copy) = snapshot.stack_copy.take() else { return };
-        let known = self.last.take().filter(|(last, _)| Arc::ptr_eq(last, &copy));
+        let Some(copy) = snapshot.stack_copy.take() else {
+            return;
+        };
+        let known = self
+            .last
+            .take()
+            .filter(|(last, _)| Arc::ptr_eq(last, &copy));
         let frames = known.map_or_else(|| self.frames(&copy), |(_, frames)| frames);
         let stack = [snapshot.stack.as_deref().unwrap_or_default(), &frames].concat();
         snapshot.stack = Some(self.intern(stack));
@@ -52,7 +66,13 @@ impl Unwinder {
     /// A sink that unwinds each snapshot on its way to `next`.
     pub fn before<'a>(&'a mut self, next: &'a mut dyn Sink) -> impl Sink + 'a {
         move |event: Event<'_>| -> Result<()> {
-            let Event::Snapshot(snapshot @ Snapshot { stack_copy: Some(_), .. }) = event else {
+            let Event::Snapshot(
+                snapshot @ Snapshot {
+                    stack_copy: Some(_),
+                    ..
+                },
+            ) = event
+            else {
                 return next.event(event);
             };
             let mut snapshot = snapshot.clone();
@@ -81,10 +101,18 @@ impl Unwinder {
     }
 
     fn frames(&mut self, copy: &StackCopy) -> Vec<Address> {
-        let mut registers = Registers { ip: copy.ip, sp: copy.sp, bp: copy.bp };
-        let (mut frames, mut after_call) = (vec![copy.space.locate(RuntimeAddress(copy.ip))], false);
+        let mut registers = Registers {
+            ip: copy.ip,
+            sp: copy.sp,
+            bp: copy.bp,
+        };
+        let (mut frames, mut after_call) =
+            (vec![copy.space.locate(RuntimeAddress(copy.ip))], false);
         while frames.len() < MOST_FRAMES {
-            let place = copy.space.locate(RuntimeAddress(registers.ip.wrapping_sub(after_call.into()))).place;
+            let place = copy
+                .space
+                .locate(RuntimeAddress(registers.ip.wrapping_sub(after_call.into())))
+                .place;
             let rule = match self.rule(place) {
                 Some(FrameRule { ip: None, .. }) => return frames,
                 Some(rule) => rule,
@@ -93,10 +121,14 @@ impl Unwinder {
                 None if registers.bp == 0 => return frames,
                 None => FrameRule::by_frame_pointer(),
             };
-            let Some(caller) = step(rule, registers, copy) else { break };
+            let Some(caller) = step(rule, registers, copy) else {
+                break;
+            };
             // Only a signal can have arrived at a wild address; any other is not a return address.
             let address = copy.space.locate(RuntimeAddress(caller.ip));
-            if !rule.is_signal && (address.place.module == ModuleId::UNMAPPED || caller.sp <= registers.sp) {
+            if !rule.is_signal
+                && (address.place.module == ModuleId::UNMAPPED || caller.sp <= registers.sp)
+            {
                 self.cut_short += u64::from(caller.ip != 0);
                 return frames;
             }
@@ -114,17 +146,26 @@ impl Unwinder {
         *self.rules.entry(place).or_insert_with(|| {
             let image = self.symbols.image(place.module)?;
             let address = image.address_of(place.offset.0)?;
-            // SFrame cannot describe a signal's frame or mark the outermost one, so it comes second.
-            image.binary.eh_frame().rule(address).or_else(|| FrameRule::by_sframe(&image.binary.elf, address))
+            // SFrame cannot describe a signal's frame or mark the outermost one, so it comes
+            // second.
+            image
+                .binary
+                .eh_frame()
+                .rule(address)
+                .or_else(|| FrameRule::by_sframe(&image.binary.elf, address))
         })
     }
 
-    /// Whether the return address is on top: after a wild call, at a function's start, or at its `ret`.
+    /// Whether the return address is on top: after a wild call, at a function's start, or at its
+    /// `ret`.
     fn has_no_frame(&self, place: Place) -> bool {
         const RET: u8 = 0xc3;
         let offset = place.offset.0;
         place.module == ModuleId::UNMAPPED
-            || self.symbols.function_at(place).is_some_and(|function| function.entry == place)
+            || self
+                .symbols
+                .function_at(place)
+                .is_some_and(|function| function.entry == place)
             || self
                 .symbols
                 .code(place.module, offset..offset.saturating_add(1))
@@ -141,12 +182,28 @@ fn step(rule: FrameRule, registers: Registers, copy: &StackCopy) -> Option<Regis
             Base::Frame => frame,
         };
         let address = base.wrapping_add_signed(sum.offset);
-        let word =
-            || copy.bytes.get(usize::try_from(address.checked_sub(copy.sp)?).ok()?..)?.first_chunk().copied();
-        if sum.load { word().map(u64::from_le_bytes) } else { Some(address) }
+        let word = || {
+            copy.bytes
+                .get(usize::try_from(address.checked_sub(copy.sp)?).ok()?..)?
+                .first_chunk()
+                .copied()
+        };
+        if sum.load {
+            word().map(u64::from_le_bytes)
+        } else {
+            Some(address)
+        }
     };
     let sp = value(rule.frame?, 0)?;
-    // In an epilogue the tables still name the slot that the frame pointer was popped from, below the copy.
-    let bp = rule.bp.and_then(|saved| value(saved, sp)).unwrap_or(registers.bp);
-    Some(Registers { ip: value(rule.ip?, sp)?, sp, bp })
+    // In an epilogue the tables still name the slot that the frame pointer was popped from, below
+    // the copy.
+    let bp = rule
+        .bp
+        .and_then(|saved| value(saved, sp))
+        .unwrap_or(registers.bp);
+    Some(Registers {
+        ip: value(rule.ip?, sp)?,
+        sp,
+        bp,
+    })
 }

@@ -43,14 +43,26 @@ pub(crate) fn fold<K: Eq + Hash>(keys: impl IntoIterator<Item = K>) -> Vec<Line>
         let next = shapes.len();
         *shapes.entry(shape).or_insert(next)
     };
-    let line = |index| vec![Line { items: vec![index], times: 1, cycles: Vec::new() }];
+    let line = |index| {
+        vec![Line {
+            items: vec![index],
+            times: 1,
+            cycles: Vec::new(),
+        }]
+    };
     let pieces = keys.into_iter().enumerate();
-    let mut pieces: Vec<_> =
-        pieces.map(|(index, key)| Piece { shape: number(Shape::Item(key)), lines: line(index) }).collect();
+    let mut pieces: Vec<_> = pieces
+        .map(|(index, key)| Piece {
+            shape: number(Shape::Item(key)),
+            lines: line(index),
+        })
+        .collect();
     for _ in 0..DEEPEST {
         let before = pieces.len();
         for period in 1..=LONGEST_CYCLE.min(before / 2) {
-            pieces = fold_period(pieces, period, &mut |body, times| number(Shape::Repeat(body, times)));
+            pieces = fold_period(pieces, period, &mut |body, times| {
+                number(Shape::Repeat(body, times))
+            });
         }
         if pieces.len() == before {
             break;
@@ -67,24 +79,46 @@ fn fold_period(
     let shapes: Vec<_> = pieces.iter().map(|piece| piece.shape).collect();
     let (mut rest, mut folded, mut at) = (pieces.into_iter(), Vec::with_capacity(shapes.len()), 0);
     while at < shapes.len() {
-        let again = shapes[at..].iter().zip(shapes[at..].iter().skip(period)).take_while(|(a, b)| a == b);
+        let again = shapes[at..]
+            .iter()
+            .zip(shapes[at..].iter().skip(period))
+            .take_while(|(a, b)| a == b);
         let times = 1 + again.count() / period;
         if times == 1 {
             folded.extend(rest.next());
             at += 1;
             continue;
         }
-        let mut lines: Vec<_> = rest.by_ref().take(period).flat_map(|piece| piece.lines).collect();
+        let mut lines: Vec<_> = rest
+            .by_ref()
+            .take(period)
+            .flat_map(|piece| piece.lines)
+            .collect();
         let count = lines.len();
-        let later = rest.by_ref().take(period * (times - 1)).flat_map(|piece| piece.lines);
-        later.enumerate().for_each(|(index, line)| lines[index % count].items.extend(line.items));
+        let later = rest
+            .by_ref()
+            .take(period * (times - 1))
+            .flat_map(|piece| piece.lines);
+        later
+            .enumerate()
+            .for_each(|(index, line)| lines[index % count].items.extend(line.items));
         for (index, line) in lines.iter_mut().enumerate() {
             match count {
                 1 => line.times *= times,
-                _ => line.cycles.insert(0, InCycle { times, first: index == 0, last: index + 1 == count }),
+                _ => line.cycles.insert(
+                    0,
+                    InCycle {
+                        times,
+                        first: index == 0,
+                        last: index + 1 == count,
+                    },
+                ),
             }
         }
-        folded.push(Piece { shape: number(shapes[at..at + period].to_vec(), times), lines });
+        folded.push(Piece {
+            shape: number(shapes[at..at + period].to_vec(), times),
+            lines,
+        });
         at += period * times;
     }
     folded
@@ -101,7 +135,11 @@ mod tests {
             let opens = "(".repeat(line.cycles.iter().filter(|cycle| cycle.first).count());
             let closes = line.cycles.iter().rev().filter(|cycle| cycle.last);
             let closes: String = closes.map(|cycle| format!("){}", cycle.times)).collect();
-            let times = if line.times > 1 { line.times.to_string() } else { String::new() };
+            let times = if line.times > 1 {
+                line.times.to_string()
+            } else {
+                String::new()
+            };
             format!("{opens}{}{times}{closes}", &text[line.items[0]..][..1])
         };
         fold(text.bytes()).iter().map(write).collect()

@@ -9,7 +9,8 @@ use crate::thunks::Thunks;
 
 const WIDEST_TITLE: usize = 80;
 
-/// Branches as text, oldest first, with repeats and thunks folded. It is safe to send to a terminal.
+/// Branches as text, oldest first, with repeats and thunks folded. It is safe to send to a
+/// terminal.
 ///
 /// ```text
 /// classify, hit 1   pid 4242   software engine, 8 branches
@@ -49,13 +50,21 @@ impl<'a> Listing<'a> {
     /// A snapshot, with its heading, its call and its stack.
     pub fn new(snapshot: &'a Snapshot, symbols: &'a Symbolizer) -> Self {
         let subject = Subject::Snapshot(snapshot);
-        Self { subject, removed: &snapshot.removed, ..Self::of_branches(&snapshot.branches, symbols) }
+        Self {
+            subject,
+            removed: &snapshot.removed,
+            ..Self::of_branches(&snapshot.branches, symbols)
+        }
     }
 
     /// A sample, with its heading and its stack.
     pub fn of_sample(sample: &'a Sample, symbols: &'a Symbolizer) -> Self {
         let subject = Subject::Sample(sample);
-        Self { subject, removed: &sample.removed, ..Self::of_branches(&sample.branches, symbols) }
+        Self {
+            subject,
+            removed: &sample.removed,
+            ..Self::of_branches(&sample.branches, symbols)
+        }
     }
 
     /// Branches alone, given oldest first.
@@ -77,7 +86,8 @@ impl<'a> Listing<'a> {
         Self { style, ..self }
     }
 
-    /// Shows every entry on a line of its own, the removed ones too, each with its reason. Thunks stay as they ran.
+    /// Shows every entry on a line of its own, the removed ones too, each with its reason. Thunks
+    /// stay as they ran.
     #[must_use]
     pub fn raw(self, raw: bool) -> Self {
         Self { raw, ..self }
@@ -104,8 +114,13 @@ impl<'a> Listing<'a> {
     fn totals(&self) -> String {
         let kept = counted(self.branches.len() as u64, "branch", "branches");
         let mut reasons = BTreeMap::new();
-        self.removed.iter().for_each(|entry| *reasons.entry(entry.reason).or_insert(0) += 1);
-        let reasons: Vec<_> = reasons.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        self.removed
+            .iter()
+            .for_each(|entry| *reasons.entry(entry.reason).or_insert(0) += 1);
+        let reasons: Vec<_> = reasons
+            .iter()
+            .map(|(reason, count)| format!("{count} {reason}"))
+            .collect();
         match self.removed.len() {
             0 => kept,
             removed => format!("{kept}, {removed} removed ({})", reasons.join(", ")),
@@ -114,12 +129,17 @@ impl<'a> Listing<'a> {
 
     /// Whether the newest branch is itself the hit, and not just the last one before it.
     fn ends_at_trigger(&self, snapshot: &Snapshot) -> bool {
-        let (Some(last), Some(trigger)) = (self.branches.last(), &snapshot.trigger) else { return false };
+        let (Some(last), Some(trigger)) = (self.branches.last(), &snapshot.trigger) else {
+            return false;
+        };
         if snapshot.call.has_returned() {
             return last.kind == BranchKind::Ret;
         }
         let to = self.symbols.locate(last.to);
-        let named = [&to.symbol, &to.mangled].into_iter().flatten().any(|name| name == trigger);
+        let named = [&to.symbol, &to.mangled]
+            .into_iter()
+            .flatten()
+            .any(|name| name == trigger);
         // An alias, or the function that an ifunc chose, has another name.
         let entered = snapshot.call.args.is_some() && !snapshot.filtered;
         snapshot.crash.is_none() && (named || entered) && to.offset == Some(0)
@@ -130,8 +150,11 @@ impl<'a> Listing<'a> {
         let all = || line.items.iter().map(|&item| entries[item].0);
         let end = |address: Address| {
             let location = self.symbols.locate(address);
-            [names::with_inlined(&location), location.source().unwrap_or_default()]
-                .map(|text| safe(&text).into_owned())
+            [
+                names::with_inlined(&location),
+                location.source().unwrap_or_default(),
+            ]
+            .map(|text| safe(&text).into_owned())
         };
         let ([from, from_source], [to, to_source]) = (end(branch.from), end(branch.to));
         let cycles = || all().filter_map(|branch| branch.cycles);
@@ -141,17 +164,27 @@ impl<'a> Listing<'a> {
             Some((least, most)) => format!("{least}-{most} cycles"),
             None => String::new(),
         };
-        let mispredicts = match all().filter(|branch| branch.mispredicted == Some(true)).count() {
+        let mispredicts = match all()
+            .filter(|branch| branch.mispredicted == Some(true))
+            .count()
+        {
             0 => String::new(),
             _ if line.items.len() == 1 => "mispredicted".into(),
             count => format!("{count} mispredicted"),
         };
-        let mut remarks: Vec<_> = (line.times > 1).then(|| format!("x{}", line.times)).into_iter().collect();
+        let mut remarks: Vec<_> = (line.times > 1)
+            .then(|| format!("x{}", line.times))
+            .into_iter()
+            .collect();
         if self.joined.contains(&branch.edge()) {
             remarks.insert(0, "via thunk".into());
         }
         remarks.extend(
-            line.cycles.iter().rev().filter(|cycle| cycle.last).map(|cycle| format!("loop x{}", cycle.times)),
+            line.cycles
+                .iter()
+                .rev()
+                .filter(|cycle| cycle.last)
+                .map(|cycle| format!("loop x{}", cycle.times)),
         );
         remarks.extend(branch.doubtful.then(|| "doubtful".into()));
         remarks.extend(reason.map(|reason| format!("removed: {reason}")));
@@ -172,17 +205,31 @@ impl<'a> Listing<'a> {
 
     fn write_branches(&self, f: &mut fmt::Formatter<'_>, mark_last: bool) -> fmt::Result {
         let entries = self.entries();
-        let trigger = entries.iter().rposition(|(_, reason)| reason.is_none()).filter(|_| mark_last);
+        let trigger = entries
+            .iter()
+            .rposition(|(_, reason)| reason.is_none())
+            .filter(|_| mark_last);
         let key = |(index, (branch, _)): (usize, &Entry<'_>)| {
             let alone = self.raw || branch.gap_before || Some(index) == trigger;
             (branch.edge(), branch.doubtful, alone.then_some(index))
         };
         let lines = fold(entries.iter().enumerate().map(key));
-        let rows: Vec<_> =
-            lines.iter().map(|line| self.cells(line, &entries, Some(line.items[0]) == trigger)).collect();
-        let width = |column: usize| rows.iter().map(|row| row[column].0.chars().count()).max().unwrap_or(0);
+        let rows: Vec<_> = lines
+            .iter()
+            .map(|line| self.cells(line, &entries, Some(line.items[0]) == trigger))
+            .collect();
+        let width = |column: usize| {
+            rows.iter()
+                .map(|row| row[column].0.chars().count())
+                .max()
+                .unwrap_or(0)
+        };
         let widths: [usize; 9] = std::array::from_fn(width);
-        let margin = lines.iter().map(|line| 2 * line.cycles.len()).max().unwrap_or(0);
+        let margin = lines
+            .iter()
+            .map(|line| 2 * line.cycles.len())
+            .max()
+            .unwrap_or(0);
 
         for (line, row) in lines.iter().zip(&rows) {
             if entries[line.items[0]].0.gap_before {
@@ -190,7 +237,8 @@ impl<'a> Listing<'a> {
                     f,
                     "{:margin$}{}",
                     "",
-                    self.style.paint(Colour::Yellow, "...  gap: branches may be missing here")
+                    self.style
+                        .paint(Colour::Yellow, "...  gap: branches may be missing here")
                 )?;
             }
             let bracket = |first, last| {
@@ -202,11 +250,23 @@ impl<'a> Listing<'a> {
                     "│ "
                 }
             };
-            let brackets: String = line.cycles.iter().map(|cycle| bracket(cycle.first, cycle.last)).collect();
+            let brackets: String = line
+                .cycles
+                .iter()
+                .map(|cycle| bracket(cycle.first, cycle.last))
+                .collect();
             let mut text = format!("{brackets:margin$}");
-            for (column, (cell, colour)) in row.iter().enumerate().filter(|&(column, _)| widths[column] > 0) {
+            for (column, (cell, colour)) in row
+                .iter()
+                .enumerate()
+                .filter(|&(column, _)| widths[column] > 0)
+            {
                 let padding = widths[column] - cell.chars().count();
-                let (before, after) = if column == CYCLES { (padding, 2) } else { (0, padding + 2) };
+                let (before, after) = if column == CYCLES {
+                    (padding, 2)
+                } else {
+                    (0, padding + 2)
+                };
                 let cell = colour.map_or(cell.into(), |colour| self.style.paint(colour, cell));
                 write!(text, "{:before$}{cell}{:after$}", "", "")?;
             }
@@ -219,49 +279,93 @@ impl<'a> Listing<'a> {
     pub(crate) fn heading(&self, snapshot: &Snapshot) -> (String, String) {
         let title = match &snapshot.trigger {
             Some(trigger) => {
-                format!("{}, hit {}", safe(&names::abbreviate(trigger, WIDEST_TITLE)), snapshot.hit)
+                format!(
+                    "{}, hit {}",
+                    safe(&names::abbreviate(trigger, WIDEST_TITLE)),
+                    snapshot.hit
+                )
             }
             None if snapshot.crash.is_some() => "crash".into(),
             None => format!("snapshot {}", snapshot.hit),
         };
         let who = summary::who(snapshot.thread, snapshot.comm.as_deref(), snapshot.cpu);
-        (title, format!("{who}{} engine, {}", snapshot.engine, self.totals()))
+        (
+            title,
+            format!("{who}{} engine, {}", snapshot.engine, self.totals()),
+        )
     }
 
     fn write_snapshot(&self, f: &mut fmt::Formatter<'_>, snapshot: &Snapshot) -> fmt::Result {
         let (title, rest) = self.heading(snapshot);
         writeln!(f, "{}   {rest}", self.style.paint(Colour::Bold, &title))?;
-        summary::call(snapshot).iter().try_for_each(|call| writeln!(f, "{call}"))?;
+        summary::call(snapshot)
+            .iter()
+            .try_for_each(|call| writeln!(f, "{call}"))?;
         writeln!(f)?;
         let ends_at_trigger = self.ends_at_trigger(snapshot);
         self.write_branches(f, ends_at_trigger)?;
         if let Some(crash) = &snapshot.crash {
-            writeln!(f, "{}", self.style.paint(Colour::Red, &summary::crash(crash, self.symbols)))?;
+            writeln!(
+                f,
+                "{}",
+                self.style
+                    .paint(Colour::Red, &summary::crash(crash, self.symbols))
+            )?;
         } else if let Some(trigger) = snapshot.trigger.as_ref().filter(|_| !ends_at_trigger) {
-            let event = if snapshot.call.has_returned() { "the return of " } else { "" };
-            writeln!(f, "then {event}{}  {}", safe(trigger), self.style.paint(Colour::Bold, "<- trigger"))?;
+            let event = if snapshot.call.has_returned() {
+                "the return of "
+            } else {
+                ""
+            };
+            writeln!(
+                f,
+                "then {event}{}  {}",
+                safe(trigger),
+                self.style.paint(Colour::Bold, "<- trigger")
+            )?;
         }
-        snapshot.stack.iter().try_for_each(|stack| summary::write_stack(f, stack, self.symbols, self.style))
+        snapshot
+            .stack
+            .iter()
+            .try_for_each(|stack| summary::write_stack(f, stack, self.symbols, self.style))
     }
 
     fn write_sample(&self, f: &mut fmt::Formatter<'_>, sample: &Sample) -> fmt::Result {
-        let event =
-            sample.event.as_deref().map_or("sample".into(), |event| format!("{} sample", safe(event)));
-        let title =
-            sample.ip.iter().fold(event, |title, &ip| format!("{title} at {}", self.symbols.locate(ip)));
-        let title = if sample.repeats > 0 { format!("{title}  x{}", sample.times()) } else { title };
+        let event = sample
+            .event
+            .as_deref()
+            .map_or("sample".into(), |event| format!("{} sample", safe(event)));
+        let title = sample.ip.iter().fold(event, |title, &ip| {
+            format!("{title} at {}", self.symbols.locate(ip))
+        });
+        let title = if sample.repeats > 0 {
+            format!("{title}  x{}", sample.times())
+        } else {
+            title
+        };
         let who = summary::who(sample.thread, sample.comm.as_deref(), sample.cpu);
-        writeln!(f, "{}   {who}{}\n", self.style.paint(Colour::Bold, &title), self.totals())?;
+        writeln!(
+            f,
+            "{}   {who}{}\n",
+            self.style.paint(Colour::Bold, &title),
+            self.totals()
+        )?;
         self.write_branches(f, false)?;
-        sample.stack.iter().try_for_each(|stack| summary::write_stack(f, stack, self.symbols, self.style))
+        sample
+            .stack
+            .iter()
+            .try_for_each(|stack| summary::write_stack(f, stack, self.symbols, self.style))
     }
 }
 
 /// Every line ends with a newline.
 impl fmt::Display for Listing<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let folded =
-            if self.raw { None } else { Thunks::new(self.symbols).fold(self.branches, self.removed) };
+        let folded = if self.raw {
+            None
+        } else {
+            Thunks::new(self.symbols).fold(self.branches, self.removed)
+        };
         let listing = match &folded {
             Some(folded) => Listing {
                 branches: &folded.branches,

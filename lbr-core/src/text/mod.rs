@@ -48,7 +48,11 @@ pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     }
     let head = width.saturating_sub(1) / 2;
     let tail = width.saturating_sub(head + 1);
-    text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect()
+    text.chars()
+        .take(head)
+        .chain(['…'])
+        .chain(text.chars().skip(length - tail))
+        .collect()
 }
 
 /// `1,234,567`.
@@ -62,12 +66,19 @@ pub fn thousands(number: u64) -> String {
 
 /// At most five characters: `950`, `12.3k`, `4.56M`.
 pub fn compact(number: u64) -> String {
-    let (mut scaled, mut units) = (number as f64, ["", "k", "M", "G", "T", "P", "E"].into_iter().peekable());
+    let (mut scaled, mut units) = (
+        number as f64,
+        ["", "k", "M", "G", "T", "P", "E"].into_iter().peekable(),
+    );
     while scaled >= 999.5 && number >= 10_000 {
         scaled /= 1000.0;
         units.next();
     }
-    let decimals = if number < 10_000 || scaled >= 99.95 { 0 } else { 1 + usize::from(scaled < 9.995) };
+    let decimals = if number < 10_000 || scaled >= 99.95 {
+        0
+    } else {
+        1 + usize::from(scaled < 9.995)
+    };
     format!("{scaled:.decimals$}{}", units.peek().unwrap_or(&""))
 }
 
@@ -83,7 +94,11 @@ pub fn percent(share: f64) -> String {
 
 /// `1 branch` or `1,200 branches`.
 pub fn counted(number: u64, one: &str, many: &str) -> String {
-    format!("{} {}", thousands(number), if number == 1 { one } else { many })
+    format!(
+        "{} {}",
+        thousands(number),
+        if number == 1 { one } else { many }
+    )
 }
 
 /// A time in the unit that suits it: `830 ns`, `5.21 ms`.
@@ -99,7 +114,12 @@ pub fn duration(nanoseconds: u64) -> String {
 
 /// The first `most` items with commas between them, and how many more there are.
 pub fn list(items: &[impl AsRef<str>], most: usize) -> String {
-    let shown = items.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    let shown = items
+        .iter()
+        .take(most)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
     match items.len().saturating_sub(most) {
         0 => shown,
         more => format!("{shown} and {} more", thousands(more as u64)),
@@ -122,7 +142,10 @@ mod tests {
             ["0", "999", "1,000", "123,456", "1,234,567"]
         );
         assert_eq!([999, 5_210_000].map(duration), ["999 ns", "5.21 ms"]);
-        assert_eq!([9999, 12_345, 999_600, u64::MAX].map(compact), ["9999", "12.3k", "1.00M", "18.4E"]);
+        assert_eq!(
+            [9999, 12_345, 999_600, u64::MAX].map(compact),
+            ["9999", "12.3k", "1.00M", "18.4E"]
+        );
         assert_eq!(
             [0.0, 1e-9, 0.1234, 0.99999, 1.0].map(percent),
             ["0%", "<0.1%", "12.3%", ">99.9%", "100%"]

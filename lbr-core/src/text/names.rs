@@ -10,7 +10,8 @@ const WIDEST_FUNCTION: usize = 36;
 const WIDEST_CHAIN: usize = 48;
 const WIDEST_INLINED: usize = 24;
 
-/// A function's name in `width` characters: it loses generic arguments, then parameters, then scopes.
+/// A function's name in `width` characters: it loses generic arguments, then parameters, then
+/// scopes.
 ///
 /// ```
 /// assert_eq!(lbr_core::text::abbreviate("std::vector<int>::push_back(int const&)", 30), "std::vector<…>::push_back(…)");
@@ -34,13 +35,24 @@ pub fn abbreviate(name: &str, width: usize) -> Cow<'_, str> {
     {
         name = format!("…{rest}").into();
     }
-    if name.chars().count() > width { shorten(&name, width).into_owned().into() } else { name }
+    if name.chars().count() > width {
+        shorten(&name, width).into_owned().into()
+    } else {
+        name
+    }
 }
 
 /// `/http.Get`, of `net/http.Get`; `.Get`, of that.
 fn without_dotted_scope(name: &str) -> Option<&str> {
-    let scopes = &name[..name.find([' ', '[', '<', ':']).unwrap_or(split_clone(name).0.len())];
-    let next = |separator| scopes.match_indices(separator).map(|(at, _)| at).find(|&at| at > 0);
+    let scopes = &name[..name
+        .find([' ', '[', '<', ':'])
+        .unwrap_or(split_clone(name).0.len())];
+    let next = |separator| {
+        scopes
+            .match_indices(separator)
+            .map(|(at, _)| at)
+            .find(|&at| at > 0)
+    };
     let at = next('/').or_else(|| next('.'))?;
     // What follows the parameters is a suffix, such as `.resume`.
     let follows_parameters = name[..at].ends_with(')') && !name[..at].contains(".(");
@@ -69,15 +81,26 @@ fn hollow(name: &str, open: char, close: char) -> String {
 
 /// `location` with its function's name cut down.
 pub(crate) fn abbreviated(mut location: Location) -> Location {
-    location.symbol = location.symbol.map(|name| abbreviate(&name, WIDEST_FUNCTION).into());
+    location.symbol = location
+        .symbol
+        .map(|name| abbreviate(&name, WIDEST_FUNCTION).into());
     location
 }
 
 /// `main+0x19 > parse > next_token`: the function, then what is inlined there, inwards.
 pub(crate) fn with_inlined(location: &Location) -> String {
-    let mut names: Vec<_> = location.inlined.iter().rev().map(|call| unscoped(&call.function)).collect();
+    let mut names: Vec<_> = location
+        .inlined
+        .iter()
+        .rev()
+        .map(|call| unscoped(&call.function))
+        .collect();
     let label = abbreviated(location.clone()).label();
-    let joined = |names: &[String]| names.iter().fold(label.clone(), |text, name| format!("{text} > {name}"));
+    let joined = |names: &[String]| {
+        names
+            .iter()
+            .fold(label.clone(), |text, name| format!("{text} > {name}"))
+    };
     if names.len() > 1 && joined(&names).chars().count() > WIDEST_CHAIN {
         names.splice(..names.len() - 1, ["…".into()]);
     }
@@ -85,8 +108,13 @@ pub(crate) fn with_inlined(location: &Location) -> String {
 }
 
 fn unscoped(name: &str) -> String {
-    let plain = hollow(&hollow(name, '<', '>'), '(', ')').replace("::<…>", "").replace("<…>", "");
+    let plain = hollow(&hollow(name, '<', '>'), '(', ')')
+        .replace("::<…>", "")
+        .replace("<…>", "");
     let plain = plain.trim_end_matches(" const").trim_end_matches("(…)");
-    let plain = plain.strip_suffix("()").filter(|rest| !rest.ends_with("operator")).unwrap_or(plain);
+    let plain = plain
+        .strip_suffix("()")
+        .filter(|rest| !rest.ends_with("operator"))
+        .unwrap_or(plain);
     abbreviate(plain.rsplit("::").next().unwrap_or(plain), WIDEST_INLINED).into()
 }

@@ -13,7 +13,8 @@ const WINDOW: u64 = 16;
 /// The lengths of what comes before the way out: `lfence`, `mov [rsp], reg` and `lea rsp, [rsp+8]`.
 const BODY_LENGTHS: RangeInclusive<u64> = 3..=5;
 
-/// Words in the names of functions that are nothing but a thunk: from GCC, clang and Go, and the head of lld's PLT.
+/// Words in the names of functions that are nothing but a thunk: from GCC, clang and Go, and the
+/// head of lld's PLT.
 const THUNK_WORDS: [&str; 3] = ["_thunk", "retpoline", ".plt"];
 
 /// A way in which two branches in a row stand for one.
@@ -25,20 +26,35 @@ pub(super) struct Rule {
 }
 
 /// A branch to a thunk's last two instructions, and the way out.
-pub(super) const THROUGH_BODY: Rule = Rule { distances: BODY_LENGTHS, kind: through_body };
+pub(super) const THROUGH_BODY: Rule = Rule {
+    distances: BODY_LENGTHS,
+    kind: through_body,
+};
 
 /// The way in to a thunk, and the branch that [`THROUGH_BODY`] made of the rest.
-pub(super) const THROUGH_STUB: Rule = Rule { distances: 0..=0, kind: through_stub };
+pub(super) const THROUGH_STUB: Rule = Rule {
+    distances: 0..=0,
+    kind: through_stub,
+};
 
 /// A test that needs no code, and that few other branches pass.
 #[inline]
 pub(super) fn may_be_way_out(before: &Branch, branch: &Branch) -> bool {
-    BODY_LENGTHS.contains(&branch.from.place.offset.0.wrapping_sub(before.to.place.offset.0))
-        && can_leave_thunk(branch.kind)
+    BODY_LENGTHS.contains(
+        &branch
+            .from
+            .place
+            .offset
+            .0
+            .wrapping_sub(before.to.place.offset.0),
+    ) && can_leave_thunk(branch.kind)
 }
 
 pub(super) fn can_leave_thunk(kind: BranchKind) -> bool {
-    matches!(kind, BranchKind::Ret | BranchKind::IndirectJump | BranchKind::Unknown)
+    matches!(
+        kind,
+        BranchKind::Ret | BranchKind::IndirectJump | BranchKind::Unknown
+    )
 }
 
 fn through_body(symbols: &Symbolizer, before: Edge, way_out: Edge) -> Option<BranchKind> {
@@ -47,7 +63,14 @@ fn through_body(symbols: &Symbolizer, before: Edge, way_out: Edge) -> Option<Bra
         return None;
     }
     if is_fenced_jump(&first, &last) {
-        return through_stub(symbols, before, Edge { kind: BranchKind::IndirectJump, ..way_out });
+        return through_stub(
+            symbols,
+            before,
+            Edge {
+                kind: BranchKind::IndirectJump,
+                ..way_out
+            },
+        );
     }
     landing_kind(&first, &last).filter(|_| direct_kind(symbols, before) == Some(BranchKind::Call))
 }
@@ -56,9 +79,10 @@ fn through_stub(symbols: &Symbolizer, way_in: Edge, rest: Edge) -> Option<Branch
     let kind = direct_kind(symbols, way_in)?;
     let is_thunk = match symbols.function_at(way_in.to) {
         // A function of the program's own may consist of an inlined thunk.
-        Some(function) if function.entry == way_in.to => {
-            function.mangled.as_ref().is_none_or(|name| THUNK_WORDS.iter().any(|word| name.contains(word)))
-        }
+        Some(function) if function.entry == way_in.to => function
+            .mangled
+            .as_ref()
+            .is_none_or(|name| THUNK_WORDS.iter().any(|word| name.contains(word))),
         // GCC's inlined indirect call jumps over the thunk, and calls back to it.
         Some(function) => kind == BranchKind::Call && function.contains(way_in.from),
         None => true,
@@ -74,7 +98,8 @@ fn through_stub(symbols: &Symbolizer, way_in: Edge, rest: Edge) -> Option<Branch
 
 /// What a retpoline that ends with these two instructions stands for.
 fn landing_kind(first: &Instruction, last: &Instruction) -> Option<BranchKind> {
-    let is_on_stack = first.memory_base() == Register::RSP && first.memory_index() == Register::None;
+    let is_on_stack =
+        first.memory_base() == Register::RSP && first.memory_index() == Register::None;
     match (first.code(), first.memory_displacement64()) {
         _ if !is_on_stack || last.code() != Code::Retnq => None,
         (Code::Mov_rm64_r64, 0) => Some(BranchKind::IndirectJump),
@@ -102,15 +127,23 @@ fn direct_kind(symbols: &Symbolizer, edge: Edge) -> Option<BranchKind> {
     } else {
         BranchKind::Cond
     };
-    [kind, BranchKind::Unknown].contains(&edge.kind).then_some(kind)
+    [kind, BranchKind::Unknown]
+        .contains(&edge.kind)
+        .then_some(kind)
 }
 
-/// The two instructions at `place`. A kernel patches its thunks as it boots, so its file does not tell.
+/// The two instructions at `place`. A kernel patches its thunks as it boots, so its file does not
+/// tell.
 fn decode(symbols: &Symbolizer, place: Place) -> Option<[Instruction; 2]> {
-    if symbols.modules().get(place.module).kind != ModuleKind::File || !symbols.is_x86_64(place.module) {
+    if symbols.modules().get(place.module).kind != ModuleKind::File
+        || !symbols.is_x86_64(place.module)
+    {
         return None;
     }
-    let bytes = symbols.code(place.module, place.offset.0..place.offset.0.saturating_add(WINDOW))?;
+    let bytes = symbols.code(
+        place.module,
+        place.offset.0..place.offset.0.saturating_add(WINDOW),
+    )?;
     let mut decoder = Decoder::with_ip(64, &bytes, place.offset.0, DecoderOptions::NONE);
     Some([decoder.decode(), decoder.decode()])
 }

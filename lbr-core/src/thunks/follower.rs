@@ -9,12 +9,16 @@ use crate::Result;
 use crate::model::{Counts, Detour, Edge, Event, Sink, Steps, ThreadId};
 use crate::symbols::{Symbolizer, has_code};
 
-/// The code that marks a thunk: `pause; lfence; jmp` from GCC and LLVM, `pause; jmp; mov [rsp], rax` from Go, and
-/// `lfence; jmp r11` from clang's `-mlvi-cfi`.
-const MARKS: [&[u8]; 3] =
-    [b"\xf3\x90\x0f\xae\xe8\xeb\xf9", b"\xf3\x90\xeb\xfc\x48\x89\x04\x24", b"\x0f\xae\xe8\x41\xff\xe3"];
+/// The code that marks a thunk: `pause; lfence; jmp` from GCC and LLVM,
+/// `pause; jmp; mov [rsp], rax` from Go, and `lfence; jmp r11` from clang's `-mlvi-cfi`.
+const MARKS: [&[u8]; 3] = [
+    b"\xf3\x90\x0f\xae\xe8\xeb\xf9",
+    b"\xf3\x90\xeb\xfc\x48\x89\x04\x24",
+    b"\x0f\xae\xe8\x41\xff\xe3",
+];
 
-/// A [`Sink`] that finds each [`Event::Detour`] in [`Event::Steps`], and passes the steps on with each detour as one.
+/// A [`Sink`] that finds each [`Event::Detour`] in [`Event::Steps`], and passes the steps on with
+/// each detour as one.
 ///
 /// Counts alone cannot tell which caller of a shared retpoline went to which target.
 pub struct ThunkFollower<'a> {
@@ -23,7 +27,8 @@ pub struct ThunkFollower<'a> {
     /// The edges of the steps that are passed on: the engine's, and the folded ones.
     edges: Vec<Edge>,
     folded_ids: HashMap<Edge, u32>,
-    /// For each of the engine's edges, its index in `edges` and whether it may be the way out of a thunk.
+    /// For each of the engine's edges, its index in `edges` and whether it may be the way out of a
+    /// thunk.
     known: Vec<(u32, bool)>,
     /// Until a thunk is seen, the two lists of edges are the same.
     has_thunks: bool,
@@ -34,7 +39,8 @@ pub struct ThunkFollower<'a> {
 struct Thread {
     /// Steps that have not been passed on, as they may turn out to begin a detour.
     held: Vec<u32>,
-    /// By the steps that end with a way out: the detour that they end with, and the step that stands for it.
+    /// By the steps that end with a way out: the detour that they end with, and the step that
+    /// stands for it.
     seen: HashMap<[Option<u32>; LONGEST_DETOUR], Option<(Detour, u32)>>,
 }
 
@@ -42,18 +48,27 @@ impl<'a> ThunkFollower<'a> {
     /// Follows thunks for `sink`. `symbols` must share its modules with the capture.
     pub fn new(sink: &'a mut dyn Sink, symbols: &Symbolizer) -> Self {
         let (edges, folded_ids, known, threads) = Default::default();
-        Self { sink, thunks: Thunks::new(symbols), edges, folded_ids, known, has_thunks: false, threads }
+        Self {
+            sink,
+            thunks: Thunks::new(symbols),
+            edges,
+            folded_ids,
+            known,
+            has_thunks: false,
+            threads,
+        }
     }
 
-    /// Whether a program or library has thunks, so that recording it is worth the cost of [`Event::Steps`].
+    /// Whether a program or library has thunks, so that recording it is worth the cost of
+    /// [`Event::Steps`].
     pub fn is_needed_for(file: &Path) -> bool {
         has_code(file, &MARKS)
     }
 
     fn follow(&mut self, steps: Steps<'_>) -> Result<()> {
         for edge in steps.edges.iter().skip(self.known.len()) {
-            let is_way_out =
-                code::can_leave_thunk(edge.kind) && code::may_end_thunk(&self.thunks.symbols, edge.from);
+            let is_way_out = code::can_leave_thunk(edge.kind)
+                && code::may_end_thunk(&self.thunks.symbols, edge.from);
             self.has_thunks |= is_way_out;
             self.known.push((self.edges.len() as u32, is_way_out));
             self.edges.push(*edge);
@@ -62,7 +77,9 @@ impl<'a> ThunkFollower<'a> {
         let mut thread = self.threads.remove(&steps.thread).unwrap_or_default();
         if self.has_thunks {
             for &step in steps.taken {
-                let Some(&(id, is_way_out)) = self.known.get(step as usize) else { continue };
+                let Some(&(id, is_way_out)) = self.known.get(step as usize) else {
+                    continue;
+                };
                 thread.held.push(id);
                 if is_way_out {
                     self.fold(steps.thread, &mut thread);
@@ -73,8 +90,11 @@ impl<'a> ThunkFollower<'a> {
         }
 
         let ready = thread.held.len().saturating_sub(LONGEST_DETOUR - 1);
-        let sent =
-            self.sink.event(Event::Steps(Steps::new(steps.thread, &self.edges, &thread.held[..ready])));
+        let sent = self.sink.event(Event::Steps(Steps::new(
+            steps.thread,
+            &self.edges,
+            &thread.held[..ready],
+        )));
         thread.held.drain(..ready);
         self.threads.insert(steps.thread, thread);
         sent
@@ -84,7 +104,10 @@ impl<'a> ThunkFollower<'a> {
     fn fold(&mut self, id: ThreadId, thread: &mut Thread) {
         let recent = &thread.held[thread.held.len().saturating_sub(LONGEST_DETOUR)..];
         let key = std::array::from_fn(|index| recent.get(index).copied());
-        let seen = thread.seen.entry(key).or_insert_with(|| self.new_detour(id, recent));
+        let seen = thread
+            .seen
+            .entry(key)
+            .or_insert_with(|| self.new_detour(id, recent));
         if let Some((detour, step)) = seen {
             detour.count += 1;
             thread.held.truncate(thread.held.len() - detour.hops.len());
@@ -93,27 +116,51 @@ impl<'a> ThunkFollower<'a> {
     }
 
     fn new_detour(&mut self, thread: ThreadId, recent: &[u32]) -> Option<(Detour, u32)> {
-        let recent: Vec<Edge> =
-            recent.iter().map(|&id| self.edges.get(id as usize).copied()).collect::<Option<_>>()?;
+        let recent: Vec<Edge> = recent
+            .iter()
+            .map(|&id| self.edges.get(id as usize).copied())
+            .collect::<Option<_>>()?;
         let (edge, length) = self.thunks.detour(&recent)?;
-        let step = *self.folded_ids.entry(edge).or_insert(self.edges.len() as u32);
+        let step = *self
+            .folded_ids
+            .entry(edge)
+            .or_insert(self.edges.len() as u32);
         if step as usize == self.edges.len() {
             self.edges.push(edge);
         }
-        Some((Detour { thread, edge, hops: recent[recent.len() - length..].to_vec(), count: 0 }, step))
+        Some((
+            Detour {
+                thread,
+                edge,
+                hops: recent[recent.len() - length..].to_vec(),
+                count: 0,
+            },
+            step,
+        ))
     }
 
     fn end_thread(&mut self, counts: &Counts) -> Result<()> {
         let Some(thread) = self.threads.remove(&counts.thread) else {
             return self.sink.event(Event::Counts(counts));
         };
-        self.sink.event(Event::Steps(Steps::new(counts.thread, &self.edges, &thread.held)))?;
+        self.sink.event(Event::Steps(Steps::new(
+            counts.thread,
+            &self.edges,
+            &thread.held,
+        )))?;
 
         self.sink.event(Event::Counts(counts))?;
 
-        let mut detours: Vec<_> = thread.seen.into_values().flatten().map(|(detour, _)| detour).collect();
+        let mut detours: Vec<_> = thread
+            .seen
+            .into_values()
+            .flatten()
+            .map(|(detour, _)| detour)
+            .collect();
         detours.sort_unstable();
-        detours.iter().try_for_each(|detour| self.sink.event(Event::Detour(detour)))
+        detours
+            .iter()
+            .try_for_each(|detour| self.sink.event(Event::Detour(detour)))
     }
 }
 

@@ -10,20 +10,28 @@ use crate::profile::{EdgeTotals, RunTotals};
 
 /// Replaces the hops of each detour by one edge, and returns how many branches that removed.
 ///
-/// `followed` are the detours that a [`ThunkFollower`](super::ThunkFollower) saw. Others are folded only as far as the
-/// counts leave no doubt: a thunk that several callers share on their way to several targets stays a function.
+/// `followed` are the detours that a [`ThunkFollower`](super::ThunkFollower) saw. Others are folded
+/// only as far as the counts leave no doubt: a thunk that several callers share on their way to
+/// several targets stays a function.
 pub(crate) fn fold_totals(
     thunks: &mut Thunks,
     followed: &BTreeMap<(Edge, Vec<Edge>), u64>,
     edges: &mut HashMap<Edge, EdgeTotals>,
     runs: &mut HashMap<Run, RunTotals>,
 ) -> u64 {
-    let mut totals = Totals { edges, runs, removed: 0 };
+    let mut totals = Totals {
+        edges,
+        runs,
+        removed: 0,
+    };
     for ((edge, hops), &count) in followed {
         totals.replace(hops, *edge, count);
     }
 
-    let ways_out = totals.edges.keys().filter(|edge| code::can_leave_thunk(edge.kind));
+    let ways_out = totals
+        .edges
+        .keys()
+        .filter(|edge| code::can_leave_thunk(edge.kind));
     let mut sources: BTreeSet<Place> = ways_out.map(|edge| edge.from).collect();
     sources.retain(|&source| code::may_end_thunk(&thunks.symbols, source));
     for rule in [code::THROUGH_BODY, code::THROUGH_STUB] {
@@ -46,7 +54,8 @@ struct Junction {
 }
 
 impl Totals<'_> {
-    /// Joins the edges that leave `sources` to those that led there. Returns the sources of the new edges.
+    /// Joins the edges that leave `sources` to those that led there. Returns the sources of the new
+    /// edges.
     fn fold_at(
         &mut self,
         sources: &BTreeSet<Place>,
@@ -55,7 +64,12 @@ impl Totals<'_> {
     ) -> BTreeSet<Place> {
         let mut folded = BTreeSet::new();
         for Junction { ways_in, ways_out } in self.junctions(sources, rule).into_values() {
-            let sum = |edges: &[(Edge, u64)]| edges.iter().map(|&(_, count)| u128::from(count)).sum::<u128>();
+            let sum = |edges: &[(Edge, u64)]| {
+                edges
+                    .iter()
+                    .map(|&(_, count)| u128::from(count))
+                    .sum::<u128>()
+            };
             if sum(&ways_in) != sum(&ways_out) || (ways_in.len() > 1 && ways_out.len() > 1) {
                 continue;
             }
@@ -78,12 +92,20 @@ impl Totals<'_> {
         }
         for (&edge, totals) in self.edges.iter() {
             if sources.contains(&edge.from) {
-                junctions.entry(edge.from).or_default().ways_out.push((edge, totals.count));
+                junctions
+                    .entry(edge.from)
+                    .or_default()
+                    .ways_out
+                    .push((edge, totals.count));
             }
             for distance in rule.distances.clone() {
                 let source = Place::new(edge.to.module, edge.to.offset.0.wrapping_add(distance));
                 if sources.contains(&source) {
-                    junctions.entry(source).or_default().ways_in.push((edge, totals.count));
+                    junctions
+                        .entry(source)
+                        .or_default()
+                        .ways_in
+                        .push((edge, totals.count));
                 }
             }
         }
@@ -92,7 +114,11 @@ impl Totals<'_> {
 
     /// Does nothing unless every hop was counted that often, which a filter may have prevented.
     fn replace(&mut self, hops: &[Edge], edge: Edge, count: u64) {
-        let is_counted = |hop| self.edges.get(hop).is_some_and(|totals| totals.count >= count);
+        let is_counted = |hop| {
+            self.edges
+                .get(hop)
+                .is_some_and(|totals| totals.count >= count)
+        };
         if hops.is_empty() || count == 0 || !hops.iter().all(is_counted) {
             return;
         }
@@ -100,10 +126,20 @@ impl Totals<'_> {
             subtract(self.edges, *hop, count, |totals| &mut totals.count);
         }
         for pair in hops.windows(2) {
-            subtract(self.runs, Run::new(pair[0].to, pair[1].from), count, |totals| &mut totals.count);
+            subtract(
+                self.runs,
+                Run::new(pair[0].to, pair[1].from),
+                count,
+                |totals| &mut totals.count,
+            );
         }
-        *self.edges.entry(edge).or_default() += EdgeTotals { count, ..EdgeTotals::default() };
-        self.removed = self.removed.saturating_add(count.saturating_mul(hops.len() as u64 - 1));
+        *self.edges.entry(edge).or_default() += EdgeTotals {
+            count,
+            ..EdgeTotals::default()
+        };
+        self.removed = self
+            .removed
+            .saturating_add(count.saturating_mul(hops.len() as u64 - 1));
     }
 }
 
@@ -113,7 +149,9 @@ fn subtract<K: Eq + std::hash::Hash, V>(
     count: u64,
     field: fn(&mut V) -> &mut u64,
 ) {
-    let Some(left) = table.get_mut(&key).map(field) else { return };
+    let Some(left) = table.get_mut(&key).map(field) else {
+        return;
+    };
     *left = left.saturating_sub(count);
     if *left == 0 {
         table.remove(&key);

@@ -79,7 +79,12 @@ impl FromStr for Expression {
         }
         let text = text.replace(|c: char| c.is_whitespace() || c == '\u{feff}', " ");
         let parse = |tokens| {
-            let mut parser = Parser { tokens, at: 0, depth: 0, operators: 0 };
+            let mut parser = Parser {
+                tokens,
+                at: 0,
+                depth: 0,
+                operators: 0,
+            };
             let node = parser.binary(0)?;
             match parser.peek() {
                 Token::End => Ok(Self(node)),
@@ -95,8 +100,12 @@ impl FromStr for Expression {
 }
 
 fn pointing_at(text: &str, range: Range<usize>) -> String {
-    let [before, fault, after] =
-        [&text[..range.start], &text[range.clone()], &text[range.end..]].map(text::safe);
+    let [before, fault, after] = [
+        &text[..range.start],
+        &text[range.clone()],
+        &text[range.end..],
+    ]
+    .map(text::safe);
     let [before, fault, after] =
         [(&before, 60), (&fault, 30), (&after, 30)].map(|(part, width)| text::shorten(part, width));
     format!(
@@ -125,8 +134,10 @@ impl<'a> Parser<'a> {
     fn binary(&mut self, loosest: usize) -> Result<Node, Fault> {
         let mut left = self.operand()?;
         while let Token::Sign(sign) = self.peek()
-            && let Some(level) =
-                PRECEDENCE.iter().position(|signs| signs.contains(&sign)).filter(|&level| level >= loosest)
+            && let Some(level) = PRECEDENCE
+                .iter()
+                .position(|signs| signs.contains(&sign))
+                .filter(|&level| level >= loosest)
         {
             self.operators += 1;
             if self.operators > MOST_OPERATORS {
@@ -171,7 +182,11 @@ impl<'a> Parser<'a> {
         node
     }
 
-    fn prefixed(&mut self, tokens: usize, make: impl FnOnce(Box<Node>) -> Node) -> Result<Node, Fault> {
+    fn prefixed(
+        &mut self,
+        tokens: usize,
+        make: impl FnOnce(Box<Node>) -> Node,
+    ) -> Result<Node, Fault> {
         self.at += tokens;
         Ok(make(self.operand()?.into()))
     }
@@ -190,7 +205,13 @@ impl<'a> Parser<'a> {
     fn cast(&self) -> Option<(IntType, usize)> {
         let inside = self.tokens[self.at + 1..].iter();
         let words: Vec<_> = inside
-            .map_while(|(token, _)| if let Token::Word(word) = token { Some(*word) } else { None })
+            .map_while(|(token, _)| {
+                if let Token::Word(word) = token {
+                    Some(*word)
+                } else {
+                    None
+                }
+            })
             .collect();
         let closed = self.tokens[self.at + 1 + words.len()].0 == Token::Sign(")");
         Some((type_named(&words).filter(|_| closed)?, words.len() + 2))
@@ -212,7 +233,9 @@ fn type_named(words: &[&str]) -> Option<IntType> {
         ["i8" | "s8" | "int8_t" | "char"] => IntType::Signed(1),
         ["i16" | "s16" | "int16_t" | "short"] => IntType::Signed(2),
         ["i32" | "s32" | "int32_t" | "int"] => IntType::Signed(4),
-        ["i64" | "s64" | "int64_t" | "long" | "isize" | "ssize_t"] | ["long", "long"] => IntType::Signed(8),
+        ["i64" | "s64" | "int64_t" | "long" | "isize" | "ssize_t"] | ["long", "long"] => {
+            IntType::Signed(8)
+        }
         ["u8" | "uint8_t" | "bool"] => IntType::Unsigned(1),
         ["u16" | "uint16_t"] => IntType::Unsigned(2),
         ["u32" | "uint32_t" | "unsigned"] => IntType::Unsigned(4),
@@ -232,13 +255,25 @@ mod tests {
 
     #[test]
     fn an_error_points_at_its_place() {
-        assert_eq!(refusal("arg0 = 3"), "bad condition: write == to compare\narg0 = 3\n     ^");
+        assert_eq!(
+            refusal("arg0 = 3"),
+            "bad condition: write == to compare\narg0 = 3\n     ^"
+        );
         assert!(refusal("ret < 0 && arg6").ends_with("ret < 0 && arg6\n           ^^^^"));
         assert!(refusal("(ret <").ends_with("(ret <\n      ^"));
         assert!(refusal("ret \x1b").ends_with("ret \\x1b\n    ^^^^"));
-        for text in
-            ["", "()", "(i32)", "1 2", "ret)", "0644", "99999999999999999999", "*arg0", "arg0 % 2", "é"]
-        {
+        for text in [
+            "",
+            "()",
+            "(i32)",
+            "1 2",
+            "ret)",
+            "0644",
+            "99999999999999999999",
+            "*arg0",
+            "arg0 % 2",
+            "é",
+        ] {
             assert!(refusal(text).ends_with('^'), "{text}");
         }
     }

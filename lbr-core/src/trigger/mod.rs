@@ -1,4 +1,5 @@
-//! Says where to take snapshots: the WHERE and `--if` languages, resolved against each module as it is mapped.
+//! Says where to take snapshots: the WHERE and `--if` languages, resolved against each module as it
+//! is mapped.
 //!
 //! ```no_run
 //! use lbr_core::capture::{self, Mode, Request, Snap, Target};

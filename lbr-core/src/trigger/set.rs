@@ -6,7 +6,9 @@ use super::resolve::{Found, Resolver};
 use super::shape::ShapeReader;
 use super::spot::{Spot, names_module};
 use super::{Expression, Where};
-use crate::capture::{Condition, KernelTrigger, Mode, Request, Signature, Site, SiteKind, Target, Triggers};
+use crate::capture::{
+    Condition, KernelTrigger, Mode, Request, Signature, Site, SiteKind, Target, Triggers,
+};
 use crate::model::{Event, IntType, Module, ModuleId, Sink};
 use crate::symbols::{Image, NamedCopy, Symbolizer};
 use crate::{Error, ErrorKind, Result, text};
@@ -43,10 +45,12 @@ struct Wanted {
 }
 
 impl TriggerSet {
-    /// Triggers at `places` whose hits must pass `test`. `symbols` must have the modules that the capture is given.
+    /// Triggers at `places` whose hits must pass `test`. `symbols` must have the modules that the
+    /// capture is given.
     ///
     /// # Errors
-    /// If a place cannot give what the request or the test needs, such as the result of a source line.
+    /// If a place cannot give what the request or the test needs, such as the result of a source
+    /// line.
     pub fn new(
         places: Vec<Where>,
         test: Option<Expression>,
@@ -54,7 +58,8 @@ impl TriggerSet {
         symbols: &Symbolizer,
     ) -> Result<Self> {
         let at_return = matches!(&request.mode, Mode::Snap(snap) if snap.at_return);
-        let refuse = |cause: String, remedy| Err(Error::new(ErrorKind::Usage, cause).with_remedy(remedy));
+        let refuse =
+            |cause: String, remedy| Err(Error::new(ErrorKind::Usage, cause).with_remedy(remedy));
         if !at_return && test.as_ref().is_some_and(Expression::uses_ret) {
             return refuse(
                 "the condition reads ret before the function has returned".into(),
@@ -80,7 +85,9 @@ impl TriggerSet {
                     );
                 }
                 Spot::Kernel(trigger) => kernel.push(trigger.clone()),
-                Spot::Function(name) if request.target == Target::System && place.module.is_none() => {
+                Spot::Function(name)
+                    if request.target == Target::System && place.module.is_none() =>
+                {
                     kernel.push(KernelTrigger::Function(name.to_string()));
                 }
                 _ => user.push(Wanted {
@@ -108,11 +115,24 @@ impl TriggerSet {
 
     /// After the capture: fails if a place in user code was never found, with the likely reason.
     pub fn check_resolved(&self) -> Result<()> {
-        let missing: Vec<_> = self.user.iter().filter(|wanted| wanted.armed.is_empty()).collect();
+        let missing: Vec<_> = self
+            .user
+            .iter()
+            .filter(|wanted| wanted.armed.is_empty())
+            .collect();
         // A capture that ended before anything was loaded says nothing about the names.
-        let Some(first) = missing.first().filter(|_| self.has_seen_program) else { return Ok(()) };
-        let names: Vec<_> = missing.iter().map(|wanted| wanted.place.to_string()).collect();
-        let verb = if first.obstacle.is_some() { "could not arm" } else { "never found" };
+        let Some(first) = missing.first().filter(|_| self.has_seen_program) else {
+            return Ok(());
+        };
+        let names: Vec<_> = missing
+            .iter()
+            .map(|wanted| wanted.place.to_string())
+            .collect();
+        let verb = if first.obstacle.is_some() {
+            "could not arm"
+        } else {
+            "never found"
+        };
         let advice = match (self.advice(first), self.lack(first)) {
             (Some(advice), Some(lack)) if first.obstacle.is_none() => format!("{lack}\n{advice}"),
             (advice, lack) => advice.or(lack).unwrap_or_else(|| match &first.place.spot {
@@ -121,19 +141,30 @@ impl TriggerSet {
                     .into(),
             }),
         };
-        Err(Error::new(ErrorKind::NotFound, format!("{verb} {}", text::list(&names, MOST_LISTED)))
-            .with_remedy(advice))
+        Err(Error::new(
+            ErrorKind::NotFound,
+            format!("{verb} {}", text::list(&names, MOST_LISTED)),
+        )
+        .with_remedy(advice))
     }
 
-    /// The places in user code that were armed, and none of whose sites `was_hit` by the name that snapshots give it.
+    /// The places in user code that were armed, and none of whose sites `was_hit` by the name that
+    /// snapshots give it.
     pub fn never_hit(&self, was_hit: impl Fn(&str) -> bool) -> Vec<&Where> {
-        let idle =
-            |wanted: &&Wanted| !wanted.armed.is_empty() && !wanted.armed.iter().any(|name| was_hit(name));
-        self.user.iter().filter(idle).map(|wanted| &wanted.place).collect()
+        let idle = |wanted: &&Wanted| {
+            !wanted.armed.is_empty() && !wanted.armed.iter().any(|name| was_hit(name))
+        };
+        self.user
+            .iter()
+            .filter(idle)
+            .map(|wanted| &wanted.place)
+            .collect()
     }
 
     fn seen(&self) -> impl Iterator<Item = (Arc<Module>, Image)> {
-        self.modules.iter().filter_map(|&id| Some((self.symbols.modules().get(id), self.symbols.image(id)?)))
+        self.modules
+            .iter()
+            .filter_map(|&id| Some((self.symbols.modules().get(id), self.symbols.image(id)?)))
     }
 
     /// What is known to stand in the way, or what the user may have meant.
@@ -141,14 +172,16 @@ impl TriggerSet {
         if wanted.obstacle.is_some() {
             return wanted.obstacle.clone();
         }
-        let (Spot::Function(name) | Spot::Offset(name, _)) = &wanted.place.spot else { return None };
+        let (Spot::Function(name) | Spot::Offset(name, _)) = &wanted.place.spot else {
+            return None;
+        };
         let mut names = Vec::new();
         for (module, image) in self.seen() {
             match &wanted.place.module {
                 Some(given) if !names_module(given, &module) => {}
-                given => names.extend(
-                    image.names(given.is_none() && !module.is_program() && image.has_system_debug_file()),
-                ),
+                given => names.extend(image.names(
+                    given.is_none() && !module.is_program() && image.has_system_debug_file(),
+                )),
             }
         }
         let near = text::near_matches(&name.to_string().replace(['*', '?'], ""), names);
@@ -159,9 +192,14 @@ impl TriggerSet {
     /// What the traced program lacks for the place to be found.
     fn lack(&self, wanted: &Wanted) -> Option<String> {
         let mut modules: Vec<_> = self.seen().collect();
-        let names: Vec<_> = modules.iter().map(|(module, _)| module.name().into_owned()).collect();
+        let names: Vec<_> = modules
+            .iter()
+            .map(|(module, _)| module.name().into_owned())
+            .collect();
         let given = wanted.place.module.as_ref();
-        modules.retain(|(module, _)| given.map_or(module.is_program(), |given| names_module(given, module)));
+        modules.retain(|(module, _)| {
+            given.map_or(module.is_program(), |given| names_module(given, module))
+        });
         let Some((module, image)) = modules.pop() else {
             return Some(format!(
                 "nothing called {} was loaded; these were: {}",
@@ -170,11 +208,15 @@ impl TriggerSet {
             ));
         };
         match wanted.place.spot {
-            Spot::Line(..) if !image.has_lines() => {
-                Some(format!("{} has no debug information; build it with -g", module.name()))
-            }
+            Spot::Line(..) if !image.has_lines() => Some(format!(
+                "{} has no debug information; build it with -g",
+                module.name()
+            )),
             _ => image.is_stripped().then(|| {
-                format!("{} is stripped; install its debug symbols, or give an address", module.name())
+                format!(
+                    "{} is stripped; install its debug symbols, or give an address",
+                    module.name()
+                )
             }),
         }
     }
@@ -191,21 +233,30 @@ impl TriggerSet {
         let (name, module) = (self.user[index].place.to_string(), module.name());
         if needs_call && found.sites.iter().any(|site| site.kind == SiteKind::Inside) {
             found.sites.retain(|site| site.kind != SiteKind::Inside);
-            found.obstacle =
-                Some("it is not the start of a function, so it has no arguments and no result".into());
+            found.obstacle = Some(
+                "it is not the start of a function, so it has no arguments and no result".into(),
+            );
         }
-        let (copies, missed): (Vec<_>, Vec<_>) =
-            found.copies.into_iter().partition(|copy| copy.place.is_some() && !needs_call);
+        let (copies, missed): (Vec<_>, Vec<_>) = found
+            .copies
+            .into_iter()
+            .partition(|copy| copy.place.is_some() && !needs_call);
         if !missed.is_empty() {
-            let why = if needs_call { "no arguments and no return" } else { "no code left" };
+            let why = if needs_call {
+                "no arguments and no return"
+            } else {
+                "no code left"
+            };
             let calls = text::counted(missed.len() as u64, "inlined call", "inlined calls");
             let text = format!(
                 "{calls} of {name} in {module} cannot be caught, having {why}: {}",
                 call_sites(&missed)
             );
             sink.event(Event::Warning(&text))?;
-            found.obstacle =
-                Some("every call of it was inlined; keep it out of line, or trigger on a source line".into());
+            found.obstacle = Some(
+                "every call of it was inlined; keep it out of line, or trigger on a source line"
+                    .into(),
+            );
         }
         if found.sites.len() > 1 || !copies.is_empty() {
             sink.event(Event::Note(&format!(
@@ -215,12 +266,18 @@ impl TriggerSet {
         }
         let symbols = self.symbols.clone();
         let shapes = ShapeReader::new(&symbols, image, self.at_return && !found.sites.is_empty());
-        for site in found.sites.iter_mut().filter(|site| site.kind != SiteKind::Inside) {
+        for site in found
+            .sites
+            .iter_mut()
+            .filter(|site| site.kind != SiteKind::Inside)
+        {
             if site.kind == SiteKind::Entry {
                 site.shape = shapes.shape_of(site.place);
             }
             // A resolver's own signature is not that of the function it picks.
-            site.signature = image.signature(site.place).filter(|_| site.kind == SiteKind::Entry);
+            site.signature = image
+                .signature(site.place)
+                .filter(|_| site.kind == SiteKind::Entry);
             if self.at_return && site.kind == SiteKind::Entry {
                 site.code = self
                     .symbols
@@ -229,7 +286,9 @@ impl TriggerSet {
                     .unwrap_or_default();
             }
             if found.respecified.contains(&site.place) {
-                site.signature.iter_mut().for_each(|signature| signature.args.fill(IntType::Unknown));
+                site.signature
+                    .iter_mut()
+                    .for_each(|signature| signature.args.fill(IntType::Unknown));
                 if self.test.as_ref().is_some_and(Expression::uses_args) {
                     let text = format!(
                         "the compiler changed the parameters of {}, so its registers may hold other arguments",
@@ -240,8 +299,10 @@ impl TriggerSet {
             }
             site.condition = self.condition(&site.name, site.signature.as_ref(), sink)?;
         }
-        if let doubtful @ [_, ..] =
-            &copies.iter().filter(|copy| copy.has_side_entrance).collect::<Vec<_>>()[..]
+        if let doubtful @ [_, ..] = &copies
+            .iter()
+            .filter(|copy| copy.has_side_entrance)
+            .collect::<Vec<_>>()[..]
         {
             let sites = call_sites(doubtful.iter().copied());
             sink.event(Event::Warning(&format!("some calls of {name} may be missed: the optimiser made more than one way into its copy at {sites}")))?;
@@ -252,14 +313,16 @@ impl TriggerSet {
             );
             sink.event(Event::Warning(&text))?;
         }
-        let inlined = |copy: NamedCopy| Some(Site::new(copy.place?, copy.call.function, SiteKind::Inside));
+        let inlined =
+            |copy: NamedCopy| Some(Site::new(copy.place?, copy.call.function, SiteKind::Inside));
         found.sites.extend(copies.into_iter().filter_map(inlined));
         self.user[index].obstacle = found.obstacle.or(self.user[index].obstacle.take());
         Ok(found.sites)
     }
 
     fn warn_of_types(&mut self, text: String, sink: &mut dyn Sink) -> Result<()> {
-        if self.type_warnings.len() < MOST_TYPE_WARNINGS && self.type_warnings.insert(text.clone()) {
+        if self.type_warnings.len() < MOST_TYPE_WARNINGS && self.type_warnings.insert(text.clone())
+        {
             sink.event(Event::Warning(&text))?;
         }
         Ok(())
@@ -275,10 +338,15 @@ impl Triggers for TriggerSet {
         let (symbols, mut sites) = (self.symbols.clone(), Vec::<Site>::new());
         let module = symbols.modules().get(id);
         if let Some(image) = symbols.open(id, file) {
-            let resolver = Resolver { symbols: &symbols, module: &module, image: &image };
+            let resolver = Resolver {
+                symbols: &symbols,
+                module: &module,
+                image: &image,
+            };
             let mut taken = HashMap::new();
             for index in 0..self.user.len() {
-                let found = resolver.resolve(&self.user[index].place, !self.user[index].armed.is_empty());
+                let found =
+                    resolver.resolve(&self.user[index].place, !self.user[index].armed.is_empty());
                 for site in self.arm(index, found, (&module, &image), sink)? {
                     // One instruction gives one hit, under the first name that asked for it.
                     let first = *taken.entry(site.place).or_insert(sites.len());
@@ -297,13 +365,21 @@ impl Triggers for TriggerSet {
             let wanted = &self.user[index];
             if wanted.armed.is_empty() && !wanted.reported_missing {
                 let place = &wanted.place;
-                sink.event(Event::Note(&match (self.advice(wanted), &wanted.obstacle) {
-                    (_, Some(obstacle)) => format!("{place} cannot be armed so far: {obstacle}"),
-                    (Some(near), _) => {
-                        format!("{place} is not here yet, and may come with dlopen or exec; {near}")
-                    }
-                    (None, None) => format!("{place} is not here yet, and may come with dlopen or exec"),
-                }))?;
+                sink.event(Event::Note(
+                    &match (self.advice(wanted), &wanted.obstacle) {
+                        (_, Some(obstacle)) => {
+                            format!("{place} cannot be armed so far: {obstacle}")
+                        }
+                        (Some(near), _) => {
+                            format!(
+                                "{place} is not here yet, and may come with dlopen or exec; {near}"
+                            )
+                        }
+                        (None, None) => {
+                            format!("{place} is not here yet, and may come with dlopen or exec")
+                        }
+                    },
+                ))?;
                 self.user[index].reported_missing = true;
             }
         }
@@ -324,10 +400,13 @@ impl Triggers for TriggerSet {
         signature: Option<&Signature>,
         sink: &mut dyn Sink,
     ) -> Result<Option<Condition>> {
-        let Some((condition, warnings)) = self.test.as_ref().map(|test| test.bind(name, signature)) else {
+        let Some((condition, warnings)) = self.test.as_ref().map(|test| test.bind(name, signature))
+        else {
             return Ok(None);
         };
-        warnings.into_iter().try_for_each(|warning| self.warn_of_types(warning, sink))?;
+        warnings
+            .into_iter()
+            .try_for_each(|warning| self.warn_of_types(warning, sink))?;
         Ok(Some(condition))
     }
 }
@@ -339,7 +418,10 @@ fn is_module_offset(place: &Where) -> bool {
 
 /// `2 functions (f(int), f(double)) and 1 inlined call (demo.c:7)`.
 fn describe(wanted: &str, sites: &[Site], copies: &[NamedCopy]) -> String {
-    let names: Vec<_> = sites.iter().map(|site| text::abbreviate(&site.name, 80)).collect();
+    let names: Vec<_> = sites
+        .iter()
+        .map(|site| text::abbreviate(&site.name, 80))
+        .collect();
     let functions = match sites {
         [] => None,
         [first, ..] if first.kind == SiteKind::Inside => {
@@ -352,22 +434,36 @@ fn describe(wanted: &str, sites: &[Site], copies: &[NamedCopy]) -> String {
         )),
     };
     let calls = text::counted(copies.len() as u64, "inlined call", "inlined calls");
-    let inlined: BTreeSet<_> = copies.iter().map(|copy| text::abbreviate(&copy.call.function, 80)).collect();
-    let is_plain = inlined.iter().all(|name| name == wanted || names.contains(name));
+    let inlined: BTreeSet<_> = copies
+        .iter()
+        .map(|copy| text::abbreviate(&copy.call.function, 80))
+        .collect();
+    let is_plain = inlined
+        .iter()
+        .all(|name| name == wanted || names.contains(name));
     let whose = if is_plain {
         String::new()
     } else {
         format!(" of {}", text::list(&Vec::from_iter(inlined), MOST_LISTED))
     };
     let calls = (!copies.is_empty()).then(|| format!("{calls}{whose} ({})", call_sites(copies)));
-    functions.into_iter().chain(calls).collect::<Vec<_>>().join(" and ")
+    functions
+        .into_iter()
+        .chain(calls)
+        .collect::<Vec<_>>()
+        .join(" and ")
 }
 
 fn call_sites<'a>(copies: impl IntoIterator<Item = &'a NamedCopy>) -> String {
     let mut calls: Vec<_> = copies.into_iter().map(|copy| &copy.call).collect();
     calls.sort_by_key(|call| (&call.call_file, call.call_line));
-    let mut sources: Vec<_> =
-        calls.iter().map(|call| call.call_source().unwrap_or_else(|| "an unknown line".into())).collect();
+    let mut sources: Vec<_> = calls
+        .iter()
+        .map(|call| {
+            call.call_source()
+                .unwrap_or_else(|| "an unknown line".into())
+        })
+        .collect();
     sources.dedup();
     text::list(&sources, MOST_LISTED)
 }

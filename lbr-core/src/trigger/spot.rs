@@ -15,7 +15,8 @@ const LONGEST: usize = 16 * 1024;
 const FORMS: &str = "write it like parse, Tree::insert(int), 'parse_*', libc.so.6:malloc, parse+0x1c, 0x401136, \
                      parser.c:120, kernel:tcp_v4_rcv or tracepoint:sched:sched_switch";
 
-/// A place to take snapshots at: `parse`, `libc.so.6:malloc`, `parse+0x1c`, `parser.c:120`, `kernel:tcp_v4_rcv`.
+/// A place to take snapshots at: `parse`, `libc.so.6:malloc`, `parse+0x1c`, `parser.c:120`,
+/// `kernel:tcp_v4_rcv`.
 #[derive(Debug, Clone)]
 pub struct Where {
     text: String,
@@ -37,36 +38,57 @@ impl FromStr for Where {
 
     fn from_str(text: &str) -> Result<Self> {
         if text.len() > LONGEST {
-            return Err(Error::new(ErrorKind::Usage, "a WHERE may be at most 16 KiB long").with_remedy(FORMS));
+            return Err(
+                Error::new(ErrorKind::Usage, "a WHERE may be at most 16 KiB long")
+                    .with_remedy(FORMS),
+            );
         }
         let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         let (module, spot) = parse(text).map_err(|why| {
             let shown = text::safe(text);
-            Error::new(ErrorKind::Usage, format!("`{}` {why}", text::shorten(&shown, 100))).with_remedy(FORMS)
+            Error::new(
+                ErrorKind::Usage,
+                format!("`{}` {why}", text::shorten(&shown, 100)),
+            )
+            .with_remedy(FORMS)
         })?;
-        Ok(Self { text: text.into(), module: module.map(Into::into), spot })
+        Ok(Self {
+            text: text.into(),
+            module: module.map(Into::into),
+            spot,
+        })
     }
 }
 
 fn parse(text: &str) -> Result<(Option<&str>, Spot), &'static str> {
     let is_word = |word: &str| {
-        !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        !word.is_empty()
+            && word
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
     };
     match split_at_colon(text) {
         _ if text.contains(char::is_control) => Err("holds a control character"),
         Some(("kernel", name)) => match parse_spot(name)? {
             Spot::Function(_) => Ok((None, Spot::Kernel(KernelTrigger::Function(name.into())))),
-            _ => Err("is not the name of a kernel function; lines, offsets and addresses are for user code"),
+            _ => Err(
+                "is not the name of a kernel function; lines, offsets and addresses are for user code",
+            ),
         },
         Some(("tracepoint", rest)) => match rest.split_once([':', '/']) {
             Some((category, name)) if is_word(category) && is_word(name) => Ok((
                 None,
-                Spot::Kernel(KernelTrigger::Tracepoint { category: category.into(), name: name.into() }),
+                Spot::Kernel(KernelTrigger::Tracepoint {
+                    category: category.into(),
+                    name: name.into(),
+                }),
             )),
             _ => Err("is not a tracepoint's category and name"),
         },
         Some(("", _)) => Err("has nothing before its colon"),
-        Some((module, rest)) if line_number(rest).is_none() => Ok((Some(module), parse_spot(rest)?)),
+        Some((module, rest)) if line_number(rest).is_none() => {
+            Ok((Some(module), parse_spot(rest)?))
+        }
         _ => Ok((None, parse_spot(text)?)),
     }
 }
@@ -78,9 +100,14 @@ fn parse_spot(text: &str) -> Result<Spot, &'static str> {
             _ => Err("does not end in a line number, counted from 1"),
         };
     }
-    match text.rsplit_once('+').map(|(name, offset)| (name.trim(), offset.trim())) {
+    match text
+        .rsplit_once('+')
+        .map(|(name, offset)| (name.trim(), offset.trim()))
+    {
         _ if text.trim_matches(':').is_empty() => Err("names no function"),
-        Some((name, offset)) if !name.is_empty() && offset.starts_with(|c: char| c.is_ascii_digit()) => {
+        Some((name, offset))
+            if !name.is_empty() && offset.starts_with(|c: char| c.is_ascii_digit()) =>
+        {
             // The kernel's traces add the function's size, as in `parse+0x1c/0x80`.
             let offset = number(offset.split('/').next().unwrap_or(offset))
                 .ok_or("has an offset that is not a number")?;
@@ -115,8 +142,9 @@ fn number(text: &str) -> Option<u64> {
 pub(super) fn names_module(given: &str, module: &Module) -> bool {
     let name = module.name();
     let versioned = |rest: &str| {
-        let numbered =
-            rest.strip_prefix(['.', '-']).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+        let numbered = rest
+            .strip_prefix(['.', '-'])
+            .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
         rest.starts_with(".so") || (numbered && name.contains(".so"))
     };
     // The process maps the file that a link such as `libz.so.1` or `python3` leads to.
@@ -150,7 +178,10 @@ mod tests {
             Spot::Line(file, line) => format!("line {line} of {file}"),
             Spot::Kernel(trigger) => format!("{trigger:?}"),
         };
-        parsed.module.iter().fold(spot, |spot, module| format!("{spot} in {module}"))
+        parsed
+            .module
+            .iter()
+            .fold(spot, |spot, module| format!("{spot} in {module}"))
     }
 
     #[test]
@@ -159,16 +190,28 @@ mod tests {
             (" app::json::parse\r\n", "function app::json::parse"),
             ("Big::operator+", "function Big::operator+"),
             ("name[abi:cxx11]()", "function name[abi:cxx11]()"),
-            ("libstdc++.so.6:std::terminate", "function std::terminate in libstdc++.so.6"),
+            (
+                "libstdc++.so.6:std::terminate",
+                "function std::terminate in libstdc++.so.6",
+            ),
             ("parse+0x1c/0x80", "28 into parse"),
             ("app:0x10", "address 16 in app"),
             ("src/parser.c:120:5:", "line 120 of src/parser.c"),
-            ("libfoo.so:parser.c:120", "line 120 of parser.c in libfoo.so"),
-            ("app:-[Tree insert:at:]", "function -[Tree insert:at:] in app"),
+            (
+                "libfoo.so:parser.c:120",
+                "line 120 of parser.c in libfoo.so",
+            ),
+            (
+                "app:-[Tree insert:at:]",
+                "function -[Tree insert:at:] in app",
+            ),
             ("type:.eq.main.Tree", "function type:.eq.main.Tree"),
             ("kernel::init", "function kernel::init"),
             ("kernel:tcp_*", r#"Function("tcp_*")"#),
-            ("tracepoint:sched:sched_switch", r#"Tracepoint { category: "sched", name: "sched_switch" }"#),
+            (
+                "tracepoint:sched:sched_switch",
+                r#"Tracepoint { category: "sched", name: "sched_switch" }"#,
+            ),
         ] {
             assert_eq!(described(text), expected);
         }
@@ -193,7 +236,11 @@ mod tests {
             "a\x1bb",
             &long,
         ] {
-            assert_eq!(text.parse::<Where>().unwrap_err().kind(), ErrorKind::Usage, "{text}");
+            assert_eq!(
+                text.parse::<Where>().unwrap_err().kind(),
+                ErrorKind::Usage,
+                "{text}"
+            );
         }
     }
 

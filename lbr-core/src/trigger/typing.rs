@@ -1,7 +1,7 @@
 //! Gives an expression the types of one function.
 //!
-//! Each register is first extended to 64 bits as its type says. Comparisons are signed, unless one side is a
-//! pointer or a 64-bit unsigned number.
+//! Each register is first extended to 64 bits as its type says. Comparisons are signed, unless one
+//! side is a pointer or a 64-bit unsigned number.
 
 use super::expression::{Expression, Node};
 use crate::capture::{BinaryOp, Condition, Operand, Signature};
@@ -10,9 +10,14 @@ use crate::model::IntType;
 const WIDE: IntType = IntType::Signed(8);
 
 impl Expression {
-    /// The test for the function called `name`, and a warning for each way in which it may not do what was meant.
+    /// The test for the function called `name`, and a warning for each way in which it may not do
+    /// what was meant.
     pub fn bind(&self, name: &str, signature: Option<&Signature>) -> (Condition, Vec<String>) {
-        let mut binder = Binder { name, signature, warnings: Vec::new() };
+        let mut binder = Binder {
+            name,
+            signature,
+            warnings: Vec::new(),
+        };
         let (condition, _) = binder.bind(&self.0, false);
         (condition, binder.warnings)
     }
@@ -27,9 +32,14 @@ struct Binder<'a> {
 impl Binder<'_> {
     fn bind(&mut self, node: &Node, is_cast: bool) -> (Condition, IntType) {
         match node {
-            Node::Number(number) => {
-                (Condition::Constant(*number), if *number >> 63 == 0 { WIDE } else { IntType::Unsigned(8) })
-            }
+            Node::Number(number) => (
+                Condition::Constant(*number),
+                if *number >> 63 == 0 {
+                    WIDE
+                } else {
+                    IntType::Unsigned(8)
+                },
+            ),
             Node::Register(operand) => {
                 let ty = self.type_of(*operand, is_cast);
                 (narrow(Condition::Register(*operand), ty), ty)
@@ -37,7 +47,11 @@ impl Binder<'_> {
             Node::Cast(ty, inner) => (narrow(self.bind(inner, true).0, *ty), *ty),
             Node::Unary(op, inner) => {
                 let (inner, ty) = self.bind(inner, false);
-                let ty = if is_wide_unsigned(ty) && *op != crate::capture::UnaryOp::Not { ty } else { WIDE };
+                let ty = if is_wide_unsigned(ty) && *op != crate::capture::UnaryOp::Not {
+                    ty
+                } else {
+                    WIDE
+                };
                 (fold(Condition::Unary(*op, inner.into())), ty)
             }
             Node::Binary(sign, left, right) => {
@@ -65,7 +79,12 @@ impl Binder<'_> {
             "&&" => (BinaryOp::And, WIDE),
             "||" => (BinaryOp::Or, WIDE),
             "<<" => (BinaryOp::ShiftLeft, arithmetic),
-            ">>" => (BinaryOp::ShiftRight { signed: !is_wide_unsigned(left.1) }, arithmetic),
+            ">>" => (
+                BinaryOp::ShiftRight {
+                    signed: !is_wide_unsigned(left.1),
+                },
+                arithmetic,
+            ),
             "&" => (BinaryOp::BitAnd, arithmetic),
             "|" => (BinaryOp::BitOr, arithmetic),
             "^" => (BinaryOp::BitXor, arithmetic),
@@ -80,7 +99,8 @@ impl Binder<'_> {
                 self.name
             ));
         }
-        // As in C, `== -1` finds the largest value of a 32-bit unsigned number, and `== 0xffffffff` finds an int's -1.
+        // As in C, `== -1` finds the largest value of a 32-bit unsigned number, and `== 0xffffffff`
+        // finds an int's -1.
         let like = |side: Condition, other: IntType| match side {
             Condition::Constant(number)
                 if matches!(sign, "==" | "!=") && other.bytes() == 4 && fits_32_bits(number) =>
@@ -89,14 +109,22 @@ impl Binder<'_> {
             }
             _ => side,
         };
-        (fold(Condition::Binary(op, like(left.0, right.1).into(), like(right.0, left.1).into())), ty)
+        (
+            fold(Condition::Binary(
+                op,
+                like(left.0, right.1).into(),
+                like(right.0, left.1).into(),
+            )),
+            ty,
+        )
     }
 
     fn type_of(&mut self, operand: Operand, is_cast: bool) -> IntType {
         let (register, ty) = match operand {
             Operand::Arg(index) => (
                 format!("arg{index}"),
-                self.signature.map(|known| known.args.get(usize::from(index)).copied()),
+                self.signature
+                    .map(|known| known.args.get(usize::from(index)).copied()),
             ),
             Operand::Ret => ("ret".into(), self.signature.map(|known| known.ret)),
         };
@@ -127,7 +155,11 @@ fn fits_32_bits(number: u64) -> bool {
 }
 
 fn narrow(value: Condition, ty: IntType) -> Condition {
-    if ty.bytes() == 8 { value } else { fold(Condition::Cast(ty, value.into())) }
+    if ty.bytes() == 8 {
+        value
+    } else {
+        fold(Condition::Cast(ty, value.into()))
+    }
 }
 
 /// Works out an operation on constants now, so that the engine need not at each hit.
@@ -138,7 +170,11 @@ fn fold(condition: Condition) -> Condition {
         Condition::Binary(_, left, right) => is_constant(left) && is_constant(right),
         _ => false,
     };
-    if all_constant { Condition::Constant(condition.evaluate(&[0; 6], 0)) } else { condition }
+    if all_constant {
+        Condition::Constant(condition.evaluate(&[0; 6], 0))
+    } else {
+        condition
+    }
 }
 
 #[cfg(test)]
@@ -147,12 +183,25 @@ mod tests {
 
     /// For `int f(int, unsigned, char *, size_t)`, called with -1 in the low half of each register.
     fn verdict(text: &str, typed: bool) -> (bool, usize) {
-        let args = vec![IntType::Signed(4), IntType::Unsigned(4), IntType::Pointer, IntType::Unsigned(8)];
-        let signature = Signature { args, ret: Some(IntType::Signed(4)) };
-        let (condition, warnings) =
-            text.parse::<Expression>().unwrap().bind("f", typed.then_some(&signature));
+        let args = vec![
+            IntType::Signed(4),
+            IntType::Unsigned(4),
+            IntType::Pointer,
+            IntType::Unsigned(8),
+        ];
+        let signature = Signature {
+            args,
+            ret: Some(IntType::Signed(4)),
+        };
+        let (condition, warnings) = text
+            .parse::<Expression>()
+            .unwrap()
+            .bind("f", typed.then_some(&signature));
         (
-            condition.evaluate(&[0x7777_ffff_ffff, 0xffff_ffff, u64::MAX, u64::MAX, 0, 0], 0xffff_ffea) != 0,
+            condition.evaluate(
+                &[0x7777_ffff_ffff, 0xffff_ffff, u64::MAX, u64::MAX, 0, 0],
+                0xffff_ffea,
+            ) != 0,
             warnings.len(),
         )
     }

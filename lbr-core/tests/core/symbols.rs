@@ -14,8 +14,16 @@ use tempfile::TempDir;
 
 /// Runs a shell script in `folder`, and gives what it printed.
 fn shell(folder: &Path, script: &str) -> String {
-    let output = Command::new("sh").args(["-ec", script]).current_dir(folder).output().unwrap();
-    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new("sh")
+        .args(["-ec", script])
+        .current_dir(folder)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{script}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -29,22 +37,39 @@ fn hex(text: &str) -> u64 {
 
 fn build_id(binary: &Path) -> BuildId {
     let notes = tool("readelf -n", binary);
-    let id = notes.lines().find_map(|line| line.trim().strip_prefix("Build ID: ")).unwrap();
-    BuildId((0..id.len()).step_by(2).map(|at| hex(&id[at..at + 2]) as u8).collect())
+    let id = notes
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("Build ID: "))
+        .unwrap();
+    BuildId(
+        (0..id.len())
+            .step_by(2)
+            .map(|at| hex(&id[at..at + 2]) as u8)
+            .collect(),
+    )
 }
 
 /// The address and the file offset of a symbol, as objdump has them.
 fn position(binary: &Path, symbol: &str) -> (u64, u64) {
     let listing = tool("objdump -dF", binary);
     let label = format!(" <{symbol}> (File Offset: ");
-    let (address, offset) =
-        listing.lines().filter(|line| line.ends_with("):")).find_map(|line| line.split_once(&label)).unwrap();
+    let (address, offset) = listing
+        .lines()
+        .filter(|line| line.ends_with("):"))
+        .find_map(|line| line.split_once(&label))
+        .unwrap();
     (hex(address), hex(offset.trim_end_matches("):")))
 }
 
 fn instructions(binary: &Path, symbol: &str) -> Vec<u64> {
-    let listing = tool(&format!("objdump --no-show-raw-insn --disassemble={symbol}"), binary);
-    listing.lines().filter_map(|line| Some(hex(line.split_once(":\t")?.0))).collect()
+    let listing = tool(
+        &format!("objdump --no-show-raw-insn --disassemble={symbol}"),
+        binary,
+    );
+    listing
+        .lines()
+        .filter_map(|line| Some(hex(line.split_once(":\t")?.0)))
+        .collect()
 }
 
 struct Opened(Symbolizer, ModuleId);
@@ -62,7 +87,8 @@ impl Opened {
     }
 
     fn at(&self, address: u64) -> Location {
-        self.0.locate(self.0.place_of(self.1, ElfAddress(address)).unwrap())
+        self.0
+            .locate(self.0.place_of(self.1, ElfAddress(address)).unwrap())
     }
 
     fn at_offset(&self, offset: u64) -> String {
@@ -72,35 +98,70 @@ impl Opened {
     /// Function and line, innermost first.
     fn frames(&self, address: u64) -> Vec<String> {
         let location = self.at(address);
-        let names = location.inlined.iter().map(|call| &call.function).chain(&location.symbol);
-        let lines = std::iter::once(location.line).chain(location.inlined.iter().map(|call| call.call_line));
-        names.zip(lines).map(|(name, line)| format!("{name}:{}", line.unwrap_or(0))).collect()
+        let names = location
+            .inlined
+            .iter()
+            .map(|call| &call.function)
+            .chain(&location.symbol);
+        let lines = std::iter::once(location.line)
+            .chain(location.inlined.iter().map(|call| call.call_line));
+        names
+            .zip(lines)
+            .map(|(name, line)| format!("{name}:{}", line.unwrap_or(0)))
+            .collect()
     }
 }
 
 /// What `addr2line` or its like says of each address.
 fn peer_frames(peer: &str, binary: &Path, addresses: &[u64]) -> Vec<Vec<String>> {
-    let listed: Vec<_> = addresses.iter().map(|address| format!("{address:#x}")).collect();
+    let listed: Vec<_> = addresses
+        .iter()
+        .map(|address| format!("{address:#x}"))
+        .collect();
     let output = tool(&format!("{peer} -a -f -i {} -e", listed.join(" ")), binary);
     let frames = |answer: &str| {
         let lines: Vec<_> = answer.lines().skip(1).collect();
-        let line =
-            |source: &str| source.split(" (").next().unwrap().rsplit(':').next().unwrap().replace('?', "0");
-        lines.chunks(2).map(|frame| format!("{}:{}", frame[0], line(frame[1]))).collect()
+        let line = |source: &str| {
+            source
+                .split(" (")
+                .next()
+                .unwrap()
+                .rsplit(':')
+                .next()
+                .unwrap()
+                .replace('?', "0")
+        };
+        lines
+            .chunks(2)
+            .map(|frame| format!("{}:{}", frame[0], line(frame[1])))
+            .collect()
     };
-    format!("\n{output}").split("\n0x").skip(1).map(frames).collect()
+    format!("\n{output}")
+        .split("\n0x")
+        .skip(1)
+        .map(frames)
+        .collect()
 }
 
 /// `binary` must say of `main` what `peer` says of `reference`, which has the same code.
 fn assert_agrees(binary: &Path, reference: &Path, peer: &str) {
     let (addresses, opened) = (instructions(reference, "main"), Opened::new(binary));
-    let ours: Vec<_> = addresses.iter().map(|&address| opened.frames(address)).collect();
+    let ours: Vec<_> = addresses
+        .iter()
+        .map(|&address| opened.frames(address))
+        .collect();
     assert_eq!(ours, peer_frames(peer, reference, &addresses));
-    assert!(ours.iter().any(|frames| frames.len() == 4), "three inlined calls deep: {ours:?}");
+    assert!(
+        ours.iter().any(|frames| frames.len() == 4),
+        "three inlined calls deep: {ours:?}"
+    );
 }
 
 fn inlined(flags: &[&str]) -> PathBuf {
-    Program::new("inlined.c").flags(["-O2"]).flags(flags).build()
+    Program::new("inlined.c")
+        .flags(["-O2"])
+        .flags(flags)
+        .build()
 }
 
 /// A folder in which `app` is a copy of `binary`, after `script` has run there.
@@ -128,9 +189,15 @@ fn lines_and_inlined_calls_equal_addr2lines() {
 #[test]
 #[ignore = "needs clang, lld, mold and llvm-symbolizer"]
 fn every_compiler_and_linker_agrees_with_llvm_symbolizer() {
-    for (compiler, linker) in [("cc", "bfd"), ("cc", "lld"), ("cc", "mold"), ("clang-19", "lld")] {
-        let program =
-            Program::new("inlined.c").compiler(compiler).flags(["-O2", &format!("-fuse-ld={linker}")]);
+    for (compiler, linker) in [
+        ("cc", "bfd"),
+        ("cc", "lld"),
+        ("cc", "mold"),
+        ("clang-19", "lld"),
+    ] {
+        let program = Program::new("inlined.c")
+            .compiler(compiler)
+            .flags(["-O2", &format!("-fuse-ld={linker}")]);
         let binary = program.build();
         assert_agrees(&binary, &binary, "llvm-addr2line-19");
         let (address, offset) = position(&binary, "target");
@@ -152,8 +219,9 @@ fn stripped_debug_information_is_found_again() {
 #[test]
 fn a_debug_file_of_another_build_is_not_used() {
     let other = inlined(&["-O0"]);
-    let script =
-        format!("cp app app.dbg; objcopy --strip-all --add-gnu-debuglink=app.dbg app; cp {other:?} app.dbg");
+    let script = format!(
+        "cp app app.dbg; objcopy --strip-all --add-gnu-debuglink=app.dbg app; cp {other:?} app.dbg"
+    );
     let (_folder, app) = copied(&inlined(&[]), &script);
     let location = Opened::new(&app).at(position(&inlined(&[]), "target").0);
     assert_eq!((location.symbol, location.line), (None, None));
@@ -163,7 +231,9 @@ fn a_debug_file_of_another_build_is_not_used() {
 fn split_dwarf_is_read_from_dwo_and_dwp_files() {
     let source = lbr_testdata::repository().join("testdata/programs/inlined.c");
     for (version, after) in [(5, ""), (4, ""), (4, "dwp -e app; rm *.dwo")] {
-        let script = format!("cc -O2 -g -gdwarf-{version} -gsplit-dwarf -pthread {source:?} -o app; {after}");
+        let script = format!(
+            "cc -O2 -g -gdwarf-{version} -gsplit-dwarf -pthread {source:?} -o app; {after}"
+        );
         let (_folder, app) = copied(&inlined(&[]), &script);
         assert_agrees(&app, &inlined(&[]), "addr2line");
         assert_eq!(count_sites(&app, "thrice"), 3);
@@ -173,7 +243,10 @@ fn split_dwarf_is_read_from_dwo_and_dwp_files() {
 #[test]
 #[ignore = "needs dwz and xz"]
 fn shared_debug_files_and_mini_debug_info_are_read() {
-    let (_folder, app) = copied(&inlined(&[]), "cp app twin; dwz -m shared.debug -M shared.debug app twin");
+    let (_folder, app) = copied(
+        &inlined(&[]),
+        "cp app twin; dwz -m shared.debug -M shared.debug app twin",
+    );
     assert!(tool("readelf -S", &app).contains(".gnu_debugaltlink"));
     assert_agrees(&app, &inlined(&[]), "addr2line");
     assert_eq!(count_sites(&app, "thrice"), 3);
@@ -181,15 +254,27 @@ fn shared_debug_files_and_mini_debug_info_are_read() {
     let script = "objcopy --only-keep-debug app mini; strip -g mini; xz mini
                   objcopy --strip-all --add-section .gnu_debugdata=mini.xz app";
     let (_folder, app) = copied(&inlined(&[]), script);
-    assert_eq!(Opened::new(&app).at(position(&inlined(&[]), "target").0).label(), "target");
+    assert_eq!(
+        Opened::new(&app)
+            .at(position(&inlined(&[]), "target").0)
+            .label(),
+        "target"
+    );
 }
 
 #[test]
 fn plt_entries_have_objdumps_names() {
-    for flags in [&[][..], &["-fcf-protection", "-Wl,-z,ibtplt"], &["-Wl,-z,now"]] {
+    for flags in [
+        &[][..],
+        &["-fcf-protection", "-Wl,-z,ibtplt"],
+        &["-Wl,-z,now"],
+    ] {
         let binary = inlined(flags);
         for name in ["clock_gettime@plt", "fprintf@plt", "__cxa_finalize@plt"] {
-            assert_eq!(Opened::new(&binary).at(position(&binary, name).0).label(), name);
+            assert_eq!(
+                Opened::new(&binary).at(position(&binary, name).0).label(),
+                name
+            );
         }
     }
 }
@@ -200,12 +285,22 @@ fn a_function_includes_its_cold_part_and_survives_stripping() {
     let [entry, cold] = ["checked", "checked.cold"].map(|name| position(&binary, name));
     let opened = Opened::new(&binary);
     let function = opened.0.function_at(Place::new(opened.1, cold.1)).unwrap();
-    assert_eq!((&*function.name, function.entry.offset.0, function.ranges.len()), ("checked", entry.1, 2));
+    assert_eq!(
+        (
+            &*function.name,
+            function.entry.offset.0,
+            function.ranges.len()
+        ),
+        ("checked", entry.1, 2)
+    );
     assert_eq!(opened.0.functions_named("checked"), [function]);
 
     let (_folder, app) = copied(&binary, "strip app");
     let opened = Opened::new(&app);
-    let function = opened.0.function_at(Place::new(opened.1, entry.1 + 3)).unwrap();
+    let function = opened
+        .0
+        .function_at(Place::new(opened.1, entry.1 + 3))
+        .unwrap();
     assert_eq!(*function.name, format!("sub_{:x}", entry.0));
     assert_eq!(opened.at_offset(entry.1), format!("app+{:#x}", entry.0));
 }
@@ -246,7 +341,10 @@ fn a_named_debug_file_adds_to_the_stripped_binary() {
     let (mut search, offset) = (Search::default(), position(&binary, "target").1);
     search.binaries.push(folder.path().join("symbols"));
     let opened = Opened::recorded(&app, Some(build_id(&binary)), search);
-    assert_eq!(opened.at_offset(offset), Opened::new(&binary).at_offset(offset));
+    assert_eq!(
+        opened.at_offset(offset),
+        Opened::new(&binary).at_offset(offset)
+    );
     assert!(opened.0.code(opened.1, offset..offset + 1).is_some());
 }
 
@@ -256,13 +354,20 @@ fn a_rebuilt_binary_gives_both_ids_and_nothing_else() {
     let offset = position(&recorded, "target").1;
     let mut forced = Search::default();
     forced.binaries.push(rebuilt.clone());
-    for (path, search) in [(&*rebuilt, Search::default()), (Path::new("/gone/app"), forced)] {
+    for (path, search) in [
+        (&*rebuilt, Search::default()),
+        (Path::new("/gone/app"), forced),
+    ] {
         let opened = Opened::recorded(path, Some(build_id(&recorded)), search);
         assert!(opened.at_offset(offset).ends_with(&format!("+{offset:#x}")));
         assert_eq!(opened.0.code(opened.1, offset..offset + 1), None);
-        let [warning] = &opened.0.take_warnings()[..] else { panic!("one warning") };
+        let [warning] = &opened.0.take_warnings()[..] else {
+            panic!("one warning")
+        };
         assert!(
-            [&recorded, &rebuilt].iter().all(|binary| warning.contains(&build_id(binary).to_string())),
+            [&recorded, &rebuilt]
+                .iter()
+                .all(|binary| warning.contains(&build_id(binary).to_string())),
             "{warning}"
         );
     }
@@ -280,7 +385,10 @@ fn kernel_addresses_follow_the_shift_of_the_recorded_boot() {
         let kernel = modules.intern(Module::new(ModuleKind::Kernel, "[kernel.kallsyms]"));
         modules.add_symbols(kernel, [StoredSymbol::new(main..main + 8, "main")]);
         (search.vmlinux, search.kallsyms) = (vmlinux.cloned(), kallsyms.cloned());
-        format!("{:#}", Symbolizer::new(modules, search).locate(Place::new(kernel, address)))
+        format!(
+            "{:#}",
+            Symbolizer::new(modules, search).locate(Place::new(kernel, address))
+        )
     };
     assert_eq!(located(None, None, main + 2), "main+0x2");
     assert_eq!(located(None, None, target), format!("{target:#x}"));
@@ -294,8 +402,12 @@ fn kernel_addresses_follow_the_shift_of_the_recorded_boot() {
 fn count_sites(binary: &Path, place: &str) -> usize {
     let Opened(symbols, module) = Opened::new(binary);
     let request = Request::new(Target::Process(1), Mode::Snap(Snap::default()));
-    let mut triggers = TriggerSet::new(vec![place.parse().unwrap()], None, &request, &symbols).unwrap();
-    triggers.sites_in(module, binary, &mut |_: Event<'_>| Ok(())).unwrap().len()
+    let mut triggers =
+        TriggerSet::new(vec![place.parse().unwrap()], None, &request, &symbols).unwrap();
+    triggers
+        .sites_in(module, binary, &mut |_: Event<'_>| Ok(()))
+        .unwrap()
+        .len()
 }
 
 #[test]
@@ -305,25 +417,43 @@ fn damage_loses_names_and_never_panics() {
     let (_folder, app) = copied(&binary, "");
     let (mut state, mut named) = (1u64, 0);
     let mut random = move || {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        state = state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (state >> 33) as usize
     };
     for round in 0..400 {
         let mut bytes = whole.clone();
         for _ in 0..1 + round % 40 {
             // Headers are at the start, and debug information and tables at the end.
-            let at = if random() % 4 == 0 { random() % 0x800 } else { whole.len() - 1 - random() % 9000 };
+            let at = if random() % 4 == 0 {
+                random() % 0x800
+            } else {
+                whole.len() - 1 - random() % 9000
+            };
             bytes[at] = [0, 0xff, random() as u8][random() % 3];
         }
-        bytes.truncate(if round % 10 == 0 { random() % whole.len() } else { whole.len() });
+        bytes.truncate(if round % 10 == 0 {
+            random() % whole.len()
+        } else {
+            whole.len()
+        });
         std::fs::write(&app, bytes).unwrap();
         let opened = Opened::new(&app);
-        for place in (offset..offset + 120).step_by(7).map(|offset| Place::new(opened.1, offset)) {
+        for place in (offset..offset + 120)
+            .step_by(7)
+            .map(|offset| Place::new(opened.1, offset))
+        {
             named += usize::from(opened.0.locate(place).line.is_some());
             opened.0.function_at(place);
             opened.0.code(opened.1, place.offset.0..u64::MAX);
         }
-        ["thrice", "*", "inlined.c:16", "main+4"].iter().for_each(|place| _ = count_sites(&app, place));
+        ["thrice", "*", "inlined.c:16", "main+4"]
+            .iter()
+            .for_each(|place| _ = count_sites(&app, place));
     }
-    assert!(named > 1000, "slight damage should leave most lines: {named}");
+    assert!(
+        named > 1000,
+        "slight damage should leave most lines: {named}"
+    );
 }

@@ -12,9 +12,23 @@ use crate::routines::{assert_counted_down, count_down, uses_gs};
 fn an_empty_closure_gives_an_empty_trace() {
     fn nothing() {}
     let reusable = || ();
-    let traces = [capture(|| ()), capture(reusable), capture(nothing)].map(|captured| captured.unwrap().1);
-    assert!(traces.iter().all(|trace| trace.branches().is_empty() && !trace.is_truncated()), "{traces:?}");
-    assert_eq!(Recorder::new().unwrap().profile(|| ()).unwrap().1.taken_branches(), 0);
+    let traces =
+        [capture(|| ()), capture(reusable), capture(nothing)].map(|captured| captured.unwrap().1);
+    assert!(
+        traces
+            .iter()
+            .all(|trace| trace.branches().is_empty() && !trace.is_truncated()),
+        "{traces:?}"
+    );
+    assert_eq!(
+        Recorder::new()
+            .unwrap()
+            .profile(|| ())
+            .unwrap()
+            .1
+            .taken_branches(),
+        0
+    );
 }
 
 #[test]
@@ -27,7 +41,10 @@ fn an_assembly_routine_gives_its_known_branches_at_every_depth() {
             assert_counted_down(&trace, n, depth);
         }
     }
-    assert_eq!(Recorder::builder().depth(0).build().unwrap_err().kind(), ErrorKind::Usage);
+    assert_eq!(
+        Recorder::builder().depth(0).build().unwrap_err().kind(),
+        ErrorKind::Usage
+    );
 }
 
 #[test]
@@ -42,13 +59,26 @@ fn a_closure_may_lock_print_and_start_threads_and_processes() {
                     *total.lock().unwrap() += count_down(100) + capture(|| 1).unwrap().0
                 })
             };
-            [add(), add()].into_iter().for_each(|thread| thread.join().unwrap());
+            [add(), add()]
+                .into_iter()
+                .for_each(|thread| thread.join().unwrap());
             println!("{}", total.lock().unwrap());
-            std::process::Command::new("echo").arg("child").output().unwrap().stdout
+            std::process::Command::new("echo")
+                .arg("child")
+                .output()
+                .unwrap()
+                .stdout
         })
         .unwrap();
-    assert_eq!((&output[..], *total.lock().unwrap()), (&b"child\n"[..], 2 * 5051));
-    assert_eq!(profile.calls_to("count_down"), 0, "other threads are not traced");
+    assert_eq!(
+        (&output[..], *total.lock().unwrap()),
+        (&b"child\n"[..], 2 * 5051)
+    );
+    assert_eq!(
+        profile.calls_to("count_down"),
+        0,
+        "other threads are not traced"
+    );
 }
 
 #[test]
@@ -61,7 +91,12 @@ fn a_panic_propagates_and_leaves_the_thread_usable() {
 #[test]
 fn a_nested_capture_is_an_error_of_the_inner_one() {
     let (inner, _) = capture(|| capture(|| 1).map(drop)).unwrap();
-    assert!(inner.unwrap_err().cause().contains("already inside a capture"));
+    assert!(
+        inner
+            .unwrap_err()
+            .cause()
+            .contains("already inside a capture")
+    );
 }
 
 #[test]
@@ -87,14 +122,23 @@ fn code_that_was_replaced_between_captures_is_translated_afresh() {
                 std::mem::transmute(libc::dlsym(handle, c"plugin".as_ptr()));
             let (found, trace) = capture(|| function()).unwrap();
             assert_eq!(found, value);
-            assert_eq!(trace.symbols().locate(trace.branches()[0].to).module.path, library);
+            assert_eq!(
+                trace.symbols().locate(trace.branches()[0].to).module.path,
+                library
+            );
             libc::dlclose(handle);
         }
     }
 }
 
 fn resident_pages() -> u64 {
-    std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse().unwrap()
+    std::fs::read_to_string("/proc/self/statm")
+        .unwrap()
+        .split(' ')
+        .nth(1)
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[test]
@@ -103,7 +147,11 @@ fn many_threads_capture_at_once_in_flat_memory() {
     // Memory is measured for the whole process, so the test runs alone in a copy of this one.
     if std::env::var_os("LBR_TEST_ALONE").is_none() {
         let mut alone = std::process::Command::new(std::env::current_exe().unwrap());
-        let output = alone.args(["--exact", NAME]).env("LBR_TEST_ALONE", "1").output().unwrap();
+        let output = alone
+            .args(["--exact", NAME])
+            .env("LBR_TEST_ALONE", "1")
+            .output()
+            .unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
         return assert!(text.contains("1 passed"), "{text}");
     }
@@ -115,7 +163,9 @@ fn many_threads_capture_at_once_in_flat_memory() {
             }
             let n = 1 + round % 40;
             match round % 100 {
-                0 => assert!(catch_unwind(|| capture(|| std::panic::resume_unwind(Box::new(n)))).is_err()),
+                0 => assert!(
+                    catch_unwind(|| capture(|| std::panic::resume_unwind(Box::new(n)))).is_err()
+                ),
                 1..10 => assert_eq!(
                     capture(|| vec![n.to_string(); n].concat().len()).unwrap().0,
                     n * n.to_string().len()
@@ -126,5 +176,8 @@ fn many_threads_capture_at_once_in_flat_memory() {
     };
     std::thread::scope(|scope| (0..16).for_each(|_| _ = scope.spawn(work)));
     let growth = resident_pages().saturating_sub(*warm.lock().unwrap());
-    assert!(growth < 256, "{growth} more pages after 144,000 more captures");
+    assert!(
+        growth < 256,
+        "{growth} more pages after 144,000 more captures"
+    );
 }

@@ -23,15 +23,33 @@ fn on_all_four_cpus() {
     }
     let test = "/dev/shm/test --ignored --exact hardware::on_all_four_cpus --nocapture";
     let nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups";
-    let script =
-        format!("cp \"$0\" /dev/shm/test && cd / && {INSIDE}=user {nobody} {test} && {INSIDE}=root {test}");
+    let script = format!(
+        "cp \"$0\" /dev/shm/test && cd / && {INSIDE}=user {nobody} {test} && {INSIDE}=root {test}"
+    );
     for cpu in ["haswell", "skylake", "sapphirerapids", "zen4"] {
         let mut vm = Command::new(lbr_testdata::repository().join("scripts/vm/lbr-vm"));
-        vm.args(["--cpu", cpu, "--append", "sysctl.kernel.perf_event_paranoid=2", "--", "sh", "-c", &script]);
-        let output = vm.arg(std::env::current_exe().unwrap()).env("RUST_BACKTRACE", "0").output().unwrap();
-        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        vm.args([
+            "--cpu",
+            cpu,
+            "--append",
+            "sysctl.kernel.perf_event_paranoid=2",
+            "--",
+            "sh",
+            "-c",
+            &script,
+        ]);
+        let output = vm
+            .arg(std::env::current_exe().unwrap())
+            .env("RUST_BACKTRACE", "0")
+            .output()
+            .unwrap();
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         println!("{cpu}:\n{stdout}{stderr}");
-        assert!(output.status.success() && stdout.matches("1 passed").count() == 2, "{cpu}");
+        assert!(
+            output.status.success() && stdout.matches("1 passed").count() == 2,
+            "{cpu}"
+        );
     }
 }
 
@@ -50,10 +68,23 @@ fn as_an_ordinary_user() {
         unsafe { libc::syscall(libc::SYS_poll, 0, 0, 20) }
     });
     assert_eq!(sleeps.unwrap_err().kind(), ErrorKind::Disturbed);
-    assert_eq!(recorder.profile(|| ()).unwrap_err().kind(), ErrorKind::Unsupported);
-    assert!(Recorder::builder().engine(Engine::Hardware).depth(64).build().is_err());
+    assert_eq!(
+        recorder.profile(|| ()).unwrap_err().kind(),
+        ErrorKind::Unsupported
+    );
+    assert!(
+        Recorder::builder()
+            .engine(Engine::Hardware)
+            .depth(64)
+            .build()
+            .is_err()
+    );
     std::thread::spawn(move || {
-        assert!((0..5).any(|_| recorder.capture(|| ()).is_ok_and(|((), trace)| trace.branches().is_empty())))
+        assert!((0..5).any(|_| {
+            recorder
+                .capture(|| ())
+                .is_ok_and(|((), trace)| trace.branches().is_empty())
+        }))
     })
     .join()
     .unwrap();
@@ -82,9 +113,17 @@ fn captures_known_branches(recorder: &mut Recorder, machine: &Machine) {
                 let kept = trace.branches().len();
                 assert!(kept > trips as usize || kept + 8 >= depth, "{trace}");
                 assert_counted_down(&trace, trips as usize, kept);
-                assert!(trace.branches().iter().all(|branch| branch.mispredicted.is_some()));
+                assert!(
+                    trace
+                        .branches()
+                        .iter()
+                        .all(|branch| branch.mispredicted.is_some())
+                );
                 assert_eq!(
-                    trace.branches().iter().any(|branch| branch.cycles.is_some()),
+                    trace
+                        .branches()
+                        .iter()
+                        .any(|branch| branch.cycles.is_some()),
                     machine.cpu.lbr.unwrap().cycles
                 );
                 right += 1;
@@ -101,12 +140,17 @@ fn samples_only_the_routine(recorder: &mut Recorder, machine: &Machine) {
     fn prepare() -> u64 {
         (0..black_box(20)).map(|_: u32| 1).sum::<u64>() - 10
     }
-    let profile = recorder.sample(prepare, |trips| count_down(trips) + count_down(trips)).unwrap();
+    let profile = recorder
+        .sample(prepare, |trips| count_down(trips) + count_down(trips))
+        .unwrap();
     let (totals, symbols) = (profile.totals(), profile.symbols());
     assert!(!totals.is_exact() && totals.samples() >= 190 && profile.same_path(&profile).is_err());
     for (edge, _) in totals.edges() {
         let function = symbols.function_at(edge.from).unwrap().name.to_string();
-        assert!(function.starts_with("count_down") || function.contains("closure"), "{function}");
+        assert!(
+            function.starts_with("count_down") || function.contains("closure"),
+            "{function}"
+        );
     }
     // Each call takes its loop's branch nine times.
     let count = |kind| {
@@ -118,21 +162,38 @@ fn samples_only_the_routine(recorder: &mut Recorder, machine: &Machine) {
             .max()
             .unwrap()
     };
-    assert!((12..=24).contains(&(count(BranchKind::Cond) / count(BranchKind::Ret))), "{profile}");
-    let (_, latch) = totals.edges().iter().max_by_key(|(_, totals)| totals.count).unwrap();
+    assert!(
+        (12..=24).contains(&(count(BranchKind::Cond) / count(BranchKind::Ret))),
+        "{profile}"
+    );
+    let (_, latch) = totals
+        .edges()
+        .iter()
+        .max_by_key(|(_, totals)| totals.count)
+        .unwrap();
     assert!(latch.mispredicts.is_some());
     assert_eq!(latch.cycles.is_some(), machine.cpu.lbr.unwrap().cycles);
 }
 
 fn reads_per_cpu_stacks() {
     let only_conditionals = KindSet::from_iter([BranchKind::Cond]);
-    let mut stacks =
-        BranchStacks::open(&Machine::detect(), None, Level::User, only_conditionals, &Modules::default())
-            .unwrap();
+    let mut stacks = BranchStacks::open(
+        &Machine::detect(),
+        None,
+        Level::User,
+        only_conditionals,
+        &Modules::default(),
+    )
+    .unwrap();
     let is_in_loop = |address: u64| address.wrapping_sub(count_down as *const () as u64) < 16;
     let mut sees_the_loop = || {
         count_down(100);
-        stacks.snapshot().unwrap().branches.first().is_some_and(|oldest| is_in_loop(oldest.from.into()))
+        stacks
+            .snapshot()
+            .unwrap()
+            .branches
+            .first()
+            .is_some_and(|oldest| is_in_loop(oldest.from.into()))
     };
     assert!((0..5).any(|_| sees_the_loop()));
 }

@@ -11,7 +11,12 @@ fn the_x87_instruction_pointer_is_the_closures_own() {
     let library = Library::load("engine/x87.c");
     let report = library.routine(c"x87_report");
     // SAFETY: the report is a C string, which lasts until the next one is made.
-    let text = |report: u64| unsafe { CStr::from_ptr(report as _) }.to_str().unwrap().to_owned();
+    let text = |report: u64| {
+        unsafe { CStr::from_ptr(report as _) }
+            .to_str()
+            .unwrap()
+            .to_owned()
+    };
     let native = text(report());
     assert!(native.contains("own"), "{native}");
     assert_eq!(text(capture(report).unwrap().0), native);
@@ -41,8 +46,14 @@ fn code_that_was_moved_keeps_its_names() {
                 step(1, 0)
             };
             let (sum, trace) = capture(closure).unwrap();
-            let ret = trace.branches_in("step").last().unwrap_or_else(|| panic!("{how:?}: {trace}"));
-            assert_eq!((sum as u32, &trace.symbols().locate(ret.from).module.path), (4, &library.path));
+            let ret = trace
+                .branches_in("step")
+                .last()
+                .unwrap_or_else(|| panic!("{how:?}: {trace}"));
+            assert_eq!(
+                (sum as u32, &trace.symbols().locate(ret.from).module.path),
+                (4, &library.path)
+            );
         }
     });
 }
@@ -58,8 +69,19 @@ fn generated_code_has_the_name_that_the_perf_map_gave_it_last() {
         let function = unsafe { std::mem::transmute::<u64, extern "C" fn(u64)>(address) };
         let ((), trace) = capture(|| function(hit)).unwrap();
         library.function(c"name")(address, name.as_ptr() as u64);
-        let call = trace.branches().iter().find(|branch| u64::from(branch.to) == hit).unwrap();
-        names.push(trace.symbols().locate(call.from).symbol.unwrap_or_default().to_string());
+        let call = trace
+            .branches()
+            .iter()
+            .find(|branch| u64::from(branch.to) == hit)
+            .unwrap();
+        names.push(
+            trace
+                .symbols()
+                .locate(call.from)
+                .symbol
+                .unwrap_or_default()
+                .to_string(),
+        );
     }
     library.routine(c"remove_map")();
     assert_eq!(names, ["first", "second"]);

@@ -28,11 +28,15 @@ unsafe extern "C" {
     safe static count_down_ret: u8;
 }
 
-/// Checks that a trace is exactly one call of `count_down(n)`, or as much of its end as fits in `depth`.
+/// Checks that a trace is exactly one call of `count_down(n)`, or as much of its end as fits in
+/// `depth`.
 pub fn assert_counted_down(trace: &Trace, n: usize, depth: usize) {
-    let [top, latch, ret] =
-        [&raw const count_down_top, &raw const count_down_latch, &raw const count_down_ret]
-            .map(|label| label as u64);
+    let [top, latch, ret] = [
+        &raw const count_down_top,
+        &raw const count_down_latch,
+        &raw const count_down_ret,
+    ]
+    .map(|label| label as u64);
     let mut expected: Vec<(Option<u64>, Option<u64>, BranchKind)> =
         vec![(None, Some(count_down as *const () as u64), Call)];
     expected.extend(std::iter::repeat_n((Some(latch), Some(top), Cond), n - 1));
@@ -41,10 +45,21 @@ pub fn assert_counted_down(trace: &Trace, n: usize, depth: usize) {
     expected.drain(..expected.len().saturating_sub(depth));
 
     let found = trace.branches().iter().map(|branch| {
-        assert!(trace.engine() == Engine::Hardware || (branch.cycles, branch.mispredicted) == (None, None));
+        assert!(
+            trace.engine() == Engine::Hardware
+                || (branch.cycles, branch.mispredicted) == (None, None)
+        );
         // Whether a call goes through the GOT is the linker's choice.
-        let kind = if branch.kind.is_call() { Call } else { branch.kind };
-        ((kind != Call).then(|| branch.from.into()), (kind != Ret).then(|| branch.to.into()), kind)
+        let kind = if branch.kind.is_call() {
+            Call
+        } else {
+            branch.kind
+        };
+        (
+            (kind != Call).then(|| branch.from.into()),
+            (kind != Ret).then(|| branch.to.into()),
+            kind,
+        )
     });
     assert_eq!(found.collect::<Vec<_>>(), expected, "{trace}");
 }

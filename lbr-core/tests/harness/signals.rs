@@ -20,8 +20,13 @@ fn handlers_of_faults_see_and_change_the_context() {
 
         for _ in 0..2 {
             let (right, trace) = recorder.capture(faults).unwrap();
-            let skips = trace.branches().iter().filter(|branch| branch.kind == BranchKind::Signal);
-            let lengths: Vec<_> = skips.map(|skip| u64::from(skip.to) - u64::from(skip.from)).collect();
+            let skips = trace
+                .branches()
+                .iter()
+                .filter(|branch| branch.kind == BranchKind::Signal);
+            let lengths: Vec<_> = skips
+                .map(|skip| u64::from(skip.to) - u64::from(skip.from))
+                .collect();
             assert_eq!((right, lengths), (4, vec![2, 2, 2]), "{trace}");
         }
         assert_eq!(recorder.profile(faults).unwrap().0, 4);
@@ -33,7 +38,10 @@ fn handlers_of_faults_see_and_change_the_context() {
 fn a_handler_that_is_installed_inside_the_closure_sees_the_same() {
     alone(|| {
         let library = handlers();
-        let (install, faults) = (library.routine(c"handle_faults"), library.routine(c"faults"));
+        let (install, faults) = (
+            library.routine(c"handle_faults"),
+            library.routine(c"faults"),
+        );
         assert_eq!(capture(|| (install(), faults()).1).unwrap().0, 4);
     });
 }
@@ -45,13 +53,24 @@ fn a_timer_always_finds_the_closures_registers_and_changes_no_count() {
         let (library, mut recorder) = (handlers(), Recorder::new().unwrap());
         let (spin, right_ticks) = (library.function(c"spin"), library.routine(c"right_ticks"));
         let closure = || spin(TRIPS, 0);
-        let quiet = (recorder.capture(closure).unwrap().1, recorder.profile(closure).unwrap().1);
+        let quiet = (
+            recorder.capture(closure).unwrap().1,
+            recorder.profile(closure).unwrap().1,
+        );
         assert_eq!(quiet.1.calls_to("callee"), 2 * TRIPS);
 
         library.routine(c"start_timer")();
         while right_ticks() < 3000 {
-            assert_eq!(recorder.capture(closure).unwrap().1.branches(), quiet.0.branches());
-            recorder.profile(closure).unwrap().1.same_path(&quiet.1).unwrap();
+            assert_eq!(
+                recorder.capture(closure).unwrap().1.branches(),
+                quiet.0.branches()
+            );
+            recorder
+                .profile(closure)
+                .unwrap()
+                .1
+                .same_path(&quiet.1)
+                .unwrap();
             assert_eq!(library.routine(c"wrong_ticks")(), 0);
         }
     });
@@ -61,7 +80,9 @@ fn a_timer_always_finds_the_closures_registers_and_changes_no_count() {
 fn a_timer_may_interrupt_markers_translation_and_system_calls() {
     alone(|| {
         let library = handlers();
-        let plugin = lbr_testdata::Program::new("engine/plugin.c").flags(["-shared", "-DVALUE=1"]).build();
+        let plugin = lbr_testdata::Program::new("engine/plugin.c")
+            .flags(["-shared", "-DVALUE=1"])
+            .build();
         let plugin = std::ffi::CString::new(plugin.to_str().unwrap()).unwrap();
         library.routine(c"start_timer")();
         for round in 0..30_000 {

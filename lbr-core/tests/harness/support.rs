@@ -14,7 +14,9 @@ pub struct Library {
 
 impl Library {
     pub fn load(source: &str) -> Self {
-        let path = Program::new(source).flags(["-shared", "-fPIC", "-w"]).build();
+        let path = Program::new(source)
+            .flags(["-shared", "-fPIC", "-w"])
+            .build();
         let name = CString::new(path.to_str().unwrap()).unwrap();
         // SAFETY: the test programs have no constructors.
         let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW) };
@@ -24,7 +26,8 @@ impl Library {
 
     /// A function that takes up to two integers or pointers, and returns one or nothing.
     pub fn function(&self, name: &CStr) -> extern "C" fn(u64, u64) -> u64 {
-        // SAFETY: all that the tests ask for are such functions, and the ABI lets them ignore arguments.
+        // SAFETY: all that the tests ask for are such functions, and the ABI lets them ignore
+        // arguments.
         unsafe {
             let address = libc::dlsym(self.handle, name.as_ptr());
             assert!(!address.is_null(), "{name:?}");
@@ -46,7 +49,11 @@ pub fn alone(body: impl FnOnce()) {
     }
     let thread = std::thread::current();
     let mut copy = Command::new(std::env::current_exe().unwrap());
-    let output = copy.args(["--exact", thread.name().unwrap()]).env("LBR_TEST_ALONE", "1").output().unwrap();
+    let output = copy
+        .args(["--exact", thread.name().unwrap()])
+        .env("LBR_TEST_ALONE", "1")
+        .output()
+        .unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(text.contains("1 passed"), "{}\n{text}", output.status);
 }

@@ -16,36 +16,68 @@ fn check_whole_run(program: &Path, last: &str) -> Reference {
     let what = program.display().to_string();
     let reference = single_step(Command::new(program));
 
-    let deep = trace(&request(program, &[], Mode::Snap(every_hit(65536))), &[last], None);
+    let deep = trace(
+        &request(program, &[], Mode::Snap(every_hit(65536))),
+        &[last],
+        None,
+    );
     assert_eq!(deep.status.code(), Some(reference.exit_code), "{what}");
-    let [snapshot] = &deep.events.snapshots[..] else { panic!("{what}: {last} should be hit once") };
+    let [snapshot] = &deep.events.snapshots[..] else {
+        panic!("{what}: {last} should be hit once")
+    };
     let end = reference
         .branches
         .iter()
         .rposition(|branch| branch.1 == u64::from(snapshot.branches.last().unwrap().to))
         .unwrap()
         + 1;
-    assert!(reference.branches.len() - end <= 1, "{what}: {last} should be the end");
-    assert_same(&taken(&snapshot.branches), &reference.branches[..end], &what);
+    assert!(
+        reference.branches.len() - end <= 1,
+        "{what}: {last} should be the end"
+    );
+    assert_same(
+        &taken(&snapshot.branches),
+        &reference.branches[..end],
+        &what,
+    );
 
-    let ring = trace(&request(program, &[], Mode::Snap(every_hit(63))), &[last], None);
-    assert_same(&taken(&ring.events.snapshots[0].branches), &reference.branches[end - 63..end], &what);
+    let ring = trace(
+        &request(program, &[], Mode::Snap(every_hit(63))),
+        &[last],
+        None,
+    );
+    assert_same(
+        &taken(&ring.events.snapshots[0].branches),
+        &reference.branches[end - 63..end],
+        &what,
+    );
 
-    let ends = snapshot.branches.iter().flat_map(|branch| [branch.from, branch.to]);
+    let ends = snapshot
+        .branches
+        .iter()
+        .flat_map(|branch| [branch.from, branch.to]);
     check_counts(program, &reference, &ends.collect::<Vec<_>>(), &deep);
     reference
 }
 
 fn check_counts(program: &Path, reference: &Reference, known: &[Address], earlier: &Traced) {
     let recorded = trace(&request(program, &[], record(true)), &[], None);
-    let name = |traced: &Traced, place: Place| traced.symbols.modules().get(place.module).path.clone();
+    let name =
+        |traced: &Traced, place: Place| traced.symbols.modules().get(place.module).path.clone();
     let base = |address: &Address| {
-        (name(earlier, address.place), u64::from(*address).wrapping_sub(address.place.offset.0))
+        (
+            name(earlier, address.place),
+            u64::from(*address).wrapping_sub(address.place.offset.0),
+        )
     };
     let bases: BTreeMap<_, _> = known.iter().map(base).collect();
     let runtime = |place: Place| bases[&name(&recorded, place)].wrapping_add(place.offset.0);
 
-    let steps = recorded.events.steps.iter().map(|edge| (runtime(edge.from), runtime(edge.to), edge.kind));
+    let steps = recorded
+        .events
+        .steps
+        .iter()
+        .map(|edge| (runtime(edge.from), runtime(edge.to), edge.kind));
     assert_same(&steps.collect::<Vec<_>>(), &reference.branches, "steps");
 
     // Without the steps, the engine counts in another way.
@@ -60,29 +92,56 @@ fn check_counts(program: &Path, reference: &Reference, known: &[Address], earlie
     };
     assert_same(&totals(&counted), &totals(&recorded), "counters");
 
-    let [counts] = &recorded.events.counts[..] else { panic!("one thread, one set of counts") };
+    let [counts] = &recorded.events.counts[..] else {
+        panic!("one thread, one set of counts")
+    };
     let mut expected = BTreeMap::new();
-    reference.branches.iter().for_each(|&branch| *expected.entry(branch).or_insert(0) += 1);
-    let edges =
-        counts.edges.iter().map(|(edge, count)| ((runtime(edge.from), runtime(edge.to), edge.kind), *count));
-    assert_same(&Vec::from_iter(BTreeMap::from_iter(edges)), &Vec::from_iter(expected), "edge counts");
+    reference
+        .branches
+        .iter()
+        .for_each(|&branch| *expected.entry(branch).or_insert(0) += 1);
+    let edges = counts
+        .edges
+        .iter()
+        .map(|(edge, count)| ((runtime(edge.from), runtime(edge.to), edge.kind), *count));
+    assert_same(
+        &Vec::from_iter(BTreeMap::from_iter(edges)),
+        &Vec::from_iter(expected),
+        "edge counts",
+    );
 
     let mut executed: BTreeMap<u64, u64> = reference.executed.keys().map(|&pc| (pc, 0)).collect();
     for (run, count) in &counts.runs {
-        executed.range_mut(runtime(run.first)..=runtime(run.last)).for_each(|(_, total)| *total += count);
+        executed
+            .range_mut(runtime(run.first)..=runtime(run.last))
+            .for_each(|(_, total)| *total += count);
     }
-    // A jump over a `lock` prefix makes two instructions of the same bytes, which runs cannot tell apart.
-    let is_inner =
-        |pc: u64| reference.executed.contains_key(&(pc - 1)) && reference.branches.iter().any(|b| b.1 == pc);
-    let wrong = executed.iter().find(|&(&pc, &count)| count != reference.executed[&pc] && !is_inner(pc));
+    // A jump over a `lock` prefix makes two instructions of the same bytes, which runs cannot tell
+    // apart.
+    let is_inner = |pc: u64| {
+        reference.executed.contains_key(&(pc - 1)) && reference.branches.iter().any(|b| b.1 == pc)
+    };
+    let wrong = executed
+        .iter()
+        .find(|&(&pc, &count)| count != reference.executed[&pc] && !is_inner(pc));
     assert_eq!(wrong, None, "executions of an instruction");
 }
 
 #[test]
 fn a_static_program_equals_the_reference() {
-    let reference = check_whole_run(&Program::new("engine/mixed.c").flags(["-static"]).build(), "_exit");
+    let reference = check_whole_run(
+        &Program::new("engine/mixed.c").flags(["-static"]).build(),
+        "_exit",
+    );
     assert_eq!(reference.exit_code, 42);
-    assert_eq!(reference.branches.iter().filter(|branch| branch.2 == BranchKind::Signal).count(), 3);
+    assert_eq!(
+        reference
+            .branches
+            .iter()
+            .filter(|branch| branch.2 == BranchKind::Signal)
+            .count(),
+        3
+    );
 }
 
 #[test]
@@ -96,10 +155,18 @@ fn random_programs_equal_the_reference() {
     let mut kinds = std::collections::BTreeSet::new();
     for seed in 0..12 {
         let program = random_program::build(seed, LAYOUTS[usize::from(seed) % 3], 0);
-        kinds.extend(check_whole_run(&program, "finish").branches.iter().map(|branch| branch.2));
+        kinds.extend(
+            check_whole_run(&program, "finish")
+                .branches
+                .iter()
+                .map(|branch| branch.2),
+        );
     }
     use BranchKind::*;
-    assert_eq!(Vec::from_iter(kinds), [Cond, Jump, IndirectJump, Call, IndirectCall, Ret]);
+    assert_eq!(
+        Vec::from_iter(kinds),
+        [Cond, Jump, IndirectJump, Call, IndirectCall, Ret]
+    );
 }
 
 #[test]
@@ -124,7 +191,10 @@ fn signals_at_any_moment_change_nothing_else() {
         let program = random_program::build(seed, layout, 100_000);
         let [calm, mut interrupted] = [&["long"][..], &["long", "timer"]]
             .map(|args| trace(&request(&program, args, record(true)), &[], None));
-        assert_eq!(calm.status, Command::new(&program).arg("long").status().unwrap());
+        assert_eq!(
+            calm.status,
+            Command::new(&program).arg("long").status().unwrap()
+        );
         assert_eq!(interrupted.status, calm.status);
         // Each signal adds its delivery, the handler's `ret`, and the return to where it struck.
         let (steps, mut kept) = (std::mem::take(&mut interrupted.events.steps), Vec::new());
@@ -140,11 +210,15 @@ fn signals_at_any_moment_change_nothing_else() {
         }
         assert_same(&kept, &calm.events.steps, "steps");
 
-        let mut counted = trace(&request(&program, &["long", "timer"], record(false)), &[], None)
-            .events
-            .counts
-            .remove(0)
-            .edges;
+        let mut counted = trace(
+            &request(&program, &["long", "timer"], record(false)),
+            &[],
+            None,
+        )
+        .events
+        .counts
+        .remove(0)
+        .edges;
         let expected = &calm.events.counts[0].edges;
         let signal_targets: Vec<_> = counted
             .iter()
@@ -154,7 +228,8 @@ fn signals_at_any_moment_change_nothing_else() {
         // What is left over is the handler's `ret`.
         counted.retain(|(edge, _)| {
             edge.kind != BranchKind::Signal
-                && (expected.iter().any(|(known, _)| known == edge) || !signal_targets.contains(&edge.from))
+                && (expected.iter().any(|(known, _)| known == edge)
+                    || !signal_targets.contains(&edge.from))
         });
         assert_same(&counted, expected, "counters");
     }
@@ -177,9 +252,20 @@ fn signals_neither_add_nor_lose_a_hit() {
                 );
                 (traced.status, traced.events.snapshots[0].hit)
             };
-            assert_eq!(last_hit(&["long", "timer"]), last_hit(&["long"]), "{layout:?}");
+            assert_eq!(
+                last_hit(&["long", "timer"]),
+                last_hit(&["long"]),
+                "{layout:?}"
+            );
         }
-        let ring = trace(&request(&program, &["long", "timer"], Mode::Snap(every_hit(8))), &["finish"], None);
-        assert_eq!(ring.status, Command::new(&program).arg("long").status().unwrap());
+        let ring = trace(
+            &request(&program, &["long", "timer"], Mode::Snap(every_hit(8))),
+            &["finish"],
+            None,
+        );
+        assert_eq!(
+            ring.status,
+            Command::new(&program).arg("long").status().unwrap()
+        );
     }
 }

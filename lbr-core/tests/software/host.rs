@@ -1,4 +1,5 @@
-//! A capture leaves the process that runs it as it was, and the target survives that process's mistakes.
+//! A capture leaves the process that runs it as it was, and the target survives that process's
+//! mistakes.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,8 +11,10 @@ use lbr_core::model::{Engine, Event, Modules};
 use crate::support::{record, trace};
 
 fn request(script: &str) -> Request {
-    let mut request =
-        Request::new(Target::Command(["sh", "-c", script].map(Into::into).into()), record(false));
+    let mut request = Request::new(
+        Target::Command(["sh", "-c", script].map(Into::into).into()),
+        record(false),
+    );
     request.engine = Some(Engine::Software);
     request
 }
@@ -31,7 +34,11 @@ fn the_target_runs_on_when_the_sink_panics() {
     let folder = tempfile::tempdir().unwrap();
     let done = folder.path().join("done");
     let request = request(&format!("/bin/true; sleep 0.1; echo > {}", done.display()));
-    let capture = || capture::run(&request, None, &Modules::default(), &mut |_: Event<'_>| panic!("a bug"));
+    let capture = || {
+        capture::run(&request, None, &Modules::default(), &mut |_: Event<'_>| {
+            panic!("a bug")
+        })
+    };
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(capture)).is_err());
     for _ in 0..6000 {
         if done.exists() {
@@ -53,7 +60,10 @@ fn the_sigurg_handler_keeps_its_signals_and_is_given_back() {
             .env(ALONE, "1")
             .output()
             .unwrap();
-        assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
+        assert!(
+            String::from_utf8_lossy(&output.stdout).contains(" 1 passed"),
+            "{output:?}"
+        );
         return;
     }
 
@@ -66,7 +76,10 @@ fn the_sigurg_handler_keeps_its_signals_and_is_given_back() {
     let install = || unsafe { libc::signal(libc::SIGURG, handler) };
     install();
     trace(&request("sleep 0.2"), &[], None);
-    assert!(!WAS_CALLED.load(Ordering::Relaxed), "it got one of lbr's own signals");
+    assert!(
+        !WAS_CALLED.load(Ordering::Relaxed),
+        "it got one of lbr's own signals"
+    );
     trace(&request("kill -URG $PPID; sleep 0.2"), &[], None);
     assert!(WAS_CALLED.load(Ordering::Relaxed));
     assert_eq!(install(), handler);

@@ -1,4 +1,5 @@
-//! The software engine, checked against a single-step reference and against programs with known answers.
+//! The software engine, checked against a single-step reference and against programs with known
+//! answers.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod exactness;

@@ -1,5 +1,5 @@
-//! Seeded assembly programs with every kind of branch, in which every register, the flags and the red zone
-//! stay live across each branch. One wrong bit sends the program down another path.
+//! Seeded assembly programs with every kind of branch, in which every register, the flags and the
+//! red zone stay live across each branch. One wrong bit sends the program down another path.
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -8,10 +8,13 @@ use lbr_testdata::Program;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-const REGISTERS: [&str; 15] =
-    ["rax", "rcx", "rdx", "rbx", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15"];
-const CONDITIONS: [&str; 16] =
-    ["o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g"];
+const REGISTERS: [&str; 15] = [
+    "rax", "rcx", "rdx", "rbx", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
+    "r15",
+];
+const CONDITIONS: [&str; 16] = [
+    "o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g",
+];
 const BLOCKS: usize = 64;
 const FUNCTIONS: usize = 6;
 
@@ -62,7 +65,9 @@ impl Writer {
                 7 => format!("bswap {a}; nop dword ptr [rax]"),
                 8 => format!("movq xmm1, {a}; paddq xmm1, [rip+cells]; movq {b}, xmm1"),
                 9 => format!("je 1f; .byte 0xf0; 1: add [rip+cells+{cell}], {a}"),
-                10 => format!("set{condition} byte ptr [rip+cells+{cell}]; adc {a}, [rip+cells+{cell}]"),
+                10 => format!(
+                    "set{condition} byte ptr [rip+cells+{cell}]; adc {a}, [rip+cells+{cell}]"
+                ),
                 _ => format!("cmp {a}, {b}"),
             };
             self.line(line);
@@ -77,7 +82,9 @@ impl Writer {
             0..=3 => format!("j{condition} block{block}"),
             4 => format!("j{condition} 1f; jmp block{block}; 1:"),
             5 => format!("movzx ecx, cl; {short} 1f; jmp 2f; 1: jmp block{block}; 2:"),
-            6 => format!("mov ecx, 3; 1: adc rax, rcx; loop 1b; jz 1f; 1: loop 1f; 1: mov rcx, {a}"),
+            6 => {
+                format!("mov ecx, 3; 1: adc rax, rcx; loop 1b; jz 1f; 1: loop 1f; 1: mov rcx, {a}")
+            }
             7 => format!("j{condition} 1f; lea {a}, [rip+block{block}]; jmp {a}; 1:"),
             8 => "movzx r11d, r11b; lea r9, [rip+table]; notrack jmp [r9+r11*8]".to_owned(),
             9 => format!("j{condition} 1f; bnd jmp [rip+table+{}]; 1:", 8 * block),
@@ -89,9 +96,8 @@ impl Writer {
             15 => format!(
                 "j{condition} 1f; lea {a}, [rip+block{block}]; push {a}; rep ret; 1: jmp 1f; 1: call 1f; 1: pop {a}"
             ),
-            16 => {
-                "lea rsi, [rip+cells]; lea rdi, [rsi+21]; mov ecx, 3; rep movsb; call checkpoint".to_owned()
-            }
+            16 => "lea rsi, [rip+cells]; lea rdi, [rsi+21]; mov ecx, 3; rep movsb; call checkpoint"
+                .to_owned(),
             // The flags that `syscall` leaves in r11 show whether the program is being stepped.
             17 => "mov eax, 102; syscall; mov r11, rcx".to_owned(),
             _ => "call checkpoint".to_owned(),
@@ -100,12 +106,19 @@ impl Writer {
     }
 }
 
-/// With no argument it runs 1,500 blocks. Each argument adds `blocks_per_argument`, and with two or more, a timer
-/// interrupts it 2,000 times a second.
+/// With no argument it runs 1,500 blocks. Each argument adds `blocks_per_argument`, and with two or
+/// more, a timer interrupts it 2,000 times a second.
 fn source(seed: u8, layout: Layout, blocks_per_argument: u32) -> String {
-    let mut out = Writer { rng: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]), text: String::new() };
+    let mut out = Writer {
+        rng: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]),
+        text: String::new(),
+    };
     out.line(".intel_syntax noprefix; .globl _start");
-    out.line(if layout == Layout::Writable { ".section .code, \"awx\"" } else { ".text" });
+    out.line(if layout == Layout::Writable {
+        ".section .code, \"awx\""
+    } else {
+        ".text"
+    });
     out.line(format!(
         "_start: mov rbx, [rsp]; dec rbx; cmp rbx, 2; sbb rdx, rdx; not rdx; and edx, 500
          mov [rip+timer+8], rdx; mov [rip+timer+24], rdx
@@ -119,10 +132,17 @@ fn source(seed: u8, layout: Layout, blocks_per_argument: u32) -> String {
          lea rsp, [rip+stack_top]"
     ));
     for index in 0..256 {
-        out.line(format!("lea rax, [rip+block{}]; mov [rip+table+{}], rax", index % BLOCKS, 8 * index));
+        out.line(format!(
+            "lea rax, [rip+block{}]; mov [rip+table+{}], rax",
+            index % BLOCKS,
+            8 * index
+        ));
     }
     for index in 0..FUNCTIONS {
-        out.line(format!("lea rax, [rip+function{index}]; mov [rip+functions+{}], rax", 8 * index));
+        out.line(format!(
+            "lea rax, [rip+function{index}]; mov [rip+functions+{}], rax",
+            8 * index
+        ));
     }
     for register in REGISTERS {
         let value = out.rng.next_u64();
@@ -134,7 +154,9 @@ fn source(seed: u8, layout: Layout, blocks_per_argument: u32) -> String {
             "block{block}: xchg rcx, [rip+fuel]; lea rcx, [rcx-16]; jrcxz 8f; xchg rcx, [rip+fuel]"
         ));
         // Every 16 blocks it goes somewhere new, so that it cannot stay in one cycle.
-        out.line("push rcx; movzx ecx, byte ptr [rip+fuel]; jrcxz 7f; pop rcx; jmp 9f; 8: jmp finish");
+        out.line(
+            "push rcx; movzx ecx, byte ptr [rip+fuel]; jrcxz 7f; pop rcx; jmp 9f; 8: jmp finish",
+        );
         out.line("7: movzx ecx, byte ptr [rip+fuel+1]; lea rbx, [rip+table]; mov rbx, [rbx+rcx*8]; pop rcx; jmp rbx; 9:");
         out.work();
         out.transfer();
@@ -148,8 +170,11 @@ fn source(seed: u8, layout: Layout, blocks_per_argument: u32) -> String {
         let (next, condition) = (function + 1, CONDITIONS[out.below(16)]);
         out.line(format!("j{condition} function{next}; ret"));
     }
-    out.line(format!("function{FUNCTIONS}: ret; pops_two: ret 16; handler: ret; restorer:"));
-    // The timer stops after 2,000 signals, so that a machine too slow to keep up with it still gets done.
+    out.line(format!(
+        "function{FUNCTIONS}: ret; pops_two: ret 16; handler: ret; restorer:"
+    ));
+    // The timer stops after 2,000 signals, so that a machine too slow to keep up with it still gets
+    // done.
     out.line("inc qword ptr [rip+signals]; cmp qword ptr [rip+signals], 2000; sbb rax, rax; and [rip+timer+8], rax");
     out.line(
         "and [rip+timer+24], rax; mov eax, 38; xor edi, edi; lea rsi, [rip+timer]; xor edx, edx; syscall",
@@ -161,7 +186,11 @@ fn source(seed: u8, layout: Layout, blocks_per_argument: u32) -> String {
         out.line(format!("adc rdi, {register}; rol rdi, 7"));
     }
     out.line("movabs rax, 0x9e3779b97f4a7c15; imul rdi, rax; shr rdi, 57; mov eax, 231; syscall; .size finish, .-finish");
-    out.line(if layout == Layout::HighWithFarData { ".bss; .zero 0x60000000" } else { ".bss" });
+    out.line(if layout == Layout::HighWithFarData {
+        ".bss; .zero 0x60000000"
+    } else {
+        ".bss"
+    });
     out.line(".balign 64; cells: .zero 64; fuel: .zero 8; table: .zero 2048; functions: .zero 64");
     out.line("signals: .zero 8; timer: .zero 32; action: .zero 32; stack: .zero 24; signal_stack: .zero 32768; .zero 4096; stack_top:");
     out.line(".section .note.GNU-stack, \"\", @progbits");
@@ -173,6 +202,10 @@ pub fn build(seed: u8, layout: Layout, blocks_per_argument: u32) -> PathBuf {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = folder.path().join(name).with_extension("s");
     std::fs::write(&path, source(seed, layout, blocks_per_argument)).unwrap();
-    let link = if layout == Layout::HighWithFarData { "-static-pie" } else { "-static" };
+    let link = if layout == Layout::HighWithFarData {
+        "-static-pie"
+    } else {
+        "-static"
+    };
     Program::new(path).flags(["-g0", "-nostdlib", link]).build()
 }

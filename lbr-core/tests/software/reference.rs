@@ -1,6 +1,7 @@
 //! What a program really does, found by stepping it natively one instruction at a time.
 //!
-//! It shares nothing with the engine: it watches the instruction pointer, and reads opcodes by itself.
+//! It shares nothing with the engine: it watches the instruction pointer, and reads opcodes by
+//! itself.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -31,8 +32,12 @@ fn classify(bytes: &[u8]) -> Opcode {
     let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
     let prefixes = bytes.iter().take_while(is_prefix).count();
     match bytes[prefixes..] {
-        [0x70..=0x7f | 0xe0..=0xe3, ..] => Opcode::Conditional { len: prefixes as u64 + 2 },
-        [0x0f, 0x80..=0x8f, ..] => Opcode::Conditional { len: prefixes as u64 + 6 },
+        [0x70..=0x7f | 0xe0..=0xe3, ..] => Opcode::Conditional {
+            len: prefixes as u64 + 2,
+        },
+        [0x0f, 0x80..=0x8f, ..] => Opcode::Conditional {
+            len: prefixes as u64 + 6,
+        },
         [0x0f, 0x05, ..] => Opcode::Syscall,
         [0xe9 | 0xeb, ..] => Opcode::Always(Jump),
         [0xe8, ..] => Opcode::Always(Call),
@@ -85,14 +90,18 @@ pub fn single_step(mut command: Command) -> Reference {
         let _ = memory.read_at(&mut bytes, before.rip);
         let opcode = classify(&bytes);
         if matches!(opcode, Opcode::Syscall) && before.rax == libc::SYS_rseq as u64 {
-            // The engine denies rseq, which changes the C library's path; an unknown call fails in the same way.
+            // The engine denies rseq, which changes the C library's path; an unknown call fails in
+            // the same way.
             before.rax = 0xfff;
             child.request(libc::PTRACE_SETREGS, &raw mut before as usize);
         }
         let status = child.step(0);
         if libc::WIFEXITED(status) {
             *reference.executed.entry(before.rip).or_default() += 1;
-            return Reference { exit_code: libc::WEXITSTATUS(status), ..reference };
+            return Reference {
+                exit_code: libc::WEXITSTATUS(status),
+                ..reference
+            };
         }
         assert!(libc::WIFSTOPPED(status), "the program was killed");
         let kind = if libc::WSTOPSIG(status) != libc::SIGTRAP {
@@ -105,13 +114,17 @@ pub fn single_step(mut command: Command) -> Reference {
             *reference.executed.entry(before.rip).or_default() += u64::from(!is_repeat);
             match opcode {
                 Opcode::Always(kind) => Some(kind),
-                Opcode::Conditional { len } => (child.registers().rip != before.rip + len).then_some(Cond),
+                Opcode::Conditional { len } => {
+                    (child.registers().rip != before.rip + len).then_some(Cond)
+                }
                 Opcode::Syscall => (before.rax == libc::SYS_rt_sigreturn as u64).then_some(Signal),
                 Opcode::Other => None,
             }
         };
         let after = child.registers();
-        reference.branches.extend(kind.map(|kind| (before.rip, after.rip, kind)));
+        reference
+            .branches
+            .extend(kind.map(|kind| (before.rip, after.rip, kind)));
         (previous, before) = (before.rip, after);
     }
 }

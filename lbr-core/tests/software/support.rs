@@ -12,17 +12,32 @@ use crate::reference::Taken;
 /// Gives every program that this thread starts the same addresses.
 pub fn without_aslr() {
     // SAFETY: it only sets a flag of the calling thread.
-    assert_ne!(unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as u64) }, -1);
+    assert_ne!(
+        unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as u64) },
+        -1
+    );
 }
 
 pub fn taken(branches: &[Branch]) -> Vec<Taken> {
-    branches.iter().map(|branch| (branch.from.into(), branch.to.into(), branch.kind)).collect()
+    branches
+        .iter()
+        .map(|branch| (branch.from.into(), branch.to.into(), branch.kind))
+        .collect()
 }
 
 /// Fails with the first difference, not with two lists of thousands.
 pub fn assert_same<T: PartialEq + std::fmt::Debug>(found: &[T], expected: &[T], what: &str) {
-    let same = found.iter().zip(expected).take_while(|(a, b)| a == b).count();
-    let rest = |list: &[T]| format!("{:x?}", &list[same.saturating_sub(2)..list.len().min(same + 2)]);
+    let same = found
+        .iter()
+        .zip(expected)
+        .take_while(|(a, b)| a == b)
+        .count();
+    let rest = |list: &[T]| {
+        format!(
+            "{:x?}",
+            &list[same.saturating_sub(2)..list.len().min(same + 2)]
+        )
+    };
     assert!(
         found == expected,
         "{what}: they part at {same}:\n   found {}\nexpected {}",
@@ -32,7 +47,10 @@ pub fn assert_same<T: PartialEq + std::fmt::Debug>(found: &[T], expected: &[T], 
 }
 
 pub fn request(program: &Path, args: &[&str], mode: Mode) -> Request {
-    let words = [program.into()].into_iter().chain(args.iter().map(OsString::from)).collect();
+    let words = [program.into()]
+        .into_iter()
+        .chain(args.iter().map(OsString::from))
+        .collect();
     let mut request = Request::new(Target::Command(words), mode);
     request.engine = Some(Engine::Software);
     request
@@ -63,7 +81,9 @@ impl Sink for Events {
         match event {
             Event::Snapshot(snapshot) => self.snapshots.push(snapshot.clone()),
             Event::Counts(counts) => self.counts.push(counts.clone()),
-            Event::Steps(steps) => self.steps.extend(steps.taken.iter().map(|&id| steps.edges[id as usize])),
+            Event::Steps(steps) => self
+                .steps
+                .extend(steps.taken.iter().map(|&id| steps.edges[id as usize])),
             Event::Note(text) | Event::Warning(text) => self.notes.push(text.to_owned()),
             other => panic!("unexpected {other:?}"),
         }
@@ -83,10 +103,24 @@ pub fn trace(request: &Request, on: &[&str], condition: Option<&str>) -> Traced 
     let mut events = Events::default();
     let places = on.iter().map(|place| place.parse().unwrap()).collect();
     let mut triggers = (!on.is_empty()).then(|| {
-        TriggerSet::new(places, condition.map(|text| text.parse().unwrap()), request, &symbols).unwrap()
+        TriggerSet::new(
+            places,
+            condition.map(|text| text.parse().unwrap()),
+            request,
+            &symbols,
+        )
+        .unwrap()
     });
-    let outcome =
-        capture::run(request, triggers.as_mut().map(|triggers| triggers as _), &modules, &mut events);
+    let outcome = capture::run(
+        request,
+        triggers.as_mut().map(|triggers| triggers as _),
+        &modules,
+        &mut events,
+    );
     drop(triggers);
-    Traced { status: outcome.unwrap().wait().unwrap().unwrap(), events, symbols }
+    Traced {
+        status: outcome.unwrap().wait().unwrap().unwrap(),
+        events,
+        symbols,
+    }
 }

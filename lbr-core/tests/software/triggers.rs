@@ -46,17 +46,31 @@ fn returns_are_matched_to_their_calls_under_recursion() {
 
 #[test]
 fn one_return_ends_a_whole_chain_of_tail_calls() {
-    assert_eq!(results(&returns("tail", &["outer", "inner"])), [("inner", 6, -6), ("outer", 5, -6)]);
+    assert_eq!(
+        results(&returns("tail", &["outer", "inner"])),
+        [("inner", 6, -6), ("outer", 5, -6)]
+    );
 }
 
 #[test]
 fn calls_left_by_longjmp_or_an_exception_are_not_returns() {
     for case in ["longjmp", "throw"] {
         let traced = returns(case, &["escape", "guard"]);
-        let expected =
-            [("escape", 0, 10), ("guard", 0, 10), ("guard", 1, -1), ("escape", 2, 12), ("guard", 2, 12)];
+        let expected = [
+            ("escape", 0, 10),
+            ("guard", 0, 10),
+            ("guard", 1, -1),
+            ("escape", 2, 12),
+            ("guard", 2, 12),
+        ];
         assert_eq!(results(&traced), expected, "{case}");
-        assert!(traced.events.notes.iter().any(|note| note.starts_with("1 of the calls never returned")));
+        assert!(
+            traced
+                .events
+                .notes
+                .iter()
+                .any(|note| note.starts_with("1 of the calls never returned"))
+        );
     }
 }
 
@@ -66,7 +80,13 @@ fn a_call_that_forks_returns_in_both_processes() {
     let mut found = results(&traced);
     found.sort();
     assert_eq!(found, [("split", 7, 0), ("split", 7, 1)]);
-    assert!(traced.events.snapshots.iter().all(|snapshot| snapshot.branches.len() == 8));
+    assert!(
+        traced
+            .events
+            .snapshots
+            .iter()
+            .all(|snapshot| snapshot.branches.len() == 8)
+    );
 }
 
 #[test]
@@ -90,8 +110,14 @@ fn batched_hits_have_the_same_history_as_prompt_ones() {
     let history = |batched| {
         let mut snap = every_hit(40);
         (snap.batched, snap.at_return) = (batched, true);
-        let snapshots =
-            calls("many", snap, &["inner"], Some("arg0 > 100 && (ret & 63) == 0")).events.snapshots;
+        let snapshots = calls(
+            "many",
+            snap,
+            &["inner"],
+            Some("arg0 > 100 && (ret & 63) == 0"),
+        )
+        .events
+        .snapshots;
         snapshots
             .iter()
             .map(|snapshot| (snapshot.hit, argument(snapshot), taken(&snapshot.branches)))
@@ -112,7 +138,9 @@ fn compiled_conditions_agree_with_rust() {
         ("arg0 * 3 - 1 == 8 + arg0 - arg0", |n| n == 3),
         ("!(arg0 & 7) && arg0 != 0", |n| n & 7 == 0 && n != 0),
         ("arg0 >> 2 == -2", |n| n >> 2 == -2),
-        ("(~arg0 ^ 1) << 1 == (-arg0 | 6)", |n| (!n ^ 1) << 1 == (-n | 6)),
+        ("(~arg0 ^ 1) << 1 == (-arg0 | 6)", |n| {
+            (!n ^ 1) << 1 == (-n | 6)
+        }),
         ("arg0", |n| n != 0),
     ];
     for (text, holds) in cases {
@@ -122,7 +150,11 @@ fn compiled_conditions_agree_with_rust() {
             .iter()
             .map(argument)
             .collect();
-        assert_eq!(found, Vec::from_iter((-20..20).filter(|&n| holds(n))), "{text}");
+        assert_eq!(
+            found,
+            Vec::from_iter((-20..20).filter(|&n| holds(n))),
+            "{text}"
+        );
     }
 }
 
@@ -146,22 +178,47 @@ fn routes_ignore_trip_counts_and_callees() {
 fn a_route_ends_at_a_tail_call() {
     let mut snap = every_hit(1);
     (snap.at_return, snap.route) = (true, true);
-    let snapshots = calls("tail-routes", snap, &["scan_all"], None).events.snapshots;
-    let kinds =
-        |snapshot: &Snapshot| snapshot.call.route.iter().flatten().map(|edge| edge.kind).collect::<Vec<_>>();
-    assert_eq!(snapshots.iter().map(kinds).collect::<Vec<_>>(), [[BranchKind::Jump]; 3]);
+    let snapshots = calls("tail-routes", snap, &["scan_all"], None)
+        .events
+        .snapshots;
+    let kinds = |snapshot: &Snapshot| {
+        snapshot
+            .call
+            .route
+            .iter()
+            .flatten()
+            .map(|edge| edge.kind)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        snapshots.iter().map(kinds).collect::<Vec<_>>(),
+        [[BranchKind::Jump]; 3]
+    );
 }
 
 #[test]
 fn each_argument_is_read_from_its_own_register() {
-    let condition = "arg0 == 1 && arg1 == 11 && arg2 == 21 && arg3 == 31 && arg4 == 41 && arg5 == 51";
+    let condition =
+        "arg0 == 1 && arg1 == 11 && arg2 == 21 && arg3 == 31 && arg4 == 41 && arg5 == 51";
     for at_return in [false, true] {
         let mut snap = every_hit(1);
         snap.at_return = at_return;
-        let snapshots = calls("six", snap, &["six"], Some(condition)).events.snapshots;
+        let snapshots = calls("six", snap, &["six"], Some(condition))
+            .events
+            .snapshots;
         let arguments = |snapshot: &Snapshot| {
-            Vec::from_iter(snapshot.call.args.iter().flatten().map(|value| value.bits()))
+            Vec::from_iter(
+                snapshot
+                    .call
+                    .args
+                    .iter()
+                    .flatten()
+                    .map(|value| value.bits()),
+            )
         };
-        assert_eq!(Vec::from_iter(snapshots.iter().map(arguments)), [[1, 11, 21, 31, 41, 51]]);
+        assert_eq!(
+            Vec::from_iter(snapshots.iter().map(arguments)),
+            [[1, 11, 21, 31, 41, 51]]
+        );
     }
 }

@@ -14,7 +14,8 @@ pub(super) const HEIGHT: u32 = 170;
 const MOST_BARS: usize = 40;
 const FONT: &str = "DejaVu Sans";
 
-/// Pairs of a value and how often it came, with the names of the colours of their bars and outlines.
+/// Pairs of a value and how often it came, with the names of the colours of their bars and
+/// outlines.
 pub(super) struct Series<'a> {
     pub pairs: &'a [(u64, u64)],
     pub fill: &'static str,
@@ -24,27 +25,55 @@ pub(super) struct Series<'a> {
 /// Stacks the series, the first at the bottom.
 pub(super) fn draw(series: &[Series<'_>], values: &str, times: &str) -> Result<Canvas> {
     let failed = |cause: &dyn std::fmt::Display| {
-        Error::new(ErrorKind::Unsupported, format!("cannot draw a chart: {cause}"))
+        Error::new(
+            ErrorKind::Unsupported,
+            format!("cannot draw a chart: {cause}"),
+        )
     };
     register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
         .map_err(|_| failed(&"its font is damaged"))?;
-    let bins = Bins::new(&series.iter().map(|series| series.pairs).collect::<Vec<_>>(), MOST_BARS);
+    let bins = Bins::new(
+        &series.iter().map(|series| series.pairs).collect::<Vec<_>>(),
+        MOST_BARS,
+    );
     let (mut svg, mut ticks) = (String::new(), Canvas::default());
-    let values = if bins.logarithmic { format!("{values} (log scale)") } else { values.into() };
-    plot(SVGBackend::with_string(&mut svg, (WIDTH, HEIGHT)), &bins, series, [&values, times], &mut ticks)
-        .map_err(|error| failed(&error))?;
-    let inside = svg.split_once('>').map_or("", |(_, rest)| rest).trim_end().trim_end_matches("</svg>");
-    Ok(Canvas(format!(r#"<g class="axes">{}{}</g>"#, inside.replace('\n', ""), ticks.0)))
+    let values = if bins.logarithmic {
+        format!("{values} (log scale)")
+    } else {
+        values.into()
+    };
+    plot(
+        SVGBackend::with_string(&mut svg, (WIDTH, HEIGHT)),
+        &bins,
+        series,
+        [&values, times],
+        &mut ticks,
+    )
+    .map_err(|error| failed(&error))?;
+    let inside = svg
+        .split_once('>')
+        .map_or("", |(_, rest)| rest)
+        .trim_end()
+        .trim_end_matches("</svg>");
+    Ok(Canvas(format!(
+        r#"<g class="axes">{}{}</g>"#,
+        inside.replace('\n', ""),
+        ticks.0
+    )))
 }
 
 fn rgb(name: &str) -> RGBColor {
-    let [_, red, green, blue] = u32::from_str_radix(&colour(name)[1..], 16).unwrap_or(0).to_be_bytes();
+    let [_, red, green, blue] = u32::from_str_radix(&colour(name)[1..], 16)
+        .unwrap_or(0)
+        .to_be_bytes();
     RGBColor(red, green, blue)
 }
 
 fn plot(
     backend: SVGBackend<'_>,
-    Bins { bins, logarithmic, .. }: &Bins,
+    Bins {
+        bins, logarithmic, ..
+    }: &Bins,
     series: &[Series<'_>],
     [values, times]: [&str; 2],
     ticks: &mut Canvas,
@@ -58,14 +87,23 @@ fn plot(
         .margin_right(12)
         .x_label_area_size(36)
         .y_label_area_size(62)
-        .build_cartesian_2d(-spare..bins.len() as f64 + spare, 0.0..tallest as f64 * 1.05)?;
+        .build_cartesian_2d(
+            -spare..bins.len() as f64 + spare,
+            0.0..tallest as f64 * 1.05,
+        )?;
     let font = (FONT, 12.5).into_font().color(&rgb("soft"));
     chart
         .configure_mesh()
         .disable_x_mesh()
         .x_labels(0)
         .y_labels(4)
-        .y_label_formatter(&|times| if times.fract() == 0.0 { round(*times as u64) } else { String::new() })
+        .y_label_formatter(&|times| {
+            if times.fract() == 0.0 {
+                round(*times as u64)
+            } else {
+                String::new()
+            }
+        })
         .max_light_lines(0)
         .bold_line_style(rgb("panel"))
         .axis_style(rgb("rule"))
@@ -81,9 +119,20 @@ fn plot(
     let mut free_from = f64::MIN;
     for (index, bin) in bins.iter().enumerate() {
         let (left, mut floor) = (index as f64, 0.0);
-        for (&times, series) in bin.times.iter().zip(series).filter(|(times, _)| **times > 0) {
-            let corners = [(left + 0.1, floor), (left + 0.9, floor + (times as f64).max(least_height))];
-            let styles = [rgb(series.fill).filled(), rgb(series.outline).stroke_width(1)];
+        for (&times, series) in bin
+            .times
+            .iter()
+            .zip(series)
+            .filter(|(times, _)| **times > 0)
+        {
+            let corners = [
+                (left + 0.1, floor),
+                (left + 0.9, floor + (times as f64).max(least_height)),
+            ];
+            let styles = [
+                rgb(series.fill).filled(),
+                rgb(series.outline).stroke_width(1),
+            ];
             chart.draw_series(styles.map(|style| Rectangle::new(corners, style)))?;
             floor = corners[1].1;
         }
@@ -93,10 +142,15 @@ fn plot(
         let is_bucket = is_single && bin.low > 1024 && values.starts_with("trips");
         let label = round(bin.low) + if is_bucket { "+" } else { "" };
         let half = sans_width(&label, 10.0) / 2.0 + 5.0;
-        let is_round =
-            *logarithmic || bins.len() <= 12 || (bin.low / (bin.high - bin.low + 1)).is_multiple_of(5);
+        let is_round = *logarithmic
+            || bins.len() <= 12
+            || (bin.low / (bin.high - bin.low + 1)).is_multiple_of(5);
         if is_round && f64::from(x) - half >= free_from {
-            ticks.text("small soft middle", point(x.into(), f64::from(y) + 14.0), &label);
+            ticks.text(
+                "small soft middle",
+                point(x.into(), f64::from(y) + 14.0),
+                &label,
+            );
             free_from = f64::from(x) + half;
         }
     }
@@ -108,7 +162,10 @@ fn round(number: u64) -> String {
     let text = compact(number);
     let (digits, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
     if digits.contains('.') {
-        format!("{}{unit}", digits.trim_end_matches('0').trim_end_matches('.'))
+        format!(
+            "{}{unit}",
+            digits.trim_end_matches('0').trim_end_matches('.')
+        )
     } else {
         text
     }

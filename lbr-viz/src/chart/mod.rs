@@ -27,7 +27,11 @@ pub fn loops(loops: &Loops, top: usize) -> Result<Picture> {
 
     let mut panels = Vec::new();
     let with_cycles = top.iter().any(|hot| hot.cycles_per_iteration.is_some());
-    for (index, hot) in top.iter().enumerate().filter(|(_, hot)| hot.share >= top[0].own_share / 100.0) {
+    for (index, hot) in top
+        .iter()
+        .enumerate()
+        .filter(|(_, hot)| hot.share >= top[0].own_share / 100.0)
+    {
         let mut own = self::panels(index + 1, hot)?;
         // Each loop keeps to its own row.
         own.extend((with_cycles && own.len() == 1).then(Canvas::default));
@@ -38,10 +42,20 @@ pub fn loops(loops: &Loops, top: usize) -> Result<Picture> {
     }
     for (index, panel) in panels.iter().enumerate() {
         let (column, row) = ((index % 2) as f64, (index / 2) as f64);
-        canvas.place(panel, point(column * (WIDTH + GUTTER) / 2.0, ranking + 26.0 + row * PANEL_HEIGHT));
+        canvas.place(
+            panel,
+            point(
+                column * (WIDTH + GUTTER) / 2.0,
+                ranking + 26.0 + row * PANEL_HEIGHT,
+            ),
+        );
     }
-    let height =
-        ranking + if panels.is_empty() { 0.0 } else { 10.0 + panels.len().div_ceil(2) as f64 * PANEL_HEIGHT };
+    let height = ranking
+        + if panels.is_empty() {
+            0.0
+        } else {
+            10.0 + panels.len().div_ceil(2) as f64 * PANEL_HEIGHT
+        };
 
     let mut legend = Vec::new();
     if top.iter().any(|hot| hot.share > hot.own_share) {
@@ -58,7 +72,12 @@ pub fn loops(loops: &Loops, top: usize) -> Result<Picture> {
         counted(loops.loops.len() as u64, "loop", "loops"),
         loops.caption()
     );
-    let frame = Frame { title: "Hot loops".into(), subtitle, legend, notes: loops.notes() };
+    let frame = Frame {
+        title: "Hot loops".into(),
+        subtitle,
+        legend,
+        notes: loops.notes(),
+    };
     Ok(frame.around(&canvas, Rect::new(0.0, 0.0, WIDTH, height)))
 }
 
@@ -74,20 +93,44 @@ pub(crate) fn histograms(graph: &Graph) -> Result<Picture> {
         }
     }
     let width = f64::from(histogram::WIDTH) + 80.0;
-    Ok(Picture { title: "Histograms of its loops".into(), body: canvas.0, width, height, dot: None })
+    Ok(Picture {
+        title: "Histograms of its loops".into(),
+        body: canvas.0,
+        width,
+        height,
+        dot: None,
+    })
 }
 
 /// Gives the height that it took.
 fn rank(canvas: &mut Canvas, top: &[Loop], measure: &str) -> f64 {
     let names: Vec<_> = top
         .iter()
-        .map(|hot| (abbreviate(&hot.function.name, 34), shorten(&hot.position(), 22).into_owned()))
+        .map(|hot| {
+            (
+                abbreviate(&hot.function.name, 34),
+                shorten(&hot.position(), 22).into_owned(),
+            )
+        })
         .collect();
-    let position_x = 28.0 + mono_width(names.iter().map(|name| cells(&name.0)).max().unwrap_or(0) + 2, 11.0);
-    let bar_x = position_x + mono_width(names.iter().map(|name| cells(&name.1)).max().unwrap_or(0) + 2, 11.0);
+    let position_x = 28.0
+        + mono_width(
+            names.iter().map(|name| cells(&name.0)).max().unwrap_or(0) + 2,
+            11.0,
+        );
+    let bar_x = position_x
+        + mono_width(
+            names.iter().map(|name| cells(&name.1)).max().unwrap_or(0) + 2,
+            11.0,
+        );
     let (trips_x, entries_x) = (WIDTH - 80.0, WIDTH);
-    let scale = (trips_x - 180.0 - bar_x).max(40.0) / top.iter().map(|hot| hot.share).fold(1e-12, f64::max);
-    canvas.text("sans soft", point(bar_x, 10.0), &format!("share of all {measure}"));
+    let scale =
+        (trips_x - 180.0 - bar_x).max(40.0) / top.iter().map(|hot| hot.share).fold(1e-12, f64::max);
+    canvas.text(
+        "sans soft",
+        point(bar_x, 10.0),
+        &format!("share of all {measure}"),
+    );
     canvas.text("sans soft end", point(trips_x, 10.0), "mean trips");
     canvas.text("sans soft end", point(entries_x, 10.0), "entries");
     for (index, (hot, (function, position))) in top.iter().zip(&names).enumerate() {
@@ -98,9 +141,16 @@ fn rank(canvas: &mut Canvas, top: &[Loop], measure: &str) -> f64 {
         let bar = |share: f64| Rect::new(bar_x, y - 11.5, (share * scale).max(1.0), 15.0);
         canvas.rect("head-1", bar(hot.share), 2.0);
         canvas.rect("head-3", bar(hot.own_share), 2.0);
-        let whole =
-            if hot.share > hot.own_share { format!(" of {}", percent(hot.share)) } else { String::new() };
-        canvas.text("", point(bar(hot.share).right() + 6.0, y), &(percent(hot.own_share) + &whole));
+        let whole = if hot.share > hot.own_share {
+            format!(" of {}", percent(hot.share))
+        } else {
+            String::new()
+        };
+        canvas.text(
+            "",
+            point(bar(hot.share).right() + 6.0, y),
+            &(percent(hot.own_share) + &whole),
+        );
         canvas.text("end", point(trips_x, y), &hot.trips.mean_text());
         canvas.text("soft end", point(entries_x, y), &compact(hot.entries));
     }
@@ -109,11 +159,19 @@ fn rank(canvas: &mut Canvas, top: &[Loop], measure: &str) -> f64 {
 
 /// The histograms that are known of one loop.
 fn panels(rank: usize, hot: &Loop) -> Result<Vec<Canvas>> {
-    let heading = format!("{rank}  {}  {}", abbreviate(&hot.function.name, 26), shorten(&hot.position(), 22));
+    let heading = format!(
+        "{rank}  {}  {}",
+        abbreviate(&hot.function.name, 26),
+        shorten(&hot.position(), 22)
+    );
     let mut panels = Vec::new();
     let mut add = |facts: String, chart: Canvas| {
         let mut panel = Canvas::default();
-        panel.text("heading", point(0.0, 14.0), if panels.is_empty() { &heading } else { "" });
+        panel.text(
+            "heading",
+            point(0.0, 14.0),
+            if panels.is_empty() { &heading } else { "" },
+        );
         panel.text("sans soft", point(0.0, 31.0), &facts);
         panel.place(&chart, point(0.0, PANEL_HEADING));
         panels.push(panel);
@@ -123,13 +181,25 @@ fn panels(rank: usize, hot: &Loop) -> Result<Vec<Canvas>> {
     let is_single = matches!(trips.histogram[..], [] | [(_, 1)]);
     if !is_single || !trips.at_least.is_empty() {
         let series = [
-            Series { pairs: &trips.histogram, fill: "loop", outline: "loop" },
-            Series { pairs: &trips.at_least, fill: "panel", outline: "loop" },
+            Series {
+                pairs: &trips.histogram,
+                fill: "loop",
+                outline: "loop",
+            },
+            Series {
+                pairs: &trips.at_least,
+                fill: "panel",
+                outline: "loop",
+            },
         ];
-        let interval = trips.interval_text().map(|interval| format!(" ({interval})")).unwrap_or_default();
+        let interval = trips
+            .interval_text()
+            .map(|interval| format!(" ({interval})"))
+            .unwrap_or_default();
         let code = hot.source.as_ref().and_then(|line| line.text.as_ref());
-        let code =
-            code.map(|text| format!(" · {}", crate::graph::cards::clipped(text, 42))).unwrap_or_default();
+        let code = code
+            .map(|text| format!(" · {}", crate::graph::cards::clipped(text, 42)))
+            .unwrap_or_default();
         add(
             format!("mean {} trips{interval}{code}", trips.mean_text()),
             histogram::draw(&series, "trips", "entries")?,
@@ -138,13 +208,26 @@ fn panels(rank: usize, hot: &Loop) -> Result<Vec<Canvas>> {
     if let Some(cycles) = &hot.cycles_per_iteration {
         // One interrupt would otherwise squeeze every real peak into a bar or two.
         let usual = usual_part(&cycles.histogram);
-        let slowest = cycles.histogram.last().filter(|_| usual.len() < cycles.histogram.len());
+        let slowest = cycles
+            .histogram
+            .last()
+            .filter(|_| usual.len() < cycles.histogram.len());
         let tail = slowest
             .map(|&(most, _)| format!(" · under 1% take longer, up to {}", compact(most)))
             .unwrap_or_default();
-        let series = [Series { pairs: usual, fill: "heat-3", outline: "heat-3" }];
-        let facts = format!("median {} cycles, mean {:.1}{tail}", cycles.median, cycles.mean);
-        add(facts, histogram::draw(&series, "cycles an iteration", "iterations")?);
+        let series = [Series {
+            pairs: usual,
+            fill: "heat-3",
+            outline: "heat-3",
+        }];
+        let facts = format!(
+            "median {} cycles, mean {:.1}{tail}",
+            cycles.median, cycles.mean
+        );
+        add(
+            facts,
+            histogram::draw(&series, "cycles an iteration", "iterations")?,
+        );
     }
     Ok(panels)
 }

@@ -77,7 +77,11 @@ impl Tone {
             Self::Blue => "blue",
             Self::Alert => "alert",
         });
-        let weight = if matches!(self, Self::Bold | Self::Alert) { " bold" } else { "" };
+        let weight = if matches!(self, Self::Bold | Self::Alert) {
+            " bold"
+        } else {
+            ""
+        };
         format!("{colour}{weight}").trim_start().into()
     }
 }
@@ -93,7 +97,10 @@ impl Row {
     }
 
     pub fn ending(self, tone: Tone, text: impl Into<String>) -> Self {
-        Self { right: Some(Span(tone, text.into())).filter(|span| !span.1.is_empty()), ..self }
+        Self {
+            right: Some(Span(tone, text.into())).filter(|span| !span.1.is_empty()),
+            ..self
+        }
     }
 
     fn cells(&self) -> usize {
@@ -108,7 +115,11 @@ impl Row {
         for Span(tone, text) in &self.left {
             let indent = text.len() - text.trim_start_matches(' ').len();
             let x = area.left + MARGIN + mono_width(column + indent, FONT_SIZE);
-            canvas.text(tone.class(on_dark), point(x, baseline), text.trim_matches(' '));
+            canvas.text(
+                tone.class(on_dark),
+                point(x, baseline),
+                text.trim_matches(' '),
+            );
             column += cells(text);
         }
         if let Some(Span(tone, text)) = &self.right {
@@ -122,8 +133,11 @@ impl Card {
     pub fn size(&self) -> (f64, f64) {
         let rows = self.banner.iter().chain([&self.head]).chain(&self.rows);
         let width = mono_width(rows.map(Row::cells).max().unwrap_or(0), FONT_SIZE) + 2.0 * MARGIN;
-        let body =
-            if self.rows.is_empty() { 0.0 } else { self.rows.len() as f64 * ROW_HEIGHT + 2.0 * BODY_PADDING };
+        let body = if self.rows.is_empty() {
+            0.0
+        } else {
+            self.rows.len() as f64 * ROW_HEIGHT + 2.0 * BODY_PADDING
+        };
         (width.ceil(), self.strips() + body)
     }
 
@@ -133,7 +147,10 @@ impl Card {
 
     /// Where the top strip lies, when the card lies at `at`.
     pub fn top_strip(at: Rect) -> Rect {
-        Rect { height: STRIP_HEIGHT, ..at }
+        Rect {
+            height: STRIP_HEIGHT,
+            ..at
+        }
     }
 
     /// Where one of the rows lies, when the card lies at `at`.
@@ -154,7 +171,14 @@ impl Card {
         let part = if self.rows.is_empty() { "head" } else { "body" };
         canvas.rect(format_args!("{part}-{suffix}"), at, RADIUS);
         if !self.rows.is_empty() {
-            canvas.cap(format_args!("head-{suffix}"), Rect { height: self.strips(), ..at }, RADIUS);
+            canvas.cap(
+                format_args!("head-{suffix}"),
+                Rect {
+                    height: self.strips(),
+                    ..at
+                },
+                RADIUS,
+            );
         }
         let mut strip = Self::top_strip(at);
         if let Some(banner) = &self.banner {
@@ -162,7 +186,11 @@ impl Card {
             banner.paint(canvas, strip, Some("inverse"));
             strip.top += STRIP_HEIGHT;
         }
-        self.head.paint(canvas, strip, (self.fill == Fill::Heat(4)).then_some("white"));
+        self.head.paint(
+            canvas,
+            strip,
+            (self.fill == Fill::Heat(4)).then_some("white"),
+        );
         for (index, row) in self.rows.iter().enumerate() {
             row.paint(canvas, self.row_area(at, index), None);
         }

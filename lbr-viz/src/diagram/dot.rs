@@ -36,7 +36,12 @@ impl Diagram {
     }
 
     fn write_region(&self, out: &mut Canvas, region: Option<usize>, depth: usize) {
-        for (index, card) in self.cards.iter().enumerate().filter(|(_, card)| card.region == region) {
+        for (index, card) in self
+            .cards
+            .iter()
+            .enumerate()
+            .filter(|(_, card)| card.region == region)
+        {
             out.put(format_args!("n{index} [label=<{}>]\n", table(card)));
         }
         for inner in (0..self.regions.len()).filter(|&inner| self.regions[inner].parent == region) {
@@ -52,19 +57,36 @@ impl Diagram {
 
 /// Graphviz expands `\N` and the like even here, and refuses an element with nothing in it.
 fn text(text: &str) -> String {
-    if text.is_empty() { " ".into() } else { Escaped(&text.replace('\\', "\\\\")).to_string() }
+    if text.is_empty() {
+        " ".into()
+    } else {
+        Escaped(&text.replace('\\', "\\\\")).to_string()
+    }
 }
 
 fn table(card: &Card) -> String {
     let (head, body) = match card.fill {
         Fill::Less => ("less-head".into(), "less-body".into()),
         Fill::Failing => ("alert-head".into(), "alert-pale".into()),
-        fill => (format!("heat-{}", fill.suffix()), format!("body-{}", fill.suffix())),
+        fill => (
+            format!("heat-{}", fill.suffix()),
+            format!("body-{}", fill.suffix()),
+        ),
     };
-    let head_ink = if card.fill == Fill::Heat(4) { "paper" } else { "ink" };
-    let banner = card.banner.iter().map(|banner| row(banner, "loop", Some("paper")));
+    let head_ink = if card.fill == Fill::Heat(4) {
+        "paper"
+    } else {
+        "ink"
+    };
+    let banner = card
+        .banner
+        .iter()
+        .map(|banner| row(banner, "loop", Some("paper")));
     let rows = card.rows.iter().map(|line| row(line, &body, None));
-    let rows: String = banner.chain([row(&card.head, &head, Some(head_ink))]).chain(rows).collect();
+    let rows: String = banner
+        .chain([row(&card.head, &head, Some(head_ink))])
+        .chain(rows)
+        .collect();
     let border = colour(if card.marked { "alert" } else { "faint" });
     format!(
         r#"<table border="1" color="{border}" cellborder="0" cellspacing="0" cellpadding="1">{rows}</table>"#
@@ -82,8 +104,10 @@ fn row(row: &Row, background: &str, ink: Option<&str>) -> String {
         }));
         format!(r#"<font color="{ink}">{}</font>"#, text(content))
     };
-    let (left, right): (String, String) =
-        (row.left.iter().map(span).collect(), row.right.iter().map(span).collect());
+    let (left, right): (String, String) = (
+        row.left.iter().map(span).collect(),
+        row.right.iter().map(span).collect(),
+    );
     let fill = colour(background);
     format!(
         r#"<tr><td align="left" bgcolor="{fill}">{left}</td><td align="right" bgcolor="{fill}">{right}</td></tr>"#

@@ -1,7 +1,7 @@
 //! Places cards and routes arrows. Only this file knows graphlay.
 //!
-//! Back edges are not given to it as such. They all run down to a small *latch* at the foot of their region,
-//! and from there one rail climbs the region's left margin to the header:
+//! Back edges are not given to it as such. They all run down to a small *latch* at the foot of
+//! their region, and from there one rail climbs the region's left margin to the header:
 //!
 //! ```text
 //!     ┌─> header
@@ -59,15 +59,23 @@ fn options(cards: usize, label_room: f64) -> LayoutOptions {
     options.routing.port_sides = PortSides::FacingOnly;
     options.routing.bundle_parallel = false;
     options.routing.lane_gap = 9.0;
-    // That pass parts arrows on a box's adjacent sides, which ours never use, and takes minutes on a busy box.
+    // That pass parts arrows on a box's adjacent sides, which ours never use, and takes minutes on
+    // a busy box.
     options.tuning.routing.port_relax_rounds = 0;
     options.limits.max_dummies = Some(MOST_WAYPOINTS);
-    options.effort = if cards > 24 { Effort::Fast } else { Effort::Balanced };
+    options.effort = if cards > 24 {
+        Effort::Fast
+    } else {
+        Effort::Balanced
+    };
     let spacing = &mut options.spacing;
     (spacing.layer_gap, spacing.node_gap, spacing.dummy_gap) = (label_room + 18.0, 26.0, 16.0);
     (spacing.port_gap, spacing.port_stroke_clear, spacing.stub) = (14.0, 9.0, 12.0);
-    (spacing.compound_padding, spacing.edge_label_margin, spacing.isolated_gap) =
-        (REGION_PADDING, 20.0, 26.0);
+    (
+        spacing.compound_padding,
+        spacing.edge_label_margin,
+        spacing.isolated_gap,
+    ) = (REGION_PADDING, 20.0, 26.0);
     options
 }
 
@@ -75,7 +83,8 @@ impl Diagram {
     pub fn lay_out(&self) -> Result<Geometry> {
         let order = Order::of(self);
         let node = |index: usize| NodeId(index as u32);
-        let region_node = |region: Option<usize>| region.map(|region| node(self.cards.len() + region));
+        let region_node =
+            |region: Option<usize>| region.map(|region| node(self.cards.len() + region));
         let mut graph = GraphBuilder::new();
         for card in &self.cards {
             let (width, height) = card.size();
@@ -106,26 +115,48 @@ impl Diagram {
                         rank: RankConstraint::Last,
                         ..Node::default()
                     };
-                    (node(arrow.from), *latches[region].get_or_insert_with(|| graph.add_node(latch)))
+                    (
+                        node(arrow.from),
+                        *latches[region].get_or_insert_with(|| graph.add_node(latch)),
+                    )
                 }
-                None if order.rank[arrow.from] > order.rank[arrow.to] => (node(arrow.to), node(arrow.from)),
+                None if order.rank[arrow.from] > order.rank[arrow.to] => {
+                    (node(arrow.to), node(arrow.from))
+                }
                 None => (node(arrow.from), node(arrow.to)),
             };
             let weight = 1.0 + 40.0 * arrow.weight;
-            graph.add_edge(Edge { weight, thickness: stroke_width(arrow.weight), ..Edge::new(from, to) });
+            graph.add_edge(Edge {
+                weight,
+                thickness: stroke_width(arrow.weight),
+                ..Edge::new(from, to)
+            });
         }
         // These are never drawn. They keep a header alone in its row, which its rail must cross.
         for &(header, card) in &order.unreached {
-            graph.add_edge(Edge { weight: 0.1, ..Edge::new(node(header), node(card)) });
+            graph.add_edge(Edge {
+                weight: 0.1,
+                ..Edge::new(node(header), node(card))
+            });
         }
 
-        let layout = graphlay::layout(&graph.build(), &options(self.cards.len(), self.label_room()))
-            .map_err(|error| {
-                Error::new(ErrorKind::Unsupported, format!("cannot lay the graph out: {error}"))
-                    .with_remedy("show fewer blocks with --blocks")
-            })?;
+        let layout = graphlay::layout(
+            &graph.build(),
+            &options(self.cards.len(), self.label_room()),
+        )
+        .map_err(|error| {
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("cannot lay the graph out: {error}"),
+            )
+            .with_remedy("show fewer blocks with --blocks")
+        })?;
         let mut rects = layout.nodes.iter().map(|placed| {
-            Rect::around(point(placed.center.x, placed.center.y), placed.size.width, placed.size.height)
+            Rect::around(
+                point(placed.center.x, placed.center.y),
+                placed.size.width,
+                placed.size.height,
+            )
         });
         let mut geometry = Geometry {
             cards: rects.by_ref().take(self.cards.len()).collect(),
@@ -137,7 +168,11 @@ impl Diagram {
             if closed.is_none() && order.rank[arrow.from] > order.rank[arrow.to] {
                 points.reverse();
             }
-            geometry.routes.push(Route { points, joins_rail: closed.is_some(), label: None });
+            geometry.routes.push(Route {
+                points,
+                joins_rail: closed.is_some(),
+                label: None,
+            });
         }
         self.straighten(&mut geometry);
         (0..self.regions.len()).for_each(|region| self.add_rail(region, &closes, &mut geometry));
@@ -149,18 +184,27 @@ impl Diagram {
     fn add_rail(&self, region: usize, closes: &[Option<usize>], geometry: &mut Geometry) {
         let area = geometry.regions[region];
         let (left, foot) = (area.left + RAIL_INSET, area.bottom() - RAIL_INSET - 4.0);
-        let joining: Vec<usize> = (0..closes.len()).filter(|&arrow| closes[arrow] == Some(region)).collect();
-        let inside = (0..self.cards.len()).filter(|&card| self.regions_of(card).any(|own| own == region));
-        let floor = inside.map(|card| geometry.cards[card].bottom()).fold(area.top, f64::max);
+        let joining: Vec<usize> = (0..closes.len())
+            .filter(|&arrow| closes[arrow] == Some(region))
+            .collect();
+        let inside =
+            (0..self.cards.len()).filter(|&card| self.regions_of(card).any(|own| own == region));
+        let floor = inside
+            .map(|card| geometry.cards[card].bottom())
+            .fold(area.top, f64::max);
         let mut start = left;
         for &arrow in &joining {
             let points = &mut geometry.routes[arrow].points;
-            // Under the last card there is no need to find the latch: the rail passes below every arrow.
+            // Under the last card there is no need to find the latch: the rail passes below every
+            // arrow.
             if let Some(below) = points.iter().position(|at| at.y > floor + 1.0) {
                 points.truncate(below + 1);
             }
             let Some(end) = points.pop() else { continue };
-            if points.last().is_some_and(|before| (before.x - end.x).abs() > 0.5) {
+            if points
+                .last()
+                .is_some_and(|before| (before.x - end.x).abs() > 0.5)
+            {
                 points.push(end);
             }
             let merge = (end.x - 18.0).max(left + RAIL_INSET);
@@ -168,11 +212,21 @@ impl Diagram {
             start = start.max(merge + 1.0);
         }
         let weight = |&arrow: &usize| self.arrows[arrow].weight;
-        let Some(heaviest) = joining.iter().max_by(|a, b| weight(a).total_cmp(&weight(b))) else { return };
+        let Some(heaviest) = joining
+            .iter()
+            .max_by(|a, b| weight(a).total_cmp(&weight(b)))
+        else {
+            return;
+        };
         let strip = Card::top_strip(geometry.cards[self.regions[region].header]);
         let top = strip.centre().y;
         geometry.rails.push(Rail {
-            points: vec![point(start, foot), point(left, foot), point(left, top), point(strip.left, top)],
+            points: vec![
+                point(start, foot),
+                point(left, foot),
+                point(left, top),
+                point(strip.left, top),
+            ],
             stroke: match self.arrows[*heaviest].stroke {
                 Stroke::Alert => Stroke::Back,
                 stroke => stroke,

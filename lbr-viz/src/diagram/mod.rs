@@ -1,4 +1,5 @@
-//! Boxes and arrows: what every graph becomes before it is laid out, as SVG here or by Graphviz from DOT.
+//! Boxes and arrows: what every graph becomes before it is laid out, as SVG here or by Graphviz
+//! from DOT.
 
 mod card;
 mod dot;
@@ -87,24 +88,39 @@ fn stroke_width(weight: f64) -> f64 {
 
 impl Arrow {
     fn label_size(&self) -> Option<(f64, f64)> {
-        let cells = self.label.iter().map(|line| crate::svg::cells(line)).max()?;
-        Some((crate::svg::mono_width(cells, LABEL_SIZE) + 10.0, self.label.len() as f64 * LABEL_LINE + 4.0))
+        let cells = self
+            .label
+            .iter()
+            .map(|line| crate::svg::cells(line))
+            .max()?;
+        Some((
+            crate::svg::mono_width(cells, LABEL_SIZE) + 10.0,
+            self.label.len() as f64 * LABEL_LINE + 4.0,
+        ))
     }
 }
 
 impl Diagram {
     /// The height that labels need under a card.
     fn label_room(&self) -> f64 {
-        self.arrows.iter().filter_map(Arrow::label_size).map(|size| size.1).fold(LABEL_LINE, f64::max) + 8.0
+        self.arrows
+            .iter()
+            .filter_map(Arrow::label_size)
+            .map(|size| size.1)
+            .fold(LABEL_LINE, f64::max)
+            + 8.0
     }
 
     /// The regions that hold `card`, innermost first.
     fn regions_of(&self, card: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(self.cards[card].region, |&region| self.regions[region].parent)
+        std::iter::successors(self.cards[card].region, |&region| {
+            self.regions[region].parent
+        })
     }
 
     /// The region that `arrow` goes round, if it leads back to a header.
     pub fn closes(&self, arrow: &Arrow) -> Option<usize> {
-        self.regions_of(arrow.from).find(|&region| self.regions[region].header == arrow.to)
+        self.regions_of(arrow.from)
+            .find(|&region| self.regions[region].header == arrow.to)
     }
 }

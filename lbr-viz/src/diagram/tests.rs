@@ -14,7 +14,11 @@ use crate::svg::Rect;
 /// Everything that is wrong with a layout.
 fn faults(diagram: &Diagram, geometry: &Geometry) -> Vec<String> {
     let mut faults = Vec::new();
-    let labels: Vec<Rect> = geometry.routes.iter().filter_map(|route| route.label).collect();
+    let labels: Vec<Rect> = geometry
+        .routes
+        .iter()
+        .filter_map(|route| route.label)
+        .collect();
     let boxes: Vec<Rect> = geometry.cards.iter().chain(&labels).copied().collect();
     for (index, area) in boxes.iter().enumerate() {
         faults.extend(
@@ -31,9 +35,17 @@ fn faults(diagram: &Diagram, geometry: &Geometry) -> Vec<String> {
         .chain(geometry.rails.iter().map(|rail| &rail.points));
     for (line, points) in lines.enumerate() {
         let crosses = |card: &&Rect| {
-            points.windows(2).any(|ends| Rect::spanning(ends[0], ends[1]).overlaps(card.grown(-1.0)))
+            points
+                .windows(2)
+                .any(|ends| Rect::spanning(ends[0], ends[1]).overlaps(card.grown(-1.0)))
         };
-        faults.extend(geometry.cards.iter().find(crosses).map(|_| format!("line {line} crosses a box")));
+        faults.extend(
+            geometry
+                .cards
+                .iter()
+                .find(crosses)
+                .map(|_| format!("line {line} crosses a box")),
+        );
     }
     for (index, (arrow, route)) in diagram.arrows.iter().zip(&geometry.routes).enumerate() {
         let touches = |card: usize, end: Option<&_>| {
@@ -48,7 +60,10 @@ fn faults(diagram: &Diagram, geometry: &Geometry) -> Vec<String> {
     for (card, &at) in geometry.cards.iter().enumerate() {
         for (region, &area) in geometry.regions.iter().enumerate() {
             if !diagram.regions_of(card).any(|own| own == region) {
-                faults.extend(area.overlaps(at).then(|| format!("foreign box {card} is in loop {region}")));
+                faults.extend(
+                    area.overlaps(at)
+                        .then(|| format!("foreign box {card} is in loop {region}")),
+                );
             } else if !area.grown(1.0).overlaps(at)
                 || area.union(at).grown(-0.5).width > area.width
                 || area.union(at).grown(-0.5).height > area.height
@@ -65,27 +80,49 @@ fn several_hundred_real_functions_have_sound_geometry() {
     let modules = Modules::default();
     let mut builder = ProfileBuilder::new(&modules);
     let command = ["sh", "-c", "objdump -d /bin/true >/dev/null"].map(Into::into);
-    let mut request = Request::new(Target::Command(command.into()), Mode::Record(Record::default()));
+    let mut request = Request::new(
+        Target::Command(command.into()),
+        Mode::Record(Record::default()),
+    );
     request.engine = Some(Engine::Software);
-    let status = capture::run(&request, None, &modules, &mut builder).unwrap().wait().unwrap();
+    let status = capture::run(&request, None, &modules, &mut builder)
+        .unwrap()
+        .wait()
+        .unwrap();
     assert!(status.unwrap().success());
-    let (profile, symbols) = (builder.finish(), Symbolizer::new(modules, Search::default()));
+    let (profile, symbols) = (
+        builder.finish(),
+        Symbolizer::new(modules, Search::default()),
+    );
     let analysis = Analysis::new(&profile, &symbols).unwrap();
 
     let (mut functions, mut loops, mut labels, mut placed, mut wrong) = (0, 0, 0, 0, Vec::new());
-    for graph in
-        analysis.functions().iter().map(|hot| analysis.graph(hot)).filter(|graph| graph.blocks.len() > 3)
+    for graph in analysis
+        .functions()
+        .iter()
+        .map(|hot| analysis.graph(hot))
+        .filter(|graph| graph.blocks.len() > 3)
     {
         let counts: Vec<u64> = graph.blocks.iter().map(|block| block.count).collect();
         let diagram = Folded::new(&graph, &counts, &GraphOptions::default()).diagram;
         let geometry = diagram.lay_out().unwrap();
         wrong.extend(
-            faults(&diagram, &geometry).into_iter().map(|fault| format!("{}: {fault}", graph.function.name)),
+            faults(&diagram, &geometry)
+                .into_iter()
+                .map(|fault| format!("{}: {fault}", graph.function.name)),
         );
         functions += 1;
         loops += diagram.regions.len();
-        labels += diagram.arrows.iter().filter(|arrow| !arrow.label.is_empty()).count();
-        placed += geometry.routes.iter().filter(|route| route.label.is_some()).count();
+        labels += diagram
+            .arrows
+            .iter()
+            .filter(|arrow| !arrow.label.is_empty())
+            .count();
+        placed += geometry
+            .routes
+            .iter()
+            .filter(|route| route.label.is_some())
+            .count();
     }
     println!("{functions} functions, {loops} loops, {placed} of {labels} labels placed");
     assert!(functions >= 300 && loops >= 100);

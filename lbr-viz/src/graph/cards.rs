@@ -14,68 +14,124 @@ const WIDEST_TEXT: usize = 46;
 pub(super) const HEAT_STEPS: [f64; 4] = [0.01, 0.05, 0.2, 0.5];
 
 pub(crate) fn heat(count: u64, hottest: u64) -> u8 {
-    HEAT_STEPS.iter().filter(|&&step| count > 0 && count as f64 >= step * hottest as f64).count() as u8
+    HEAT_STEPS
+        .iter()
+        .filter(|&&step| count > 0 && count as f64 >= step * hottest as f64)
+        .count() as u8
 }
 
 /// `text` with its end cut off, which in a line of code matters least.
 pub(crate) fn clipped(text: &str, width: usize) -> String {
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    if text.chars().count() <= width { text } else { text.chars().take(width - 1).chain(['…']).collect() }
+    if text.chars().count() <= width {
+        text
+    } else {
+        text.chars().take(width - 1).chain(['…']).collect()
+    }
 }
 
-pub(super) fn block(graph: &Graph, index: usize, hottest: u64, detail: Detail, most_rows: usize) -> Card {
+pub(super) fn block(
+    graph: &Graph,
+    index: usize,
+    hottest: u64,
+    detail: Detail,
+    most_rows: usize,
+) -> Card {
     let block = &graph.blocks[index];
-    let is_entry =
-        block.start.place == graph.function.entry && (block.entered > 0 || block.start.symbol.is_some());
+    let is_entry = block.start.place == graph.function.entry
+        && (block.entered > 0 || block.start.symbol.is_some());
     let mut head = Row::of(
         Tone::Bold,
-        if is_entry { "entry".into() } else { shorten(&graph.label(&block.start), 30).into_owned() },
+        if is_entry {
+            "entry".into()
+        } else {
+            shorten(&graph.label(&block.start), 30).into_owned()
+        },
     );
-    let source = block.instructions.iter().find_map(|instruction| instruction.source.as_ref());
+    let source = block
+        .instructions
+        .iter()
+        .find_map(|instruction| instruction.source.as_ref());
     if let Some(line) = source {
         head = head.then(Tone::Soft, format!("  {}", shorten(&line.label(), 26)));
     }
-    let nest = block.in_loop.map(|nest| &graph.loops[nest]).filter(|nest| nest.header == index);
+    let nest = block
+        .in_loop
+        .map(|nest| &graph.loops[nest])
+        .filter(|nest| nest.header == index);
     Card {
         banner: nest.map(|nest| {
-            Row::of(Tone::Bold, nest.totals.summary()).ending(Tone::Plain, percent(nest.totals.share))
+            Row::of(Tone::Bold, nest.totals.summary())
+                .ending(Tone::Plain, percent(nest.totals.share))
         }),
         head: head.ending(Tone::Bold, compact(block.count)),
         rows: trimmed(rows(block, detail), most_rows),
-        fill: if block.count == 0 { Fill::Absent } else { Fill::Heat(heat(block.count, hottest)) },
+        fill: if block.count == 0 {
+            Fill::Absent
+        } else {
+            Fill::Heat(heat(block.count, hottest))
+        },
         block: Some(index),
         ..Card::default()
     }
 }
 
 pub(super) fn stub(graph: &Graph, blocks: &[usize], hottest: u64) -> Card {
-    let most = blocks.iter().map(|&block| graph.blocks[block].count).max().unwrap_or(0);
+    let most = blocks
+        .iter()
+        .map(|&block| graph.blocks[block].count)
+        .max()
+        .unwrap_or(0);
     let count = blocks.len() as u64;
     let head = match most {
-        0 if graph.exact => Row::of(Tone::Soft, format!("{} never ran", counted(count, "block", "blocks"))),
-        0 => Row::of(Tone::Soft, format!("{} in no sample", counted(count, "block", "blocks"))),
+        0 if graph.exact => Row::of(
+            Tone::Soft,
+            format!("{} never ran", counted(count, "block", "blocks")),
+        ),
+        0 => Row::of(
+            Tone::Soft,
+            format!("{} in no sample", counted(count, "block", "blocks")),
+        ),
         _ if count == 1 => return block(graph, blocks[0], hottest, Detail::Counts, 0),
         _ => Row::of(Tone::Soft, counted(count, "more block", "more blocks"))
             .ending(Tone::Soft, format!("≤{}", compact(most))),
     };
     Card {
         head,
-        block: blocks.iter().copied().max_by_key(|&block| graph.blocks[block].count),
+        block: blocks
+            .iter()
+            .copied()
+            .max_by_key(|&block| graph.blocks[block].count),
         ..Card::default()
     }
 }
 
 /// Rows, each with how much it deserves its room.
 fn rows(block: &Block, detail: Detail) -> Vec<(u8, Row)> {
-    let readable =
-        |instruction: &Instruction| instruction.source.as_ref().is_some_and(|line| line.text.is_some());
+    let readable = |instruction: &Instruction| {
+        instruction
+            .source
+            .as_ref()
+            .is_some_and(|line| line.text.is_some())
+    };
     let with_source =
         matches!(detail, Detail::Full | Detail::Source) && block.instructions.iter().any(readable);
     let with_code = detail == Detail::Full || !with_source;
     let (mut rows, mut lines): (_, Vec<&SourceLine>) = (Vec::new(), Vec::new());
-    for (index, instruction) in block.instructions.iter().enumerate().filter(|_| detail != Detail::Counts) {
-        if let Some(line) = instruction.source.as_ref().filter(|line| with_source && !lines.contains(line))
-            && let Some(text) = line.text.as_ref().filter(|text| text.chars().any(char::is_alphanumeric))
+    for (index, instruction) in block
+        .instructions
+        .iter()
+        .enumerate()
+        .filter(|_| detail != Detail::Counts)
+    {
+        if let Some(line) = instruction
+            .source
+            .as_ref()
+            .filter(|line| with_source && !lines.contains(line))
+            && let Some(text) = line
+                .text
+                .as_ref()
+                .filter(|text| text.chars().any(char::is_alphanumeric))
         {
             lines.push(line);
             let number = Row::of(Tone::Faint, format!("{} ", line.line));
@@ -85,18 +141,44 @@ fn rows(block: &Block, detail: Detail) -> Vec<(u8, Row)> {
         let from_end = block.instructions.len() - index;
         if let Some((callee, _)) = instruction.callees.first() {
             let others = instruction.callees.len() - 1;
-            let others = if others > 0 { format!(" and {others} more") } else { String::new() };
-            let verb = if instruction.kind.is_some_and(BranchKind::is_call) { "call" } else { "jump" };
+            let others = if others > 0 {
+                format!(" and {others} more")
+            } else {
+                String::new()
+            };
+            let verb = if instruction.kind.is_some_and(BranchKind::is_call) {
+                "call"
+            } else {
+                "jump"
+            };
             let name = abbreviate(&callee.label(), WIDEST_TEXT - 10).into_owned();
-            let verb = if with_code { format!("{indent}{verb:7}") } else { format!("{indent}{verb} ") };
-            rows.push((3, Row::of(Tone::Soft, verb).then(Tone::Blue, name).then(Tone::Soft, others)));
+            let verb = if with_code {
+                format!("{indent}{verb:7}")
+            } else {
+                format!("{indent}{verb} ")
+            };
+            rows.push((
+                3,
+                Row::of(Tone::Soft, verb)
+                    .then(Tone::Blue, name)
+                    .then(Tone::Soft, others),
+            ));
         } else if with_code
             && (instruction.text.is_some()
-                || instruction.kind.is_some_and(|kind| kind != BranchKind::Unknown))
+                || instruction
+                    .kind
+                    .is_some_and(|kind| kind != BranchKind::Unknown))
         {
             let tone = if with_source { Tone::Soft } else { Tone::Plain };
             let text = format!("{indent}{}", shorten(&instruction.describe(), WIDEST_TEXT));
-            rows.push((if from_end <= 2 { 1 + 3 * u8::from(from_end == 1) } else { 0 }, Row::of(tone, text)));
+            rows.push((
+                if from_end <= 2 {
+                    1 + 3 * u8::from(from_end == 1)
+                } else {
+                    0
+                },
+                Row::of(tone, text),
+            ));
         }
     }
     // Many blocks of an inlined library count for one line, and only this tells them apart.
@@ -109,12 +191,15 @@ fn rows(block: &Block, detail: Detail) -> Vec<(u8, Row)> {
     rows
 }
 
-/// `entry › find`: the outermost and innermost inlined function, if the line shown is not the innermost.
+/// `entry › find`: the outermost and innermost inlined function, if the line shown is not the
+/// innermost.
 fn inlined_from_elsewhere(instruction: &Instruction) -> Option<String> {
     let (location, shown) = (&instruction.location, instruction.source.as_ref()?);
     let name = |call: &Inlined| {
         let path = abbreviate(&call.function, 60).into_owned();
-        let mut parts = path.rsplit("::").filter(|part| !part.starts_with(['<', '{']));
+        let mut parts = path
+            .rsplit("::")
+            .filter(|part| !part.starts_with(['<', '{']));
         shorten(parts.next().unwrap_or_default(), WIDEST_TEXT / 2 - 3).into_owned()
     };
     match &location.inlined[..] {
@@ -129,10 +214,17 @@ fn inlined_from_elsewhere(instruction: &Instruction) -> Option<String> {
 fn trimmed(rows: Vec<(u8, Row)>, most: usize) -> Vec<Row> {
     let mut order: Vec<usize> = (0..rows.len()).collect();
     order.sort_by_key(|&row| std::cmp::Reverse(rows[row].0));
-    let mut dropped = if rows.len() > most { order.split_off(most - 1) } else { Vec::new() };
+    let mut dropped = if rows.len() > most {
+        order.split_off(most - 1)
+    } else {
+        Vec::new()
+    };
     dropped.sort_unstable();
     let row = |(index, (_, row))| match dropped.binary_search(&index) {
-        Ok(0) => Some(Row::of(Tone::Faint, format!("  ⋯ {} more lines", dropped.len()))),
+        Ok(0) => Some(Row::of(
+            Tone::Faint,
+            format!("  ⋯ {} more lines", dropped.len()),
+        )),
         Ok(_) => None,
         Err(_) => Some(row),
     };

@@ -28,14 +28,19 @@ pub(super) struct Node {
 }
 
 impl Folding {
-    /// Shows the `most` blocks of greatest `interest`, and the headers of their loops. 0 is no interest at all.
+    /// Shows the `most` blocks of greatest `interest`, and the headers of their loops. 0 is no
+    /// interest at all.
     pub fn new(graph: &Graph, interest: &[u64], most: usize) -> Self {
         let all = || 0..graph.blocks.len();
         let loops_of = |block: usize| {
-            std::iter::successors(graph.blocks[block].in_loop, |&nest| graph.loops[nest].parent)
+            std::iter::successors(graph.blocks[block].in_loop, |&nest| {
+                graph.loops[nest].parent
+            })
         };
         let everything = most == usize::MAX || graph.blocks.len() <= most.min(SMALL_PICTURE);
-        let mut ranked: Vec<usize> = all().filter(|&block| everything || interest[block] > 0).collect();
+        let mut ranked: Vec<usize> = all()
+            .filter(|&block| everything || interest[block] > 0)
+            .collect();
         ranked.sort_by_key(|&block| Reverse(interest[block]));
         let (mut shown, mut count) = (vec![false; graph.blocks.len()], 0);
         for block in Some(graph.entry())
@@ -43,7 +48,10 @@ impl Folding {
             .into_iter()
             .chain(ranked)
         {
-            for block in loops_of(block).map(|nest| graph.loops[nest].header).chain([block]) {
+            for block in loops_of(block)
+                .map(|nest| graph.loops[nest].header)
+                .chain([block])
+            {
                 count += usize::from(!std::mem::replace(&mut shown[block], true));
             }
             if count >= most {
@@ -55,26 +63,47 @@ impl Folding {
 
         let mut singles: Vec<usize> = all().filter(|&block| shown[block]).collect();
         singles.sort_by_key(|&block| block != graph.entry());
-        let node = |blocks: Vec<usize>, is_stub| Node { in_loop: in_loop(blocks[0]), blocks, is_stub };
-        let mut nodes: Vec<Node> = singles.into_iter().map(|block| node(vec![block], false)).collect();
+        let node = |blocks: Vec<usize>, is_stub| Node {
+            in_loop: in_loop(blocks[0]),
+            blocks,
+            is_stub,
+        };
+        let mut nodes: Vec<Node> = singles
+            .into_iter()
+            .map(|block| node(vec![block], false))
+            .collect();
 
         let mut cold: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         let leaders = leaders(graph, &shown);
         for block in all().filter(|&block| !shown[block] && interest[block] > 0) {
-            cold.entry((in_loop(block), leaders[block])).or_default().push(block);
+            cold.entry((in_loop(block), leaders[block]))
+                .or_default()
+                .push(block);
         }
         let mut cold: Vec<_> = cold.into_values().collect();
         cold.sort_by_key(|blocks| Reverse(blocks.iter().map(|&block| interest[block]).max()));
         let mut leftovers: BTreeMap<Option<usize>, Vec<usize>> = BTreeMap::new();
         for blocks in cold.split_off(cold.len().min(most / 2)) {
-            leftovers.entry(in_loop(blocks[0])).or_default().extend(blocks);
+            leftovers
+                .entry(in_loop(blocks[0]))
+                .or_default()
+                .extend(blocks);
         }
-        nodes.extend(cold.into_iter().chain(leftovers.into_values()).map(|blocks| node(blocks, true)));
+        nodes.extend(
+            cold.into_iter()
+                .chain(leftovers.into_values())
+                .map(|blocks| node(blocks, true)),
+        );
 
-        let mut unused =
-            groups(graph, |block| (!shown[block] && interest[block] == 0).then(|| in_loop(block)));
+        let mut unused = groups(graph, |block| {
+            (!shown[block] && interest[block] == 0).then(|| in_loop(block))
+        });
         let mut adjoins = vec![false; graph.blocks.len()];
-        graph.links.iter().filter(|link| shown[link.from]).for_each(|link| adjoins[link.to] = true);
+        graph
+            .links
+            .iter()
+            .filter(|link| shown[link.from])
+            .for_each(|link| adjoins[link.to] = true);
         unused.retain(|blocks| blocks.iter().any(|&block| adjoins[block]));
         if nodes.len() + unused.len() <= SMALL_PICTURE {
             nodes.extend(unused.into_iter().map(|blocks| node(blocks, true)));
@@ -82,14 +111,21 @@ impl Folding {
 
         let mut node_of = vec![None; graph.blocks.len()];
         for (index, node) in nodes.iter().enumerate() {
-            node.blocks.iter().for_each(|&block| node_of[block] = Some(index));
+            node.blocks
+                .iter()
+                .for_each(|&block| node_of[block] = Some(index));
         }
-        Self { nodes, node_of, loops: (0..graph.loops.len()).filter(is_drawn).collect() }
+        Self {
+            nodes,
+            node_of,
+            loops: (0..graph.loops.len()).filter(is_drawn).collect(),
+        }
     }
 }
 
-/// For each block, the shown one from which the heaviest way leads to it. Blocks that follow the same one share a
-/// stub, which keeps what comes before a shown block apart from what comes after it.
+/// For each block, the shown one from which the heaviest way leads to it. Blocks that follow the
+/// same one share a stub, which keeps what comes before a shown block apart from what comes after
+/// it.
 fn leaders(graph: &Graph, shown: &[bool]) -> Vec<Option<usize>> {
     let mut leaders = vec![None; shown.len()];
     let roots = (0..shown.len()).filter(|&block| shown[block]);
@@ -97,7 +133,12 @@ fn leaders(graph: &Graph, shown: &[bool]) -> Vec<Option<usize>> {
     while let Some((_, block, leader)) = pending.pop() {
         if leaders[block].is_none() {
             leaders[block] = Some(leader);
-            pending.extend(graph.links_from(block).iter().map(|link| ((false, link.count), link.to, leader)));
+            pending.extend(
+                graph
+                    .links_from(block)
+                    .iter()
+                    .map(|link| ((false, link.count), link.to, leader)),
+            );
         }
     }
     leaders
@@ -107,7 +148,11 @@ fn leaders(graph: &Graph, shown: &[bool]) -> Vec<Option<usize>> {
 fn groups<T: PartialEq>(graph: &Graph, class: impl Fn(usize) -> Option<T>) -> Vec<Vec<usize>> {
     let classes: Vec<_> = (0..graph.blocks.len()).map(class).collect();
     let mut neighbours = vec![Vec::new(); classes.len()];
-    for link in graph.links.iter().filter(|link| classes[link.from] == classes[link.to]) {
+    for link in graph
+        .links
+        .iter()
+        .filter(|link| classes[link.from] == classes[link.to])
+    {
         neighbours[link.from].push(link.to);
         neighbours[link.to].push(link.from);
     }

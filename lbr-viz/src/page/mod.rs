@@ -42,7 +42,8 @@ impl Default for PageOptions {
     }
 }
 
-/// A self-contained HTML page: a summary, searchable functions with graphs and listings, loops and snapshots.
+/// A self-contained HTML page: a summary, searchable functions with graphs and listings, loops and
+/// snapshots.
 pub fn page(analysis: &Analysis<'_>, options: &PageOptions) -> Result<String> {
     let mut loops = analysis.loops();
     let listed = &analysis.functions()[..analysis.functions().len().min(MOST_LISTED)];
@@ -57,7 +58,13 @@ pub fn page(analysis: &Analysis<'_>, options: &PageOptions) -> Result<String> {
         }
         let graph = analysis.graph(function);
         sections::function(&mut views, index, &graph, options, listed)?;
-        drawn.push(graph.loops.iter().map(|nest| (nest.totals.header.place, nest.header)).collect());
+        drawn.push(
+            graph
+                .loops
+                .iter()
+                .map(|nest| (nest.totals.header.place, nest.header))
+                .collect(),
+        );
     }
 
     let profile = analysis.profile();
@@ -65,7 +72,11 @@ pub fn page(analysis: &Analysis<'_>, options: &PageOptions) -> Result<String> {
     let counts = [
         Some((
             compact(profile.entries().saturating_sub(removed)),
-            if profile.is_exact() { "taken branches, exact" } else { "taken branches, sampled" },
+            if profile.is_exact() {
+                "taken branches, exact"
+            } else {
+                "taken branches, sampled"
+            },
         )),
         (profile.samples() > 0).then(|| (thousands(profile.samples()), "stacks")),
         Some((thousands(analysis.functions().len() as u64), "functions")),
@@ -74,14 +85,24 @@ pub fn page(analysis: &Analysis<'_>, options: &PageOptions) -> Result<String> {
         (profile.lost() > 0).then(|| (thousands(profile.lost()), "stacks lost")),
     ];
     let chart = crate::loops(&loops, crate::DEFAULT_LOOPS)?;
-    sections::summary(&mut views, options, counts.into_iter().flatten(), analysis, &chart);
+    sections::summary(
+        &mut views,
+        options,
+        counts.into_iter().flatten(),
+        analysis,
+        &chart,
+    );
     loops.loops.truncate(200);
     sections::loops(&mut views, &loops, listed, &drawn);
     sections::walks(&mut views, &options.walks);
 
     let mut list = Canvas::default();
     sections::list(&mut list, analysis, listed, drawn.len());
-    let snapshots = if options.walks.is_empty() { "" } else { r##"<a href="#snapshots">Snapshots</a>"## };
+    let snapshots = if options.walks.is_empty() {
+        ""
+    } else {
+        r##"<a href="#snapshots">Snapshots</a>"##
+    };
     Ok(format!(
         include_str!("page.html"),
         title = Escaped(&options.title),

@@ -14,7 +14,9 @@ use crate::svg::{Canvas, Escaped};
 const MOST_LINES: usize = 6_000;
 
 fn index_of(functions: &[HotFunction], place: Place) -> Option<usize> {
-    functions.iter().position(|hot| hot.function.contains(place))
+    functions
+        .iter()
+        .position(|hot| hot.function.contains(place))
 }
 
 /// `text`, as a link to the function that holds `place` if that is listed.
@@ -32,13 +34,22 @@ fn stage(picture: &Picture) -> String {
     )
 }
 
-pub(super) fn list(out: &mut Canvas, analysis: &Analysis<'_>, functions: &[HotFunction], drawn: usize) {
+pub(super) fn list(
+    out: &mut Canvas,
+    analysis: &Analysis<'_>,
+    functions: &[HotFunction],
+    drawn: usize,
+) {
     let hottest = functions.first().map_or(1.0, |hot| hot.share.max(1e-12));
     for (index, hot) in functions.iter().enumerate() {
         let module = analysis.symbols().modules().get(hot.function.entry.module);
         out.put(format_args!(
             r##"<a href="#f{index}"{} style="--w:{:.0}%"><b>{}</b><span>{}</span><i>{}</i></a>"##,
-            if index < drawn { "" } else { r#" class="cold""# },
+            if index < drawn {
+                ""
+            } else {
+                r#" class="cold""#
+            },
             hot.share / hottest * 100.0,
             Escaped(&shorten(&hot.function.name, 200)),
             Escaped(&percent(hot.share)),
@@ -47,7 +58,10 @@ pub(super) fn list(out: &mut Canvas, analysis: &Analysis<'_>, functions: &[HotFu
     }
     let more = analysis.functions().len() - functions.len();
     if more > 0 {
-        out.put(format_args!("<p>{} colder functions are not listed.</p>", thousands(more as u64)));
+        out.put(format_args!(
+            "<p>{} colder functions are not listed.</p>",
+            thousands(more as u64)
+        ));
     }
 }
 
@@ -63,7 +77,11 @@ pub(super) fn summary(
         Escaped(&options.title)
     ));
     for (name, value) in &options.facts {
-        out.put(format_args!("<span>{}: {}</span>", Escaped(name), Escaped(value)));
+        out.put(format_args!(
+            "<span>{}: {}</span>",
+            Escaped(name),
+            Escaped(value)
+        ));
     }
     out.put(format_args!(r#"</p><div class="tiles">"#));
     counts.for_each(|(count, name)| out.put(format_args!("<div><b>{count}</b>{name}</div>")));
@@ -80,7 +98,10 @@ pub(super) fn summary(
             Escaped(&abbreviate(&hot.function.name, 80)),
         ));
     }
-    out.put(format_args!(r#"</table><div class="chart">{}</div></article></template>"#, chart.element("")));
+    out.put(format_args!(
+        r#"</table><div class="chart">{}</div></article></template>"#,
+        chart.element("")
+    ));
 }
 
 /// `headers` has, for each function that is drawn, its loops' headers and their blocks.
@@ -97,10 +118,19 @@ pub(super) fn loops(
     ));
     for hot in &loops.loops {
         let index = index_of(functions, hot.header.place);
-        let block =
-            index.and_then(|index| headers.get(index)?.iter().find(|header| header.0 == hot.header.place));
+        let block = index.and_then(|index| {
+            headers
+                .get(index)?
+                .iter()
+                .find(|header| header.0 == hot.header.place)
+        });
         let target = index.map(|index| {
-            format!("f{index}{}", block.map(|block| format!("/b{}", block.1)).unwrap_or_default())
+            format!(
+                "f{index}{}",
+                block
+                    .map(|block| format!("/b{}", block.1))
+                    .unwrap_or_default()
+            )
         });
         let cycles = hot
             .cycles_per_iteration
@@ -135,18 +165,36 @@ pub(super) fn function(
         r#"<template id="view-f{index}"><div class="split">{}<div class="listing" tabindex="0">"#,
         stage(&picture)
     ));
-    let hottest = graph.blocks.iter().map(|block| block.count).max().unwrap_or(0);
+    let hottest = graph
+        .blocks
+        .iter()
+        .map(|block| block.count)
+        .max()
+        .unwrap_or(0);
     let mut lines = graph.annotation(true).lines;
-    let mut counts: Vec<u64> = lines.iter().map(|line| graph.blocks[line.block].count).collect();
+    let mut counts: Vec<u64> = lines
+        .iter()
+        .map(|line| graph.blocks[line.block].count)
+        .collect();
     counts.sort_unstable();
     if let Some(&least) = counts.iter().nth_back(MOST_LINES) {
         lines.retain(|line| graph.blocks[line.block].count >= least.max(1));
         lines.truncate(2 * MOST_LINES);
-        out.put(format_args!("<p>Colder blocks are left out; <code>lbr annotate</code> lists them all.</p>"));
+        out.put(format_args!(
+            "<p>Colder blocks are left out; <code>lbr annotate</code> lists them all.</p>"
+        ));
     }
-    let is_measured = lines.iter().any(|line| !line.mispredicted.is_empty() || !line.cycles.is_empty());
-    let measured = if is_measured { "<th>missed<th>cycles" } else { "" };
-    out.put(format_args!("<table><thead><tr><th>count<th>taken{measured}<th><th><th></thead>"));
+    let is_measured = lines
+        .iter()
+        .any(|line| !line.mispredicted.is_empty() || !line.cycles.is_empty());
+    let measured = if is_measured {
+        "<th>missed<th>cycles"
+    } else {
+        ""
+    };
+    out.put(format_args!(
+        "<table><thead><tr><th>count<th>taken{measured}<th><th><th></thead>"
+    ));
     for lines in lines.chunk_by(|a, b| a.block == b.block) {
         let block = &graph.blocks[lines[0].block];
         out.put(format_args!(
@@ -168,17 +216,32 @@ pub(super) fn function(
                 || Escaped(&text).to_string(),
                 |(callee, _)| link(functions, callee.place, &text),
             );
-            out.put(format_args!("<tr{class}><td>{}<td>{}", line.count, Escaped(&line.taken)));
+            out.put(format_args!(
+                "<tr{class}><td>{}<td>{}",
+                line.count,
+                Escaped(&line.taken)
+            ));
             if is_measured {
-                out.put(format_args!("<td>{}<td>{}", Escaped(&line.mispredicted), line.cycles));
+                out.put(format_args!(
+                    "<td>{}<td>{}",
+                    Escaped(&line.mispredicted),
+                    line.cycles
+                ));
             }
-            out.put(format_args!("<td>{}<td>{}<td>{text}", Escaped(&line.arrows), Escaped(&line.position)));
+            out.put(format_args!(
+                "<td>{}<td>{}<td>{text}",
+                Escaped(&line.arrows),
+                Escaped(&line.position)
+            ));
         }
     }
     out.put(format_args!("</table>"));
     // Charts are large, so only the hottest functions get their own.
     if index < 20 && !graph.loops.is_empty() {
-        out.put(format_args!(r#"<div class="chart">{}</div>"#, crate::chart::histograms(graph)?.element("")));
+        out.put(format_args!(
+            r#"<div class="chart">{}</div>"#,
+            crate::chart::histograms(graph)?.element("")
+        ));
     }
     out.put(format_args!("</div></div></template>\n"));
     Ok(())
@@ -187,12 +250,21 @@ pub(super) fn function(
 pub(super) fn walk(out: &mut Canvas, index: usize, walk: &Walk, functions: &[HotFunction]) {
     out.put(format_args!(r#"<template id="view-s{index}"><div class="split narrow">{}<div class="listing"><h2>Functions on the way</h2><ul>"#, stage(&crate::walk(walk))));
     let mut seen = Vec::new();
-    for stop in walk.steps.iter().rev().flat_map(|step| [&step.to, &step.from]) {
+    for stop in walk
+        .steps
+        .iter()
+        .rev()
+        .flat_map(|step| [&step.to, &step.from])
+    {
         if seen.len() < 100 && !seen.contains(&&stop.function) {
             seen.push(&stop.function);
             out.put(format_args!(
                 "<li>{}",
-                link(functions, stop.location.place, &abbreviate(&stop.function, 50))
+                link(
+                    functions,
+                    stop.location.place,
+                    &abbreviate(&stop.function, 50)
+                )
             ));
         }
     }
@@ -200,7 +272,9 @@ pub(super) fn walk(out: &mut Canvas, index: usize, walk: &Walk, functions: &[Hot
 }
 
 pub(super) fn walks(out: &mut Canvas, walks: &[Walk]) {
-    out.put(format_args!(r#"<template id="view-snapshots"><article><h1>Snapshots</h1><table>"#));
+    out.put(format_args!(
+        r#"<template id="view-snapshots"><article><h1>Snapshots</h1><table>"#
+    ));
     for (index, walk) in walks.iter().enumerate() {
         out.put(format_args!(
             r##"<tr><td><a href="#s{index}">{}</a><td>{}"##,

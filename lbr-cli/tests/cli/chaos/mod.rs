@@ -1,7 +1,7 @@
 //! Runs `chaos.c`, whose processes do all that upsets a tracer, under every mode of lbr.
 //!
-//! A seed decides what the program does and how lbr is used. It cannot decide the timing, so a failure
-//! may need many runs of its seed to show again.
+//! A seed decides what the program does and how lbr is used. It cannot decide the timing, so a
+//! failure may need many runs of its seed to show again.
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|---|
@@ -38,7 +38,10 @@ impl Settings {
         let read = |name: &str, default: &str| {
             std::env::var(format!("LBR_CHAOS_{name}")).unwrap_or_else(|_| default.into())
         };
-        let number = |text: &str| text.parse::<u64>().unwrap_or_else(|_| panic!("`{text}` is no number"));
+        let number = |text: &str| {
+            text.parse::<u64>()
+                .unwrap_or_else(|_| panic!("`{text}` is no number"))
+        };
         let seeds = read("SEEDS", "0..200");
         let seeds = match seeds.split_once("..") {
             Some((first, end)) => number(first)..number(end),
@@ -56,8 +59,15 @@ impl Settings {
 
     /// Tries every seed, prints each failure as it comes, and fails at the end if there was any.
     fn try_each_seed(&self, attempt: impl Fn(u64) -> Result<(), String> + Sync) {
-        assert!(!self.seeds.is_empty() && self.repeat > 0 && self.jobs > 0, "there is nothing to run");
-        let seeds = Mutex::new(self.seeds.clone().flat_map(|seed| std::iter::repeat_n(seed, self.repeat)));
+        assert!(
+            !self.seeds.is_empty() && self.repeat > 0 && self.jobs > 0,
+            "there is nothing to run"
+        );
+        let seeds = Mutex::new(
+            self.seeds
+                .clone()
+                .flat_map(|seed| std::iter::repeat_n(seed, self.repeat)),
+        );
         let next_seed = || seeds.lock().unwrap().next();
         let failed = Mutex::new(Vec::new());
         let work = || {
@@ -77,7 +87,11 @@ impl Settings {
         });
 
         let failed = failed.into_inner().unwrap();
-        assert!(failed.is_empty(), "{} runs failed; set LBR_CHAOS_SEEDS to one of {failed:?}", failed.len());
+        assert!(
+            failed.is_empty(),
+            "{} runs failed; set LBR_CHAOS_SEEDS to one of {failed:?}",
+            failed.len()
+        );
     }
 }
 
@@ -95,9 +109,15 @@ mod slow {
     fn natively_the_seed_decides_the_result() {
         let settings = Settings::from_environment();
         settings.try_each_seed(|seed| {
-            let idle = program::run_natively(&program::words(seed, false, true), settings.patience)?;
-            let restless = program::run_natively(&program::words(seed, true, true), settings.patience)?;
-            if idle == restless { Ok(()) } else { Err(format!("{idle:?}, and then {restless:?}\n")) }
+            let idle =
+                program::run_natively(&program::words(seed, false, true), settings.patience)?;
+            let restless =
+                program::run_natively(&program::words(seed, true, true), settings.patience)?;
+            if idle == restless {
+                Ok(())
+            } else {
+                Err(format!("{idle:?}, and then {restless:?}\n"))
+            }
         });
     }
 }

@@ -29,7 +29,8 @@ pub enum Ending {
     Signal(i32, Moment),
 }
 
-/// Moments follow the program's progress, so that they are as well spread on a slow machine as on a fast one.
+/// Moments follow the program's progress, so that they are as well spread on a slow machine as on a
+/// fast one.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Moment {
     /// This long after lbr was started, when it may not have begun to trace.
@@ -53,9 +54,17 @@ impl Plan {
     /// `slowness` stretches every time, for an emulated machine.
     pub fn new(seed: u64, slowness: u32) -> Self {
         let mut dice = Dice(seed);
-        let start = dice.pick([Start::Launch, Start::Launch, Start::AttachToIdle, Start::AttachToRestless]);
+        let start = dice.pick([
+            Start::Launch,
+            Start::Launch,
+            Start::AttachToIdle,
+            Start::AttachToRestless,
+        ]);
 
-        let (count, keys) = (dice.up_to_power_of_two(8), dice.pick(["thread", "path", "caller,ret"]));
+        let (count, keys) = (
+            dice.up_to_power_of_two(8),
+            dice.pick(["thread", "path", "caller,ret"]),
+        );
         let capture = dice.pick([
             Capture::Count(count),
             Capture::Count(count),
@@ -71,7 +80,10 @@ impl Plan {
         let early = Moment::Early(Duration::from_millis(dice.up_to_power_of_two(7)) * slowness);
         // Every seed prints "ready", at least four scenes, and "done".
         let lines = 1 + dice.below(6) as usize;
-        let later = Moment::AfterLines(lines, Duration::from_micros(dice.up_to_power_of_two(15)) * slowness);
+        let later = Moment::AfterLines(
+            lines,
+            Duration::from_micros(dice.up_to_power_of_two(15)) * slowness,
+        );
         let moment = dice.pick([early, later, later, later]);
         let ending = dice.pick([
             Ending::Natural,
@@ -80,7 +92,12 @@ impl Plan {
             Ending::Signal(libc::SIGTERM, moment),
             Ending::Signal(libc::SIGKILL, moment),
         ]);
-        Self { start, capture, ending, is_deep: dice.below(4) == 0 }
+        Self {
+            start,
+            capture,
+            ending,
+            is_deep: dice.below(4) == 0,
+        }
     }
 
     /// lbr's arguments, but for the target.
@@ -105,7 +122,10 @@ impl Plan {
 
     /// Whether lbr may be told to end before it has begun to trace.
     pub fn may_end_early(&self) -> bool {
-        matches!(self.ending, Ending::Duration(_) | Ending::Signal(_, Moment::Early(_)))
+        matches!(
+            self.ending,
+            Ending::Duration(_) | Ending::Signal(_, Moment::Early(_))
+        )
     }
 }
 

@@ -18,15 +18,24 @@ const HEADERS: [&str; 4] = ["basics.h", "family.h", "signals.h", "tracing.h"];
 pub fn build() -> &'static Path {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
     BUILT.get_or_init(|| {
-        let plugin = Program::new("engine/plugin.c").flags(["-shared", "-fPIC", "-DVALUE=7"]).build();
+        let plugin = Program::new("engine/plugin.c")
+            .flags(["-shared", "-fPIC", "-DVALUE=7"])
+            .build();
         // A program is built anew when its flags change, but not when its headers do.
         let mut headers = DefaultHasher::new();
         for name in HEADERS {
-            fs::read(repository().join("testdata/programs/engine/chaos").join(name))
-                .unwrap()
-                .hash(&mut headers);
+            fs::read(
+                repository()
+                    .join("testdata/programs/engine/chaos")
+                    .join(name),
+            )
+            .unwrap()
+            .hash(&mut headers);
         }
-        let flags = [format!("-DPLUGIN={plugin:?}"), format!("-DHEADERS={}", headers.finish())];
+        let flags = [
+            format!("-DPLUGIN={plugin:?}"),
+            format!("-DHEADERS={}", headers.finish()),
+        ];
         Program::new("engine/chaos.c").flags(flags).build()
     })
 }
@@ -66,7 +75,14 @@ pub fn run_natively(words: &[String], patience: Duration) -> Result<Native, Stri
 
     let stdout = family.stdout();
     if !has_ended || stdout.contains("FAILED") || !stdout.contains("done\n") {
-        return Err(format!("it fails without lbr\n{}\n{}", words.join(" "), family.describe()));
+        return Err(format!(
+            "it fails without lbr\n{}\n{}",
+            words.join(" "),
+            family.describe()
+        ));
     }
-    Ok(Native { stdout, status: family.head_ending().unwrap() })
+    Ok(Native {
+        stdout,
+        status: family.head_ending().unwrap(),
+    })
 }

@@ -28,7 +28,9 @@ pub fn run(seed: u64, settings: &Settings) -> Verdict {
     let native = program::run_natively(&program, settings.patience)?;
 
     let mut run = Run::start(plan, settings, &program);
-    let Err(fault) = run.play().and_then(|()| run.check(&native)) else { return Ok(()) };
+    let Err(fault) = run.play().and_then(|()| run.check(&native)) else {
+        return Ok(());
+    };
     let mut report = format!("{fault}\n{plan:?}\n{}\n", run.command_line.join(" "));
     report += &format!("-- lbr's {}", run.lbr.describe());
     if let Some(attached) = &mut run.attached {
@@ -71,7 +73,16 @@ impl<'a> Run<'a> {
         let earlier_segments = procfs::segments();
         let lbr = Family::start(folder.path(), "lbr", &command_line);
         let seen = BTreeSet::from([lbr.head()]);
-        Self { plan, settings, command_line, lbr, attached, seen, earlier_segments, folder }
+        Self {
+            plan,
+            settings,
+            command_line,
+            lbr,
+            attached,
+            seen,
+            earlier_segments,
+            folder,
+        }
     }
 
     fn program(&mut self) -> &mut Family {
@@ -80,7 +91,10 @@ impl<'a> Run<'a> {
 
     /// The program's first process, once it has said who it is.
     fn program_id(&self) -> Option<u32> {
-        std::fs::read_to_string(self.folder.path().join("pid")).ok()?.parse().ok()
+        std::fs::read_to_string(self.folder.path().join("pid"))
+            .ok()?
+            .parse()
+            .ok()
     }
 
     fn look_at_lbr(&mut self) -> Vec<u32> {
@@ -95,12 +109,18 @@ impl<'a> Run<'a> {
         if has_failed(self) {
             return Err("the program saw something go wrong".into());
         }
-        if in_time { Ok(()) } else { Err(format!("timed out waiting until {what}")) }
+        if in_time {
+            Ok(())
+        } else {
+            Err(format!("timed out waiting until {what}"))
+        }
     }
 
     /// Waits for the program's output to get so far, or for there to be no program.
     fn wait_for_output(&mut self, what: &str, is_enough: impl Fn(&str) -> bool) -> Verdict {
-        self.wait_until(what, |run| is_enough(&run.program().stdout()) || run.program().is_gone())
+        self.wait_until(what, |run| {
+            is_enough(&run.program().stdout()) || run.program().is_gone()
+        })
     }
 
     /// Takes the program and lbr from their start to their end.
@@ -114,12 +134,16 @@ impl<'a> Run<'a> {
             self.wait_for_output("the program starts", |output| !output.is_empty())?;
             self.look_at_lbr();
         } else {
-            self.wait_until("lbr attaches", |run| run.has_attached() || run.lbr.is_gone())?;
+            self.wait_until("lbr attaches", |run| {
+                run.has_attached() || run.lbr.is_gone()
+            })?;
         }
 
         program::nudge(self.program());
         if let Ending::Signal(signal, Moment::AfterLines(lines, delay)) = self.plan.ending {
-            self.wait_for_output("it is time to signal lbr", |output| output.lines().count() >= lines)?;
+            self.wait_for_output("it is time to signal lbr", |output| {
+                output.lines().count() >= lines
+            })?;
             sleep(delay);
             self.lbr.signal_head(signal);
         }
@@ -131,7 +155,9 @@ impl<'a> Run<'a> {
         self.check_all_are_free("what the program left behind is let go")?;
 
         *self.program().stdin() = None;
-        self.wait_until("every process ends", |run| run.program().is_gone() && run.lbr.is_gone())
+        self.wait_until("every process ends", |run| {
+            run.program().is_gone() && run.lbr.is_gone()
+        })
     }
 
     fn has_attached(&mut self) -> bool {
@@ -145,7 +171,9 @@ impl<'a> Run<'a> {
     }
 
     fn have_both_ended(&mut self) -> bool {
-        let program_is_there = self.program_id().is_some_and(|pid| self.program().members().contains(&pid));
+        let program_is_there = self
+            .program_id()
+            .is_some_and(|pid| self.program().members().contains(&pid));
         !program_is_there && self.lbr.head_ending().is_some()
     }
 
@@ -154,7 +182,9 @@ impl<'a> Run<'a> {
         if self.plan.ending == Ending::Natural {
             // It may have let go all the same, and then it must have tidied up.
             let is_untidy = |pid| !procfs::is_traced(pid) && procfs::maps_shared_memory(pid);
-            return self.wait_until("lbr's memory is gone", |run| !run.program_id().is_some_and(is_untidy));
+            return self.wait_until("lbr's memory is gone", |run| {
+                !run.program_id().is_some_and(is_untidy)
+            });
         }
         if self.plan.start != Start::Launch {
             self.wait_until("lbr ends", |run| run.lbr.is_gone())?;
@@ -166,9 +196,13 @@ impl<'a> Run<'a> {
         let is_held = |pid| {
             let is_program = procfs::status(pid, "Name:").is_some_and(|name| name == "chaos");
             is_program
-                && (procfs::is_traced(pid) || procfs::is_stopped(pid) || procfs::maps_shared_memory(pid))
+                && (procfs::is_traced(pid)
+                    || procfs::is_stopped(pid)
+                    || procfs::maps_shared_memory(pid))
         };
-        self.wait_until(what, |run| !run.program().members().into_iter().any(is_held))
+        self.wait_until(what, |run| {
+            !run.program().members().into_iter().any(is_held)
+        })
     }
 
     /// Judges a run that has ended.
@@ -186,7 +220,9 @@ impl<'a> Run<'a> {
             self.seen.contains(&segment.creator) && !self.earlier_segments.contains(segment)
         };
         // The kernel may free a dead process's memory a moment later.
-        if !holds_within(self.settings.patience, || !procfs::segments().iter().any(is_ours)) {
+        if !holds_within(self.settings.patience, || {
+            !procfs::segments().iter().any(is_ours)
+        }) {
             return Err("a shared memory segment is left".into());
         }
         Ok(())
@@ -194,14 +230,20 @@ impl<'a> Run<'a> {
 
     fn check_program(&mut self, native: &Native) -> Verdict {
         if self.program().stdout() != native.stdout {
-            return Err(format!("the output differs from the native one:\n{}", native.stdout));
+            return Err(format!(
+                "the output differs from the native one:\n{}",
+                native.stdout
+            ));
         }
         // If lbr reaped the program, its own status tells.
-        let ending = self.program_id().and_then(|pid| self.program().ending_of(pid));
+        let ending = self
+            .program_id()
+            .and_then(|pid| self.program().ending_of(pid));
         match ending {
-            Some(status) if status != native.status => {
-                Err(format!("the program ended with {status}, and natively with {}", native.status))
-            }
+            Some(status) if status != native.status => Err(format!(
+                "the program ended with {status}, and natively with {}",
+                native.status
+            )),
             _ => Ok(()),
         }
     }
@@ -212,11 +254,17 @@ impl<'a> Run<'a> {
         if never_began {
             allowed.push(exit(128 + libc::SIGTERM));
         } else if self.plan.start == Start::Launch {
-            allowed.push(native.status.signal().map_or(native.status, |signal| exit(128 + signal)));
+            allowed.push(
+                native
+                    .status
+                    .signal()
+                    .map_or(native.status, |signal| exit(128 + signal)),
+            );
         } else {
             allowed.push(exit(0));
         }
-        // Before and after a capture, SIGTERM ends lbr as it does any program, unless a command is running.
+        // Before and after a capture, SIGTERM ends lbr as it does any program, unless a command is
+        // running.
         if let Ending::Signal(signal, _) = self.plan.ending
             && (signal == libc::SIGKILL || never_began || self.plan.start != Start::Launch)
         {
@@ -224,15 +272,26 @@ impl<'a> Run<'a> {
         }
 
         let status = self.lbr.head_ending().unwrap();
-        if allowed.contains(&status) { Ok(()) } else { Err(format!("lbr ended with {status}")) }
+        if allowed.contains(&status) {
+            Ok(())
+        } else {
+            Err(format!("lbr ended with {status}"))
+        }
     }
 
     /// Nobody else sees an orphan crash, be it one of the program's or lbr's tracer.
     fn check_orphans(&self) -> Verdict {
         const MEANT: [i32; 3] = [libc::SIGKILL, libc::SIGTERM, libc::SIGVTALRM];
         const PANICKED: i32 = 101;
-        for (pid, status) in self.attached.iter().chain([&self.lbr]).flat_map(Family::endings) {
-            if status.signal().is_some_and(|signal| !MEANT.contains(&signal))
+        for (pid, status) in self
+            .attached
+            .iter()
+            .chain([&self.lbr])
+            .flat_map(Family::endings)
+        {
+            if status
+                .signal()
+                .is_some_and(|signal| !MEANT.contains(&signal))
                 || status.code() == Some(PANICKED)
             {
                 return Err(format!("process {pid} ended with {status}"));
@@ -244,7 +303,10 @@ impl<'a> Run<'a> {
     fn check_recording(&self, never_began: bool) -> Verdict {
         let path = self.folder.path().join(RECORDING);
         let died_of_sigterm = self.lbr.head_ending().unwrap().signal() == Some(libc::SIGTERM);
-        let was_killed_early = matches!(self.plan.ending, Ending::Signal(libc::SIGKILL, Moment::Early(_)));
+        let was_killed_early = matches!(
+            self.plan.ending,
+            Ending::Signal(libc::SIGKILL, Moment::Early(_))
+        );
         if !path.exists() && (never_began || died_of_sigterm || was_killed_early) {
             return Ok(());
         }
@@ -255,7 +317,8 @@ impl<'a> Run<'a> {
             has_counts |= matches!(event, Event::Counts(_));
             Ok(())
         };
-        let read = Input::open(&path).and_then(|input| format::read(input, &Modules::default(), &mut tally));
+        let read = Input::open(&path)
+            .and_then(|input| format::read(input, &Modules::default(), &mut tally));
         read.map_err(|error| format!("the recording does not open: {error}"))?;
 
         let saw_the_start = self.plan.start == Start::Launch && !self.plan.may_end_early();
@@ -263,9 +326,21 @@ impl<'a> Run<'a> {
             Capture::Record => has_counts || !saw_the_start || self.settings.engine == "hardware",
             Capture::Count(count) | Capture::CountReturns(count) if snapshots > count => false,
             // The program calls `work` before it prints its second line.
-            _ if matches!(self.plan.ending, Ending::Signal(_, Moment::AfterLines(1, _))) => true,
+            _ if matches!(
+                self.plan.ending,
+                Ending::Signal(_, Moment::AfterLines(1, _))
+            ) =>
+            {
+                true
+            }
             _ => snapshots > 0 || !saw_the_start,
         };
-        if is_right { Ok(()) } else { Err(format!("the recording has {snapshots} snapshots and no counts")) }
+        if is_right {
+            Ok(())
+        } else {
+            Err(format!(
+                "the recording has {snapshots} snapshots and no counts"
+            ))
+        }
     }
 }

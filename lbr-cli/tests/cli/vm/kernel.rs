@@ -22,7 +22,8 @@ const CAPTURE_CODE: [&str; 12] = [
 ];
 
 pub fn cases(guest: Guest) -> Vec<Case> {
-    // The slots that each probe leaves to the kernel's own branches, as `docs/hardware-engine.md` lists them.
+    // The slots that each probe leaves to the kernel's own branches, as `docs/hardware-engine.md`
+    // lists them.
     let [fentry, fexit, kprobe, kretprobe, tracepoint] = match (guest.cpu, guest.kernel) {
         ("sapphirerapids", "6.12") => [18, 14, 7, 6, 20],
         ("skylake", "6.12") => [15, 14, 4, 3, 17],
@@ -30,16 +31,22 @@ pub fn cases(guest: Guest) -> Vec<Case> {
         _ => [0; 5],
     };
     let probe = |name: &'static str, arguments: &str, slots: usize| {
-        snap(&format!("kernel {name}"), &format!("{arguments} -- $CALLS getpgid"), move |hits, ran| {
-            check_probe(name, hits, ran, slots)
-        })
+        snap(
+            &format!("kernel {name}"),
+            &format!("{arguments} -- $CALLS getpgid"),
+            move |hits, ran| check_probe(name, hits, ran, slots),
+        )
     };
     vec![
         best_way(guest),
         probe("fentry", &format!("{GETPGID} --via fentry"), fentry),
         probe("fexit", &format!("{GETPGID} --return"), fexit),
         probe("kprobe", &format!("{GETPGID} --via kprobe"), kprobe),
-        probe("kretprobe", &format!("{GETPGID} --via kprobe --return"), kretprobe),
+        probe(
+            "kretprobe",
+            &format!("{GETPGID} --via kprobe --return"),
+            kretprobe,
+        ),
         probe(
             "tracepoint",
             "--on tracepoint:raw_syscalls:sys_enter --if 'arg1 == 121' --count all",
@@ -64,7 +71,9 @@ pub fn cases(guest: Guest) -> Vec<Case> {
                     assert_no_capture_code(&hits);
                     let kept = column(items(&hits[19]["branches"]), "/kind");
                     assert!(
-                        hits.len() == 20 && !kept.is_empty() && kept.iter().all(|kind| kind.ends_with(kinds)),
+                        hits.len() == 20
+                            && !kept.is_empty()
+                            && kept.iter().all(|kind| kind.ends_with(kinds)),
                         "{kept:?}"
                     );
                 }
@@ -84,31 +93,46 @@ pub fn cases(guest: Guest) -> Vec<Case> {
 
 /// A breakpoint on Intel, and fentry under a filter on AMD.
 pub fn best_way(guest: Guest) -> Case {
-    snap("kernel by default", &format!("{GETPGID} -- $CALLS getpgid"), move |hits, ran| {
-        if !guest.is_intel() {
-            return check_probe("fentry", hits, ran, 0);
-        }
-        check_probe("breakpoint", hits, ran, 1);
-        // Later hits also hold the end of the previous hit's handler, which is removed.
-        assert!(!column(items(&hits[0]["removed"]), "/reason").contains(&"capture"));
-        assert!(
-            hits.iter().any(|hit| useful_slots(hit) + 1 >= guest.depth()),
-            "{:?}",
-            hits.iter().map(useful_slots).collect::<Vec<_>>()
-        );
-    })
+    snap(
+        "kernel by default",
+        &format!("{GETPGID} -- $CALLS getpgid"),
+        move |hits, ran| {
+            if !guest.is_intel() {
+                return check_probe("fentry", hits, ran, 0);
+            }
+            check_probe("breakpoint", hits, ran, 1);
+            // Later hits also hold the end of the previous hit's handler, which is removed.
+            assert!(!column(items(&hits[0]["removed"]), "/reason").contains(&"capture"));
+            assert!(
+                hits.iter()
+                    .any(|hit| useful_slots(hit) + 1 >= guest.depth()),
+                "{:?}",
+                hits.iter().map(useful_slots).collect::<Vec<_>>()
+            );
+        },
+    )
 }
 
 /// The kept entries, and the hops through thunks that were folded into them.
 fn useful_slots(hit: &Value) -> usize {
     let removed = items(&hit["removed"]);
-    let is_capture =
-        |index: u64| removed.iter().any(|entry| entry["index"] == index && entry["reason"] == "capture");
-    let is_thunk =
-        |index: &u64| removed.iter().any(|entry| entry["index"] == *index && entry["reason"] == "thunk");
+    let is_capture = |index: u64| {
+        removed
+            .iter()
+            .any(|entry| entry["index"] == index && entry["reason"] == "capture")
+    };
+    let is_thunk = |index: &u64| {
+        removed
+            .iter()
+            .any(|entry| entry["index"] == *index && entry["reason"] == "thunk")
+    };
     let slots = (items(&hit["branches"]).len() + removed.len()) as u64;
     (0..slots)
-        .filter(|&index| (index..).find(|index| !is_thunk(index)).is_some_and(|owner| !is_capture(owner)))
+        .filter(|&index| {
+            (index..)
+                .find(|index| !is_thunk(index))
+                .is_some_and(|owner| !is_capture(owner))
+        })
         .count()
 }
 
@@ -123,10 +147,11 @@ fn check_probe(name: &str, hits: &[Value], ran: &Ran, slots: usize) {
     }
     if slots == 0 {
         ran.says("recording only conditional branches");
-        assert!(
-            hits.iter()
-                .all(|hit| column(items(&hit["branches"]), "/kind").iter().all(|&kind| kind == "cond"))
-        );
+        assert!(hits.iter().all(|hit| {
+            column(items(&hit["branches"]), "/kind")
+                .iter()
+                .all(|&kind| kind == "cond")
+        }));
     }
     assert!(kept[10] >= slots.saturating_sub(1).max(1), "{kept:?}");
     let expected = match name {
@@ -136,15 +161,25 @@ fn check_probe(name: &str, hits: &[Value], ran: &Ran, slots: usize) {
     };
     // An interrupt may come between the last branch and the trigger, or push everything out.
     let right = hits.iter().filter(|hit| newest(hit) == expected).count();
-    assert!(right >= 16, "{:?}", hits.iter().map(newest).collect::<Vec<_>>());
+    assert!(
+        right >= 16,
+        "{:?}",
+        hits.iter().map(newest).collect::<Vec<_>>()
+    );
 }
 
 fn assert_no_capture_code(hits: &[Value]) {
     for hit in hits {
-        let names = ["/from/symbol", "/to/symbol"].map(|end| column(items(&hit["branches"]), end)).concat();
-        let noise = names.iter().find(|name| CAPTURE_CODE.iter().any(|part| name.contains(part)));
+        let names = ["/from/symbol", "/to/symbol"]
+            .map(|end| column(items(&hit["branches"]), end))
+            .concat();
+        let noise = names
+            .iter()
+            .find(|name| CAPTURE_CODE.iter().any(|part| name.contains(part)));
         // Under a filter, an interrupt can cut a shared helper off from the probe that called it.
-        let is_interrupted = names.iter().any(|name| name.contains("interrupt") || name.contains("irq_exit"));
+        let is_interrupted = names
+            .iter()
+            .any(|name| name.contains("interrupt") || name.contains("irq_exit"));
         let noise = noise.filter(|name| !(is_interrupted && name.starts_with("migrate_")));
         assert_eq!(noise, None, "hit {}: {names:?}", hit["hit"]);
     }

@@ -21,13 +21,22 @@ pub fn doctor(guest: Guest) -> Case {
 }
 
 fn self_test(guest: Guest) -> Case {
-    case("self-test", "lbr doctor --selftest --format json", move |ran| {
-        let report = &json_lines(&ran.stdout)[0];
-        let passed =
-            column(items(&report["selftest"]), "/result").into_iter().filter(|&result| result == "passed");
-        assert_eq!((ran.status, passed.count()), (0, if guest.is_intel() { 11 } else { 10 }), "{report:#}");
-        assert_eq!(report["hardware"]["depth"], guest.depth());
-    })
+    case(
+        "self-test",
+        "lbr doctor --selftest --format json",
+        move |ran| {
+            let report = &json_lines(&ran.stdout)[0];
+            let passed = column(items(&report["selftest"]), "/result")
+                .into_iter()
+                .filter(|&result| result == "passed");
+            assert_eq!(
+                (ran.status, passed.count()),
+                (0, if guest.is_intel() { 11 } else { 10 }),
+                "{report:#}"
+            );
+            assert_eq!(report["hardware"]["depth"], guest.depth());
+        },
+    )
 }
 
 fn without_privilege() -> Case {
@@ -58,13 +67,17 @@ pub fn too_old_for_snapshots() -> Case {
         "old kernel",
         "lbr snap --on target -o out.lbr -- $HISTORY; lbr snap --on kernel:schedule -- true",
         |ran| {
-            assert_eq!((column(&ran.snapshots("out.lbr"), "/engine"), ran.status), (vec!["software"], 125));
+            assert_eq!(
+                (column(&ran.snapshots("out.lbr"), "/engine"), ran.status),
+                (vec!["software"], 125)
+            );
             ran.says("boot Linux 6.10 or later");
         },
     )
 }
 
-/// The target goes on to hit breakpoints, uprobes and the loader's hook after lbr's tracer has been killed.
+/// The target goes on to hit breakpoints, uprobes and the loader's hook after lbr's tracer has been
+/// killed.
 fn killed() -> Case {
     let script = "programs() { grep -cE 'bpf_prog_.*_lbr|bpf_trampoline_[0-9]' /proc/kallsyms; }
         $CALLS until go $PLUGIN & target=$!
@@ -94,6 +107,9 @@ fn overrun() -> Case {
     case("overrun", script, |ran| {
         let delivered = json_lines(&ran.stdout)[0]["count"].as_u64().unwrap();
         assert!((100..2000).contains(&delivered), "{delivered}");
-        ran.says(&format!("{} snapshots", lbr_core::text::thousands(3000 - delivered)));
+        ran.says(&format!(
+            "{} snapshots",
+            lbr_core::text::thousands(3000 - delivered)
+        ));
     })
 }

@@ -13,13 +13,29 @@ mod user;
 
 use guest::{Case, Guest};
 
-const HASWELL: Guest = Guest { cpu: "haswell", kernel: "6.12" };
-const SKYLAKE: Guest = Guest { cpu: "skylake", kernel: "6.12" };
-const SAPPHIRE_RAPIDS: Guest = Guest { cpu: "sapphirerapids", kernel: "6.12" };
-const ZEN4: Guest = Guest { cpu: "zen4", kernel: "6.12" };
+const HASWELL: Guest = Guest {
+    cpu: "haswell",
+    kernel: "6.12",
+};
+const SKYLAKE: Guest = Guest {
+    cpu: "skylake",
+    kernel: "6.12",
+};
+const SAPPHIRE_RAPIDS: Guest = Guest {
+    cpu: "sapphirerapids",
+    kernel: "6.12",
+};
+const ZEN4: Guest = Guest {
+    cpu: "zen4",
+    kernel: "6.12",
+};
 
 fn essentials(guest: Guest) -> Vec<Case> {
-    vec![machine::doctor(guest), user::threads(guest), kernel::best_way(guest)]
+    vec![
+        machine::doctor(guest),
+        user::threads(guest),
+        kernel::best_way(guest),
+    ]
 }
 
 fn everything(guest: Guest) -> Vec<Case> {
@@ -43,8 +59,12 @@ fn skylake() {
         "failing open by kprobe",
         "record, a process and the system",
     ];
-    SKYLAKE
-        .run(everything(SKYLAKE).into_iter().filter(|case| !left_to_slow.contains(&&*case.name)).collect());
+    SKYLAKE.run(
+        everything(SKYLAKE)
+            .into_iter()
+            .filter(|case| !left_to_slow.contains(&&*case.name))
+            .collect(),
+    );
 }
 
 #[test]
@@ -81,8 +101,12 @@ mod slow {
     #[test]
     #[ignore = "needs the VM"]
     fn zen4_on_linux_6_1() {
-        ZEN4.on_linux_6_1()
-            .run([vec![machine::too_old_for_snapshots()], record::cases()].into_iter().flatten().collect());
+        ZEN4.on_linux_6_1().run(
+            [vec![machine::too_old_for_snapshots()], record::cases()]
+                .into_iter()
+                .flatten()
+                .collect(),
+        );
     }
 
     #[test]

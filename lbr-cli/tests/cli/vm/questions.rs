@@ -5,7 +5,10 @@ use serde_json::Value;
 use super::guest::{Case, Guest, case, column, items, json_lines, newest, snap};
 
 pub fn cases(guest: Guest) -> Vec<Case> {
-    [returns(), crashes(guest), in_the_kernel(), others()].into_iter().flatten().collect()
+    [returns(), crashes(guest), in_the_kernel(), others()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn returns() -> Vec<Case> {
@@ -15,21 +18,30 @@ fn returns() -> Vec<Case> {
             "--on judge --return --count all -- $CALLS judge",
             |hits, ran| {
                 assert_eq!(column(hits, "/args/0"), ["1", "2", "3", "6", "7", "8", "9"]);
-                assert_eq!(column(hits, "/ret"), ["0", "1", "-22", "-22", "3", "4", "-22"]);
+                assert_eq!(
+                    column(hits, "/ret"),
+                    ["0", "1", "-22", "-22", "3", "4", "-22"]
+                );
                 assert_eq!(
                     [newest(&hits[0]), newest(&hits[2])],
                     [["ret", "halve", "main"], ["ret", "judge", "main"]]
                 );
                 assert_eq!(ran.status, 7);
                 let before_the_hold = column(items(&hits[0]["branches"]), "/to/symbol");
-                assert!(before_the_hold.ends_with(&["judge", "halve", "main"]), "{before_the_hold:?}");
+                assert!(
+                    before_the_hold.ends_with(&["judge", "halve", "main"]),
+                    "{before_the_hold:?}"
+                );
             },
         ),
         snap(
             "return, recursive",
             "--on depth --if 'ret > 0 && arg0 != 2' --count all -- $CALLS depth",
             |hits, _| {
-                assert_eq!([column(hits, "/args/0"), column(hits, "/ret")], [["1", "3"], ["10", "30"]]);
+                assert_eq!(
+                    [column(hits, "/args/0"), column(hits, "/ret")],
+                    [["1", "3"], ["10", "30"]]
+                );
             },
         ),
         snap(
@@ -37,26 +49,38 @@ fn returns() -> Vec<Case> {
             "--on halve --return --count all -- $CALLS callers",
             |hits, _| {
                 assert_eq!(column(hits, "/ret"), ["1", "2", "3", "4", "5", "6"]);
-                assert!(hits.iter().filter(|hit| newest(hit) == ["ret", "halve", "main"]).count() >= 5);
+                assert!(
+                    hits.iter()
+                        .filter(|hit| newest(hit) == ["ret", "halve", "main"])
+                        .count()
+                        >= 5
+                );
             },
         ),
-        // The first call from each place is held, which may leave a gap in its route. Each trap takes a
-        // slot too, so a deeper recursion would not fit in 16.
+        // The first call from each place is held, which may leave a gap in its route. Each trap
+        // takes a slot too, so a deeper recursion would not fit in 16.
         case(
             "groups by path",
             "lbr snap --engine hardware --on calls:depth --group-by path --return --skip 3 --format json -- $CALLS twice",
             |ran| {
                 let groups = json_lines(&ran.stdout);
                 assert_eq!(
-                    groups.iter().map(|group| group["count"].as_u64().unwrap()).collect::<Vec<_>>(),
+                    groups
+                        .iter()
+                        .map(|group| group["count"].as_u64().unwrap())
+                        .collect::<Vec<_>>(),
                     [2, 1]
                 );
             },
         ),
-        snap("slow call", "--on nap --slower-than 800ms --count all -- $CALLS nap", |hits, _| {
-            assert_eq!(column(hits, "/args/0"), ["900"]);
-            assert!(hits[0]["duration_ns"].as_u64() >= Some(900_000_000));
-        }),
+        snap(
+            "slow call",
+            "--on nap --slower-than 800ms --count all -- $CALLS nap",
+            |hits, _| {
+                assert_eq!(column(hits, "/args/0"), ["900"]);
+                assert!(hits[0]["duration_ns"].as_u64() >= Some(900_000_000));
+            },
+        ),
         case(
             "groups",
             "lbr snap --engine hardware --on judge --group-by caller,ret --format json -- $CALLS judge",
@@ -88,21 +112,36 @@ fn crashes(guest: Guest) -> Vec<Case> {
     };
     let ends_with = |expected: [&'static str; 3], address: &'static str| -> Box<dyn Fn(&Value)> {
         Box::new(move |hit| {
-            assert_eq!((newest(hit), &hit["crash"]["fault_address"]), (expected, &address.into()))
+            assert_eq!(
+                (newest(hit), &hit["crash"]["fault_address"]),
+                (expected, &address.into())
+            )
         })
     };
     // Linux drops a branch to address 0, unless the hardware gave its type.
-    let into_null =
-        if guest.cpu == "sapphirerapids" { ["indirect-call", "wild", ""] } else { ["call", "main", "wild"] };
+    let into_null = if guest.cpu == "sapphirerapids" {
+        ["indirect-call", "wild", ""]
+    } else {
+        ["call", "main", "wild"]
+    };
     vec![
-        crash("wild", 11, ends_with(["indirect-call", "wild", ""], "0x1234")),
+        crash(
+            "wild",
+            11,
+            ends_with(["indirect-call", "wild", ""], "0x1234"),
+        ),
         crash("null", 11, ends_with(into_null, "0x0")),
         crash("smash", 11, ends_with(["ret", "smash", ""], "0x4242")),
         crash("handled", 11, ends_with(["call", "main", "store"], "0x88")),
         crash(
             "overflow",
             11,
-            Box::new(|hit| assert_eq!(column(items(&hit["stack"]), "/symbol")[..3], ["overflow"; 3])),
+            Box::new(|hit| {
+                assert_eq!(
+                    column(items(&hit["stack"]), "/symbol")[..3],
+                    ["overflow"; 3]
+                )
+            }),
         ),
         crash(
             "abort",
@@ -118,11 +157,21 @@ fn in_the_kernel() -> Vec<Case> {
             "--on kernel:do_sys_openat2 --if 'ret < 0' --via {via} --count all --stack -- env -u LD_LIBRARY_PATH $CALLS open"
         );
         snap(&format!("failing open by {via}"), &arguments, |hits, _| {
-            let ours: Vec<_> = hits.iter().filter(|hit| hit["comm"] == "calls").cloned().collect();
-            assert_eq!([column(&ours, "/ret"), column(&ours, "/args/0")], [["-2"], ["-100"]]);
+            let ours: Vec<_> = hits
+                .iter()
+                .filter(|hit| hit["comm"] == "calls")
+                .cloned()
+                .collect();
+            assert_eq!(
+                [column(&ours, "/ret"), column(&ours, "/args/0")],
+                [["-2"], ["-100"]]
+            );
             let stack = column(items(&ours[0]["stack"]), "/symbol");
             assert_eq!(stack[..2], ["__x64_sys_openat", "do_syscall_64"]);
-            assert!(stack.contains(&"open_files") && stack.contains(&"main"), "{stack:?}");
+            assert!(
+                stack.contains(&"open_files") && stack.contains(&"main"),
+                "{stack:?}"
+            );
         })
     };
     vec![
@@ -148,10 +197,20 @@ fn in_the_kernel() -> Vec<Case> {
 fn others() -> Vec<Case> {
     vec![
         snap("stack", "--on leaf --stack -- $CALLS stack", |hits, _| {
-            assert_eq!(column(items(&hits[0]["stack"]), "/symbol")[..4], ["leaf", "middle", "outer", "main"]);
+            assert_eq!(
+                column(items(&hits[0]["stack"]), "/symbol")[..4],
+                ["leaf", "middle", "outer", "main"]
+            );
         }),
-        snap("inlined copies", "--on copied --count all -- $CALLS copies", |hits, _| {
-            assert_eq!(hits.iter().map(newest).collect::<Vec<_>>(), [["ret", "leaf", "main"]; 2]);
-        }),
+        snap(
+            "inlined copies",
+            "--on copied --count all -- $CALLS copies",
+            |hits, _| {
+                assert_eq!(
+                    hits.iter().map(newest).collect::<Vec<_>>(),
+                    [["ret", "leaf", "main"]; 2]
+                );
+            },
+        ),
     ]
 }

@@ -40,11 +40,20 @@ pub fn cases() -> Vec<Case> {
                     .iter()
                     .any(|module| module.contains("ld-linux"))
             );
-            assert!(column(items(&report["edges"]), "/from/symbol").contains(&"dl_open_worker_begin"));
+            assert!(
+                column(items(&report["edges"]), "/from/symbol").contains(&"dl_open_worker_begin")
+            );
             let report = &ran.lbr("report", &["all.lbr"])[0];
-            let in_kernel: Vec<_> =
-                items(&report["edges"]).iter().filter(|edge| edge["from"]["module"] == "[kernel]").collect();
-            assert!(in_kernel.len() > 50 && in_kernel.iter().all(|edge| edge["from"]["symbol"].is_string()));
+            let in_kernel: Vec<_> = items(&report["edges"])
+                .iter()
+                .filter(|edge| edge["from"]["module"] == "[kernel]")
+                .collect();
+            assert!(
+                in_kernel.len() > 50
+                    && in_kernel
+                        .iter()
+                        .all(|edge| edge["from"]["symbol"].is_string())
+            );
         }),
     ]
 }
@@ -52,14 +61,22 @@ pub fn cases() -> Vec<Case> {
 /// Each edge's share of those in the test program.
 fn shares(ran: &Ran, file: &str) -> HashMap<String, f64> {
     let report = &ran.lbr("report", &[file])[0];
-    let edges = items(&report["edges"])
-        .iter()
-        .filter(|edge| edge["from"]["module"].as_str().is_some_and(|path| path.ends_with("/history")));
-    let total: f64 = edges.clone().filter_map(|edge| edge["count"].as_f64()).sum();
+    let edges = items(&report["edges"]).iter().filter(|edge| {
+        edge["from"]["module"]
+            .as_str()
+            .is_some_and(|path| path.ends_with("/history"))
+    });
+    let total: f64 = edges
+        .clone()
+        .filter_map(|edge| edge["count"].as_f64())
+        .sum();
     edges
         .map(|edge| {
             (
-                format!("{} {}", edge["from"]["file_offset"], edge["to"]["file_offset"]),
+                format!(
+                    "{} {}",
+                    edge["from"]["file_offset"], edge["to"]["file_offset"]
+                ),
                 edge["count"].as_f64().unwrap() / total,
             )
         })

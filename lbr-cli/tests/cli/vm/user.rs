@@ -26,15 +26,21 @@ pub fn cases(guest: Guest) -> Vec<Case> {
         threads(guest),
         attached(guest),
         more_sites_than_breakpoints(),
-        snap("library, twice loaded", "--on plugin --count all -- $CALLS library $PLUGIN", |hits, _| {
-            assert_eq!(column(hits, "/args/0"), ["1", "2"]);
-            assert_eq!(newest(&hits[1]), ["indirect-call", "main", "plugin"]);
-        }),
+        snap(
+            "library, twice loaded",
+            "--on plugin --count all -- $CALLS library $PLUGIN",
+            |hits, _| {
+                assert_eq!(column(hits, "/args/0"), ["1", "2"]);
+                assert_eq!(newest(&hits[1]), ["indirect-call", "main", "plugin"]);
+            },
+        ),
         snap("fork", "--on leaf --count all -- $CALLS fork", |hits, _| {
             assert_eq!(column(hits, "/args/0"), ["1", "2"]);
             assert_ne!(hits[0]["pid"], hits[1]["pid"]);
         }),
-        snap("ifunc", "--on indirect -- $CALLS ifunc", |hits, _| assert_eq!(newest(&hits[0])[2], "chosen")),
+        snap("ifunc", "--on indirect -- $CALLS ifunc", |hits, _| {
+            assert_eq!(newest(&hits[0])[2], "chosen")
+        }),
         snap(
             "filter and CPU",
             "--on target --filter call --last 30 -C 1 -- $HISTORY threads",
@@ -43,47 +49,74 @@ pub fn cases(guest: Guest) -> Vec<Case> {
                     column(hits, "/args/0"),
                     (110..140).map(|call| call.to_string()).collect::<Vec<_>>()
                 );
-                let kinds: HashSet<_> =
-                    hits.iter().flat_map(|hit| column(items(&hit["branches"]), "/kind")).collect();
+                let kinds: HashSet<_> = hits
+                    .iter()
+                    .flat_map(|hit| column(items(&hit["branches"]), "/kind"))
+                    .collect();
                 assert_eq!(kinds, HashSet::from(["call", "indirect-call"]));
                 assert!(
-                    hits.iter().any(|hit| items(&hit["branches"]).len() == guest.depth()),
+                    hits.iter()
+                        .any(|hit| items(&hit["branches"]).len() == guest.depth()),
                     "the hardware itself filters"
                 );
             },
         ),
         tight_loop(2),
         case("loop at the entry", LOOP_AT_ENTRY, |ran| {
-            assert_eq!(["entries.lbr", "returns.lbr"].map(|file| ran.snapshots(file).len()), [4, 4]);
+            assert_eq!(
+                ["entries.lbr", "returns.lbr"].map(|file| ran.snapshots(file).len()),
+                [4, 4]
+            );
         }),
         case("go stack growth", GO_STACK_GROWTH, |ran| {
-            assert_eq!(["entries.lbr", "returns.lbr"].map(|file| ran.snapshots(file).len()), [101, 101]);
-        }),
-        snap("debugger", "--on leaf --count all -- $CALLS debugger", |hits, ran| {
-            assert_eq!((hits.len(), ran.status), (1, 7));
-            ran.says("asked for another tracer");
-            ran.says("uses ptrace itself");
-        }),
-        snap("moved uprobes", "--on 'stage?' --count all -- $CALLS move", |hits, ran| {
-            assert_eq!(ran.status, 7);
-            assert!(
-                (6..12).contains(&hits.len()),
-                "all before the move, and those with breakpoints after it"
+            assert_eq!(
+                ["entries.lbr", "returns.lbr"].map(|file| ran.snapshots(file).len()),
+                [101, 101]
             );
-            ran.says("moved its code");
         }),
+        snap(
+            "debugger",
+            "--on leaf --count all -- $CALLS debugger",
+            |hits, ran| {
+                assert_eq!((hits.len(), ran.status), (1, 7));
+                ran.says("asked for another tracer");
+                ran.says("uses ptrace itself");
+            },
+        ),
+        snap(
+            "moved uprobes",
+            "--on 'stage?' --count all -- $CALLS move",
+            |hits, ran| {
+                assert_eq!(ran.status, 7);
+                assert!(
+                    (6..12).contains(&hits.len()),
+                    "all before the move, and those with breakpoints after it"
+                );
+                ran.says("moved its code");
+            },
+        ),
     ]
 }
 
 pub fn threads(guest: Guest) -> Case {
-    snap("threads", "--on target --count all -- $HISTORY threads", move |hits, ran| {
-        assert_eq!(hits.len(), 80);
-        assert_eq!(
-            hits.iter().map(|hit| hit["cpu"].as_u64().unwrap()).collect::<HashSet<_>>(),
-            [0, 1].into()
-        );
-        assert_suffixes(guest, hits, &by_software(ran, "target", "none", &["threads"]));
-    })
+    snap(
+        "threads",
+        "--on target --count all -- $HISTORY threads",
+        move |hits, ran| {
+            assert_eq!(hits.len(), 80);
+            assert_eq!(
+                hits.iter()
+                    .map(|hit| hit["cpu"].as_u64().unwrap())
+                    .collect::<HashSet<_>>(),
+                [0, 1].into()
+            );
+            assert_suffixes(
+                guest,
+                hits,
+                &by_software(ran, "target", "none", &["threads"]),
+            );
+        },
+    )
 }
 
 /// The threads are made after lbr has attached.
@@ -97,17 +130,32 @@ fn attached(guest: Guest) -> Case {
         hits.retain(|hit| hit["args"][0] != "-1");
         assert_eq!(hits.len(), 80);
         ran.says("hardware engine");
-        assert_suffixes(guest, &hits, &by_software(ran, "target", "none", &["threads"]));
+        assert_suffixes(
+            guest,
+            &hits,
+            &by_software(ran, "target", "none", &["threads"]),
+        );
     })
 }
 
-/// Each function starts with `endbr64`, which a uprobe single-steps, and few branches lie between two hits.
+/// Each function starts with `endbr64`, which a uprobe single-steps, and few branches lie between
+/// two hits.
 fn more_sites_than_breakpoints() -> Case {
-    snap("uprobes", "--on 'step*' --count all -- $HISTORY_CET many", |hits, ran| {
-        assert_eq!(column(hits, "/args/0"), (0..64).map(|call| call.to_string()).collect::<Vec<_>>());
-        let lengths = suffix_lengths(hits, &by_software(ran, "step*", "full", &["many"]));
-        assert!(lengths.iter().filter(|&&length| length >= 10).count() >= 56, "{lengths:?}");
-    })
+    snap(
+        "uprobes",
+        "--on 'step*' --count all -- $HISTORY_CET many",
+        |hits, ran| {
+            assert_eq!(
+                column(hits, "/args/0"),
+                (0..64).map(|call| call.to_string()).collect::<Vec<_>>()
+            );
+            let lengths = suffix_lengths(hits, &by_software(ran, "step*", "full", &["many"]));
+            assert!(
+                lengths.iter().filter(|&&length| length >= 10).count() >= 56,
+                "{lengths:?}"
+            );
+        },
+    )
 }
 
 pub fn tight_loop(runs: usize) -> Case {
@@ -117,7 +165,10 @@ pub fn tight_loop(runs: usize) -> Case {
     case("tight loop", script, move |ran| {
         for run in 1..=runs {
             let hits = ran.snapshots(&format!("{run}.lbr"));
-            assert_eq!(column(&hits, "/args/0"), [run - 1, run, run + 1].map(|call| call.to_string()));
+            assert_eq!(
+                column(&hits, "/args/0"),
+                [run - 1, run, run + 1].map(|call| call.to_string())
+            );
             assert_eq!(hits[0]["hit"], run);
         }
     })
@@ -127,14 +178,33 @@ fn edges(snapshot: &Value) -> Vec<[&str; 3]> {
     let branches = items(&snapshot["branches"]);
     let [kinds, from, to] =
         ["/kind", "/from/file_offset", "/to/file_offset"].map(|pointer| column(branches, pointer));
-    (0..branches.len()).map(|index| [kinds[index], from[index], to[index]]).collect()
+    (0..branches.len())
+        .map(|index| [kinds[index], from[index], to[index]])
+        .collect()
 }
 
 /// The exact snapshots, by their first argument.
-fn by_software(ran: &Ran, trigger: &str, protection: &str, arguments: &[&str]) -> HashMap<String, Value> {
-    let program = if protection == "full" { history(&["-fcf-protection=full"]) } else { history(&[]) };
-    let options =
-        ["--engine", "software", "--on", trigger, "--count", "all", "--", program.to_str().unwrap()];
+fn by_software(
+    ran: &Ran,
+    trigger: &str,
+    protection: &str,
+    arguments: &[&str],
+) -> HashMap<String, Value> {
+    let program = if protection == "full" {
+        history(&["-fcf-protection=full"])
+    } else {
+        history(&[])
+    };
+    let options = [
+        "--engine",
+        "software",
+        "--on",
+        trigger,
+        "--count",
+        "all",
+        "--",
+        program.to_str().unwrap(),
+    ];
     ran.lbr("snap", &[&options, arguments].concat())
         .into_iter()
         .map(|hit| (hit["args"][0].to_string(), hit))
@@ -144,7 +214,11 @@ fn by_software(ran: &Ran, trigger: &str, protection: &str, arguments: &[&str]) -
 fn suffix_lengths(hits: &[Value], exact: &HashMap<String, Value>) -> Vec<usize> {
     let length = |hit: &Value| {
         let (seen, exact) = (edges(hit), edges(&exact[&hit["args"][0].to_string()]));
-        assert!(exact.ends_with(&seen), "hit {}:\n{seen:?}\n{exact:?}", hit["hit"]);
+        assert!(
+            exact.ends_with(&seen),
+            "hit {}:\n{seen:?}\n{exact:?}",
+            hit["hit"]
+        );
         assert!(
             items(&hit["branches"])
                 .iter()
@@ -157,7 +231,10 @@ fn suffix_lengths(hits: &[Value], exact: &HashMap<String, Value>) -> Vec<usize> 
 
 fn assert_suffixes(guest: Guest, hits: &[Value], exact: &HashMap<String, Value>) {
     let lengths = suffix_lengths(hits, exact);
-    let full = lengths.iter().filter(|&&length| length + 4 >= guest.depth()).count();
+    let full = lengths
+        .iter()
+        .filter(|&&length| length + 4 >= guest.depth())
+        .count();
     println!(
         "{full} of {} snapshots are within 4 entries of the depth; the first has {}",
         hits.len(),

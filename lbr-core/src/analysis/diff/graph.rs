@@ -25,27 +25,48 @@ pub struct GraphDiff {
 impl GraphDiff {
     pub(super) fn new(graphs: Pair<Option<Graph>>, scale: f64) -> Option<Self> {
         let (before, after) = match graphs {
-            Pair { before: Some(before), after: Some(after) } => (before, after),
+            Pair {
+                before: Some(before),
+                after: Some(after),
+            } => (before, after),
             Pair { before, after } => {
                 let is_new = after.is_some();
                 let pair = |count| {
                     Some(if is_new {
-                        Pair { before: 0, after: count }
+                        Pair {
+                            before: 0,
+                            after: count,
+                        }
                     } else {
-                        Pair { before: count, after: 0 }
+                        Pair {
+                            before: count,
+                            after: 0,
+                        }
                     })
                 };
                 let graph = after.or(before)?;
                 let blocks = graph.blocks.iter().map(|block| pair(block.count)).collect();
                 let links = graph.links.iter().map(|link| pair(link.count)).collect();
-                return Some(Self { graph, blocks, links, by_line: false, scale });
+                return Some(Self {
+                    graph,
+                    blocks,
+                    links,
+                    by_line: false,
+                    scale,
+                });
             }
         };
-        let matcher = Matcher::new(Pair { before: &before, after: &after });
+        let matcher = Matcher::new(Pair {
+            before: &before,
+            after: &after,
+        });
         let (blocks, links) = if matcher.same_code {
             by_offset(&before, &after)
         } else {
-            let lines = Pair { before: matcher.totals(&before, true), after: matcher.totals(&after, false) };
+            let lines = Pair {
+                before: matcher.totals(&before, true),
+                after: matcher.totals(&after, false),
+            };
             let counts = |block: &Block| {
                 let keys = block
                     .instructions
@@ -57,11 +78,24 @@ impl GraphDiff {
                     before: lines.before.get(&key).map_or(0, |line| line.1.count),
                     after: block.count,
                 });
-                pairs.max_by(|a, b| a.difference(scale).abs().total_cmp(&b.difference(scale).abs()))
+                pairs.max_by(|a, b| {
+                    a.difference(scale)
+                        .abs()
+                        .total_cmp(&b.difference(scale).abs())
+                })
             };
-            (after.blocks.iter().map(counts).collect(), vec![None; after.links.len()])
+            (
+                after.blocks.iter().map(counts).collect(),
+                vec![None; after.links.len()],
+            )
         };
-        Some(Self { graph: after, blocks, links, by_line: !matcher.same_code, scale })
+        Some(Self {
+            graph: after,
+            blocks,
+            links,
+            by_line: !matcher.same_code,
+            scale,
+        })
     }
 }
 
@@ -71,12 +105,20 @@ type Counts = Vec<Option<Pair<u64>>>;
 fn by_offset(before: &Graph, after: &Graph) -> (Counts, Counts) {
     let start = |graph: &Graph, block: usize| relative(graph, &graph.blocks[block].instructions[0]);
     let end = |graph: &Graph, block: usize| {
-        graph.blocks[block].instructions.last().map_or(0, |last| relative(graph, last))
+        graph.blocks[block]
+            .instructions
+            .last()
+            .map_or(0, |last| relative(graph, last))
     };
-    let spans: BTreeMap<u64, usize> =
-        (0..before.blocks.len()).map(|block| (start(before, block), block)).collect();
+    let spans: BTreeMap<u64, usize> = (0..before.blocks.len())
+        .map(|block| (start(before, block), block))
+        .collect();
     let holding = |offset: u64| {
-        spans.range(..=offset).next_back().map(|span| *span.1).filter(|&block| offset <= end(before, block))
+        spans
+            .range(..=offset)
+            .next_back()
+            .map(|span| *span.1)
+            .filter(|&block| offset <= end(before, block))
     };
     let count_at = |offset: u64| holding(offset).map_or(0, |block| before.blocks[block].count);
     let blocks = after.blocks.iter().enumerate().map(|(index, block)| {
@@ -86,18 +128,29 @@ fn by_offset(before: &Graph, after: &Graph) -> (Counts, Counts) {
         })
     });
     let link = |link: &Link| {
-        let (from, to, falls) =
-            (end(after, link.from), start(after, link.to), link.kind == LinkKind::FallThrough);
+        let (from, to, falls) = (
+            end(after, link.from),
+            start(after, link.to),
+            link.kind == LinkKind::FallThrough,
+        );
         let earlier = holding(from).map_or(0, |block| {
             if end(before, block) != from {
                 return if falls { before.blocks[block].count } else { 0 };
             }
             let same = |old: &&Link| {
-                (old.kind == LinkKind::FallThrough) == falls && (falls || start(before, old.to) == to)
+                (old.kind == LinkKind::FallThrough) == falls
+                    && (falls || start(before, old.to) == to)
             };
-            before.links_from(block).iter().find(same).map_or(0, |old| old.count)
+            before
+                .links_from(block)
+                .iter()
+                .find(same)
+                .map_or(0, |old| old.count)
         });
-        Some(Pair { before: earlier, after: link.count })
+        Some(Pair {
+            before: earlier,
+            after: link.count,
+        })
     };
     (blocks.collect(), after.links.iter().map(link).collect())
 }

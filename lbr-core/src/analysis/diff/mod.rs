@@ -33,12 +33,18 @@ pub struct Pair<T> {
 impl<T> Pair<T> {
     /// Applies `function` to both.
     pub fn map<U>(self, mut function: impl FnMut(T) -> U) -> Pair<U> {
-        Pair { before: function(self.before), after: function(self.after) }
+        Pair {
+            before: function(self.before),
+            after: function(self.after),
+        }
     }
 
     /// Borrows both.
     pub fn as_ref(&self) -> Pair<&T> {
-        Pair { before: &self.before, after: &self.after }
+        Pair {
+            before: &self.before,
+            after: &self.after,
+        }
     }
 }
 
@@ -50,18 +56,23 @@ impl Pair<u64> {
 
     /// The same as a part of the earlier count: 0.05 is 5% more. Growth from 0 is infinite.
     pub fn growth(self, scale: f64) -> f64 {
-        if self.after == 0 && self.before == 0 { 0.0 } else { self.difference(scale) / self.before as f64 }
+        if self.after == 0 && self.before == 0 {
+            0.0
+        } else {
+            self.difference(scale) / self.before as f64
+        }
     }
 }
 
-/// The differences between two recordings. It prints as the text of `lbr diff`, and serialises as its JSON.
+/// The differences between two recordings. It prints as the text of `lbr diff`, and serialises as
+/// its JSON.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Diff {
     /// Whether both counted every branch.
     pub exact: bool,
-    /// What later counts are multiplied by before they are compared: 1, except that samples are scaled to the
-    /// same total.
+    /// What later counts are multiplied by before they are compared: 1, except that samples are
+    /// scaled to the same total.
     pub scale: f64,
     /// The taken branches, of the chosen functions if any were.
     pub branches: Pair<u64>,
@@ -143,22 +154,40 @@ pub struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    /// Compares the functions that `name` means in either, as in [`Analysis::matching`], or all of them.
-    pub fn new(before: &'a Analysis<'a>, after: &'a Analysis<'a>, name: Option<&str>) -> Result<Self> {
+    /// Compares the functions that `name` means in either, as in [`Analysis::matching`], or all of
+    /// them.
+    pub fn new(
+        before: &'a Analysis<'a>,
+        after: &'a Analysis<'a>,
+        name: Option<&str>,
+    ) -> Result<Self> {
         let analyses = Pair { before, after };
-        let whole =
-            analyses.map(|analysis| total(analysis.functions().iter().map(|hot| hot.branches)).max(1));
+        let whole = analyses
+            .map(|analysis| total(analysis.functions().iter().map(|hot| hot.branches)).max(1));
         let is_exact = before.profile().is_exact() && after.profile().is_exact();
-        let scale = if is_exact { 1.0 } else { whole.before as f64 / whole.after as f64 };
+        let scale = if is_exact {
+            1.0
+        } else {
+            whole.before as f64 / whole.after as f64
+        };
         let chosen = match name.map(|name| analyses.map(|analysis| analysis.matching(name))) {
-            Some(Pair { before: Err(_), after: Err(error) }) => return Err(error),
+            Some(Pair {
+                before: Err(_),
+                after: Err(error),
+            }) => return Err(error),
             Some(found) => found.map(Result::unwrap_or_default),
             None => analyses.map(|analysis| analysis.functions().iter().collect()),
         };
 
-        // A program may have been renamed between the builds, so a module counts only if both have it.
+        // A program may have been renamed between the builds, so a module counts only if both have
+        // it.
         let module = |analysis: &Analysis<'_>, hot: &HotFunction| {
-            analysis.symbols().modules().get(hot.function.entry.module).name().into_owned()
+            analysis
+                .symbols()
+                .modules()
+                .get(hot.function.entry.module)
+                .name()
+                .into_owned()
         };
         let modules = analyses.map(|analysis| {
             analysis
@@ -167,32 +196,56 @@ impl<'a> Comparison<'a> {
                 .map(|hot| module(analysis, hot))
                 .collect::<std::collections::BTreeSet<_>>()
         });
-        let mut namesakes: BTreeMap<(Option<String>, &str), (String, Namesakes<'a>)> = BTreeMap::new();
-        for (analysis, functions, is_before) in [(before, chosen.before, true), (after, chosen.after, false)]
+        let mut namesakes: BTreeMap<(Option<String>, &str), (String, Namesakes<'a>)> =
+            BTreeMap::new();
+        for (analysis, functions, is_before) in
+            [(before, chosen.before, true), (after, chosen.after, false)]
         {
             for hot in functions {
                 let module = module(analysis, hot);
                 let shared = (modules.before.contains(&module) && modules.after.contains(&module))
                     .then(|| module.clone());
-                let entry = namesakes.entry((shared, split_clone(&hot.function.name).0)).or_default();
+                let entry = namesakes
+                    .entry((shared, split_clone(&hot.function.name).0))
+                    .or_default();
                 entry.0 = module;
-                if is_before { &mut entry.1.before } else { &mut entry.1.after }.push(hot);
+                if is_before {
+                    &mut entry.1.before
+                } else {
+                    &mut entry.1.after
+                }
+                .push(hot);
             }
         }
         let summarise = |((_, name), (module, namesakes)): ((_, &str), (String, Namesakes<'a>))| {
             let sum = |count: fn(&HotFunction) -> u64| {
-                namesakes.as_ref().map(|all| total(all.iter().map(|hot| count(hot))))
+                namesakes
+                    .as_ref()
+                    .map(|all| total(all.iter().map(|hot| count(hot))))
             };
             let (branches, calls) = (sum(|hot| hot.branches), sum(|hot| hot.calls));
-            (FunctionChange { function: name.into(), module, branches, calls }, namesakes)
+            (
+                FunctionChange {
+                    function: name.into(),
+                    module,
+                    branches,
+                    calls,
+                },
+                namesakes,
+            )
         };
-        let mut comparison =
-            Self { analyses, functions: namesakes.into_iter().map(summarise).collect(), scale, walks: None };
+        let mut comparison = Self {
+            analyses,
+            functions: namesakes.into_iter().map(summarise).collect(),
+            scale,
+            walks: None,
+        };
         comparison.rank();
         Ok(comparison)
     }
 
-    /// Says that the recordings are of snapshots, and which two to compare step by step. Counts are then not scaled.
+    /// Says that the recordings are of snapshots, and which two to compare step by step. Counts are
+    /// then not scaled.
     #[must_use]
     pub fn with_walks(mut self, before: &'a Walk, after: &'a Walk) -> Self {
         (self.walks, self.scale) = (Some(Pair { before, after }), 1.0);
@@ -203,20 +256,31 @@ impl<'a> Comparison<'a> {
     fn rank(&mut self) {
         let size = |change: &FunctionChange| change.branches.difference(self.scale).abs();
         self.functions.sort_by(|(a, _), (b, _)| {
-            size(b).total_cmp(&size(a)).then(b.branches.after.cmp(&a.branches.after))
+            size(b)
+                .total_cmp(&size(a))
+                .then(b.branches.after.cmp(&a.branches.after))
         });
     }
 
     fn graphs(&self, namesakes: &Namesakes<'a>) -> Pair<Option<Graph>> {
         Pair {
-            before: namesakes.before.first().map(|hot| self.analyses.before.graph(hot)),
-            after: namesakes.after.first().map(|hot| self.analyses.after.graph(hot)),
+            before: namesakes
+                .before
+                .first()
+                .map(|hot| self.analyses.before.graph(hot)),
+            after: namesakes
+                .after
+                .first()
+                .map(|hot| self.analyses.after.graph(hot)),
         }
     }
 
     /// The graph of the function that changed most.
     pub fn graph(&self) -> Result<GraphDiff> {
-        let graphs = self.functions.first().map(|(_, namesakes)| self.graphs(namesakes));
+        let graphs = self
+            .functions
+            .first()
+            .map(|(_, namesakes)| self.graphs(namesakes));
         graphs
             .and_then(|graphs| GraphDiff::new(graphs, self.scale))
             .ok_or_else(|| Error::new(ErrorKind::NotFound, "no function ran"))
@@ -224,31 +288,46 @@ impl<'a> Comparison<'a> {
 
     /// Everything that changed.
     pub fn diff(&self) -> Diff {
-        let sum =
-            |count: fn(&FunctionChange) -> u64| total(self.functions.iter().map(|(change, _)| count(change)));
+        let sum = |count: fn(&FunctionChange) -> u64| {
+            total(self.functions.iter().map(|(change, _)| count(change)))
+        };
         let changed = |change: &&FunctionChange| {
-            change.branches.before != change.branches.after || change.calls.before != change.calls.after
+            change.branches.before != change.branches.after
+                || change.calls.before != change.calls.after
         };
         let mut diff = Diff {
-            exact: self.analyses.before.profile().is_exact() && self.analyses.after.profile().is_exact(),
+            exact: self.analyses.before.profile().is_exact()
+                && self.analyses.after.profile().is_exact(),
             scale: self.scale,
             branches: Pair {
                 before: sum(|change| change.branches.before),
                 after: sum(|change| change.branches.after),
             },
-            functions: self.functions.iter().map(|(change, _)| change).filter(changed).cloned().collect(),
+            functions: self
+                .functions
+                .iter()
+                .map(|(change, _)| change)
+                .filter(changed)
+                .cloned()
+                .collect(),
             lines: Vec::new(),
             loops: Vec::new(),
             path: self.walks.map(path::compare),
         };
         for (change, namesakes) in self.functions.iter().take(MOST_DETAILED) {
-            if let Pair { before: Some(before), after: Some(after) } = &self.graphs(namesakes) {
+            if let Pair {
+                before: Some(before),
+                after: Some(after),
+            } = &self.graphs(namesakes)
+            {
                 diff.add_details(&change.function, Pair { before, after });
             }
         }
-        // A line matters as much as the branches that it gained, lost, turned round or came to mispredict.
+        // A line matters as much as the branches that it gained, lost, turned round or came to
+        // mispredict.
         let size = |line: &LineChange| {
-            let count = |count: fn(LineTotals) -> u64| line.totals.map(count).difference(self.scale).abs();
+            let count =
+                |count: fn(LineTotals) -> u64| line.totals.map(count).difference(self.scale).abs();
             let missed = count(|totals| totals.mispredicts.map_or(0, |missed| missed.sum));
             count(|totals| totals.branches)
                 + count(|totals| totals.not_taken)
@@ -276,27 +355,45 @@ impl Diff {
 
     fn add_details(&mut self, function: &Arc<str>, graphs: Pair<&Graph>) {
         let matcher = Matcher::new(graphs);
-        let (mut before, after) = (matcher.totals(graphs.before, true), matcher.totals(graphs.after, false));
+        let (mut before, after) = (
+            matcher.totals(graphs.before, true),
+            matcher.totals(graphs.after, false),
+        );
         let mut lines: Vec<_> = after
             .into_iter()
-            .map(|(key, after)| Pair { before: before.remove(&key), after: Some(after) })
+            .map(|(key, after)| Pair {
+                before: before.remove(&key),
+                after: Some(after),
+            })
             .collect();
-        lines.extend(before.into_values().map(|before| Pair { before: Some(before), after: None }));
+        lines.extend(before.into_values().map(|before| Pair {
+            before: Some(before),
+            after: None,
+        }));
         for line in lines.into_iter().filter(|_| matcher.can_match()) {
             let totals = line.map(|line| line.map_or_else(LineTotals::default, |line| line.1));
-            let Some((instruction, _)) = line.after.or(line.before).filter(|_| totals.before != totals.after)
+            let Some((instruction, _)) = line
+                .after
+                .or(line.before)
+                .filter(|_| totals.before != totals.after)
             else {
                 continue;
             };
-            let position = instruction
-                .source
-                .as_ref()
-                .map_or_else(|| graphs.after.label(&instruction.location), SourceLine::label);
+            let position = instruction.source.as_ref().map_or_else(
+                || graphs.after.label(&instruction.location),
+                SourceLine::label,
+            );
             let source = line.map(|line| line.and_then(|line| line.0.source.clone()));
-            self.lines.push(LineChange { function: function.clone(), position, source, totals });
+            self.lines.push(LineChange {
+                function: function.clone(),
+                position,
+                source,
+                totals,
+            });
         }
 
-        // Loops are matched by the branches that they share; where none can be matched, by their order.
+        // Loops are matched by the branches that they share; where none can be matched, by their
+        // order.
         let keys = |graph: &Graph, nest: usize, is_before: bool| {
             let own = graph
                 .blocks
@@ -310,34 +407,53 @@ impl Diff {
                     matcher.key(graph, own, is_before)
                 }
             };
-            own.filter(|own| own.kind.is_some()).filter_map(key).collect::<Vec<_>>()
+            own.filter(|own| own.kind.is_some())
+                .filter_map(key)
+                .collect::<Vec<_>>()
         };
-        let mut earlier: Vec<_> =
-            (0..graphs.before.loops.len()).map(|nest| (nest, keys(graphs.before, nest, true))).collect();
-        let in_order = !matcher.can_match() && graphs.before.loops.len() == graphs.after.loops.len();
+        let mut earlier: Vec<_> = (0..graphs.before.loops.len())
+            .map(|nest| (nest, keys(graphs.before, nest, true)))
+            .collect();
+        let in_order =
+            !matcher.can_match() && graphs.before.loops.len() == graphs.after.loops.len();
         let mut loops = Vec::new();
         for (nest, later) in graphs.after.loops.iter().enumerate() {
             let own = keys(graphs.after, nest, false);
-            let shared = |index: &usize| earlier[*index].1.iter().filter(|key| own.contains(key)).count();
-            let best =
-                (0..earlier.len()).rev().max_by_key(shared).filter(|index| in_order || shared(index) > 0);
+            let shared = |index: &usize| {
+                earlier[*index]
+                    .1
+                    .iter()
+                    .filter(|key| own.contains(key))
+                    .count()
+            };
+            let best = (0..earlier.len())
+                .rev()
+                .max_by_key(shared)
+                .filter(|index| in_order || shared(index) > 0);
             loops.push(Pair {
                 before: best.map(|index| &graphs.before.loops[earlier.remove(index).0]),
                 after: Some(later),
             });
         }
-        loops.extend(
-            earlier.iter().map(|&(nest, _)| Pair { before: Some(&graphs.before.loops[nest]), after: None }),
-        );
+        loops.extend(earlier.iter().map(|&(nest, _)| Pair {
+            before: Some(&graphs.before.loops[nest]),
+            after: None,
+        }));
         for change in loops {
-            let counts = change.map(|own| own.map(|own| (own.totals.entries, own.totals.iterations)));
+            let counts =
+                change.map(|own| own.map(|own| (own.totals.entries, own.totals.iterations)));
             let histograms = change.map(|own| {
-                own.map(|own| &own.totals.trips.histogram).filter(|histogram| !histogram.is_empty())
+                own.map(|own| &own.totals.trips.histogram)
+                    .filter(|histogram| !histogram.is_empty())
             });
             if counts.before != counts.after
-                || histograms.before.zip(histograms.after).is_some_and(|(before, after)| before != after)
+                || histograms
+                    .before
+                    .zip(histograms.after)
+                    .is_some_and(|(before, after)| before != after)
             {
-                self.loops.push(change.map(|own| own.map(|own| own.totals.clone())));
+                self.loops
+                    .push(change.map(|own| own.map(|own| own.totals.clone())));
             }
         }
     }

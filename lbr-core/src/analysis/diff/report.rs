@@ -34,9 +34,14 @@ impl Pair<u64> {
 fn arrow(texts: Pair<Option<String>>) -> Cell {
     match texts {
         Pair { before, after } if before == after => (after.unwrap_or_default(), Some(Colour::Dim)),
-        Pair { before, after } => {
-            (format!("{} → {}", before.unwrap_or("-".into()), after.unwrap_or("-".into())), None)
-        }
+        Pair { before, after } => (
+            format!(
+                "{} → {}",
+                before.unwrap_or("-".into()),
+                after.unwrap_or("-".into())
+            ),
+            None,
+        ),
     }
 }
 
@@ -57,24 +62,42 @@ impl Diff {
         let how = match self.path {
             _ if self.exact => "exact counts".into(),
             Some(_) => "counts in the snapshots".into(),
-            None => format!("sampled; later counts are scaled by {:.3} to the same total", self.scale),
+            None => format!(
+                "sampled; later counts are scaled by {:.3} to the same total",
+                self.scale
+            ),
         };
-        let (before, after) = (thousands(self.branches.before), thousands(self.branches.after));
-        let headline =
-            format!("taken branches: {before} → {after}, {}", self.branches.growth_text(self.scale));
+        let (before, after) = (
+            thousands(self.branches.before),
+            thousands(self.branches.after),
+        );
+        let headline = format!(
+            "taken branches: {before} → {after}, {}",
+            self.branches.growth_text(self.scale)
+        );
         let mut text = format!("{}   {how}\n", style.paint(Colour::Bold, &headline));
         let mut section = |title: &str, table: Table, all: usize| {
-            let part =
-                if all > rows { format!("   {rows} of {}", thousands(all as u64)) } else { String::new() };
+            let part = if all > rows {
+                format!("   {rows} of {}", thousands(all as u64))
+            } else {
+                String::new()
+            };
             if all > 0 {
                 text += &format!("\n{}{part}\n{table}", style.paint(Colour::Bold, title));
             }
         };
 
-        if let Some(path) = self.path.as_ref().filter(|path| path.iter().any(StepChange::differs)) {
+        if let Some(path) = self
+            .path
+            .as_ref()
+            .filter(|path| path.iter().any(StepChange::differs))
+        {
             section("Path of the first snapshots", path_table(path, style), 1);
         }
-        let mut table = Table::new([">change", ">taken branches", ">calls", "function", "module"], style);
+        let mut table = Table::new(
+            [">change", ">taken branches", ">calls", "function", "module"],
+            style,
+        );
         for change in self.functions.iter().take(rows) {
             let module = (change.module.clone(), Some(Colour::Dim));
             table.row([
@@ -87,17 +110,34 @@ impl Diff {
         }
         section("Functions", table, self.functions.len());
 
-        let mut table =
-            Table::new([">change", ">ran", ">taken", ">mispredicted", "function", "at", ""], style);
+        let mut table = Table::new(
+            [
+                ">change",
+                ">ran",
+                ">taken",
+                ">mispredicted",
+                "function",
+                "at",
+                "",
+            ],
+            style,
+        );
         for line in self.lines.iter().take(rows) {
-            let code =
-                line.source.after.as_ref().and_then(|source| source.text.as_deref()).unwrap_or_default();
+            let code = line
+                .source
+                .after
+                .as_ref()
+                .and_then(|source| source.text.as_deref())
+                .unwrap_or_default();
             let ran = line.totals.map(|totals| totals.count);
             table.row([
                 self.change(ran),
                 counts(ran),
                 arrow(line.totals.map(|totals| totals.taken_share().map(percent))),
-                arrow(line.totals.map(|totals| totals.mispredicts.map(|missed| percent(missed.mean())))),
+                arrow(
+                    line.totals
+                        .map(|totals| totals.mispredicts.map(|missed| percent(missed.mean()))),
+                ),
                 name(&line.function),
                 (line.position.clone(), Some(Colour::Dim)),
                 (shorten(code, 50).into(), None),
@@ -106,15 +146,27 @@ impl Diff {
         section("Lines", table, self.lines.len());
 
         let mut table = Table::new(
-            [">change", ">iterations", ">mean trips", ">most trips", ">cycles", "function", "at"],
+            [
+                ">change",
+                ">iterations",
+                ">mean trips",
+                ">most trips",
+                ">cycles",
+                "function",
+                "at",
+            ],
             style,
         );
         for change in self.loops.iter().take(rows) {
             let both = |text: fn(&Loop) -> Option<String>| {
                 arrow(change.as_ref().map(|own| own.as_ref().and_then(text)))
             };
-            let Some(own) = change.after.as_ref().or(change.before.as_ref()) else { continue };
-            let iterations = change.as_ref().map(|own| own.as_ref().map_or(0, |own| own.iterations));
+            let Some(own) = change.after.as_ref().or(change.before.as_ref()) else {
+                continue;
+            };
+            let iterations = change
+                .as_ref()
+                .map(|own| own.as_ref().map_or(0, |own| own.iterations));
             table.row([
                 self.change(iterations),
                 counts(iterations),
@@ -126,13 +178,21 @@ impl Diff {
                         .filter(|_| own.trips.interval.is_none())
                         .map(|most| bucket_text(most.0))
                 }),
-                both(|own| own.cycles_per_iteration.as_ref().map(|cycles| compact(cycles.median))),
+                both(|own| {
+                    own.cycles_per_iteration
+                        .as_ref()
+                        .map(|cycles| compact(cycles.median))
+                }),
                 name(&own.function.name),
                 (own.position(), Some(Colour::Dim)),
             ]);
         }
         section("Loops", table, self.loops.len());
-        if text.lines().count() == 1 { text + "\nNothing changed.\n" } else { text }
+        if text.lines().count() == 1 {
+            text + "\nNothing changed.\n"
+        } else {
+            text
+        }
     }
 }
 
@@ -166,7 +226,10 @@ fn path_table(path: &[StepChange], style: Style) -> Table {
         let end = |stop: &Stop| {
             [
                 shorten(&stop.location.label(), 44).into_owned(),
-                stop.source.as_ref().map(|line| line.label()).unwrap_or_default(),
+                stop.source
+                    .as_ref()
+                    .map(|line| line.label())
+                    .unwrap_or_default(),
             ]
         };
         let times = match times.before.max(times.after) {

@@ -15,7 +15,10 @@ pub(crate) fn index(trips: u64) -> usize {
 
 /// The least trip count in the bucket at `index`.
 pub(crate) fn least(index: usize) -> u64 {
-    let Some(past) = (index as u64).checked_sub(EXACT + 1).filter(|&past| past > 0) else {
+    let Some(past) = (index as u64)
+        .checked_sub(EXACT + 1)
+        .filter(|&past| past > 0)
+    else {
         return index as u64;
     };
     let width = u128::from(EXACT >> SPLIT_BITS) << (past >> SPLIT_BITS);
@@ -36,8 +39,18 @@ mod tests {
     fn buckets_are_exact_to_1024_and_then_within_a_sixteenth() {
         for trips in (1..5000).chain([1 << 20, 123_456_789, u64::MAX - 1]) {
             let (low, high) = (least(index(trips)), greatest(trips));
-            assert!((low..=high).contains(&trips), "{trips} is not in {low}..={high}");
-            assert!(if trips <= 1024 { low == high } else { high - low < low / 16 }, "{low}..={high}");
+            assert!(
+                (low..=high).contains(&trips),
+                "{trips} is not in {low}..={high}"
+            );
+            assert!(
+                if trips <= 1024 {
+                    low == high
+                } else {
+                    high - low < low / 16
+                },
+                "{low}..={high}"
+            );
         }
     }
 }

@@ -18,8 +18,9 @@ const LONGEST_CALL: u64 = 15;
 
 /// A [`Sink`] that turns [`Event::Steps`] into [`Event::Trips`], and passes everything else on.
 ///
-/// A thread's trips are sent just after its [`Event::Counts`]. Memory follows the size of the code and the depth
-/// of the calls, not the length of the run. Symbols are read only to tell where a `longjmp` or an exception lands.
+/// A thread's trips are sent just after its [`Event::Counts`]. Memory follows the size of the code
+/// and the depth of the calls, not the length of the run. Symbols are read only to tell where a
+/// `longjmp` or an exception lands.
 pub struct TripCounter<'a> {
     sink: &'a mut dyn Sink,
     symbols: Symbolizer,
@@ -45,7 +46,8 @@ enum Action {
     Jump,
     Call,
     Return,
-    /// A return that once matched no call, as after a switch of stacks, and is not searched for again.
+    /// A return that once matched no call, as after a switch of stacks, and is not searched for
+    /// again.
     StrayReturn,
     /// An indirect jump, until it is found to stay in its function or to be a tail call.
     MaybeUnwind,
@@ -65,7 +67,14 @@ impl<'a> TripCounter<'a> {
     /// Counts trips for `sink`. `symbols` must share its modules with the capture.
     pub fn new(sink: &'a mut dyn Sink, symbols: Symbolizer) -> Self {
         let (points, steps, threads) = Default::default();
-        Self { sink, symbols, points, steps, threads, hinted: None }
+        Self {
+            sink,
+            symbols,
+            points,
+            steps,
+            threads,
+            hinted: None,
+        }
     }
 
     fn follow(&mut self, steps: Steps<'_>) {
@@ -80,14 +89,22 @@ impl<'a> TripCounter<'a> {
             };
             // A signal comes before its source has run.
             let last = key(edge.from).saturating_sub(u64::from(action == Action::Signal));
-            self.steps.push(Step { last, target: self.points.intern(edge.to), action });
+            self.steps.push(Step {
+                last,
+                target: self.points.intern(edge.to),
+                action,
+            });
         }
         let mut thread = self.threads.remove(&steps.thread).unwrap_or_default();
-        if self.hinted.replace(steps.thread) != Some(steps.thread) || self.points.list.len() > known_points {
+        if self.hinted.replace(steps.thread) != Some(steps.thread)
+            || self.points.list.len() > known_points
+        {
             thread.path.distrust_hints(&mut self.points);
         }
         for &id in steps.taken {
-            let Some(&step) = self.steps.get(id as usize) else { continue };
+            let Some(&step) = self.steps.get(id as usize) else {
+                continue;
+            };
             if let Some(start) = thread.at.replace(step.target) {
                 thread.path.run(&mut self.points, start, step.last);
             }
@@ -111,15 +128,19 @@ impl<'a> TripCounter<'a> {
         let call = self.steps[call as usize];
         matches!(step.action, Action::Return | Action::StrayReturn)
             && call.action == Action::Call
-            && self.points.list[step.target as usize].key.wrapping_sub(call.last) <= LONGEST_CALL
+            && self.points.list[step.target as usize]
+                .key
+                .wrapping_sub(call.last)
+                <= LONGEST_CALL
     }
 
     /// Handles an edge that may leave the running function, but not as a plain return.
     #[cold]
     fn leave_otherwise(&mut self, thread: &mut Thread, id: u32, edges: &[Edge]) {
         let (step, frames) = (self.steps[id as usize], thread.path.frames());
-        let in_handler =
-            frames.last().is_some_and(|top| self.steps[top.edge as usize].action == Action::Signal);
+        let in_handler = frames
+            .last()
+            .is_some_and(|top| self.steps[top.edge as usize].action == Action::Signal);
         let resumed = match step.action {
             Action::Signal if std::mem::take(&mut thread.leaving_handler) && in_handler => {
                 Some(frames.len() - 1)
@@ -146,18 +167,23 @@ impl<'a> TripCounter<'a> {
         }
     }
 
-    /// The newest call from the function into whose middle `edge` jumps, as `longjmp` and `throw` do.
+    /// The newest call from the function into whose middle `edge` jumps, as `longjmp` and `throw`
+    /// do.
     fn landing_frame(&self, path: &Path, edge: Edge, edges: &[Edge]) -> Option<usize> {
         let function = self.symbols.function_at(edge.to)?;
         let inside = |place: Place| function.contains(place);
         if edge.to == function.entry || inside(edge.from) {
             return None;
         }
-        path.frames().iter().rposition(|frame| inside(edges[frame.edge as usize].from))
+        path.frames()
+            .iter()
+            .rposition(|frame| inside(edges[frame.edge as usize].from))
     }
 
     fn end_thread(&mut self, id: ThreadId) -> Result<()> {
-        let Some(mut thread) = self.threads.remove(&id) else { return Ok(()) };
+        let Some(mut thread) = self.threads.remove(&id) else {
+            return Ok(());
+        };
         thread.path.distrust_hints(&mut self.points);
         if let Some(at) = thread.at {
             let last = self.points.list[at as usize].key;
@@ -165,7 +191,9 @@ impl<'a> TripCounter<'a> {
         }
         thread.path.finish(&mut self.points);
         self.hinted = None;
-        self.points.take_trips().try_for_each(|trips| self.sink.event(Event::Trips(&trips)))
+        self.points
+            .take_trips()
+            .try_for_each(|trips| self.sink.event(Event::Trips(&trips)))
     }
 }
 
@@ -176,7 +204,10 @@ impl Sink for TripCounter<'_> {
                 self.follow(steps);
                 Ok(())
             }
-            Event::Counts(counts) => self.sink.event(event).and_then(|()| self.end_thread(counts.thread)),
+            Event::Counts(counts) => self
+                .sink
+                .event(event)
+                .and_then(|()| self.end_thread(counts.thread)),
             _ => self.sink.event(event),
         }
     }

@@ -1,18 +1,21 @@
 //! One thread's loop-erased path.
 //!
-//! Each call in progress keeps the code that it has run as a stack of straight stretches. When control comes
-//! back to an address on that stack, it has gone round a loop: what lies above is erased, and the address has
-//! one more trip. An address that is erased can get no more trips, so its count is final.
+//! Each call in progress keeps the code that it has run as a stack of straight stretches. When
+//! control comes back to an address on that stack, it has gone round a loop: what lies above is
+//! erased, and the address has one more trip. An address that is erased can get no more trips, so
+//! its count is final.
 //!
 //! ```text
 //!     A B C B C B D A        path:  A B C  ->  A B(2) C  ->  A B(3) D  ->  A(2), and B had 3 trips
 //! ```
 //!
-//! In a reducible graph the first address met again is always a natural loop's header, so no graph is needed.
+//! In a reducible graph the first address met again is always a natural loop's header, so no graph
+//! is needed.
 
 use super::points::Points;
 
-/// Deeper than an 8 MiB stack can go. Programs that switch stacks leave frames behind, and this bounds them.
+/// Deeper than an 8 MiB stack can go. Programs that switch stacks leave frames behind, and this
+/// bounds them.
 const MAX_FRAMES: usize = 1 << 20;
 
 /// Code that ran straight, from `first` through `last`.
@@ -64,8 +67,12 @@ impl Path {
     #[inline(always)]
     pub fn run(&mut self, points: &mut Points, start: u32, last: u64) {
         let mut at = start;
-        let mut stretch =
-            Stretch { first: points.list[at as usize].key, last, point: at, frame: self.frames.len() as u32 };
+        let mut stretch = Stretch {
+            first: points.list[at as usize].key,
+            last,
+            point: at,
+            frame: self.frames.len() as u32,
+        };
         if last < stretch.first || (last - stretch.first) >> 32 != 0 {
             return;
         }
@@ -91,7 +98,8 @@ impl Path {
         self.stretches.push(stretch);
     }
 
-    /// Erases the path from `header`, which lies in `stretch`, and counts a trip for the stretch that comes next.
+    /// Erases the path from `header`, which lies in `stretch`, and counts a trip for the stretch
+    /// that comes next.
     #[inline(always)]
     fn go_round(&mut self, points: &mut Points, stretch: u32, header: u32) {
         self.erase(points, stretch + 1);
@@ -105,7 +113,11 @@ impl Path {
         let stretch = self.stretches.len() as u32;
         match self.open.last_mut() {
             Some(open) if open.stretch == stretch => open.trips += 1,
-            _ => self.open.push(OpenLoop { stretch, header, trips: 2 }),
+            _ => self.open.push(OpenLoop {
+                stretch,
+                header,
+                trips: 2,
+            }),
         }
     }
 
@@ -123,14 +135,21 @@ impl Path {
         if self.frames.len() == MAX_FRAMES {
             self.finish(points);
         }
-        self.frames.push(Frame { edge, base: self.base, stale: false });
+        self.frames.push(Frame {
+            edge,
+            base: self.base,
+            stale: false,
+        });
         self.base = self.stretches.len() as u32;
     }
 
     /// Goes back to the function that made the call `frames()[frame]`.
     #[inline(always)]
     pub fn resume(&mut self, points: &mut Points, frame: usize) {
-        let callee_base = self.frames.get(frame + 1).map_or(self.base, |callee| callee.base);
+        let callee_base = self
+            .frames
+            .get(frame + 1)
+            .map_or(self.base, |callee| callee.base);
         self.erase(points, callee_base);
         let Frame { base, stale, .. } = self.frames[frame];
         self.frames.truncate(frame);

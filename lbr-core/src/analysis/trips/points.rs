@@ -1,4 +1,5 @@
-//! Every branch target seen so far, in address order. Any of them may turn out to be a loop's header.
+//! Every branch target seen so far, in address order. Any of them may turn out to be a loop's
+//! header.
 
 use std::collections::BTreeMap;
 
@@ -38,12 +39,21 @@ impl Points {
             return known;
         }
         let id = self.list.len() as u32;
-        let (next_key, next) = self.by_key.range(key..).next().map_or((u64::MAX, 0), |(&key, &id)| (key, id));
+        let (next_key, next) = self
+            .by_key
+            .range(key..)
+            .next()
+            .map_or((u64::MAX, 0), |(&key, &id)| (key, id));
         if let Some((_, &below)) = self.by_key.range(..key).next_back() {
             let below = &mut self.list[below as usize];
             (below.next_key, below.next) = (key, id);
         }
-        self.list.push(Point { key, next_key, next, hint: u32::MAX });
+        self.list.push(Point {
+            key,
+            next_key,
+            next,
+            hint: u32::MAX,
+        });
         self.places.push(place);
         self.histograms.push(Vec::new());
         self.by_key.insert(key, id);
@@ -65,9 +75,13 @@ impl Points {
     /// What has been counted since the last call.
     pub fn take_trips(&mut self) -> impl Iterator<Item = Trips> {
         self.headers.drain(..).map(|header| {
-            let buckets = std::mem::take(&mut self.histograms[header as usize]).into_iter().enumerate();
+            let buckets = std::mem::take(&mut self.histograms[header as usize])
+                .into_iter()
+                .enumerate();
             let used = buckets.filter(|&(_, times)| times > 0);
-            let histogram = used.map(|(bucket, times)| (buckets::least(bucket), times)).collect();
+            let histogram = used
+                .map(|(bucket, times)| (buckets::least(bucket), times))
+                .collect();
             Trips::new(self.places[header as usize], histogram)
         })
     }

@@ -42,8 +42,16 @@ const ENTRY: u64 = 0x1000;
 
 impl Machine<'_> {
     fn branch(&mut self, from: u64, to: u64, kind: BranchKind) {
-        let edge = Edge::new(Place::new(ModuleId::UNMAPPED, from), Place::new(ModuleId::UNMAPPED, to), kind);
-        let id = self.edges.iter().position(|known| *known == edge).unwrap_or(self.edges.len());
+        let edge = Edge::new(
+            Place::new(ModuleId::UNMAPPED, from),
+            Place::new(ModuleId::UNMAPPED, to),
+            kind,
+        );
+        let id = self
+            .edges
+            .iter()
+            .position(|known| *known == edge)
+            .unwrap_or(self.edges.len());
         self.edges.extend((id == self.edges.len()).then_some(edge));
         self.taken.push(id as u32);
     }
@@ -94,8 +102,11 @@ impl Machine<'_> {
 }
 
 fn programs() -> impl Strategy<Value = Vec<Statement>> {
-    let leaf =
-        prop_oneof![Just(Statement::Recurse), Just(Statement::Signal), Just(Statement::DoWhile(Vec::new()))];
+    let leaf = prop_oneof![
+        Just(Statement::Recurse),
+        Just(Statement::Signal),
+        Just(Statement::DoWhile(Vec::new()))
+    ];
     let statement = leaf.prop_recursive(3, 12, 3, |inner| {
         let body = || prop::collection::vec(inner.clone(), 0..3);
         prop_oneof![

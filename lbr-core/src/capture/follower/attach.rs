@@ -8,17 +8,19 @@ use crate::Result;
 use crate::capture::process::{ProcStatus, Tracee, attach_error, is_kernel_worker, threads_of};
 
 impl Follower<'_> {
-    /// Seizes the root's threads until no new one turns up. Those that they make from then on follow by themselves.
+    /// Seizes the root's threads until no new one turns up. Those that they make from then on
+    /// follow by themselves.
     ///
-    /// Seizing blocks while the process is in `exec`, which in turn waits for us to let the seized threads die. A tick
-    /// breaks that off, and the loop calls this again once it has served them.
+    /// Seizing blocks while the process is in `exec`, which in turn waits for us to let the seized
+    /// threads die. A tick breaks that off, and the loop calls this again once it has served them.
     pub(super) fn seize_new_threads(&mut self) -> Result<()> {
         self.engine.on_root(self.root);
         let mut tried = HashSet::new();
         let mut refusal = None;
         loop {
             let mut new_threads = threads_of(self.root);
-            new_threads.retain(|&tid| tried.insert(tid) && !self.follows(tid) && !is_kernel_worker(tid));
+            new_threads
+                .retain(|&tid| tried.insert(tid) && !self.follows(tid) && !is_kernel_worker(tid));
             if new_threads.is_empty() {
                 break;
             }
@@ -55,7 +57,9 @@ impl Follower<'_> {
     }
 
     fn follows(&self, tid: i32) -> bool {
-        self.threads.get(&tid).is_some_and(|thread| !matches!(thread.state, State::Exiting))
+        self.threads
+            .get(&tid)
+            .is_some_and(|thread| !matches!(thread.state, State::Exiting))
     }
 
     fn note_seized(&mut self, tid: i32) {

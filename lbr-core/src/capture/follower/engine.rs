@@ -13,7 +13,8 @@ pub(crate) trait Engine: Send {
     /// A thread of a running process has been seized, and runs on. Returns whether to stop it.
     fn on_seized(&mut self, pid: i32, tracee: Tracee) -> bool;
 
-    /// A thread of the process `pid` is stopped. The first stop of a new one is `Interrupted` or `JobControl`.
+    /// A thread of the process `pid` is stopped. The first stop of a new one is `Interrupted` or
+    /// `JobControl`.
     fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> Next;
 
     /// Whether a thread on [`Errand::Step`], which now stands at `address`, has gone far enough.
@@ -21,13 +22,16 @@ pub(crate) trait Engine: Send {
         true
     }
 
-    /// A process has replaced its program, which has ended all its threads. [`Stop::Started`] comes next.
+    /// A process has replaced its program, which has ended all its threads. [`Stop::Started`] comes
+    /// next.
     fn on_exec(&mut self, pid: i32);
 
-    /// A thread is at its last stop, where its registers and memory can still be read. Not every thread makes one.
+    /// A thread is at its last stop, where its registers and memory can still be read. Not every
+    /// thread makes one.
     fn on_exiting(&mut self, tracee: Tracee);
 
-    /// A thread has ended with `status`, or is followed no longer for some other reason than the engine's own word.
+    /// A thread has ended with `status`, or is followed no longer for some other reason than the
+    /// engine's own word.
     fn on_gone(&mut self, tid: i32, status: Option<ExitStatus>);
 
     /// Called about every 10 ms.
@@ -36,10 +40,12 @@ pub(crate) trait Engine: Send {
     /// Whether the engine wants the capture to end.
     fn has_enough(&self) -> bool;
 
-    /// The capture is over. From now on, each stop should bring its thread nearer to [`Next::Leave`].
+    /// The capture is over. From now on, each stop should bring its thread nearer to
+    /// [`Next::Leave`].
     fn wind_down(&mut self);
 
-    /// Whether its threads could run on without it, so that the end need not wait for one that does not stop.
+    /// Whether its threads could run on without it, so that the end need not wait for one that does
+    /// not stop.
     fn threads_run_natively(&self) -> bool;
 }
 

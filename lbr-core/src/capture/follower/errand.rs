@@ -1,4 +1,5 @@
-//! Having a stopped thread do something for an engine, unseen by its program. No signal is delivered meanwhile.
+//! Having a stopped thread do something for an engine, unseen by its program. No signal is
+//! delivered meanwhile.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -16,12 +17,18 @@ const DIRECTION_FLAG: u64 = 1 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Errand {
-    /// Makes a system call with the instruction `at` this address. The thread's registers stay as they were.
-    Syscall { at: u64, number: i64, args: [u64; 6] },
-    /// Calls a function with no arguments. The thread's registers, the vector ones too, stay as they were.
+    /// Makes a system call with the instruction `at` this address. The thread's registers stay as
+    /// they were.
+    Syscall {
+        at: u64,
+        number: i64,
+        args: [u64; 6],
+    },
+    /// Calls a function with no arguments. The thread's registers, the vector ones too, stay as
+    /// they were.
     Call { function: u64, rsp: u64 },
-    /// Runs the thread's own next instructions, until [`has_arrived`](super::Engine::has_arrived). It ends in a stop
-    /// from which a signal can be delivered.
+    /// Runs the thread's own next instructions, until [`has_arrived`](super::Engine::has_arrived).
+    /// It ends in a stop from which a signal can be delivered.
     Step,
 }
 
@@ -43,8 +50,8 @@ impl Errand {
         Ok(Self::Call { function, rsp })
     }
 
-    /// The signals that it may raise. The kernel resets the handler of such a signal if it is blocked
-    /// (`force_sig_info_to_task` in kernel/signal.c).
+    /// The signals that it may raise. The kernel resets the handler of such a signal if it is
+    /// blocked (`force_sig_info_to_task` in kernel/signal.c).
     fn raises(self) -> &'static [i32] {
         match self {
             Self::Syscall { .. } => &[SIGSEGV, SIGSYS],
@@ -83,14 +90,32 @@ impl Underway {
             signal_mask: tracee.signal_mask()?,
             taken: Vec::new(),
         };
-        let unblocked = errand.raises().iter().fold(0, |set, &signal| set | signal_bit(signal));
+        let unblocked = errand
+            .raises()
+            .iter()
+            .fold(0, |set, &signal| set | signal_bit(signal));
         tracee.set_signal_mask(!unblocked)?;
 
         match errand {
-            Errand::Syscall { at, number, args: [rdi, rsi, rdx, r10, r8, r9] } => {
+            Errand::Syscall {
+                at,
+                number,
+                args: [rdi, rsi, rdx, r10, r8, r9],
+            } => {
                 let own = *underway.registers.insert(tracee.registers()?);
                 let (rip, rax, orig_rax) = (at, number as u64, NO_SYSCALL);
-                tracee.set_registers(&Registers { rip, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..own })?;
+                tracee.set_registers(&Registers {
+                    rip,
+                    rax,
+                    orig_rax,
+                    rdi,
+                    rsi,
+                    rdx,
+                    r10,
+                    r8,
+                    r9,
+                    ..own
+                })?;
             }
             Errand::Call { function, rsp } => {
                 let own = *underway.registers.insert(tracee.registers()?);
@@ -121,7 +146,9 @@ impl Underway {
             // It cannot be blocked. The thread takes it, and makes up for the stop afterwards.
             Stop::Signal(SIGSTOP) => return self.resume(tracee, SIGSTOP),
             Stop::Signal(_) => self.on_signal(tracee, has_arrived)?,
-            Stop::Syscall if self.has_entered_syscall => Some(ErrandEnd::Done(tracee.registers()?.rax)),
+            Stop::Syscall if self.has_entered_syscall => {
+                Some(ErrandEnd::Done(tracee.registers()?.rax))
+            }
             Stop::Syscall => {
                 self.has_entered_syscall = true;
                 None
@@ -191,13 +218,20 @@ impl Underway {
 
 /// Makes a signal of the program's pending again, after it had to be taken out of the way.
 pub(crate) fn send_again(pid: i32, tracee: Tracee, info: &libc::siginfo_t) {
-    // SAFETY: plain system calls, on a thread that we trace and whose id therefore cannot be reused.
+    // SAFETY: plain system calls, on a thread that we trace and whose id therefore cannot be
+    // reused.
     unsafe {
         match info.si_code {
             libc::SI_USER => libc::syscall(libc::SYS_kill, pid, info.si_signo),
             libc::SI_TKILL => libc::syscall(libc::SYS_tgkill, pid, tracee.0, info.si_signo),
             // The kernel lets us pass on the details of all other kinds.
-            _ => libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, tracee.0, info.si_signo, info),
+            _ => libc::syscall(
+                libc::SYS_rt_tgsigqueueinfo,
+                pid,
+                tracee.0,
+                info.si_signo,
+                info,
+            ),
         }
     };
 }

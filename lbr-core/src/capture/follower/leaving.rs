@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use super::{Company, Follower, State};
 use crate::capture::process::{ProcStatus, Tracee};
 
-/// How long a thread that is ready to go waits for its company, of which one may be asleep in the kernel.
+/// How long a thread that is ready to go waits for its company, of which one may be asleep in the
+/// kernel.
 const WAIT_FOR_COMPANY: Duration = Duration::from_millis(200);
 /// The same for one whose own `ptrace` call fails if it goes early.
 const WAIT_TO_GO_LAST: Duration = Duration::from_secs(10);
-/// How long the end of a capture waits for threads that run their own code, and so can do without a last stop.
+/// How long the end of a capture waits for threads that run their own code, and so can do without a
+/// last stop.
 const WAIT_FOR_STRAGGLERS: Duration = Duration::from_secs(1);
 
 /// How a thread is to be let go.
@@ -25,8 +27,17 @@ pub(super) struct Departure {
 
 impl Departure {
     pub(super) fn new(company: Company, signal: i32, goes_last: bool) -> Self {
-        let patience = if goes_last { WAIT_TO_GO_LAST } else { WAIT_FOR_COMPANY };
-        Self { company, signal, goes_last, at_the_latest: Instant::now() + patience }
+        let patience = if goes_last {
+            WAIT_TO_GO_LAST
+        } else {
+            WAIT_FOR_COMPANY
+        };
+        Self {
+            company,
+            signal,
+            goes_last,
+            at_the_latest: Instant::now() + patience,
+        }
     }
 }
 
@@ -61,7 +72,9 @@ impl Follower<'_> {
         let mut has_waiting = false;
         for (&tid, thread) in &self.threads {
             match thread.state {
-                State::Leaving(departure) => leaving.push((tid, thread.pid, thread.order, departure)),
+                State::Leaving(departure) => {
+                    leaving.push((tid, thread.pid, thread.order, departure))
+                }
                 // A parent in `vfork` may be waiting for one of those that we hold.
                 State::Vforking | State::Launching | State::Exiting => {}
                 _ => _ = unready_processes.insert(thread.pid),
@@ -71,7 +84,9 @@ impl Follower<'_> {
         self.holds_threads = has_waiting || !leaving.is_empty();
 
         // Children go before their parents, who are the likeliest to trace them.
-        leaving.sort_unstable_by_key(|&(_, _, order, departure)| (departure.goes_last, Reverse(order)));
+        leaving.sort_unstable_by_key(|&(_, _, order, departure)| {
+            (departure.goes_last, Reverse(order))
+        });
         let now = Instant::now();
         for (tid, pid, _, departure) in leaving {
             let is_ready = match departure.company {
@@ -84,7 +99,8 @@ impl Follower<'_> {
         }
     }
 
-    /// Gives up what will never be reported: an errand that does not end, and a thread that is no longer ours.
+    /// Gives up what will never be reported: an errand that does not end, and a thread that is no
+    /// longer ours.
     ///
     /// An `exec` by a thread that we do not trace takes the main thread away without a word.
     pub(super) fn forget_vanished(&mut self) {
@@ -108,10 +124,12 @@ impl Follower<'_> {
     }
 
     fn stragglers_are_overdue(&self) -> bool {
-        self.over_since.is_some_and(|since| since.elapsed() >= WAIT_FOR_STRAGGLERS)
+        self.over_since
+            .is_some_and(|since| since.elapsed() >= WAIT_FOR_STRAGGLERS)
     }
 
-    /// Whether the threads that are left can all be left to the kernel, which detaches them when our thread ends.
+    /// Whether the threads that are left can all be left to the kernel, which detaches them when
+    /// our thread ends.
     pub(super) fn is_finished(&self) -> bool {
         self.over_since.is_some()
             && self.threads.values().all(|thread| match thread.state {
@@ -119,7 +137,9 @@ impl Follower<'_> {
                 State::Launching | State::Seized | State::Expected | State::Vforking => {
                     self.stragglers_are_overdue()
                 }
-                State::Running => self.stragglers_are_overdue() && self.engine.threads_run_natively(),
+                State::Running => {
+                    self.stragglers_are_overdue() && self.engine.threads_run_natively()
+                }
                 _ => false,
             })
     }

@@ -1,7 +1,8 @@
 //! Following a target's threads with ptrace, for both engines.
 //!
-//! One loop collects every pending report from the kernel and serves them in turn. Nothing else waits for a thread:
-//! at each stop the [`Engine`] says what comes [`Next`], and the thread's [`State`] remembers it until its next report.
+//! One loop collects every pending report from the kernel and serves them in turn. Nothing else
+//! waits for a thread: at each stop the [`Engine`] says what comes [`Next`], and the thread's
+//! [`State`] remembers it until its next report.
 //!
 //! ```text
 //!   Launching ---> Execing <------------------ exec --------+
@@ -22,8 +23,9 @@
 //!   any state -- killed, or exits --> Exiting --> ended
 //! ```
 //!
-//! Any thread can die between any two calls (ptrace(2), "Death under ptrace"). A call on it then fails, or acts on
-//! its exit stop. Either way the follower just goes on, and the kernel's next report puts the state right.
+//! Any thread can die between any two calls (ptrace(2), "Death under ptrace"). A call on it then
+//! fails, or acts on its exit stop. Either way the follower just goes on, and the kernel's next
+//! report puts the state right.
 
 mod attach;
 mod engine;
@@ -50,7 +52,8 @@ use super::process::{Launched, ProcStatus, Tracee, attach_error, raise_file_limi
 use super::{Request, Target};
 use crate::Result;
 
-/// Report every new thread, process and program, and each thread's end, and tell system-call stops apart.
+/// Report every new thread, process and program, and each thread's end, and tell system-call stops
+/// apart.
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEFORK
     | libc::PTRACE_O_TRACEVFORK
@@ -116,15 +119,23 @@ struct Follower<'a> {
     over_since: Option<Instant>,
 }
 
-/// Follows the request's command or process until it ends, the engine has enough, or the request's `stop` is set.
+/// Follows the request's command or process until it ends, the engine has enough, or the request's
+/// `stop` is set.
 ///
 /// An error means that the capture never began.
 pub(crate) fn follow(request: &Request, engine: &mut dyn Engine) -> Result<Command> {
-    // The calling thread is the command's parent, since the end of the follower's would set off `PR_SET_PDEATHSIG`.
+    // The calling thread is the command's parent, since the end of the follower's would set off
+    // `PR_SET_PDEATHSIG`.
     let mut launched = None;
     let root = match &request.target {
-        Target::Command(words) => launched.insert(Launched::fork(words, request.divert_stdout)?).pid,
-        Target::Process(id) => ProcStatus::of(*id as i32).number("Tgid").unwrap_or(*id as i32),
+        Target::Command(words) => {
+            launched
+                .insert(Launched::fork(words, request.divert_stdout)?)
+                .pid
+        }
+        Target::Process(id) => ProcStatus::of(*id as i32)
+            .number("Tgid")
+            .unwrap_or(*id as i32),
         Target::System => return Ok(Command::None),
     };
     // Each traced process takes file descriptors.
@@ -160,7 +171,9 @@ pub(crate) fn follow(request: &Request, engine: &mut dyn Engine) -> Result<Comma
 
 impl Follower<'_> {
     fn launch(&mut self, command: &mut Launched) -> Result<()> {
-        Tracee(self.root).seize(OPTIONS).map_err(|error| attach_error(self.root, error))?;
+        Tracee(self.root)
+            .seize(OPTIONS)
+            .map_err(|error| attach_error(self.root, error))?;
         self.add(self.root, self.root, State::Launching);
         self.engine.on_root(self.root);
         command.start();
@@ -212,7 +225,9 @@ impl Follower<'_> {
                 Ok(Some(report)) => report,
                 Ok(None) => return true,
                 Err(error) => {
-                    return error.kind() == io::ErrorKind::Interrupted || !must_wait || self.is_attaching;
+                    return error.kind() == io::ErrorKind::Interrupted
+                        || !must_wait
+                        || self.is_attaching;
                 }
             };
 
@@ -259,7 +274,8 @@ impl Follower<'_> {
         self.threads.entry(tid).insert_entry(thread).into_mut()
     }
 
-    /// Whether a root that is no longer traced has ended. What it leaves running in the background is not part of it.
+    /// Whether a root that is no longer traced has ended. What it leaves running in the background
+    /// is not part of it.
     fn root_has_ended(&self) -> bool {
         let will_report =
             |thread: &Followed| thread.pid == self.root && !matches!(thread.state, State::Exiting);

@@ -42,17 +42,29 @@ const NEVER_RESTARTED: [i64; 21] = [
 pub(crate) fn will_restart(registers: &Registers) -> bool {
     let error = (registers.rax as i64).wrapping_neg();
     registers.orig_rax as i64 >= 0
-        && [ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK].contains(&error)
+        && [
+            ERESTARTSYS,
+            ERESTARTNOINTR,
+            ERESTARTNOHAND,
+            ERESTART_RESTARTBLOCK,
+        ]
+        .contains(&error)
 }
 
 /// The instruction that a thread with these registers will run next.
 pub(crate) fn next_instruction(registers: &Registers) -> u64 {
-    if will_restart(registers) { registers.rip - SYSCALL_BYTES } else { registers.rip }
+    if will_restart(registers) {
+        registers.rip - SYSCALL_BYTES
+    } else {
+        registers.rip
+    }
 }
 
-/// Has an interrupted call start over that the kernel would resume with `restart_syscall`. Returns whether it was one.
+/// Has an interrupted call start over that the kernel would resume with `restart_syscall`. Returns
+/// whether it was one.
 pub(crate) fn start_over(registers: &mut Registers) -> bool {
-    let would_resume = registers.orig_rax as i64 >= 0 && registers.rax as i64 == -ERESTART_RESTARTBLOCK;
+    let would_resume =
+        registers.orig_rax as i64 >= 0 && registers.rax as i64 == -ERESTART_RESTARTBLOCK;
     if would_resume {
         registers.rax = -ERESTARTNOHAND as u64;
     }
@@ -62,8 +74,13 @@ pub(crate) fn start_over(registers: &mut Registers) -> bool {
 /// Has a wait that only tracing has woken run again, instead of failing with `EINTR`.
 pub(crate) fn undo_spurious_eintr(tracee: Tracee) -> io::Result<()> {
     let registers = tracee.registers()?;
-    if NEVER_RESTARTED.contains(&(registers.orig_rax as i64)) && registers.rax as i64 == -i64::from(EINTR) {
-        tracee.set_registers(&Registers { rax: -ERESTARTNOHAND as u64, ..registers })?;
+    if NEVER_RESTARTED.contains(&(registers.orig_rax as i64))
+        && registers.rax as i64 == -i64::from(EINTR)
+    {
+        tracee.set_registers(&Registers {
+            rax: -ERESTARTNOHAND as u64,
+            ..registers
+        })?;
     }
     Ok(())
 }

@@ -1,6 +1,8 @@
-//! The changes of state: what each report means to a thread, and carrying out what the engine decides.
+//! The changes of state: what each report means to a thread, and carrying out what the engine
+//! decides.
 //!
-//! A ptrace call on a stopped thread fails only if it has been killed, so failures here are ignored.
+//! A ptrace call on a stopped thread fails only if it has been killed, so failures here are
+//! ignored.
 
 use std::io;
 
@@ -26,7 +28,8 @@ impl Follower<'_> {
                 let _ = tracee.resume(0);
             }
             Status::Exec => {
-                // Whichever thread made the call, it now has its process's id (ptrace(2), "execve(2) under ptrace").
+                // Whichever thread made the call, it now has its process's id (ptrace(2),
+                // "execve(2) under ptrace").
                 self.threads.retain(|_, thread| thread.pid != tid);
                 self.add(tid, tid, State::Execing);
                 self.engine.on_exec(tid);
@@ -55,7 +58,10 @@ impl Follower<'_> {
         if !self.holds_threads {
             return;
         }
-        let waiting = self.threads.iter().filter(|(_, thread)| matches!(thread.state, State::Waiting));
+        let waiting = self
+            .threads
+            .iter()
+            .filter(|(_, thread)| matches!(thread.state, State::Waiting));
         let mut waiting: Vec<_> = waiting.map(|(&tid, thread)| (thread.order, tid)).collect();
         waiting.sort_unstable();
         for (_, tid) in waiting {
@@ -72,13 +78,17 @@ impl Follower<'_> {
         self.threads.get_mut(&tid).expect("just added")
     }
 
-    /// The new thread of a parent that has reported one, unless it has already ended or been let go.
+    /// The new thread of a parent that has reported one, unless it has already ended or been let
+    /// go.
     fn expect_child_of(&mut self, parent: Tracee) -> Option<i32> {
-        // Had the parent been killed since, the message would be its exit status, which is no thread of ours.
+        // Had the parent been killed since, the message would be its exit status, which is no
+        // thread of ours.
         let child = parent.event_message().ok()? as i32;
         if !self.threads.contains_key(&child) {
             let status = ProcStatus::of(child);
-            let pid = status.number("Tgid").filter(|_| status.is_traced_by_this_thread())?;
+            let pid = status
+                .number("Tgid")
+                .filter(|_| status.is_traced_by_this_thread())?;
             self.add(child, pid, State::Expected);
         }
         Some(child)
@@ -112,7 +122,9 @@ impl Follower<'_> {
     }
 
     fn continue_errand(&mut self, tracee: Tracee, mut errand: Box<Underway>, stop: Stop) {
-        match errand.on_stop(tracee, stop, |address| self.engine.has_arrived(tracee, address)) {
+        match errand.on_stop(tracee, stop, |address| {
+            self.engine.has_arrived(tracee, address)
+        }) {
             Ok(Progress::GoesOn) => self.thread(tracee.0).state = State::OnErrand(errand),
             Ok(Progress::Ended(end)) => self.ask_engine(tracee, Stop::Errand(end)),
             Err(_) => {}
@@ -127,7 +139,10 @@ impl Follower<'_> {
 
     fn carry_out(&mut self, tracee: Tracee, next: Next) {
         let is_over = self.over_since.is_some();
-        self.holds_threads |= matches!(next, Next::Wait | Next::Leave { .. } | Next::LeaveLast { .. });
+        self.holds_threads |= matches!(
+            next,
+            Next::Wait | Next::Leave { .. } | Next::LeaveLast { .. }
+        );
         let thread = self.thread(tracee.0);
         thread.state = match next {
             Next::Run { pace, signal } => {
@@ -154,7 +169,9 @@ impl Follower<'_> {
                 Err(_) => State::Running,
             },
             Next::Wait => State::Waiting,
-            Next::Leave { company, signal } => State::Leaving(Departure::new(company, signal, false)),
+            Next::Leave { company, signal } => {
+                State::Leaving(Departure::new(company, signal, false))
+            }
             Next::LeaveLast { company } => State::Leaving(Departure::new(company, 0, true)),
             Next::Detach { signal } => return self.detach(tracee, signal),
             Next::Dying => State::Running,

@@ -1,7 +1,8 @@
 //! The follower's own thread, and the ticks that keep it from blocking for good.
 //!
-//! Only a signal gets a thread out of `waitpid`. The handler is borrowed for as long as a capture runs: signals that
-//! are not ticks go to the one that the process had, which is put back afterwards.
+//! Only a signal gets a thread out of `waitpid`. The handler is borrowed for as long as a capture
+//! runs: signals that are not ticks go to the one that the process had, which is put back
+//! afterwards.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -31,7 +32,8 @@ thread_local! {
 }
 
 impl Ticker {
-    /// Makes a call that a tick breaks off: a wait fails with `EINTR`, and `PTRACE_SEIZE` with `ESRCH`.
+    /// Makes a call that a tick breaks off: a wait fails with `EINTR`, and `PTRACE_SEIZE` with
+    /// `ESRCH`.
     pub(super) fn until_next_tick<T>(&self, call: impl FnOnce() -> T) -> T {
         self.is_blocked.store(true, Ordering::Relaxed);
         let result = call();
@@ -59,7 +61,8 @@ impl Ticker {
     }
 }
 
-/// Runs `work` on a new thread, which has no children but those it traces, and lets go of them all when it ends.
+/// Runs `work` on a new thread, which has no children but those it traces, and lets go of them all
+/// when it ends.
 pub(super) fn run_with_ticks<T: Send>(work: impl FnOnce(&Ticker) -> Result<T> + Send) -> Result<T> {
     let ticker = Ticker::default();
     let _handler = BorrowedHandler::take();
@@ -78,7 +81,8 @@ pub(super) fn run_with_ticks<T: Send>(work: impl FnOnce(&Ticker) -> Result<T> + 
     });
     let joined = joined.map_err(|error| Error::io("start the tracer's thread", error))?;
 
-    // A thread can be joined a moment before the kernel has detached its tracees (`do_exit` in kernel/exit.c).
+    // A thread can be joined a moment before the kernel has detached its tracees (`do_exit` in
+    // kernel/exit.c).
     let task = format!("/proc/self/task/{}", ticker.tid.load(Ordering::Relaxed));
     for _ in 0..1000 {
         if !Path::new(&task).exists() {
@@ -103,7 +107,11 @@ impl BorrowedHandler {
             let owners = exchange_action(None);
             OWNERS_HANDLER.store(owners.sa_sigaction, Ordering::Relaxed);
             let sa_flags = libc::SA_SIGINFO | owners.sa_flags & libc::SA_ONSTACK;
-            exchange_action(Some(&libc::sigaction { sa_sigaction: our_handler(), sa_flags, ..owners }));
+            exchange_action(Some(&libc::sigaction {
+                sa_sigaction: our_handler(),
+                sa_flags,
+                ..owners
+            }));
             (0, owners)
         });
         *captures += 1;
@@ -114,7 +122,9 @@ impl BorrowedHandler {
 impl Drop for BorrowedHandler {
     fn drop(&mut self) {
         let mut borrowed = BORROWED.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some((captures, owners)) = borrowed.take() else { return };
+        let Some((captures, owners)) = borrowed.take() else {
+            return;
+        };
         if captures > 1 {
             *borrowed = Some((captures - 1, owners));
         } else if exchange_action(None).sa_sigaction == our_handler() {
@@ -127,7 +137,11 @@ fn exchange_action(new: Option<&libc::sigaction>) -> libc::sigaction {
     // SAFETY: all zeros is a valid `sigaction`, and `new` is ours or the one that the process had.
     unsafe {
         let mut old = mem::zeroed();
-        libc::sigaction(TICK_SIGNAL, new.map_or(ptr::null(), ptr::from_ref), &mut old);
+        libc::sigaction(
+            TICK_SIGNAL,
+            new.map_or(ptr::null(), ptr::from_ref),
+            &mut old,
+        );
         old
     }
 }
@@ -142,7 +156,8 @@ fn our_handler() -> usize {
 /// Only the kernel calls it, as an `SA_SIGINFO` handler.
 unsafe extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c_void) {
     let owners = OWNERS_HANDLER.load(Ordering::Relaxed);
-    // SAFETY: the kernel passes valid pointers. On x86-64 it calls every handler with these three arguments.
+    // SAFETY: the kernel passes valid pointers. On x86-64 it calls every handler with these three
+    // arguments.
     unsafe {
         if IS_FOLLOWER.get() && (*info).si_code == libc::SI_TKILL {
             break_off_seizing(&mut *context.cast());
@@ -152,11 +167,14 @@ unsafe extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context:
     }
 }
 
-/// An interrupted `PTRACE_SEIZE` always starts again (`ptrace_attach` in kernel/ptrace.c), so it is given an id that
-/// no thread has.
+/// An interrupted `PTRACE_SEIZE` always starts again (`ptrace_attach` in kernel/ptrace.c), so it is
+/// given an id that no thread has.
 fn break_off_seizing(context: &mut libc::ucontext_t) {
     let registers = &mut context.uc_mcontext.gregs;
-    let (number, request) = (registers[libc::REG_RAX as usize], registers[libc::REG_RDI as usize]);
+    let (number, request) = (
+        registers[libc::REG_RAX as usize],
+        registers[libc::REG_RDI as usize],
+    );
     if number == libc::SYS_ptrace && request == i64::from(libc::PTRACE_SEIZE) {
         registers[libc::REG_RSI as usize] = 0;
     }

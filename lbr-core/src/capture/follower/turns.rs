@@ -1,8 +1,9 @@
 //! The reports that have been collected, and whose turn it is.
 //!
-//! The kernel always reports the same threads first, so serving its reports as they come would starve the rest.
-//! Here they are served in rounds. A thread whose stop took much work sits some rounds out, so that one with many quick
-//! stops, as in starting a thread, does not wait at each behind all those that bring thousands of hits.
+//! The kernel always reports the same threads first, so serving its reports as they come would
+//! starve the rest. Here they are served in rounds. A thread whose stop took much work sits some
+//! rounds out, so that one with many quick stops, as in starting a thread, does not wait at each
+//! behind all those that bring thousands of hits.
 
 use std::time::Duration;
 
@@ -10,12 +11,17 @@ use crate::capture::process::{Status, Tracee};
 
 /// A stop costs one round more for each time that it took this much of the tracer's CPU time.
 const QUICK_STOP: Duration = Duration::from_millis(1);
-/// The work may not have been the thread's own doing, as when it is the first to need a library's symbols.
+/// The work may not have been the thread's own doing, as when it is the first to need a library's
+/// symbols.
 const MOST_ROUNDS_OUT: u128 = 16;
 
-/// The CPU time of the calling thread. Time on the clock would count against a thread that preempts the tracer.
+/// The CPU time of the calling thread. Time on the clock would count against a thread that preempts
+/// the tracer.
 pub(super) fn work_so_far() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: `time` is valid for the write.
     unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
@@ -43,11 +49,16 @@ impl Turns {
 
     /// Adds a report of a thread that is not due before the round `earliest`.
     pub(super) fn add(&mut self, tracee: Tracee, status: Status, earliest: Round) {
-        // A thread that was killed in one stop reports again, and its first report then says nothing about it.
+        // A thread that was killed in one stop reports again, and its first report then says
+        // nothing about it.
         self.pending.retain(|&(_, other, earlier)| {
             other != tracee || matches!(earlier, Status::Ended(_) | Status::Exec)
         });
-        let own_earlier = self.pending.iter().filter(|(_, other, _)| *other == tracee).map(|&(due, ..)| due);
+        let own_earlier = self
+            .pending
+            .iter()
+            .filter(|(_, other, _)| *other == tracee)
+            .map(|&(due, ..)| due);
         let due = own_earlier.fold(earliest.max(self.now), Round::max);
         self.pending.push((due, tracee, status));
     }
@@ -68,7 +79,11 @@ mod tests {
     fn a_thread_with_quick_stops_goes_first() {
         let mut turns = Turns::default();
         for (tid, took_ms) in [(1, 30), (2, 0), (3, 30)] {
-            turns.add(Tracee(tid), Status::Syscall, next_round(0, Duration::from_millis(took_ms)));
+            turns.add(
+                Tracee(tid),
+                Status::Syscall,
+                next_round(0, Duration::from_millis(took_ms)),
+            );
         }
         assert_eq!(
             Vec::from_iter(std::iter::from_fn(|| turns.take()).map(|(_, tracee, _)| tracee.0)),

@@ -1,4 +1,5 @@
-//! The kernel's own type information: function ids for fentry, signatures, and two fields of the LBR driver.
+//! The kernel's own type information: function ids for fentry, signatures, and two fields of the
+//! LBR driver.
 
 use std::fs;
 
@@ -54,12 +55,18 @@ impl Btf {
 
     /// A module's types go on from where the kernel's end.
     pub fn with_module(&self, module: &str) -> Option<Self> {
-        self.clone().extended(&fs::read(format!("/sys/kernel/btf/{module}")).ok()?)
+        self.clone()
+            .extended(&fs::read(format!("/sys/kernel/btf/{module}")).ok()?)
     }
 
     fn extended(mut self, file: &[u8]) -> Option<Self> {
-        let body = file.strip_prefix(&[0x9f, 0xeb]).and(file.get(word(file, 4)? as usize..))?;
-        let section = |at| body.get(word(file, at)? as usize..)?.get(..word(file, at + 4)? as usize);
+        let body = file
+            .strip_prefix(&[0x9f, 0xeb])
+            .and(file.get(word(file, 4)? as usize..))?;
+        let section = |at| {
+            body.get(word(file, at)? as usize..)?
+                .get(..word(file, at + 4)? as usize)
+        };
         let mut at = self.types.len();
         self.types.extend_from_slice(section(8)?);
         self.strings.extend_from_slice(section(16)?);
@@ -93,31 +100,38 @@ impl Btf {
 
     fn is_named(&self, name_offset: u32, name: &str) -> bool {
         let text = self.strings.get(name_offset as usize..).unwrap_or_default();
-        text.strip_prefix(name.as_bytes()).is_some_and(|after| after.starts_with(&[0]))
+        text.strip_prefix(name.as_bytes())
+            .is_some_and(|after| after.starts_with(&[0]))
     }
 
     /// The last type of this kind and name, which is a module's own if it has one.
     fn find(&self, kind: u8, name: &str) -> Option<(u32, Type)> {
-        let offset = memchr::memmem::rfind(&self.strings, format!("\0{name}\0").as_bytes())? as u32 + 1;
+        let offset =
+            memchr::memmem::rfind(&self.strings, format!("\0{name}\0").as_bytes())? as u32 + 1;
         let wanted = offset.to_le_bytes();
-        let index = self
-            .starts
-            .iter()
-            .rposition(|&at| self.types[at + 7] & 0x1f == kind && self.types[at..at + 4] == wanted)?;
+        let index = self.starts.iter().rposition(|&at| {
+            self.types[at + 7] & 0x1f == kind && self.types[at..at + 4] == wanted
+        })?;
         Some((index as u32 + 1, self.get(index as u32 + 1)?))
     }
 
     /// The type behind any typedefs and qualifiers.
     fn plain(&self, id: u32) -> Option<Type> {
         let is_alias = |ty: &Type| {
-            matches!(ty.kind, kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::RESTRICT | kind::TYPE_TAG)
+            matches!(
+                ty.kind,
+                kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::RESTRICT | kind::TYPE_TAG
+            )
         };
-        std::iter::successors(self.get(id), |ty| self.get(ty.size_or_type)).take(32).find(|ty| !is_alias(ty))
+        std::iter::successors(self.get(id), |ty| self.get(ty.size_or_type))
+            .take(32)
+            .find(|ty| !is_alias(ty))
     }
 
     /// A per-CPU variable's id, and that of its type.
     pub fn variable(&self, name: &str) -> Option<(u32, u32)> {
-        self.find(kind::VARIABLE, name).map(|(id, variable)| (id, variable.size_or_type))
+        self.find(kind::VARIABLE, name)
+            .map(|(id, variable)| (id, variable.size_or_type))
     }
 
     pub fn structure(&self, name: &str) -> Option<u32> {
@@ -128,8 +142,8 @@ impl Btf {
     pub fn member(&self, structure: u32, name: &str) -> Option<i32> {
         let structure = self.plain(structure).filter(|ty| ty.kind == kind::STRUCT)?;
         let mut members = (0..structure.items).map(|index| structure.rest + 12 * index);
-        let member =
-            members.find(|&at| word(&self.types, at).is_some_and(|offset| self.is_named(offset, name)))?;
+        let member = members
+            .find(|&at| word(&self.types, at).is_some_and(|offset| self.is_named(offset, name)))?;
         Some((word(&self.types, member + 8)? & 0xff_ffff) as i32 / 8)
     }
 
@@ -146,22 +160,34 @@ impl Btf {
     }
 
     fn signature(&self, prototype: u32, skipped: usize) -> Option<Signature> {
-        let prototype = self.plain(prototype).filter(|ty| ty.kind == kind::PROTOTYPE)?;
-        let parameters =
-            (skipped..prototype.items).filter_map(|index| word(&self.types, prototype.rest + 8 * index + 4));
-        let args = parameters.flat_map(|parameter| self.registers(parameter)).take(6).collect();
-        Some(Signature { args, ret: self.registers(prototype.size_or_type).first().copied() })
+        let prototype = self
+            .plain(prototype)
+            .filter(|ty| ty.kind == kind::PROTOTYPE)?;
+        let parameters = (skipped..prototype.items)
+            .filter_map(|index| word(&self.types, prototype.rest + 8 * index + 4));
+        let args = parameters
+            .flat_map(|parameter| self.registers(parameter))
+            .take(6)
+            .collect();
+        Some(Signature {
+            args,
+            ret: self.registers(prototype.size_or_type).first().copied(),
+        })
     }
 
     /// What a value of this type puts in each register that it takes.
     fn registers(&self, id: u32) -> Vec<IntType> {
-        let Some(ty) = self.plain(id) else { return Vec::new() };
+        let Some(ty) = self.plain(id) else {
+            return Vec::new();
+        };
         let integer =
             |signed| if signed { IntType::Signed } else { IntType::Unsigned }(ty.size_or_type as u8);
         match (ty.kind, ty.size_or_type) {
             (kind::POINTER, _) => vec![IntType::Pointer],
             (kind::INT, ..=8) => {
-                vec![integer(word(&self.types, ty.rest).is_some_and(|encoding| encoding >> 24 & 1 != 0))]
+                vec![integer(
+                    word(&self.types, ty.rest).is_some_and(|encoding| encoding >> 24 & 1 != 0),
+                )]
             }
             (kind::ENUM | kind::ENUM64, _) => vec![integer(ty.flag)],
             (_, size @ ..=16) => vec![IntType::Unknown; size.div_ceil(8) as usize],

@@ -1,4 +1,5 @@
-//! The running kernel's names. Of some 200,000, a capture needs a few, so the list is searched as text.
+//! The running kernel's names. Of some 200,000, a capture needs a few, so the list is searched as
+//! text.
 
 use std::collections::HashSet;
 use std::fs;
@@ -42,7 +43,9 @@ impl<'a> Symbol<'a> {
     /// Whether callers enter here, as opposed to padding or a part that the compiler split off.
     fn is_function(&self) -> bool {
         self.is_code
-            && !["__pfx_", "__cfi_"].iter().any(|padding| self.name.starts_with(padding))
+            && !["__pfx_", "__cfi_"]
+                .iter()
+                .any(|padding| self.name.starts_with(padding))
             && !self.name.contains(".cold")
     }
 }
@@ -58,31 +61,42 @@ pub(super) struct Kallsyms {
 impl Kallsyms {
     pub fn read() -> Result<Self> {
         let list = Self::new(
-            fs::read_to_string("/proc/kallsyms").map_err(|error| Error::io("read /proc/kallsyms", error))?,
+            fs::read_to_string("/proc/kallsyms")
+                .map_err(|error| Error::io("read /proc/kallsyms", error))?,
         );
         if list.named("_stext").is_none_or(|start| start.address == 0) {
-            return Err(Error::new(ErrorKind::Unavailable, "/proc/kallsyms hides the kernel's addresses")
-                .with_remedy(
-                    "run lbr as root, and if that is not enough, `sudo sysctl kernel.kptr_restrict=1`",
-                ));
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "/proc/kallsyms hides the kernel's addresses",
+            )
+            .with_remedy(
+                "run lbr as root, and if that is not enough, `sudo sysctl kernel.kptr_restrict=1`",
+            ));
         }
         Ok(list)
     }
 
     fn new(text: String) -> Self {
-        let mut list = Self { sorted_end: text.len(), text, others: Vec::new() };
+        let mut list = Self {
+            sorted_end: text.len(),
+            text,
+            others: Vec::new(),
+        };
         if let Some(tab) = memchr(b'\t', list.text.as_bytes()) {
             list.sorted_end = list.line_around(tab).start;
         }
         let tabs = memchr::memchr_iter(b'\t', list.text.as_bytes());
-        list.others = tabs.filter_map(|tab| Some((list.symbol_around(tab)?.address, tab))).collect();
+        list.others = tabs
+            .filter_map(|tab| Some((list.symbol_around(tab)?.address, tab)))
+            .collect();
         list.others.sort_unstable();
         list
     }
 
     fn line_around(&self, at: usize) -> std::ops::Range<usize> {
         let (before, after) = self.text.as_bytes().split_at(at);
-        memrchr(b'\n', before).map_or(0, |end| end + 1)..at + memchr(b'\n', after).unwrap_or(after.len())
+        memrchr(b'\n', before).map_or(0, |end| end + 1)
+            ..at + memchr(b'\n', after).unwrap_or(after.len())
     }
 
     fn symbol_around(&self, at: usize) -> Option<Symbol<'_>> {
@@ -100,8 +114,13 @@ impl Kallsyms {
     /// The functions that a name or glob means, in address order.
     pub fn functions<'a>(&'a self, wanted: &'a str) -> Vec<Symbol<'a>> {
         let pattern = NamePattern::new(wanted);
-        let literal = wanted.split(['*', '?']).max_by_key(|part| part.len()).filter(|part| !part.is_empty());
-        let candidates = self.containing(literal.unwrap_or("\n")).filter(Symbol::is_function);
+        let literal = wanted
+            .split(['*', '?'])
+            .max_by_key(|part| part.len())
+            .filter(|part| !part.is_empty());
+        let candidates = self
+            .containing(literal.unwrap_or("\n"))
+            .filter(Symbol::is_function);
         let is_meant = |symbol: &Symbol<'_>| {
             symbol.name == wanted || pattern.matches(symbol.name) && !symbol.name.contains(".part.")
         };
@@ -112,7 +131,11 @@ impl Kallsyms {
     }
 
     pub fn function_names(&self) -> impl Iterator<Item = &str> {
-        self.text.lines().filter_map(Symbol::parse).filter(Symbol::is_function).map(|symbol| symbol.name)
+        self.text
+            .lines()
+            .filter_map(Symbol::parse)
+            .filter(Symbol::is_function)
+            .map(|symbol| symbol.name)
     }
 
     /// The last symbol at or below `address` and the first above it, among the kernel's own.
@@ -121,7 +144,9 @@ impl Kallsyms {
         while low < high {
             let line = self.line_around(low.midpoint(high));
             match Symbol::parse(&self.text[line.clone()]) {
-                Some(symbol) if symbol.address > address => (high, found[1]) = (line.start, Some(symbol)),
+                Some(symbol) if symbol.address > address => {
+                    (high, found[1]) = (line.start, Some(symbol))
+                }
                 symbol => (low, found[0]) = (line.end + 1, symbol),
             }
         }
@@ -136,15 +161,26 @@ impl Kallsyms {
             .into_iter()
             .chain(above.checked_sub(1).and_then(other))
             .max_by_key(|symbol| symbol.address)?;
-        let is_generated = symbol.module.is_some_and(|module| module.starts_with("__builtin__"));
-        let limit =
-            symbol.address.saturating_add(if is_generated { LONGEST_GENERATED } else { LONGEST_FUNCTION });
-        let end = own_above.into_iter().chain(other(above)).map(|next| next.address).fold(limit, u64::min);
-        (symbol.is_code && address < end).then(|| StoredSymbol::new(symbol.address..end, symbol.name))
+        let is_generated = symbol
+            .module
+            .is_some_and(|module| module.starts_with("__builtin__"));
+        let limit = symbol.address.saturating_add(if is_generated {
+            LONGEST_GENERATED
+        } else {
+            LONGEST_FUNCTION
+        });
+        let end = own_above
+            .into_iter()
+            .chain(other(above))
+            .map(|next| next.address)
+            .fold(limit, u64::min);
+        (symbol.is_code && address < end)
+            .then(|| StoredSymbol::new(symbol.address..end, symbol.name))
     }
 }
 
-/// Stores the names of the kernel addresses that a recording refers to, so that it opens on another machine.
+/// Stores the names of the kernel addresses that a recording refers to, so that it opens on another
+/// machine.
 pub(super) struct KernelNames {
     pub list: Kallsyms,
     modules: Modules,
@@ -155,17 +191,27 @@ pub(super) struct KernelNames {
 impl KernelNames {
     pub fn new(modules: &Modules) -> Result<Self> {
         let list = Kallsyms::read()?;
-        let module = modules
-            .intern(Module { build_id: kernel_build_id(), ..Module::new(ModuleKind::Kernel, "[kernel]") });
+        let module = modules.intern(Module {
+            build_id: kernel_build_id(),
+            ..Module::new(ModuleKind::Kernel, "[kernel]")
+        });
         // It covers nothing, and tells how far KASLR moved the kernel from where vmlinux has it.
-        let marker = list.named("_text").map(|text| StoredSymbol::new(text.address..text.address, "_text"));
+        let marker = list
+            .named("_text")
+            .map(|text| StoredSymbol::new(text.address..text.address, "_text"));
         modules.add_symbols(module, marker);
-        Ok(Self { list, modules: modules.clone(), module, seen: HashSet::default() })
+        Ok(Self {
+            list,
+            modules: modules.clone(),
+            module,
+            seen: HashSet::default(),
+        })
     }
 
     pub fn locate(&mut self, address: u64) -> Address {
         if self.seen.insert(address) {
-            self.modules.add_symbols(self.module, self.list.covering(address));
+            self.modules
+                .add_symbols(self.module, self.list.covering(address));
         }
         Address::new(Place::new(self.module, address), RuntimeAddress(address))
     }
@@ -181,8 +227,9 @@ pub(super) fn kernel_build_id() -> Option<BuildId> {
     let mut notes = NoteIterator::<object::elf::FileHeader64<_>>::new(endian, 4, &notes)
         .ok()?
         .map_while(|note| note.ok());
-    let note =
-        notes.find(|note| note.name() == b"GNU" && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID)?;
+    let note = notes.find(|note| {
+        note.name() == b"GNU" && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID
+    })?;
     Some(BuildId(note.desc().to_vec()))
 }
 
@@ -205,19 +252,30 @@ ffffffffc0001000 t bpf_prog_0123_lbr\t[bpf]
     fn addresses_find_their_function_in_the_kernel_and_in_modules() {
         let list = Kallsyms::new(LIST.into());
         let name = |address| {
-            list.covering(address).map(|symbol| (symbol.name.to_string(), symbol.end - symbol.start))
+            list.covering(address)
+                .map(|symbol| (symbol.name.to_string(), symbol.end - symbol.start))
         };
         assert_eq!(name(0xffffffff81000020), Some(("open".into(), 0x60)));
         assert_eq!(name(0xffffffff8100009f), Some(("open.cold".into(), 0x20)));
-        assert_eq!(name(0xffffffffc0001004), Some(("bpf_prog_0123_lbr".into(), 0x1000)));
-        assert_eq!([0x1000, 0xffffffff82000008, 0xffffffffd0000000].map(name), [None, None, None]);
+        assert_eq!(
+            name(0xffffffffc0001004),
+            Some(("bpf_prog_0123_lbr".into(), 0x1000))
+        );
+        assert_eq!(
+            [0x1000, 0xffffffff82000008, 0xffffffffd0000000].map(name),
+            [None, None, None]
+        );
     }
 
     #[test]
     fn a_name_means_its_clones_and_not_its_padding_or_cold_part() {
         let list = Kallsyms::new(LIST.into());
-        let found =
-            |name| list.functions(name).iter().map(|symbol| (symbol.name, symbol.module)).collect::<Vec<_>>();
+        let found = |name| {
+            list.functions(name)
+                .iter()
+                .map(|symbol| (symbol.name, symbol.module))
+                .collect::<Vec<_>>()
+        };
         assert_eq!(found("open"), [("open", None), ("open", Some("ext4"))]);
         assert_eq!(found("open_at"), [("open_at.isra.0", None)]);
         assert_eq!(found("*pen*").len(), 3);

@@ -23,23 +23,27 @@ use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
 /// Whether this engine can do all that is asked, here and for this user.
-pub(crate) fn check(machine: &Machine, request: &Request, triggers: Option<&dyn Triggers>) -> Result<()> {
+pub(crate) fn check(
+    machine: &Machine,
+    request: &Request,
+    triggers: Option<&dyn Triggers>,
+) -> Result<()> {
     match &request.mode {
         Mode::Snap(snap) => {
             snap::check(request, snap, triggers)?;
             machine.check(Ability::Snapshot)?;
             match (snap.depth, machine.depth()) {
-                (Some(wanted), Some(depth)) if wanted > depth => {
-                    Err(unsupported(format!("this CPU's LBR holds {depth} branches, not {wanted}"))
-                        .with_remedy("lower --depth, or use `--engine software`"))
-                }
+                (Some(wanted), Some(depth)) if wanted > depth => Err(unsupported(format!(
+                    "this CPU's LBR holds {depth} branches, not {wanted}"
+                ))
+                .with_remedy("lower --depth, or use `--engine software`")),
                 _ => Ok(()),
             }
         }
-        Mode::Record(record) if record.steps => {
-            Err(unsupported("hardware samples a run, and cannot follow every branch of it")
-                .with_remedy("use `--engine software`"))
-        }
+        Mode::Record(record) if record.steps => Err(unsupported(
+            "hardware samples a run, and cannot follow every branch of it",
+        )
+        .with_remedy("use `--engine software`")),
         Mode::Record(record) => record::check(machine, request, record),
     }?;
     machine.cpus_with_pmus(request.cpus.as_deref()).map(drop)
@@ -54,7 +58,14 @@ pub(crate) fn run(
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
     match &request.mode {
-        Mode::Snap(snap) => snap::run(machine, request, snap, triggers.map(|it| it as _), modules, sink),
+        Mode::Snap(snap) => snap::run(
+            machine,
+            request,
+            snap,
+            triggers.map(|it| it as _),
+            modules,
+            sink,
+        ),
         Mode::Record(record) => record::run(machine, request, record, modules, sink),
     }
 }

@@ -27,26 +27,42 @@ impl Scope {
     pub const THIS_THREAD: Self = Self::thread(0);
 
     pub const fn thread(tid: i32) -> Self {
-        Self { thread: Some(tid), cpu: None }
+        Self {
+            thread: Some(tid),
+            cpu: None,
+        }
     }
 
     pub const fn cpu(cpu: u32) -> Self {
-        Self { thread: None, cpu: Some(cpu) }
+        Self {
+            thread: None,
+            cpu: Some(cpu),
+        }
     }
 }
 
 pub(super) fn attr(kind: u32, config: u64) -> Attr {
-    Attr { type_: kind, size: abi::PERF_ATTR_SIZE_VER7, config, ..Attr::default() }
+    Attr {
+        type_: kind,
+        size: abi::PERF_ATTR_SIZE_VER7,
+        config,
+        ..Attr::default()
+    }
 }
 
-/// An open event. It ends, with whatever is attached to it, when this is dropped or the process dies.
+/// An open event. It ends, with whatever is attached to it, when this is dropped or the process
+/// dies.
 #[derive(Debug)]
 pub(super) struct Event(File);
 
 impl Event {
     pub fn open(mut attr: Attr, scope: Scope) -> io::Result<Self> {
-        let (pid, cpu) = (scope.thread.unwrap_or(-1), scope.cpu.map_or(-1, |cpu| cpu as i32));
-        // SAFETY: `attr` is initialised and no smaller than its `size`; a new descriptor has no other owner.
+        let (pid, cpu) = (
+            scope.thread.unwrap_or(-1),
+            scope.cpu.map_or(-1, |cpu| cpu as i32),
+        );
+        // SAFETY: `attr` is initialised and no smaller than its `size`; a new descriptor has no
+        // other owner.
         unsafe {
             match perf_event_open_sys::perf_event_open(
                 &mut attr,
@@ -83,7 +99,8 @@ impl Event {
         Self::open(attr, Scope::thread(tid))
     }
 
-    /// A kprobe or kretprobe, still off. A program on it runs on every CPU, whichever one the event names.
+    /// A kprobe or kretprobe, still off. A program on it runs on every CPU, whichever one the event
+    /// names.
     pub fn kprobe(address: u64, at_return: bool, cpu: u32) -> io::Result<Self> {
         let mut attr = probe_attr("kprobe")?;
         attr.config = at_return.into();
@@ -115,7 +132,9 @@ impl Event {
 
     pub fn count(&self) -> io::Result<u64> {
         let mut count = [0; 8];
-        (&self.0).read_exact(&mut count).map(|()| u64::from_ne_bytes(count))
+        (&self.0)
+            .read_exact(&mut count)
+            .map(|()| u64::from_ne_bytes(count))
     }
 
     /// Sends the records to the ring of `other`.
@@ -137,13 +156,21 @@ impl AsRawFd for Event {
 }
 
 fn check(result: i32) -> io::Result<()> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
 }
 
 fn probe_attr(source: &str) -> io::Result<Attr> {
-    let number = std::fs::read_to_string(format!("/sys/bus/event_source/devices/{source}/type")).ok();
+    let number =
+        std::fs::read_to_string(format!("/sys/bus/event_source/devices/{source}/type")).ok();
     let number = number.and_then(|number| number.trim().parse().ok());
-    let mut attr = attr(number.ok_or_else(|| io::Error::other(format!("this kernel has no {source}s")))?, 0);
+    let mut attr = attr(
+        number.ok_or_else(|| io::Error::other(format!("this kernel has no {source}s")))?,
+        0,
+    );
     attr.set_disabled(1);
     Ok(attr)
 }
@@ -159,11 +186,17 @@ pub(super) struct Ring {
 impl Ring {
     /// `pages` is a power of two.
     pub fn map(event: &Event, pages: usize) -> io::Result<Self> {
-        Ok(Self { memory: MmapOptions::new().len((1 + pages) * PAGE).map_raw(&event.0)?, record: Vec::new() })
+        Ok(Self {
+            memory: MmapOptions::new()
+                .len((1 + pages) * PAGE)
+                .map_raw(&event.0)?,
+            record: Vec::new(),
+        })
     }
 
     fn word(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: the offsets used are of aligned words in the first page, which lives as long as `self`.
+        // SAFETY: the offsets used are of aligned words in the first page, which lives as long as
+        // `self`.
         unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
     }
 
@@ -175,9 +208,13 @@ impl Ring {
     /// Passes each waiting record, header included, to `take`.
     pub fn drain(&mut self, mut take: impl FnMut(&[u8])) {
         const TAIL: usize = std::mem::offset_of!(abi::perf_event_mmap_page, data_tail);
-        let (head, mut tail) = (self.head().load(Ordering::Acquire), self.word(TAIL).load(Ordering::Relaxed));
+        let (head, mut tail) = (
+            self.head().load(Ordering::Acquire),
+            self.word(TAIL).load(Ordering::Relaxed),
+        );
         let size = self.memory.len() - PAGE;
-        // SAFETY: the range is inside the mapping, and the kernel leaves it alone until the tail moves past it.
+        // SAFETY: the range is inside the mapping, and the kernel leaves it alone until the tail
+        // moves past it.
         let bytes = |start: usize, length| unsafe {
             std::slice::from_raw_parts(self.memory.as_ptr().add(PAGE + start), length)
         };
@@ -198,7 +235,12 @@ impl Ring {
 
 /// How to read the records of an event that was opened with `attr`.
 pub(super) fn layout(attr: &Attr, name: &str) -> Layout {
-    let Attr { sample_type, read_format, branch_sample_type, .. } = *attr;
+    let Attr {
+        sample_type,
+        read_format,
+        branch_sample_type,
+        ..
+    } = *attr;
     Layout {
         name: Some(name.into()),
         sample_type,

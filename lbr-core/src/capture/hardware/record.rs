@@ -13,8 +13,8 @@ use crate::capture::{self, Outcome, Rate, Request, Target};
 use crate::detect::{Ability, Machine, Pmu};
 use crate::format::perf::{Decoder, Layout, Mmap, PERF_KERNEL, Record, TimeOrder};
 use crate::model::{
-    self, Engine, KindSet, ModuleKind, Modules, RemovalReason, Removed, RuntimeAddress, Sample, Sink,
-    ThreadId,
+    self, Engine, KindSet, ModuleKind, Modules, RemovalReason, Removed, RuntimeAddress, Sample,
+    Sink, ThreadId,
 };
 use crate::text::list;
 use crate::{Error, ErrorKind, Result};
@@ -45,11 +45,23 @@ impl Sampling {
     fn new(request: &Request, options: &capture::Record) -> Result<Self> {
         let usage = |cause: String| Error::new(ErrorKind::Usage, cause);
         let event = options.event.as_deref().unwrap_or("cycles");
-        let (name, levels) = event
-            .split_once(':')
-            .unwrap_or((event, if request.target == Target::System { "uk" } else { "u" }));
-        let generic = COUNTERS.iter().find(|known| known.0 == name).map(|known| Counter::Generic(known.1));
-        let raw = || u64::from_str_radix(name.strip_prefix('r')?, 16).ok().map(Counter::Raw);
+        let (name, levels) = event.split_once(':').unwrap_or((
+            event,
+            if request.target == Target::System {
+                "uk"
+            } else {
+                "u"
+            },
+        ));
+        let generic = COUNTERS
+            .iter()
+            .find(|known| known.0 == name)
+            .map(|known| Counter::Generic(known.1));
+        let raw = || {
+            u64::from_str_radix(name.strip_prefix('r')?, 16)
+                .ok()
+                .map(Counter::Raw)
+        };
         let level = match levels {
             "u" => Some(Level::User),
             "k" => Some(Level::Kernel),
@@ -63,11 +75,19 @@ impl Sampling {
             ))
         })?;
         let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").ok();
-        let limit = limit.and_then(|limit| limit.trim().parse().ok()).unwrap_or(u64::MAX);
-        let rate = match options.rate.unwrap_or(Rate::Frequency(DEFAULT_FREQUENCY.min(limit))) {
+        let limit = limit
+            .and_then(|limit| limit.trim().parse().ok())
+            .unwrap_or(u64::MAX);
+        let rate = match options
+            .rate
+            .unwrap_or(Rate::Frequency(DEFAULT_FREQUENCY.min(limit)))
+        {
             Rate::Frequency(frequency) if !(1..=limit).contains(&frequency) => {
-                return Err(usage(format!("the frequency must be from 1 to {limit}"))
-                    .with_remedy("the upper limit is the sysctl kernel.perf_event_max_sample_rate"));
+                return Err(
+                    usage(format!("the frequency must be from 1 to {limit}")).with_remedy(
+                        "the upper limit is the sysctl kernel.perf_event_max_sample_rate",
+                    ),
+                );
             }
             // With a period of 1, `branches` means another facility, BTS.
             Rate::Period(..2 | 0x8000_0000_0000_0000..) => {
@@ -78,7 +98,10 @@ impl Sampling {
         Ok(Self {
             name: format!("{name}:{levels}"),
             counter,
-            recording: Recording { level, keep: request.filter },
+            recording: Recording {
+                level,
+                keep: request.filter,
+            },
             rate,
         })
     }
@@ -86,7 +109,10 @@ impl Sampling {
     fn attr(&self, pmu: &Pmu, machine: &Machine, target: &Target) -> Attr {
         let mut attr = self.recording.attr(pmu, self.counter);
         attr.sample_type |= u64::from(
-            abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU,
+            abi::PERF_SAMPLE_IP
+                | abi::PERF_SAMPLE_TID
+                | abi::PERF_SAMPLE_TIME
+                | abi::PERF_SAMPLE_CPU,
         );
         let (Rate::Period(number) | Rate::Frequency(number)) = self.rate;
         attr.sample_period = number;
@@ -136,19 +162,34 @@ impl Source {
         target: &Target,
     ) -> Result<Option<Self>> {
         let attr = sampling.attr(pmu, machine, target);
-        let opened = threads
-            .iter()
-            .map(|&thread| sampling.recording.open(machine, attr, Scope { thread, cpu: Some(cpu) }));
-        let events =
-            opened.filter(|event| !event.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+        let opened = threads.iter().map(|&thread| {
+            sampling.recording.open(
+                machine,
+                attr,
+                Scope {
+                    thread,
+                    cpu: Some(cpu),
+                },
+            )
+        });
+        let events = opened.filter(|event| {
+            !event
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        });
         let events: Vec<_> = events.collect::<Result<_>>()?;
-        let Some((first, others)) = events.split_first() else { return Ok(None) };
+        let Some((first, others)) = events.split_first() else {
+            return Ok(None);
+        };
         let mapped = RING_PAGES[1..]
             .iter()
-            .fold(Ring::map(first, RING_PAGES[0]), |ring, &pages| ring.or_else(|_| Ring::map(first, pages)));
+            .fold(Ring::map(first, RING_PAGES[0]), |ring, &pages| {
+                ring.or_else(|_| Ring::map(first, pages))
+            });
         let ring = mapped.map_err(|error| {
-            Error::io("map a ring for samples", error)
-                .with_remedy("raise the limit on locked memory (`ulimit -l`), or choose fewer CPUs with -C")
+            Error::io("map a ring for samples", error).with_remedy(
+                "raise the limit on locked memory (`ulimit -l`), or choose fewer CPUs with -C",
+            )
         })?;
         others
             .iter()
@@ -159,7 +200,11 @@ impl Source {
         } else {
             sampling.name.clone()
         };
-        Ok(Some(Self { events, ring, layout: perf::layout(&attr, &name) }))
+        Ok(Some(Self {
+            events,
+            ring,
+            layout: perf::layout(&attr, &name),
+        }))
     }
 }
 
@@ -174,18 +219,29 @@ pub(super) fn run(
     let mut launched = None;
     let threads: Vec<_> = match target {
         Target::Command(command) => {
-            vec![Some(launched.insert(Launched::fork(command, request.divert_stdout)?).pid)]
+            vec![Some(
+                launched
+                    .insert(Launched::fork(command, request.divert_stdout)?)
+                    .pid,
+            )]
         }
-        Target::Process(pid) => process::threads_of(*pid as i32).into_iter().map(Some).collect(),
+        Target::Process(pid) => process::threads_of(*pid as i32)
+            .into_iter()
+            .map(Some)
+            .collect(),
         Target::System => vec![None],
     };
     process::raise_file_limit();
     let cpus = machine.cpus_with_pmus(request.cpus.as_deref())?.into_iter();
-    let sources = cpus
-        .filter_map(|(cpu, pmu)| Source::open(cpu, pmu, &threads, &sampling, machine, target).transpose());
+    let sources = cpus.filter_map(|(cpu, pmu)| {
+        Source::open(cpu, pmu, &threads, &sampling, machine, target).transpose()
+    });
     let mut sources: Vec<_> = sources.collect::<Result<_>>()?;
     if let (Target::Process(pid), true) = (target, sources.is_empty()) {
-        return Err(process::attach_error(*pid as i32, io::Error::from_raw_os_error(libc::ESRCH)));
+        return Err(process::attach_error(
+            *pid as i32,
+            io::Error::from_raw_os_error(libc::ESRCH),
+        ));
     }
     let mut reader = Reader::new(sampling.recording, modules, sink)?;
     if let Some(launched) = &mut launched {
@@ -193,24 +249,40 @@ pub(super) fn run(
         launched.exec_result()?;
     } else {
         let mut events = sources.iter().flat_map(|source| &source.events);
-        events.try_for_each(Event::enable).map_err(|error| Error::io("start sampling", error))?;
+        events
+            .try_for_each(Event::enable)
+            .map_err(|error| Error::io("start sampling", error))?;
         reader.learn_running(target);
     }
 
-    let mut command = launched.as_ref().map_or(Command::None, |launched| Command::Running(launched.pid));
-    let poll_for =
-        |source: &Source| libc::pollfd { fd: source.events[0].as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    let (mut waiting, mut order, mut result) =
-        (sources.iter().map(poll_for).collect::<Vec<_>>(), TimeOrder::default(), Ok(()));
+    let mut command = launched
+        .as_ref()
+        .map_or(Command::None, |launched| Command::Running(launched.pid));
+    let poll_for = |source: &Source| libc::pollfd {
+        fd: source.events[0].as_raw_fd(),
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    let (mut waiting, mut order, mut result) = (
+        sources.iter().map(poll_for).collect::<Vec<_>>(),
+        TimeOrder::default(),
+        Ok(()),
+    );
     loop {
-        let over = request.stop.is_requested() || has_ended(target, launched.as_ref(), &mut command);
+        let over =
+            request.stop.is_requested() || has_ended(target, launched.as_ref(), &mut command);
         for (tag, Source { ring, layout, .. }) in (0..).zip(&mut sources) {
             ring.drain(|record| order.push(layout.time_of(record).unwrap_or(0), tag, record));
         }
         reader.jit_names.catch_up_with_all();
         let mut take = |tag: u32, record: &[u8]| reader.take(record, &sources[tag as usize].layout);
-        result =
-            result.and_then(|()| if over { order.finish(&mut take) } else { order.end_round(&mut take) });
+        result = result.and_then(|()| {
+            if over {
+                order.finish(&mut take)
+            } else {
+                order.end_round(&mut take)
+            }
+        });
         if over || result.is_err() {
             break;
         }
@@ -243,10 +315,18 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn new(recording: Recording, modules: &Modules, sink: &'a mut dyn Sink) -> Result<Self> {
         let mut decoder = Decoder::new(modules);
-        kernel_build_id().into_iter().for_each(|id| decoder.processes.set_build_id(PERF_KERNEL.into(), id));
-        let names = match (recording.level != Level::User).then(|| KernelNames::new(modules)).transpose() {
+        kernel_build_id()
+            .into_iter()
+            .for_each(|id| decoder.processes.set_build_id(PERF_KERNEL.into(), id));
+        let names = match (recording.level != Level::User)
+            .then(|| KernelNames::new(modules))
+            .transpose()
+        {
             Err(why) => sink
-                .event(model::Event::Warning(&format!("kernel code will have no names: {}", why.cause())))
+                .event(model::Event::Warning(&format!(
+                    "kernel code will have no names: {}",
+                    why.cause()
+                )))
                 .map(|()| None)?,
             Ok(names) => names,
         };
@@ -254,7 +334,11 @@ impl<'a> Reader<'a> {
             decoder,
             finder: ModuleFinder::new(modules.clone()),
             jit_names: JitNames::new(modules.clone()),
-            output: Output { sink, names, keep: recording.keep },
+            output: Output {
+                sink,
+                names,
+                keep: recording.keep,
+            },
         })
     }
 
@@ -276,30 +360,42 @@ impl<'a> Reader<'a> {
             _ => everything().collect(),
         };
         for pid in pids {
-            for line in
-                MapsLine::all(&process::read_maps(pid).unwrap_or_default()).filter(|line| line.executable)
+            for line in MapsLine::all(&process::read_maps(pid).unwrap_or_default())
+                .filter(|line| line.executable)
             {
                 self.map(pid as u32, &line);
             }
             for tid in process::threads_of(pid) {
-                self.decoder
-                    .processes
-                    .set_comm(ThreadId { pid: pid as u32, tid: tid as u32 }, process::comm_of(tid));
+                self.decoder.processes.set_comm(
+                    ThreadId {
+                        pid: pid as u32,
+                        tid: tid as u32,
+                    },
+                    process::comm_of(tid),
+                );
             }
         }
     }
 
     fn map(&mut self, pid: u32, line: &MapsLine<'_>) {
-        self.decoder.processes.map(pid, self.finder.mapping(pid as i32, pid as i32, line));
+        self.decoder
+            .processes
+            .map(pid, self.finder.mapping(pid as i32, pid as i32, line));
         // Every process has the kernel's own code, such as `[vdso]`.
         if !line.is_file() && !line.name.starts_with(b"[v") {
             self.jit_names.catch_up(pid);
         }
     }
 
-    /// Whether new memory at `address` holds the code of the file that was there, moved onto huge pages.
+    /// Whether new memory at `address` holds the code of the file that was there, moved onto huge
+    /// pages.
     fn is_moved_code(&mut self, pid: u32, address: u64) -> bool {
-        let place = self.decoder.processes.space(pid).locate(RuntimeAddress(address)).place;
+        let place = self
+            .decoder
+            .processes
+            .space(pid)
+            .locate(RuntimeAddress(address))
+            .place;
         let before = self.finder.modules().get(place.module);
         if before.kind != ModuleKind::File {
             return false;
@@ -307,7 +403,13 @@ impl<'a> Reader<'a> {
         // The kernel reports no unmapping, so a library may have made way for a JIT.
         let maps = process::read_maps(pid as i32).unwrap_or_default();
         match MapsLine::all(&maps).find(|line| line.range.contains(&address)) {
-            Some(line) => self.finder.mapping(pid as i32, pid as i32, &line).place.module == place.module,
+            Some(line) => {
+                self.finder
+                    .mapping(pid as i32, pid as i32, &line)
+                    .place
+                    .module
+                    == place.module
+            }
             None => before.is_program(),
         }
     }
@@ -315,8 +417,16 @@ impl<'a> Reader<'a> {
     fn take(&mut self, bytes: &[u8], layout: &Layout) -> Result<()> {
         match Record::parse(bytes, layout) {
             // The kernel gives a build id only if its page happens to be in memory.
-            Some(Record::Mmap(Mmap { pid, start, length, offset, build_id: None, path: name })) => {
-                let inode = u64::from(!name.starts_with(b"//anon") && !name.starts_with(b"/memfd:"));
+            Some(Record::Mmap(Mmap {
+                pid,
+                start,
+                length,
+                offset,
+                build_id: None,
+                path: name,
+            })) => {
+                let inode =
+                    u64::from(!name.starts_with(b"//anon") && !name.starts_with(b"/memfd:"));
                 let line = MapsLine {
                     range: start..start + length,
                     writable: false,
@@ -347,10 +457,15 @@ struct Output<'a> {
 
 impl Sink for Output<'_> {
     fn event(&mut self, event: model::Event<'_>) -> Result<()> {
-        let model::Event::Sample(sample) = event else { return self.sink.event(event) };
+        let model::Event::Sample(sample) = event else {
+            return self.sink.event(event);
+        };
         if let Some(names) = &mut self.names {
-            let addresses =
-                sample.branches.iter().flat_map(|branch| [branch.from, branch.to]).chain(sample.ip);
+            let addresses = sample
+                .branches
+                .iter()
+                .flat_map(|branch| [branch.from, branch.to])
+                .chain(sample.ip);
             addresses
                 .map(u64::from)
                 .filter(|&address| is_kernel(address))
@@ -359,28 +474,39 @@ impl Sink for Output<'_> {
         if self.keep == KindSet::ALL {
             self.sink.event(event)
         } else {
-            self.sink.event(model::Event::Sample(&filtered(sample, self.keep)))
+            self.sink
+                .event(model::Event::Sample(&filtered(sample, self.keep)))
         }
     }
 }
 
 /// `sample` with only the `keep` kinds.
 pub(crate) fn filtered(sample: &Sample, keep: KindSet) -> Sample {
-    let mut result = Sample { filtered: true, branches: Vec::new(), ..sample.clone() };
+    let mut result = Sample {
+        filtered: true,
+        branches: Vec::new(),
+        ..sample.clone()
+    };
     let mut indices = (0..sample.branches.len() + sample.removed.len()).rev();
     let mut follows_removal = false;
     for branch in &sample.branches {
-        let index =
-            indices.find(|&index| sample.removed.iter().all(|removed| removed.index != index)).unwrap_or(0);
+        let index = indices
+            .find(|&index| sample.removed.iter().all(|removed| removed.index != index))
+            .unwrap_or(0);
         if keep.contains(branch.kind) {
-            result
-                .branches
-                .push(model::Branch { cycles: branch.cycles.filter(|_| !follows_removal), ..*branch });
+            result.branches.push(model::Branch {
+                cycles: branch.cycles.filter(|_| !follows_removal),
+                ..*branch
+            });
         } else {
-            result.removed.push(Removed::new(index, *branch, RemovalReason::Filtered));
+            result
+                .removed
+                .push(Removed::new(index, *branch, RemovalReason::Filtered));
         }
         follows_removal = !keep.contains(branch.kind);
     }
-    result.removed.sort_by_key(|removed| std::cmp::Reverse(removed.index));
+    result
+        .removed
+        .sort_by_key(|removed| std::cmp::Reverse(removed.index));
     result
 }

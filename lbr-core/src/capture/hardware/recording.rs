@@ -13,7 +13,8 @@ pub enum Level {
     User,
     /// The kernel.
     Kernel,
-    /// Both. Only for sampling, because taking a snapshot runs enough kernel code to push user branches out.
+    /// Both. Only for sampling, because taking a snapshot runs enough kernel code to push user
+    /// branches out.
     Both,
 }
 
@@ -33,10 +34,16 @@ impl Recording {
             (BranchKind::IndirectJump, abi::PERF_SAMPLE_BRANCH_IND_JUMP),
             (BranchKind::Ret, abi::PERF_SAMPLE_BRANCH_ANY_RETURN),
         ];
-        let wanted =
-            bits.iter().filter(|(kind, _)| self.keep.contains(*kind)).fold(0, |all, (_, bit)| all | bit);
+        let wanted = bits
+            .iter()
+            .filter(|(kind, _)| self.keep.contains(*kind))
+            .fold(0, |all, (_, bit)| all | bit);
         // No filter picks direct jumps.
-        if wanted == 0 || self.keep.contains(BranchKind::Jump) { abi::PERF_SAMPLE_BRANCH_ANY } else { wanted }
+        if wanted == 0 || self.keep.contains(BranchKind::Jump) {
+            abi::PERF_SAMPLE_BRANCH_ANY
+        } else {
+            wanted
+        }
     }
 
     /// Whether the hardware leaves some kinds out.
@@ -47,9 +54,10 @@ impl Recording {
     /// A counter on `pmu` whose samples hold a branch stack.
     pub fn attr(self, pmu: &Pmu, counter: Counter) -> Attr {
         let mut attr = match (counter, pmu.hybrid_type) {
-            (Counter::Generic(id), hybrid) => {
-                perf::attr(abi::PERF_TYPE_HARDWARE, u64::from(hybrid.unwrap_or(0)) << 32 | u64::from(id))
-            }
+            (Counter::Generic(id), hybrid) => perf::attr(
+                abi::PERF_TYPE_HARDWARE,
+                u64::from(hybrid.unwrap_or(0)) << 32 | u64::from(id),
+            ),
             (Counter::Raw(code), hybrid) => perf::attr(hybrid.unwrap_or(abi::PERF_TYPE_RAW), code),
         };
         let levels = match self.level {
@@ -58,7 +66,8 @@ impl Recording {
             Level::Both => abi::PERF_SAMPLE_BRANCH_USER | abi::PERF_SAMPLE_BRANCH_KERNEL,
         };
         attr.sample_type = abi::PERF_SAMPLE_BRANCH_STACK.into();
-        attr.branch_sample_type = (levels | self.kind_bits() | abi::PERF_SAMPLE_BRANCH_TYPE_SAVE).into();
+        attr.branch_sample_type =
+            (levels | self.kind_bits() | abi::PERF_SAMPLE_BRANCH_TYPE_SAVE).into();
         attr.set_exclude_kernel((self.level == Level::User).into());
         attr.set_exclude_user((self.level == Level::Kernel).into());
         attr.set_exclude_hv(1);
@@ -74,8 +83,9 @@ impl Recording {
         Event::open(attr, scope).map_err(|error| machine.explain_open(error, paranoid))
     }
 
-    /// Some kernels set the LBR up only for a sampling event, so this one samples, though almost never. It is
-    /// pinned, because taking turns with other events would switch the LBR off unnoticed.
+    /// Some kernels set the LBR up only for a sampling event, so this one samples, though almost
+    /// never. It is pinned, because taking turns with other events would switch the LBR off
+    /// unnoticed.
     fn keep_alive(self, pmu: &Pmu) -> Attr {
         let mut attr = self.attr(pmu, Counter::CYCLES);
         attr.sample_period = 1 << 62;
@@ -85,7 +95,11 @@ impl Recording {
 
     /// Keeps the LBR on while a thread runs, on whichever type of core.
     pub fn keep_on_for_thread(self, machine: &Machine, tid: i32) -> Result<Vec<Event>> {
-        machine.pmus.iter().map(|pmu| self.open(machine, self.keep_alive(pmu), Scope::thread(tid))).collect()
+        machine
+            .pmus
+            .iter()
+            .map(|pmu| self.open(machine, self.keep_alive(pmu), Scope::thread(tid)))
+            .collect()
     }
 
     /// Keeps the LBR on for the `chosen` CPUs, or all of them.
@@ -122,7 +136,10 @@ impl Counter {
 
 /// Whether an event opens on `cpu`, or else in this thread.
 pub(crate) fn try_event(machine: &Machine, level: Level, cpu: Option<u32>) -> Result<()> {
-    let recording = Recording { level, keep: KindSet::ALL };
+    let recording = Recording {
+        level,
+        keep: KindSet::ALL,
+    };
     match cpu {
         Some(cpu) => recording.keep_on_for_cpus(machine, Some(&[cpu])).map(drop),
         None => recording.keep_on_for_thread(machine, 0).map(drop),
@@ -135,12 +152,26 @@ mod tests {
 
     #[test]
     fn each_core_of_a_hybrid_cpu_gets_an_event_of_its_own_unit() {
-        let (machine, recording) =
-            (crate::detect::tests::hybrid(), Recording { level: Level::Kernel, keep: KindSet::ALL });
+        let (machine, recording) = (
+            crate::detect::tests::hybrid(),
+            Recording {
+                level: Level::Kernel,
+                keep: KindSet::ALL,
+            },
+        );
         let events = recording.per_cpu(&machine, None).unwrap();
-        let units: Vec<_> =
-            events.iter().map(|(attr, scope)| (scope.cpu.unwrap(), attr.config >> 32)).collect();
+        let units: Vec<_> = events
+            .iter()
+            .map(|(attr, scope)| (scope.cpu.unwrap(), attr.config >> 32))
+            .collect();
         assert_eq!(units, [(0, 4), (1, 4), (2, 10), (4, 10)]);
-        assert_eq!(recording.per_cpu(&machine, Some(&[3])).err().unwrap().cause(), "CPU 3 is not online");
+        assert_eq!(
+            recording
+                .per_cpu(&machine, Some(&[3]))
+                .err()
+                .unwrap()
+                .cause(),
+            "CPU 3 is not online"
+        );
     }
 }

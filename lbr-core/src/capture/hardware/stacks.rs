@@ -12,8 +12,8 @@ use crate::{Error, Result};
 
 /// Keeps the LBR of each CPU recording, and reads it on demand. It needs root.
 ///
-/// While this lives, BPF programs of your own get branches from `bpf_get_branch_snapshot` too. For snapshots at
-/// a function, use [`run`](crate::capture::run).
+/// While this lives, BPF programs of your own get branches from `bpf_get_branch_snapshot` too. For
+/// snapshots at a function, use [`run`](crate::capture::run).
 ///
 /// ```no_run
 /// use lbr_core::capture::{BranchStacks, Level};
@@ -50,9 +50,15 @@ impl BranchStacks {
     ) -> Result<Self> {
         machine.check(Ability::Snapshot)?;
         let recording = Recording { level, keep };
-        let options = Options { hits: 1..=1, system_wide: true, ..Options::new(machine, recording) };
+        let options = Options {
+            hits: 1..=1,
+            system_wide: true,
+            ..Options::new(machine, recording)
+        };
         let (shared, ring) = Shared::new(options, Btf::of_kernel().as_ref())?;
-        let program = Probe::new(Step::Now, Hook::RawTracepoint).load(&shared).map_err(bpf::explain)?;
+        let program = Probe::new(Step::Now, Hook::RawTracepoint)
+            .load(&shared)
+            .map_err(bpf::explain)?;
         Ok(Self {
             events: recording.keep_on_for_cpus(machine, cpus)?,
             finder: ModuleFinder::new(modules.clone()),
@@ -64,31 +70,45 @@ impl BranchStacks {
         })
     }
 
-    /// The last branches of the calling thread since it was last switched in, up to the system call that reads them.
+    /// The last branches of the calling thread since it was last switched in, up to the system call
+    /// that reads them.
     ///
     /// # Errors
     /// If another profiler has taken the LBR away, or if the level is not [`Level::User`].
     pub fn snapshot(&mut self) -> Result<Snapshot> {
         if self.recording.level != Level::User {
-            return Err(unsupported("the kernel's last branches would be those of this very request")
-                .with_remedy("take kernel snapshots at a trigger, with `capture::run`"));
+            return Err(unsupported(
+                "the kernel's last branches would be those of this very request",
+            )
+            .with_remedy("take kernel snapshots at a trigger, with `capture::run`"));
         }
-        self.program.run().map_err(|error| Error::io("take a snapshot", error))?;
+        self.program
+            .run()
+            .map_err(|error| Error::io("take a snapshot", error))?;
         if self.events.iter().any(Event::was_evicted) {
             return Err(unsupported("another profiler has taken the LBR")
                 .with_remedy("stop it, and open the events again"));
         }
         self.taken += 1;
-        let (mut snapshot, mut space) = (Snapshot::new(Engine::Hardware, self.taken), Space::default());
+        let (mut snapshot, mut space) = (
+            Snapshot::new(Engine::Hardware, self.taken),
+            Space::default(),
+        );
         space.refresh(std::process::id() as i32, &mut self.finder);
         let (filtered, keep) = (self.recording.is_filtered(), self.recording.keep);
         self.ring.drain(|bytes| {
             let record = Record::new(bytes);
             record.header.describe(&mut snapshot);
-            let raw = self.raw.read(&record, |address| space.locate(address, None));
+            let raw = self
+                .raw
+                .read(&record, |address| space.locate(address, None));
             clean::user_snapshot(
                 &raw,
-                &UserCapture { filtered, keep, ..UserCapture::default() },
+                &UserCapture {
+                    filtered,
+                    keep,
+                    ..UserCapture::default()
+                },
                 &mut snapshot,
             );
             Ok::<_, Error>(())

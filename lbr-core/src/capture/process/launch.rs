@@ -21,12 +21,23 @@ pub(crate) struct Launched {
 
 impl Launched {
     pub(crate) fn fork(command: &[OsString], divert_stdout: bool) -> Result<Self> {
-        let usage =
-            |cause| Error::new(ErrorKind::Usage, cause).with_remedy("name one, as in `-- ./app input`");
-        let program = command.first().ok_or_else(|| usage("there is no command to run"))?.clone();
-        let words: Result<Vec<_>, _> = command.iter().map(|word| CString::new(word.as_bytes())).collect();
+        let usage = |cause| {
+            Error::new(ErrorKind::Usage, cause).with_remedy("name one, as in `-- ./app input`")
+        };
+        let program = command
+            .first()
+            .ok_or_else(|| usage("there is no command to run"))?
+            .clone();
+        let words: Result<Vec<_>, _> = command
+            .iter()
+            .map(|word| CString::new(word.as_bytes()))
+            .collect();
         let words = words.map_err(|_| usage("the command holds a NUL byte"))?;
-        let argv: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+        let argv: Vec<_> = words
+            .iter()
+            .map(|word| word.as_ptr())
+            .chain([std::ptr::null()])
+            .collect();
 
         let failed = |error| Error::io("start the command", error);
         let (wait, go) = io::pipe().map_err(failed)?;
@@ -36,9 +47,18 @@ impl Launched {
             -1 => Err(failed(io::Error::last_os_error())),
             // SAFETY: `argv` is a null-terminated array of C strings, and this is the child.
             0 => unsafe {
-                run_child(&argv, [wait.as_raw_fd(), go.as_raw_fd(), report.as_raw_fd()], divert_stdout)
+                run_child(
+                    &argv,
+                    [wait.as_raw_fd(), go.as_raw_fd(), report.as_raw_fd()],
+                    divert_stdout,
+                )
             },
-            pid => Ok(Self { pid, program, go: Some(go), exec_errno }),
+            pid => Ok(Self {
+                pid,
+                program,
+                go: Some(go),
+                exec_errno,
+            }),
         }
     }
 
@@ -66,10 +86,16 @@ impl Launched {
         let error = io::Error::from_raw_os_error(i32::from_ne_bytes(errno));
         let exists = std::path::Path::new(&self.program).is_file();
         let remedy = match error.kind() {
-            io::ErrorKind::NotFound if exists && !program.contains('/') => format!("write it as ./{program}"),
-            io::ErrorKind::NotFound if exists => "install the interpreter or loader that it names".to_owned(),
+            io::ErrorKind::NotFound if exists && !program.contains('/') => {
+                format!("write it as ./{program}")
+            }
+            io::ErrorKind::NotFound if exists => {
+                "install the interpreter or loader that it names".to_owned()
+            }
             io::ErrorKind::NotFound => "check its spelling, or give its path".to_owned(),
-            io::ErrorKind::PermissionDenied if exists => format!("make it executable: chmod +x {program}"),
+            io::ErrorKind::PermissionDenied if exists => {
+                format!("make it executable: chmod +x {program}")
+            }
             _ => "check that it runs without lbr".to_owned(),
         };
         Err(Error::io(format_args!("run `{program}`"), error).with_remedy(remedy))
@@ -90,14 +116,16 @@ impl Drop for Launched {
     }
 }
 
-/// Rust's runtime ignores SIGPIPE before `main`, and a command must get it as our own parent left it.
+/// Rust's runtime ignores SIGPIPE before `main`, and a command must get it as our own parent left
+/// it.
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static REMEMBER_SIGPIPE: extern "C" fn() = {
     extern "C" fn remember() {
-        // SAFETY: all zeros is a valid `sigaction`, and the call only reads the disposition into it.
+        // SAFETY: all zeros is a valid `sigaction`, and the call only reads the disposition into
+        // it.
         let handler = unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             libc::sigaction(libc::SIGPIPE, std::ptr::null(), &mut action);
@@ -110,7 +138,11 @@ static REMEMBER_SIGPIPE: extern "C" fn() = {
 
 /// # Safety
 /// `argv` is a null-terminated array of C strings, and the caller is a freshly forked child.
-unsafe fn run_child(argv: &[*const c_char], [wait, go, report]: [RawFd; 3], divert_stdout: bool) -> ! {
+unsafe fn run_child(
+    argv: &[*const c_char],
+    [wait, go, report]: [RawFd; 3],
+    divert_stdout: bool,
+) -> ! {
     // SAFETY: each pointer is to a live local or comes from the caller.
     unsafe {
         libc::close(go);

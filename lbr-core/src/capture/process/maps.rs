@@ -17,7 +17,10 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use crate::model::{BuildId, KeptFile, Mapping, Module, ModuleId, ModuleKind, Modules};
 
 pub(crate) fn read_maps(tid: i32) -> io::Result<Vec<u8>> {
-    Ok(restore_moved_code(tid, &fs::read(format!("/proc/{tid}/maps"))?))
+    Ok(restore_moved_code(
+        tid,
+        &fs::read(format!("/proc/{tid}/maps"))?,
+    ))
 }
 
 /// The maps of `tid`, with code that was [`moved`] onto huge pages shown as its file's again.
@@ -50,11 +53,14 @@ impl<'a> MapsLine<'a> {
     }
 
     fn parse(line: &'a [u8]) -> Option<Self> {
-        let number = |digits: &[u8], radix| u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
+        let number =
+            |digits: &[u8], radix| u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut ends = fields.next()?.split(|&byte| byte == b'-');
         let range = number(ends.next()?, 16)?..number(ends.next()?, 16)?;
-        let [_, write, execute, share] = fields.next()? else { return None };
+        let [_, write, execute, share] = fields.next()? else {
+            return None;
+        };
         Some(Self {
             range,
             writable: *write == b'w',
@@ -69,21 +75,32 @@ impl<'a> MapsLine<'a> {
     /// Whether it shows a program or library, as opposed to memory that a JIT may fill.
     pub(crate) fn is_file(&self) -> bool {
         // The kernel's names for anonymous memory that has an inode.
-        let is_memory = self.name.starts_with(b"/dev/zero") || self.name.starts_with(b"/anon_hugepage");
+        let is_memory =
+            self.name.starts_with(b"/dev/zero") || self.name.starts_with(b"/anon_hugepage");
         self.inode != 0 && !self.shared && self.name.starts_with(b"/") && !is_memory
     }
 
     fn path(&self) -> &'a Path {
-        Path::new(OsStr::from_bytes(self.name.strip_suffix(b" (deleted)").unwrap_or(self.name)))
+        Path::new(OsStr::from_bytes(
+            self.name.strip_suffix(b" (deleted)").unwrap_or(self.name),
+        ))
     }
 
-    /// A path that opens the mapped file, even if it was replaced since or lies in another mount namespace.
+    /// A path that opens the mapped file, even if it was replaced since or lies in another mount
+    /// namespace.
     pub(crate) fn file(&self, tid: i32) -> PathBuf {
         let mut in_its_root = PathBuf::from(format!("/proc/{tid}/root")).into_os_string();
         in_its_root.push(self.path());
-        let mapped = format!("/proc/{tid}/map_files/{:x}-{:x}", self.range.start, self.range.end);
-        let candidates =
-            [self.path().into(), in_its_root.into(), format!("/proc/{tid}/exe").into(), mapped.into()];
+        let mapped = format!(
+            "/proc/{tid}/map_files/{:x}-{:x}",
+            self.range.start, self.range.end
+        );
+        let candidates = [
+            self.path().into(),
+            in_its_root.into(),
+            format!("/proc/{tid}/exe").into(),
+            mapped.into(),
+        ];
         let is_it = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.ino() == self.inode);
         // Some overlay file systems show one inode in the maps and another to `stat`.
         let otherwise = || Path::new(OsStr::from_bytes(self.name)).into();
@@ -101,12 +118,16 @@ pub(crate) struct ModuleFinder {
 /// Far below the number of mappings that a process may have.
 const MOST_KEPT_FILES: usize = 4096;
 
-/// A path, an inode and the time it last changed: a file that is rebuilt often gets its old inode back.
+/// A path, an inode and the time it last changed: a file that is rebuilt often gets its old inode
+/// back.
 type FileVersion = (PathBuf, u64, Option<(i64, i64)>);
 
 impl ModuleFinder {
     pub(crate) fn new(modules: Modules) -> Self {
-        Self { modules, files: HashMap::new() }
+        Self {
+            modules,
+            files: HashMap::new(),
+        }
     }
 
     pub(crate) fn modules(&self) -> &Modules {
@@ -121,7 +142,8 @@ impl ModuleFinder {
             (self.modules.intern(own_vdso()), 0)
         } else {
             (
-                self.modules.intern(Module::new(ModuleKind::Anonymous, format!("[jit:{pid}]"))),
+                self.modules
+                    .intern(Module::new(ModuleKind::Anonymous, format!("[jit:{pid}]"))),
                 line.range.start,
             )
         };
@@ -130,25 +152,42 @@ impl ModuleFinder {
 
     fn file_module(&mut self, tid: i32, line: &MapsLine<'_>) -> ModuleId {
         let file = line.file(tid);
-        let changed = fs::metadata(&file).ok().map(|file| (file.ctime(), file.ctime_nsec()));
+        let changed = fs::metadata(&file)
+            .ok()
+            .map(|file| (file.ctime(), file.ctime_nsec()));
         let may_keep = self.files.len() < MOST_KEPT_FILES;
-        *self.files.entry((line.path().into(), line.inode, changed)).or_insert_with(|| {
-            let (mut module, file) = (Module::new(ModuleKind::File, line.path()), File::open(file).ok());
-            module.build_id = file.as_ref().and_then(|file| build_id(&object::ReadCache::new(file)));
-            let id = self.modules.intern(module);
-            if let Some(kept) = file.filter(|_| may_keep).and_then(|file| KeptFile::of(&file)) {
-                self.modules.keep_file(id, kept);
-            }
-            id
-        })
+        *self
+            .files
+            .entry((line.path().into(), line.inode, changed))
+            .or_insert_with(|| {
+                let (mut module, file) = (
+                    Module::new(ModuleKind::File, line.path()),
+                    File::open(file).ok(),
+                );
+                module.build_id = file
+                    .as_ref()
+                    .and_then(|file| build_id(&object::ReadCache::new(file)));
+                let id = self.modules.intern(module);
+                if let Some(kept) = file
+                    .filter(|_| may_keep)
+                    .and_then(|file| KeptFile::of(&file))
+                {
+                    self.modules.keep_file(id, kept);
+                }
+                id
+            })
     }
 }
 
 impl KeptFile {
     fn of(file: &File) -> Option<Self> {
-        // SAFETY: it is read only once its path names another file, and then only parsed, with bounds checks.
+        // SAFETY: it is read only once its path names another file, and then only parsed, with
+        // bounds checks.
         let bytes = unsafe { memmap2::Mmap::map(file) }.ok()?.into();
-        Some(Self { bytes, inode: file.metadata().ok()?.ino() })
+        Some(Self {
+            bytes,
+            inode: file.metadata().ok()?.ino(),
+        })
     }
 }
 
@@ -156,19 +195,26 @@ impl KeptFile {
 pub(crate) fn has_restartable_sequences(tid: i32) -> bool {
     let maps = read_maps(tid).unwrap_or_default();
     let files = MapsLine::all(&maps).filter(|line| line.executable && line.is_file());
-    files.filter_map(|line| File::open(line.file(tid)).ok()).any(|file| {
-        object::File::parse(&object::ReadCache::new(file))
-            .is_ok_and(|elf| elf.section_by_name("__rseq_cs").is_some())
-    })
+    files
+        .filter_map(|line| File::open(line.file(tid)).ok())
+        .any(|file| {
+            object::File::parse(&object::ReadCache::new(file))
+                .is_ok_and(|elf| elf.section_by_name("__rseq_cs").is_some())
+        })
 }
 
 /// Every 64-bit process has the same vDSO as this one.
 fn own_vdso() -> Module {
     let mut module = Module::new(ModuleKind::Vdso, "[vdso]");
-    // SAFETY: the kernel maps at least a page, for the life of the process, at the address it gives.
+    // SAFETY: the kernel maps at least a page, for the life of the process, at the address it
+    // gives.
     let first_page = unsafe {
         let start = libc::getauxval(libc::AT_SYSINFO_EHDR) as *const u8;
-        if start.is_null() { &[] } else { std::slice::from_raw_parts(start, 4096) }
+        if start.is_null() {
+            &[]
+        } else {
+            std::slice::from_raw_parts(start, 4096)
+        }
     };
     module.build_id = build_id(first_page);
     module
@@ -178,9 +224,13 @@ fn build_id<'data>(data: impl object::ReadRef<'data>) -> Option<BuildId> {
     let header = object::elf::FileHeader64::<object::LittleEndian>::parse(data).ok()?;
     let endian = header.endian().ok()?;
     let segments = header.program_headers(endian, data).ok()?.iter();
-    let mut notes = segments.filter_map(|segment| segment.notes(endian, data).ok()?).flatten().flatten();
-    let note =
-        notes.find(|note| note.name() == b"GNU" && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID)?;
+    let mut notes = segments
+        .filter_map(|segment| segment.notes(endian, data).ok()?)
+        .flatten()
+        .flatten();
+    let note = notes.find(|note| {
+        note.name() == b"GNU" && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID
+    })?;
     Some(BuildId(note.desc().to_vec()))
 }
 
@@ -194,8 +244,14 @@ mod tests {
                      7f00a000-7f00b000 rwxp 00000000 00:00 0 \n\
                      7f00c000-7f00d000 r-xs 00000000 00:01 12      /memfd:jit (deleted)\n";
         let lines: Vec<_> = MapsLine::all(text).collect();
-        assert_eq!(lines.iter().map(MapsLine::is_file).collect::<Vec<_>>(), [true, false, false]);
-        assert_eq!((lines[0].range.clone(), lines[0].offset), (0x5581a000..0x5581c000, 0x2000));
+        assert_eq!(
+            lines.iter().map(MapsLine::is_file).collect::<Vec<_>>(),
+            [true, false, false]
+        );
+        assert_eq!(
+            (lines[0].range.clone(), lines[0].offset),
+            (0x5581a000..0x5581c000, 0x2000)
+        );
         assert_eq!(lines[0].path(), Path::new("/opt/my app"));
         assert!(lines[1].writable && lines[1].executable);
     }

@@ -2,7 +2,8 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 
-/// A traced process's memory, whatever its protection. It stays with the program that ran when it was opened.
+/// A traced process's memory, whatever its protection. It stays with the program that ran when it
+/// was opened.
 #[derive(Debug)]
 pub(crate) struct Memory {
     bytes: File,
@@ -11,13 +12,21 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(crate) fn open(tid: i32) -> io::Result<Self> {
-        let bytes = File::options().read(true).write(true).open(format!("/proc/{tid}/mem"))?;
-        Ok(Self { bytes, kept_maps: None })
+        let bytes = File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/{tid}/mem"))?;
+        Ok(Self {
+            bytes,
+            kept_maps: None,
+        })
     }
 
-    /// Keeps the maps open too, since a process that stops being dumpable closes them to all but root.
+    /// Keeps the maps open too, since a process that stops being dumpable closes them to all but
+    /// root.
     ///
-    /// They can be read for as long as the thread is known to the kernel, as a main thread is until its process ends.
+    /// They can be read for as long as the thread is known to the kernel, as a main thread is until
+    /// its process ends.
     pub(crate) fn keep_maps(&mut self, tid: i32) -> io::Result<()> {
         self.kept_maps = Some(File::open(format!("/proc/{tid}/maps"))?);
         Ok(())
@@ -40,7 +49,9 @@ impl Memory {
 
     pub(crate) fn read_word(&self, address: u64) -> io::Result<u64> {
         let mut bytes = [0; 8];
-        self.bytes.read_exact_at(&mut bytes, address).map(|()| u64::from_ne_bytes(bytes))
+        self.bytes
+            .read_exact_at(&mut bytes, address)
+            .map(|()| u64::from_ne_bytes(bytes))
     }
 
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {

@@ -13,7 +13,8 @@ pub(crate) type Registers = libc::user_regs_struct;
 /// The length of the `syscall` instruction.
 pub(crate) const SYSCALL_BYTES: u64 = 2;
 
-/// In `orig_rax`, it says that the thread is in no system call, so the kernel does not try to restart one.
+/// In `orig_rax`, it says that the thread is in no system call, so the kernel does not try to
+/// restart one.
 pub(crate) const NO_SYSCALL: u64 = u64::MAX;
 
 /// A signal's bit in a mask.
@@ -71,7 +72,9 @@ impl Status {
             return Self::Ended(ExitStatus::from_raw(status));
         }
         match (status >> 16, libc::WSTOPSIG(status)) {
-            (libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_CLONE, _) => Self::Spawned { is_vfork: false },
+            (libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_CLONE, _) => {
+                Self::Spawned { is_vfork: false }
+            }
             (libc::PTRACE_EVENT_VFORK, _) => Self::Spawned { is_vfork: true },
             (libc::PTRACE_EVENT_VFORK_DONE, _) => Self::VforkDone,
             (libc::PTRACE_EVENT_EXEC, _) => Self::Exec,
@@ -84,7 +87,8 @@ impl Status {
     }
 }
 
-/// The next report from a child or tracee of the calling thread. Fails with `Interrupted` at a signal.
+/// The next report from a child or tracee of the calling thread. Fails with `Interrupted` at a
+/// signal.
 pub(crate) fn wait_for_any(block: bool) -> io::Result<Option<(Tracee, Status)>> {
     let flags = libc::__WALL | libc::__WNOTHREAD | if block { 0 } else { libc::WNOHANG };
     let mut status = 0;
@@ -107,7 +111,15 @@ impl Tracee {
     /// `data` must be valid for what `request` reads or writes.
     unsafe fn request_at<T>(self, request: u32, address: usize, data: *const T) -> io::Result<()> {
         // SAFETY: passed on to the caller.
-        match unsafe { libc::syscall(libc::SYS_ptrace, request as usize, self.0 as usize, address, data) } {
+        match unsafe {
+            libc::syscall(
+                libc::SYS_ptrace,
+                request as usize,
+                self.0 as usize,
+                address,
+                data,
+            )
+        } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),
         }
@@ -118,7 +130,10 @@ impl Tracee {
     unsafe fn fetch<T>(self, request: u32, address: usize) -> io::Result<T> {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: passed on to the caller.
-        unsafe { self.request_at(request, address, value.as_mut_ptr()).map(|()| value.assume_init()) }
+        unsafe {
+            self.request_at(request, address, value.as_mut_ptr())
+                .map(|()| value.assume_init())
+        }
     }
 
     /// Starts tracing without stopping the thread.
@@ -126,7 +141,8 @@ impl Tracee {
         self.request(libc::PTRACE_SEIZE, options as usize)
     }
 
-    /// Whether it has been killed since it stopped. It may have got as far as its exit stop, where calls work again.
+    /// Whether it has been killed since it stopped. It may have got as far as its exit stop, where
+    /// calls work again.
     pub(crate) fn was_killed(self) -> bool {
         const EXIT_STOP: i32 = libc::SIGTRAP | libc::PTRACE_EVENT_EXIT << 8;
         match self.signal_info() {
@@ -186,29 +202,54 @@ impl Tracee {
     }
 
     pub(crate) fn vector_state(self) -> io::Result<VectorState> {
-        let set = if is_x86_feature_detected!("xsave") { NT_X86_XSTATE } else { NT_PRFPREG };
+        let set = if is_x86_feature_detected!("xsave") {
+            NT_X86_XSTATE
+        } else {
+            NT_PRFPREG
+        };
         let mut bytes = vec![0u8; MOST_VECTOR_BYTES];
-        let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        let mut buffer = libc::iovec {
+            iov_base: bytes.as_mut_ptr().cast(),
+            iov_len: bytes.len(),
+        };
         // SAFETY: the request fills at most the buffer, and stores how much in its length.
         unsafe { self.request_at(libc::PTRACE_GETREGSET, set, &raw mut buffer)? };
         bytes.truncate(buffer.iov_len);
         Ok(VectorState { set, bytes })
     }
 
-    pub(crate) fn set_vector_state(self, VectorState { set, bytes }: &VectorState) -> io::Result<()> {
-        let mut buffer = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    pub(crate) fn set_vector_state(
+        self,
+        VectorState { set, bytes }: &VectorState,
+    ) -> io::Result<()> {
+        let mut buffer = libc::iovec {
+            iov_base: bytes.as_ptr().cast_mut().cast(),
+            iov_len: bytes.len(),
+        };
         // SAFETY: the request only reads the buffer.
         unsafe { self.request_at(libc::PTRACE_SETREGSET, *set, &raw mut buffer) }
     }
 
     /// One of its seccomp filters, if we have `CAP_SYS_ADMIN` and no filter of our own.
     pub(crate) fn seccomp_filter(self, index: usize) -> io::Result<Vec<libc::sock_filter>> {
-        let empty = libc::sock_filter { code: 0, jt: 0, jf: 0, k: 0 };
+        let empty = libc::sock_filter {
+            code: 0,
+            jt: 0,
+            jf: 0,
+            k: 0,
+        };
         let mut filter = vec![empty; libc::BPF_MAXINSNS as usize];
         let request = PTRACE_SECCOMP_GET_FILTER as usize;
         // SAFETY: the buffer holds the longest filter.
-        match unsafe { libc::syscall(libc::SYS_ptrace, request, self.0 as usize, index, filter.as_mut_ptr()) }
-        {
+        match unsafe {
+            libc::syscall(
+                libc::SYS_ptrace,
+                request,
+                self.0 as usize,
+                index,
+                filter.as_mut_ptr(),
+            )
+        } {
             -1 => return Err(io::Error::last_os_error()),
             len => filter.truncate(len as usize),
         }
@@ -218,12 +259,23 @@ impl Tracee {
     /// Its mode, selector, start and length of syscall user dispatch. Linux tells from 6.4 on.
     pub(crate) fn dispatch_settings(self) -> io::Result<[u64; 4]> {
         // SAFETY: the request fills as many bytes as its address says.
-        unsafe { self.fetch(PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG, size_of::<[u64; 4]>()) }
+        unsafe {
+            self.fetch(
+                PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG,
+                size_of::<[u64; 4]>(),
+            )
+        }
     }
 
     pub(crate) fn set_dispatch_settings(self, settings: [u64; 4]) -> io::Result<()> {
         // SAFETY: the request reads as many bytes as its address says.
-        unsafe { self.request_at(PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, size_of_val(&settings), &settings) }
+        unsafe {
+            self.request_at(
+                PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG,
+                size_of_val(&settings),
+                &settings,
+            )
+        }
     }
 
     pub(crate) fn event_message(self) -> io::Result<u64> {
@@ -262,17 +314,25 @@ pub(crate) fn attach_error(pid: i32, error: io::Error) -> Error {
     let unavailable = |cause: String| Error::new(ErrorKind::Unavailable, cause);
     let status = ProcStatus::of(pid);
     if let Some(tracer) = status.field("TracerPid").filter(|&tracer| tracer != "0") {
-        return unavailable(format!("process {pid} is already traced by process {tracer}"))
-            .with_remedy("detach that debugger or tracer first");
+        return unavailable(format!(
+            "process {pid} is already traced by process {tracer}"
+        ))
+        .with_remedy("detach that debugger or tracer first");
     }
     let ours = status.number("PPid") == Some(std::process::id() as i32);
     let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let remedy = match (yama.trim(), ours) {
         ("3", _) => "reboot without kernel.yama.ptrace_scope=3, which cannot be lowered",
         ("2", _) | ("1", false) => "run lbr as root, or `sudo sysctl kernel.yama.ptrace_scope=0`",
-        (_, false) => "run lbr as the process's owner or as root; in a container, add `--cap-add=SYS_PTRACE`",
+        (_, false) => {
+            "run lbr as the process's owner or as root; in a container, add `--cap-add=SYS_PTRACE`"
+        }
         (_, true) => "allow ptrace in this sandbox; for Docker, add `--cap-add=SYS_PTRACE`",
     };
-    let target = if ours { "the command".to_owned() } else { format!("process {pid}") };
+    let target = if ours {
+        "the command".to_owned()
+    } else {
+        format!("process {pid}")
+    };
     unavailable(format!("ptrace of {target} is forbidden here: {error}")).with_remedy(remedy)
 }

@@ -16,7 +16,9 @@ impl ProcStatus {
     }
 
     pub(crate) fn field(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+        self.0
+            .lines()
+            .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
     }
 
     /// A field that is one decimal number.
@@ -26,7 +28,9 @@ impl ProcStatus {
 
     /// A field that is a set of bits, such as `CapEff`.
     pub(crate) fn bits(&self, name: &str) -> u64 {
-        self.field(name).and_then(|bits| u64::from_str_radix(bits, 16).ok()).unwrap_or(0)
+        self.field(name)
+            .and_then(|bits| u64::from_str_radix(bits, 16).ok())
+            .unwrap_or(0)
     }
 
     /// Whether a signal set such as `SigCgt` holds `signal`.
@@ -35,7 +39,8 @@ impl ProcStatus {
     }
 
     pub(crate) fn is_zombie(&self) -> bool {
-        self.field("State").is_some_and(|state| state.starts_with(['Z', 'X']))
+        self.field("State")
+            .is_some_and(|state| state.starts_with(['Z', 'X']))
     }
 
     /// For a main thread, which is a zombie as soon as it ends, even if others run on.

@@ -5,9 +5,10 @@
 //!   | stream of entries  | Slots: ring, saved registers, ... | counters | open calls | log of hits |
 //! ```
 //!
-//! Translated code keeps a *cursor* in `r11`, and writes the next [`Entry`] at `gs:[r11 + r11]`. In a ring the
-//! cursor wraps at 256. In a stream it is negative, and the stream is full when it reaches 0. When counting,
-//! the cursor is the next branch's source, and the stream's own position stays in memory.
+//! Translated code keeps a *cursor* in `r11`, and writes the next [`Entry`] at `gs:[r11 + r11]`. In
+//! a ring the cursor wraps at 256. In a stream it is negative, and the stream is full when it
+//! reaches 0. When counting, the cursor is the next branch's source, and the stream's own position
+//! stays in memory.
 
 use std::ops::Range;
 
@@ -45,7 +46,8 @@ pub(super) enum Recording {
     Count,
 }
 
-/// One taken branch: the index of its source among the translator's ends, and of its target if that varies.
+/// One taken branch: the index of its source among the translator's ends, and of its target if that
+/// varies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub(super) struct Entry(pub(super) u64);
@@ -107,7 +109,8 @@ pub(super) struct Slots {
     pub(super) again: u32,
     /// The stack pointer with which a signal interrupted an instruction whose probe had fired.
     pub(super) detour_rsp: u64,
-    /// When the thread stopped for the host, or 0 while it runs. Both are in ticks of the time-stamp counter.
+    /// When the thread stopped for the host, or 0 while it runs. Both are in ticks of the
+    /// time-stamp counter.
     pub(super) paused_at: u64,
     /// For how long it has been stopped in all.
     pub(super) paused_ticks: u64,
@@ -182,11 +185,28 @@ pub(super) struct AreaPlan {
 impl AreaPlan {
     /// The sizes of the stream, the counters, the open calls and the log.
     fn parts(self) -> [usize; 4] {
-        let stream = if self.recording == Recording::Ring { 0 } else { STREAM_ENTRIES * size_of::<Entry>() };
-        let counters = if self.recording == Recording::Count { MAX_COUNTERS * 8 } else { 0 };
-        let calls = if self.watches_returns { MAX_OPEN_CALLS + 1 } else { 0 };
+        let stream = if self.recording == Recording::Ring {
+            0
+        } else {
+            STREAM_ENTRIES * size_of::<Entry>()
+        };
+        let counters = if self.recording == Recording::Count {
+            MAX_COUNTERS * 8
+        } else {
+            0
+        };
+        let calls = if self.watches_returns {
+            MAX_OPEN_CALLS + 1
+        } else {
+            0
+        };
         // After tail calls, one return ends many calls at once.
-        [stream, counters, calls * HIT_BYTES, (self.batch() + calls + 1) * HIT_BYTES]
+        [
+            stream,
+            counters,
+            calls * HIT_BYTES,
+            (self.batch() + calls + 1) * HIT_BYTES,
+        ]
     }
 
     fn batch(self) -> usize {
@@ -198,7 +218,8 @@ impl AreaPlan {
     }
 }
 
-/// The host's handle on a thread's memory. It is only used while that thread is stopped or in the gate.
+/// The host's handle on a thread's memory. It is only used while that thread is stopped or in the
+/// gate.
 pub(super) struct Area {
     recording: Recording,
     stream: Shared,
@@ -212,8 +233,16 @@ impl Area {
     pub(super) fn new(mut memory: Shared, plan: AreaPlan, gate: u64) -> Self {
         let [stream, counters, calls, hits] = plan.parts();
         let (stream, slots) = (memory.take(stream), memory.take(SLOTS_BYTES));
-        let (counters, calls, hits) = (memory.take(counters), memory.take(calls), memory.take(hits));
-        let mut area = Self { recording: plan.recording, stream, slots, counters, calls, hits };
+        let (counters, calls, hits) =
+            (memory.take(counters), memory.take(calls), memory.take(hits));
+        let mut area = Self {
+            recording: plan.recording,
+            stream,
+            slots,
+            counters,
+            calls,
+            hits,
+        };
         let fields = area.slots();
         fields.address = slots.address();
         fields.private_stack = slots.addresses().end;
@@ -290,17 +319,28 @@ impl Area {
     /// Up to `count` of the last branches that are still here, newest first.
     pub(super) fn newest(&mut self, count: usize) -> impl Iterator<Item = Entry> {
         let (position, is_ring) = (self.position(), self.recording == Recording::Ring);
-        let (older, newer) =
-            if is_ring { (position + 1..RING_ENTRIES, 0..position) } else { (0..0, 0..position) };
+        let (older, newer) = if is_ring {
+            (position + 1..RING_ENTRIES, 0..position)
+        } else {
+            (0..0, 0..position)
+        };
         let buffer = self.buffer();
-        older.chain(newer).rev().take(count).map(|index| buffer[index])
+        older
+            .chain(newer)
+            .rev()
+            .take(count)
+            .map(|index| buffer[index])
     }
 
     /// Records a branch. The stream must not be full.
     pub(super) fn push(&mut self, entry: Entry) {
         let position = self.position();
         self.buffer()[position] = entry;
-        let mask = if self.recording == Recording::Ring { 0xff } else { u64::MAX };
+        let mask = if self.recording == Recording::Ring {
+            0xff
+        } else {
+            u64::MAX
+        };
         let cursor = self.buffer_cursor();
         *cursor = cursor.wrapping_add(CURSOR_STEP) & mask;
     }
@@ -308,7 +348,10 @@ impl Area {
     /// Empties the counters of the first `sources` sources, giving each that has counted.
     pub(super) fn take_counts(&mut self, sources: usize) -> impl Iterator<Item = (Entry, u64)> {
         // SAFETY: they are integers, and their thread is not running.
-        let counters = unsafe { self.counters.records::<u64>() }.iter_mut().take(sources).zip(0..);
+        let counters = unsafe { self.counters.records::<u64>() }
+            .iter_mut()
+            .take(sources)
+            .zip(0..);
         counters
             .filter(|(count, _)| **count != 0)
             .map(|(count, source)| (Entry::new(source, 0), std::mem::take(count)))
@@ -328,7 +371,8 @@ impl Area {
         *self.buffer_cursor() = self.first_cursor();
     }
 
-    /// The ring's older and newer entries, each oldest first. Those that were never written have source 0.
+    /// The ring's older and newer entries, each oldest first. Those that were never written have
+    /// source 0.
     pub(super) fn ring(&mut self) -> [&[Entry]; 2] {
         let (position, ring) = (self.position(), &self.slots().ring);
         [&ring[position + 1..], &ring[..position]]
@@ -337,15 +381,20 @@ impl Area {
     /// Empties the log into `taken`.
     pub(super) fn take_hits(&mut self, taken: &mut Vec<Hit>) {
         let first = self.hits.address();
-        let count =
-            std::mem::replace(&mut self.slots().next_hit, first).wrapping_sub(first) as usize / HIT_BYTES;
+        let count = std::mem::replace(&mut self.slots().next_hit, first).wrapping_sub(first)
+            as usize
+            / HIT_BYTES;
         // SAFETY: hits are integers, and their thread is not running.
         taken.extend(unsafe { self.hits.records::<Hit>() }.iter().take(count));
     }
 
     /// Room for the watched calls, and how many are open. They come after one that never returns.
     fn calls(&mut self) -> (&mut [Hit], usize) {
-        let count = self.slots().innermost_call.wrapping_sub(self.calls.address()) as usize / HIT_BYTES;
+        let count = self
+            .slots()
+            .innermost_call
+            .wrapping_sub(self.calls.address()) as usize
+            / HIT_BYTES;
         // SAFETY: as for the log.
         let calls = unsafe { self.calls.records::<Hit>() };
         let count = count.min(calls.len().saturating_sub(1));
@@ -353,7 +402,11 @@ impl Area {
     }
 
     fn set_call_count(&mut self, count: usize) {
-        let innermost_sp = self.calls().0.get(count).map_or(OUTERMOST_SP, |call| call.sp);
+        let innermost_sp = self
+            .calls()
+            .0
+            .get(count)
+            .map_or(OUTERMOST_SP, |call| call.sp);
         self.slots().innermost_call = self.calls.address() + (count * HIT_BYTES) as u64;
         self.slots().not_watched_sp = !innermost_sp;
     }
@@ -366,7 +419,10 @@ impl Area {
 
     pub(super) fn set_open_calls(&mut self, calls: &[Hit]) {
         if let ([first, rest @ ..], _) = self.calls() {
-            *first = Hit { sp: OUTERMOST_SP, ..Hit::default() };
+            *first = Hit {
+                sp: OUTERMOST_SP,
+                ..Hit::default()
+            };
             rest[..calls.len()].copy_from_slice(calls);
         }
         self.set_call_count(calls.len());
@@ -376,7 +432,11 @@ impl Area {
     pub(super) fn hide_calls_below(&mut self, signal_frame: u64) {
         let (calls, count) = self.calls();
         if count + 1 < calls.len() && calls[count].sp < signal_frame {
-            calls[count + 1] = Hit { sp: signal_frame, probe: SCREEN, ..Hit::default() };
+            calls[count + 1] = Hit {
+                sp: signal_frame,
+                probe: SCREEN,
+                ..Hit::default()
+            };
             self.set_call_count(count + 1);
         }
     }
@@ -384,7 +444,10 @@ impl Area {
     /// The handler has returned.
     pub(super) fn show_calls_below(&mut self, signal_frame: u64) {
         let (calls, count) = self.calls();
-        if calls.get(count).is_some_and(|call| call.probe == SCREEN && call.sp == signal_frame) {
+        if calls
+            .get(count)
+            .is_some_and(|call| call.probe == SCREEN && call.sp == signal_frame)
+        {
             self.set_call_count(count - 1);
         }
     }
@@ -392,7 +455,10 @@ impl Area {
     /// How many calls stay hidden, because a handler never returned.
     pub(super) fn hidden_calls(&mut self) -> u64 {
         let calls = self.open_calls();
-        let hidden = &calls[..calls.iter().rposition(|call| call.probe == SCREEN).unwrap_or(0)];
+        let hidden = &calls[..calls
+            .iter()
+            .rposition(|call| call.probe == SCREEN)
+            .unwrap_or(0)];
         hidden.iter().filter(|call| call.probe != SCREEN).count() as u64
     }
 }

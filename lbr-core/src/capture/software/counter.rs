@@ -14,9 +14,13 @@ struct Slot {
     count: u64,
 }
 
-const EMPTY: Slot = Slot { entry: Entry(0), count: 0 };
+const EMPTY: Slot = Slot {
+    entry: Entry(0),
+    count: 0,
+};
 
-/// How often each entry occurred. It sees every branch of a run, and never uses the global allocator.
+/// How often each entry occurred. It sees every branch of a run, and never uses the global
+/// allocator.
 pub(super) struct Counter {
     /// Open addressing, kept sparse because a second probe costs a mispredict.
     slots: PageVec<Slot>,
@@ -32,10 +36,15 @@ impl Counter {
 
     fn with_slots(slots: usize) -> Self {
         use allocator_api2::vec::from_elem_in;
-        Self { slots: from_elem_in(EMPTY, slots, Pages), ids: from_elem_in(0, slots, Pages), used: 0 }
+        Self {
+            slots: from_elem_in(EMPTY, slots, Pages),
+            ids: from_elem_in(0, slots, Pages),
+            used: 0,
+        }
     }
 
-    /// Counts `entries`, passing the id of each to `each`. `new_id` numbers an entry when it is first seen.
+    /// Counts `entries`, passing the id of each to `each`. `new_id` numbers an entry when it is
+    /// first seen.
     #[inline]
     pub(super) fn count(
         &mut self,
@@ -71,11 +80,16 @@ impl Counter {
             let old = std::mem::replace(self, Self::with_slots(self.slots.len() * 2));
             let mut kept: PageVec<_> = PageVec::new_in(Pages);
             kept.extend(
-                old.slots.iter().copied().zip(old.ids.iter().copied()).filter(|(slot, _)| slot.count != 0),
+                old.slots
+                    .iter()
+                    .copied()
+                    .zip(old.ids.iter().copied())
+                    .filter(|(slot, _)| slot.count != 0),
             );
             // The hottest go first, so that they get their own slots.
             kept.sort_unstable_by_key(|(slot, _)| std::cmp::Reverse(slot.count));
-            kept.into_iter().for_each(|(slot, id)| self.insert(slot, id));
+            kept.into_iter()
+                .for_each(|(slot, id)| self.insert(slot, id));
         }
         let mut index = hash(slot.entry) % self.slots.len();
         while self.slots[index].count != 0 {
@@ -87,7 +101,10 @@ impl Counter {
 
     /// Each entry that occurred, and how often.
     pub(super) fn entries(&self) -> impl Iterator<Item = (Entry, u64)> {
-        self.slots.iter().filter(|slot| slot.count != 0).map(|slot| (slot.entry, slot.count))
+        self.slots
+            .iter()
+            .filter(|slot| slot.count != 0)
+            .map(|slot| (slot.entry, slot.count))
     }
 }
 
@@ -104,8 +121,11 @@ pub(super) fn totals(
     flows.extend(span.end.map(|end| (end, Flow::LeavesBefore, 1)));
     for (entry, count) in counted.filter(|(entry, _)| entry.source() != 0) {
         let edge = locator.branch(ends, entry).edge();
-        let leaves =
-            if ends.get(entry.source()).interrupted { Flow::LeavesBefore } else { Flow::LeavesAfter };
+        let leaves = if ends.get(entry.source()).interrupted {
+            Flow::LeavesBefore
+        } else {
+            Flow::LeavesAfter
+        };
         flows.extend([(edge.from, leaves, count), (edge.to, Flow::Arrives, count)]);
         if filter.contains(edge.kind) {
             *edges.entry(edge).or_default() += count;
@@ -141,8 +161,9 @@ enum Flow {
     LeavesAfter,
 }
 
-/// Whatever arrives runs on through memory until it leaves, so pairing the two in address order gives runs that
-/// cover each instruction as often as it was executed, with no need to see the code.
+/// Whatever arrives runs on through memory until it leaves, so pairing the two in address order
+/// gives runs that cover each instruction as often as it was executed, with no need to see the
+/// code.
 fn runs(mut flows: Vec<(Place, Flow, u64)>) -> Vec<(Run, u64)> {
     flows.sort_unstable();
     let mut runs = BTreeMap::<Run, u64>::new();
@@ -152,13 +173,17 @@ fn runs(mut flows: Vec<(Place, Flow, u64)>) -> Vec<(Run, u64)> {
             open.push((place, count));
             continue;
         }
-        while let Some((first, left)) =
-            open.last_mut().filter(|(first, _)| count > 0 && first.module == place.module)
+        while let Some((first, left)) = open
+            .last_mut()
+            .filter(|(first, _)| count > 0 && first.module == place.module)
         {
             let paired = count.min(*left);
             (count, *left) = (count - paired, *left - paired);
             if flow == Flow::LeavesAfter || *first < place {
-                let last = Place::new(place.module, place.offset.0 - u64::from(flow == Flow::LeavesBefore));
+                let last = Place::new(
+                    place.module,
+                    place.offset.0 - u64::from(flow == Flow::LeavesBefore),
+                );
                 *runs.entry(Run::new(*first, last)).or_default() += paired;
             }
             open.pop_if(|(_, left)| *left == 0);

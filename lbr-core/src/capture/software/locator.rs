@@ -4,13 +4,18 @@ use super::area::Entry;
 use super::regions::Regions;
 use super::translator::Ends;
 use crate::capture::process::{MapsLine, ModuleFinder};
-use crate::model::{Address, Branch, FileOffset, Mapping, ModuleId, Place, RuntimeAddress, ThreadId};
+use crate::model::{
+    Address, Branch, FileOffset, Mapping, ModuleId, Place, RuntimeAddress, ThreadId,
+};
 
 /// Its offsets are run-time addresses.
 static UNMAPPED: Mapping = Mapping {
     start: RuntimeAddress(0),
     end: RuntimeAddress(u64::MAX),
-    place: Place { module: ModuleId::UNMAPPED, offset: FileOffset(0) },
+    place: Place {
+        module: ModuleId::UNMAPPED,
+        offset: FileOffset(0),
+    },
 };
 
 /// The mapping behind each tag of a process's [`Regions`].
@@ -22,7 +27,8 @@ pub(super) struct Locator {
 }
 
 impl Locator {
-    /// Identifies the modules of regions that are new since the last call, and shows each to `found`.
+    /// Identifies the modules of regions that are new since the last call, and shows each to
+    /// `found`.
     pub(super) fn catch_up(
         &mut self,
         regions: &Regions,
@@ -61,6 +67,10 @@ impl Locator {
     #[inline(always)]
     pub(super) fn branch(&self, ends: &Ends, entry: Entry) -> Branch {
         let (source, (target, tag)) = ends.of(entry);
-        Branch::new(self.address(source.pc, source.region), self.address(target, tag), source.kind)
+        Branch::new(
+            self.address(source.pc, source.region),
+            self.address(target, tag),
+            source.kind,
+        )
     }
 }

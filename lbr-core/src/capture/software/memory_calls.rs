@@ -9,17 +9,29 @@ use super::pages::PAGE;
 pub(super) struct Changed([(u64, u64); 2]);
 
 impl Changed {
-    pub(super) const CALLS: [i64; 5] =
-        [libc::SYS_mmap, libc::SYS_munmap, libc::SYS_mprotect, libc::SYS_pkey_mprotect, libc::SYS_mremap];
+    pub(super) const CALLS: [i64; 5] = [
+        libc::SYS_mmap,
+        libc::SYS_munmap,
+        libc::SYS_mprotect,
+        libc::SYS_pkey_mprotect,
+        libc::SYS_mremap,
+    ];
     pub(super) fn by(number: i64, [address, len, third, flags, fifth, _]: [u64; 6]) -> Self {
         const NOTHING: (u64, u64) = (0, 0);
         let has = |flag: i32| flags & flag as u64 != 0;
         Self(match number {
-            libc::SYS_munmap | libc::SYS_mprotect | libc::SYS_pkey_mprotect => [(address, len), NOTHING],
-            libc::SYS_mmap if has(libc::MAP_FIXED) => [(address, len), NOTHING],
-            libc::SYS_mremap => {
-                [(address, len), if has(libc::MREMAP_FIXED) { (fifth, third) } else { NOTHING }]
+            libc::SYS_munmap | libc::SYS_mprotect | libc::SYS_pkey_mprotect => {
+                [(address, len), NOTHING]
             }
+            libc::SYS_mmap if has(libc::MAP_FIXED) => [(address, len), NOTHING],
+            libc::SYS_mremap => [
+                (address, len),
+                if has(libc::MREMAP_FIXED) {
+                    (fifth, third)
+                } else {
+                    NOTHING
+                },
+            ],
             _ => [NOTHING; 2],
         })
     }
@@ -34,7 +46,10 @@ impl Changed {
 
     /// Leaves out what the kernel will refuse as invalid.
     pub(super) fn ranges(self) -> impl Iterator<Item = Range<u64>> {
-        let valid = self.0.into_iter().filter(|&(start, len)| len != 0 && start % PAGE as u64 == 0);
+        let valid = self
+            .0
+            .into_iter()
+            .filter(|&(start, len)| len != 0 && start % PAGE as u64 == 0);
         let ranges = valid.filter_map(|(start, len)| {
             Some(start..start.checked_add(len.checked_next_multiple_of(PAGE as u64)?)?)
         });

@@ -1,4 +1,5 @@
-//! The software engine: it runs the program through a binary translator that records every taken branch.
+//! The software engine: it runs the program through a binary translator that records every taken
+//! branch.
 //!
 //! One [`translator`] serves two hosts. [`tracer`] runs it on other processes, through ptrace, and
 //! [`in_process`] on the calling thread.
@@ -26,8 +27,11 @@ pub(crate) fn check_depth(depth: usize) -> Result<usize> {
     if (1..=MAX_DEPTH).contains(&depth) {
         return Ok(depth);
     }
-    Err(Error::new(ErrorKind::Usage, format!("a snapshot cannot hold {depth} branches"))
-        .with_remedy(format!("choose a depth from 1 to {MAX_DEPTH}")))
+    Err(Error::new(
+        ErrorKind::Usage,
+        format!("a snapshot cannot hold {depth} branches"),
+    )
+    .with_remedy(format!("choose a depth from 1 to {MAX_DEPTH}")))
 }
 
 pub(crate) fn run(
@@ -37,7 +41,10 @@ pub(crate) fn run(
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
     let needs_hardware = match &request.mode {
-        _ if triggers.as_ref().is_some_and(|triggers| !triggers.kernel_triggers().is_empty()) => {
+        _ if triggers
+            .as_ref()
+            .is_some_and(|triggers| !triggers.kernel_triggers().is_empty()) =>
+        {
             Some("trace the kernel")
         }
         _ if request.cpus.is_some() => Some("choose CPUs"),
@@ -47,8 +54,13 @@ pub(crate) fn run(
         _ => None,
     };
     if let Some(what) = needs_hardware {
-        return Err(Error::new(ErrorKind::Unsupported, format!("the software engine cannot {what}"))
-            .with_remedy("that needs the hardware engine; `lbr doctor` says whether this machine has it"));
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("the software engine cannot {what}"),
+        )
+        .with_remedy(
+            "that needs the hardware engine; `lbr doctor` says whether this machine has it",
+        ));
     }
     tracer::run(request, triggers, modules, sink)
 }

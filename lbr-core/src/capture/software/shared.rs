@@ -15,7 +15,8 @@ unsafe impl Send for Shared {}
 
 impl Shared {
     /// # Safety
-    /// `len` bytes at `host` must stay mapped and writable for as long as this view, or a part of it, is used.
+    /// `len` bytes at `host` must stay mapped and writable for as long as this view, or a part of
+    /// it, is used.
     pub(super) unsafe fn new(host: *mut u8, guest: u64, len: usize) -> Self {
         Self { host, guest, len }
     }
@@ -35,25 +36,39 @@ impl Shared {
 
     /// Splits off and returns the first `len` bytes.
     pub(super) fn take(&mut self, len: usize) -> Self {
-        let first = Self { host: self.pointer(0, len), guest: self.guest, len };
-        *self =
-            Self { host: self.host.wrapping_add(len), guest: self.guest + len as u64, len: self.len - len };
+        let first = Self {
+            host: self.pointer(0, len),
+            guest: self.guest,
+            len,
+        };
+        *self = Self {
+            host: self.host.wrapping_add(len),
+            guest: self.guest + len as u64,
+            len: self.len - len,
+        };
         first
     }
 
     #[inline]
     fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
-        assert!(offset <= self.len && len <= self.len - offset, "access outside shared memory");
+        assert!(
+            offset <= self.len && len <= self.len - offset,
+            "access outside shared memory"
+        );
         self.host.wrapping_add(offset)
     }
 
     #[inline]
     pub(super) fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `pointer` checks the bounds, and `bytes` is never part of shared memory.
-        unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        unsafe {
+            self.pointer(offset, bytes.len())
+                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        };
     }
 
-    /// Has the kernel provide these pages now, which costs much less than a fault for each. Older kernels decline.
+    /// Has the kernel provide these pages now, which costs much less than a fault for each. Older
+    /// kernels decline.
     pub(super) fn populate(&self, offsets: Range<usize>) {
         // SAFETY: `pointer` checks the bounds, and the advice changes no content.
         unsafe {
@@ -67,7 +82,8 @@ impl Shared {
 
     /// Changes four bytes of code that may be running, which must not straddle a 16-byte line.
     pub(super) fn patch(&self, offset: usize, value: u32) {
-        // SAFETY: `pointer` checks the bounds. Assembly makes sure that it is one store, aligned or not.
+        // SAFETY: `pointer` checks the bounds. Assembly makes sure that it is one store, aligned or
+        // not.
         unsafe {
             std::arch::asm!("mov [{}], {:e}", in(reg) self.pointer(offset, 4), in(reg) value, options(nostack))
         };

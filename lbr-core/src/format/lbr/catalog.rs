@@ -3,14 +3,17 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::encode::{Definitions, Encoder};
-use super::{LARGEST_CHUNK, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, stack_weight, string_weight, tag};
+use super::{
+    LARGEST_CHUNK, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, stack_weight, string_weight, tag,
+};
 use crate::format::put_varint;
 use crate::model::{Address, Module, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
 
 /// A chunk is closed once it holds this much.
 const CHUNK_SIZE: usize = 256 << 10;
 
-/// Gathers records into chunks, each after the modules, symbols, strings and stacks to which it refers.
+/// Gathers records into chunks, each after the modules, symbols, strings and stacks to which it
+/// refers.
 #[derive(Default)]
 pub(super) struct Catalog {
     pub(super) full_chunks: Vec<Vec<u8>>,
@@ -21,7 +24,8 @@ pub(super) struct Catalog {
     numbers: HashMap<Module, u64>,
     /// The module number and start of each symbol written.
     symbols: HashSet<(u64, u64)>,
-    /// The names of generated code that a reader has so far, and the id there of each such module's number.
+    /// The names of generated code that a reader has so far, and the id there of each such module's
+    /// number.
     generated: Modules,
     generated_ids: HashMap<u64, ModuleId>,
     strings: HashMap<Arc<str>, u64>,
@@ -47,13 +51,20 @@ impl Catalog {
     pub(super) fn switch_to(&mut self, modules: &Modules, stand_ins: HashMap<Module, Module>) {
         self.add_late_symbols();
         self.forget();
-        self.source = Source { modules: modules.clone(), stand_ins, ..Source::default() };
+        self.source = Source {
+            modules: modules.clone(),
+            stand_ins,
+            ..Source::default()
+        };
     }
 
     pub(super) fn record(&mut self, tag: u64, fill: impl FnOnce(&mut Encoder<'_, Self>)) {
         let mut encoder = Encoder::new(self);
         fill(&mut encoder);
-        let Some(body) = encoder.finish().filter(|body| body.len() < LARGEST_CHUNK - 2 * CHUNK_SIZE) else {
+        let Some(body) = encoder
+            .finish()
+            .filter(|body| body.len() < LARGEST_CHUNK - 2 * CHUNK_SIZE)
+        else {
             self.overflowed = true;
             return;
         };
@@ -120,13 +131,22 @@ impl Catalog {
         }
     }
 
-    /// A JIT reuses addresses, so a name is written again whenever the reader's would be out of date.
+    /// A JIT reuses addresses, so a name is written again whenever the reader's would be out of
+    /// date.
     fn name_generated(&mut self, place: Place, number: u64, id: ModuleId) {
         let Some(symbol) = self.source.modules.symbol_at(place) else {
             self.source.unnamed.insert(place);
             return;
         };
-        if self.generated.symbol_at(Place { module: id, ..place }).as_ref() != Some(&symbol) {
+        if self
+            .generated
+            .symbol_at(Place {
+                module: id,
+                ..place
+            })
+            .as_ref()
+            != Some(&symbol)
+        {
             self.add_symbol(number, &symbol);
             self.generated.add_symbols(id, [symbol]);
         }
@@ -135,18 +155,32 @@ impl Catalog {
     #[cold]
     fn add_module(&mut self, id: ModuleId) -> (u64, bool) {
         let module = self.source.modules.get(id);
-        let module = self.source.stand_ins.get(&*module).unwrap_or(&module).clone();
+        let module = self
+            .source
+            .stand_ins
+            .get(&*module)
+            .unwrap_or(&module)
+            .clone();
         let number = self.numbers.get(&module).copied().unwrap_or_else(|| {
             self.record(tag::MODULE, |out| {
-                out.number(MODULE_KINDS.iter().position(|&kind| kind == module.kind).unwrap_or(0) as u64);
+                out.number(
+                    MODULE_KINDS
+                        .iter()
+                        .position(|&kind| kind == module.kind)
+                        .unwrap_or(0) as u64,
+                );
                 out.bytes(module.path.as_os_str().as_encoded_bytes());
                 out.option(module.build_id.as_ref(), |out, id| out.bytes(&id.0));
             });
             self.numbers.len() as u64
         });
-        let entry = (number, module.kind != ModuleKind::File || !self.source.modules.symbols(id).is_empty());
+        let entry = (
+            number,
+            module.kind != ModuleKind::File || !self.source.modules.symbols(id).is_empty(),
+        );
         if module.kind == ModuleKind::Anonymous {
-            self.generated_ids.insert(number, self.generated.intern(module.clone()));
+            self.generated_ids
+                .insert(number, self.generated.intern(module.clone()));
         }
         self.numbers.insert(module, number);
         self.overflowed |= self.numbers.len() > MOST_MODULES;
@@ -161,11 +195,19 @@ impl Catalog {
 impl Definitions for Catalog {
     #[inline]
     fn module(&mut self, place: Place) -> u64 {
-        let known = self.source.numbers.get(place.module.0 as usize).copied().flatten();
+        let known = self
+            .source
+            .numbers
+            .get(place.module.0 as usize)
+            .copied()
+            .flatten();
         let (number, has_names) = known.unwrap_or_else(|| self.add_module(place.module));
         if has_names && let Some(&id) = self.generated_ids.get(&number) {
             self.name_generated(place, number, id);
-        } else if has_names && !self.source.named.contains(&place) && !self.source.unnamed.contains(&place) {
+        } else if has_names
+            && !self.source.named.contains(&place)
+            && !self.source.unnamed.contains(&place)
+        {
             match self.source.modules.symbol_at(place) {
                 Some(symbol) => {
                     self.add_symbol(number, &symbol);
@@ -188,7 +230,9 @@ impl Definitions for Catalog {
 
     fn stack(&mut self, frames: &Arc<[Address]>) -> u64 {
         self.source.stacks.get(frames).copied().unwrap_or_else(|| {
-            self.record(tag::STACK, |out| out.list(frames, |out, &frame| out.address(frame)));
+            self.record(tag::STACK, |out| {
+                out.list(frames, |out, &frame| out.address(frame))
+            });
             self.remembered += stack_weight(frames.len());
             let id = self.source.stacks.len() as u64 + 1;
             *self.source.stacks.entry(frames.clone()).or_insert(id)

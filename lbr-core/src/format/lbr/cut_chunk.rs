@@ -1,7 +1,7 @@
 //! Unpacks the first part of a chunk, which is all that a full disk leaves of the last one.
 //!
-//! lz4_flex takes only whole blocks. The layout is that of `doc/lz4_Block_format.md` in LZ4's source: sequences
-//! of a token, literal bytes, and a match that repeats earlier output.
+//! lz4_flex takes only whole blocks. The layout is that of `doc/lz4_Block_format.md` in LZ4's
+//! source: sequences of a token, literal bytes, and a match that repeats earlier output.
 
 use crate::format::bytes::Bytes;
 
@@ -11,8 +11,12 @@ const SHORTEST_MATCH: usize = 4;
 
 /// As many of a chunk's `size` bytes as follow from the first part of its `stored` bytes.
 pub(super) fn unpack(stored: &[u8], size: usize) -> Vec<u8> {
-    // No checksum vouches for these bytes, and after a crash a file may end in zeros that were never written.
-    let written = stored.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    // No checksum vouches for these bytes, and after a crash a file may end in zeros that were
+    // never written.
+    let written = stored
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map_or(0, |last| last + 1);
     let mut stored = Bytes(&stored[..written]);
 
     let mut records = Vec::new();
@@ -61,7 +65,10 @@ mod tests {
         let mut longest = 0;
         for length in 0..=stored.len() {
             let start = super::unpack(&stored[..length], whole.len());
-            assert!(whole.starts_with(&start) && start.len() >= longest, "cut at {length}");
+            assert!(
+                whole.starts_with(&start) && start.len() >= longest,
+                "cut at {length}"
+            );
             longest = start.len();
         }
         assert_eq!(longest, whole.len());

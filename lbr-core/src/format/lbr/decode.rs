@@ -1,13 +1,14 @@
-//! The bodies of records. `encode` mirrors this file. Each method gives `None` for a malformed body.
+//! The bodies of records. `encode` mirrors this file. Each method gives `None` for a malformed
+//! body.
 
 use std::sync::Arc;
 
 use super::{LONGEST_LIST, flag};
 use crate::format::bytes::Bytes;
 use crate::model::{
-    Address, AddressSpace, Branch, BranchKind, Call, Counts, Crash, Detour, Edge, Engine, IntType, Mapping,
-    ModuleId, Place, RemovalReason, Removed, Run, RuntimeAddress, Sample, Snapshot, StackCopy, ThreadId,
-    Value,
+    Address, AddressSpace, Branch, BranchKind, Call, Counts, Crash, Detour, Edge, Engine, IntType,
+    Mapping, ModuleId, Place, RemovalReason, Removed, Run, RuntimeAddress, Sample, Snapshot,
+    StackCopy, ThreadId, Value,
 };
 
 /// What earlier records have defined.
@@ -26,7 +27,11 @@ pub(super) struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     pub(super) fn new(tables: &'a Tables, body: &'a [u8]) -> Self {
-        Self { tables, body: Bytes(body), previous: None }
+        Self {
+            tables,
+            body: Bytes(body),
+            previous: None,
+        }
     }
 
     #[inline]
@@ -46,8 +51,15 @@ impl<'a> Decoder<'a> {
         choices.get(self.number::<usize>()?).cloned()
     }
 
-    pub(super) fn option<T>(&mut self, take: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {
-        if self.choice(&[false, true])? { take(self).map(Some) } else { Some(None) }
+    pub(super) fn option<T>(
+        &mut self,
+        take: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Option<Option<T>> {
+        if self.choice(&[false, true])? {
+            take(self).map(Some)
+        } else {
+            Some(None)
+        }
     }
 
     pub(super) fn list<T>(&mut self, take: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
@@ -61,7 +73,10 @@ impl<'a> Decoder<'a> {
         mut take: impl FnMut(&mut Self) -> Option<T>,
     ) -> Option<()> {
         items.clear();
-        for _ in 0..self.number::<usize>().filter(|&length| length <= LONGEST_LIST)? {
+        for _ in 0..self
+            .number::<usize>()
+            .filter(|&length| length <= LONGEST_LIST)?
+        {
             items.push(take(self)?);
         }
         Some(())
@@ -74,13 +89,23 @@ impl<'a> Decoder<'a> {
             let step = (head >> 2) ^ (head >> 1 & 1).wrapping_neg();
             let Address { place, runtime } = self.previous?;
             let runtime = runtime.map(|runtime| RuntimeAddress(runtime.0.wrapping_add(step)));
-            Address { place: Place::new(place.module, place.offset.0.wrapping_add(step)), runtime }
+            Address {
+                place: Place::new(place.module, place.offset.0.wrapping_add(step)),
+                runtime,
+            }
         } else {
             let module = *self.tables.modules.get(usize::try_from(head >> 2).ok()?)?;
             let offset: u64 = self.number()?;
-            let bias = if head & 2 != 0 { Some(self.number()?) } else { None };
+            let bias = if head & 2 != 0 {
+                Some(self.number()?)
+            } else {
+                None
+            };
             let runtime = bias.map(|bias| RuntimeAddress(offset.wrapping_add(bias)));
-            Address { place: Place::new(module, offset), runtime }
+            Address {
+                place: Place::new(module, offset),
+                runtime,
+            }
         };
         self.previous = Some(address);
         Some(address)
@@ -92,15 +117,24 @@ impl<'a> Decoder<'a> {
 
     /// Ids start at 1, and 0 is none.
     fn by_id<T: Clone>(&mut self, table: &[T]) -> Option<Option<T>> {
-        self.number::<usize>()?.checked_sub(1).map_or(Some(None), |index| table.get(index).cloned().map(Some))
+        self.number::<usize>()?
+            .checked_sub(1)
+            .map_or(Some(None), |index| table.get(index).cloned().map(Some))
     }
 
     fn thread(&mut self) -> Option<ThreadId> {
-        Some(ThreadId { pid: self.number()?, tid: self.number()? })
+        Some(ThreadId {
+            pid: self.number()?,
+            tid: self.number()?,
+        })
     }
 
     fn edge(&mut self) -> Option<Edge> {
-        Some(Edge { kind: self.choice(BranchKind::ALL)?, from: self.place()?, to: self.place()? })
+        Some(Edge {
+            kind: self.choice(BranchKind::ALL)?,
+            from: self.place()?,
+            to: self.place()?,
+        })
     }
 
     #[inline]
@@ -111,8 +145,13 @@ impl<'a> Decoder<'a> {
             kind: *BranchKind::ALL.get(usize::try_from(flags >> flag::KIND_SHIFT).ok()?)?,
             from: self.address()?,
             to: self.address()?,
-            cycles: if has(flag::HAS_CYCLES) { Some(self.number()?) } else { None },
-            mispredicted: has(flag::PREDICTED | flag::MISPREDICTED).then_some(has(flag::MISPREDICTED)),
+            cycles: if has(flag::HAS_CYCLES) {
+                Some(self.number()?)
+            } else {
+                None
+            },
+            mispredicted: has(flag::PREDICTED | flag::MISPREDICTED)
+                .then_some(has(flag::MISPREDICTED)),
             gap_before: has(flag::GAP_BEFORE),
             doubtful: has(flag::DOUBTFUL),
         })
@@ -138,7 +177,11 @@ impl<'a> Decoder<'a> {
         self.list_into(&mut sample.removed, Self::removed)?;
         sample.ip = self.option(Self::address)?;
         sample.filtered = self.choice(&[false, true])?;
-        sample.repeats = if self.body.0.is_empty() { 0 } else { self.number()? };
+        sample.repeats = if self.body.0.is_empty() {
+            0
+        } else {
+            self.number()?
+        };
         Some(())
     }
 
@@ -174,7 +217,12 @@ impl<'a> Decoder<'a> {
     fn value(&mut self) -> Option<Value> {
         let code: u64 = self.number()?;
         let bytes = u8::try_from(code >> 2).ok()?;
-        let ty = [IntType::Unknown, IntType::Pointer, IntType::Unsigned(bytes), IntType::Signed(bytes)];
+        let ty = [
+            IntType::Unknown,
+            IntType::Pointer,
+            IntType::Unsigned(bytes),
+            IntType::Signed(bytes),
+        ];
         Some(Value::new(self.number()?, ty[code as usize & 3]))
     }
 
@@ -187,16 +235,34 @@ impl<'a> Decoder<'a> {
     }
 
     fn stack_copy(&mut self) -> Option<StackCopy> {
-        let (ip, sp, bp, bytes) = (self.number()?, self.number()?, self.number()?, self.bytes()?.to_vec());
+        let (ip, sp, bp, bytes) = (
+            self.number()?,
+            self.number()?,
+            self.number()?,
+            self.bytes()?.to_vec(),
+        );
         let mut mappings = self.list(|body| {
-            let (start, end) = (RuntimeAddress(body.number()?), RuntimeAddress(body.number()?));
-            Some(Mapping { start, end, place: body.place()? })
+            let (start, end) = (
+                RuntimeAddress(body.number()?),
+                RuntimeAddress(body.number()?),
+            );
+            Some(Mapping {
+                start,
+                end,
+                place: body.place()?,
+            })
         })?;
         // In any other order, mapping them would take quadratic time.
         mappings.sort_by_key(|mapping| mapping.start);
         let mut space = AddressSpace::default();
         mappings.into_iter().for_each(|mapping| space.map(mapping));
-        Some(StackCopy { ip, sp, bp, bytes, space: Arc::new(space) })
+        Some(StackCopy {
+            ip,
+            sp,
+            bp,
+            bytes,
+            space: Arc::new(space),
+        })
     }
 
     /// The edges that are whole in a body of counts that was cut short.
@@ -207,17 +273,28 @@ impl<'a> Decoder<'a> {
         let mut edges = Vec::new();
         // This fails where the bytes end, and leaves the edges that came before.
         let _ = self.list_into(&mut edges, |body| Some((body.edge()?, body.number()?)));
-        (!edges.is_empty()).then_some(Counts { thread, filtered, edges, runs: Vec::new() })
+        (!edges.is_empty()).then_some(Counts {
+            thread,
+            filtered,
+            edges,
+            runs: Vec::new(),
+        })
     }
 
     pub(super) fn detour(&mut self) -> Option<Detour> {
         let (thread, edge) = (self.thread()?, self.edge()?);
-        Some(Detour { thread, edge, hops: self.list(Self::edge)?, count: self.number()? })
+        Some(Detour {
+            thread,
+            edge,
+            hops: self.list(Self::edge)?,
+            count: self.number()?,
+        })
     }
 
     pub(super) fn counts(&mut self) -> Option<Counts> {
         let run = |body: &mut Self| {
-            Some(Run::new(body.place()?, body.place()?)).filter(|run| run.first.module == run.last.module)
+            Some(Run::new(body.place()?, body.place()?))
+                .filter(|run| run.first.module == run.last.module)
         };
         Some(Counts {
             thread: self.thread()?,

@@ -3,8 +3,8 @@
 use super::{LONGEST_LIST, flag};
 use crate::format::put_varint;
 use crate::model::{
-    Address, Branch, Call, Detour, Edge, Engine, IntType, Place, Removed, Run, Sample, Snapshot, StackCopy,
-    ThreadId, Value,
+    Address, Branch, Call, Detour, Edge, Engine, IntType, Place, Removed, Run, Sample, Snapshot,
+    StackCopy, ThreadId, Value,
 };
 
 /// Gives the numbers by which a record refers to earlier ones, writing those first if they are new.
@@ -24,7 +24,12 @@ pub(super) struct Encoder<'a, D> {
 
 impl<'a, D: Definitions> Encoder<'a, D> {
     pub(super) fn new(definitions: &'a mut D) -> Self {
-        Self { definitions, body: Vec::with_capacity(256), previous: None, too_long: false }
+        Self {
+            definitions,
+            body: Vec::with_capacity(256),
+            previous: None,
+            too_long: false,
+        }
     }
 
     /// The body, unless a list in it is longer than readers take.
@@ -56,12 +61,16 @@ impl<'a, D: Definitions> Encoder<'a, D> {
 
     pub(super) fn address(&mut self, address: Address) {
         let module = self.definitions.module(address.place);
-        let bias =
-            |address: Address| address.runtime.map(|runtime| runtime.0.wrapping_sub(address.place.offset.0));
+        let bias = |address: Address| {
+            address
+                .runtime
+                .map(|runtime| runtime.0.wrapping_sub(address.place.offset.0))
+        };
         let near = self.previous.replace(address).filter(|&previous| {
             previous.place.module == address.place.module && bias(previous) == bias(address)
         });
-        let step = near.map(|previous| address.place.offset.0.wrapping_sub(previous.place.offset.0) as i64);
+        let step = near
+            .map(|previous| address.place.offset.0.wrapping_sub(previous.place.offset.0) as i64);
         if let Some(step) = step.and_then(|step| i32::try_from(step).ok()) {
             self.number(u64::from((step << 1 ^ step >> 31) as u32) << 1);
         } else {
@@ -72,12 +81,16 @@ impl<'a, D: Definitions> Encoder<'a, D> {
     }
 
     fn string_id(&mut self, text: &Option<std::sync::Arc<str>>) {
-        let id = text.as_ref().map_or(0, |text| self.definitions.string(text));
+        let id = text
+            .as_ref()
+            .map_or(0, |text| self.definitions.string(text));
         self.number(id);
     }
 
     fn stack_id(&mut self, frames: &Option<std::sync::Arc<[Address]>>) {
-        let id = frames.as_ref().map_or(0, |frames| self.definitions.stack(frames));
+        let id = frames
+            .as_ref()
+            .map_or(0, |frames| self.definitions.stack(frames));
         self.number(id);
     }
 
@@ -93,7 +106,15 @@ impl<'a, D: Definitions> Encoder<'a, D> {
     }
 
     fn branch(&mut self, branch: &Branch) {
-        let Branch { from, to, kind, cycles, mispredicted, gap_before, doubtful } = *branch;
+        let Branch {
+            from,
+            to,
+            kind,
+            cycles,
+            mispredicted,
+            gap_before,
+            doubtful,
+        } = *branch;
         let bit = |set, bit| if set { bit } else { 0 };
         self.number(
             (kind as u64) << flag::KIND_SHIFT
@@ -110,16 +131,35 @@ impl<'a, D: Definitions> Encoder<'a, D> {
 
     fn history(&mut self, branches: &[Branch], removed: &[Removed]) {
         self.list(branches, Self::branch);
-        self.list(removed, |out, Removed { index, branch, reason }| {
-            out.number(*index as u64);
-            out.number(*reason as u64);
-            out.branch(branch);
-        });
+        self.list(
+            removed,
+            |out,
+             Removed {
+                 index,
+                 branch,
+                 reason,
+             }| {
+                out.number(*index as u64);
+                out.number(*reason as u64);
+                out.branch(branch);
+            },
+        );
     }
 
     pub(super) fn sample(&mut self, sample: &Sample) {
-        let Sample { event, time_ns, comm, thread, cpu, ip, stack, filtered, branches, removed, repeats } =
-            sample;
+        let Sample {
+            event,
+            time_ns,
+            comm,
+            thread,
+            cpu,
+            ip,
+            stack,
+            filtered,
+            branches,
+            removed,
+            repeats,
+        } = sample;
         self.string_id(event);
         self.string_id(comm);
         self.option(*time_ns, Self::number);
@@ -170,7 +210,16 @@ impl<'a, D: Definitions> Encoder<'a, D> {
         self.number(*filtered);
     }
 
-    fn call(&mut self, Call { args, ret, duration_ns, caller, route }: &Call) {
+    fn call(
+        &mut self,
+        Call {
+            args,
+            ret,
+            duration_ns,
+            caller,
+            route,
+        }: &Call,
+    ) {
         self.option(args.as_deref(), |out, args| out.list(args, Self::value));
         self.option(ret.as_ref(), Self::value);
         self.option(*duration_ns, Self::number);
@@ -188,8 +237,19 @@ impl<'a, D: Definitions> Encoder<'a, D> {
         self.number(value.bits());
     }
 
-    fn stack_copy(&mut self, StackCopy { ip, sp, bp, bytes, space }: &StackCopy) {
-        [*ip, *sp, *bp].into_iter().for_each(|register| self.number(register));
+    fn stack_copy(
+        &mut self,
+        StackCopy {
+            ip,
+            sp,
+            bp,
+            bytes,
+            space,
+        }: &StackCopy,
+    ) {
+        [*ip, *sp, *bp]
+            .into_iter()
+            .for_each(|register| self.number(register));
         self.bytes(bytes);
         self.list(space.mappings(), |out, mapping| {
             out.number(mapping.start);

@@ -9,13 +9,20 @@ use crate::format::{self, Input, Origin};
 use crate::model::{BuildId, Event, Module, ModuleKind, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
-/// Adds recordings of any format up into one `.lbr` recording, which reports the same in any order or grouping.
+/// Adds recordings of any format up into one `.lbr` recording, which reports the same in any order
+/// or grouping.
 ///
-/// Copies of one binary become one module, wherever they were installed. `messages` gets notes and warnings.
+/// Copies of one binary become one module, wherever they were installed. `messages` gets notes and
+/// warnings.
 ///
 /// # Errors
-/// If an input cannot be read, or some have exact counts and others samples. Nothing is written then.
-pub fn merge<W: Write + Send>(paths: &[impl AsRef<Path>], out: W, messages: &mut dyn Sink) -> Result<W> {
+/// If an input cannot be read, or some have exact counts and others samples. Nothing is written
+/// then.
+pub fn merge<W: Write + Send>(
+    paths: &[impl AsRef<Path>],
+    out: W,
+    messages: &mut dyn Sink,
+) -> Result<W> {
     let mut parts = Vec::new();
     for path in paths {
         parts.push(Part::survey(path.as_ref(), messages)?);
@@ -23,15 +30,17 @@ pub fn merge<W: Write + Send>(paths: &[impl AsRef<Path>], out: W, messages: &mut
     let exact = parts.iter().find(|part| part.has_counts);
     if let (Some(exact), Some(sampled)) = (exact, parts.iter().find(|part| part.has_stacks)) {
         let (exact, sampled) = (&exact.name, &sampled.name);
-        let cause = format!("cannot add the exact counts in {exact} to the sampled branches in {sampled}");
-        return Err(
-            Error::new(ErrorKind::Unsupported, cause).with_remedy("merge each kind into a file of its own")
-        );
+        let cause =
+            format!("cannot add the exact counts in {exact} to the sampled branches in {sampled}");
+        return Err(Error::new(ErrorKind::Unsupported, cause)
+            .with_remedy("merge each kind into a file of its own"));
     }
     let lacks_trips = parts.iter().find(|part| part.has_counts && !part.has_trips);
     if let Some(lacking) = lacks_trips.filter(|_| parts.iter().any(|part| part.has_trips)) {
         let name = &lacking.name;
-        messages.event(Event::Warning(&format!("trip counts are left out, because {name} has none")))?;
+        messages.event(Event::Warning(&format!(
+            "trip counts are left out, because {name} has none"
+        )))?;
     }
     let keep_trips = lacks_trips.is_none();
 
@@ -39,9 +48,13 @@ pub fn merge<W: Write + Send>(paths: &[impl AsRef<Path>], out: W, messages: &mut
     let mut writer = LbrWriter::new(out, &Modules::default());
     writer.set_origin(&common_origin(&parts));
     for mut part in parts {
-        writer.catalog.switch_to(&part.modules, names.stand_ins(&part));
+        writer
+            .catalog
+            .switch_to(&part.modules, names.stand_ins(&part));
         format::read(
-            part.stream.take().map_or_else(|| Input::open(part.path), Ok)?,
+            part.stream
+                .take()
+                .map_or_else(|| Input::open(part.path), Ok)?,
             &part.modules,
             &mut |event: Event<'_>| match event {
                 Event::Trips(_) if !keep_trips => Ok(()),
@@ -69,13 +82,17 @@ impl<'a> Part<'a> {
     fn survey(path: &'a Path, messages: &mut dyn Sink) -> Result<Self> {
         let mut input = Input::open(path)?;
         let (name, is_stream) = (input.name().to_owned(), input.size().is_none());
-        input.make_seekable().map_err(|error| input.read_error(error))?;
+        input
+            .make_seekable()
+            .map_err(|error| input.read_error(error))?;
         let modules = Modules::default();
         let (mut has_counts, mut has_stacks, mut has_trips) = (false, false, false);
         let origin = format::read_from(&mut input, &modules, &mut |event: Event<'_>| {
             match event {
                 Event::Counts(_) => has_counts = true,
-                Event::Sample(_) | Event::Snapshot(_) | Event::SampledCounts(_) => has_stacks = true,
+                Event::Sample(_) | Event::Snapshot(_) | Event::SampledCounts(_) => {
+                    has_stacks = true
+                }
                 Event::Trips(_) => has_trips = true,
                 Event::Note(_) | Event::Warning(_) => messages.event(event)?,
                 Event::Steps(_) | Event::Detour(_) | Event::Lost(_) => {}
@@ -99,14 +116,24 @@ impl<'a> Part<'a> {
     fn modules(&self) -> impl Iterator<Item = (Module, Option<u64>)> {
         self.modules.ids().map(|id| {
             let module = Module::clone(&self.modules.get(id));
-            let symbols =
-                if module.kind == ModuleKind::Kernel { self.modules.symbols(id) } else { Vec::new() };
-            (module, symbols.iter().find(|symbol| symbol.marks_kernel_start()).map(|marker| marker.start))
+            let symbols = if module.kind == ModuleKind::Kernel {
+                self.modules.symbols(id)
+            } else {
+                Vec::new()
+            };
+            (
+                module,
+                symbols
+                    .iter()
+                    .find(|symbol| symbol.marks_kernel_start())
+                    .map(|marker| marker.start),
+            )
         })
     }
 }
 
-/// One name for each module. Every choice is a minimum or a set, so that order and grouping do not matter.
+/// One name for each module. Every choice is a minimum or a set, so that order and grouping do not
+/// matter.
 #[derive(Default)]
 struct Names {
     paths: BTreeMap<BuildId, PathBuf>,
@@ -130,12 +157,16 @@ impl Names {
         let renamed = part.modules().filter_map(|(module, base)| {
             let path = match base {
                 // A kernel's offsets are run-time addresses, which mean other code after each boot.
-                Some(base) => {
-                    (self.kernel_bases.len() > 1).then(|| format!("[kernel at {base:#x}]").into())?
-                }
+                Some(base) => (self.kernel_bases.len() > 1)
+                    .then(|| format!("[kernel at {base:#x}]").into())?,
                 None => self
                     .paths
-                    .get(module.build_id.as_ref().filter(|_| module.kind == ModuleKind::File)?)?
+                    .get(
+                        module
+                            .build_id
+                            .as_ref()
+                            .filter(|_| module.kind == ModuleKind::File)?,
+                    )?
                     .clone(),
             };
             Some((module.clone(), Module { path, ..module }))
@@ -149,10 +180,13 @@ fn common_origin(parts: &[Part<'_>]) -> Origin {
     fn common<T: PartialEq + Default>(a: T, b: T) -> T {
         if a == b { a } else { T::default() }
     }
-    let origin = parts.iter().map(|part| part.origin.clone()).reduce(|a, b| Origin {
-        command: common(a.command, b.command),
-        cpu: common(a.cpu, b.cpu),
-        kernel: common(a.kernel, b.kernel),
-    });
+    let origin = parts
+        .iter()
+        .map(|part| part.origin.clone())
+        .reduce(|a, b| Origin {
+            command: common(a.command, b.command),
+            cpu: common(a.cpu, b.cpu),
+            kernel: common(a.kernel, b.kernel),
+        });
     origin.unwrap_or_default()
 }

@@ -3,8 +3,8 @@ use std::io::{self, Read};
 use super::cut_chunk;
 use super::decode::{Decoder, Tables};
 use super::{
-    CHUNK_HEADER, LARGEST_CHUNK, MAGIC, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, VERSION, checksum,
-    stack_weight, string_weight, tag,
+    CHUNK_HEADER, LARGEST_CHUNK, MAGIC, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, VERSION,
+    checksum, stack_weight, string_weight, tag,
 };
 use crate::format::bytes::{Bytes, path_from_bytes};
 use crate::format::{Input, Origin, damage};
@@ -14,13 +14,21 @@ use crate::{Error, ErrorKind, Result};
 /// LZ4 cannot shrink anything more than this.
 const BEST_COMPRESSION: usize = 255;
 
-pub(crate) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
+pub(crate) fn read(
+    input: &mut Input<'_>,
+    modules: &Modules,
+    sink: &mut dyn Sink,
+) -> Result<Origin> {
     let name = input.name().to_owned();
     let read_error = |error| Error::io(format_args!("read {name}"), error);
     let mut input = io::BufReader::new(input);
     let mut next = |length: usize, bytes: &mut Vec<u8>| {
         bytes.clear();
-        (&mut input).take(length as u64).read_to_end(bytes).map(|read| read == length).map_err(read_error)
+        (&mut input)
+            .take(length as u64)
+            .read_to_end(bytes)
+            .map(|read| read == length)
+            .map_err(read_error)
     };
     let (mut header, mut stored, mut records) = (Vec::new(), Vec::new(), Vec::new());
     next(MAGIC.len() + 4, &mut header)?;
@@ -32,8 +40,11 @@ pub(crate) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink
         if !next(CHUNK_HEADER, &mut header)? {
             break "it was never finished, or is cut short";
         }
-        let [stored_size, size, sum] = [0, 4, 8].map(|at| Bytes(&header).at(at).u32().unwrap_or(0) as usize);
-        if stored_size > 2 * LARGEST_CHUNK || size > LARGEST_CHUNK.min(stored_size * BEST_COMPRESSION) {
+        let [stored_size, size, sum] =
+            [0, 4, 8].map(|at| Bytes(&header).at(at).u32().unwrap_or(0) as usize);
+        if stored_size > 2 * LARGEST_CHUNK
+            || size > LARGEST_CHUNK.min(stored_size * BEST_COMPRESSION)
+        {
             break "a chunk has an impossible size";
         }
         if !next(stored_size, &mut stored)? {
@@ -68,8 +79,9 @@ fn check_version(name: &str, version: Option<u32>) -> Result<()> {
         Some(0) | None => Err(damage::error(name, "its header is damaged or cut short")),
         Some(newer) => {
             let lbr = env!("CARGO_PKG_VERSION");
-            let cause =
-                format!("{name} is in .lbr format version {newer}; lbr {lbr} reads up to version {VERSION}");
+            let cause = format!(
+                "{name} is in .lbr format version {newer}; lbr {lbr} reads up to version {VERSION}"
+            );
             Err(Error::new(ErrorKind::Unsupported, cause).with_remedy("open it with a newer lbr"))
         }
     }
@@ -107,7 +119,10 @@ impl<'a> Reader<'a> {
         while !records.0.is_empty() {
             let tag = records.varint();
             let body = records.varint().and_then(|length| records.take(length));
-            match tag.zip(body).and_then(|(tag, body)| self.record(tag, body, sink)) {
+            match tag
+                .zip(body)
+                .and_then(|(tag, body)| self.record(tag, body, sink))
+            {
                 Some(sent) => sent?,
                 None => return Ok(None),
             }
@@ -137,17 +152,23 @@ impl<'a> Reader<'a> {
         if !matches!(tag, tag::COUNTS | tag::SAMPLED_COUNTS) || self.has_counts {
             return Ok(());
         }
-        let Some(counts) = Decoder::new(&self.tables, body).cut_counts() else { return Ok(()) };
+        let Some(counts) = Decoder::new(&self.tables, body).cut_counts() else {
+            return Ok(());
+        };
         self.has_events = true;
-        sink.event(if tag == tag::COUNTS { Event::Counts(&counts) } else { Event::SampledCounts(&counts) })
+        sink.event(if tag == tag::COUNTS {
+            Event::Counts(&counts)
+        } else {
+            Event::SampledCounts(&counts)
+        })
     }
 
     fn record(&mut self, tag: u64, body: &[u8], sink: &mut dyn Sink) -> Option<Result<()>> {
         let mut decoder = Decoder::new(&self.tables, body);
         let sent = match tag {
-            tag::SAMPLE => {
-                decoder.sample(&mut self.sample).map(|()| sink.event(Event::Sample(&self.sample)))?
-            }
+            tag::SAMPLE => decoder
+                .sample(&mut self.sample)
+                .map(|()| sink.event(Event::Sample(&self.sample)))?,
             tag::SNAPSHOT => sink.event(Event::Snapshot(&decoder.snapshot()?)),
             tag::COUNTS => sink.event(Event::Counts(&decoder.counts()?)),
             tag::SAMPLED_COUNTS => sink.event(Event::SampledCounts(&decoder.counts()?)),
@@ -171,18 +192,23 @@ impl<'a> Reader<'a> {
             tag::END => self.ended = true,
             tag::ORIGIN => {
                 let command = body.list(Decoder::text)?;
-                self.origin =
-                    Origin { command, cpu: body.option(Decoder::text)?, kernel: body.option(Decoder::text)? };
+                self.origin = Origin {
+                    command,
+                    cpu: body.option(Decoder::text)?,
+                    kernel: body.option(Decoder::text)?,
+                };
             }
             tag::MODULE => {
-                let mut module = Module::new(body.choice(&MODULE_KINDS)?, path_from_bytes(body.bytes()?));
+                let mut module =
+                    Module::new(body.choice(&MODULE_KINDS)?, path_from_bytes(body.bytes()?));
                 module.build_id = body.option(Decoder::bytes)?.map(|id| BuildId(id.to_vec()));
                 self.tables.modules.push(self.modules.intern(module));
             }
             tag::SYMBOL => {
                 let (module, start) = (body.choice(&self.tables.modules)?, body.number::<u64>()?);
                 let end = start.checked_add(body.number()?)?;
-                self.modules.add_symbols(module, [StoredSymbol::new(start..end, body.text()?)]);
+                self.modules
+                    .add_symbols(module, [StoredSymbol::new(start..end, body.text()?)]);
             }
             tag::STRING => {
                 let text = body.text()?;
@@ -194,11 +220,14 @@ impl<'a> Reader<'a> {
                 self.remembered += stack_weight(frames.len());
                 self.tables.stacks.push(frames.into());
             }
-            tag::FORGET => (self.tables.strings, self.tables.stacks, self.remembered) = Default::default(),
+            tag::FORGET => {
+                (self.tables.strings, self.tables.stacks, self.remembered) = Default::default()
+            }
             // A later lbr may add records that this one can do without.
             _ => {}
         }
         // A writer forgets once it is past the limit, which one more event can take it well beyond.
-        (self.remembered <= 4 * MOST_REMEMBERED && self.tables.modules.len() <= MOST_MODULES).then_some(())
+        (self.remembered <= 4 * MOST_REMEMBERED && self.tables.modules.len() <= MOST_MODULES)
+            .then_some(())
     }
 }

@@ -11,7 +11,8 @@ use crate::{Error, ErrorKind, Result};
 /// Larger [`Counts`] become several records.
 const COUNTS_A_RECORD: usize = 1 << 17;
 
-/// A [`Sink`] that writes events in the `.lbr` format, which [`read`](crate::format::read) gives back.
+/// A [`Sink`] that writes events in the `.lbr` format, which [`read`](crate::format::read) gives
+/// back.
 ///
 /// Steps, notes and warnings are not stored. The same events always give the same bytes.
 pub struct LbrWriter<W> {
@@ -27,11 +28,24 @@ impl<W: Write> LbrWriter<W> {
     pub fn new(out: W, modules: &Modules) -> Self {
         let mut catalog = Catalog::default();
         catalog.switch_to(modules, Default::default());
-        Self { out, name: "the recording".into(), catalog, started: false, failure: None }
+        Self {
+            out,
+            name: "the recording".into(),
+            catalog,
+            started: false,
+            failure: None,
+        }
     }
 
     /// Says where the recording came from, in place of anything said before.
-    pub fn set_origin(&mut self, Origin { command, cpu, kernel }: &Origin) {
+    pub fn set_origin(
+        &mut self,
+        Origin {
+            command,
+            cpu,
+            kernel,
+        }: &Origin,
+    ) {
         self.catalog.record(tag::ORIGIN, |out| {
             out.list(command, |out, word| out.bytes(word.as_bytes()));
             [cpu, kernel]
@@ -60,13 +74,19 @@ impl<W: Write> LbrWriter<W> {
     fn write_full_chunks(&mut self) -> Result<()> {
         if self.catalog.overflowed && self.failure.is_none() {
             self.failure = Some(
-                Error::new(ErrorKind::Unsupported, "one snapshot or sample is too large for a .lbr file")
-                    .with_remedy("the limits are a million entries and 15 MiB each"),
+                Error::new(
+                    ErrorKind::Unsupported,
+                    "one snapshot or sample is too large for a .lbr file",
+                )
+                .with_remedy("the limits are a million entries and 15 MiB each"),
             );
         }
         for records in std::mem::take(&mut self.catalog.full_chunks) {
             if self.failure.is_none() {
-                self.failure = self.write_chunk(&records).err().map(|error| write_error(&self.name, error));
+                self.failure = self
+                    .write_chunk(&records)
+                    .err()
+                    .map(|error| write_error(&self.name, error));
             }
         }
         self.failure.clone().map_or(Ok(()), Err)
@@ -74,20 +94,46 @@ impl<W: Write> LbrWriter<W> {
 
     fn write_chunk(&mut self, records: &[u8]) -> std::io::Result<()> {
         let stored = lz4_flex::block::compress(records);
-        let sizes = [stored.len(), records.len()].map(|size| (size as u32).to_le_bytes()).concat();
+        let sizes = [stored.len(), records.len()]
+            .map(|size| (size as u32).to_le_bytes())
+            .concat();
         let is_first = !std::mem::replace(&mut self.started, true);
-        let start = if is_first { [&MAGIC[..], &VERSION.to_le_bytes()].concat() } else { Vec::new() };
-        self.out
-            .write_all(&[&start[..], &sizes, &checksum(&sizes, &stored).to_le_bytes(), &stored].concat())?;
+        let start = if is_first {
+            [&MAGIC[..], &VERSION.to_le_bytes()].concat()
+        } else {
+            Vec::new()
+        };
+        self.out.write_all(
+            &[
+                &start[..],
+                &sizes,
+                &checksum(&sizes, &stored).to_le_bytes(),
+                &stored,
+            ]
+            .concat(),
+        )?;
         self.out.flush()
     }
 
-    fn add_counts(&mut self, tag: u64, Counts { thread, edges, runs, filtered }: &Counts) {
+    fn add_counts(
+        &mut self,
+        tag: u64,
+        Counts {
+            thread,
+            edges,
+            runs,
+            filtered,
+        }: &Counts,
+    ) {
         let parts = edges.len().max(runs.len()).div_ceil(COUNTS_A_RECORD).max(1);
         let (mut edges, mut runs) = (edges.chunks(COUNTS_A_RECORD), runs.chunks(COUNTS_A_RECORD));
         for _ in 0..parts {
-            let (edges, runs) = (edges.next().unwrap_or_default(), runs.next().unwrap_or_default());
-            self.catalog.record(tag, |out| out.counts(*thread, *filtered, edges, runs));
+            let (edges, runs) = (
+                edges.next().unwrap_or_default(),
+                runs.next().unwrap_or_default(),
+            );
+            self.catalog
+                .record(tag, |out| out.counts(*thread, *filtered, edges, runs));
         }
     }
 }
@@ -97,13 +143,17 @@ impl<W: Write + Send> Sink for LbrWriter<W> {
         self.catalog.bound_memory();
         match event {
             Event::Sample(sample) => self.catalog.record(tag::SAMPLE, |out| out.sample(sample)),
-            Event::Snapshot(snapshot) => self.catalog.record(tag::SNAPSHOT, |out| out.snapshot(snapshot)),
+            Event::Snapshot(snapshot) => self
+                .catalog
+                .record(tag::SNAPSHOT, |out| out.snapshot(snapshot)),
             Event::Counts(counts) => self.add_counts(tag::COUNTS, counts),
             Event::SampledCounts(counts) => self.add_counts(tag::SAMPLED_COUNTS, counts),
             Event::Trips(trips) => self.catalog.record(tag::TRIPS, |out| {
                 out.address(trips.header.into());
                 out.list(&trips.histogram, |out, &(trips, times)| {
-                    [trips, times].into_iter().for_each(|number| out.number(number))
+                    [trips, times]
+                        .into_iter()
+                        .for_each(|number| out.number(number))
                 });
             }),
             Event::Detour(detour) => self.catalog.record(tag::DETOUR, |out| out.detour(detour)),
@@ -116,8 +166,8 @@ impl<W: Write + Send> Sink for LbrWriter<W> {
 
 /// A `.lbr` file being recorded, which only its owner may read.
 ///
-/// Events reach the disk as they come, so they outlive a killed recorder or a full disk. An earlier file of
-/// the same name stays until this one is [finished](Self::finish); see [`OutputFile`].
+/// Events reach the disk as they come, so they outlive a killed recorder or a full disk. An earlier
+/// file of the same name stays until this one is [finished](Self::finish); see [`OutputFile`].
 ///
 /// ```
 /// use lbr_core::format::{self, Input, LbrFile, Origin};
@@ -142,7 +192,8 @@ pub struct LbrFile {
     flushed: Instant,
 }
 
-/// So many events are written one by one. Later ones wait for a full chunk, or for the first event after a pause.
+/// So many events are written one by one. Later ones wait for a full chunk, or for the first event
+/// after a pause.
 const EAGER_EVENTS: u64 = 1000;
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -153,7 +204,11 @@ impl LbrFile {
         writer.name = path.as_ref().into();
         writer.set_origin(origin);
         writer.flush()?;
-        Ok(Self { writer, events: 0, flushed: Instant::now() })
+        Ok(Self {
+            writer,
+            events: 0,
+            flushed: Instant::now(),
+        })
     }
 
     /// Says where the recording came from, if that was not known at the start.
@@ -164,7 +219,10 @@ impl LbrFile {
     /// Marks the recording as whole, and gives it its name.
     pub fn finish(mut self) -> Result<()> {
         self.writer.end().map_err(|error| self.salvage(error))?;
-        self.writer.out.sync().map_err(|error| self.salvage(error))?;
+        self.writer
+            .out
+            .sync()
+            .map_err(|error| self.salvage(error))?;
         self.writer.out.finish()
     }
 
@@ -175,13 +233,19 @@ impl LbrFile {
             return error;
         }
         self.writer.out.keep();
-        let kept = format!("what was written is in {}", self.writer.out.path().display());
-        let remedy = error.remedy().map_or(kept.clone(), |remedy| format!("{kept}; {remedy}"));
+        let kept = format!(
+            "what was written is in {}",
+            self.writer.out.path().display()
+        );
+        let remedy = error
+            .remedy()
+            .map_or(kept.clone(), |remedy| format!("{kept}; {remedy}"));
         error.with_remedy(remedy)
     }
 }
 
-/// Whether a file can be read as far as its first event. A failed write does not tell how much reached the disk.
+/// Whether a file can be read as far as its first event. A failed write does not tell how much
+/// reached the disk.
 fn holds_an_event(path: &Path) -> bool {
     let Ok(input) = Input::open(path) else {
         // With no file descriptor to spare, it is safer to keep the file.
@@ -199,7 +263,8 @@ impl Sink for LbrFile {
     fn event(&mut self, event: Event<'_>) -> Result<()> {
         let mut written = self.writer.event(event);
         self.events += u64::from(!matches!(event, Event::Steps(_) | Event::Trips(_)));
-        let is_eager = self.events <= EAGER_EVENTS && matches!(event, Event::Snapshot(_) | Event::Counts(_));
+        let is_eager =
+            self.events <= EAGER_EVENTS && matches!(event, Event::Snapshot(_) | Event::Counts(_));
         if written.is_ok() && (is_eager || self.flushed.elapsed() >= PAUSE) {
             self.flushed = Instant::now();
             written = self.writer.flush();

@@ -14,7 +14,9 @@
 
 use super::named::{FUNCTION_SIZE, NamedFunctions};
 use crate::clean::{self, Entry, KernelCapture};
-use crate::model::{Address, Branch, BranchKind, Engine, Event, Modules, RuntimeAddress, Sink, Snapshot};
+use crate::model::{
+    Address, Branch, BranchKind, Engine, Event, Modules, RuntimeAddress, Sink, Snapshot,
+};
 use crate::{Error, ErrorKind, Result};
 
 /// The most entries in one snapshot. Hardware has 32, or on Arm 64.
@@ -33,7 +35,8 @@ pub(crate) struct Reader {
     entries: Vec<Entry>,
     newest_first: bool,
     last_number: Option<u32>,
-    /// bpfsnoop numbers only the first entry of each group, so there a missing number is no missing entry.
+    /// bpfsnoop numbers only the first entry of each group, so there a missing number is no missing
+    /// entry.
     last_was_numbered: bool,
     snapshots: u64,
 }
@@ -76,7 +79,11 @@ impl Reader {
             )
             .with_remedy("number the entries of each snapshot afresh"));
         }
-        let mut branch = Branch::new(self.address(line.from), self.address(line.to), BranchKind::Unknown);
+        let mut branch = Branch::new(
+            self.address(line.from),
+            self.address(line.to),
+            BranchKind::Unknown,
+        );
         if step.is_some_and(|step| step > 1) && self.last_was_numbered {
             match self.entries.last_mut() {
                 Some(newer) if line.newest_first => newer.branch.gap_before = true,
@@ -107,7 +114,12 @@ impl Reader {
         self.snapshots += 1;
         let mut snapshot = Snapshot::new(Engine::Hardware, self.snapshots);
         clean::doubt_stale_tail(&mut raw, &[]);
-        clean::kernel_snapshot(&raw, &KernelCapture::default(), &self.modules, &mut snapshot);
+        clean::kernel_snapshot(
+            &raw,
+            &KernelCapture::default(),
+            &self.modules,
+            &mut snapshot,
+        );
         if clean::overwritten(&snapshot) {
             sink.event(Event::Warning(&format!(
                 "capture overwrote the whole history of snapshot {}: record fewer kinds of branch, or use a breakpoint",
@@ -138,7 +150,9 @@ impl<'a> Line<'a> {
         let text = text.trim();
         if let Some((_, rest)) = text.split_once("ID:") {
             let mut words = rest.split_whitespace();
-            let [number, "from", from, "to", to] = [(); 5].map(|()| words.next().unwrap_or_default()) else {
+            let [number, "from", from, "to", to] =
+                [(); 5].map(|()| words.next().unwrap_or_default())
+            else {
                 return None;
             };
             return Some(Self {
@@ -156,7 +170,12 @@ impl<'a> Line<'a> {
         };
         let (from, to) = rest.split_once(" -> ")?;
         let (from, to) = (End::in_column(from)?, End::in_column(to)?);
-        Some(Self { number, newest_first: false, from, to })
+        Some(Self {
+            number,
+            newest_first: false,
+            from,
+            to,
+        })
     }
 
     fn starts_like_one(text: &str) -> bool {
@@ -181,19 +200,25 @@ impl<'a> End<'a> {
             None => digits.parse().ok(),
         };
         if let Some((name, offset)) = word.rsplit_once('+') {
-            let offset = number(offset.split('/').next()?).filter(|&offset| offset < FUNCTION_SIZE)?;
+            let offset =
+                number(offset.split('/').next()?).filter(|&offset| offset < FUNCTION_SIZE)?;
             return (!name.is_empty()).then_some(Self::Named(name, offset));
         }
         if word.starts_with('<') && word.ends_with('>') {
             return Some(Self::Named(word, 0));
         }
-        word.starts_with("0x").then(|| number(word).map(Self::Bare))?
+        word.starts_with("0x")
+            .then(|| number(word).map(Self::Bare))?
     }
 
     /// A column may start with the raw address, as `ffff... name+1` or `0xffff...:name+1`.
     fn in_column(column: &'a str) -> Option<Self> {
         let is_raw = |word: &str| {
-            word.len() >= 12 && word.trim_start_matches("0x").bytes().all(|byte| byte.is_ascii_hexdigit())
+            word.len() >= 12
+                && word
+                    .trim_start_matches("0x")
+                    .bytes()
+                    .all(|byte| byte.is_ascii_hexdigit())
         };
         let mut words = column.split_whitespace();
         let first = words.next()?;
@@ -201,7 +226,10 @@ impl<'a> End<'a> {
             Some((raw, name)) if is_raw(raw) => {
                 Self::parse(if name.is_empty() { words.next()? } else { name })
             }
-            None if is_raw(first) => words.next().and_then(Self::parse).or_else(|| Self::parse(first)),
+            None if is_raw(first) => words
+                .next()
+                .and_then(Self::parse)
+                .or_else(|| Self::parse(first)),
             _ => Self::parse(first),
         }
     }

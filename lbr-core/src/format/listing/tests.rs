@@ -23,15 +23,22 @@ impl Listing {
             Ok(())
         };
         let mut reader = Reader::new(&modules);
-        text.lines().for_each(|line| reader.line(line, &mut sink).unwrap());
+        text.lines()
+            .for_each(|line| reader.line(line, &mut sink).unwrap());
         reader.finish(&mut sink).unwrap();
-        Self { snapshots, warnings, modules }
+        Self {
+            snapshots,
+            warnings,
+            modules,
+        }
     }
 
     fn emulated(name: &str) -> Self {
         Self::read(
-            &fs::read_to_string(lbr_testdata::repository().join(format!("testdata/listings/{name}.txt")))
-                .unwrap(),
+            &fs::read_to_string(
+                lbr_testdata::repository().join(format!("testdata/listings/{name}.txt")),
+            )
+            .unwrap(),
         )
     }
 
@@ -50,7 +57,10 @@ impl Listing {
     /// The raw positions that went as capture noise, a folded thunk counting with its branch.
     fn noise(&self) -> Vec<usize> {
         let removed = self.snapshots[0].removed.iter().rev();
-        removed.filter(|entry| entry.reason == RemovalReason::Capture).map(|entry| entry.index).collect()
+        removed
+            .filter(|entry| entry.reason == RemovalReason::Capture)
+            .map(|entry| entry.index)
+            .collect()
     }
 }
 
@@ -61,17 +71,45 @@ fn emulated_listings_are_cut_at_their_anchor() {
     let cases = [
         ("skylake-6.12-breakpoint", ENTRY, None),
         ("sapphirerapids-6.12-breakpoint", ENTRY, None),
-        ("skylake-6.1-breakpoint", "x64_sys_call+2655 __x64_sys_getpgid+0", None),
+        (
+            "skylake-6.1-breakpoint",
+            "x64_sys_call+2655 __x64_sys_getpgid+0",
+            None,
+        ),
         ("skylake-6.12-fentry", ENTRY, Some(16)),
         ("sapphirerapids-6.12-fentry", ENTRY, Some(13)),
-        ("skylake-6.1-fentry", "x64_sys_call+2655 __x64_sys_getpgid+0", Some(20)),
+        (
+            "skylake-6.1-fentry",
+            "x64_sys_call+2655 __x64_sys_getpgid+0",
+            Some(20),
+        ),
         ("skylake-6.12-kprobe", ENTRY, Some(27)),
         ("sapphirerapids-6.12-kprobe", ENTRY, Some(24)),
-        ("skylake-6.12-fexit", "__x64_sys_getpgid+19 bpf_trampoline_6442467733+49", Some(31)),
-        ("sapphirerapids-6.12-fexit", "__x64_sys_getpgid+19 bpf_trampoline_6442467733+49", Some(31)),
-        ("skylake-6.1-fexit", "__x64_sys_getpgid+15 bpf_trampoline_6442490988+46", Some(19)),
-        ("skylake-6.12-kretprobe", "__x64_sys_getpgid+19 arch_rethook_trampoline+0", Some(28)),
-        ("sapphirerapids-6.12-kretprobe", "__x64_sys_getpgid+19 arch_rethook_trampoline+0", Some(25)),
+        (
+            "skylake-6.12-fexit",
+            "__x64_sys_getpgid+19 bpf_trampoline_6442467733+49",
+            Some(31),
+        ),
+        (
+            "sapphirerapids-6.12-fexit",
+            "__x64_sys_getpgid+19 bpf_trampoline_6442467733+49",
+            Some(31),
+        ),
+        (
+            "skylake-6.1-fexit",
+            "__x64_sys_getpgid+15 bpf_trampoline_6442490988+46",
+            Some(19),
+        ),
+        (
+            "skylake-6.12-kretprobe",
+            "__x64_sys_getpgid+19 arch_rethook_trampoline+0",
+            Some(28),
+        ),
+        (
+            "sapphirerapids-6.12-kretprobe",
+            "__x64_sys_getpgid+19 arch_rethook_trampoline+0",
+            Some(25),
+        ),
         (
             "skylake-6.12-tracepoint",
             "syscall_exit_to_user_mode_prepare+92 syscall_exit_to_user_mode_prepare+220",
@@ -93,7 +131,11 @@ fn emulated_listings_are_cut_at_their_anchor() {
         assert_eq!(listing.branches().last().unwrap(), newest, "{name}");
         assert_eq!(listing.noise().last().copied(), oldest_noise, "{name}");
         let snapshot = &listing.snapshots[0];
-        assert_eq!(snapshot.branches.len() + snapshot.removed.len(), 32, "{name}");
+        assert_eq!(
+            snapshot.branches.len() + snapshot.removed.len(),
+            32,
+            "{name}"
+        );
         assert_eq!(listing.warnings, [""; 0], "{name}");
     }
 }
@@ -106,13 +148,21 @@ fn a_return_probe_leaves_just_the_route_of_its_function() {
         route.contains(&"__rcu_read_lock+32 do_getpgid+14".to_owned()),
         "a shared helper stays: {route:#?}"
     );
-    assert!(route.contains(&"pid_vnr+76 do_getpgid+48".to_owned()), "a thunk is folded: {route:#?}");
+    assert!(
+        route.contains(&"pid_vnr+76 do_getpgid+48".to_owned()),
+        "a thunk is folded: {route:#?}"
+    );
     assert_eq!(route.len(), 11);
 }
 
 #[test]
 fn a_listing_that_is_all_noise_says_so() {
-    for name in ["zen4-6.12-breakpoint", "zen4-6.12-fentry", "skylake-6.1-kprobe", "skylake-6.1-kretprobe"] {
+    for name in [
+        "zen4-6.12-breakpoint",
+        "zen4-6.12-fentry",
+        "skylake-6.1-kprobe",
+        "skylake-6.1-kretprobe",
+    ] {
         let listing = Listing::emulated(name);
         assert_eq!(listing.branches(), [""; 0], "{name}");
         assert!(listing.warnings[0].contains("overwrote"), "{name}");
@@ -138,7 +188,11 @@ fn any_amount_of_noise_gives_the_same_result() {
         }
         lines.extend(HISTORY);
         let listing = Listing::read(&numbered(&lines));
-        assert!(listing.branches().iter().rev().eq(HISTORY), "{length}: {:?}", listing.branches());
+        assert!(
+            listing.branches().iter().rev().eq(HISTORY),
+            "{length}: {:?}",
+            listing.branches()
+        );
         assert_eq!(listing.noise().len(), length);
     }
 }
@@ -154,7 +208,11 @@ fn an_interrupt_during_capture_is_noise() {
         "f+4 bpf_trampoline_1+0",
     ];
     let listing = Listing::read(&numbered(&[&noise[..], &HISTORY].concat()));
-    assert!(listing.branches().iter().rev().eq(HISTORY), "{:?}", listing.branches());
+    assert!(
+        listing.branches().iter().rev().eq(HISTORY),
+        "{:?}",
+        listing.branches()
+    );
 }
 
 #[test]
@@ -166,7 +224,10 @@ fn under_a_filter_the_callees_of_the_function_stay() {
         "g+50 __rcu_read_unlock+0",
         "f+12 g+0",
     ];
-    assert_eq!(Listing::read(&numbered(&calls)).branches(), ["f+12 g+0", "g+50 __rcu_read_unlock+0"]);
+    assert_eq!(
+        Listing::read(&numbered(&calls)).branches(),
+        ["f+12 g+0", "g+50 __rcu_read_unlock+0"]
+    );
     let returns = [
         "__bpf_prog_enter_recur+74 bpf_trampoline_1+83",
         "__rcu_read_lock+32 __bpf_prog_enter_recur+17",
@@ -217,7 +278,9 @@ mod shared {
     use super::*;
 
     fn public(name: &str) -> Listing {
-        Listing::read(&fs::read_to_string(lbr_testdata::shared(&format!("listings/{name}.txt"))).unwrap())
+        Listing::read(
+            &fs::read_to_string(lbr_testdata::shared(&format!("listings/{name}.txt"))).unwrap(),
+        )
     }
 
     #[test]
@@ -225,7 +288,10 @@ mod shared {
     fn the_mailing_list_example_shows_five_trips_and_the_return() {
         let listing = public("lkml-2021-fexit");
         assert_eq!(listing.noise(), (0..10).collect::<Vec<_>>());
-        assert_eq!(listing.branches()[..5], ["bpf_fexit_loop_test1+20 bpf_fexit_loop_test1+13"; 5]);
+        assert_eq!(
+            listing.branches()[..5],
+            ["bpf_fexit_loop_test1+20 bpf_fexit_loop_test1+13"; 5]
+        );
         assert_eq!(listing.snapshots[0].branches[5].kind, BranchKind::Ret);
     }
 
@@ -234,7 +300,10 @@ mod shared {
     fn retsnoops_example_loses_its_trampoline_and_ends_with_the_return() {
         let listing = public("retsnoop-readme-lbr");
         assert_eq!(listing.noise(), [4]);
-        assert_eq!(listing.branches()[3], "array_map_alloc_check+116 __kretprobe_trampoline+0");
+        assert_eq!(
+            listing.branches()[3],
+            "array_map_alloc_check+116 __kretprobe_trampoline+0"
+        );
         assert_eq!(listing.snapshots[0].branches[3].kind, BranchKind::Ret);
     }
 }

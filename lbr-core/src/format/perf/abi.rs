@@ -1,4 +1,5 @@
-//! The numbers of `linux/perf_event.h` and of perf.data. They are spelt out here so that files open on any system.
+//! The numbers of `linux/perf_event.h` and of perf.data. They are spelt out here so that files open
+//! on any system.
 
 pub(crate) const MAGIC: &[u8] = b"PERFILE2";
 pub(crate) const FILE_HEADER: u64 = 104;
@@ -39,7 +40,8 @@ pub(crate) mod branches {
 
 pub(crate) const SAMPLE_ID_ALL: u64 = 1 << 18;
 
-/// Values of `perf_event_header::type`. From 64 on they are written by the perf tool, not the kernel.
+/// Values of `perf_event_header::type`. From 64 on they are written by the perf tool, not the
+/// kernel.
 pub(crate) mod kind {
     pub(crate) const MMAP: u32 = 1;
     pub(crate) const LOST: u32 = 2;

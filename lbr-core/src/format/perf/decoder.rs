@@ -29,20 +29,33 @@ impl Decoder {
         }
     }
 
-    pub(crate) fn take(&mut self, record: Record<'_>, layout: &Layout, sink: &mut dyn Sink) -> Result<()> {
+    pub(crate) fn take(
+        &mut self,
+        record: Record<'_>,
+        layout: &Layout,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         match record {
             Record::Sample(raw) => sink.event(Event::Sample(self.sample(&raw, layout)))?,
             Record::Mmap(mmap) => drop(self.processes.mmap(&mmap)),
             Record::Comm { thread, name } => {
-                self.processes.set_comm(thread, Some(String::from_utf8_lossy(name).into()));
+                self.processes
+                    .set_comm(thread, Some(String::from_utf8_lossy(name).into()));
             }
             Record::Fork { child, parent } => self.processes.fork(child, parent),
             Record::Exit(thread) => self.processes.exit(thread),
             Record::Lost(count) => self.lost = self.lost.saturating_add(count),
-            Record::LostSamples(count) => self.lost_samples = self.lost_samples.saturating_add(count),
+            Record::LostSamples(count) => {
+                self.lost_samples = self.lost_samples.saturating_add(count)
+            }
             Record::Throttle => self.throttles += 1,
-            Record::KernelSymbol { start, length, name } => {
-                self.processes.add_kernel_symbol(start..start.saturating_add(length.into()), name);
+            Record::KernelSymbol {
+                start,
+                length,
+                name,
+            } => {
+                self.processes
+                    .add_kernel_symbol(start..start.saturating_add(length.into()), name);
             }
             Record::Other => {}
         }
@@ -67,13 +80,19 @@ impl Decoder {
         let sample = &mut self.sample;
         sample.event.clone_from(&layout.name);
         (sample.time_ns, sample.thread, sample.cpu) = (raw.time_ns, raw.thread, raw.cpu);
-        sample.comm = raw.thread.and_then(|thread| self.processes.comm(thread.tid));
+        sample.comm = raw
+            .thread
+            .and_then(|thread| self.processes.comm(thread.tid));
         sample.filtered = layout.is_filtered();
 
         let mut locator = self.processes.locator(raw.thread.map(|thread| thread.pid));
         sample.ip = raw.ip.map(|ip| locator.locate(ip));
         sample.stack = call_stack(raw, layout, &mut locator);
-        let entries = if layout.has_history() { raw.entries } else { &[] };
+        let entries = if layout.has_history() {
+            raw.entries
+        } else {
+            &[]
+        };
         clean::sample_from(
             entries.len(),
             #[inline(always)]
@@ -92,19 +111,35 @@ fn words(entry: &[u8; 24]) -> [u64; 3] {
     std::array::from_fn(|index| u64::from_le_bytes(entry.as_chunks().0[index]))
 }
 
-fn call_stack(raw: &RawSample<'_>, layout: &Layout, locator: &mut Locator<'_>) -> Option<Arc<[Address]>> {
+fn call_stack(
+    raw: &RawSample<'_>,
+    layout: &Layout,
+    locator: &mut Locator<'_>,
+) -> Option<Arc<[Address]>> {
     let chain = raw.call_chain.iter().map(|word| u64::from_le_bytes(*word));
-    let mut frames: Vec<u64> = chain.filter(|&frame| frame < FIRST_CONTEXT_MARKER && frame != 0).collect();
+    let mut frames: Vec<u64> = chain
+        .filter(|&frame| frame < FIRST_CONTEXT_MARKER && frame != 0)
+        .collect();
     if layout.is_call_stack() && !raw.entries.is_empty() {
-        // The hardware's stack replaces the user's part of the chain, of which only the first frame is sure.
+        // The hardware's stack replaces the user's part of the chain, of which only the first frame
+        // is sure.
         let in_kernel = frames.iter().take_while(|&&frame| frame >> 63 == 1).count();
         frames.truncate(in_kernel + 1);
         if frames.is_empty() {
             frames.extend(raw.ip);
         }
         // Entries give the call instructions, and readers look one byte before a return address.
-        let calls = raw.entries.iter().map(|entry| words(entry)[0]).filter(|&call| call != 0);
+        let calls = raw
+            .entries
+            .iter()
+            .map(|entry| words(entry)[0])
+            .filter(|&call| call != 0);
         frames.extend(calls.map(|call| call.saturating_add(1)));
     }
-    (!frames.is_empty()).then(|| frames.into_iter().map(|frame| locator.locate(frame)).collect())
+    (!frames.is_empty()).then(|| {
+        frames
+            .into_iter()
+            .map(|frame| locator.locate(frame))
+            .collect()
+    })
 }

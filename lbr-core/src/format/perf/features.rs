@@ -35,7 +35,13 @@ pub(super) fn build_id(bytes: &mut Bytes<'_>) -> Option<(PathBuf, BuildId)> {
         usize::from(id[20]).min(20)
     } else {
         // Before perf 5.10, the ids of 8 and 16 bytes that linkers make were padded with zeros.
-        [8, 16].into_iter().find(|&length| id[length..20].iter().all(|&byte| byte == 0)).unwrap_or(20)
+        [8, 16]
+            .into_iter()
+            .find(|&length| id[length..20].iter().all(|&byte| byte == 0))
+            .unwrap_or(20)
     };
-    Some((path_from_bytes(body.c_string()), BuildId(id[..length].to_vec())))
+    Some((
+        path_from_bytes(body.c_string()),
+        BuildId(id[..length].to_vec()),
+    ))
 }

@@ -1,4 +1,5 @@
-//! perf.data, in file and pipe mode. `tools/perf/Documentation/perf.data-file-format.txt` specifies it.
+//! perf.data, in file and pipe mode. `tools/perf/Documentation/perf.data-file-format.txt` specifies
+//! it.
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
@@ -19,8 +20,14 @@ pub(crate) fn is_perf_data(head: &[u8]) -> bool {
     head.starts_with(MAGIC) || UNREAD_MAGICS.iter().any(|magic| head.starts_with(magic))
 }
 
-pub(crate) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
-    let header = input.peek(FILE_HEADER).map_err(|error| input.read_error(error))?;
+pub(crate) fn read(
+    input: &mut Input<'_>,
+    modules: &Modules,
+    sink: &mut dyn Sink,
+) -> Result<Origin> {
+    let header = input
+        .peek(FILE_HEADER)
+        .map_err(|error| input.read_error(error))?;
     let name = input.name().to_owned();
     if !header.starts_with(MAGIC) {
         return Err(Error::new(
@@ -41,17 +48,29 @@ pub(crate) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink
     let header = Header::parse(&header).ok_or_else(damaged)?;
     read_attrs(input, &header, &mut stream).ok_or_else(damaged)?;
     // A recorder that is killed never comes back to fill in the size, or to write the features.
-    let data_end = header.data.start.checked_add(header.data.size).filter(|_| header.data.size > 0);
+    let data_end = header
+        .data
+        .start
+        .checked_add(header.data.size)
+        .filter(|_| header.data.size > 0);
     if let Some(table) = data_end.filter(|&end| Some(end) <= input.size()) {
         if read_features(input, header.features, table, &mut stream).is_none() {
             let what = "the build ids and event names after the samples are cut short";
             stream.warn(&format!("{name} is damaged after byte {table}: {what}"))?;
         }
     } else if data_end.is_none() && input.size() > Some(header.data.start) {
-        stream.warn(&format!("{name} was never finished, so it has no build ids; was perf killed?"))?;
+        stream.warn(&format!(
+            "{name} was never finished, so it has no build ids; was perf killed?"
+        ))?;
     }
-    input.seek(SeekFrom::Start(header.data.start)).map_err(read_error)?;
-    stream.read(BufReader::with_capacity(1 << 17, input), header.data.start, data_end)
+    input
+        .seek(SeekFrom::Start(header.data.start))
+        .map_err(read_error)?;
+    stream.read(
+        BufReader::with_capacity(1 << 17, input),
+        header.data.start,
+        data_end,
+    )
 }
 
 struct Header {
@@ -65,9 +84,17 @@ struct Header {
 impl Header {
     fn parse(header: &[u8]) -> Option<Self> {
         let mut bytes = Bytes(header).at(16);
-        let (attr_size, attrs, data) =
-            (bytes.u64()?, Section::parse(&mut bytes)?, Section::parse(&mut bytes)?);
-        Some(Self { attr_size, attrs, data, features: bytes.at(16).u64()? })
+        let (attr_size, attrs, data) = (
+            bytes.u64()?,
+            Section::parse(&mut bytes)?,
+            Section::parse(&mut bytes)?,
+        );
+        Some(Self {
+            attr_size,
+            attrs,
+            data,
+            features: bytes.at(16).u64()?,
+        })
     }
 }
 
@@ -79,7 +106,10 @@ struct Section {
 
 impl Section {
     fn parse(bytes: &mut Bytes<'_>) -> Option<Self> {
-        Some(Self { start: bytes.u64()?, size: bytes.u64()? })
+        Some(Self {
+            start: bytes.u64()?,
+            size: bytes.u64()?,
+        })
     }
 
     fn read(self, input: &mut Input<'_>) -> Option<Vec<u8>> {
@@ -87,13 +117,18 @@ impl Section {
             return None;
         }
         let mut bytes = vec![0; self.size as usize];
-        input.seek(SeekFrom::Start(self.start)).and_then(|_| input.read_exact(&mut bytes)).ok()?;
+        input
+            .seek(SeekFrom::Start(self.start))
+            .and_then(|_| input.read_exact(&mut bytes))
+            .ok()?;
         Some(bytes)
     }
 }
 
 fn read_attrs(input: &mut Input<'_>, header: &Header, stream: &mut Stream<'_>) -> Option<()> {
-    let attr_size = usize::try_from(header.attr_size).ok().filter(|&size| size > 16)?;
+    let attr_size = usize::try_from(header.attr_size)
+        .ok()
+        .filter(|&size| size > 16)?;
     let mut id_bytes_left = LARGEST_SECTION.min(input.size()?);
     for entry in header.attrs.read(input)?.chunks_exact(attr_size) {
         let (attr, ids) = entry.split_at(attr_size - 16);
@@ -104,12 +139,21 @@ fn read_attrs(input: &mut Input<'_>, header: &Header, stream: &mut Stream<'_>) -
     Some(())
 }
 
-fn read_features(input: &mut Input<'_>, present: u64, table: u64, stream: &mut Stream<'_>) -> Option<()> {
+fn read_features(
+    input: &mut Input<'_>,
+    present: u64,
+    table: u64,
+    stream: &mut Stream<'_>,
+) -> Option<()> {
     use feature::*;
     for feature in [BUILD_IDS, KERNEL_RELEASE, CPU_NAME, COMMAND, EVENT_NAMES] {
         if present >> feature & 1 != 0 {
             let earlier = u64::from((present & ((1 << feature) - 1)).count_ones());
-            let entry = Section { start: table + 16 * earlier, size: 16 }.read(input)?;
+            let entry = Section {
+                start: table + 16 * earlier,
+                size: 16,
+            }
+            .read(input)?;
             stream.add_feature(feature, &Section::parse(&mut Bytes(&entry))?.read(input)?);
         }
     }

@@ -43,30 +43,39 @@ impl Layout {
     }
 
     pub(super) fn is_filtered(&self) -> bool {
-        self.branch_sample_type & branches::ANY == 0 && self.branch_sample_type & branches::SOME_KINDS != 0
+        self.branch_sample_type & branches::ANY == 0
+            && self.branch_sample_type & branches::SOME_KINDS != 0
     }
 
     /// The time of a whole record, header included.
     pub(crate) fn time_of(&self, record: &[u8]) -> Option<u64> {
         use field::*;
-        self.find(record, TIME, IDENTIFIER | IP | TID, ID | STREAM_ID | CPU | IDENTIFIER)
+        self.find(
+            record,
+            TIME,
+            IDENTIFIER | IP | TID,
+            ID | STREAM_ID | CPU | IDENTIFIER,
+        )
     }
 
-    /// The id of the event that wrote a whole record. All events of one file keep it in the same place.
+    /// The id of the event that wrote a whole record. All events of one file keep it in the same
+    /// place.
     pub(crate) fn id_of(&self, record: &[u8]) -> Option<u64> {
         use field::*;
         self.find(record, IDENTIFIER, 0, 0)
             .or_else(|| self.find(record, ID, IP | TID | TIME | ADDR, STREAM_ID | CPU))
     }
 
-    /// A field that follows `before` in a sample, and that `after` follow at the end of any other record.
+    /// A field that follows `before` in a sample, and that `after` follow at the end of any other
+    /// record.
     fn find(&self, record: &[u8], field: u64, before: u64, after: u64) -> Option<u64> {
         let size = |fields: u64| 8 * (self.sample_type & fields).count_ones() as usize;
         let offset = match Bytes(record).u32().filter(|_| self.has(field))? {
             kind::SAMPLE => 8 + size(before),
-            _ if self.sample_id_all => {
-                record.len().checked_sub(8 + size(after)).filter(|&offset| offset >= 8)?
-            }
+            _ if self.sample_id_all => record
+                .len()
+                .checked_sub(8 + size(after))
+                .filter(|&offset| offset >= 8)?,
             _ => return None,
         };
         Bytes(record).at(offset).u64()

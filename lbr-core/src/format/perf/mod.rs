@@ -1,8 +1,8 @@
 //! perf's records, from a live ring or a perf.data file.
 //!
-//! Bytes become a [`Record`] by their event's [`Layout`]. [`TimeOrder`] merges the CPUs' records, and a
-//! [`Decoder`] follows each process's mappings and turns samples into events. Only `file`, `stream` and what
-//! they use know of perf.data.
+//! Bytes become a [`Record`] by their event's [`Layout`]. [`TimeOrder`] merges the CPUs' records,
+//! and a [`Decoder`] follows each process's mappings and turns samples into events. Only `file`,
+//! `stream` and what they use know of perf.data.
 
 pub(crate) mod abi;
 mod decoder;

@@ -2,8 +2,8 @@ use crate::Result;
 
 /// Puts records from several CPUs' rings into time order.
 ///
-/// A round is one pass over all the rings. Nothing in a later round is older than the newest record of
-/// the round before this one, so at most two rounds are held.
+/// A round is one pass over all the rings. Nothing in a later round is older than the newest record
+/// of the round before this one, so at most two rounds are held.
 #[derive(Debug, Default)]
 pub(crate) struct TimeOrder {
     /// The bytes of the two rounds, which take turns.
@@ -28,7 +28,13 @@ impl TimeOrder {
     pub(crate) fn push(&mut self, time: u64, tag: u32, record: &[u8]) {
         let bytes = &mut self.rounds[self.current];
         let (round, start, length) = (self.current as u8, bytes.len(), record.len());
-        self.waiting.push(Waiting { time, tag, round, start, length });
+        self.waiting.push(Waiting {
+            time,
+            tag,
+            round,
+            start,
+            length,
+        });
         bytes.extend_from_slice(record);
         self.newest = self.newest.max(time);
     }
@@ -39,15 +45,28 @@ impl TimeOrder {
     }
 
     /// Gives `take` each tag and record that nothing can precede any more.
-    pub(crate) fn end_round(&mut self, mut take: impl FnMut(u32, &[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn end_round(
+        &mut self,
+        mut take: impl FnMut(u32, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         self.waiting.sort_by_key(|record| record.time);
-        let ready = self.waiting.partition_point(|record| record.time <= self.newest_of_last_round);
-        let bytes =
-            |record: &Waiting| &self.rounds[usize::from(record.round)][record.start..][..record.length];
-        let taken = self.waiting[..ready].iter().enumerate().try_for_each(|(index, record)| {
-            self.waiting.get(index + 2).map(bytes).into_iter().for_each(prefetch);
-            take(record.tag, bytes(record))
-        });
+        let ready = self
+            .waiting
+            .partition_point(|record| record.time <= self.newest_of_last_round);
+        let bytes = |record: &Waiting| {
+            &self.rounds[usize::from(record.round)][record.start..][..record.length]
+        };
+        let taken = self.waiting[..ready]
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, record)| {
+                self.waiting
+                    .get(index + 2)
+                    .map(bytes)
+                    .into_iter()
+                    .for_each(prefetch);
+                take(record.tag, bytes(record))
+            });
         self.waiting.drain(..ready);
         self.newest_of_last_round = self.newest;
         self.current ^= 1;
@@ -62,12 +81,14 @@ impl TimeOrder {
     }
 }
 
-/// A round is larger than the cache and is read out of order, so waiting for memory would take a quarter of the time.
+/// A round is larger than the cache and is read out of order, so waiting for memory would take a
+/// quarter of the time.
 fn prefetch(_record: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     for line in _record.chunks(64).take(16) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has the instruction, and it changes nothing that a program can see.
+        // SAFETY: every x86-64 CPU has the instruction, and it changes nothing that a program can
+        // see.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
     }
 }

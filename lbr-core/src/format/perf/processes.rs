@@ -69,14 +69,20 @@ impl Processes {
     pub(crate) fn kernel(&mut self) -> ModuleId {
         *self.kernel.get_or_insert_with(|| {
             let mut module = Module::new(ModuleKind::Kernel, "[kernel]");
-            module.build_id = self.build_ids.get(std::path::Path::new(PERF_KERNEL)).cloned();
+            module.build_id = self
+                .build_ids
+                .get(std::path::Path::new(PERF_KERNEL))
+                .cloned();
             self.modules.intern(module)
         })
     }
 
     pub(crate) fn add_kernel_symbol(&mut self, range: std::ops::Range<u64>, name: &[u8]) {
         let kernel = self.kernel();
-        self.modules.add_symbols(kernel, [StoredSymbol::new(range, String::from_utf8_lossy(name))]);
+        self.modules.add_symbols(
+            kernel,
+            [StoredSymbol::new(range, String::from_utf8_lossy(name))],
+        );
     }
 
     pub(crate) fn map(&mut self, pid: u32, mapping: Mapping) {
@@ -88,9 +94,11 @@ impl Processes {
     pub(crate) fn mmap(&mut self, mmap: &Mmap<'_>) -> Option<Mapping> {
         let build_id = mmap.build_id.map(|id| BuildId(id.to_vec()));
         if let Some(symbol) = mmap.path.strip_prefix(PERF_KERNEL.as_bytes()) {
-            self.build_ids.extend(build_id.map(|id| (PERF_KERNEL.into(), id)));
+            self.build_ids
+                .extend(build_id.map(|id| (PERF_KERNEL.into(), id)));
             if mmap.offset != 0 && !symbol.is_empty() {
-                // It covers nothing, and tells how far KASLR moved the kernel from where vmlinux has it.
+                // It covers nothing, and tells how far KASLR moved the kernel from where vmlinux
+                // has it.
                 self.add_kernel_symbol(mmap.offset..mmap.offset, symbol);
                 self.kernel_start = mmap.offset.min(KERNEL_HALF);
             }
@@ -107,14 +115,19 @@ impl Processes {
         None
     }
 
-    /// A program's code is never unmapped, so memory that lands on it holds that code, moved onto huge pages.
+    /// A program's code is never unmapped, so memory that lands on it holds that code, moved onto
+    /// huge pages.
     fn program_code_under(&self, mmap: &Mmap<'_>) -> Option<Mapping> {
         const HUGE_PAGE: u64 = 2 << 20;
-        let is_memory = [&b"//anon"[..], b"/anon_hugepage"].iter().any(|name| mmap.path.starts_with(name))
+        let is_memory = [&b"//anon"[..], b"/anon_hugepage"]
+            .iter()
+            .any(|name| mmap.path.starts_with(name))
             || memchr::memmem::find(mmap.path, b"/libhugetlbfs.").is_some();
-        let before = *self.space(mmap.pid).mapping_at(RuntimeAddress(mmap.start))?;
-        let fits =
-            mmap.start.saturating_add(mmap.length) <= before.end.0.checked_next_multiple_of(HUGE_PAGE)?;
+        let before = *self
+            .space(mmap.pid)
+            .mapping_at(RuntimeAddress(mmap.start))?;
+        let fits = mmap.start.saturating_add(mmap.length)
+            <= before.end.0.checked_next_multiple_of(HUGE_PAGE)?;
         (is_memory && fits && self.modules.get(before.place.module).is_program()).then_some(before)
     }
 
@@ -130,8 +143,19 @@ impl Processes {
     }
 
     /// The module that perf calls `name`.
-    pub(crate) fn module(&mut self, pid: u32, name: &[u8], build_id: Option<BuildId>) -> (ModuleId, Offsets) {
-        let memory: [&[u8]; 5] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/memfd:", b"/SYSV"];
+    pub(crate) fn module(
+        &mut self,
+        pid: u32,
+        name: &[u8],
+        build_id: Option<BuildId>,
+    ) -> (ModuleId, Offsets) {
+        let memory: [&[u8]; 5] = [
+            b"//anon",
+            b"/dev/zero",
+            b"/anon_hugepage",
+            b"/memfd:",
+            b"/SYSV",
+        ];
         let kind = match name {
             b"[vdso]" => ModuleKind::Vdso,
             [] | [b'[', ..] => ModuleKind::Anonymous,
@@ -139,19 +163,37 @@ impl Processes {
             _ => ModuleKind::File,
         };
         if kind == ModuleKind::Anonymous {
-            return (self.modules.intern(Module::new(kind, format!("[jit:{pid}]"))), Offsets::Addresses);
+            return (
+                self.modules
+                    .intern(Module::new(kind, format!("[jit:{pid}]"))),
+                Offsets::Addresses,
+            );
         }
         let build_id = build_id.or_else(|| self.build_ids.get(&path_from_bytes(name)).cloned());
-        let mut module = Module::new(kind, path_from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)));
+        let mut module = Module::new(
+            kind,
+            path_from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)),
+        );
         module.build_id = build_id;
         (
             self.modules.intern(module),
-            if kind == ModuleKind::Vdso { Offsets::FromZero } else { Offsets::InFile },
+            if kind == ModuleKind::Vdso {
+                Offsets::FromZero
+            } else {
+                Offsets::InFile
+            },
         )
     }
 
     pub(crate) fn set_comm(&mut self, thread: ThreadId, comm: Option<Arc<str>>) {
-        let earlier = self.threads.insert(thread.tid, Thread { pid: thread.pid, comm, exited: false });
+        let earlier = self.threads.insert(
+            thread.tid,
+            Thread {
+                pid: thread.pid,
+                comm,
+                exited: false,
+            },
+        );
         self.processes.entry(thread.pid).or_default().threads += 1;
         if let Some(process) = earlier.and_then(|earlier| self.processes.get_mut(&earlier.pid)) {
             process.threads = process.threads.saturating_sub(1);
@@ -178,7 +220,10 @@ impl Processes {
         }
         if self.exits.len() > EXITS_REMEMBERED
             && let Some(old) = self.exits.pop_front()
-            && self.threads.get(&old.tid).is_some_and(|known| known.exited && known.pid == old.pid)
+            && self
+                .threads
+                .get(&old.tid)
+                .is_some_and(|known| known.exited && known.pid == old.pid)
         {
             self.threads.remove(&old.tid);
             let process = self.processes.entry(old.pid).or_default();
@@ -190,14 +235,22 @@ impl Processes {
     }
 
     pub(crate) fn space(&self, pid: u32) -> Arc<AddressSpace> {
-        self.processes.get(&pid).map(|process| process.space.clone()).unwrap_or_default()
+        self.processes
+            .get(&pid)
+            .map(|process| process.space.clone())
+            .unwrap_or_default()
     }
 
     /// Finds the modules of addresses in one process; with no `pid`, in the one mapped last.
     pub(crate) fn locator(&mut self, pid: Option<u32>) -> Locator<'_> {
         let (kernel, pid) = (self.kernel(), pid.unwrap_or(self.last_mapped));
         let space = self.processes.get(&pid).map(|process| &*process.space);
-        Locator { space, kernel, kernel_start: self.kernel_start, last: Mapping::new(0..0, kernel, 0) }
+        Locator {
+            space,
+            kernel,
+            kernel_start: self.kernel_start,
+            last: Mapping::new(0..0, kernel, 0),
+        }
     }
 }
 
@@ -219,7 +272,8 @@ impl Offsets {
     }
 }
 
-/// One process's view of addresses. Neighbouring entries mostly share a mapping, so it tries the last one first.
+/// One process's view of addresses. Neighbouring entries mostly share a mapping, so it tries the
+/// last one first.
 pub(crate) struct Locator<'a> {
     space: Option<&'a AddressSpace>,
     kernel: ModuleId,
@@ -249,7 +303,10 @@ impl Locator<'_> {
             _ if address.0 >= self.kernel_start => {
                 Mapping::new(self.kernel_start..u64::MAX, self.kernel, self.kernel_start)
             }
-            space => space.and_then(|space| space.mapping_at(address)).copied().unwrap_or(nowhere),
+            space => space
+                .and_then(|space| space.mapping_at(address))
+                .copied()
+                .unwrap_or(nowhere),
         };
     }
 }

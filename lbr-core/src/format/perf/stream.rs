@@ -15,7 +15,8 @@ use crate::{Error, ErrorKind, Result};
 /// The most that waits to be sorted, in a file that marks no rounds and in one that does.
 const UNMARKED_ROUND: usize = 16 << 20;
 const LARGEST_ROUND: usize = 256 << 20;
-/// The decompressor holds its window back, so its output trails the marks, and only large rounds are safe.
+/// The decompressor holds its window back, so its output trails the marks, and only large rounds
+/// are safe.
 const SMALLEST_COMPRESSED_ROUND: usize = 8 << 20;
 
 pub(super) struct Stream<'a> {
@@ -79,7 +80,12 @@ impl<'a> Stream<'a> {
 
     pub(super) fn add_event(&mut self, layout: Layout, ids: &[u8]) {
         let index = self.events.len() as u32;
-        self.event_of_id.extend(ids.as_chunks().0.iter().map(|id| (u64::from_le_bytes(*id), index)));
+        self.event_of_id.extend(
+            ids.as_chunks()
+                .0
+                .iter()
+                .map(|id| (u64::from_le_bytes(*id), index)),
+        );
         self.events.push(layout);
     }
 
@@ -97,8 +103,10 @@ impl<'a> Stream<'a> {
             feature::CPU_NAME => self.origin.cpu = features::string(&mut bytes),
             feature::COMMAND => self.origin.command = features::strings(bytes).unwrap_or_default(),
             feature::EVENT_NAMES => {
-                for (event, name) in
-                    self.events.iter_mut().zip(features::event_names(bytes).unwrap_or_default())
+                for (event, name) in self
+                    .events
+                    .iter_mut()
+                    .zip(features::event_names(bytes).unwrap_or_default())
                 {
                     event.name = Some(name.into());
                 }
@@ -132,9 +140,17 @@ impl<'a> Stream<'a> {
         if let Some(inflater) = &mut self.inflater {
             let whole = inflater.end();
             let last = self.inflate().err();
-            halt = halt.or(last).or((!whole || !self.inflated.is_empty()).then_some(CUT_SHORT));
+            halt = halt
+                .or(last)
+                .or((!whole || !self.inflated.is_empty()).then_some(CUT_SHORT));
         }
-        let Self { order, decoder, events, sink, .. } = &mut self;
+        let Self {
+            order,
+            decoder,
+            events,
+            sink,
+            ..
+        } = &mut self;
         order.finish(|event, record| deliver(decoder, &events[event as usize], record, *sink))?;
         match halt {
             Some(Halt::Error(error)) => return Err(error),
@@ -149,7 +165,11 @@ impl<'a> Stream<'a> {
     }
 
     /// Takes one record, and gives its size with that of any data after it.
-    fn read_record(&mut self, input: &mut impl io::BufRead, buffer: &mut [u8]) -> Result<u64, Halt> {
+    fn read_record(
+        &mut self,
+        input: &mut impl io::BufRead,
+        buffer: &mut [u8],
+    ) -> Result<u64, Halt> {
         let name = self.name;
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::UnexpectedEof => CUT_SHORT,
@@ -172,14 +192,22 @@ impl<'a> Stream<'a> {
             kind::HEADER_TRACING_DATA => body.u32().ok_or(BAD_RECORD)?.into(),
             kind::AUXTRACE => body.u64().ok_or(BAD_RECORD)?,
             kind::COMPRESSED | kind::COMPRESSED2 => {
-                let length = if kind == kind::COMPRESSED { Some(body.0.len() as u64) } else { body.u64() };
-                let compressed = length.and_then(|length| body.take(length)).ok_or(BAD_RECORD)?;
+                let length = if kind == kind::COMPRESSED {
+                    Some(body.0.len() as u64)
+                } else {
+                    body.u64()
+                };
+                let compressed = length
+                    .and_then(|length| body.take(length))
+                    .ok_or(BAD_RECORD)?;
                 self.inflater.get_or_insert_default().push(compressed);
                 self.inflate().map(|()| 0)?
             }
             _ => self.take(kind, &buffer[..size]).map(|()| 0)?,
         };
-        if trailing > 0 && io::copy(&mut input.take(trailing), &mut io::sink()).map_err(failed)? < trailing {
+        if trailing > 0
+            && io::copy(&mut input.take(trailing), &mut io::sink()).map_err(failed)? < trailing
+        {
             return Err(CUT_SHORT);
         }
         Ok(size as u64 + trailing)
@@ -188,12 +216,16 @@ impl<'a> Stream<'a> {
     fn inflate(&mut self) -> Result<(), Halt> {
         let mut inflated = std::mem::take(&mut self.inflated);
         while let Some(inflater) = &mut self.inflater
-            && inflater.inflate_block(&mut inflated).map_err(|_| Halt::Damage("it does not decompress"))?
+            && inflater
+                .inflate_block(&mut inflated)
+                .map_err(|_| Halt::Damage("it does not decompress"))?
         {
             let mut rest = &inflated[..];
             while rest.len() >= 8 {
                 let (kind, size) = header(rest).ok_or(BAD_RECORD)?;
-                let Some(record) = rest.split_off(..size) else { break };
+                let Some(record) = rest.split_off(..size) else {
+                    break;
+                };
                 self.take(kind, record)?;
             }
             inflated.drain(..inflated.len() - rest.len());
@@ -217,7 +249,8 @@ impl<'a> Stream<'a> {
                 if let (Some(NAME), Some(id)) = (body.u64(), body.u64())
                     && let Some(&event) = self.event_of_id.get(&id)
                 {
-                    self.events[event as usize].name = Some(String::from_utf8_lossy(body.c_string()).into());
+                    self.events[event as usize].name =
+                        Some(String::from_utf8_lossy(body.c_string()).into());
                 }
             }
             kind::FINISHED_ROUND => {
@@ -233,8 +266,15 @@ impl<'a> Stream<'a> {
 
     fn take_from_kernel(&mut self, record: &[u8]) -> Result<(), Halt> {
         let first = self.events.first().ok_or(BAD_RECORD)?;
-        let id = if self.events.len() > 1 { first.id_of(record) } else { None };
-        let event = id.and_then(|id| self.event_of_id.get(&id)).copied().unwrap_or(0);
+        let id = if self.events.len() > 1 {
+            first.id_of(record)
+        } else {
+            None
+        };
+        let event = id
+            .and_then(|id| self.event_of_id.get(&id))
+            .copied()
+            .unwrap_or(0);
         let layout = &self.events[event as usize];
         // Parsed again when its turn comes; damage must be found here, where its position is known.
         match Record::parse(record, layout).ok_or(BAD_RECORD)? {
@@ -247,7 +287,10 @@ impl<'a> Stream<'a> {
             }
             _ => {}
         }
-        match layout.time_of(record).filter(|&time| time != 0 && time != u64::MAX && layout.sample_id_all) {
+        match layout
+            .time_of(record)
+            .filter(|&time| time != 0 && time != u64::MAX && layout.sample_id_all)
+        {
             Some(time) => self.order.push(time, event, record),
             None => deliver(&mut self.decoder, layout, record, self.sink)?,
         }
@@ -258,7 +301,13 @@ impl<'a> Stream<'a> {
     }
 
     fn end_round(&mut self) -> Result<()> {
-        let Self { order, decoder, events, sink, .. } = self;
+        let Self {
+            order,
+            decoder,
+            events,
+            sink,
+            ..
+        } = self;
         order.end_round(|event, record| deliver(decoder, &events[event as usize], record, *sink))
     }
 
@@ -266,17 +315,25 @@ impl<'a> Stream<'a> {
         if self.wants_call_stacks || self.events.iter().any(Layout::has_history) {
             Ok(())
         } else if self.events.iter().any(Layout::is_call_stack) {
-            let cause =
-                format!("{} holds call stacks (--call-graph lbr), not a history of branches", self.name);
-            Err(Error::new(ErrorKind::Format, cause)
-                .with_remedy("record with `perf record -b`, or draw these with `lbr export --to folded`"))
+            let cause = format!(
+                "{} holds call stacks (--call-graph lbr), not a history of branches",
+                self.name
+            );
+            Err(Error::new(ErrorKind::Format, cause).with_remedy(
+                "record with `perf record -b`, or draw these with `lbr export --to folded`",
+            ))
         } else {
             Err(no_branch_stacks(self.name))
         }
     }
 }
 
-fn deliver(decoder: &mut Decoder, layout: &Layout, record: &[u8], sink: &mut dyn Sink) -> Result<()> {
+fn deliver(
+    decoder: &mut Decoder,
+    layout: &Layout,
+    record: &[u8],
+    sink: &mut dyn Sink,
+) -> Result<()> {
     Record::parse(record, layout).map_or(Ok(()), |record| decoder.take(record, layout, sink))
 }
 

@@ -24,7 +24,8 @@ impl Inflater {
         self.input.extend_from_slice(bytes);
     }
 
-    /// Ends the stream, so that the decoder gives up the window that it holds back. False if a block was cut short.
+    /// Ends the stream, so that the decoder gives up the window that it holds back. False if a
+    /// block was cut short.
     pub(super) fn end(&mut self) -> bool {
         let whole = self.used == self.input.len();
         self.used = self.input.len();
@@ -34,25 +35,38 @@ impl Inflater {
         whole
     }
 
-    /// Decodes a single block, which bounds what a small input can grow to. False if more input is needed.
+    /// Decodes a single block, which bounds what a small input can grow to. False if more input is
+    /// needed.
     pub(super) fn inflate_block(&mut self, output: &mut Vec<u8>) -> Result<bool, Corrupt> {
         let mut input = &self.input[self.used..];
         let Some(checksum) = self.frame else {
             let (available, descriptor) = (input.len(), input.get(4).copied().unwrap_or(0));
             if self.decoder.reset(&mut input).is_err() {
-                return if available < LONGEST_FRAME_HEADER { Ok(false) } else { Err(Corrupt) };
+                return if available < LONGEST_FRAME_HEADER {
+                    Ok(false)
+                } else {
+                    Err(Corrupt)
+                };
             }
             self.used += available - input.len();
             self.frame = Some(if descriptor & HAS_CHECKSUM != 0 { 4 } else { 0 });
             return Ok(true);
         };
-        let &[low, middle, high, ..] = input else { return Ok(false) };
+        let &[low, middle, high, ..] = input else {
+            return Ok(false);
+        };
         let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
         let (is_last, is_run) = (header & 1 != 0, header >> 1 & 3 == 1);
         let size = 3 + if is_run { 1 } else { header >> 3 } + if is_last { checksum } else { 0 };
-        let Some(block) = input.get(..size) else { return Ok(false) };
-        self.decoder.decode_blocks(block, BlockDecodingStrategy::UptoBlocks(1)).map_err(|_| Corrupt)?;
-        self.decoder.collect_to_writer(output).map_err(|_| Corrupt)?;
+        let Some(block) = input.get(..size) else {
+            return Ok(false);
+        };
+        self.decoder
+            .decode_blocks(block, BlockDecodingStrategy::UptoBlocks(1))
+            .map_err(|_| Corrupt)?;
+        self.decoder
+            .collect_to_writer(output)
+            .map_err(|_| Corrupt)?;
         self.used += size;
         self.frame = self.frame.filter(|_| !is_last);
         Ok(true)

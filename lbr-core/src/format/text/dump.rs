@@ -125,7 +125,8 @@ impl Dump {
     pub(super) fn finish(mut self, name: &str, sink: &mut dyn Sink) -> Result<()> {
         self.send(sink)?;
         if !self.has_branches && self.has_call_stacks {
-            let cause = format!("{name} holds call stacks (--call-graph lbr), not a history of branches");
+            let cause =
+                format!("{name} holds call stacks (--call-graph lbr), not a history of branches");
             return Err(Error::new(ErrorKind::Format, cause).with_remedy(
                 "record with `perf record -b`, or give the perf.data to `lbr export --to folded`",
             ));
@@ -145,7 +146,11 @@ impl Dump {
             )))?;
         }
         self.places.finish(name, sink)?;
-        self.damage.report(name, "entries or a mapping are malformed or missing, and are left out", sink)
+        self.damage.report(
+            name,
+            "entries or a mapping are malformed or missing, and are left out",
+            sink,
+        )
     }
 
     /// `  0010:  17 10 40 00 ...  ..@.`
@@ -156,7 +161,11 @@ impl Dump {
         {
             return;
         }
-        for mut word in rest.trim_start_matches(':').split_ascii_whitespace().take(RAW_BYTES_A_LINE) {
+        for mut word in rest
+            .trim_start_matches(':')
+            .split_ascii_whitespace()
+            .take(RAW_BYTES_A_LINE)
+        {
             match (word.len(), take_hex(&mut word)) {
                 (2, Some(byte)) => self.raw_record.push(byte as u8),
                 _ => break,
@@ -183,7 +192,9 @@ impl Dump {
         }
         match SideBand::parse(line.text) {
             Some(SideBand::Lost(count)) => self.lost = self.lost.saturating_add(count),
-            Some(SideBand::LostSamples(count)) => self.lost_samples = self.lost_samples.saturating_add(count),
+            Some(SideBand::LostSamples(count)) => {
+                self.lost_samples = self.lost_samples.saturating_add(count)
+            }
             Some(SideBand::Damaged) => self.damage.add(line.number, line.offset),
             Some(record) => self.places.follow(record),
             None => {}
@@ -198,11 +209,19 @@ impl Dump {
         self.sample.time_ns = numbers.next().and_then(|time| time.parse().ok());
         self.sample.cpu = numbers.next().and_then(|cpu| cpu.parse().ok());
 
-        let mut fields = fields.split_once("):").unwrap_or_default().1.split_ascii_whitespace();
-        let thread = fields.next().and_then(|thread| thread.trim_end_matches(':').split_once('/'));
+        let mut fields = fields
+            .split_once("):")
+            .unwrap_or_default()
+            .1
+            .split_ascii_whitespace();
+        let thread = fields
+            .next()
+            .and_then(|thread| thread.trim_end_matches(':').split_once('/'));
         let (pid, tid) = thread.unwrap_or_default();
         self.sample.thread = self.places.enter(pid.parse().ok(), tid.parse().ok());
-        let ip = fields.next().and_then(|ip| take_hex(&mut ip.strip_prefix("0x")?));
+        let ip = fields
+            .next()
+            .and_then(|ip| take_hex(&mut ip.strip_prefix("0x")?));
         self.sample.ip = ip.map(|ip| self.places.address(ip));
     }
 
@@ -213,7 +232,10 @@ impl Dump {
             (self.is_call_stack, self.has_call_stacks) = (true, true);
         } else if text.starts_with("... FP chain:") || text.starts_with("... chain:") {
             self.list = List::Frames;
-        } else if let Some(count) = text.strip_prefix(BRANCH_STACK).filter(|_| !self.is_call_stack) {
+        } else if let Some(count) = text
+            .strip_prefix(BRANCH_STACK)
+            .filter(|_| !self.is_call_stack)
+        {
             if self.announced.is_some() || !self.entries.is_empty() {
                 self.send(sink)?;
             }
@@ -222,7 +244,10 @@ impl Dump {
             self.position = (line.number, line.offset);
         } else if let Some(thread) = text.strip_prefix("... thread: ") {
             // perf calls a thread whose name it does not know `:TID`.
-            let comm = thread.rsplit_once(':').map(|(comm, _)| comm).filter(|comm| !comm.starts_with(':'));
+            let comm = thread
+                .rsplit_once(':')
+                .map(|(comm, _)| comm)
+                .filter(|comm| !comm.starts_with(':'));
             self.sample.comm = comm.map(Into::into);
         }
         Ok(())
@@ -263,7 +288,10 @@ impl Dump {
     }
 
     fn send(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        if self.announced.is_some_and(|announced| announced != self.entries.len()) {
+        if self
+            .announced
+            .is_some_and(|announced| announced != self.entries.len())
+        {
             self.damage.add(self.position.0, self.position.1);
         }
         if self.announced.is_some() || !self.entries.is_empty() {
@@ -287,7 +315,10 @@ impl Dump {
         let flags = raw_flags(&self.raw_record, &self.entries);
         let mut located = Vec::with_capacity(self.entries.len());
         for (index, entry) in self.entries.iter().enumerate() {
-            let (from, to) = (self.places.address(entry.from), self.places.address(entry.to));
+            let (from, to) = (
+                self.places.address(entry.from),
+                self.places.address(entry.to),
+            );
             located.push(match &flags {
                 Some(flags) => Entry::from_perf(from, to, flags[index]),
                 None => entry.located(from, to),
@@ -299,17 +330,26 @@ impl Dump {
 
 /// The flags of each entry as the kernel wrote them, if the record's bytes hold these very entries.
 ///
-/// They say more than the text does: a perf that is older than the CPU prints neither a branch's kind, nor that
-/// it was on a wrong path and never really taken.
+/// They say more than the text does: a perf that is older than the CPU prints neither a branch's
+/// kind, nor that it was on a wrong path and never really taken.
 fn raw_flags(record: &[u8], entries: &[DumpedEntry]) -> Option<Vec<u64>> {
     const WORDS_AN_ENTRY: usize = 3;
     if entries.is_empty() || entries.iter().any(|entry| entry.gap_before) {
         return None;
     }
-    let words: Vec<u64> = record.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect();
+    let words: Vec<u64> = record
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| u64::from_le_bytes(word))
+        .collect();
     for window in words.windows(WORDS_AN_ENTRY * entries.len()) {
         let stored = window.as_chunks::<WORDS_AN_ENTRY>().0;
-        if stored.iter().zip(entries).all(|(&[from, to, _], entry)| (from, to) == (entry.from, entry.to)) {
+        if stored
+            .iter()
+            .zip(entries)
+            .all(|(&[from, to, _], entry)| (from, to) == (entry.from, entry.to))
+        {
             return Some(stored.iter().map(|&[.., flags]| flags).collect());
         }
     }
@@ -343,14 +383,26 @@ impl DumpedEntry {
     /// `FROM -> TO [CYCLES cycles [M][P][A][T] RESERVED [KIND] [SPECULATION]]`
     fn parse(mut text: &str) -> Option<Self> {
         let from = take_address(&mut text)?;
-        text = text.trim_ascii_start().strip_prefix("->")?.trim_ascii_start();
+        text = text
+            .trim_ascii_start()
+            .strip_prefix("->")?
+            .trim_ascii_start();
         let to = take_address(&mut text)?;
         let (cycles, mispredicted, removal) = (None, None, None);
-        let mut entry =
-            Self { from, to, cycles, mispredicted, kind: BranchKind::Unknown, removal, gap_before: false };
+        let mut entry = Self {
+            from,
+            to,
+            cycles,
+            mispredicted,
+            kind: BranchKind::Unknown,
+            removal,
+            gap_before: false,
+        };
 
         let mut words = text.split_ascii_whitespace();
-        let Some(cycles) = words.next() else { return Some(entry) };
+        let Some(cycles) = words.next() else {
+            return Some(entry);
+        };
         if words.next() != Some("cycles") {
             return None;
         }
@@ -370,7 +422,22 @@ impl DumpedEntry {
     }
 
     fn located(&self, from: Address, to: Address) -> Entry {
-        let Self { cycles, mispredicted, kind, removal, gap_before, .. } = *self;
-        Entry { branch: Branch { cycles, mispredicted, gap_before, ..Branch::new(from, to, kind) }, removal }
+        let Self {
+            cycles,
+            mispredicted,
+            kind,
+            removal,
+            gap_before,
+            ..
+        } = *self;
+        Entry {
+            branch: Branch {
+                cycles,
+                mispredicted,
+                gap_before,
+                ..Branch::new(from, to, kind)
+            },
+            removal,
+        }
     }
 }

@@ -6,7 +6,8 @@ use crate::clean::Entry;
 use crate::model::{Address, Branch, BranchKind, RemovalReason};
 
 const UNKNOWN: &str = "[unknown]";
-/// In hex digits. llvm-profgen takes any, but a shorter word before a colon is more likely something else.
+/// In hex digits. llvm-profgen takes any, but a shorter word before a colon is more likely
+/// something else.
 const BUILD_ID_LENGTHS: std::ops::RangeInclusive<usize> = 4..=128;
 
 /// One end of a branch, with the `(dso)` that may follow it.
@@ -31,15 +32,29 @@ pub(super) struct Flags {
     pub(super) cycles: Option<u32>,
     pub(super) kind: BranchKind,
     pub(super) removal: Option<RemovalReason>,
-    /// How many followed the two ends. It is the same for all entries of a line, unless one was cut short.
+    /// How many followed the two ends. It is the same for all entries of a line, unless one was cut
+    /// short.
     pub(super) fields: u8,
 }
 
 impl Flags {
     #[inline(always)]
     pub(super) fn entry(self, from: Address, to: Address) -> Entry {
-        let Self { cycles, mispredicted, kind, removal, .. } = self;
-        Entry { branch: Branch { cycles, mispredicted, ..Branch::new(from, to, kind) }, removal }
+        let Self {
+            cycles,
+            mispredicted,
+            kind,
+            removal,
+            ..
+        } = self;
+        Entry {
+            branch: Branch {
+                cycles,
+                mispredicted,
+                ..Branch::new(from, to, kind)
+            },
+            removal,
+        }
     }
 }
 
@@ -73,7 +88,9 @@ fn split_hex(bytes: &[u8], mut number: u64, mut length: usize) -> Option<(u64, &
     while let Some(digit @ ..16) = bytes.get(length).map(|&byte| VALUES[usize::from(byte)]) {
         (number, length) = (number << 4 | u64::from(digit), length + 1);
     }
-    (1..=16).contains(&length).then(|| (number, &bytes[length..]))
+    (1..=16)
+        .contains(&length)
+        .then(|| (number, &bytes[length..]))
 }
 
 /// Takes ` (path)` or `(path)`, which a slash must follow.
@@ -92,7 +109,9 @@ fn take_dso<'a>(text: &mut &'a str) -> Option<&'a str> {
                 || inside[..end].matches('(').count() == inside[..end].matches(')').count()
         })
     };
-    let end = memchr::memchr_iter(b')', inside.as_bytes()).take(8).find(ends)?;
+    let end = memchr::memchr_iter(b')', inside.as_bytes())
+        .take(8)
+        .find(ends)?;
     *text = &inside[end + 1..];
     Some(&inside[..end])
 }
@@ -123,11 +142,17 @@ pub(super) fn starts_numeric(text: &str) -> bool {
 fn take_number<'a>(text: &mut &'a str) -> Option<End<'a>> {
     if let Some(digits) = text.strip_prefix("0x") {
         *text = digits;
-        return Some(End { spot: Spot::Number(take_hex(text)?), dso: take_dso(text) });
+        return Some(End {
+            spot: Spot::Number(take_hex(text)?),
+            dso: take_dso(text),
+        });
     }
     let (build_id, rest) = split_build_id(text);
     *text = rest.strip_prefix("0x")?;
-    Some(End { spot: Spot::InBuild(build_id?, take_hex(text)?), dso: take_dso(text) })
+    Some(End {
+        spot: Spot::InBuild(build_id?, take_hex(text)?),
+        dso: take_dso(text),
+    })
 }
 
 /// Takes an entry of `brstack` or `brstackoff`. The rest is spoilt if there is none.
@@ -135,18 +160,25 @@ fn take_number<'a>(text: &mut &'a str) -> Option<End<'a>> {
 pub(super) fn take_numeric<'a>(text: &mut &'a str) -> Option<TextEntry<'a>> {
     let from = take_number(text)?;
     *text = text.strip_prefix('/')?;
-    Some(TextEntry { from, to: take_number(text)?, flags: take_flags(text)? })
+    Some(TextEntry {
+        from,
+        to: take_number(text)?,
+        flags: take_flags(text)?,
+    })
 }
 
 /// Does the same for entries with no dso, as nearly all are, at a fraction of the cost.
 pub(super) struct PlainEntries {
-    /// The first digits of the last long address, which its neighbours mostly share, and their value.
+    /// The first digits of the last long address, which its neighbours mostly share, and their
+    /// value.
     high: ([u8; 8], u64),
 }
 
 impl PlainEntries {
     pub(super) fn new() -> Self {
-        Self { high: ([b'0'; 8], 0) }
+        Self {
+            high: ([b'0'; 8], 0),
+        }
     }
 
     /// Gives the two ends of the entry that `bytes` starts with, its flags and the rest.
@@ -174,41 +206,62 @@ impl PlainEntries {
 /// Where a line's first numeric entry starts.
 pub(super) fn find_numeric(line: &str) -> Option<usize> {
     let starts = memchr::memchr_iter(b'x', line.as_bytes()).filter_map(|x| x.checked_sub(1));
-    let mut starts =
-        starts.filter(|&start| line.as_bytes()[start] == b'0' && !line[..start].ends_with(['+', '/']));
-    let start = starts.by_ref().take(64).find(|&start| take_numeric(&mut &line[start..]).is_some())?;
+    let mut starts = starts
+        .filter(|&start| line.as_bytes()[start] == b'0' && !line[..start].ends_with(['+', '/']));
+    let start = starts
+        .by_ref()
+        .take(64)
+        .find(|&start| take_numeric(&mut &line[start..]).is_some())?;
     if !line[..start].ends_with(':') {
         return Some(start);
     }
-    let word = line[..start].rfind([' ', '\t']).map_or(0, |space| space + 1);
-    Some(if split_build_id(&line[word..start]).1.is_empty() { word } else { start })
+    let word = line[..start]
+        .rfind([' ', '\t'])
+        .map_or(0, |space| space + 1);
+    Some(if split_build_id(&line[word..start]).1.is_empty() {
+        word
+    } else {
+        start
+    })
 }
 
-/// Takes an entry of `brstacksym`. Whatever precedes a line's first entry becomes part of its source's name.
+/// Takes an entry of `brstacksym`. Whatever precedes a line's first entry becomes part of its
+/// source's name.
 pub(super) fn take_symbolic<'a>(text: &mut &'a str) -> Option<TextEntry<'a>> {
     let all = *text;
-    let flags_at = memchr::memchr_iter(b'/', all.as_bytes()).find(|&at| starts_with_flags(&all[at..]))?;
+    let flags_at =
+        memchr::memchr_iter(b'/', all.as_bytes()).find(|&at| starts_with_flags(&all[at..]))?;
     let (from, rest) = split_named(&all[..flags_at + 1])?;
     let (to, rest) = split_named(rest)?;
     *text = &all[flags_at..];
-    Some(TextEntry { from, to, flags: take_flags(text).filter(|_| rest.is_empty())? })
+    Some(TextEntry {
+        from,
+        to,
+        flags: take_flags(text).filter(|_| rest.is_empty())?,
+    })
 }
 
 /// The first `name+0x1f` or `[unknown]` that a slash follows, and what comes after the slash.
 fn split_named(text: &str) -> Option<(End<'_>, &str)> {
-    memchr::memchr2_iter(b'+', b'[', text.as_bytes()).take(256).find_map(|at| {
-        let (name, mut rest) = text.split_at(at);
-        let spot = if let Some(after) = rest.strip_prefix(UNKNOWN) {
-            rest = after;
-            // The name is kept for the sake of the columns before a line's first entry.
-            if name.is_empty() { Spot::Unknown } else { Spot::Named(&text[..at + UNKNOWN.len()], 0) }
-        } else {
-            rest = rest.strip_prefix("+0x")?;
-            Spot::Named(name, take_hex(&mut rest)?)
-        };
-        let dso = take_dso(&mut rest);
-        Some((End { spot, dso }, rest.strip_prefix('/')?))
-    })
+    memchr::memchr2_iter(b'+', b'[', text.as_bytes())
+        .take(256)
+        .find_map(|at| {
+            let (name, mut rest) = text.split_at(at);
+            let spot = if let Some(after) = rest.strip_prefix(UNKNOWN) {
+                rest = after;
+                // The name is kept for the sake of the columns before a line's first entry.
+                if name.is_empty() {
+                    Spot::Unknown
+                } else {
+                    Spot::Named(&text[..at + UNKNOWN.len()], 0)
+                }
+            } else {
+                rest = rest.strip_prefix("+0x")?;
+                Spot::Named(name, take_hex(&mut rest)?)
+            };
+            let dso = take_dso(&mut rest);
+            Some((End { spot, dso }, rest.strip_prefix('/')?))
+        })
 }
 
 /// `text` without the `[unknown]` that ends it, if one does.
@@ -221,8 +274,13 @@ pub(super) fn has_flags(line: &str) -> bool {
 }
 
 fn starts_with_flags(text: &str) -> bool {
-    let [b'/', b'P' | b'M' | b'-', rest @ ..] = text.as_bytes() else { return false };
-    matches!(rest.strip_prefix(b"N").unwrap_or(rest), [b'/', b'X' | b'-', b'/', b'A' | b'-', ..])
+    let [b'/', b'P' | b'M' | b'-', rest @ ..] = text.as_bytes() else {
+        return false;
+    };
+    matches!(
+        rest.strip_prefix(b"N").unwrap_or(rest),
+        [b'/', b'X' | b'-', b'/', b'A' | b'-', ..]
+    )
 }
 
 fn take_flags(text: &mut &str) -> Option<Flags> {
@@ -233,34 +291,63 @@ fn take_flags(text: &mut &str) -> Option<Flags> {
 
 #[inline(always)]
 fn split_flags(mut rest: &[u8]) -> Option<(Flags, &[u8])> {
-    let mut flags =
-        Flags { mispredicted: None, cycles: None, kind: BranchKind::Unknown, removal: None, fields: 0 };
+    let mut flags = Flags {
+        mispredicted: None,
+        cycles: None,
+        kind: BranchKind::Unknown,
+        removal: None,
+        fields: 0,
+    };
     // By far the commonest start, in one step.
-    if let [b'/', prediction @ (b'P' | b'M'), b'/', b'-', b'/', b'-', b'/', first @ b'0'..=b'9', after @ ..] =
-        rest
+    if let [
+        b'/',
+        prediction @ (b'P' | b'M'),
+        b'/',
+        b'-',
+        b'/',
+        b'-',
+        b'/',
+        first @ b'0'..=b'9',
+        after @ ..,
+    ] = rest
     {
         let mut cycles = u32::from(first - b'0');
         rest = after;
         while let [digit @ b'0'..=b'9', after @ ..] = rest {
-            (cycles, rest) = (cycles.checked_mul(10)?.checked_add(u32::from(digit - b'0'))?, after);
+            (cycles, rest) = (
+                cycles
+                    .checked_mul(10)?
+                    .checked_add(u32::from(digit - b'0'))?,
+                after,
+            );
         }
-        (flags.mispredicted, flags.cycles, flags.fields) =
-            (Some(*prediction == b'M'), (cycles != 0).then_some(cycles), 4);
+        (flags.mispredicted, flags.cycles, flags.fields) = (
+            Some(*prediction == b'M'),
+            (cycles != 0).then_some(cycles),
+            4,
+        );
     }
     while let [b'/', after @ ..] = rest {
-        let length = after.iter().position(|&byte| byte == b'/' || byte <= b' ').unwrap_or(after.len());
+        let length = after
+            .iter()
+            .position(|&byte| byte == b'/' || byte <= b' ')
+            .unwrap_or(after.len());
         let field;
         (field, rest) = after.split_at(length);
         match (flags.fields, field) {
-            (0, [prediction @ (b'P' | b'M' | b'-'), not_taken @ ..]) if matches!(not_taken, [] | [b'N']) => {
+            (0, [prediction @ (b'P' | b'M' | b'-'), not_taken @ ..])
+                if matches!(not_taken, [] | [b'N']) =>
+            {
                 flags.mispredicted = (*prediction != b'-').then_some(*prediction == b'M');
                 flags.removal = (!not_taken.is_empty()).then_some(RemovalReason::NotTaken);
             }
             (1, b"X" | b"-") | (2, b"A" | b"-") | (3, b"-") => {}
             (0..3, _) | (3, []) => return None,
             (3, digits) => {
-                let add =
-                    |sum: u32, digit: &u8| sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?);
+                let add = |sum: u32, digit: &u8| {
+                    sum.checked_mul(10)?
+                        .checked_add(char::from(*digit).to_digit(10)?)
+                };
                 flags.cycles = Some(digits.iter().try_fold(0, add)?).filter(|&cycles| cycles != 0);
             }
             (4, name) => flags.kind = kind_named(name),
@@ -269,7 +356,9 @@ fn split_flags(mut rest: &[u8]) -> Option<(Flags, &[u8])> {
         }
         flags.fields = flags.fields.checked_add(1)?;
     }
-    rest.first().is_none_or(|&byte| byte <= b' ').then_some((flags, rest))
+    rest.first()
+        .is_none_or(|&byte| byte <= b' ')
+        .then_some((flags, rest))
 }
 
 #[inline]

@@ -6,15 +6,22 @@ pub(super) const LONGEST_LINE: usize = 16 << 20;
 
 type Utf16Order = fn([u8; 2]) -> u16;
 
-/// The byte order of text that is UTF-16, as PowerShell saves it, with or without a byte order mark.
+/// The byte order of text that is UTF-16, as PowerShell saves it, with or without a byte order
+/// mark.
 pub(super) fn utf16_order(head: &[u8]) -> Option<Utf16Order> {
     let units = head.as_chunks::<2>().0;
     let is_ascii = |order: Utf16Order| {
-        units.len() >= 4 && units.iter().take(16).all(|&unit| matches!(order(unit), 9..128))
+        units.len() >= 4
+            && units
+                .iter()
+                .take(16)
+                .all(|&unit| matches!(order(unit), 9..128))
     };
-    [u16::from_le_bytes, u16::from_be_bytes].into_iter().find(|&order: &Utf16Order| {
-        units.first().is_some_and(|&unit| order(unit) == 0xfeff) || is_ascii(order)
-    })
+    [u16::from_le_bytes, u16::from_be_bytes]
+        .into_iter()
+        .find(|&order: &Utf16Order| {
+            units.first().is_some_and(|&unit| order(unit) == 0xfeff) || is_ascii(order)
+        })
 }
 
 /// One line, as it was before it was quoted, coloured or re-encoded.
@@ -39,13 +46,23 @@ pub(super) struct Lines<'a> {
 impl<'a> Lines<'a> {
     pub(super) fn new(input: &'a mut crate::format::Input<'_>) -> io::Result<Self> {
         let input: Box<dyn Read> = match utf16_order(&input.peek(32)?) {
-            Some(order) => {
-                Box::new(Utf16 { input, order, units: Vec::new(), decoded: io::Cursor::default() })
-            }
+            Some(order) => Box::new(Utf16 {
+                input,
+                order,
+                units: Vec::new(),
+                decoded: io::Cursor::default(),
+            }),
             None => Box::new(input),
         };
         let input = BufReader::with_capacity(1 << 17, input);
-        Ok(Self { input, raw: Vec::new(), cleaned: String::new(), after_return: false, number: 0, offset: 0 })
+        Ok(Self {
+            input,
+            raw: Vec::new(),
+            cleaned: String::new(),
+            after_return: false,
+            number: 0,
+            offset: 0,
+        })
     }
 
     /// The next line. One that is longer than [`LONGEST_LINE`] is cut a little after that.
@@ -63,8 +80,10 @@ impl<'a> Lines<'a> {
             }
             is_unfinished = buffered.is_empty();
             let end = memchr::memchr2(b'\n', b'\r', buffered);
-            let (is_whole, used) =
-                (end.is_some() || buffered.is_empty(), end.map_or(buffered.len(), |end| end + 1));
+            let (is_whole, used) = (
+                end.is_some() || buffered.is_empty(),
+                end.map_or(buffered.len(), |end| end + 1),
+            );
             self.raw.extend_from_slice(&buffered[..end.unwrap_or(used)]);
             self.after_return = end.is_some_and(|end| buffered[end] == b'\r');
             self.input.consume(used);
@@ -84,7 +103,12 @@ impl<'a> Lines<'a> {
                 &self.cleaned
             }
         };
-        Ok(Some(Line { text: unquoted(text), number: self.number, offset, is_unfinished }))
+        Ok(Some(Line {
+            text: unquoted(text),
+            number: self.number,
+            offset,
+            is_unfinished,
+        }))
     }
 }
 
@@ -109,7 +133,8 @@ fn skip_escape(characters: &mut std::str::Chars<'_>) {
         // A window title or a link, which ends with BEL or with ESC and a backslash.
         Some(']') => {
             let end = characters.find(|character| matches!(character, '\x07' | '\x1b'));
-            end.filter(|&end| end == '\x1b').and_then(|_| characters.next());
+            end.filter(|&end| end == '\x1b')
+                .and_then(|_| characters.next());
         }
         Some('(' | ')') => drop(characters.next()),
         _ => {}
@@ -136,14 +161,22 @@ impl<R: Read> Read for Utf16<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.decoded.fill_buf()?.is_empty() {
             self.units.clear();
-            (&mut self.input).take(1 << 16).read_to_end(&mut self.units)?;
+            (&mut self.input)
+                .take(1 << 16)
+                .read_to_end(&mut self.units)?;
             let last = self.units.last_chunk().map(|&unit| (self.order)(unit));
             if last.is_some_and(|unit| (0xd800..0xdc00).contains(&unit)) {
                 (&mut self.input).take(2).read_to_end(&mut self.units)?;
             }
-            let characters =
-                char::decode_utf16(self.units.as_chunks().0.iter().map(|&unit| (self.order)(unit)));
-            self.decoded = io::Cursor::new(characters.map(|read| read.unwrap_or('\u{fffd}')).collect());
+            let characters = char::decode_utf16(
+                self.units
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&unit| (self.order)(unit)),
+            );
+            self.decoded =
+                io::Cursor::new(characters.map(|read| read.unwrap_or('\u{fffd}')).collect());
         }
         self.decoded.read(buffer)
     }

@@ -1,14 +1,16 @@
 //! A decimal number on a line of its own.
 //!
-//! To llvm-profgen it is how often the next sample occurred (`parseAggregatedCount` in its `PerfReader.cpp`).
-//! But perf prints a pid or a period alone above a call chain, and a frame's address may have no letter in it.
-//! Those are padded to a width and a count is not, though pasting may have indented or trimmed any of them.
+//! To llvm-profgen it is how often the next sample occurred (`parseAggregatedCount` in its
+//! `PerfReader.cpp`). But perf prints a pid or a period alone above a call chain, and a frame's
+//! address may have no letter in it. Those are padded to a width and a count is not, though pasting
+//! may have indented or trimmed any of them.
 
 use super::entry::take_hex;
 
 /// perf prints a pid as `%5d ` or `%7d `, and a period as `%10u ` (`builtin-script.c`).
 const COLUMN_WIDTHS: [usize; 3] = [5, 7, 10];
-/// It prints a frame as `\t%16x` (`evsel_fprintf.c`), which is this wide once the tab has become spaces.
+/// It prints a frame as `\t%16x` (`evsel_fprintf.c`), which is this wide once the tab has become
+/// spaces.
 const FRAME_WIDTH: usize = 24;
 /// A word that ends this far into its line was padded as an address is.
 pub(super) const NARROWEST_ADDRESS_COLUMN: usize = 12;
@@ -78,8 +80,10 @@ impl LoneNumber {
         self.indent > 0 && self.has_space_after && COLUMN_WIDTHS.contains(&self.width())
     }
 
-    /// Its value as an address, if that lies where a sample whose newest branch has these ends would be taken.
+    /// Its value as an address, if that lies where a sample whose newest branch has these ends
+    /// would be taken.
     pub(super) fn as_address_near(self, ends: [u64; 2]) -> Option<u64> {
-        self.as_hex.filter(|&address| ends.iter().any(|end| end.abs_diff(address) < NEAR))
+        self.as_hex
+            .filter(|&address| ends.iter().any(|end| end.abs_diff(address) < NEAR))
     }
 }

@@ -1,4 +1,5 @@
-//! Branches as text, however it was saved or pasted. The first line that holds a branch tells the form.
+//! Branches as text, however it was saved or pasted. The first line that holds a branch tells the
+//! form.
 
 mod damaged_lines;
 mod dump;
@@ -31,7 +32,10 @@ pub(super) fn is_text(head: &[u8]) -> bool {
 }
 
 /// Visits the lines of a text, however it was saved or pasted.
-pub(crate) fn each_line(input: &mut Input<'_>, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
+pub(crate) fn each_line(
+    input: &mut Input<'_>,
+    mut visit: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
     let name = input.name().to_owned();
     let read_error = |error| Error::io(format_args!("read {name}"), error);
     let mut lines = Lines::new(input).map_err(read_error)?;
@@ -51,10 +55,13 @@ pub(super) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink
         && let Some(line) = lines.next().map_err(read_error)?
     {
         if line.text.len() > LONGEST_LINE {
-            let cause = format!("line {} of {name} is over {} MiB long", line.number, LONGEST_LINE >> 20);
-            return Err(
-                Error::new(ErrorKind::Format, cause).with_remedy("give each sample a line of its own")
+            let cause = format!(
+                "line {} of {name} is over {} MiB long",
+                line.number,
+                LONGEST_LINE >> 20
             );
+            return Err(Error::new(ErrorKind::Format, cause)
+                .with_remedy("give each sample a line of its own"));
         }
 
         // Text is taken for that of `perf script` until a line shows otherwise.

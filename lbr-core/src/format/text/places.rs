@@ -10,13 +10,16 @@ use super::side_band::SideBand;
 use crate::format::named::NamedFunctions;
 use crate::format::perf::{Mmap, Processes};
 use crate::model::{
-    Address, Event, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress, Sink, ThreadId,
+    Address, Event, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress, Sink,
+    ThreadId,
 };
 use crate::{Result, text};
 
-/// Holds every process's mappings, for text without a pid column. Thanks to ASLR they seldom overlap.
+/// Holds every process's mappings, for text without a pid column. Thanks to ASLR they seldom
+/// overlap.
 const EVERY_PROCESS: u32 = u32::MAX - 1;
-/// Linkers put programs that are not position-independent here or higher, and the kernel puts the rest above 4 GiB.
+/// Linkers put programs that are not position-independent here or higher, and the kernel puts the
+/// rest above 4 GiB.
 const LOWEST_PROGRAM: u64 = 0x40_0000;
 const LOWEST_LIBRARY: u64 = 1 << 32;
 const KERNEL_HALF: u64 = 1 << 63;
@@ -33,7 +36,8 @@ pub(super) struct Places {
     given: Vec<Program>,
     /// Programs that are always loaded at the same address, and so need no mmap line.
     fixed: Vec<Program>,
-    /// The one of `given` that is position-independent, but whose link-time addresses the text may hold.
+    /// The one of `given` that is position-independent, but whose link-time addresses the text may
+    /// hold.
     unplaced: Option<usize>,
     /// Its path, once an address was taken for one of those.
     assumed: Option<PathBuf>,
@@ -52,7 +56,8 @@ enum Build {
     Missing(ModuleId),
 }
 
-/// A path in brackets. `brstack` and `brstackoff` look alike, so its first number decides what its numbers are.
+/// A path in brackets. `brstack` and `brstackoff` look alike, so its first number decides what its
+/// numbers are.
 #[derive(Clone, Copy)]
 struct Dso {
     file: ModuleId,
@@ -68,7 +73,11 @@ impl Places {
             processes: Processes::new(modules),
             pid: EVERY_PROCESS,
             recent: Mapping::new(0..0, ModuleId::UNMAPPED, 0),
-            fixed: given.iter().filter(|program| program.is_fixed).cloned().collect(),
+            fixed: given
+                .iter()
+                .filter(|program| program.is_fixed)
+                .cloned()
+                .collect(),
             unplaced: Program::main_of(&given).filter(|&main| !given[main].is_fixed),
             given,
             assumed: None,
@@ -82,15 +91,22 @@ impl Places {
     /// Takes a record that may change what addresses mean.
     pub(super) fn follow(&mut self, record: SideBand<'_>) {
         match record {
-            SideBand::Mmap(mmap, build_id) => self.mmap(Mmap { build_id: build_id.as_deref(), ..mmap }),
+            SideBand::Mmap(mmap, build_id) => self.mmap(Mmap {
+                build_id: build_id.as_deref(),
+                ..mmap
+            }),
             SideBand::Fork { child, parent } => self.processes.fork(child, Some(parent)),
-            SideBand::KernelSymbol(range, name) => self.processes.add_kernel_symbol(range, name.as_bytes()),
+            SideBand::KernelSymbol(range, name) => {
+                self.processes.add_kernel_symbol(range, name.as_bytes())
+            }
             SideBand::Lost(_) | SideBand::LostSamples(_) | SideBand::Damaged | SideBand::Other => {}
         }
     }
 
     fn mmap(&mut self, mmap: Mmap<'_>) {
-        let Some(mapping) = self.processes.mmap(&mmap) else { return };
+        let Some(mapping) = self.processes.mmap(&mmap) else {
+            return;
+        };
         self.processes.map(EVERY_PROCESS, mapping);
         self.has_mmaps = true;
         self.recent.end = self.recent.start;
@@ -110,7 +126,10 @@ impl Places {
                 "{name} has no mmap lines, so its addresses are taken to be those that objdump shows for {path}"
             )))?;
         }
-        let missing = self.builds.iter().filter(|(_, build)| matches!(build, Build::Missing(_)));
+        let missing = self
+            .builds
+            .iter()
+            .filter(|(_, build)| matches!(build, Build::Missing(_)));
         let mut ids: Vec<_> = missing.map(|(id, _)| id).collect();
         if ids.is_empty() {
             return Ok(());
@@ -131,9 +150,13 @@ impl Places {
     pub(super) fn enter(&mut self, id: Option<u32>, tid: Option<u32>) -> Option<ThreadId> {
         let thread = id.map(|id| match tid {
             Some(tid) => ThreadId { pid: id, tid },
-            None => ThreadId { pid: self.processes.pid_of(id).unwrap_or(id), tid: id },
+            None => ThreadId {
+                pid: self.processes.pid_of(id).unwrap_or(id),
+                tid: id,
+            },
         });
-        let mapped = thread.filter(|thread| !self.processes.space(thread.pid).mappings().is_empty());
+        let mapped =
+            thread.filter(|thread| !self.processes.space(thread.pid).mappings().is_empty());
         self.pid = mapped.map_or(EVERY_PROCESS, |thread| thread.pid);
         self.recent.end = self.recent.start;
         thread
@@ -183,7 +206,11 @@ impl Places {
         }
         // This spares the search for the next address.
         if !self.has_mmaps && address.0 >= end_of_programs {
-            self.recent = Mapping::new(end_of_programs..KERNEL_HALF, ModuleId::UNMAPPED, end_of_programs);
+            self.recent = Mapping::new(
+                end_of_programs..KERNEL_HALF,
+                ModuleId::UNMAPPED,
+                end_of_programs,
+            );
         }
     }
 
@@ -191,17 +218,30 @@ impl Places {
     ///
     /// With one, it is where the linker put the code, unless an mmap line has moved that.
     pub(super) fn address_in(&mut self, build_id: Option<&str>, number: u64) -> Address {
-        let Some(id) = build_id else { return self.address(number) };
+        let Some(id) = build_id else {
+            return self.address(number);
+        };
         let runtime = RuntimeAddress(number);
         if self.has_mmaps || number >= KERNEL_HALF {
             let mapped = self.processes.locator(Some(self.pid)).locate(number);
-            let recorded = self.modules.get(mapped.place.module).build_id.as_ref().map(ToString::to_string);
-            if mapped.place.module != ModuleId::UNMAPPED && recorded.is_none_or(|known| known.starts_with(id))
+            let recorded = self
+                .modules
+                .get(mapped.place.module)
+                .build_id
+                .as_ref()
+                .map(ToString::to_string);
+            if mapped.place.module != ModuleId::UNMAPPED
+                && recorded.is_none_or(|known| known.starts_with(id))
             {
                 return mapped;
             }
         }
-        match self.builds.get(id).copied().unwrap_or_else(|| self.add_build(id)) {
+        match self
+            .builds
+            .get(id)
+            .copied()
+            .unwrap_or_else(|| self.add_build(id))
+        {
             Build::Given(index, module) => match self.given[index].offset_of(number) {
                 Some(offset) => Address::new(Place::new(module, offset), runtime),
                 None => Address::unmapped(runtime),
@@ -211,11 +251,16 @@ impl Places {
     }
 
     fn add_build(&mut self, id: &str) -> Build {
-        let build = match self.given.iter().position(|program| program.has_build_id(id)) {
+        let build = match self
+            .given
+            .iter()
+            .position(|program| program.has_build_id(id))
+        {
             Some(index) => Build::Given(index, self.given[index].intern(&self.modules)),
-            None => {
-                Build::Missing(self.modules.intern(Module::new(ModuleKind::Anonymous, format!("[{id}]"))))
-            }
+            None => Build::Missing(
+                self.modules
+                    .intern(Module::new(ModuleKind::Anonymous, format!("[{id}]"))),
+            ),
         };
         self.builds.insert(id.into(), build);
         build
@@ -230,10 +275,14 @@ impl Places {
     }
 
     fn number_in(&mut self, number: u64, dso: &str, is_frame: bool) -> Address {
-        // Numbers that name their file need no assumption, and a small one may be an offset into any file.
+        // Numbers that name their file need no assumption, and a small one may be an offset into
+        // any file.
         self.unplaced = None;
         let (path, offset) = split_offset(dso);
-        if number >> 63 == 1 || matches!(path, "[unknown]" | "unknown") || path.starts_with("/tmp/perf-") {
+        if number >> 63 == 1
+            || matches!(path, "[unknown]" | "unknown")
+            || path.starts_with("/tmp/perf-")
+        {
             return self.address(number);
         }
         let known = self.dsos.get(path).copied();
@@ -242,7 +291,9 @@ impl Places {
         match (dso.by_address, offset) {
             _ if mapped.place.module == dso.file => mapped,
             (None, _) => Place::new(dso.file, number).into(),
-            (Some(_), _) if is_frame && number < LOWEST_LIBRARY => Place::new(dso.file, number).into(),
+            (Some(_), _) if is_frame && number < LOWEST_LIBRARY => {
+                Place::new(dso.file, number).into()
+            }
             (Some(_), _) if mapped.place.module != ModuleId::UNMAPPED => mapped,
             (Some(_), Some(offset)) if offset != number => {
                 Address::new(Place::new(dso.file, offset), runtime)
@@ -253,11 +304,21 @@ impl Places {
 
     fn add_dso(&mut self, path: &str, first_number: u64, remember: bool) -> Dso {
         let module = self.processes.mapped_file(path.as_bytes());
-        let module = module.or_else(|| remember.then(|| self.map_fixed(Path::new(path), first_number))?);
-        let file = module.unwrap_or_else(|| self.processes.module(self.pid, path.as_bytes(), None).0);
-        let lowest = if path.contains(".so") { LOWEST_LIBRARY } else { LOWEST_PROGRAM };
-        let are_addresses = first_number >= lowest || self.address(first_number).place.module == file;
-        let by_address = are_addresses.then(|| self.modules.intern(Module::new(ModuleKind::Anonymous, path)));
+        let module =
+            module.or_else(|| remember.then(|| self.map_fixed(Path::new(path), first_number))?);
+        let file =
+            module.unwrap_or_else(|| self.processes.module(self.pid, path.as_bytes(), None).0);
+        let lowest = if path.contains(".so") {
+            LOWEST_LIBRARY
+        } else {
+            LOWEST_PROGRAM
+        };
+        let are_addresses =
+            first_number >= lowest || self.address(first_number).place.module == file;
+        let by_address = are_addresses.then(|| {
+            self.modules
+                .intern(Module::new(ModuleKind::Anonymous, path))
+        });
         let dso = Dso { file, by_address };
         if remember {
             self.dsos.insert(path.into(), dso);
@@ -267,12 +328,19 @@ impl Places {
 
     /// Maps the module `path`, if it is a program with fixed addresses. `number` lies in it.
     ///
-    /// Its file is the one given with that name, else the one given that has code there, else the one at `path`.
+    /// Its file is the one given with that name, else the one given that has code there, else the
+    /// one at `path`.
     fn map_fixed(&mut self, path: &Path, number: u64) -> Option<ModuleId> {
-        let by_name = self.given.iter().find(|program| program.module.path.file_name() == path.file_name());
+        let by_name = self
+            .given
+            .iter()
+            .find(|program| program.module.path.file_name() == path.file_name());
+        let by_address = self
+            .given
+            .iter()
+            .find(|program| program.is_fixed && program.offset_of(number).is_some());
         let by_address =
-            self.given.iter().find(|program| program.is_fixed && program.offset_of(number).is_some());
-        let by_address = by_address.filter(|_| self.dsos.values().all(|dso| !self.is_fixed(dso.file)));
+            by_address.filter(|_| self.dsos.values().all(|dso| !self.is_fixed(dso.file)));
         let mut program = match by_name.or(by_address) {
             Some(program) => program.clone(),
             None => Program::open(path)?,
@@ -295,7 +363,8 @@ impl Places {
     fn functions(&mut self, dso: Option<&str>) -> &mut NamedFunctions {
         let name = dso.map_or("[unknown]", |dso| split_offset(dso).0);
         if !self.named.contains_key(name) {
-            self.named.insert(name.into(), NamedFunctions::new(&self.modules, name));
+            self.named
+                .insert(name.into(), NamedFunctions::new(&self.modules, name));
         }
         self.named.get_mut(name).expect("it was added above")
     }
@@ -305,7 +374,10 @@ impl Places {
 fn split_offset(dso: &str) -> (&str, Option<u64>) {
     let split = memchr::memrchr(b'+', dso.as_bytes()).and_then(|plus| {
         let mut digits = dso[plus..].strip_prefix("+0x")?;
-        Some((&dso[..plus], Some(take_hex(&mut digits).filter(|_| digits.is_empty())?)))
+        Some((
+            &dso[..plus],
+            Some(take_hex(&mut digits).filter(|_| digits.is_empty())?),
+        ))
     });
     split.unwrap_or((dso, None))
 }

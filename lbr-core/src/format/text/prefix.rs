@@ -1,4 +1,5 @@
-//! The columns before the entries: `[COMM] [PID[/TID]] [[CPU]] [TIME:] [PERIOD] [EVENT:] [IP [SYM] [(DSO)]]`.
+//! The columns before the entries: `[COMM] [PID[/TID]] [[CPU]] [TIME:] [PERIOD] [EVENT:] [IP [SYM]
+//! [(DSO)]]`.
 //!
 //! `perf script` does not say which it printed, so each is told by its shape and its neighbours.
 
@@ -25,34 +26,48 @@ pub(super) struct Prefix<'a> {
 impl<'a> Prefix<'a> {
     pub(super) fn parse(text: &'a str) -> Self {
         let mut words = [""; MOST_WORDS];
-        let count =
-            words.iter_mut().zip(text.split_ascii_whitespace()).map(|(slot, word)| *slot = word).count();
+        let count = words
+            .iter_mut()
+            .zip(text.split_ascii_whitespace())
+            .map(|(slot, word)| *slot = word)
+            .count();
         let words = &words[..count];
         let start = |word: &str| word.as_ptr() as usize - text.as_ptr() as usize;
         // Addresses are right-aligned in 16 columns, and ids in 7 at most.
-        let is_wide = |word: &str| start(word) + word.len() - text[..start(word)].trim_end().len() >= 12;
+        let is_wide =
+            |word: &str| start(word) + word.len() - text[..start(word)].trim_end().len() >= 12;
 
         let mut prefix = Self::default();
         let is_mark = |word: &&str| cpu(word).is_some() || word.ends_with(':');
         let first_mark = words.iter().position(is_mark);
         let thread_at = match first_mark {
-            Some(mark) => mark.checked_sub(1).filter(|&at| thread(words[at]).is_some()),
+            Some(mark) => mark
+                .checked_sub(1)
+                .filter(|&at| thread(words[at]).is_some()),
             None => {
                 let at = words.iter().position(|word| thread(word).is_some());
-                let before_ip = |at: usize| words.get(at + 1).is_some_and(|word| address(word).is_some());
+                let before_ip = |at: usize| {
+                    words
+                        .get(at + 1)
+                        .is_some_and(|word| address(word).is_some())
+                };
                 at.filter(|&at| before_ip(at) || words[at].contains('/') || !is_wide(words[at]))
             }
         };
-        let comm_end =
-            thread_at.or(first_mark).or_else(|| words.iter().position(|word| address(word).is_some()));
+        let comm_end = thread_at
+            .or(first_mark)
+            .or_else(|| words.iter().position(|word| address(word).is_some()));
         let mut next = comm_end.unwrap_or(0);
-        prefix.comm = comm_end.map(|end| text[..start(words[end])].trim()).filter(|comm| !comm.is_empty());
+        prefix.comm = comm_end
+            .map(|end| text[..start(words[end])].trim())
+            .filter(|comm| !comm.is_empty());
         if let Some((pid, tid)) = thread_at.and_then(|at| thread(words[at])) {
             (prefix.pid, prefix.tid, next) = (Some(pid), tid, next + 1);
         }
         while let Some(&word) = words.get(next).filter(|_| prefix.ip.is_none()) {
             let is_period = || {
-                let is_column = |next: &&str| next.ends_with(':') || is_wide(next) && address(next).is_some();
+                let is_column =
+                    |next: &&str| next.ends_with(':') || is_wide(next) && address(next).is_some();
                 word.parse::<u64>().is_ok() && words.get(next + 1).is_some_and(is_column)
             };
             if let Some(cpu) = cpu(word) {
@@ -81,7 +96,13 @@ impl<'a> Prefix<'a> {
 }
 
 fn thread(word: &str) -> Option<(u32, Option<u32>)> {
-    let id = |digits: &str| if digits == "-1" { Some(u32::MAX) } else { digits.parse().ok() };
+    let id = |digits: &str| {
+        if digits == "-1" {
+            Some(u32::MAX)
+        } else {
+            digits.parse().ok()
+        }
+    };
     match word.split_once('/') {
         Some((pid, tid)) => Some((id(pid)?, Some(id(tid)?))),
         None => Some((id(word).filter(|_| word.len() <= 7)?, None)),
@@ -138,8 +159,17 @@ mod tests {
         let ids = |text| (Prefix::parse(text).pid, Prefix::parse(text).ip);
         assert_eq!(ids("           400670"), (None, Some(0x400670)));
         assert_eq!(ids(" 400670 "), (Some(400670), None));
-        assert_eq!(ids("1344719  ffffffff8f3fcdb5"), (Some(1344719), Some(0xffffffff8f3fcdb5)));
-        assert_eq!(ids("  br_inst_retired.near_taken:upp:            401310"), (None, Some(0x401310)));
-        assert_eq!(ids("              dd    77            401310"), (Some(77), Some(0x401310)));
+        assert_eq!(
+            ids("1344719  ffffffff8f3fcdb5"),
+            (Some(1344719), Some(0xffffffff8f3fcdb5))
+        );
+        assert_eq!(
+            ids("  br_inst_retired.near_taken:upp:            401310"),
+            (None, Some(0x401310))
+        );
+        assert_eq!(
+            ids("              dd    77            401310"),
+            (Some(77), Some(0x401310))
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Where the linker put the code of a file that the user named, for text that has no mmap lines to say so.
+//! Where the linker put the code of a file that the user named, for text that has no mmap lines to
+//! say so.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -54,18 +55,25 @@ impl Program {
         let header = Header::parse(data).ok()?;
         let endian = header.endian().ok()?;
         for segment in header.program_headers(endian, data).ok()? {
-            let (start, size): (u64, u64) = (segment.p_vaddr(endian).into(), segment.p_filesz(endian).into());
+            let (start, size): (u64, u64) = (
+                segment.p_vaddr(endian).into(),
+                segment.p_filesz(endian).into(),
+            );
             if segment.p_type(endian) == elf::PT_LOAD
                 && segment.p_flags(endian).contains(elf::PF_X)
                 && size > 0
             {
-                self.code.push((start..start.saturating_add(size), segment.p_offset(endian).into()));
+                self.code.push((
+                    start..start.saturating_add(size),
+                    segment.p_offset(endian).into(),
+                ));
             }
         }
         Some(())
     }
 
-    /// The one of `programs` that addresses with no other sign belong to: the only one, or the only non-library.
+    /// The one of `programs` that addresses with no other sign belong to: the only one, or the only
+    /// non-library.
     pub(super) fn main_of(programs: &[Self]) -> Option<usize> {
         let mut mains = (0..programs.len()).filter(|&index| programs[index].module.is_program());
         match (programs.len(), mains.next(), mains.next()) {
@@ -75,8 +83,8 @@ impl Program {
         }
     }
 
-    /// Its module. Call this only once code is known to have run in it: `--binary` stands for the only program
-    /// recorded, and a module that nothing ran in would be a second.
+    /// Its module. Call this only once code is known to have run in it: `--binary` stands for the
+    /// only program recorded, and a module that nothing ran in would be a second.
     pub(super) fn intern(&self, modules: &Modules) -> ModuleId {
         modules.intern(self.module.clone())
     }
@@ -93,7 +101,10 @@ impl Program {
     }
 
     pub(super) fn offset_of(&self, address: u64) -> Option<u64> {
-        let (addresses, offset) = self.code.iter().find(|(addresses, _)| addresses.contains(&address))?;
+        let (addresses, offset) = self
+            .code
+            .iter()
+            .find(|(addresses, _)| addresses.contains(&address))?;
         Some(offset.wrapping_add(address - addresses.start))
     }
 
@@ -104,7 +115,14 @@ impl Program {
 
     /// The segment of code that holds `address`.
     pub(super) fn mapping_at(&self, address: RuntimeAddress, modules: &Modules) -> Option<Mapping> {
-        let (addresses, offset) = self.code.iter().find(|(addresses, _)| addresses.contains(&address.0))?;
-        Some(Mapping::new(addresses.clone(), self.intern(modules), *offset))
+        let (addresses, offset) = self
+            .code
+            .iter()
+            .find(|(addresses, _)| addresses.contains(&address.0))?;
+        Some(Mapping::new(
+            addresses.clone(),
+            self.intern(modules),
+            *offset,
+        ))
     }
 }

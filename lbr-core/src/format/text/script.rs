@@ -1,4 +1,5 @@
-//! Turns the lines of `perf script` into samples, with what llvm-profgen adds to them: repeat counts and build ids.
+//! Turns the lines of `perf script` into samples, with what llvm-profgen adds to them: repeat
+//! counts and build ids.
 
 use std::sync::Arc;
 
@@ -20,7 +21,8 @@ use crate::text::counted;
 const MOST_JOINED: usize = 1024;
 /// The digits of 0x1000, below which no code lies.
 const SHORTEST_ADDRESS: usize = 4;
-/// A count with this many digits is too unlikely to be, by chance, the address at which its sample was taken.
+/// A count with this many digits is too unlikely to be, by chance, the address at which its sample
+/// was taken.
 const SHORTEST_SURE_ADDRESS: usize = 6;
 
 pub(super) struct Script {
@@ -39,7 +41,8 @@ pub(super) struct Script {
     pending: Option<LoneNumber>,
     /// The repeat count of the sample that is held.
     count: Option<LoneNumber>,
-    /// That sample's frames or instruction pointer are padded, so its count is no frame that lost its padding.
+    /// That sample's frames or instruction pointer are padded, so its count is no frame that lost
+    /// its padding.
     is_padded: bool,
     /// How many samples had a repeat count, and the sum of those.
     counted: (u64, u64),
@@ -98,11 +101,15 @@ impl Script {
         let text = line.text.trim_ascii_start();
         if text.is_empty() {
             return Ok(false);
-        } else if ["//", "; ", "# "].iter().any(|comment| text.starts_with(comment)) {
+        } else if ["//", "; ", "# "]
+            .iter()
+            .any(|comment| text.starts_with(comment))
+        {
             return self.take_comment(text, sink).map(|()| false);
         }
         let is_whole = if let Some(start) = entry::find_numeric(line.text) {
-            self.take_numeric(line.text, start, sink)? && !(line.is_unfinished && self.drop_cut_address())
+            self.take_numeric(line.text, start, sink)?
+                && !(line.is_unfinished && self.drop_cut_address())
         } else if let Some(record) = SideBand::parse(text) {
             return self.take_side_band(record, line, sink).map(|()| true);
         } else if entry::has_flags(text) {
@@ -119,17 +126,27 @@ impl Script {
     pub(super) fn finish(mut self, name: &str, sink: &mut dyn Sink) -> Result<()> {
         self.send(sink)?;
         if let (stacks @ 1.., samples) = self.counted {
-            let (stacks, samples) =
-                (counted(stacks, "stack", "stacks"), counted(samples, "sample", "samples"));
-            sink.event(Event::Note(&format!("{name} has repeat counts, which make {samples} of {stacks}")))?;
+            let (stacks, samples) = (
+                counted(stacks, "stack", "stacks"),
+                counted(samples, "sample", "samples"),
+            );
+            sink.event(Event::Note(&format!(
+                "{name} has repeat counts, which make {samples} of {stacks}"
+            )))?;
         }
         self.places.finish(name, sink)?;
         self.foreign.report(name, OTHER_FORM, sink)?;
-        let what = "an entry or a mapping is malformed or cut short, so the rest of the line is left out";
+        let what =
+            "an entry or a mapping is malformed or cut short, so the rest of the line is left out";
         self.damage.report(name, what, sink)
     }
 
-    fn take_side_band(&mut self, record: SideBand<'_>, line: &Line<'_>, sink: &mut dyn Sink) -> Result<()> {
+    fn take_side_band(
+        &mut self,
+        record: SideBand<'_>,
+        line: &Line<'_>,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         self.looks_like_perf = true;
         self.send(sink)?;
         match record {
@@ -144,8 +161,10 @@ impl Script {
     fn take_other(&mut self, whole: &Line<'_>, sink: &mut dyn Sink) -> Result<()> {
         let line = whole.text;
         if let Some(number) = LoneNumber::parse(line) {
-            // In a chain whose frames have lost their padding, only the first number can be a count.
-            let in_bare_chain = self.held == Held::Header && !self.frames.is_empty() && !self.is_padded;
+            // In a chain whose frames have lost their padding, only the first number can be a
+            // count.
+            let in_bare_chain =
+                self.held == Held::Header && !self.frames.is_empty() && !self.is_padded;
             let follows_another = in_bare_chain || self.pending.is_some();
             let is_frame =
                 number.is_padded_as_frame() || follows_another && number.digits >= SHORTEST_ADDRESS;
@@ -158,13 +177,16 @@ impl Script {
 
         let mut rest = line.trim_ascii();
         let word = rest.split(' ').next().unwrap_or_default();
-        let is_bare =
-            word == rest && word.len() >= SHORTEST_ADDRESS && word.contains(|c: char| c.is_ascii_digit());
+        let is_bare = word == rest
+            && word.len() >= SHORTEST_ADDRESS
+            && word.contains(|c: char| c.is_ascii_digit());
         let frame = entry::take_frame(&mut rest)
             .filter(|_| (is_padded(line) || is_bare) && (rest.is_empty() || rest.starts_with(' ')));
         let prefix = Prefix::parse(line);
         if let Some(frame) = frame.filter(|_| prefix.time_ns.is_none() && prefix.event.is_none()) {
-            let dso = rest.strip_suffix(')').and_then(|rest| Some(rest.rsplit_once(" (")?.1));
+            let dso = rest
+                .strip_suffix(')')
+                .and_then(|rest| Some(rest.rsplit_once(" (")?.1));
             self.take_frame(line, frame, dso, sink)?;
         } else if prefix.is_header() {
             self.looks_like_perf |= prefix.time_ns.is_some();
@@ -172,7 +194,8 @@ impl Script {
         } else {
             // A number that prose follows is part of the prose.
             self.pending = None;
-            if self.has_branches && (dump::is_entry(line) || totals::is_row(line) || listing::is_entry(line))
+            if self.has_branches
+                && (dump::is_entry(line) || totals::is_row(line) || listing::is_entry(line))
             {
                 self.foreign.add(whole.number, whole.offset);
             }
@@ -202,23 +225,34 @@ impl Script {
     }
 
     /// Takes the pending number, if it is perf's column for the process and no repeat count.
-    fn take_pending_column(&mut self, is_column: impl Fn(LoneNumber) -> bool) -> Option<Prefix<'static>> {
+    fn take_pending_column(
+        &mut self,
+        is_column: impl Fn(LoneNumber) -> bool,
+    ) -> Option<Prefix<'static>> {
         let number = self.pending?;
         let pid = u32::try_from(number.value).ok()?;
         if is_column(number) || number.fills_a_column() && self.places.knows(pid) {
             self.pending = None;
-            return Some(Prefix { pid: Some(pid), ..Prefix::default() });
+            return Some(Prefix {
+                pid: Some(pid),
+                ..Prefix::default()
+            });
         }
         None
     }
 
-    /// Entries with no flags do not show where they end. If the text ends in a target that is far smaller than
-    /// every other address of its sample, that has lost digits.
+    /// Entries with no flags do not show where they end. If the text ends in a target that is far
+    /// smaller than every other address of its sample, that has lost digits.
     fn drop_cut_address(&mut self) -> bool {
-        let Some((last, others)) = self.raw.split_last().filter(|_| self.fields == 0) else { return false };
-        let others = others.iter().flat_map(|entry| [entry.branch.from, entry.branch.to]);
-        let is_cut =
-            others.chain([last.branch.from]).all(|other| u64::from(last.branch.to) < u64::from(other) / 8);
+        let Some((last, others)) = self.raw.split_last().filter(|_| self.fields == 0) else {
+            return false;
+        };
+        let others = others
+            .iter()
+            .flat_map(|entry| [entry.branch.from, entry.branch.to]);
+        let is_cut = others
+            .chain([last.branch.from])
+            .all(|other| u64::from(last.branch.to) < u64::from(other) / 8);
         if is_cut {
             self.raw.pop();
         }
@@ -239,7 +273,10 @@ impl Script {
             && let Some(ip) = number.as_address_near([from, to])
         {
             // An address that has no letter and has lost its padding looks like a pid.
-            prefix = Prefix { ip: Some(ip), ..Prefix::default() };
+            prefix = Prefix {
+                ip: Some(ip),
+                ..Prefix::default()
+            };
         }
         self.open(&prefix, is_single, sink)?;
 
@@ -248,7 +285,8 @@ impl Script {
             if !self.is_whole(flags, std::mem::take(&mut sets_shape)) {
                 return Ok(false);
             }
-            self.raw.push(flags.entry(self.places.address(from), self.places.address(to)));
+            self.raw
+                .push(flags.entry(self.places.address(from), self.places.address(to)));
             rest = &rest[rest.len() - after.trim_ascii_start().len()..];
         }
         after = rest;
@@ -265,7 +303,8 @@ impl Script {
             return Ok(rest.is_empty());
         }
         // Other columns may follow, such as `brstacksym` or `insn:`.
-        Ok(!rest.starts_with('0') && (!entry::has_flags(rest) || entry::find_numeric(rest).is_none()))
+        Ok(!rest.starts_with('0')
+            && (!entry::has_flags(rest) || entry::find_numeric(rest).is_none()))
     }
 
     fn take_symbolic(&mut self, line: &str, sink: &mut dyn Sink) -> Result<bool> {
@@ -275,13 +314,22 @@ impl Script {
             entries.push(entry);
             rest = rest.trim_ascii_start();
         }
-        let Some(first) = entries.first() else { return Ok(false) };
+        let Some(first) = entries.first() else {
+            return Ok(false);
+        };
         let (columns, spot) = match first.from.spot {
             Spot::Named(text, offset) => split_first_source(text, offset, &entries),
             other => ("", other),
         };
         entries[0].from.spot = spot;
-        self.open(&Prefix { ip: None, ..Prefix::parse(columns) }, entries.len() == 1, sink)?;
+        self.open(
+            &Prefix {
+                ip: None,
+                ..Prefix::parse(columns)
+            },
+            entries.len() == 1,
+            sink,
+        )?;
         let all_whole = entries
             .iter()
             .enumerate()
@@ -291,9 +339,16 @@ impl Script {
 
     /// Decides whether a line's entries go on with the sample that is held, or start another.
     fn open(&mut self, prefix: &Prefix<'_>, is_single: bool, sink: &mut dyn Sink) -> Result<()> {
-        let has_columns = Prefix { rest: "", ..*prefix } != Prefix::default();
+        let has_columns = Prefix {
+            rest: "",
+            ..*prefix
+        } != Prefix::default();
         self.has_full_lines |= !is_single;
-        let alone = if self.has_full_lines { Held::Whole } else { Held::Column };
+        let alone = if self.has_full_lines {
+            Held::Whole
+        } else {
+            Held::Column
+        };
         if let Some(column) = self.take_pending_column(LoneNumber::is_column_above_entries) {
             self.start(&column, Held::Header, sink)?;
         }
@@ -322,11 +377,14 @@ impl Script {
         update(&mut sample.event, prefix.event);
         (sample.cpu, sample.time_ns) = (prefix.cpu, prefix.time_ns);
         sample.thread = self.places.enter(prefix.pid, prefix.tid);
-        sample.ip = prefix.ip.map(|ip| self.places.address_in(prefix.ip_build_id, ip));
+        sample.ip = prefix
+            .ip
+            .map(|ip| self.places.address_in(prefix.ip_build_id, ip));
         Ok(())
     }
 
-    /// False if an entry with these flags was cut short. One that another follows `sets_shape` for the rest.
+    /// False if an entry with these flags was cut short. One that another follows `sets_shape` for
+    /// the rest.
     #[inline]
     fn is_whole(&mut self, flags: Flags, sets_shape: bool) -> bool {
         if sets_shape || !self.has_branches {
@@ -356,7 +414,9 @@ impl Script {
             let pending = self.pending.take();
             self.take_numeric(&text[start..], 0, sink)?;
             self.pending = pending;
-            self.raw.iter_mut().for_each(|entry| entry.removal = Some(RemovalReason::Comment));
+            self.raw
+                .iter_mut()
+                .for_each(|entry| entry.removal = Some(RemovalReason::Comment));
             self.send(sink)?;
         }
         Ok(())
@@ -382,9 +442,12 @@ impl Script {
         Ok(())
     }
 
-    /// How many samples the one that is held stands for. What seemed its count may turn out to be its first frame.
+    /// How many samples the one that is held stands for. What seemed its count may turn out to be
+    /// its first frame.
     fn settle_count(&mut self) -> u64 {
-        let Some(count) = self.count.take() else { return 1 };
+        let Some(count) = self.count.take() else {
+            return 1;
+        };
         let newest = self.raw[0].branch;
         if !self.is_padded
             && count.digits >= SHORTEST_SURE_ADDRESS
@@ -393,7 +456,10 @@ impl Script {
             self.frames.insert(0, self.places.address(leaf));
             return 1;
         }
-        self.counted = (self.counted.0 + 1, self.counted.1.saturating_add(count.value));
+        self.counted = (
+            self.counted.0 + 1,
+            self.counted.1.saturating_add(count.value),
+        );
         count.value
     }
 }
@@ -405,33 +471,59 @@ fn is_padded(line: &str) -> bool {
         >= NARROWEST_ADDRESS_COLUMN
 }
 
-/// People who write one entry a line often turn the order round. Code runs forwards, which shows whether they did.
+/// People who write one entry a line often turn the order round. Code runs forwards, which shows
+/// whether they did.
 fn is_oldest_first(entries: &[Entry]) -> bool {
-    let leads_to = |a: &Entry, b: &Entry| u64::from(b.branch.from).wrapping_sub(a.branch.to.into()) < 4096;
+    let leads_to =
+        |a: &Entry, b: &Entry| u64::from(b.branch.from).wrapping_sub(a.branch.to.into()) < 4096;
     let pairs = || entries.windows(2);
     pairs().filter(|pair| leads_to(&pair[0], &pair[1])).count()
         > pairs().filter(|pair| leads_to(&pair[1], &pair[0])).count()
 }
 
-/// perf puts no space between the last column and the first name of `brstacksym`. Gives the columns and the source.
-fn split_first_source<'a>(text: &'a str, offset: u64, entries: &[TextEntry<'a>]) -> (&'a str, Spot<'a>) {
+/// perf puts no space between the last column and the first name of `brstacksym`. Gives the columns
+/// and the source.
+fn split_first_source<'a>(
+    text: &'a str,
+    offset: u64,
+    entries: &[TextEntry<'a>],
+) -> (&'a str, Spot<'a>) {
     if let Some(columns) = entry::before_unknown(text) {
         return (columns, Spot::Unknown);
     }
-    let name_of = |end: End<'a>| if let Spot::Named(name, _) = end.spot { Some(name) } else { None };
+    let name_of = |end: End<'a>| {
+        if let Spot::Named(name, _) = end.spot {
+            Some(name)
+        } else {
+            None
+        }
+    };
     let ends_text = |name: &&str| text.ends_with(name);
     // Code ran straight from the target of the entry before, so that is nearly always the function.
-    let before = entries.get(1).and_then(|entry| name_of(entry.to)).filter(ends_text);
-    let names = entries.iter().flat_map(|entry| [entry.from, entry.to]).skip(1).filter_map(name_of);
+    let before = entries
+        .get(1)
+        .and_then(|entry| name_of(entry.to))
+        .filter(ends_text);
+    let names = entries
+        .iter()
+        .flat_map(|entry| [entry.from, entry.to])
+        .skip(1)
+        .filter_map(name_of);
     let name = before.or_else(|| names.filter(ends_text).max_by_key(|name| name.len()));
     let prefix = Prefix::parse(text);
     match name {
         Some(name) => (&text[..text.len() - name.len()], Spot::Named(name, offset)),
         None if prefix.ip.is_some()
-            || text.starts_with("  ") && prefix.rest.starts_with(|first: char| first.is_ascii_digit()) =>
+            || text.starts_with("  ")
+                && prefix
+                    .rest
+                    .starts_with(|first: char| first.is_ascii_digit()) =>
         {
             (text, Spot::Unknown)
         }
-        None => (&text[..text.len() - prefix.rest.len()], Spot::Named(prefix.rest, offset)),
+        None => (
+            &text[..text.len() - prefix.rest.len()],
+            Spot::Named(prefix.rest, offset),
+        ),
     }
 }

@@ -1,4 +1,5 @@
-//! The lines of `--show-mmap-events`, `--show-task-events` and `--show-lost-events`, and the same in a dump.
+//! The lines of `--show-mmap-events`, `--show-task-events` and `--show-lost-events`, and the same
+//! in a dump.
 
 use super::entry::take_hex;
 use crate::format::perf::Mmap;
@@ -44,10 +45,22 @@ fn mmap(text: &str) -> Option<SideBand<'_>> {
     let (start, (length, offset)) = (hex(range)?, range.split_once('(')?.1.split_once('@')?);
     let build_id = offset.split_once('<').map(|(_, digits)| {
         let pairs = digits.as_bytes().as_chunks::<2>().0.iter();
-        pairs.map_while(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect::<Vec<_>>()
+        pairs
+            .map_while(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok())
+            .collect::<Vec<_>>()
     });
-    let (pid, path) = (pid.trim().parse::<i32>().ok()? as u32, path.trim().as_bytes());
-    let mmap = Mmap { pid, start, length: hex(length)?, offset: hex(offset)?, build_id: None, path };
+    let (pid, path) = (
+        pid.trim().parse::<i32>().ok()? as u32,
+        path.trim().as_bytes(),
+    );
+    let mmap = Mmap {
+        pid,
+        start,
+        length: hex(length)?,
+        offset: hex(offset)?,
+        build_id: None,
+        path,
+    };
     if !protection.contains('x') {
         return Some(SideBand::Other);
     }
@@ -62,14 +75,30 @@ fn last_number(text: &str) -> Option<u64> {
 /// ` addr START len LENGTH type 1 flags 0x0 name NAME`
 fn kernel_symbol(text: &str) -> Option<SideBand<'_>> {
     let words: Vec<_> = text.split_ascii_whitespace().collect();
-    let ["addr", mut start, "len", length, .., "name", name] = words[..] else { return None };
+    let ["addr", mut start, "len", length, .., "name", name] = words[..] else {
+        return None;
+    };
     let start = take_hex(&mut start)?;
-    Some(SideBand::KernelSymbol(start..start.checked_add(length.parse().ok()?)?, name))
+    Some(SideBand::KernelSymbol(
+        start..start.checked_add(length.parse().ok()?)?,
+        name,
+    ))
 }
 
 /// `(PID:TID):(PID:TID)`
 fn fork(text: &str) -> Option<SideBand<'_>> {
-    let mut ids = text.split(['(', ':', ')']).filter(|id| !id.is_empty()).map(|id| id.parse().ok());
-    let mut thread = || Some(ThreadId { pid: ids.next()??, tid: ids.next()?? });
-    Some(SideBand::Fork { child: thread()?, parent: thread()? })
+    let mut ids = text
+        .split(['(', ':', ')'])
+        .filter(|id| !id.is_empty())
+        .map(|id| id.parse().ok());
+    let mut thread = || {
+        Some(ThreadId {
+            pid: ids.next()??,
+            tid: ids.next()??,
+        })
+    };
+    Some(SideBand::Fork {
+        child: thread()?,
+        parent: thread()?,
+    })
 }

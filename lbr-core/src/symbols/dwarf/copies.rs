@@ -39,15 +39,18 @@ struct Mention {
 }
 
 impl Dwarf {
-    /// Whether the string table holds the name, which is far cheaper to learn than whether it was inlined.
+    /// Whether the string table holds the name, which is far cheaper to learn than whether it was
+    /// inlined.
     pub fn mentions(&self, pattern: &NamePattern) -> bool {
         let shared = self.search.shared_debug_file(&self.file);
-        let mut tables =
-            std::iter::once(&*self.file).chain(&shared).map(|file| section(file, SectionId::DebugStr, false));
+        let mut tables = std::iter::once(&*self.file)
+            .chain(&shared)
+            .map(|file| section(file, SectionId::DebugStr, false));
         tables.any(|strings| pattern.may_be_among(&strings))
     }
 
-    /// Whether a name could be anywhere but in the string table: in place, as short ones and Go's are, or in a `.dwo`.
+    /// Whether a name could be anywhere but in the string table: in place, as short ones and Go's
+    /// are, or in a `.dwo`.
     pub fn may_hide(&self, pattern: &NamePattern) -> bool {
         let is_split = || Reader::new(self).has_skeletons();
         // The table is searched for the name as it was written, and for nothing after it.
@@ -58,7 +61,8 @@ impl Dwarf {
     pub fn inlined_copies(&self, pattern: &NamePattern) -> Vec<InlinedCopy> {
         let reader = Reader::new(self);
         let mut copies = Vec::new();
-        (0..self.sections().units.len()).for_each(|unit| _ = copies_in(&reader, unit, pattern, &mut copies));
+        (0..self.sections().units.len())
+            .for_each(|unit| _ = copies_in(&reader, unit, pattern, &mut copies));
         copies
     }
 
@@ -66,7 +70,9 @@ impl Dwarf {
         let reader = Reader::new(self);
         let mut found = LineCopies::default();
         for index in 0..self.sections().units.len() {
-            let Some(unit) = reader.skeleton(index) else { continue };
+            let Some(unit) = reader.skeleton(index) else {
+                continue;
+            };
             let files = files_named(&reader, &unit, file);
             if files.is_empty() {
                 continue;
@@ -77,24 +83,37 @@ impl Dwarf {
                 let number = row.line().map(u64::from).filter(|_| in_file);
                 found.lines.extend(number);
                 if number == Some(line) {
-                    let (address, column, is_statement) = (row.address(), row.column(), row.is_stmt());
-                    mentions.push(Mention { address, column, is_statement, continues });
+                    let (address, column, is_statement) =
+                        (row.address(), row.column(), row.is_stmt());
+                    mentions.push(Mention {
+                        address,
+                        column,
+                        is_statement,
+                        continues,
+                    });
                 }
                 optimised |= !row.is_stmt();
                 if row.is_stmt() || row.end_sequence() {
                     continues = number == Some(line);
                 }
             });
-            found.addresses.extend(match (is_by_gcc(&reader, index), optimised) {
-                (true, true) if mentions.iter().any(|row| row.is_statement) => marked_starts(&mentions),
-                (by_gcc, _) => self.likely_starts(&reader, index, &mentions, optimised && !by_gcc),
-            });
+            found
+                .addresses
+                .extend(match (is_by_gcc(&reader, index), optimised) {
+                    (true, true) if mentions.iter().any(|row| row.is_statement) => {
+                        marked_starts(&mentions)
+                    }
+                    (by_gcc, _) => {
+                        self.likely_starts(&reader, index, &mentions, optimised && !by_gcc)
+                    }
+                });
         }
         found
     }
 
-    /// Here a statement mark only says that the line changed. The line starts at its lowest address in each
-    /// function or inlined call, and if code `may_repeat`, wherever that column is come back to.
+    /// Here a statement mark only says that the line changed. The line starts at its lowest address
+    /// in each function or inlined call, and if code `may_repeat`, wherever that column is come
+    /// back to.
     fn likely_starts(
         &self,
         reader: &Reader<'_>,
@@ -112,14 +131,21 @@ impl Dwarf {
         let mut starts = Vec::new();
         for mut rows in copies.into_values() {
             rows.sort_by_key(|row| (!row.is_statement, row.address));
-            let again = |row: &&&Mention| may_repeat && row.is_statement && row.column == rows[0].column;
-            starts.extend(rows[..1].iter().chain(rows[1..].iter().filter(again)).map(|row| row.address));
+            let again =
+                |row: &&&Mention| may_repeat && row.is_statement && row.column == rows[0].column;
+            starts.extend(
+                rows[..1]
+                    .iter()
+                    .chain(rows[1..].iter().filter(again))
+                    .map(|row| row.address),
+            );
         }
         starts
     }
 }
 
-/// Optimising GCC marks the start of each copy of each statement; the line's first statement stands for it.
+/// Optimising GCC marks the start of each copy of each statement; the line's first statement stands
+/// for it.
 fn marked_starts(mentions: &[Mention]) -> Vec<u64> {
     let statements = || mentions.iter().filter(|row| row.is_statement);
     let (first, mut previous) = (statements().map(|row| row.column).min(), None);
@@ -127,7 +153,10 @@ fn marked_starts(mentions: &[Mention]) -> Vec<u64> {
         let is_repeated = previous.replace(row.column) == Some(row.column) && row.continues;
         Some(row.column) == first && !is_repeated
     };
-    statements().filter(is_start).map(|row| row.address).collect()
+    statements()
+        .filter(is_start)
+        .map(|row| row.address)
+        .collect()
 }
 
 fn copies_in(
@@ -138,9 +167,15 @@ fn copies_in(
 ) -> Option<()> {
     let unit = reader.unit(index)?;
     let mut names = HashMap::new();
-    // For each function or call around the current entry, whether the function has code, and its origin.
+    // For each function or call around the current entry, whether the function has code, and its
+    // origin.
     let mut around = Vec::new();
-    let wanted = |tag| matches!(tag, gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine);
+    let wanted = |tag| {
+        matches!(
+            tag,
+            gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine
+        )
+    };
     walk(&unit, None, wanted, |die, nesting| {
         around.truncate(nesting);
         if die.tag == gimli::DW_TAG_subprogram {
@@ -148,15 +183,30 @@ fn copies_in(
         }
         let (is_live, parent) = around.last().copied().unwrap_or_default();
         around.push((is_live, origin_key(die)));
-        let Some(key) = origin_key(die).filter(|_| is_live) else { return };
-        let entry = || Entry { unit: unit.clone(), die: die.clone() };
-        let name = names.entry(key).or_insert_with(|| matching_name(reader, &entry(), pattern));
-        if let Some(name) =
-            name.as_ref().filter(|_| !(parent == Some(key) && is_split_part(reader, &entry())))
+        let Some(key) = origin_key(die).filter(|_| is_live) else {
+            return;
+        };
+        let entry = || Entry {
+            unit: unit.clone(),
+            die: die.clone(),
+        };
+        let name = names
+            .entry(key)
+            .or_insert_with(|| matching_name(reader, &entry(), pattern));
+        if let Some(name) = name
+            .as_ref()
+            .filter(|_| !(parent == Some(key) && is_split_part(reader, &entry())))
         {
             let call = describe_call(reader, index, die, name.clone());
-            let ranges = reader.ranges(&unit, die).filter(|_| die.has_attr(gimli::DW_AT_entry_pc)).collect();
-            copies.push(InlinedCopy { call, address: entry_address(reader, &unit, die), ranges });
+            let ranges = reader
+                .ranges(&unit, die)
+                .filter(|_| die.has_attr(gimli::DW_AT_entry_pc))
+                .collect();
+            copies.push(InlinedCopy {
+                call,
+                address: entry_address(reader, &unit, die),
+                ranges,
+            });
         }
     })
 }
@@ -171,7 +221,11 @@ fn origin_key(call: &Die<'_>) -> Option<(u8, usize)> {
     }
 }
 
-fn matching_name<'a>(reader: &Reader<'a>, entry: &Entry<'a>, pattern: &NamePattern) -> Option<Arc<str>> {
+fn matching_name<'a>(
+    reader: &Reader<'a>,
+    entry: &Entry<'a>,
+    pattern: &NamePattern,
+) -> Option<Arc<str>> {
     let name = reader.symbol_name(entry)?;
     let languages = reader.dwarf.languages;
     if pattern.matches_in(&name, languages) {
@@ -179,10 +233,13 @@ fn matching_name<'a>(reader: &Reader<'a>, entry: &Entry<'a>, pattern: &NamePatte
     }
     // GCC gives no mangled name to a C++ or Fortran function that other files cannot see.
     let is_worth_reading = pattern.is_scoped() || languages.fortran;
-    let unmangled =
-        is_worth_reading && pattern.may_match(&name, languages) && languages.demangle(&name) == name;
+    let unmangled = is_worth_reading
+        && pattern.may_match(&name, languages)
+        && languages.demangle(&name) == name;
     let name = unmangled.then(|| scoped(&reader.chain(entry).last()?, &name))??;
-    pattern.matches_in_full(&name, languages.fortran).then(|| name.into())
+    pattern
+        .matches_in_full(&name, languages.fortran)
+        .then(|| name.into())
 }
 
 pub(super) fn scoped(entry: &Entry<'_>, name: &str) -> Option<String> {
@@ -203,13 +260,25 @@ pub(super) fn scoped(entry: &Entry<'_>, name: &str) -> Option<String> {
             }
         },
     )?;
-    Some(scopes.into_iter().map(|(_, scope)| scope + "::").collect::<String>() + name)
+    Some(
+        scopes
+            .into_iter()
+            .map(|(_, scope)| scope + "::")
+            .collect::<String>()
+            + name,
+    )
 }
 
-/// GCC cuts a function in two and may inline the tail again, as a "call" at the function's own declaration.
+/// GCC cuts a function in two and may inline the tail again, as a "call" at the function's own
+/// declaration.
 fn is_split_part<'a>(reader: &Reader<'a>, call: &Entry<'a>) -> bool {
-    let declared = |name| reader.chain(call).find_map(|entry| number(&entry.die, name));
-    let same = |called, name| number(&call.die, called).is_some_and(|value| Some(value) == declared(name));
+    let declared = |name| {
+        reader
+            .chain(call)
+            .find_map(|entry| number(&entry.die, name))
+    };
+    let same =
+        |called, name| number(&call.die, called).is_some_and(|value| Some(value) == declared(name));
     same(gimli::DW_AT_call_line, gimli::DW_AT_decl_line)
         && same(gimli::DW_AT_call_column, gimli::DW_AT_decl_column)
 }
@@ -227,23 +296,35 @@ fn files_named(reader: &Reader<'_>, unit: &Rc<Unit<'_>>, wanted: &str) -> Vec<u6
     let parts = |path: &str| {
         let mut parts = Vec::new();
         for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
-            if part == ".." { _ = parts.pop() } else { parts.push(part.to_owned()) }
+            if part == ".." {
+                _ = parts.pop()
+            } else {
+                parts.push(part.to_owned())
+            }
         }
         parts
     };
     let (view, wanted) = (unit.get(), parts(wanted));
-    let Some((program, last)) = view.line_program.as_ref().zip(wanted.last()) else { return Vec::new() };
+    let Some((program, last)) = view.line_program.as_ref().zip(wanted.last()) else {
+        return Vec::new();
+    };
     let header = program.header();
     let is_wanted = |&index: &u64| {
-        let name = header.file(index).and_then(|file| view.attr_string(file.path_name()).ok());
+        let name = header
+            .file(index)
+            .and_then(|file| view.attr_string(file.path_name()).ok());
         name.is_some_and(|name| name.slice().ends_with(last.as_bytes()))
             && file_path(reader, unit, index).is_some_and(|path| parts(&path).ends_with(&wanted))
     };
-    (0..=header.file_names().len() as u64).filter(is_wanted).collect()
+    (0..=header.file_names().len() as u64)
+        .filter(is_wanted)
+        .collect()
 }
 
 fn is_by_gcc(reader: &Reader<'_>, index: usize) -> bool {
-    let root = reader.unit(index).and_then(|unit| Entry::new(&unit, unit.get().header.root_offset()));
+    let root = reader
+        .unit(index)
+        .and_then(|unit| Entry::new(&unit, unit.get().header.root_offset()));
     root.and_then(|root| reader.string(&root, gimli::DW_AT_producer))
         .is_some_and(|name| name.starts_with("GNU"))
 }

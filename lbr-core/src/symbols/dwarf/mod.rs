@@ -1,7 +1,8 @@
 //! DWARF, read one compilation unit and one function at a time.
 //!
-//! What is kept is plain data. gimli's readers borrow the sections, so they are made afresh for each piece of
-//! work and dropped after it; that costs microseconds, and keeps memory small on a kernel's thousands of units.
+//! What is kept is plain data. gimli's readers borrow the sections, so they are made afresh for
+//! each piece of work and dropped after it; that costs microseconds, and keeps memory small on a
+//! kernel's thousands of units.
 
 mod copies;
 mod functions;
@@ -81,17 +82,24 @@ impl Dwarf {
         }
     }
 
-    /// Fills in the source line and the inlined calls, and the function if the symbol table had none.
+    /// Fills in the source line and the inlined calls, and the function if the symbol table had
+    /// none.
     pub fn describe(&self, address: u64, location: &mut Location) {
         let reader = Reader::new(self);
-        let Some(unit) = self.unit_at(&reader, address) else { return };
+        let Some(unit) = self.unit_at(&reader, address) else {
+            return;
+        };
         if let Some((file, line)) = self.lines(&reader, unit).at(address) {
             (location.file, location.line) = (file, line);
         }
-        let Some((start, function)) = self.function_at(&reader, unit, address) else { return };
+        let Some((start, function)) = self.function_at(&reader, unit, address) else {
+            return;
+        };
         location.inlined = function.calls_at(&reader, address);
         if location.symbol.is_none()
-            && let Some(name) = function.entry(&reader).and_then(|entry| reader.symbol_name(&entry))
+            && let Some(name) = function
+                .entry(&reader)
+                .and_then(|entry| reader.symbol_name(&entry))
         {
             location.symbol = Some(self.languages.demangle(&name).into());
             (location.mangled, location.offset) = (Some(name.into()), Some(address - start));
@@ -106,7 +114,8 @@ impl Dwarf {
         reader.string(&entry, gimli::DW_AT_name)
     }
 
-    /// The name of the function at `address` with what it is declared in, such as its module and its host.
+    /// The name of the function at `address` with what it is declared in, such as its module and
+    /// its host.
     pub fn scoped_name(&self, address: u64) -> Option<String> {
         let reader = Reader::new(self);
         let unit = self.unit_at(&reader, address)?;
@@ -124,36 +133,60 @@ impl Dwarf {
                 let units = reader::unit_slots(&sections);
                 (sections, units)
             });
-            Sections { main, units, shared }
+            Sections {
+                main,
+                units,
+                shared,
+            }
         })
     }
 
     fn lines(&self, reader: &Reader<'_>, unit: usize) -> &Lines {
-        self.sections().units[unit].lines.get_or_init(|| Lines::read(reader, unit))
+        self.sections().units[unit]
+            .lines
+            .get_or_init(|| Lines::read(reader, unit))
     }
 
-    fn function_at(&self, reader: &Reader<'_>, unit: usize, address: u64) -> Option<(u64, &Function)> {
+    fn function_at(
+        &self,
+        reader: &Reader<'_>,
+        unit: usize,
+        address: u64,
+    ) -> Option<(u64, &Function)> {
         let slot = &self.sections().units[unit];
-        let top = slot.top_functions.get_or_init(|| Functions::read(reader, unit, true));
-        top.at(address)
-            .or_else(|| slot.functions.get_or_init(|| Functions::read(reader, unit, false)).at(address))
+        let top = slot
+            .top_functions
+            .get_or_init(|| Functions::read(reader, unit, true));
+        top.at(address).or_else(|| {
+            slot.functions
+                .get_or_init(|| Functions::read(reader, unit, false))
+                .at(address)
+        })
     }
 
     fn unit_at(&self, reader: &Reader<'_>, address: u64) -> Option<usize> {
-        let listed = self.listed.get_or_init(|| RangeMap::new(reader.listed_ranges()));
+        let listed = self
+            .listed
+            .get_or_init(|| RangeMap::new(reader.listed_ranges()));
         let unlisted = || {
             let placed: HashSet<_> = listed.0.iter().map(|entry| entry.value).collect();
             let units = (0..self.sections().units.len()).filter(|unit| !placed.contains(unit));
-            RangeMap::new(
-                units.flat_map(|unit| reader.unit_ranges(unit).into_iter().map(move |range| (range, unit))),
-            )
+            RangeMap::new(units.flat_map(|unit| {
+                reader
+                    .unit_ranges(unit)
+                    .into_iter()
+                    .map(move |range| (range, unit))
+            }))
         };
         // Units may claim more than they hold, so prefer one that has a line for the address.
         let best = |map: &RangeMap<usize>| {
             let mut units = map.at(address).map(|(_, &unit)| unit);
             let first = units.next()?;
             let has_line = |&unit: &usize| self.lines(reader, unit).at(address).is_some();
-            std::iter::once(first).chain(units).find(has_line).or(Some(first))
+            std::iter::once(first)
+                .chain(units)
+                .find(has_line)
+                .or(Some(first))
         };
         best(listed).or_else(|| best(self.unlisted.get_or_init(unlisted)))
     }
@@ -180,8 +213,15 @@ fn load(file: &Elf, split: bool) -> DwarfSections<Bytes> {
 /// A section's bytes; none for those that we never read, which spares decompressing them.
 fn section(file: &Elf, id: SectionId, split: bool) -> Bytes {
     use SectionId::*;
-    let unread = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
-    let name = if split { id.dwo_name() } else { Some(id.name()) };
+    let unread = matches!(
+        id,
+        DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
+    );
+    let name = if split {
+        id.dwo_name()
+    } else {
+        Some(id.name())
+    };
     // The index of a `.dwp` has offsets into every section, and gimli checks them all.
     name.filter(|_| split || !unread)
         .and_then(|name| file.section(name))
@@ -202,8 +242,14 @@ struct RangeEntry<T> {
 
 impl<T> RangeMap<T> {
     fn new(entries: impl IntoIterator<Item = (Range<u64>, T)>) -> Self {
-        let mut entries: Vec<_> =
-            entries.into_iter().map(|(range, value)| RangeEntry { range, reach: 0, value }).collect();
+        let mut entries: Vec<_> = entries
+            .into_iter()
+            .map(|(range, value)| RangeEntry {
+                range,
+                reach: 0,
+                value,
+            })
+            .collect();
         // Reversed first, so that of equal ranges a lookup meets the earliest.
         entries.reverse();
         entries.sort_by_key(|entry| entry.range.start);
@@ -219,7 +265,11 @@ impl<T> RangeMap<T> {
     /// The start and value of each range that holds `address`, the latest start first.
     fn at(&self, address: u64) -> impl Iterator<Item = (u64, &T)> {
         let below = &self.0[..self.0.partition_point(|entry| entry.range.start <= address)];
-        let near = below.iter().rev().take_while(move |entry| entry.reach > address);
-        near.filter(move |entry| entry.range.end > address).map(|entry| (entry.range.start, &entry.value))
+        let near = below
+            .iter()
+            .rev()
+            .take_while(move |entry| entry.reach > address);
+        near.filter(move |entry| entry.range.end > address)
+            .map(|entry| (entry.range.start, &entry.value))
     }
 }

@@ -1,4 +1,5 @@
-//! Opens units wherever they lie (the file, a `dwz` file, a `.dwo` or a `.dwp`) and follows references between them.
+//! Opens units wherever they lie (the file, a `dwz` file, a `.dwo` or a `.dwp`) and follows
+//! references between them.
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
@@ -7,7 +8,8 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use gimli::{
-    AttributeValue, DebugInfoOffset, DwAt, DwarfPackageSections, DwarfSections, LittleEndian, UnitOffset,
+    AttributeValue, DebugInfoOffset, DwAt, DwarfPackageSections, DwarfSections, LittleEndian,
+    UnitOffset,
 };
 
 use super::super::bytes::Bytes;
@@ -57,13 +59,20 @@ pub(super) struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub fn new(unit: &Rc<Unit<'a>>, offset: UnitOffset) -> Option<Self> {
-        Some(Self { die: unit.unit.entry(offset).ok()?, unit: unit.clone() })
+        Some(Self {
+            die: unit.unit.entry(offset).ok()?,
+            unit: unit.clone(),
+        })
     }
 }
 
 impl<'a> Reader<'a> {
     pub fn new(dwarf: &'a Dwarf) -> Self {
-        Self { dwarf, files: OnceCell::new(), open: RefCell::default() }
+        Self {
+            dwarf,
+            files: OnceCell::new(),
+            open: RefCell::default(),
+        }
     }
 
     fn file(&self, home: Home) -> Option<&Rc<File<'a>>> {
@@ -71,12 +80,23 @@ impl<'a> Reader<'a> {
             let sections = self.dwarf.sections();
             let shared = sections.shared.as_ref().map(|(shared, _)| shared);
             let main = sections.main.borrow_with_sup(shared, slice);
-            (Rc::new(main), shared.map(|shared| Rc::new(shared.borrow(slice))))
+            (
+                Rc::new(main),
+                shared.map(|shared| Rc::new(shared.borrow(slice))),
+            )
         });
-        if home == Home::Shared { shared.as_ref() } else { Some(main) }
+        if home == Home::Shared {
+            shared.as_ref()
+        } else {
+            Some(main)
+        }
     }
 
-    fn cached(&self, key: UnitKey, open: impl FnOnce() -> Option<Unit<'a>>) -> Option<Rc<Unit<'a>>> {
+    fn cached(
+        &self,
+        key: UnitKey,
+        open: impl FnOnce() -> Option<Unit<'a>>,
+    ) -> Option<Rc<Unit<'a>>> {
         if let Some(unit) = self.open.borrow().get(&key) {
             return unit.clone();
         }
@@ -98,37 +118,54 @@ impl<'a> Reader<'a> {
         self.cached((home, slot.offset), || {
             let file = self.file(home)?.clone();
             let header = file.unit_header(DebugInfoOffset(slot.offset)).ok()?;
-            // A pass over all units opens each once, so abbreviations are only kept for those that addresses fall in.
+            // A pass over all units opens each once, so abbreviations are only kept for those that
+            // addresses fall in.
             let parse = || file.abbreviations(&header).ok();
             let is_in_use = slot.lines.get().is_some();
-            let abbreviations =
-                if is_in_use { slot.abbreviations.get_or_init(parse).clone() } else { parse() };
+            let abbreviations = if is_in_use {
+                slot.abbreviations.get_or_init(parse).clone()
+            } else {
+                parse()
+            };
             let unit = gimli::Unit::new_with_abbreviations(&file, header, abbreviations?).ok()?;
             Some(Unit { file, unit, home })
         })
     }
 
     pub fn has_skeletons(&self) -> bool {
-        let mut headers =
-            self.file(Home::Main).into_iter().flat_map(|file| file.units().map_while(Result::ok));
-        // Before DWARF 5 a skeleton's header does not say so, but only split DWARF had an address table.
+        let mut headers = self
+            .file(Home::Main)
+            .into_iter()
+            .flat_map(|file| file.units().map_while(Result::ok));
+        // Before DWARF 5 a skeleton's header does not say so, but only split DWARF had an address
+        // table.
         let had_addresses = self.dwarf.file.has_section(".debug_addr");
         headers.any(|unit| {
-            matches!(unit.type_(), gimli::UnitType::Skeleton(_)) || (had_addresses && unit.version() < 5)
+            matches!(unit.type_(), gimli::UnitType::Skeleton(_))
+                || (had_addresses && unit.version() < 5)
         })
     }
 
     /// The unit that holds the entries of unit `index`.
     pub fn unit(&self, index: usize) -> Option<Rc<Unit<'a>>> {
         let skeleton = self.skeleton(index)?;
-        let Some(id) = skeleton.unit.dwo_id else { return Some(skeleton) };
+        let Some(id) = skeleton.unit.dwo_id else {
+            return Some(skeleton);
+        };
         self.cached((Home::Split, index), || {
-            let file = self.in_package(id, &skeleton).or_else(|| self.in_dwo(index, &skeleton))?;
+            let file = self
+                .in_package(id, &skeleton)
+                .or_else(|| self.in_dwo(index, &skeleton))?;
             let units = file.units().map_while(Result::ok);
-            let mut unit =
-                units.filter_map(|header| file.unit(header).ok()).find(|unit| unit.dwo_id == Some(id))?;
+            let mut unit = units
+                .filter_map(|header| file.unit(header).ok())
+                .find(|unit| unit.dwo_id == Some(id))?;
             unit.copy_relocated_attributes(&skeleton.unit);
-            Some(Unit { file: Rc::new(file), unit, home: Home::Split })
+            Some(Unit {
+                file: Rc::new(file),
+                unit,
+                home: Home::Split,
+            })
         })
     }
 
@@ -139,15 +176,28 @@ impl<'a> Reader<'a> {
             let file = file.iter().find_map(|path| Elf::open(path).ok())?;
             DwarfPackageSections::load(|id| Ok::<_, gimli::Error>(section(&file, id, true))).ok()
         });
-        let package = package.as_ref()?.borrow(slice, Slice::new(&[], LittleEndian)).ok()?;
+        let package = package
+            .as_ref()?
+            .borrow(slice, Slice::new(&[], LittleEndian))
+            .ok()?;
         package.find_cu(id, &skeleton.file).ok()?
     }
 
     fn in_dwo(&self, index: usize, skeleton: &Unit<'a>) -> Option<File<'a>> {
         let sections = self.dwarf.sections().units[index].split.get_or_init(|| {
             let text = |slice: Slice<'_>| PathBuf::from(&*slice.to_string_lossy());
-            let name = text(skeleton.get().attr_string(skeleton.unit.dwo_name().ok()??).ok()?);
-            let built_at = skeleton.unit.comp_dir.map(text).unwrap_or_default().join(&name);
+            let name = text(
+                skeleton
+                    .get()
+                    .attr_string(skeleton.unit.dwo_name().ok()??)
+                    .ok()?,
+            );
+            let built_at = skeleton
+                .unit
+                .comp_dir
+                .map(text)
+                .unwrap_or_default()
+                .join(&name);
             let beside = self.dwarf.binary_path.with_file_name(name.file_name()?);
             let paths: [&Path; 3] = [&self.dwarf.search.rooted(&built_at), &built_at, &beside];
             let file = paths.into_iter().find_map(|path| Elf::open(path).ok())?;
@@ -167,7 +217,8 @@ impl<'a> Reader<'a> {
             .flat_map(|file| file.debug_aranges.headers().map_while(Result::ok));
         let mut ranges = Vec::new();
         for header in headers {
-            let Ok(unit) = units.binary_search_by_key(&header.debug_info_offset().0, |unit| unit.offset)
+            let Ok(unit) =
+                units.binary_search_by_key(&header.debug_info_offset().0, |unit| unit.offset)
             else {
                 continue;
             };
@@ -178,22 +229,39 @@ impl<'a> Reader<'a> {
     }
 
     pub fn unit_ranges(&self, index: usize) -> Vec<Range<u64>> {
-        let ranges = self.skeleton(index).and_then(|unit| unit.get().unit_ranges().ok());
-        ranges.into_iter().flatten().map_while(Result::ok).filter_map(|range| self.in_code(range)).collect()
+        let ranges = self
+            .skeleton(index)
+            .and_then(|unit| unit.get().unit_ranges().ok());
+        ranges
+            .into_iter()
+            .flatten()
+            .map_while(Result::ok)
+            .filter_map(|range| self.in_code(range))
+            .collect()
     }
 
     /// The code of an entry, in the order that it lists it.
     pub fn ranges(&self, unit: &Unit<'a>, die: &Die<'a>) -> impl Iterator<Item = Range<u64>> {
-        let ranges = unit.get().die_ranges(die).into_iter().flatten().map_while(Result::ok);
+        let ranges = unit
+            .get()
+            .die_ranges(die)
+            .into_iter()
+            .flatten()
+            .map_while(Result::ok);
         ranges.filter_map(|range| self.in_code(range))
     }
 
     fn in_code(&self, range: gimli::Range) -> Option<Range<u64>> {
-        (range.begin < range.end && self.dwarf.is_code(range.begin)).then_some(range.begin..range.end)
+        (range.begin < range.end && self.dwarf.is_code(range.begin))
+            .then_some(range.begin..range.end)
     }
 
     /// The entry that a reference in `unit` points to.
-    pub fn follow(&self, unit: &Rc<Unit<'a>>, reference: AttributeValue<Slice<'a>>) -> Option<Entry<'a>> {
+    pub fn follow(
+        &self,
+        unit: &Rc<Unit<'a>>,
+        reference: AttributeValue<Slice<'a>>,
+    ) -> Option<Entry<'a>> {
         let (home, offset) = match reference {
             AttributeValue::UnitRef(offset) => return Entry::new(unit, offset),
             AttributeValue::DebugInfoRef(offset) => (unit.home, offset),
@@ -202,7 +270,10 @@ impl<'a> Reader<'a> {
         };
         let sections = self.dwarf.sections();
         let holder = |slots: &[UnitSlot]| {
-            self.open_slot(home, slots[..slots.partition_point(|slot| slot.offset <= offset.0)].last()?)
+            self.open_slot(
+                home,
+                slots[..slots.partition_point(|slot| slot.offset <= offset.0)].last()?,
+            )
         };
         let unit = match home {
             Home::Split => unit.clone(),
@@ -216,7 +287,10 @@ impl<'a> Reader<'a> {
     pub fn chain(&self, entry: &Entry<'a>) -> impl Iterator<Item = Entry<'a>> {
         let next = |entry: &Entry<'a>| {
             let origin = entry.die.attr_value(gimli::DW_AT_abstract_origin);
-            self.follow(&entry.unit, origin.or_else(|| entry.die.attr_value(gimli::DW_AT_specification))?)
+            self.follow(
+                &entry.unit,
+                origin.or_else(|| entry.die.attr_value(gimli::DW_AT_specification))?,
+            )
         };
         std::iter::successors(Some(entry.clone()), next).take(LONGEST_CHAIN)
     }
@@ -238,16 +312,31 @@ impl<'a> Reader<'a> {
 
     /// A function's mangled name, or its plain one where it has no other.
     pub fn symbol_name(&self, entry: &Entry<'a>) -> Option<String> {
-        let names = [gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name, gimli::DW_AT_name];
+        let names = [
+            gimli::DW_AT_linkage_name,
+            gimli::DW_AT_MIPS_linkage_name,
+            gimli::DW_AT_name,
+        ];
         let chain: Vec<_> = self.chain(entry).collect();
-        let (entry, name) = names
-            .into_iter()
-            .find_map(|name| chain.iter().find_map(|entry| Some((entry, entry.die.attr_value(name)?))))?;
-        Some(entry.unit.get().attr_string(name).ok()?.to_string_lossy().into_owned())
+        let (entry, name) = names.into_iter().find_map(|name| {
+            chain
+                .iter()
+                .find_map(|entry| Some((entry, entry.die.attr_value(name)?)))
+        })?;
+        Some(
+            entry
+                .unit
+                .get()
+                .attr_string(name)
+                .ok()?
+                .to_string_lossy()
+                .into_owned(),
+        )
     }
 }
 
-/// Visits the entries that have a `wanted` tag: all in the unit, or those below `root`. Stops at damage.
+/// Visits the entries that have a `wanted` tag: all in the unit, or those below `root`. Stops at
+/// damage.
 ///
 /// `visit` is also told how many visited entries the entry is inside.
 pub(super) fn walk<'a>(
@@ -264,7 +353,9 @@ pub(super) fn walk<'a>(
         match entries.read_abbreviation().ok()? {
             Some(abbreviation) if wanted(abbreviation.tag()) => {
                 (die.tag, die.has_children) = (abbreviation.tag(), abbreviation.has_children());
-                entries.read_attributes(abbreviation.attributes(), &mut die.attrs).ok()?;
+                entries
+                    .read_attributes(abbreviation.attributes(), &mut die.attrs)
+                    .ok()?;
                 visit(&die, around.len());
                 around.extend(die.has_children.then_some(die.depth));
             }
@@ -275,20 +366,27 @@ pub(super) fn walk<'a>(
     Some(())
 }
 
-/// Visits the functions that are inside nothing else. GCC says where each entry's next sibling is, so this
-/// passes over most of a unit without reading it.
-pub(super) fn walk_top_functions<'a>(unit: &Unit<'a>, mut visit: impl FnMut(&Die<'a>)) -> Option<()> {
+/// Visits the functions that are inside nothing else. GCC says where each entry's next sibling is,
+/// so this passes over most of a unit without reading it.
+pub(super) fn walk_top_functions<'a>(
+    unit: &Unit<'a>,
+    mut visit: impl FnMut(&Die<'a>),
+) -> Option<()> {
     let (mut entries, mut die) = (unit.unit.entries_raw(None).ok()?, Die::null());
     entries.read_entry(&mut die).ok()?;
     let mut top = entries.next_depth();
     while !entries.is_empty() && entries.next_depth() >= top {
         let is_top = entries.next_depth() == top;
         die.offset = entries.next_offset();
-        let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
+        let Some(abbreviation) = entries.read_abbreviation().ok()? else {
+            continue;
+        };
         let is_function = abbreviation.tag() == gimli::DW_TAG_subprogram;
         match abbreviation.attributes() {
             _ if is_top && is_function => {
-                entries.read_attributes(abbreviation.attributes(), &mut die.attrs).ok()?;
+                entries
+                    .read_attributes(abbreviation.attributes(), &mut die.attrs)
+                    .ok()?;
                 visit(&die);
             }
             [others @ .., last] if is_top && last.name() == gimli::DW_AT_sibling => {
@@ -311,7 +409,12 @@ pub(super) fn walk_top_functions<'a>(unit: &Unit<'a>, mut visit: impl FnMut(&Die
 
 pub(super) fn unit_slots(sections: &DwarfSections<Bytes>) -> Vec<UnitSlot> {
     let headers = sections.borrow(slice).units().map_while(Result::ok);
-    headers.map(|header| UnitSlot { offset: header.offset().0, ..UnitSlot::default() }).collect()
+    headers
+        .map(|header| UnitSlot {
+            offset: header.offset().0,
+            ..UnitSlot::default()
+        })
+        .collect()
 }
 
 fn slice(bytes: &Bytes) -> Slice<'_> {

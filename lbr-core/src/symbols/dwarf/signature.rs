@@ -44,7 +44,10 @@ impl Dwarf {
         let language = language(&function)?;
         if language == Language::Go {
             // Its first result is in `rax`, but its arguments are in other registers than C's.
-            return Some(Signature { args: Vec::new(), ret: Some(IntType::Unknown) });
+            return Some(Signature {
+                args: Vec::new(),
+                ret: Some(IntType::Unknown),
+            });
         }
         let classify = |entry: &_| passing(&reader, &reader.type_of(entry)?, language, 0);
         let mut signature = Signature::default();
@@ -64,9 +67,12 @@ impl Dwarf {
                 args_known = language != Language::Cpp;
             }
         }
-        // An out-of-line instance may list its parameters in another order than the abstract function does.
+        // An out-of-line instance may list its parameters in another order than the abstract
+        // function does.
         let origin = function.die.attr_value(gimli::DW_AT_abstract_origin);
-        let function = origin.and_then(|origin| reader.follow(&function.unit, origin)).unwrap_or(function);
+        let function = origin
+            .and_then(|origin| reader.follow(&function.unit, origin))
+            .unwrap_or(function);
         let parameters = children(
             &function,
             &[
@@ -75,7 +81,8 @@ impl Dwarf {
                 gimli::DW_TAG_GNU_formal_parameter_pack,
             ],
         );
-        // With `-g1` there are no types at all, which must not read as a function that takes and gives nothing.
+        // With `-g1` there are no types at all, which must not read as a function that takes and
+        // gives nothing.
         if parameters.is_empty() && signature.ret.is_none() && !has_types(&function) {
             return None;
         }
@@ -87,7 +94,9 @@ impl Dwarf {
                     signature.args.extend([IntType::Unknown; 2])
                 }
                 Some(Passing::Memory) if language == Language::C => {}
-                Some(Passing::Memory) if language == Language::Rust => signature.args.push(IntType::Pointer),
+                Some(Passing::Memory) if language == Language::Rust => {
+                    signature.args.push(IntType::Pointer)
+                }
                 _ => signature.args.resize(REGISTERS, IntType::Unknown),
             }
         }
@@ -98,13 +107,16 @@ impl Dwarf {
 
 impl<'a> Reader<'a> {
     fn type_of(&self, entry: &Entry<'a>) -> Option<Entry<'a>> {
-        self.chain(entry).find_map(|entry| self.follow(&entry.unit, entry.die.attr_value(gimli::DW_AT_type)?))
+        self.chain(entry)
+            .find_map(|entry| self.follow(&entry.unit, entry.die.attr_value(gimli::DW_AT_type)?))
     }
 }
 
 fn language(function: &Entry<'_>) -> Option<Language> {
     let root = Entry::new(&function.unit, function.unit.get().header.root_offset())?;
-    let AttributeValue::Language(language) = root.die.attr_value(gimli::DW_AT_language)? else { return None };
+    let AttributeValue::Language(language) = root.die.attr_value(gimli::DW_AT_language)? else {
+        return None;
+    };
     match language {
         gimli::DW_LANG_C89
         | gimli::DW_LANG_C
@@ -126,7 +138,12 @@ fn language(function: &Entry<'_>) -> Option<Language> {
 fn has_types(function: &Entry<'_>) -> bool {
     let mut found = function.die.has_attr(gimli::DW_AT_prototyped);
     if !found {
-        walk(&function.unit, None, |tag| tag == gimli::DW_TAG_base_type, |_, _| found = true);
+        walk(
+            &function.unit,
+            None,
+            |tag| tag == gimli::DW_TAG_base_type,
+            |_, _| found = true,
+        );
     }
     found
 }
@@ -138,16 +155,25 @@ fn children<'a>(parent: &Entry<'a>, tags: &[gimli::DwTag]) -> Vec<Entry<'a>> {
         Some(parent.die.offset),
         |tag| tags.contains(&tag),
         |die, _| {
-            children.extend((die.depth == 1).then(|| Entry { unit: parent.unit.clone(), die: die.clone() }));
+            children.extend((die.depth == 1).then(|| Entry {
+                unit: parent.unit.clone(),
+                die: die.clone(),
+            }));
         },
     );
     children
 }
 
-fn passing<'a>(reader: &Reader<'a>, ty: &Entry<'a>, language: Language, depth: usize) -> Option<Passing> {
+fn passing<'a>(
+    reader: &Reader<'a>,
+    ty: &Entry<'a>,
+    language: Language,
+    depth: usize,
+) -> Option<Passing> {
     let size = number(&ty.die, gimli::DW_AT_byte_size);
     let inner = |entry| {
-        (depth < DEEPEST_TYPE).then(|| passing(reader, &reader.type_of(entry)?, language, depth + 1))?
+        (depth < DEEPEST_TYPE)
+            .then(|| passing(reader, &reader.type_of(entry)?, language, depth + 1))?
     };
     Some(match ty.die.tag {
         gimli::DW_TAG_typedef
@@ -155,40 +181,67 @@ fn passing<'a>(reader: &Reader<'a>, ty: &Entry<'a>, language: Language, depth: u
         | gimli::DW_TAG_volatile_type
         | gimli::DW_TAG_restrict_type
         | gimli::DW_TAG_atomic_type => inner(ty)?,
-        gimli::DW_TAG_pointer_type | gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => {
-            Passing::Register(IntType::Pointer)
+        gimli::DW_TAG_pointer_type
+        | gimli::DW_TAG_reference_type
+        | gimli::DW_TAG_rvalue_reference_type => Passing::Register(IntType::Pointer),
+        gimli::DW_TAG_enumeration_type => {
+            inner(ty).or_else(|| scalar(gimli::DW_ATE_signed, size?))?
         }
-        gimli::DW_TAG_enumeration_type => inner(ty).or_else(|| scalar(gimli::DW_ATE_signed, size?))?,
         gimli::DW_TAG_base_type => match ty.die.attr_value(gimli::DW_AT_encoding)? {
             AttributeValue::Encoding(encoding) => scalar(encoding, size?)?,
             _ => return None,
         },
-        gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => match size? {
-            0 => Passing::Elsewhere,
-            17.. => Passing::Memory,
-            size => {
-                let members = children(
-                    ty,
-                    &[gimli::DW_TAG_member, gimli::DW_TAG_subprogram, gimli::DW_TAG_inheritance],
-                );
-                let is_data = |member: &&Entry<'_>| member.die.tag == gimli::DW_TAG_member;
-                let fields = members.iter().filter(is_data).take(MOST_MEMBERS);
-                let shallow = |field| {
-                    passing(reader, &reader.type_of(field)?, language, depth.max(DEEPEST_TYPE - 4) + 1)
-                };
-                let fields: Vec<_> =
-                    fields.map(|field| (depth < DEEPEST_TYPE).then(|| shallow(field))?).collect();
-                small_aggregate(&fields, size, language, members.iter().all(|member| is_data(&member)))
+        gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
+            match size? {
+                0 => Passing::Elsewhere,
+                17.. => Passing::Memory,
+                size => {
+                    let members = children(
+                        ty,
+                        &[
+                            gimli::DW_TAG_member,
+                            gimli::DW_TAG_subprogram,
+                            gimli::DW_TAG_inheritance,
+                        ],
+                    );
+                    let is_data = |member: &&Entry<'_>| member.die.tag == gimli::DW_TAG_member;
+                    let fields = members.iter().filter(is_data).take(MOST_MEMBERS);
+                    let shallow = |field| {
+                        passing(
+                            reader,
+                            &reader.type_of(field)?,
+                            language,
+                            depth.max(DEEPEST_TYPE - 4) + 1,
+                        )
+                    };
+                    let fields: Vec<_> = fields
+                        .map(|field| (depth < DEEPEST_TYPE).then(|| shallow(field))?)
+                        .collect();
+                    small_aggregate(
+                        &fields,
+                        size,
+                        language,
+                        members.iter().all(|member| is_data(&member)),
+                    )
+                }
             }
-        },
+        }
         _ => Passing::Unsure,
     })
 }
 
-/// `plain` is false for a C++ class with methods or bases, which may have to be passed by reference.
-fn small_aggregate(fields: &[Option<Passing>], size: u64, language: Language, plain: bool) -> Passing {
-    let integers =
-        !fields.is_empty() && fields.iter().all(|field| matches!(field, Some(Passing::Register(_))));
+/// `plain` is false for a C++ class with methods or bases, which may have to be passed by
+/// reference.
+fn small_aggregate(
+    fields: &[Option<Passing>],
+    size: u64,
+    language: Language,
+    plain: bool,
+) -> Passing {
+    let integers = !fields.is_empty()
+        && fields
+            .iter()
+            .all(|field| matches!(field, Some(Passing::Register(_))));
     match (language, fields) {
         (Language::Rust, &[Some(only)]) => only,
         (Language::Rust, [_, _]) if integers => Passing::Pair,

@@ -25,8 +25,9 @@ impl Dwarf {
     pub fn source_facts(&self, address: u64, path: &str) -> Option<SourceFacts> {
         let reader = Reader::new(self);
         let unit = self.unit_at(&reader, address)?;
-        let sources =
-            self.sections().units[unit].sources.get_or_init(|| read(&reader, unit).unwrap_or_default());
+        let sources = self.sections().units[unit]
+            .sources
+            .get_or_init(|| read(&reader, unit).unwrap_or_default());
         sources.get(path).cloned()
     }
 }
@@ -37,10 +38,14 @@ fn read(reader: &Reader<'_>, index: usize) -> Option<UnitSources> {
 
     // Files are numbered from 0 in DWARF 5, and from 1 before it.
     let numbers = 0..=header.file_names().len() as u64;
-    let paths: Vec<_> = numbers.map(|number| file_path(reader, &skeleton, number)).collect();
+    let paths: Vec<_> = numbers
+        .map(|number| file_path(reader, &skeleton, number))
+        .collect();
     let mut sources = UnitSources::default();
     for (number, path) in (0..).zip(&paths) {
-        let (Some(path), Some(file)) = (path, header.file(number)) else { continue };
+        let (Some(path), Some(file)) = (path, header.file(number)) else {
+            continue;
+        };
         let facts = sources.entry(path.clone()).or_default();
         if header.file_has_md5() && *file.md5() != [0; 16] {
             facts.md5 = Some(*file.md5());
@@ -51,18 +56,25 @@ fn read(reader: &Reader<'_>, index: usize) -> Option<UnitSources> {
     if sources.values().all(|facts| facts.md5.is_some()) {
         return Some(sources);
     }
-    let Some(unit) = reader.unit(index) else { return Some(sources) };
+    let Some(unit) = reader.unit(index) else {
+        return Some(sources);
+    };
     let is_function = |tag| tag == gimli::DW_TAG_subprogram;
     walk(&unit, None, is_function, |die, _| {
         if let Some(AttributeValue::FileIndex(number)) = die.attr_value(gimli::DW_AT_decl_file)
             && let Some(Some(path)) = paths.get(number as usize)
             && let Some(facts) = sources.get_mut(path)
-            && let Some(line @ 1..) =
-                die.attr_value(gimli::DW_AT_decl_line).and_then(|line| line.udata_value())
-            && let Some(Ok(name)) = die.attr_value(gimli::DW_AT_name).map(|name| unit.get().attr_string(name))
+            && let Some(line @ 1..) = die
+                .attr_value(gimli::DW_AT_decl_line)
+                .and_then(|line| line.udata_value())
+            && let Some(Ok(name)) = die
+                .attr_value(gimli::DW_AT_name)
+                .map(|name| unit.get().attr_string(name))
             && die.attr_value(gimli::DW_AT_artificial).is_none()
         {
-            facts.functions.push((name.to_string_lossy().into_owned(), line));
+            facts
+                .functions
+                .push((name.to_string_lossy().into_owned(), line));
         }
     });
     Some(sources)

@@ -24,7 +24,8 @@ const OPERATORS: &[(&str, &str)] = &[
     ("Oxor", "xor"),
 ];
 
-/// What marks a task's body, a task as a scope, and the body of a protected subprogram, which runs under the lock.
+/// What marks a task's body, a task as a scope, and the body of a protected subprogram, which runs
+/// under the lock.
 const BODY_MARKS: [&str; 4] = ["TKB", "TK", "TB", "N"];
 
 /// As in gdb, what the compiler made up keeps its symbol.
@@ -41,7 +42,11 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
     }
 
     // `Xnb` says how it is nested in packages' bodies.
-    scopes(name.trim_end_matches(['b', 'n']).strip_suffix('X').unwrap_or(name))
+    scopes(
+        name.trim_end_matches(['b', 'n'])
+            .strip_suffix('X')
+            .unwrap_or(name),
+    )
 }
 
 fn scopes(name: &str) -> Option<String> {
@@ -56,8 +61,13 @@ fn scopes(name: &str) -> Option<String> {
             scopes.push(format!("\"{sign}\""));
             continue;
         }
-        let word = BODY_MARKS.iter().find_map(|mark| word.strip_suffix(mark)).unwrap_or(word);
-        let is_plain = word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        let word = BODY_MARKS
+            .iter()
+            .find_map(|mark| word.strip_suffix(mark))
+            .unwrap_or(word);
+        let is_plain = word
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         if !is_plain || !word.starts_with(|c: char| c.is_ascii_lowercase()) {
             return None;
         }

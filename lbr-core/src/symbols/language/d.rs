@@ -35,11 +35,22 @@ const BASIC_TYPES: [&str; 23] = [
     "dchar",
 ];
 
-const QUALIFIERS: [(&str, &str); 5] =
-    [("x", "const"), ("y", "immutable"), ("O", "shared"), ("Ng", "inout"), ("Nh", "__vector")];
+const QUALIFIERS: [(&str, &str); 5] = [
+    ("x", "const"),
+    ("y", "immutable"),
+    ("O", "shared"),
+    ("Ng", "inout"),
+    ("Nh", "__vector"),
+];
 
-const STORAGE_CLASSES: [(&str, &str); 6] =
-    [("M", "scope "), ("Nk", "return "), ("I", "in "), ("J", "out "), ("K", "ref "), ("L", "lazy ")];
+const STORAGE_CLASSES: [(&str, &str); 6] = [
+    ("M", "scope "),
+    ("Nk", "return "),
+    ("I", "in "),
+    ("J", "out "),
+    ("K", "ref "),
+    ("L", "lazy "),
+];
 
 /// `pure`, `nothrow` and the like, which overloads cannot differ by.
 const ATTRIBUTES: [&str; 10] = ["Na", "Nb", "Nc", "Nd", "Ne", "Nf", "Ni", "Nj", "Nl", "Nm"];
@@ -48,10 +59,18 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
     if symbol == "_Dmain" {
         return Some("D main".into());
     }
-    if !symbol.strip_prefix("_D")?.starts_with(|c: char| c.is_ascii_digit()) {
+    if !symbol
+        .strip_prefix("_D")?
+        .starts_with(|c: char| c.is_ascii_digit())
+    {
         return None;
     }
-    let mut parser = Parser { symbol, at: 0, depth: 0, steps: 0 };
+    let mut parser = Parser {
+        symbol,
+        at: 0,
+        depth: 0,
+        steps: 0,
+    };
     parser.mangled_name().filter(|_| parser.at == symbol.len())
 }
 
@@ -86,7 +105,9 @@ impl<'a> Parser<'a> {
     }
 
     fn eat_one_of(&mut self, table: &[(&str, &'static str)]) -> Option<&'static str> {
-        let &(code, meaning) = table.iter().find(|(code, _)| self.rest().starts_with(code.as_bytes()))?;
+        let &(code, meaning) = table
+            .iter()
+            .find(|(code, _)| self.rest().starts_with(code.as_bytes()))?;
         self.at += code.len();
         Some(meaning)
     }
@@ -98,7 +119,12 @@ impl<'a> Parser<'a> {
     }
 
     fn digits(&mut self) -> Option<&'a str> {
-        self.take(self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count())
+        self.take(
+            self.rest()
+                .iter()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count(),
+        )
     }
 
     fn number(&mut self) -> Option<usize> {
@@ -117,14 +143,16 @@ impl<'a> Parser<'a> {
         text.filter(|text| text.len() <= LONGEST_SPELLING)
     }
 
-    /// Where the `Q` that comes next refers to. The distance is in base 26, and its last digit in lower case.
+    /// Where the `Q` that comes next refers to. The distance is in base 26, and its last digit in
+    /// lower case.
     fn back_reference(&mut self) -> Option<usize> {
         let (start, mut distance) = (self.at, 0usize);
         self.at += 1;
         loop {
             let digit = self.next().filter(u8::is_ascii_alphabetic)?;
-            distance =
-                distance.checked_mul(26)?.checked_add(usize::from(digit.to_ascii_lowercase() - b'a'))?;
+            distance = distance
+                .checked_mul(26)?
+                .checked_add(usize::from(digit.to_ascii_lowercase() - b'a'))?;
             if digit.is_ascii_lowercase() {
                 return start.checked_sub(distance);
             }
@@ -151,7 +179,10 @@ impl<'a> Parser<'a> {
 
     fn is_at_name(&mut self) -> bool {
         if self.peek() != Some(b'Q') {
-            return matches!(self.rest(), [b'0'..=b'9', ..] | [b'_', b'_', b'T' | b'U', ..]);
+            return matches!(
+                self.rest(),
+                [b'0'..=b'9', ..] | [b'_', b'_', b'T' | b'U', ..]
+            );
         }
         // A reference may also be to a type.
         let start = self.at;
@@ -229,7 +260,10 @@ impl<'a> Parser<'a> {
                 let length = self.number()?;
                 self.eat("_");
                 let bytes = (0..length).map(|_| u8::from_str_radix(self.take(2)?, 16).ok());
-                return Some(format!("{:?}", String::from_utf8_lossy(&bytes.collect::<Option<Vec<_>>>()?)));
+                return Some(format!(
+                    "{:?}",
+                    String::from_utf8_lossy(&bytes.collect::<Option<Vec<_>>>()?)
+                ));
             }
             b'A' | b'S' => {
                 for _ in 0..self.number()? {
@@ -261,8 +295,12 @@ impl<'a> Parser<'a> {
     }
 
     fn parameters(&mut self) -> Option<String> {
-        self.next().filter(|convention| b"FUWRY".contains(convention))?;
-        while ATTRIBUTES.iter().any(|code| self.rest().starts_with(code.as_bytes())) {
+        self.next()
+            .filter(|convention| b"FUWRY".contains(convention))?;
+        while ATTRIBUTES
+            .iter()
+            .any(|code| self.rest().starts_with(code.as_bytes()))
+        {
             self.at += 2;
         }
         let mut parameters = Vec::new();
@@ -286,7 +324,8 @@ impl<'a> Parser<'a> {
         if let Some(qualifier) = self.eat_one_of(&QUALIFIERS) {
             return Some(format!("{qualifier}({})", self.type_name()?));
         }
-        if let Some(name) = self.eat_one_of(&[("Nn", "noreturn"), ("zi", "cent"), ("zk", "ucent")]) {
+        if let Some(name) = self.eat_one_of(&[("Nn", "noreturn"), ("zi", "cent"), ("zk", "ucent")])
+        {
             return Some(name.into());
         }
         match self.peek()? {
@@ -307,7 +346,12 @@ impl<'a> Parser<'a> {
                 let key = self.type_name()?;
                 Some(format!("{}[{key}]", self.type_name()?))
             }
-            b'P' if self.peek().is_some_and(|convention| b"FUWRY".contains(&convention)) => self.type_name(),
+            b'P' if self
+                .peek()
+                .is_some_and(|convention| b"FUWRY".contains(&convention)) =>
+            {
+                self.type_name()
+            }
             b'P' => Some(self.type_name()? + "*"),
             b'D' => {
                 while self.eat_one_of(&QUALIFIERS).is_some() {}
@@ -315,7 +359,9 @@ impl<'a> Parser<'a> {
             }
             b'C' | b'S' | b'E' | b'T' | b'I' => self.qualified_name(false),
             b'M' => self.type_name(),
-            letter => BASIC_TYPES.get(usize::from(letter.checked_sub(b'a')?)).map(|&name| name.into()),
+            letter => BASIC_TYPES
+                .get(usize::from(letter.checked_sub(b'a')?))
+                .map(|&name| name.into()),
         }
     }
 }

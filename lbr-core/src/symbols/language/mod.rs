@@ -1,7 +1,8 @@
 //! Symbols as their languages spell them, with a file for each language.
 //!
-//! Most manglings can be told from a symbol alone. Others look like C: `geo__area` is Ada's `geo.area` only in a file
-//! that holds Ada. [`Languages`] notes which of those a file holds, by the symbols of their run-time libraries.
+//! Most manglings can be told from a symbol alone. Others look like C: `geo__area` is Ada's
+//! `geo.area` only in a file that holds Ada. [`Languages`] notes which of those a file holds, by
+//! the symbols of their run-time libraries.
 
 mod ada;
 mod cpp;
@@ -24,12 +25,15 @@ const LONGEST: usize = 16 * 1024;
 const LONGEST_SPELLING: usize = 4 * LONGEST;
 
 /// What follows the dot in the name of a function that a C compiler made to go with another.
-const COMPANIONS: &[&str] = &["resolver", "ifunc", "default", "resume", "destroy", "cleanup", "actor"];
+const COMPANIONS: &[&str] = &[
+    "resolver", "ifunc", "default", "resume", "destroy", "cleanup", "actor",
+];
 
-/// A symbol as its source spells it, if the symbol alone tells its language; any other name as it is.
+/// A symbol as its source spells it, if the symbol alone tells its language; any other name as it
+/// is.
 ///
-/// That covers C++, Rust, D, OCaml, Free Pascal and Fortran's modules. A [`Symbolizer`](super::Symbolizer) sees the
-/// whole file, and knows more.
+/// That covers C++, Rust, D, OCaml, Free Pascal and Fortran's modules. A
+/// [`Symbolizer`](super::Symbolizer) sees the whole file, and knows more.
 ///
 /// ```
 /// use lbr_core::symbols::demangle;
@@ -68,7 +72,8 @@ pub(super) enum Notation {
 }
 
 impl Languages {
-    /// Takes note of a symbol that the file defines or imports. It sees them all, so it looks only at their starts.
+    /// Takes note of a symbol that the file defines or imports. It sees them all, so it looks only
+    /// at their starts.
     pub fn notice(&mut self, symbol: &[u8]) {
         let starts = |prefix: &str| symbol.starts_with(prefix.as_bytes());
         let holds = |mark: &str| memchr::memmem::find(symbol, mark.as_bytes()).is_some();
@@ -76,7 +81,8 @@ impl Languages {
             [b'_', b'Z' | b'R', ..] => {}
             [b'_', ..] => {
                 self.ada |= starts("__gnat_");
-                self.fortran |= starts("_gfortran_") || starts("_QM") || starts("_QP") || holds("_MOD_");
+                self.fortran |=
+                    starts("_gfortran_") || starts("_QM") || starts("_QP") || holds("_MOD_");
                 self.gccgo |= starts("__go_");
                 self.objc |= starts("__objc_");
             }
@@ -97,14 +103,20 @@ impl Languages {
 
     /// The same, and the notation that it is in.
     pub fn spell(self, symbol: &str) -> (Cow<'_, str>, Notation) {
-        let (base, mut suffix) =
-            symbol.strip_suffix("@plt").map_or_else(|| split_clone(symbol), |base| (base, "@plt"));
+        let (base, mut suffix) = symbol
+            .strip_suffix("@plt")
+            .map_or_else(|| split_clone(symbol), |base| (base, "@plt"));
         let Some((name, notation)) = self.decode(base) else {
-            let notation = if self.has_dotted_scopes(base) { Notation::Dots } else { Notation::Colons };
+            let notation = if self.has_dotted_scopes(base) {
+                Notation::Dots
+            } else {
+                Notation::Colons
+            };
             return (symbol.into(), notation);
         };
 
-        // The number after `.llvm.` only keeps the linker's names apart, as does that of a nested function in Ada.
+        // The number after `.llvm.` only keeps the linker's names apart, as does that of a nested
+        // function in Ada.
         suffix = suffix.split(".llvm.").next().unwrap_or_default();
         if notation == Notation::CaselessDots && suffix.strip_prefix('.').is_some_and(is_number) {
             suffix = "";
@@ -134,7 +146,9 @@ impl Languages {
             (self.ada, ada::demangle, Notation::CaselessDots),
             (self.fortran, fortran::external, Notation::CaselessColons),
         ];
-        let mut possible = decoders.into_iter().filter(|&(is_possible, ..)| is_possible);
+        let mut possible = decoders
+            .into_iter()
+            .filter(|&(is_possible, ..)| is_possible);
         possible.find_map(|(_, decode, notation)| Some((decode(symbol)?, notation)))
     }
 
@@ -160,6 +174,10 @@ struct Bounded(String);
 impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
-        if self.0.len() > LONGEST_SPELLING { Err(fmt::Error) } else { Ok(()) }
+        if self.0.len() > LONGEST_SPELLING {
+            Err(fmt::Error)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -6,10 +6,14 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
     let is_module = |name: &str| name.starts_with(|c: char| c.is_ascii_uppercase());
     let path = symbol.strip_prefix("caml").filter(|path| is_module(path))?;
 
-    // OCaml 5.1 put a dot before the function. Until then it began after the last module, whose name is a capital's.
+    // OCaml 5.1 put a dot before the function. Until then it began after the last module, whose
+    // name is a capital's.
     let (modules, function) = path.split_once('.').or_else(|| {
-        let ends = path.match_indices("__").map(|(at, _)| (&path[..at], &path[at + 2..]));
-        ends.into_iter().find(|(_, rest)| !rest.split("__").any(is_module))
+        let ends = path
+            .match_indices("__")
+            .map(|(at, _)| (&path[..at], &path[at + 2..]));
+        ends.into_iter()
+            .find(|(_, rest)| !rest.split("__").any(is_module))
     })?;
 
     // The stamp at the end changes with every edit, but is all that an anonymous function has.

@@ -1,13 +1,18 @@
-//! Each symbol is one that Debian 12's compiler made. Its spelling is that of gdb, `c++filt` or `llvm-cxxfilt`, less
-//! what lbr leaves out; for OCaml, Objective-C, Pascal and gccgo, which they do not decode, it is that of the source.
+//! Each symbol is one that Debian 12's compiler made. Its spelling is that of gdb, `c++filt` or
+//! `llvm-cxxfilt`, less what lbr leaves out; for OCaml, Objective-C, Pascal and gccgo, which they
+//! do not decode, it is that of the source.
 
 use proptest::prelude::*;
 
 use super::*;
 use crate::symbols::NamePattern;
 
-/// A symbol that shows a file's language, then for each symbol its spelling and some patterns that mean it.
-type Samples = (&'static str, &'static [(&'static str, &'static str, &'static [&'static str])]);
+/// A symbol that shows a file's language, then for each symbol its spelling and some patterns that
+/// mean it.
+type Samples = (
+    &'static str,
+    &'static [(&'static str, &'static str, &'static [&'static str])],
+);
 
 #[rustfmt::skip]
 const SAMPLES: &[Samples] = &[
@@ -130,7 +135,10 @@ fn a_name_does_not_mean_its_relatives() {
         ("__gnat_initialize", "geo.\"*\"", "geo__Oadd"),
         ("__objc_exec_class", "-[Tree make]", "_c_Tree__make"),
     ] {
-        assert!(!NamePattern::new(pattern).matches_in(symbol, languages(marker)), "{pattern}: {symbol}");
+        assert!(
+            !NamePattern::new(pattern).matches_in(symbol, languages(marker)),
+            "{pattern}: {symbol}"
+        );
     }
 }
 

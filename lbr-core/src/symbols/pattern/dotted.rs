@@ -2,7 +2,8 @@
 
 use super::glob;
 
-/// The name with and without generic arguments, and with and without the `(*` and `)` of a Go method's receiver.
+/// The name with and without generic arguments, and with and without the `(*` and `)` of a Go
+/// method's receiver.
 pub(super) fn spellings(path: &str) -> Vec<String> {
     let mut spellings = vec![path.to_owned(), without_arguments(path)];
     for index in 0..spellings.len() {

@@ -44,8 +44,9 @@ const NOT_SPELLED: &[&str] = &[
 
 /// A function's name as a person writes it.
 ///
-/// It may leave out leading scopes, generic arguments, parameters and a clone's suffix, and use `*` and `?`.
-/// A leading `::` rules out further scopes. Case does not matter in Ada, Fortran and Pascal.
+/// It may leave out leading scopes, generic arguments, parameters and a clone's suffix, and use `*`
+/// and `?`. A leading `::` rules out further scopes. Case does not matter in Ada, Fortran and
+/// Pascal.
 ///
 /// ```
 /// use lbr_core::symbols::NamePattern;
@@ -74,11 +75,18 @@ impl NamePattern {
         let plain = without_braces(&dotted::without_arguments(&without_generics(path)));
         let words = plain.rsplit(|c: char| !(c.is_alphanumeric() || c == '_'));
         let spelled = |word: &&str| {
-            let abbreviated = |known: &&str| known == word || (is_glob(path) && known.contains(*word));
+            let abbreviated =
+                |known: &&str| known == word || (is_glob(path) && known.contains(*word));
             !word.is_empty() && word.is_ascii() && !NOT_SPELLED.iter().any(abbreviated)
         };
-        let in_operator = plain.rsplit("::").next().is_some_and(|last| last.starts_with("operator "));
-        let clue = words.filter(|_| !in_operator).find(spelled).unwrap_or_default();
+        let in_operator = plain
+            .rsplit("::")
+            .next()
+            .is_some_and(|last| last.starts_with("operator "));
+        let clue = words
+            .filter(|_| !in_operator)
+            .find(spelled)
+            .unwrap_or_default();
         Self {
             text: text.into(),
             path: squeeze(path),
@@ -110,17 +118,27 @@ impl NamePattern {
 
     /// The same for a name that debug information gave its scopes or its generic arguments.
     pub(super) fn matches_in_full(&self, name: &str, is_fortran: bool) -> bool {
-        self.matches_spelled(name, if is_fortran { Notation::CaselessColons } else { Notation::Colons })
+        self.matches_spelled(
+            name,
+            if is_fortran {
+                Notation::CaselessColons
+            } else {
+                Notation::Colons
+            },
+        )
     }
 
     fn matches_spelled(&self, name: &str, notation: Notation) -> bool {
-        let caseless =
-            |notation| Self::new(&self.text.to_lowercase()).matches_spelled(&name.to_lowercase(), notation);
+        let caseless = |notation| {
+            Self::new(&self.text.to_lowercase()).matches_spelled(&name.to_lowercase(), notation)
+        };
         match notation {
             _ if name == self.text => true,
             Notation::CaselessColons => caseless(Notation::Colons),
             Notation::CaselessDots => caseless(Notation::Dots),
-            Notation::Colons => self.matches_demangled(split_clone(name).0) || self.matches_with_suffix(name),
+            Notation::Colons => {
+                self.matches_demangled(split_clone(name).0) || self.matches_with_suffix(name)
+            }
             Notation::Dots => self.matches_dotted(split_clone(name).0) || self.matches_dotted(name),
             Notation::Selector => self.matches_method(split_clone(name).0),
         }
@@ -133,12 +151,15 @@ impl NamePattern {
             (languages.gccgo && self.clue.contains('_')) || (languages.ada && self.spells("'"));
         symbol.contains(&self.clue)
             || is_respelled
-            || (languages.ignore_case() && self.other_clues.iter().any(|clue| symbol.contains(clue)))
+            || (languages.ignore_case()
+                && self.other_clues.iter().any(|clue| symbol.contains(clue)))
     }
 
-    /// A quick test on a DWARF string table, where a name stands alone or before its generic arguments.
+    /// A quick test on a DWARF string table, where a name stands alone or before its generic
+    /// arguments.
     pub(super) fn may_be_among(&self, strings: &[u8]) -> bool {
-        let is_whole = !is_glob(&self.path) && self.path.ends_with(&self.clue) && !self.clue.is_empty();
+        let is_whole =
+            !is_glob(&self.path) && self.path.ends_with(&self.clue) && !self.clue.is_empty();
         let ends_name = |at: usize| matches!(strings.get(at + self.clue.len()), Some(0 | b'<'));
         memchr::memmem::find_iter(strings, &self.clue).any(|at| !is_whole || ends_name(at))
     }
@@ -161,7 +182,9 @@ impl NamePattern {
     }
 
     fn allows_parameters(&self, parameters: Option<&str>) -> bool {
-        let Some(wanted) = &self.parameters else { return true };
+        let Some(wanted) = &self.parameters else {
+            return true;
+        };
         let found = parameters.map(squeeze).unwrap_or_default();
         let unqualified = found.rfind(')').map_or("", |close| &found[..=close]);
         let wanted = if wanted == "(void)" { "()" } else { wanted };
@@ -184,8 +207,11 @@ impl NamePattern {
     /// Tries the whole path, and each tail of it that starts a scope.
     fn matches_scoped(&self, path: &str) -> bool {
         let path = squeeze(path);
-        let tails = outside_brackets(&path).filter(|&(at, _)| path[..at].ends_with("::") && !self.anchored);
-        std::iter::once(0).chain(tails.map(|(at, _)| at)).any(|at| glob(&self.path, &path[at..]))
+        let tails =
+            outside_brackets(&path).filter(|&(at, _)| path[..at].ends_with("::") && !self.anchored);
+        std::iter::once(0)
+            .chain(tails.map(|(at, _)| at))
+            .any(|at| glob(&self.path, &path[at..]))
     }
 
     /// For a pattern that spells a suffix, as in `parse.cold` or `tick.resume`.
@@ -194,7 +220,9 @@ impl NamePattern {
             return false;
         }
         let after_parameters = name.rfind(')').unwrap_or(0);
-        let suffix_at = name[after_parameters..].find('.').map_or(name.len(), |at| after_parameters + at);
+        let suffix_at = name[after_parameters..]
+            .find('.')
+            .map_or(name.len(), |at| after_parameters + at);
         let (function, suffix) = name.split_at(suffix_at);
         let path = without_generics(split_parameters(function).0);
         self.matches_scoped(name) || self.matches_scoped(&(path + suffix))
@@ -206,19 +234,28 @@ impl NamePattern {
         let wanted = self.path.replace("[...]", "");
         let is_meant = |spelling: &String| {
             let tails = dotted::tails(spelling).filter(|_| !self.anchored);
-            std::iter::once(&**spelling).chain(tails).any(|tail| dotted::matches(&wanted, tail))
+            std::iter::once(&**spelling)
+                .chain(tails)
+                .any(|tail| dotted::matches(&wanted, tail))
         };
         self.allows_parameters(parameters) && dotted::spellings(&squeeze(path)).iter().any(is_meant)
     }
 
-    /// As in gdb, an Objective-C method may be written without its sign or its category, or as its selector alone.
+    /// As in gdb, an Objective-C method may be written without its sign or its category, or as its
+    /// selector alone.
     fn matches_method(&self, name: &str) -> bool {
-        let Some((sign, inside)) = name.trim_end_matches(']').split_once('[') else { return false };
-        let Some((owner, selector)) = inside.split_once(' ') else { return false };
+        let Some((sign, inside)) = name.trim_end_matches(']').split_once('[') else {
+            return false;
+        };
+        let Some((owner, selector)) = inside.split_once(' ') else {
+            return false;
+        };
         let class = owner.split('(').next().unwrap_or(owner);
         let signs = [sign, ""].into_iter();
-        let full = signs.flat_map(|sign| [owner, class].map(|owner| format!("{sign}[{owner}{selector}]")));
-        full.chain([selector.to_owned()]).any(|spelling| glob(&self.path, &spelling))
+        let full =
+            signs.flat_map(|sign| [owner, class].map(|owner| format!("{sign}[{owner}{selector}]")));
+        full.chain([selector.to_owned()])
+            .any(|spelling| glob(&self.path, &spelling))
     }
 }
 
@@ -229,12 +266,14 @@ impl std::fmt::Display for NamePattern {
     }
 }
 
-/// Splits `libc.so.6:malloc` or `parser.c:120` at the first colon that is not part of a name, as in `Tree::insert`,
-/// `name[abi:cxx11]`, `{lambda(auto:1)#1}`, Objective-C's `-[Tree insert:]` or Go's `type:.eq.Tree`.
+/// Splits `libc.so.6:malloc` or `parser.c:120` at the first colon that is not part of a name, as in
+/// `Tree::insert`, `name[abi:cxx11]`, `{lambda(auto:1)#1}`, Objective-C's `-[Tree insert:]` or Go's
+/// `type:.eq.Tree`.
 pub(crate) fn split_at_colon(text: &str) -> Option<(&str, &str)> {
     let (at, _) = text.match_indices(':').find(|&(at, _)| {
         let (before, after) = (&text[..at], &text[at + 1..]);
-        let is_in_brackets = before.matches(['[', '{']).count() > before.matches([']', '}']).count();
+        let is_in_brackets =
+            before.matches(['[', '{']).count() > before.matches([']', '}']).count();
         !(before.ends_with(':') || after.starts_with(':') || is_in_brackets || before == "type")
     })?;
     Some((text[..at].trim(), text[at + 1..].trim()))
@@ -287,13 +326,19 @@ fn is_operator_sign(text: &str, at: usize) -> bool {
 fn without_generics(path: &str) -> String {
     let kept = outside_brackets(path).filter(|&(at, c)| c != '<' || is_operator_sign(path, at));
     let plain: String = kept.map(|(_, c)| c).collect();
-    plain.replace("::::", "::").trim_end_matches("::").trim_end().into()
+    plain
+        .replace("::::", "::")
+        .trim_end_matches("::")
+        .trim_end()
+        .into()
 }
 
 /// A symbol does not spell what a demangler writes in braces, as in `{lambda(int)#1}`.
 fn without_braces(path: &str) -> String {
     match (path.find('{'), path.rfind('}')) {
-        (Some(open), Some(close)) if open < close => format!("{} {}", &path[..open], &path[close + 1..]),
+        (Some(open), Some(close)) if open < close => {
+            format!("{} {}", &path[..open], &path[close + 1..])
+        }
         _ => path.into(),
     }
 }
@@ -301,12 +346,17 @@ fn without_braces(path: &str) -> String {
 fn without_abi_tags(path: &str) -> String {
     let mut pieces = path.split("[abi:");
     let first = pieces.next().unwrap_or_default();
-    pieces.fold(first.to_owned(), |path, piece| path + piece.split_once(']').map_or(piece, |(_, rest)| rest))
+    pieces.fold(first.to_owned(), |path, piece| {
+        path + piece.split_once(']').map_or(piece, |(_, rest)| rest)
+    })
 }
 
 /// `Tree::find` and `(int) const`, of `Tree::find(int) const`.
 fn split_parameters(name: &str) -> (&str, Option<&str>) {
-    let bare = name.trim_end_matches(['&', ' ']).trim_end_matches("volatile").trim_end();
+    let bare = name
+        .trim_end_matches(['&', ' '])
+        .trim_end_matches("volatile")
+        .trim_end();
     let bare = bare.trim_end_matches("const").trim_end();
     if !bare.ends_with(')') {
         return (name, None);
@@ -318,7 +368,9 @@ fn split_parameters(name: &str) -> (&str, Option<&str>) {
     });
     match open {
         // D's `largest!(int)` and OCaml's `Int.(+)` have no parameters.
-        Some((at, _)) if at > 0 && !name[..at].ends_with("operator") && !ends_scope(&name[..at]) => {
+        Some((at, _))
+            if at > 0 && !name[..at].ends_with("operator") && !ends_scope(&name[..at]) =>
+        {
             (&name[..at], Some(&name[at..]))
         }
         _ => (name, None),
@@ -331,12 +383,20 @@ fn ends_scope(path: &str) -> bool {
 
 /// `Type::method` and `Trait::method`, of Rust's `<Type as Trait>::method`.
 fn method_paths(path: &str) -> Vec<String> {
-    let close = outside_brackets(path).nth(1).map(|(at, _)| at).filter(|_| path.starts_with('<'));
-    let Some((owner, method)) = close.map(|at| path.split_at(at)) else { return Vec::new() };
+    let close = outside_brackets(path)
+        .nth(1)
+        .map(|(at, _)| at)
+        .filter(|_| path.starts_with('<'));
+    let Some((owner, method)) = close.map(|at| path.split_at(at)) else {
+        return Vec::new();
+    };
     let owner = owner[1..].strip_suffix('>').unwrap_or_default();
     let divide = outside_brackets(owner).find(|&(at, _)| owner[at..].starts_with(" as "));
     let owners = divide.map_or(vec![owner], |(at, _)| vec![&owner[..at], &owner[at + 4..]]);
-    owners.into_iter().map(|owner| format!("{owner}{method}")).collect()
+    owners
+        .into_iter()
+        .map(|owner| format!("{owner}{method}"))
+        .collect()
 }
 
 #[cfg(test)]
@@ -367,7 +427,10 @@ mod tests {
             ("parse_*", "json::parse_list(char const*)"),
             ("main.(*T).run", "main.(*T).run"),
         ] {
-            assert!(NamePattern::new(pattern).matches(symbol), "{pattern} should match {symbol}");
+            assert!(
+                NamePattern::new(pattern).matches(symbol),
+                "{pattern} should match {symbol}"
+            );
         }
     }
 
@@ -385,7 +448,10 @@ mod tests {
             ("operator*", "Tree::operator+(int)"),
             ("p?rse", "prse"),
         ] {
-            assert!(!NamePattern::new(pattern).matches(symbol), "{pattern} should not match {symbol}");
+            assert!(
+                !NamePattern::new(pattern).matches(symbol),
+                "{pattern} should not match {symbol}"
+            );
         }
     }
 }

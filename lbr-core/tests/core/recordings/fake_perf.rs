@@ -25,12 +25,19 @@ fn padded(text: &str) -> Vec<u8> {
 }
 
 pub fn record(kind: u32, misc: u16, body: &[u8]) -> Vec<u8> {
-    [&kind.to_le_bytes()[..], &misc.to_le_bytes(), &(8 + body.len() as u16).to_le_bytes(), body].concat()
+    [
+        &kind.to_le_bytes()[..],
+        &misc.to_le_bytes(),
+        &(8 + body.len() as u16).to_le_bytes(),
+        body,
+    ]
+    .concat()
 }
 
 #[derive(Clone)]
 pub struct FakePerf {
-    /// Each event's name, and its kinds of branch if it has a branch stack. Its id is its index plus 1.
+    /// Each event's name, and its kinds of branch if it has a branch stack. Its id is its index
+    /// plus 1.
     events: Vec<(&'static str, Option<u64>)>,
     pub records: Vec<u8>,
     /// The time of the next record.
@@ -42,7 +49,13 @@ pub struct FakePerf {
 
 impl FakePerf {
     pub fn new(events: &[(&'static str, Option<u64>)]) -> Self {
-        Self { events: events.to_vec(), records: Vec::new(), time: 1000, event: 0, attr_size: 136 }
+        Self {
+            events: events.to_vec(),
+            records: Vec::new(),
+            time: 1000,
+            event: 0,
+            attr_size: 136,
+        }
     }
 
     /// One event with branch stacks, and `/bin/app` mapped at 0x1000 in process 1.
@@ -54,7 +67,11 @@ impl FakePerf {
 
     fn side_band(&mut self, kind: u32, pid: u32, body: &[u8]) -> &mut Self {
         self.time += 1;
-        self.records.extend(record(kind, 2, &[body, &words(&[pair(pid, pid), self.time, 1])].concat()));
+        self.records.extend(record(
+            kind,
+            2,
+            &[body, &words(&[pair(pid, pid), self.time, 1])].concat(),
+        ));
         self
     }
 
@@ -62,12 +79,20 @@ impl FakePerf {
         self.side_band(
             10,
             pid,
-            &[words(&[pair(pid, pid), start, 0x1000, offset, 0, 0, 0, pair(5, 2)]), padded(path)].concat(),
+            &[
+                words(&[pair(pid, pid), start, 0x1000, offset, 0, 0, 0, pair(5, 2)]),
+                padded(path),
+            ]
+            .concat(),
         )
     }
 
     pub fn fork(&mut self, child: u32, parent: u32) -> &mut Self {
-        self.side_band(7, child, &words(&[pair(child, parent), pair(child, parent), self.time]))
+        self.side_band(
+            7,
+            child,
+            &words(&[pair(child, parent), pair(child, parent), self.time]),
+        )
     }
 
     pub fn lost(&mut self, count: u64) -> &mut Self {
@@ -96,7 +121,8 @@ impl FakePerf {
         self
     }
 
-    /// As `perf record -z` does it: one zstd frame that never ends, cut into records of `kind` at odd places.
+    /// As `perf record -z` does it: one zstd frame that never ends, cut into records of `kind` at
+    /// odd places.
     pub fn compressed(&self, kind: u32) -> Self {
         let mut frame = vec![0x28, 0xb5, 0x2f, 0xfd, 0, 0];
         for block in self.records.chunks(301) {
@@ -108,10 +134,18 @@ impl FakePerf {
             _ => record(
                 kind,
                 0,
-                &[&words(&[piece.len() as u64]), piece, &[0; 8][..piece.len().wrapping_neg() % 8]].concat(),
+                &[
+                    &words(&[piece.len() as u64]),
+                    piece,
+                    &[0; 8][..piece.len().wrapping_neg() % 8],
+                ]
+                .concat(),
             ),
         };
-        Self { records: frame.chunks(77).flat_map(wrap).collect(), ..self.clone() }
+        Self {
+            records: frame.chunks(77).flat_map(wrap).collect(),
+            ..self.clone()
+        }
     }
 
     fn attr(&self, branches: Option<u64>) -> Vec<u8> {
@@ -149,29 +183,56 @@ impl FakePerf {
     }
 
     pub fn pipe(&self) -> Vec<u8> {
-        let attrs = self
-            .events
-            .iter()
-            .zip(1..)
-            .flat_map(|(event, id)| record(64, 0, &[self.attr(event.1), words(&[id])].concat()));
+        let attrs =
+            self.events.iter().zip(1..).flat_map(|(event, id)| {
+                record(64, 0, &[self.attr(event.1), words(&[id])].concat())
+            });
         let names = record(80, 0, &[words(&[12]), self.names()].concat());
-        [b"PERFILE2".to_vec(), words(&[16]), attrs.collect(), names, self.records.clone()].concat()
+        [
+            b"PERFILE2".to_vec(),
+            words(&[16]),
+            attrs.collect(),
+            names,
+            self.records.clone(),
+        ]
+        .concat()
     }
 
     pub fn file(&self) -> Vec<u8> {
-        let (count, entry, size) =
-            (self.events.len() as u64, self.attr_size as u64 + 16, self.records.len() as u64);
+        let (count, entry, size) = (
+            self.events.len() as u64,
+            self.attr_size as u64 + 16,
+            self.records.len() as u64,
+        );
         let (attrs, data) = (104 + 8 * count, 104 + (8 + entry) * count);
         let mut file = [
             b"PERFILE2".to_vec(),
-            words(&[104, entry, attrs, entry * count, data, size, 0, 0, 1 << 12, 0, 0, 0]),
+            words(&[
+                104,
+                entry,
+                attrs,
+                entry * count,
+                data,
+                size,
+                0,
+                0,
+                1 << 12,
+                0,
+                0,
+                0,
+            ]),
         ]
         .concat();
         file.extend(words(&(1..=count).collect::<Vec<_>>()));
         for (event, index) in self.events.iter().zip(0..) {
             file.extend([self.attr(event.1), words(&[104 + 8 * index, 8])].concat());
         }
-        [file, self.records.clone(), words(&[data + size + 16, self.names().len() as u64]), self.names()]
-            .concat()
+        [
+            file,
+            self.records.clone(),
+            words(&[data + size + 16, self.names().len() as u64]),
+            self.names(),
+        ]
+        .concat()
     }
 }

@@ -45,14 +45,27 @@ impl Maker {
         program.build_id = Some(BuildId(vec![1, 2, 3]));
         modules.intern(program);
         let kernel = modules.intern(Module::new(ModuleKind::Kernel, "[kernel]"));
-        modules.add_symbols(kernel, [StoredSymbol::new(0..4, "used"), StoredSymbol::new(99..100, "unused")]);
-        Self { numbers: numbers.into_iter().cycle(), modules }
+        modules.add_symbols(
+            kernel,
+            [
+                StoredSymbol::new(0..4, "used"),
+                StoredSymbol::new(99..100, "unused"),
+            ],
+        );
+        Self {
+            numbers: numbers.into_iter().cycle(),
+            modules,
+        }
     }
 
     /// Often tiny, sometimes huge.
     fn number(&mut self) -> u64 {
         let number = self.numbers.next().unwrap();
-        if number.is_multiple_of(3) { number } else { number >> 61 }
+        if number.is_multiple_of(3) {
+            number
+        } else {
+            number >> 61
+        }
     }
 
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -68,25 +81,40 @@ impl Maker {
     }
 
     fn place(&mut self) -> Place {
-        Place::new(self.pick(&self.modules.ids().collect::<Vec<_>>()), self.number())
+        Place::new(
+            self.pick(&self.modules.ids().collect::<Vec<_>>()),
+            self.number(),
+        )
     }
 
     fn address(&mut self) -> Address {
         let place = self.place();
-        self.maybe(|make| Address::new(place, RuntimeAddress(place.offset.0.wrapping_add(make.number()))))
-            .unwrap_or(place.into())
+        self.maybe(|make| {
+            Address::new(
+                place,
+                RuntimeAddress(place.offset.0.wrapping_add(make.number())),
+            )
+        })
+        .unwrap_or(place.into())
     }
 
     fn branch(&mut self) -> Branch {
         let mut branch = Branch::new(self.address(), self.address(), self.pick(BranchKind::ALL));
-        (branch.cycles, branch.mispredicted) =
-            (self.maybe(|make| make.number() as u32), self.pick(&[None, Some(false), Some(true)]));
-        (branch.gap_before, branch.doubtful) = (self.pick(&[false, false, true]), self.pick(&[false, true]));
+        (branch.cycles, branch.mispredicted) = (
+            self.maybe(|make| make.number() as u32),
+            self.pick(&[None, Some(false), Some(true)]),
+        );
+        (branch.gap_before, branch.doubtful) =
+            (self.pick(&[false, false, true]), self.pick(&[false, true]));
         branch
     }
 
     fn removed(&mut self) -> Removed {
-        Removed::new(self.number() as usize, self.branch(), self.pick(RemovalReason::ALL))
+        Removed::new(
+            self.number() as usize,
+            self.branch(),
+            self.pick(RemovalReason::ALL),
+        )
     }
 
     fn name(&mut self) -> Option<Arc<str>> {
@@ -94,48 +122,79 @@ impl Maker {
     }
 
     fn thread(&mut self) -> ThreadId {
-        ThreadId { pid: self.number() as u32, tid: self.number() as u32 }
+        ThreadId {
+            pid: self.number() as u32,
+            tid: self.number() as u32,
+        }
     }
 
     fn value(&mut self) -> Value {
         Value::new(
             self.number(),
-            self.pick(&[IntType::Signed(4), IntType::Unsigned(1), IntType::Pointer, IntType::Unknown]),
+            self.pick(&[
+                IntType::Signed(4),
+                IntType::Unsigned(1),
+                IntType::Pointer,
+                IntType::Unknown,
+            ]),
         )
     }
 
     fn sample(&mut self) -> Owned {
         let mut sample = Sample::default();
-        (sample.event, sample.comm, sample.thread) = (self.name(), self.name(), self.maybe(Self::thread));
-        (sample.time_ns, sample.cpu) = (self.maybe(Self::number), self.maybe(|make| make.number() as u32));
+        (sample.event, sample.comm, sample.thread) =
+            (self.name(), self.name(), self.maybe(Self::thread));
+        (sample.time_ns, sample.cpu) = (
+            self.maybe(Self::number),
+            self.maybe(|make| make.number() as u32),
+        );
         (sample.ip, sample.filtered) = (self.maybe(Self::address), self.pick(&[false, true]));
         sample.stack = self.maybe(|make| make.several(Self::address).into());
-        (sample.branches, sample.removed) = (self.several(Self::branch), self.several(Self::removed));
+        (sample.branches, sample.removed) =
+            (self.several(Self::branch), self.several(Self::removed));
         Owned::Sample(sample)
     }
 
     fn snapshot(&mut self) -> Owned {
-        let mut snapshot = Snapshot::new(self.pick(&[Engine::Hardware, Engine::Software]), self.number());
+        let mut snapshot = Snapshot::new(
+            self.pick(&[Engine::Hardware, Engine::Software]),
+            self.number(),
+        );
         (snapshot.trigger, snapshot.comm, snapshot.thread) =
             (self.name(), self.name(), self.maybe(Self::thread));
-        (snapshot.time_ns, snapshot.cpu) =
-            (self.maybe(Self::number), self.maybe(|make| make.number() as u32));
+        (snapshot.time_ns, snapshot.cpu) = (
+            self.maybe(Self::number),
+            self.maybe(|make| make.number() as u32),
+        );
         let call = &mut snapshot.call;
-        (call.args, call.ret) = (self.maybe(|make| make.several(Self::value)), self.maybe(Self::value));
+        (call.args, call.ret) = (
+            self.maybe(|make| make.several(Self::value)),
+            self.maybe(Self::value),
+        );
         (call.duration_ns, call.caller) = (self.maybe(Self::number), self.maybe(Self::address));
         call.route = self.maybe(|make| make.several(|make| make.branch().edge()));
-        snapshot.crash =
-            self.maybe(|make| Crash::new(11, make.address(), make.maybe(Self::number).map(RuntimeAddress)));
+        snapshot.crash = self.maybe(|make| {
+            Crash::new(
+                11,
+                make.address(),
+                make.maybe(Self::number).map(RuntimeAddress),
+            )
+        });
         snapshot.stack = self.maybe(|make| make.several(Self::address).into());
         snapshot.stack_copy = self.maybe(|make| {
             let (mut copy, mut space) = (StackCopy::default(), AddressSpace::default());
-            space.map(Mapping::new(0x1000..0x2000, make.place().module, make.number()));
+            space.map(Mapping::new(
+                0x1000..0x2000,
+                make.place().module,
+                make.number(),
+            ));
             (copy.ip, copy.sp, copy.bp, copy.space) =
                 (make.number(), make.number(), make.number(), space.into());
             copy.bytes = make.several(|make| make.number() as u8);
             copy.into()
         });
-        (snapshot.branches, snapshot.removed) = (self.several(Self::branch), self.several(Self::removed));
+        (snapshot.branches, snapshot.removed) =
+            (self.several(Self::branch), self.several(Self::removed));
         snapshot.filtered = self.pick(&[false, true]);
         Owned::Snapshot(snapshot)
     }
@@ -146,42 +205,63 @@ impl Maker {
         counts.edges = self.several(|make| (make.branch().edge(), make.number() >> 8));
         counts.runs = self.several(|make| {
             let first = make.place();
-            (Run::new(first, Place::new(first.module, make.number())), make.number() >> 8)
+            (
+                Run::new(first, Place::new(first.module, make.number())),
+                make.number() >> 8,
+            )
         });
         Owned::Counts(counts)
     }
 
     fn trips(&mut self) -> Owned {
-        Owned::Trips(Trips::new(self.place(), self.several(|make| (make.number(), make.number()))))
+        Owned::Trips(Trips::new(
+            self.place(),
+            self.several(|make| (make.number(), make.number())),
+        ))
     }
 
     fn events(&mut self) -> Vec<Owned> {
-        let kinds = [Self::sample, Self::snapshot, Self::counts, Self::trips, |make: &mut Self| {
-            Owned::Lost(make.number())
-        }];
-        kinds.iter().cycle().take(15).map(|make| make(self)).collect()
+        let kinds = [
+            Self::sample,
+            Self::snapshot,
+            Self::counts,
+            Self::trips,
+            |make: &mut Self| Owned::Lost(make.number()),
+        ];
+        kinds
+            .iter()
+            .cycle()
+            .take(15)
+            .map(|make| make(self))
+            .collect()
     }
 
     fn write(&self, events: &[Owned]) -> Vec<u8> {
         let mut writer = LbrWriter::new(Vec::new(), &self.modules);
-        events.iter().for_each(|event| writer.event(event.event()).unwrap());
+        events
+            .iter()
+            .for_each(|event| writer.event(event.event()).unwrap());
         writer.finish().unwrap()
     }
 
     /// The events and the warnings. Ids compare equal, since the modules are shared.
     fn read(&self, file: &[u8]) -> Result<(Vec<Owned>, Vec<String>)> {
         let (mut events, mut warnings) = (Vec::new(), Vec::new());
-        format::read(Input::from_bytes("test", file), &self.modules, &mut |event: Event<'_>| {
-            match event {
-                Event::Sample(sample) => events.push(Owned::Sample(sample.clone())),
-                Event::Snapshot(snapshot) => events.push(Owned::Snapshot(snapshot.clone())),
-                Event::Counts(counts) => events.push(Owned::Counts(counts.clone())),
-                Event::Trips(trips) => events.push(Owned::Trips(trips.clone())),
-                Event::Lost(count) => events.push(Owned::Lost(count)),
-                other => warnings.push(format!("{other:?}")),
-            }
-            Ok(())
-        })?;
+        format::read(
+            Input::from_bytes("test", file),
+            &self.modules,
+            &mut |event: Event<'_>| {
+                match event {
+                    Event::Sample(sample) => events.push(Owned::Sample(sample.clone())),
+                    Event::Snapshot(snapshot) => events.push(Owned::Snapshot(snapshot.clone())),
+                    Event::Counts(counts) => events.push(Owned::Counts(counts.clone())),
+                    Event::Trips(trips) => events.push(Owned::Trips(trips.clone())),
+                    Event::Lost(count) => events.push(Owned::Lost(count)),
+                    other => warnings.push(format!("{other:?}")),
+                }
+                Ok(())
+            },
+        )?;
         Ok((events, warnings))
     }
 }
@@ -189,7 +269,11 @@ impl Maker {
 fn fixed_maker() -> Maker {
     Maker::new(
         (1..=997u64)
-            .map(|index| index.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(index as u32))
+            .map(|index| {
+                index
+                    .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                    .rotate_left(index as u32)
+            })
             .collect(),
         "/bin",
     )
@@ -209,22 +293,27 @@ fn every_event_comes_back_as_it_was_written() {
 #[test]
 fn the_optional_records_of_version_1_still_read() {
     let numbers_in = |name: &str| {
-        let path = lbr_testdata::repository().join(format!("testdata/recordings/version-1-{name}.lbr"));
+        let path =
+            lbr_testdata::repository().join(format!("testdata/recordings/version-1-{name}.lbr"));
         let mut numbers = Vec::new();
         let mut take = |event: Event<'_>| {
             match event {
                 Event::Sample(sample) => numbers.push(sample.times()),
-                Event::SampledCounts(counts) => numbers.extend(counts.edges.iter().map(|(_, count)| count)),
+                Event::SampledCounts(counts) => {
+                    numbers.extend(counts.edges.iter().map(|(_, count)| count))
+                }
                 Event::Detour(detour) => numbers.push(detour.count),
                 _ => {}
             }
             Ok(())
         };
-        lbr_core::format::read(Input::open(&path).unwrap(), &Modules::default(), &mut take).unwrap();
+        lbr_core::format::read(Input::open(&path).unwrap(), &Modules::default(), &mut take)
+            .unwrap();
         numbers.sort_unstable();
         numbers
     };
-    // One sample of three branches that occurred ten times, the same added up, and two callers of one thunk.
+    // One sample of three branches that occurred ten times, the same added up, and two callers of
+    // one thunk.
     assert_eq!(numbers_in("repeats"), [10]);
     assert_eq!(numbers_in("sampled-counts"), [10, 10, 10]);
     assert_eq!(numbers_in("detours"), [1, 3]);
@@ -232,11 +321,19 @@ fn the_optional_records_of_version_1_still_read() {
 
 #[test]
 fn a_file_of_version_1_still_reads() {
-    let file = std::fs::read(lbr_testdata::repository().join("testdata/recordings/version-1.lbr")).unwrap();
+    let file = std::fs::read(lbr_testdata::repository().join("testdata/recordings/version-1.lbr"))
+        .unwrap();
     let report = load(file).unwrap().json();
     let edges = report["edges"].as_array().unwrap();
-    let kinds: Vec<_> =
-        edges.iter().map(|edge| (edge["kind"].as_str().unwrap(), edge["count"].as_u64().unwrap())).collect();
+    let kinds: Vec<_> = edges
+        .iter()
+        .map(|edge| {
+            (
+                edge["kind"].as_str().unwrap(),
+                edge["count"].as_u64().unwrap(),
+            )
+        })
+        .collect();
     assert_eq!(
         kinds,
         [
@@ -249,19 +346,36 @@ fn a_file_of_version_1_still_reads() {
             ("unknown", 1)
         ]
     );
-    assert_eq!(report["removed"], serde_json::json!({"empty": 1, "not-taken": 1, "wrong-path": 1}));
     assert_eq!(
-        (&edges[0]["from"]["module"], &edges[0]["from"]["file_offset"]),
+        report["removed"],
+        serde_json::json!({"empty": 1, "not-taken": 1, "wrong-path": 1})
+    );
+    assert_eq!(
+        (
+            &edges[0]["from"]["module"],
+            &edges[0]["from"]["file_offset"]
+        ),
         (&"/bin/app".into(), &"0x1020".into())
     );
-    assert_eq!((&edges[0]["cycles"], &edges[0]["mispredicts"]), (&12.into(), &1.into()));
+    assert_eq!(
+        (&edges[0]["cycles"], &edges[0]["mispredicts"]),
+        (&12.into(), &1.into())
+    );
 }
 
 #[test]
 fn kinds_and_reasons_keep_their_numbers() {
     let kinds = "cond jump indirect-jump call indirect-call ret syscall interrupt signal unknown";
-    assert!(BranchKind::ALL.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(" ").starts_with(kinds));
-    let reasons = "capture thunk empty stale kernel wrong-path duplicate not-taken filtered comment";
+    assert!(
+        BranchKind::ALL
+            .iter()
+            .map(|kind| kind.name())
+            .collect::<Vec<_>>()
+            .join(" ")
+            .starts_with(kinds)
+    );
+    let reasons =
+        "capture thunk empty stale kernel wrong-path duplicate not-taken filtered comment";
     assert!(
         RemovalReason::ALL
             .iter()
@@ -276,10 +390,17 @@ fn kinds_and_reasons_keep_their_numbers() {
 fn only_the_names_that_are_needed_travel() {
     let mut maker = fixed_maker();
     let (events, modules) = (maker.events(), Modules::default());
-    format::read(Input::from_bytes("test", &maker.write(&events)), &modules, &mut |_: Event<'_>| Ok(()))
-        .unwrap();
+    format::read(
+        Input::from_bytes("test", &maker.write(&events)),
+        &modules,
+        &mut |_: Event<'_>| Ok(()),
+    )
+    .unwrap();
     assert_eq!(
-        modules.ids().flat_map(|id| modules.symbols(id)).collect::<Vec<_>>(),
+        modules
+            .ids()
+            .flat_map(|id| modules.symbols(id))
+            .collect::<Vec<_>>(),
         [StoredSymbol::new(0..4, "used")]
     );
 }
@@ -290,27 +411,39 @@ fn a_stack_is_stored_once() {
     let mut sample = Sample::default();
     // Too long for the compressor to see it repeat.
     sample.stack = Some((0..30_000).map(|_| maker.address()).collect());
-    let [one, many] = [1, 20].map(|times| maker.write(&vec![Owned::Sample(sample.clone()); times]).len());
+    let [one, many] = [1, 20].map(|times| {
+        maker
+            .write(&vec![Owned::Sample(sample.clone()); times])
+            .len()
+    });
     assert!(many < one + 200, "{one} and {many} bytes");
 }
 
 /// Records `events` as a live capture does, and stops without finishing.
 fn killed_recording(maker: &Maker, events: &[Owned], path: &std::path::Path) {
     let mut file = LbrFile::create(path, &maker.modules, &Origin::default()).unwrap();
-    events.iter().for_each(|event| file.event(event.event()).unwrap());
+    events
+        .iter()
+        .for_each(|event| file.event(event.event()).unwrap());
     std::mem::forget(file);
 }
 
 #[test]
 fn a_killed_recorder_leaves_its_snapshots_and_the_earlier_file() {
     let (mut maker, folder) = (fixed_maker(), tempfile::tempdir().unwrap());
-    let (events, path) = (vec![maker.snapshot(), maker.snapshot()], folder.path().join("a.lbr"));
+    let (events, path) = (
+        vec![maker.snapshot(), maker.snapshot()],
+        folder.path().join("a.lbr"),
+    );
     killed_recording(&maker, &events[..1], &path);
     killed_recording(&maker, &events, &path);
     for (name, count) in [("a.lbr", 1), ("a.lbr.partial", 2)] {
         let path = folder.path().join(name);
         let (read, warnings) = maker.read(&std::fs::read(&path).unwrap()).unwrap();
-        assert!(read == events[..count] && warnings[0].contains("never finished"), "{warnings:?}");
+        assert!(
+            read == events[..count] && warnings[0].contains("never finished"),
+            "{warnings:?}"
+        );
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 }
@@ -318,10 +451,14 @@ fn a_killed_recorder_leaves_its_snapshots_and_the_earlier_file() {
 #[test]
 fn damage_at_any_byte_gives_what_came_before_and_says_so() {
     let (mut maker, folder) = (fixed_maker(), tempfile::tempdir().unwrap());
-    let (events, path) =
-        (vec![maker.snapshot(), maker.counts(), maker.snapshot()], folder.path().join("a.lbr"));
+    let (events, path) = (
+        vec![maker.snapshot(), maker.counts(), maker.snapshot()],
+        folder.path().join("a.lbr"),
+    );
     let mut writer = LbrFile::create(&path, &maker.modules, &Origin::default()).unwrap();
-    events.iter().for_each(|event| writer.event(event.event()).unwrap());
+    events
+        .iter()
+        .for_each(|event| writer.event(event.event()).unwrap());
     writer.finish().unwrap();
     let file = std::fs::read(path).unwrap();
     let mut most = 0;
@@ -337,12 +474,18 @@ fn damage_at_any_byte_gives_what_came_before_and_says_so() {
             if let ([_, Owned::Counts(part)], Owned::Counts(whole)) = (&read[..], &events[1])
                 && part != whole
             {
-                assert!(whole.edges.starts_with(&part.edges) && part.runs.is_empty(), "byte {at}");
+                assert!(
+                    whole.edges.starts_with(&part.edges) && part.runs.is_empty(),
+                    "byte {at}"
+                );
                 read.pop();
             }
             // A flipped bit costs its whole chunk, of which a cut leaves the start.
             assert!(read.len() + usize::from(!is_cut) >= most, "byte {at}");
-            assert!(events.starts_with(&read) && warnings[0].contains("at byte "), "byte {at}");
+            assert!(
+                events.starts_with(&read) && warnings[0].contains("at byte "),
+                "byte {at}"
+            );
             if is_cut {
                 most = read.len();
             }
@@ -360,8 +503,13 @@ fn a_newer_version_is_refused_by_name() {
 
 fn merged(files: &[&[u8]]) -> Result<Vec<u8>> {
     let folder = tempfile::tempdir().unwrap();
-    let paths: Vec<PathBuf> = (0..files.len()).map(|index| folder.path().join(index.to_string())).collect();
-    paths.iter().zip(files).for_each(|(path, file)| std::fs::write(path, file).unwrap());
+    let paths: Vec<PathBuf> = (0..files.len())
+        .map(|index| folder.path().join(index.to_string()))
+        .collect();
+    paths
+        .iter()
+        .zip(files)
+        .for_each(|(path, file)| std::fs::write(path, file).unwrap());
     format::merge(&paths, Vec::new(), &mut |_: Event<'_>| Ok(()))
 }
 
@@ -373,7 +521,11 @@ fn merging_gives_one_report_in_any_order_or_grouping() {
             .zip(["/opt", "/bin", "/usr"])
             .map(|(numbers, folder)| {
                 let mut maker = Maker::new(numbers, folder);
-                let make = if is_exact { Maker::counts } else { Maker::sample };
+                let make = if is_exact {
+                    Maker::counts
+                } else {
+                    Maker::sample
+                };
                 let events: Vec<_> = (0..8).map(|_| make(&mut maker)).collect();
                 maker.write(&events)
             })
@@ -382,10 +534,19 @@ fn merging_gives_one_report_in_any_order_or_grouping() {
         let expected = load(merged(&[a, b, c]).unwrap()).unwrap();
         assert_eq!(
             expected.profile.entries(),
-            files.iter().map(|file| load(file).unwrap().profile.entries()).sum::<u64>()
+            files
+                .iter()
+                .map(|file| load(file).unwrap().profile.entries())
+                .sum::<u64>()
         );
         let modules = expected.profile.modules();
-        assert_eq!(modules.ids().filter(|&id| modules.get(id).kind == ModuleKind::File).count(), 1);
+        assert_eq!(
+            modules
+                .ids()
+                .filter(|&id| modules.get(id).kind == ModuleKind::File)
+                .count(),
+            1
+        );
         for other in [
             merged(&[c, a, b]),
             merged(&[&merged(&[c, a]).unwrap(), b]),
@@ -395,14 +556,27 @@ fn merging_gives_one_report_in_any_order_or_grouping() {
         }
         Ok(())
     };
-    seeded(20).run(&(vec(vec(any::<u64>(), 100..200), 3), any::<bool>()), check).unwrap();
+    seeded(20)
+        .run(&(vec(vec(any::<u64>(), 100..200), 3), any::<bool>()), check)
+        .unwrap();
 }
 
 #[test]
 fn listings_merge_by_name_and_never_with_exact_counts() {
-    let (first, second) = (b"ID: 0 from f+2 to g+0\n", b"ID: 0 from g+9 to h+0\nID: 1 from f+2 to g+0\n");
-    assert_eq!(load(merged(&[first, second]).unwrap()).unwrap().edges(), ["f+2 -> g+0 x2", "g+9 -> h+0 x1"]);
+    let (first, second) = (
+        b"ID: 0 from f+2 to g+0\n",
+        b"ID: 0 from g+9 to h+0\nID: 1 from f+2 to g+0\n",
+    );
+    assert_eq!(
+        load(merged(&[first, second]).unwrap()).unwrap().edges(),
+        ["f+2 -> g+0 x2", "g+9 -> h+0 x1"]
+    );
     let mut maker = fixed_maker();
     let counts = [maker.counts()];
-    assert!(merged(&[first, &maker.write(&counts)]).unwrap_err().cause().contains("exact counts"));
+    assert!(
+        merged(&[first, &maker.write(&counts)])
+            .unwrap_err()
+            .cause()
+            .contains("exact counts")
+    );
 }

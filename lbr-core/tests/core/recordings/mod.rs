@@ -25,7 +25,8 @@ struct Loaded {
 
 fn load_input(input: Input<'_>) -> Result<Loaded> {
     let modules = Modules::default();
-    let (mut builder, mut samples, mut warnings) = (ProfileBuilder::new(&modules), Vec::new(), Vec::new());
+    let (mut builder, mut samples, mut warnings) =
+        (ProfileBuilder::new(&modules), Vec::new(), Vec::new());
     format::read(input, &modules, &mut |event: Event<'_>| {
         match event {
             Event::Sample(sample) => samples.push(sample.clone()),
@@ -34,7 +35,11 @@ fn load_input(input: Input<'_>) -> Result<Loaded> {
         }
         builder.event(event)
     })?;
-    Ok(Loaded { profile: builder.finish(), samples, warnings })
+    Ok(Loaded {
+        profile: builder.finish(),
+        samples,
+        warnings,
+    })
 }
 
 fn load(bytes: impl AsRef<[u8]>) -> Result<Loaded> {
@@ -55,7 +60,12 @@ impl Loaded {
         let edges = self.profile.edges().iter();
         let mut edges: Vec<_> = edges
             .map(|(edge, totals)| {
-                format!("{} -> {} x{}", self.label(edge.from), self.label(edge.to), totals.count)
+                format!(
+                    "{} -> {} x{}",
+                    self.label(edge.from),
+                    self.label(edge.to),
+                    totals.count
+                )
             })
             .collect();
         edges.sort();
@@ -65,7 +75,12 @@ impl Loaded {
     fn runs(&self) -> Vec<String> {
         let runs = self.profile.runs().iter();
         runs.map(|(run, totals)| {
-            format!("{}..{:x} x{}", self.label(run.first), run.last.offset.0, totals.count)
+            format!(
+                "{}..{:x} x{}",
+                self.label(run.first),
+                run.last.offset.0,
+                totals.count
+            )
         })
         .collect()
     }
@@ -83,6 +98,10 @@ impl Loaded {
 /// A runner that tries the same cases every time.
 fn seeded(cases: u32) -> proptest::test_runner::TestRunner {
     use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    let config = Config {
+        cases,
+        failure_persistence: None,
+        ..Config::default()
+    };
     TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::default()))
 }

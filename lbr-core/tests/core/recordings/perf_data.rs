@@ -28,7 +28,11 @@ fn busy() -> FakePerf {
 fn a_recording_without_branch_stacks_says_how_to_get_them() {
     let mut perf = FakePerf::new(&[("cpu-clock", None)]);
     perf.sample(1, &[]);
-    for bytes in [perf.file(), perf.pipe(), FakePerf::with_app().sample(1, &[]).file()] {
+    for bytes in [
+        perf.file(),
+        perf.pipe(),
+        FakePerf::with_app().sample(1, &[]).file(),
+    ] {
         let error = load(bytes).unwrap_err();
         assert_eq!(error.cause(), "test holds no branch stacks");
         assert!(error.remedy().unwrap().contains("perf record -b"));
@@ -38,8 +42,10 @@ fn a_recording_without_branch_stacks_says_how_to_get_them() {
 #[test]
 fn call_stack_mode_gives_call_stacks_and_never_a_history() {
     let mut perf = FakePerf::new(&[("cycles", Some(CALL_STACK))]);
-    let file =
-        perf.mmap(1, 0x1000, 0, "/bin/app").sample(1, &[[0x1010, 0x1100, 0], [0x1110, 0x1200, 0]]).file();
+    let file = perf
+        .mmap(1, 0x1000, 0, "/bin/app")
+        .sample(1, &[[0x1010, 0x1100, 0], [0x1110, 0x1200, 0]])
+        .file();
     assert!(load(&file).unwrap_err().cause().contains("call stacks"));
     let loaded = load_input(Input::from_bytes("test", &file).with_call_stacks()).unwrap();
     assert!(loaded.edges().is_empty());
@@ -55,9 +61,12 @@ fn call_stack_mode_gives_call_stacks_and_never_a_history() {
 #[test]
 fn one_program_at_two_bases_adds_up() {
     let mut perf = FakePerf::with_app();
-    perf.mmap(2, 0x7000, 0, "/bin/app").mmap(2, 0x1000, 0x4000, "/lib/other.so");
+    perf.mmap(2, 0x7000, 0, "/bin/app")
+        .mmap(2, 0x1000, 0x4000, "/lib/other.so");
     for _ in 0..3 {
-        perf.sample(1, &[LOOP]).sample(2, &[[0x7020, 0x7010, 0]]).sample(2, &[LOOP]);
+        perf.sample(1, &[LOOP])
+            .sample(2, &[[0x7020, 0x7010, 0]])
+            .sample(2, &[LOOP]);
     }
     assert_eq!(
         load(perf.file()).unwrap().edges(),
@@ -68,36 +77,60 @@ fn one_program_at_two_bases_adds_up() {
 #[test]
 fn a_program_keeps_its_code_on_huge_pages_but_a_library_may_make_way_for_a_jit() {
     let mut perf = FakePerf::with_app();
-    perf.mmap(1, 0x1000, 0, "/anon_hugepage (deleted)").sample(1, &[LOOP]);
-    perf.mmap(2, 0x1000, 0, "/lib/other.so").mmap(2, 0x1000, 0, "//anon").sample(2, &[LOOP]);
+    perf.mmap(1, 0x1000, 0, "/anon_hugepage (deleted)")
+        .sample(1, &[LOOP]);
+    perf.mmap(2, 0x1000, 0, "/lib/other.so")
+        .mmap(2, 0x1000, 0, "//anon")
+        .sample(2, &[LOOP]);
     let mut edges = load(perf.file()).unwrap().edges();
     edges.sort();
-    assert_eq!(edges, ["[jit:2]+1020 -> [jit:2]+1010 x1", "app+20 -> app+10 x1"]);
+    assert_eq!(
+        edges,
+        ["[jit:2]+1020 -> [jit:2]+1010 x1", "app+20 -> app+10 x1"]
+    );
 }
 
 #[test]
 fn records_take_effect_in_time_order_and_children_inherit_mappings() {
     let mut perf = FakePerf::with_app();
     perf.time = 3000;
-    perf.sample(2, &[LOOP]).mmap(2, 0x1000, 0, "/bin/later").sample(2, &[LOOP]).end_round();
+    perf.sample(2, &[LOOP])
+        .mmap(2, 0x1000, 0, "/bin/later")
+        .sample(2, &[LOOP])
+        .end_round();
     // Another CPU's ring, read in the next round.
     perf.time = 2000;
     perf.fork(2, 1).end_round();
-    assert_eq!(load(perf.file()).unwrap().edges(), ["app+20 -> app+10 x1", "later+20 -> later+10 x1"]);
+    assert_eq!(
+        load(perf.file()).unwrap().edges(),
+        ["app+20 -> app+10 x1", "later+20 -> later+10 x1"]
+    );
 }
 
 #[test]
 fn addresses_outside_every_mapping_are_reported_as_a_share() {
-    let loaded = load(FakePerf::with_app().sample(1, &[LOOP; 3]).sample(9, &[LOOP]).file()).unwrap();
+    let loaded = load(
+        FakePerf::with_app()
+            .sample(1, &[LOOP; 3])
+            .sample(9, &[LOOP])
+            .file(),
+    )
+    .unwrap();
     assert_eq!(loaded.report(|report| report.unmapped_share()), 0.25);
 }
 
 #[test]
 fn a_return_from_the_kernel_splits_the_run() {
-    let loaded =
-        load(FakePerf::with_app().sample(1, &[LOOP, LOOP, [KERNEL, 0x1018, 0], LOOP, FORWARD]).file())
-            .unwrap();
-    assert_eq!(loaded.edges(), ["app+20 -> app+10 x3", "app+30 -> app+80 x1"]);
+    let loaded = load(
+        FakePerf::with_app()
+            .sample(1, &[LOOP, LOOP, [KERNEL, 0x1018, 0], LOOP, FORWARD])
+            .file(),
+    )
+    .unwrap();
+    assert_eq!(
+        loaded.edges(),
+        ["app+20 -> app+10 x3", "app+30 -> app+80 x1"]
+    );
     assert_eq!(loaded.runs(), ["app+10..20 x1", "app+10..30 x1"]);
     assert_eq!(loaded.profile.removed()[&RemovalReason::Kernel], 1);
     assert!(loaded.warnings.is_empty());
@@ -105,10 +138,24 @@ fn a_return_from_the_kernel_splits_the_run() {
 
 #[test]
 fn only_an_impossible_duplicate_of_the_newest_entry_goes() {
-    let loaded =
-        load(FakePerf::with_app().sample(1, &[FORWARD, FORWARD]).sample(1, &[LOOP; 4]).file()).unwrap();
-    assert_eq!(loaded.edges(), ["app+20 -> app+10 x4", "app+30 -> app+80 x1"]);
-    assert_eq!((loaded.profile.entries(), loaded.profile.removed()[&RemovalReason::Duplicate]), (6, 1));
+    let loaded = load(
+        FakePerf::with_app()
+            .sample(1, &[FORWARD, FORWARD])
+            .sample(1, &[LOOP; 4])
+            .file(),
+    )
+    .unwrap();
+    assert_eq!(
+        loaded.edges(),
+        ["app+20 -> app+10 x4", "app+30 -> app+80 x1"]
+    );
+    assert_eq!(
+        (
+            loaded.profile.entries(),
+            loaded.profile.removed()[&RemovalReason::Duplicate]
+        ),
+        (6, 1)
+    );
 }
 
 #[test]
@@ -116,7 +163,10 @@ fn a_kernel_profile_from_zen_4_loses_only_its_wrong_path() {
     let mut entries = [[KERNEL + 0x20, KERNEL + 0x10, PREDICTED | 2 << 24]; 16];
     entries[7] = [KERNEL + 0x18, KERNEL + 0x90, 1 << 24];
     let loaded = load(FakePerf::with_app().sample(1, &entries).file()).unwrap();
-    assert_eq!(loaded.edges(), ["[kernel]+ffffffff81000020 -> [kernel]+ffffffff81000010 x15"]);
+    assert_eq!(
+        loaded.edges(),
+        ["[kernel]+ffffffff81000020 -> [kernel]+ffffffff81000010 x15"]
+    );
     assert_eq!(loaded.profile.runs()[0].1.count, 14);
 }
 
@@ -125,36 +175,63 @@ fn flag_bits_of_any_age_change_no_edge() {
     let flags = PREDICTED | 1 << 20 | 3 << 24 | 1 << 30 | u64::MAX << 33;
     let mut old = FakePerf::with_app();
     old.attr_size = 80;
-    let new = load(FakePerf::with_app().sample(1, &[[0x1020, 0x1010, flags]; 3]).file()).unwrap();
-    assert_eq!(new.edges(), load(old.sample(1, &[LOOP; 3]).file()).unwrap().edges());
+    let new = load(
+        FakePerf::with_app()
+            .sample(1, &[[0x1020, 0x1010, flags]; 3])
+            .file(),
+    )
+    .unwrap();
+    assert_eq!(
+        new.edges(),
+        load(old.sample(1, &[LOOP; 3]).file()).unwrap().edges()
+    );
     assert!(new.warnings.is_empty() && new.profile.removed().is_empty());
 }
 
 #[test]
 fn a_hybrid_recording_keeps_cycles_apart_and_may_have_an_idle_event() {
-    let mut perf = FakePerf::new(&[("cpu_atom/cycles/", Some(ANY)), ("cpu_core/cycles/", Some(ANY))]);
+    let mut perf = FakePerf::new(&[
+        ("cpu_atom/cycles/", Some(ANY)),
+        ("cpu_core/cycles/", Some(ANY)),
+    ]);
     perf.event = 1;
-    perf.mmap(1, 0x1000, 0, "/bin/app").sample(1, &[[0x1020, 0x1010, cycles(5)]; 3]);
+    perf.mmap(1, 0x1000, 0, "/bin/app")
+        .sample(1, &[[0x1020, 0x1010, cycles(5)]; 3]);
     assert_eq!(load(perf.file()).unwrap().profile.cycles_core(), None);
 
     perf.event = 0;
-    let both = load(perf.sample(1, &[[0x1020, 0x1010, cycles(100)]; 2]).file()).unwrap().profile;
+    let both = load(perf.sample(1, &[[0x1020, 0x1010, cycles(100)]; 2]).file())
+        .unwrap()
+        .profile;
     let totals = both.edges()[0].1;
-    assert_eq!((totals.count, totals.cycles.unwrap().sum, both.cycles_core()), (5, 15, Some("cpu_core")));
+    assert_eq!(
+        (totals.count, totals.cycles.unwrap().sum, both.cycles_core()),
+        (5, 15, Some("cpu_core"))
+    );
 }
 
 #[test]
 fn every_container_gives_the_same_report() {
     let expected = load(busy().file()).unwrap().json();
-    assert_eq!(expected["events"], serde_json::json!({"cycles": 6, "cpu-clock": 3}));
     assert_eq!(
-        (&expected["entries"], &expected["lost"], &expected["unmapped"]),
+        expected["events"],
+        serde_json::json!({"cycles": 6, "cpu-clock": 3})
+    );
+    assert_eq!(
+        (
+            &expected["entries"],
+            &expected["lost"],
+            &expected["unmapped"]
+        ),
         (&18.into(), &4.into(), &0.into())
     );
     for perf in [busy(), busy().compressed(81), busy().compressed(83)] {
         for bytes in [perf.file(), perf.pipe()] {
             let unseekable = load_input(Input::from_reader("test", &bytes[..])).unwrap();
-            assert_eq!((unseekable.json(), &unseekable.warnings), (expected.clone(), &Vec::new()));
+            assert_eq!(
+                (unseekable.json(), &unseekable.warnings),
+                (expected.clone(), &Vec::new())
+            );
         }
     }
 }
@@ -167,7 +244,11 @@ fn a_killed_recorder_leaves_its_samples() {
     file[48..56].fill(0);
     let loaded = load(file).unwrap();
     assert_eq!(loaded.profile.entries(), 18);
-    assert!(loaded.warnings[0].contains("never finished"), "{:?}", loaded.warnings);
+    assert!(
+        loaded.warnings[0].contains("never finished"),
+        "{:?}",
+        loaded.warnings
+    );
 }
 
 #[test]
@@ -193,10 +274,18 @@ fn a_file_cut_at_any_byte_gives_what_came_before_and_says_so() {
 fn a_huge_length_is_damage_at_its_record() {
     let mut perf = FakePerf::with_app();
     let offset = perf.sample(1, &[LOOP]).pipe().len();
-    perf.records.extend(record(9, 2, &[1, 0, 0, 5000, u64::MAX / 8].map(u64::to_le_bytes).concat()));
+    perf.records.extend(record(
+        9,
+        2,
+        &[1, 0, 0, 5000, u64::MAX / 8].map(u64::to_le_bytes).concat(),
+    ));
     let loaded = load(perf.sample(1, &[LOOP]).pipe()).unwrap();
     assert_eq!(loaded.edges(), ["app+20 -> app+10 x1"]);
-    assert!(loaded.warnings[0].contains(&format!("at byte {offset}:")), "{:?}", loaded.warnings);
+    assert!(
+        loaded.warnings[0].contains(&format!("at byte {offset}:")),
+        "{:?}",
+        loaded.warnings
+    );
 }
 
 #[test]
@@ -204,12 +293,19 @@ fn whatever_is_read_from_a_damaged_file_adds_up() {
     let files = [busy().file(), busy().pipe(), busy().compressed(81).file()];
     let check = |(which, changes): (usize, Vec<(usize, u8)>)| {
         let mut file = files[which].clone();
-        changes.into_iter().for_each(|(at, byte)| file[at % files[which].len()] = byte);
+        changes
+            .into_iter()
+            .for_each(|(at, byte)| file[at % files[which].len()] = byte);
         if let Ok(profile) = load(file).map(|loaded| loaded.profile) {
             let kept: u64 = profile.edges().iter().map(|(_, totals)| totals.count).sum();
-            assert_eq!(kept + profile.removed().values().sum::<u64>(), profile.entries());
+            assert_eq!(
+                kept + profile.removed().values().sum::<u64>(),
+                profile.entries()
+            );
         }
         Ok(())
     };
-    seeded(1000).run(&(0..files.len(), vec(any::<(usize, u8)>(), 1..6)), check).unwrap();
+    seeded(1000)
+        .run(&(0..files.len(), vec(any::<(usize, u8)>(), 1..6)), check)
+        .unwrap();
 }

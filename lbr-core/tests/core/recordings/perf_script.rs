@@ -4,14 +4,15 @@ use lbr_testdata::Program;
 
 use super::{load, load_input};
 
-const MMAP: &str =
-    "PERF_RECORD_MMAP2 7/7: [0x555500001000(0x1000) @ 0x1000 08:02 1 2]: r-xp /opt/my app (v2)/app\n";
+const MMAP: &str = "PERF_RECORD_MMAP2 7/7: [0x555500001000(0x1000) @ 0x1000 08:02 1 2]: r-xp /opt/my app (v2)/app\n";
 const EDGES: [&str; 2] = ["app+1020 -> app+1010 x2", "app+1030 -> app+1080 x1"];
 
 /// Three entries, newest first, with `dso` after each address and `flags` after each pair.
 fn entries(dso: &str, flags: &str) -> String {
     let entry = |(from, to)| format!(" 0x555500001{from}{dso}/0x555500001{to}{dso}{flags} ");
-    [("030", "080"), ("020", "010"), ("020", "010")].map(entry).concat()
+    [("030", "080"), ("020", "010"), ("020", "010")]
+        .map(entry)
+        .concat()
 }
 
 fn clean_text() -> String {
@@ -49,8 +50,13 @@ fn entries_from_every_version_of_perf_parse() {
 fn not_taken_and_wrong_path_entries_never_count_as_taken() {
     let text = "0x20/0x10/P/-/-/1/COND/- 0x18/0x1a/PN/-/-/1/COND/- 0x14/0x16/MN/-/-/1//- 0x12/0x90/P/-/-/0//SPEC_WRONG_PATH 0x20/0x10/M/-/-/4/COND/- 0x20/0x10/P/-/-/4/COND/-";
     let loaded = load(text).unwrap();
-    let [(edge, totals)] = loaded.profile.edges() else { panic!("{:?}", loaded.edges()) };
-    assert_eq!((edge.kind, totals.count, totals.mispredicts.unwrap().sum), (BranchKind::Cond, 3, 1));
+    let [(edge, totals)] = loaded.profile.edges() else {
+        panic!("{:?}", loaded.edges())
+    };
+    assert_eq!(
+        (edge.kind, totals.count, totals.mispredicts.unwrap().sum),
+        (BranchKind::Cond, 3, 1)
+    );
     assert_eq!(loaded.profile.removed()[&RemovalReason::NotTaken], 2);
     assert_eq!(loaded.runs(), ["[unknown]+10..20 x2"]);
 }
@@ -59,21 +65,37 @@ fn not_taken_and_wrong_path_entries_never_count_as_taken() {
 fn an_unknown_prediction_is_no_rate() {
     let loaded = load(entries("", "/-/-/-/0")).unwrap();
     assert!(
-        loaded.json()["edges"][0]["mispredicts"].is_null() && loaded.json()["edges"][0]["cycles"].is_null()
+        loaded.json()["edges"][0]["mispredicts"].is_null()
+            && loaded.json()["edges"][0]["cycles"].is_null()
     );
-    assert!(!loaded.report(|report| report.to_string()).to_lowercase().contains("mispredict"));
     assert!(
-        load(entries("", "/P/-/-/0")).unwrap().report(|report| report.to_string()).contains("mispredicted")
+        !loaded
+            .report(|report| report.to_string())
+            .to_lowercase()
+            .contains("mispredict")
+    );
+    assert!(
+        load(entries("", "/P/-/-/0"))
+            .unwrap()
+            .report(|report| report.to_string())
+            .contains("mispredicted")
     );
 }
 
 #[test]
 fn columns_and_call_chains_reach_the_sample() {
     let sample = &load(clean_text()).unwrap().samples[0];
-    assert_eq!((sample.comm.as_deref(), sample.event.as_deref()), (Some("app"), Some("cycles:u")));
+    assert_eq!(
+        (sample.comm.as_deref(), sample.event.as_deref()),
+        (Some("app"), Some("cycles:u"))
+    );
     assert_eq!(
         (sample.thread, sample.cpu, sample.time_ns),
-        (Some(ThreadId { pid: 7, tid: 8 }), Some(1), Some(5_250_000_000))
+        (
+            Some(ThreadId { pid: 7, tid: 8 }),
+            Some(1),
+            Some(5_250_000_000)
+        )
     );
 
     let chain = "app 7/8 5.25: cycles:u: \n\t            1080 leaf+0x0 (/opt/app)\n\t            1035 main+0x5 (/opt/app)\n";
@@ -86,7 +108,10 @@ fn columns_and_call_chains_reach_the_sample() {
         .collect();
     assert_eq!(
         (frames, loaded.edges()),
-        (vec!["app+1080".into(), "app+1035".into()], EDGES.map(String::from).to_vec())
+        (
+            vec!["app+1080".into(), "app+1035".into()],
+            EDGES.map(String::from).to_vec()
+        )
     );
 }
 
@@ -102,20 +127,34 @@ fn offsets_and_dsoff_need_no_mmap_line() {
 fn a_program_with_fixed_addresses_needs_no_mmap_line() {
     let program = Program::new("demo.c").flags(["-no-pie"]).build();
     let input = Input::from_bytes("test", b"0x401020/0x401010/P/-/-/1").with_programs(&[program]);
-    assert_eq!(load_input(input).unwrap().edges(), ["demo+1020 -> demo+1010 x1"]);
+    assert_eq!(
+        load_input(input).unwrap().edges(),
+        ["demo+1020 -> demo+1010 x1"]
+    );
 }
 
 #[test]
 fn names_may_hold_anything_and_the_first_may_be_stuck_to_a_column() {
     let (a, b) = ("operator/=(a<b>&, \"c\")", "net/http.(*T).Get");
-    let line =
-        format!("{a}+0x9/{b}+0x0/P/-/-/1/CALL/- {a}+0x4/{a}+0x6/M/-/-/2//- [unknown]/{a}+0x0/P/-/-/1//- \n");
-    for columns in
-        ["", "          401136", "app 7/7 1.5: cycles:  401136 main", "  401136 main+0x1 (/bin/app)"]
-    {
-        let expected =
-            [format!("[unknown]+0 -> {a}+0 x1"), format!("{a}+4 -> {a}+6 x1"), format!("{a}+9 -> {b}+0 x1")];
-        assert_eq!(load(format!("{columns}{line}")).unwrap().edges(), expected, "{columns}");
+    let line = format!(
+        "{a}+0x9/{b}+0x0/P/-/-/1/CALL/- {a}+0x4/{a}+0x6/M/-/-/2//- [unknown]/{a}+0x0/P/-/-/1//- \n"
+    );
+    for columns in [
+        "",
+        "          401136",
+        "app 7/7 1.5: cycles:  401136 main",
+        "  401136 main+0x1 (/bin/app)",
+    ] {
+        let expected = [
+            format!("[unknown]+0 -> {a}+0 x1"),
+            format!("{a}+4 -> {a}+6 x1"),
+            format!("{a}+9 -> {b}+0 x1"),
+        ];
+        assert_eq!(
+            load(format!("{columns}{line}")).unwrap().edges(),
+            expected,
+            "{columns}"
+        );
     }
 }
 
@@ -127,7 +166,10 @@ fn text_as_people_save_it_reads_like_clean_text() {
         let each_line =
             |change: fn(&str) -> String| text.lines().map(change).collect::<String>().into_bytes();
         let utf16 = |bom: &str, order: fn(u16) -> [u8; 2]| {
-            format!("{bom}{text}").encode_utf16().flat_map(order).collect()
+            format!("{bom}{text}")
+                .encode_utf16()
+                .flat_map(order)
+                .collect()
         };
         let variants: [Vec<u8>; _] = [
             each_line(|line| format!("{line}\r\n")),
@@ -160,9 +202,19 @@ fn text_as_people_save_it_reads_like_clean_text() {
 
 #[test]
 fn one_entry_a_line_is_one_stack_in_either_order() {
-    let lines = ["0x1020/0x1010/P/-/-/2", "0x1030/0x1080/M/-/-/4", "0x1090/0x1100/P/-/-/1"];
-    for text in [lines.join("\n"), lines.into_iter().rev().collect::<Vec<_>>().join("\n")] {
-        assert_eq!(load(text).unwrap().runs(), ["[unknown]+1010..1030 x1", "[unknown]+1080..1090 x1"]);
+    let lines = [
+        "0x1020/0x1010/P/-/-/2",
+        "0x1030/0x1080/M/-/-/4",
+        "0x1090/0x1100/P/-/-/1",
+    ];
+    for text in [
+        lines.join("\n"),
+        lines.into_iter().rev().collect::<Vec<_>>().join("\n"),
+    ] {
+        assert_eq!(
+            load(text).unwrap().runs(),
+            ["[unknown]+1010..1030 x1", "[unknown]+1080..1090 x1"]
+        );
     }
 }
 
@@ -173,21 +225,32 @@ fn text_cut_at_any_byte_invents_no_branch() {
     for length in text.find("/COND").unwrap() + 12..text.len() {
         let edges = load(&text[..length]).unwrap().edges();
         assert!(
-            edges.iter().all(|edge| EDGES.map(edge_of).contains(&edge_of(edge))),
+            edges
+                .iter()
+                .all(|edge| EDGES.map(edge_of).contains(&edge_of(edge))),
             "cut at {length}: {edges:?}"
         );
     }
     let cut = load(&text[..text.len() - 24]).unwrap();
-    assert!(cut.warnings[0].contains("line 3 (byte "), "{:?}", cut.warnings);
+    assert!(
+        cut.warnings[0].contains("line 3 (byte "),
+        "{:?}",
+        cut.warnings
+    );
 }
 
 #[test]
 fn text_without_branches_is_refused() {
     let plain = load("app 7 5.25: 1 cycles:u: 401136 main+0x2 (/bin/app)\n").unwrap_err();
-    assert!(plain.cause().contains("no branch stacks") && plain.remedy().unwrap().contains("brstack"));
+    assert!(
+        plain.cause().contains("no branch stacks") && plain.remedy().unwrap().contains("brstack")
+    );
     assert!(load("hello\n").unwrap_err().cause().contains("format"));
     assert!(
-        load_input(Input::from_reader("test", std::io::repeat(b'y'))).unwrap_err().cause().contains("16 MiB")
+        load_input(Input::from_reader("test", std::io::repeat(b'y')))
+            .unwrap_err()
+            .cause()
+            .contains("16 MiB")
     );
 }
 
@@ -195,9 +258,18 @@ fn text_without_branches_is_refused() {
 fn names_stay_text_in_csv_and_on_a_terminal() {
     let loaded = load("=cmd|x,\"y\"+0x1/@sum\u{7}\u{9b}+0x0/P/-/-/1\n").unwrap();
     let mut csv = Vec::new();
-    loaded.report(|report| report.write_csv(&mut csv, 10)).unwrap();
+    loaded
+        .report(|report| report.write_csv(&mut csv, 10))
+        .unwrap();
     let csv = String::from_utf8(csv).unwrap();
-    assert!(csv.contains(",\"'=cmd|x,\"\"y\"\"\",") && csv.contains(",'@sum"), "{csv}");
-    assert!(!loaded.report(|report| report.to_string()).contains(['\u{7}', '\u{9b}']));
+    assert!(
+        csv.contains(",\"'=cmd|x,\"\"y\"\"\",") && csv.contains(",'@sum"),
+        "{csv}"
+    );
+    assert!(
+        !loaded
+            .report(|report| report.to_string())
+            .contains(['\u{7}', '\u{9b}'])
+    );
     assert_eq!(loaded.json()["edges"][0]["from"]["symbol"], "=cmd|x,\"y\"");
 }

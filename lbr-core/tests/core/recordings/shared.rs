@@ -13,17 +13,31 @@ fn open(name: &str) -> Input<'static> {
 
 /// Samples, entries, mispredicts, cycles, and the count of the commonest pair, all before cleaning.
 fn totals(loaded: &Loaded) -> [u64; 5] {
-    let all = loaded
-        .samples
-        .iter()
-        .flat_map(|sample| sample.branches.iter().chain(sample.removed.iter().map(|entry| &entry.branch)));
+    let all = loaded.samples.iter().flat_map(|sample| {
+        sample
+            .branches
+            .iter()
+            .chain(sample.removed.iter().map(|entry| &entry.branch))
+    });
     let all: Vec<&Branch> = all.collect();
     let mut pairs = HashMap::new();
-    for branch in all.iter().filter(|branch| branch.from.runtime.is_none_or(|from| from.0 != 0)) {
-        *pairs.entry((u64::from(branch.from), u64::from(branch.to))).or_insert(0) += 1;
+    for branch in all
+        .iter()
+        .filter(|branch| branch.from.runtime.is_none_or(|from| from.0 != 0))
+    {
+        *pairs
+            .entry((u64::from(branch.from), u64::from(branch.to)))
+            .or_insert(0) += 1;
     }
-    let mispredicts = all.iter().filter(|branch| branch.mispredicted == Some(true)).count() as u64;
-    let cycles = all.iter().filter_map(|branch| branch.cycles).map(u64::from).sum();
+    let mispredicts = all
+        .iter()
+        .filter(|branch| branch.mispredicted == Some(true))
+        .count() as u64;
+    let cycles = all
+        .iter()
+        .filter_map(|branch| branch.cycles)
+        .map(u64::from)
+        .sum();
     [
         loaded.profile.samples(),
         loaded.profile.entries(),
@@ -38,13 +52,26 @@ fn totals(loaded: &Loaded) -> [u64; 5] {
 fn every_recording_has_its_known_totals() {
     let table = std::fs::read_to_string(lbr_testdata::shared("recordings/expected.tsv")).unwrap();
     assert!(table.lines().count() > 19);
-    for row in table.lines().skip(1).map(|row| row.split('\t').collect::<Vec<_>>()) {
+    for row in table
+        .lines()
+        .skip(1)
+        .map(|row| row.split('\t').collect::<Vec<_>>())
+    {
         let loaded = load_input(open(row[0])).unwrap();
         let mut expected = [1, 2, 5, 6, 9].map(|column| row[column].parse::<u64>().unwrap());
         let found = totals(&loaded);
         // The entry after a gap loses its cycles, which count from a branch that is not shown.
-        if loaded.samples.iter().flat_map(|sample| &sample.branches).any(|branch| branch.gap_before) {
-            assert!(found[3] <= expected[3] && found[3] >= expected[3] * 9 / 10, "{}: {found:?}", row[0]);
+        if loaded
+            .samples
+            .iter()
+            .flat_map(|sample| &sample.branches)
+            .any(|branch| branch.gap_before)
+        {
+            assert!(
+                found[3] <= expected[3] && found[3] >= expected[3] * 9 / 10,
+                "{}: {found:?}",
+                row[0]
+            );
             expected[3] = found[3];
         }
         assert_eq!(found, expected, "{}", row[0]);
@@ -55,33 +82,63 @@ fn every_recording_has_its_known_totals() {
 #[ignore = "needs ../shared"]
 fn each_conversion_gives_its_originals_totals() {
     let originals = [
-        ("hierarchical", "autofdo/hierarchical_discriminator_test.x86_64.perf.data"),
+        (
+            "hierarchical",
+            "autofdo/hierarchical_discriminator_test.x86_64.perf.data",
+        ),
         ("zen4", "perf_data_converter/perf.data.branch_stack_spec"),
         ("branch-4.14", "perf_data_converter/perf.data.branch-4.14"),
     ];
     for file in std::fs::read_dir(lbr_testdata::shared("recordings/derived")).unwrap() {
         let name = file.unwrap().file_name().into_string().unwrap();
-        let (_, original) = originals.iter().find(|(start, _)| name.starts_with(start)).unwrap();
+        let (_, original) = originals
+            .iter()
+            .find(|(start, _)| name.starts_with(start))
+            .unwrap();
         let [derived, original] =
             [&format!("derived/{name}"), *original].map(|name| load_input(open(name)).unwrap());
-        assert_eq!((totals(&derived), derived.warnings), (totals(&original), vec![]), "{name}");
+        assert_eq!(
+            (totals(&derived), derived.warnings),
+            (totals(&original), vec![]),
+            "{name}"
+        );
     }
 }
 
 #[test]
 #[ignore = "needs ../shared"]
 fn three_processes_add_up() {
-    let edges = load_input(open("autofdo/propeller_sample.perfdata")).unwrap().edges();
-    assert!(edges.contains(&"propeller_sample.bin+1220 -> propeller_sample.bin+1190 x23039".into()));
+    let edges = load_input(open("autofdo/propeller_sample.perfdata"))
+        .unwrap()
+        .edges();
+    assert!(
+        edges.contains(&"propeller_sample.bin+1220 -> propeller_sample.bin+1190 x23039".into())
+    );
 }
 
 #[test]
 #[ignore = "needs ../shared"]
 fn compressed_files_without_branch_stacks_say_so_and_still_give_their_samples() {
-    for name in ["fibo.compressed2.pipe", "sleep.compressed", "sleep.compressed.pipe", "sleep.compressed2"] {
+    for name in [
+        "fibo.compressed2.pipe",
+        "sleep.compressed",
+        "sleep.compressed.pipe",
+        "sleep.compressed2",
+    ] {
         let name = format!("linux-perf-data/{name}.data");
-        assert!(load_input(open(&name)).unwrap_err().cause().ends_with("holds no branch stacks"));
-        assert!(!load_input(open(&name).with_call_stacks()).unwrap().samples.is_empty(), "{name}");
+        assert!(
+            load_input(open(&name))
+                .unwrap_err()
+                .cause()
+                .ends_with("holds no branch stacks")
+        );
+        assert!(
+            !load_input(open(&name).with_call_stacks())
+                .unwrap()
+                .samples
+                .is_empty(),
+            "{name}"
+        );
     }
 }
 
@@ -99,10 +156,16 @@ fn perfs_dump_gives_what_its_file_does() {
         let original = load_input(open(name)).unwrap();
         for words in ["report -D", "script -D -F +brstack --show-mmap-events"] {
             let mut perf = std::process::Command::new("perf");
-            perf.args(words.split(' ')).args(["-f", "-i"]).arg(lbr_testdata::shared("recordings").join(name));
+            perf.args(words.split(' '))
+                .args(["-f", "-i"])
+                .arg(lbr_testdata::shared("recordings").join(name));
             let dump = super::load(perf.output().unwrap().stdout).unwrap();
             assert_eq!(dump.edges(), original.edges(), "{words} {name}");
-            assert_eq!((totals(&dump), dump.warnings), (totals(&original), vec![]), "{words} {name}");
+            assert_eq!(
+                (totals(&dump), dump.warnings),
+                (totals(&original), vec![]),
+                "{words} {name}"
+            );
         }
     }
 }

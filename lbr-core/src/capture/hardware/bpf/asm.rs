@@ -122,7 +122,12 @@ pub(super) struct Asm {
 impl Asm {
     fn push(&mut self, code: u8, destination: Reg, source: u8, offset: i32, immediate: i32) {
         let offset = i16::try_from(offset).expect("a displacement fits in 16 bits");
-        self.code.push(Instruction { code, registers: destination as u8 | source << 4, offset, immediate });
+        self.code.push(Instruction {
+            code,
+            registers: destination as u8 | source << 4,
+            offset,
+            immediate,
+        });
     }
 
     fn push_with(&mut self, code: u8, destination: Reg, source: Source) {
@@ -224,7 +229,8 @@ impl Asm {
         self.push(0x95, Reg::R0, 0, 0, 0);
         for (at, label) in self.jumps {
             let distance = self.labels[label.0] as isize - at as isize - 1;
-            self.code[at].offset = i16::try_from(distance).expect("a label is bound, and within reach");
+            self.code[at].offset =
+                i16::try_from(distance).expect("a label is bound, and within reach");
         }
         self.code
     }

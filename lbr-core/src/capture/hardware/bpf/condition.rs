@@ -1,4 +1,5 @@
-//! `--if`, as BPF. The code has no jumps, so the verifier follows one path however many tests there are.
+//! `--if`, as BPF. The code has no jumps, so the verifier follows one path however many tests there
+//! are.
 
 use super::asm::Reg::{R0, R1, R2};
 use super::asm::{Asm, At, Op};
@@ -28,7 +29,15 @@ pub(super) fn compile(asm: &mut Asm, condition: &Condition, places: Places) {
             compile(asm, inner, places);
             let unused = 64 - 8 * i32::from(ty.bytes());
             asm.op(Op::ShiftLeft, R0, unused);
-            asm.op(if ty.is_signed() { Op::ShiftRightSigned } else { Op::ShiftRight }, R0, unused);
+            asm.op(
+                if ty.is_signed() {
+                    Op::ShiftRightSigned
+                } else {
+                    Op::ShiftRight
+                },
+                R0,
+                unused,
+            );
         }
         Condition::Unary(op, inner) => {
             compile(asm, inner, places);
@@ -39,12 +48,24 @@ pub(super) fn compile(asm: &mut Asm, condition: &Condition, places: Places) {
             }
         }
         Condition::Binary(op, left, right) => {
-            // With the larger side first, the temporaries needed grow only with the logarithm of the size.
+            // With the larger side first, the temporaries needed grow only with the logarithm of
+            // the size.
             let left_first = terms(left) >= terms(right);
-            let (first, second) = if left_first { (left, right) } else { (right, left) };
+            let (first, second) = if left_first {
+                (left, right)
+            } else {
+                (right, left)
+            };
             compile(asm, first, places);
             asm.store(places.temporaries, R0);
-            compile(asm, second, Places { temporaries: places.temporaries.plus(8), ..places });
+            compile(
+                asm,
+                second,
+                Places {
+                    temporaries: places.temporaries.plus(8),
+                    ..places
+                },
+            );
             if left_first {
                 asm.mov(R1, R0);
             }
@@ -70,7 +91,11 @@ fn combine(asm: &mut Asm, op: BinaryOp) {
     };
     match op {
         BinaryOp::ShiftLeft => shift(Op::ShiftLeft),
-        BinaryOp::ShiftRight { signed } => shift(if signed { Op::ShiftRightSigned } else { Op::ShiftRight }),
+        BinaryOp::ShiftRight { signed } => shift(if signed {
+            Op::ShiftRightSigned
+        } else {
+            Op::ShiftRight
+        }),
         BinaryOp::Add => asm.op(Op::Add, R0, R1),
         BinaryOp::Subtract => asm.op(Op::Sub, R0, R1),
         BinaryOp::Multiply => asm.op(Op::Mul, R0, R1),
@@ -146,17 +171,26 @@ mod tests {
     use super::*;
     use crate::model::IntType;
 
-    /// Runs straight-line BPF, by the instruction set's definition. The frame register indexes `memory`.
+    /// Runs straight-line BPF, by the instruction set's definition. The frame register indexes
+    /// `memory`.
     fn interpret(code: &[Instruction], memory: &mut [u64]) -> u64 {
         let mut registers = [0u64; 11];
         for (at, instruction) in code.iter().enumerate() {
-            let (to, from) =
-                (usize::from(instruction.registers & 15), usize::from(instruction.registers >> 4));
+            let (to, from) = (
+                usize::from(instruction.registers & 15),
+                usize::from(instruction.registers >> 4),
+            );
             let (a, word) = (registers[to], instruction.offset as usize / 8);
-            let b = if instruction.code & 8 != 0 { registers[from] } else { instruction.immediate as u64 };
+            let b = if instruction.code & 8 != 0 {
+                registers[from]
+            } else {
+                instruction.immediate as u64
+            };
             registers[to] = match instruction.code & !8 {
                 0x00 | 0x95 => a,
-                0x10 => u64::from(instruction.immediate as u32) | (code[at + 1].immediate as u64) << 32,
+                0x10 => {
+                    u64::from(instruction.immediate as u32) | (code[at + 1].immediate as u64) << 32
+                }
                 0x71 => memory[word],
                 0x73 => (memory[word] = b, a).1,
                 0x07 => a.wrapping_add(b),
@@ -176,15 +210,25 @@ mod tests {
     }
 
     fn number() -> impl Strategy<Value = u64> {
-        prop_oneof![any::<u64>(), select(&[0, 1, 2, 64, 1 << 31, 1 << 63, (1 << 63) - 1, u64::MAX][..])]
+        prop_oneof![
+            any::<u64>(),
+            select(&[0, 1, 2, 64, 1 << 31, 1 << 63, (1 << 63) - 1, u64::MAX][..])
+        ]
     }
 
     fn condition() -> impl Strategy<Value = Condition> {
         use BinaryOp::*;
-        let with_sign =
-            [false, true].map(|signed| [ShiftRight { signed }, Less { signed }, LessOrEqual { signed }]);
+        let with_sign = [false, true].map(|signed| {
+            [
+                ShiftRight { signed },
+                Less { signed },
+                LessOrEqual { signed },
+            ]
+        });
         let binary = [
-            &[Add, Subtract, Multiply, BitAnd, BitOr, BitXor, ShiftLeft, Equal, NotEqual, And, Or],
+            &[
+                Add, Subtract, Multiply, BitAnd, BitOr, BitXor, ShiftLeft, Equal, NotEqual, And, Or,
+            ],
             with_sign.as_flattened(),
         ]
         .concat();

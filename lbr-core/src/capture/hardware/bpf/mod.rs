@@ -1,4 +1,5 @@
-//! The BPF programs that take snapshots, emitted as instructions so that building lbr needs no clang.
+//! The BPF programs that take snapshots, emitted as instructions so that building lbr needs no
+//! clang.
 
 mod asm;
 mod condition;

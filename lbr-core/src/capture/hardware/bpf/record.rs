@@ -66,7 +66,8 @@ pub(crate) struct Header {
     pub signal: u64,
     /// The start of the signal's `siginfo_t`.
     pub(super) signal_info: [u64; 3],
-    /// The bytes of entries, of kernel frames and of user stack that follow, and the room for the frames.
+    /// The bytes of entries, of kernel frames and of user stack that follow, and the room for the
+    /// frames.
     pub(super) entries_size: u64,
     pub(super) frames_size: u64,
     pub(super) stack_size: u64,
@@ -75,8 +76,12 @@ pub(crate) struct Header {
 
 impl Header {
     pub fn kind(&self) -> RecordKind {
-        [RecordKind::Snapshot, RecordKind::Signal, RecordKind::Hold, RecordKind::NewCaller]
-            [self.kind as usize]
+        [
+            RecordKind::Snapshot,
+            RecordKind::Signal,
+            RecordKind::Hold,
+            RecordKind::NewCaller,
+        ][self.kind as usize]
     }
 
     pub fn pid(&self) -> i32 {
@@ -93,9 +98,16 @@ impl Header {
 
     /// Says when, where and in which thread the snapshot was taken.
     pub fn describe(&self, snapshot: &mut Snapshot) {
-        let comm = self.comm.split(|&byte| byte == 0).next().unwrap_or_default();
+        let comm = self
+            .comm
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default();
         snapshot.comm = Some(String::from_utf8_lossy(comm).into());
-        snapshot.thread = Some(ThreadId { pid: self.pid() as u32, tid: self.tid() as u32 });
+        snapshot.thread = Some(ThreadId {
+            pid: self.pid() as u32,
+            tid: self.tid() as u32,
+        });
         (snapshot.time_ns, snapshot.cpu) = (Some(self.time), Some(self.cpu as u32));
     }
 
@@ -122,21 +134,35 @@ impl<'a> Record<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         let (header, rest) = bytes.split_at(size_of::<Header>());
         // SAFETY: there are enough bytes, and any bytes make a valid header.
-        Self { header: unsafe { header.as_ptr().cast::<Header>().read_unaligned() }, rest }
+        Self {
+            header: unsafe { header.as_ptr().cast::<Header>().read_unaligned() },
+            rest,
+        }
     }
 
     /// The bytes at `start`, of which a helper said that it wrote `size`, or gave an error instead.
     fn part(&self, start: usize, size: u64) -> &'a [u8] {
-        self.rest.get(start..).and_then(|rest| rest.get(..size as usize)).unwrap_or_default()
+        self.rest
+            .get(start..)
+            .and_then(|rest| rest.get(..size as usize))
+            .unwrap_or_default()
     }
 
     fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
-        bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word))
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_ne_bytes(*word))
     }
 
     /// Source, destination and flags, newest first.
     pub fn entries(&self) -> Vec<[u64; 3]> {
-        Self::words(self.part(0, self.header.entries_size)).collect::<Vec<_>>().as_chunks().0.to_vec()
+        Self::words(self.part(0, self.header.entries_size))
+            .collect::<Vec<_>>()
+            .as_chunks()
+            .0
+            .to_vec()
     }
 
     /// Innermost first.
@@ -146,7 +172,12 @@ impl<'a> Record<'a> {
 
     /// Memory from the user's stack pointer upwards.
     pub fn user_stack(&self) -> &'a [u8] {
-        let pages = self.part(ENTRIES_SIZE + self.header.frames_room as usize, self.header.stack_size);
-        pages.get(self.header.sp as usize % PAGE..).unwrap_or_default()
+        let pages = self.part(
+            ENTRIES_SIZE + self.header.frames_room as usize,
+            self.header.stack_size,
+        );
+        pages
+            .get(self.header.sp as usize % PAGE..)
+            .unwrap_or_default()
     }
 }

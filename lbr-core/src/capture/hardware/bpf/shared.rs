@@ -64,15 +64,21 @@ pub(super) struct DriverState {
 impl DriverState {
     fn find(btf: &Btf) -> Option<Self> {
         let (variable, ty) = btf.variable("cpu_hw_events")?;
-        let state =
-            Self { variable, users: btf.member(ty, "lbr_users")?, valid: btf.member(ty, "lbr_stack")? };
+        let state = Self {
+            variable,
+            users: btf.member(ty, "lbr_users")?,
+            valid: btf.member(ty, "lbr_stack")?,
+        };
         // Without CONFIG_KALLSYMS_ALL, the kernel cannot find its own variable.
         let mut asm = Asm::default();
         state.count_valid(&mut asm);
-        Program::load(Hook::RawTracepoint, &asm.finish()).ok().map(|_| state)
+        Program::load(Hook::RawTracepoint, &asm.finish())
+            .ok()
+            .map(|_| state)
     }
 
-    /// R0 = the number of valid entries in the last snapshot on this CPU. With no event, nothing was read.
+    /// R0 = the number of valid entries in the last snapshot on this CPU. With no event, nothing
+    /// was read.
     pub fn count_valid(self, asm: &mut Asm) {
         let done = asm.label();
         asm.kernel_variable(R1, self.variable);
@@ -98,7 +104,10 @@ impl TaskFields {
     fn find(btf: &Btf) -> Option<Self> {
         let task = btf.structure("task_struct")?;
         let member = |name| btf.member(task, name);
-        Some(Self { switches: [member("nvcsw")?, member("nivcsw")?], blocked_signals: member("blocked")? })
+        Some(Self {
+            switches: [member("nvcsw")?, member("nivcsw")?],
+            blocked_signals: member("blocked")?,
+        })
     }
 }
 
@@ -125,19 +134,35 @@ impl Shared {
     pub(super) const LOST: i32 = 8;
 
     pub fn new(options: Options, btf: Option<&Btf>) -> Result<(Self, Ring)> {
-        let wanted = options.hits.end().saturating_sub(*options.hits.start()).min(1 << 20) as usize + 1;
+        let wanted = options
+            .hits
+            .end()
+            .saturating_sub(*options.hits.start())
+            .min(1 << 20) as usize
+            + 1;
         let each = if options.stack { 64 << 10 } else { 2 << 10 };
         let ring_size = (wanted * each)
             .next_power_of_two()
             .clamp(1 << 20, if options.stack { 32 << 20 } else { 16 << 20 });
-        let open_calls = if options.at_return { MOST_OPEN_CALLS } else { 1 };
-        let namespace = std::fs::metadata("/proc/self/ns/pid").ok().map(|file| (file.dev(), file.ino()));
+        let open_calls = if options.at_return {
+            MOST_OPEN_CALLS
+        } else {
+            1
+        };
+        let namespace = std::fs::metadata("/proc/self/ns/pid")
+            .ok()
+            .map(|file| (file.dev(), file.ino()));
         let create = || -> io::Result<_> {
             let shared = Self {
                 ring: Map::new(MapKind::Ring, 0, 0, ring_size)?,
                 counters: Map::single(16)?,
                 traced: Map::new(MapKind::Hash, 8, 8, MOST_KEYS)?,
-                calls: Map::new(MapKind::LruHash, size_of::<CallKey>(), size_of::<CallState>(), open_calls)?,
+                calls: Map::new(
+                    MapKind::LruHash,
+                    size_of::<CallKey>(),
+                    size_of::<CallState>(),
+                    open_calls,
+                )?,
                 callers: Map::new(MapKind::Hash, 24, 8, MOST_KEYS)?,
                 driver: btf.and_then(DriverState::find),
                 task: btf.and_then(TaskFields::find),
@@ -155,7 +180,9 @@ impl Shared {
     }
 
     pub fn trace_process(&self, pid: i32) -> Result<()> {
-        self.traced.set(&[pid as u64], [1]).map_err(|error| Error::io("follow another process", error))
+        self.traced
+            .set(&[pid as u64], [1])
+            .map_err(|error| Error::io("follow another process", error))
     }
 
     pub fn forget_process(&self, pid: i32) {
@@ -186,9 +213,16 @@ impl Shared {
 
 /// Whether this user may load a program, and the kernel gives it a branch stack.
 pub(crate) fn try_snapshot_helper() -> Result<()> {
-    if restart_program(Hook::RawTracepoint).and_then(|program| program.run()).map_err(explain)? < 0 {
-        return Err(Error::new(ErrorKind::Unavailable, "this kernel takes no snapshots of this CPU's LBR")
-            .with_remedy("boot a newer kernel; for user code, `--engine software` needs no LBR"));
+    if restart_program(Hook::RawTracepoint)
+        .and_then(|program| program.run())
+        .map_err(explain)?
+        < 0
+    {
+        return Err(Error::new(
+            ErrorKind::Unavailable,
+            "this kernel takes no snapshots of this CPU's LBR",
+        )
+        .with_remedy("boot a newer kernel; for user code, `--engine software` needs no LBR"));
     }
     Ok(())
 }

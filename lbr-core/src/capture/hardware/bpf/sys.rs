@@ -1,4 +1,5 @@
-//! The `bpf` system call. Nothing is pinned, so every object ends with its descriptor, even at `kill -9`.
+//! The `bpf` system call. Nothing is pinned, so every object ends with its descriptor, even at
+//! `kill -9`.
 
 use std::ffi::CString;
 use std::io;
@@ -43,7 +44,14 @@ impl Attr {
     /// Each pointer must be valid for what `command` does with it.
     unsafe fn call(&mut self, command: Command) -> io::Result<i32> {
         // SAFETY: passed on to the caller.
-        match unsafe { libc::syscall(libc::SYS_bpf, command as usize, self.0.as_mut_ptr(), self.0.len()) } {
+        match unsafe {
+            libc::syscall(
+                libc::SYS_bpf,
+                command as usize,
+                self.0.as_mut_ptr(),
+                self.0.len(),
+            )
+        } {
             -1 => Err(io::Error::last_os_error()),
             result => Ok(result as i32),
         }
@@ -73,15 +81,34 @@ pub(super) struct Map {
 }
 
 impl Map {
-    pub fn new(kind: MapKind, key_size: usize, value_size: usize, entries: usize) -> io::Result<Self> {
+    pub fn new(
+        kind: MapKind,
+        key_size: usize,
+        value_size: usize,
+        entries: usize,
+    ) -> io::Result<Self> {
         const ALLOCATE_ON_DEMAND: u32 = 1;
-        let flags = if matches!(kind, MapKind::Hash) { ALLOCATE_ON_DEMAND } else { 0 };
-        let attr = Attr::new().number(0, kind as u32).number(4, key_size as u32).number(8, value_size as u32);
+        let flags = if matches!(kind, MapKind::Hash) {
+            ALLOCATE_ON_DEMAND
+        } else {
+            0
+        };
+        let attr = Attr::new()
+            .number(0, kind as u32)
+            .number(4, key_size as u32)
+            .number(8, value_size as u32);
         // SAFETY: no pointer is passed.
         let fd = unsafe {
-            attr.number(12, entries as u32).number(16, flags).bytes(28, b"lbr").open(Command::CreateMap)
+            attr.number(12, entries as u32)
+                .number(16, flags)
+                .bytes(28, b"lbr")
+                .open(Command::CreateMap)
         }?;
-        Ok(Self { fd, key_size, value_size })
+        Ok(Self {
+            fd,
+            key_size,
+            value_size,
+        })
     }
 
     /// An array of one value.
@@ -92,9 +119,13 @@ impl Map {
     fn element(&self, command: Command, key: &[u64], value: Option<&mut [u64]>) -> io::Result<()> {
         assert!(
             size_of_val(key) >= self.key_size
-                && value.as_ref().is_none_or(|value| size_of_val(*value) == self.value_size)
+                && value
+                    .as_ref()
+                    .is_none_or(|value| size_of_val(*value) == self.value_size)
         );
-        let attr = Attr::new().number(0, self.as_raw_fd() as u32).pointer(8, key.as_ptr());
+        let attr = Attr::new()
+            .number(0, self.as_raw_fd() as u32)
+            .pointer(8, key.as_ptr());
         let value = value.map_or(std::ptr::null_mut(), <[u64]>::as_mut_ptr);
         // SAFETY: the key and the value are as large as the kernel expects.
         unsafe { attr.pointer(16, value).call(command).map(drop) }
@@ -102,7 +133,9 @@ impl Map {
 
     pub fn get<const WORDS: usize>(&self, key: &[u64]) -> Option<[u64; WORDS]> {
         let mut value = [0; WORDS];
-        self.element(Command::Lookup, key, Some(&mut value)).ok().map(|()| value)
+        self.element(Command::Lookup, key, Some(&mut value))
+            .ok()
+            .map(|()| value)
     }
 
     pub fn set<const WORDS: usize>(&self, key: &[u64], mut value: [u64; WORDS]) -> io::Result<()> {
@@ -153,15 +186,20 @@ impl Program {
             Hook::Fexit(function) => (26, 25, function),
         };
         let attr = || {
-            let attr = Attr::new().number(0, kind).number(4, code.len() as u32).pointer(8, code.as_ptr());
-            // The snapshot helper is only for programs under a licence that is compatible with the GPL.
+            let attr = Attr::new()
+                .number(0, kind)
+                .number(4, code.len() as u32)
+                .pointer(8, code.as_ptr());
+            // The snapshot helper is only for programs under a licence that is compatible with the
+            // GPL.
             attr.pointer(16, c"Dual MIT/GPL".as_ptr())
                 .bytes(48, b"lbr")
                 .number(68, attach_kind)
                 .number(108, function)
         };
         let load = |attr: &dyn Fn() -> Attr| loop {
-            // SAFETY: the code, the licence and any log outlive the call, and their sizes are as given.
+            // SAFETY: the code, the licence and any log outlive the call, and their sizes are as
+            // given.
             match unsafe { attr().open(Command::Load) } {
                 // The verifier gives up when a signal arrives.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -173,7 +211,8 @@ impl Program {
             let (size, start) = (log.len() as u32, log.as_mut_ptr());
             let _ = load(&|| attr().number(24, 1).number(28, size).pointer(32, start));
             let log =
-                String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned();
+                String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default())
+                    .into_owned();
             match log.lines().rfind(|line| !line.starts_with("processed ")) {
                 Some(verdict) => io::Error::other(format!("the BPF verifier says: {verdict}")),
                 None => error,
@@ -181,12 +220,20 @@ impl Program {
         })
     }
 
-    /// Attaches to the raw tracepoint of this name, or with none to the function that the program was loaded for.
+    /// Attaches to the raw tracepoint of this name, or with none to the function that the program
+    /// was loaded for.
     pub fn attach(&self, tracepoint: Option<&str>) -> io::Result<Link> {
         let name = tracepoint.map(CString::new).transpose()?;
-        let attr = Attr::new().pointer(0, name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr()));
+        let attr = Attr::new().pointer(
+            0,
+            name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr()),
+        );
         // SAFETY: the name outlives the call.
-        unsafe { attr.number(8, self.as_raw_fd() as u32).open(Command::OpenRawTracepoint).map(Link) }
+        unsafe {
+            attr.number(8, self.as_raw_fd() as u32)
+                .open(Command::OpenRawTracepoint)
+                .map(Link)
+        }
     }
 
     /// Runs a raw-tracepoint program here and now, and gives its result.
@@ -214,6 +261,8 @@ pub(crate) fn explain(error: io::Error) -> Error {
         }
         Some(libc::ENOSYS) => unavailable("hardware snapshots need BPF, which this kernel lacks")
             .with_remedy("boot one with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS"),
-        _ => Error::io("load the snapshot program", error).with_remedy("run `lbr doctor --selftest`"),
+        _ => {
+            Error::io("load the snapshot program", error).with_remedy("run `lbr doctor --selftest`")
+        }
     }
 }

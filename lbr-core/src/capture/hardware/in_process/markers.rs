@@ -1,5 +1,5 @@
-//! The two functions between which a closure runs. They are generated, so that they can switch an event on and off
-//! without a branch of their own.
+//! The two functions between which a closure runs. They are generated, so that they can switch an
+//! event on and off without a branch of their own.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -36,24 +36,31 @@ impl Markers {
     pub fn new(start: Part<'_>, stop: Part<'_>) -> Result<Self> {
         let assemble = |part: Part<'_>| {
             let mut asm = CodeAssembler::new(64)?;
-            part(&mut asm).and_then(|()| asm.ret()).and_then(|()| asm.assemble(0))
+            part(&mut asm)
+                .and_then(|()| asm.ret())
+                .and_then(|()| asm.assemble(0))
         };
         let map = || {
-            let (start, stop) =
-                (assemble(start).map_err(io::Error::other)?, assemble(stop).map_err(io::Error::other)?);
+            let (start, stop) = (
+                assemble(start).map_err(io::Error::other)?,
+                assemble(stop).map_err(io::Error::other)?,
+            );
             let mut memory = MmapMut::map_anon(STOP + stop.len())?;
             memory[..STOP][..start.len()].copy_from_slice(&start);
             memory[STOP..].copy_from_slice(&stop);
             memory.make_exec()
         };
-        map().map(Self).map_err(|error| Error::io("map the capture's own code", error))
+        map()
+            .map(Self)
+            .map_err(|error| Error::io("map the capture's own code", error))
     }
 
     /// The start marker and the stop marker. They may be called for as long as `self` lives.
     pub fn functions(&self) -> (Marker, Marker) {
         // SAFETY: code that keeps to the C calling convention starts at both offsets.
-        let function =
-            |offset: usize| unsafe { std::mem::transmute::<*const u8, Marker>(self.0[offset..].as_ptr()) };
+        let function = |offset: usize| unsafe {
+            std::mem::transmute::<*const u8, Marker>(self.0[offset..].as_ptr())
+        };
         (function(0), function(STOP))
     }
 
@@ -63,23 +70,41 @@ impl Markers {
             .filter(|&offset| offset < self.0.len())
     }
 
-    /// What `branches` hold of the latest run. Older ones are of earlier runs, or of what came between.
+    /// What `branches` hold of the latest run. Older ones are of earlier runs, or of what came
+    /// between.
     pub fn between(&self, branches: &[Branch]) -> Stretch {
-        let leaves_start = |branch: &Branch| self.offset_of(branch.from).is_some_and(|offset| offset < STOP);
+        let leaves_start = |branch: &Branch| {
+            self.offset_of(branch.from)
+                .is_some_and(|offset| offset < STOP)
+        };
         let enters_stop = |branch: &Branch| {
             self.offset_of(branch.to) == Some(STOP) && self.offset_of(branch.from).is_none()
         };
-        let start =
-            branches.iter().rposition(|branch| leaves_start(branch) || self.offset_of(branch.to) == Some(0));
+        let start = branches
+            .iter()
+            .rposition(|branch| leaves_start(branch) || self.offset_of(branch.to) == Some(0));
         let run = &branches[start.unwrap_or(0)..];
-        let (has_start, stop) = (run.first().is_some_and(leaves_start), run.iter().position(enters_stop));
+        let (has_start, stop) = (
+            run.first().is_some_and(leaves_start),
+            run.iter().position(enters_stop),
+        );
         let length = match stop {
             Some(stop) => stop + 1,
-            // The sample fell before the run began, or after the stop marker's own branches had filled the stack.
-            None if run.last().is_some_and(|branch| self.offset_of(branch.to).is_some()) => 0,
+            // The sample fell before the run began, or after the stop marker's own branches had
+            // filled the stack.
+            None if run
+                .last()
+                .is_some_and(|branch| self.offset_of(branch.to).is_some()) =>
+            {
+                0
+            }
             None => run.len(),
         };
-        Stretch { branches: run[..length].to_vec(), has_start, has_stop: stop.is_some() }
+        Stretch {
+            branches: run[..length].to_vec(),
+            has_start,
+            has_stop: stop.is_some(),
+        }
     }
 }
 

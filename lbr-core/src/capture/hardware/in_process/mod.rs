@@ -1,4 +1,5 @@
-//! The LBR of the calling thread, with no privilege. Only a sample can read it, so each use here arranges for one.
+//! The LBR of the calling thread, with no privilege. Only a sample can read it, so each use here
+//! arranges for one.
 
 mod markers;
 mod repeat;
@@ -19,7 +20,10 @@ use crate::format::perf::{Layout, Record};
 use crate::model::{Branch, Engine, KindSet, Modules, Snapshot};
 use crate::{Error, Result};
 
-const EVERYTHING: Recording = Recording { level: Level::User, keep: KindSet::ALL };
+const EVERYTHING: Recording = Recording {
+    level: Level::User,
+    keep: KindSet::ALL,
+};
 
 /// A sampling event of this thread on one type of core, off at first.
 struct Sampler {
@@ -29,11 +33,26 @@ struct Sampler {
 }
 
 impl Sampler {
-    fn for_each_pmu(machine: &Machine, counter: Counter, period: u64, pages: usize) -> Result<Vec<Self>> {
-        machine.pmus.iter().map(|pmu| Self::open(machine, pmu, counter, period, pages)).collect()
+    fn for_each_pmu(
+        machine: &Machine,
+        counter: Counter,
+        period: u64,
+        pages: usize,
+    ) -> Result<Vec<Self>> {
+        machine
+            .pmus
+            .iter()
+            .map(|pmu| Self::open(machine, pmu, counter, period, pages))
+            .collect()
     }
 
-    fn open(machine: &Machine, pmu: &Pmu, counter: Counter, period: u64, pages: usize) -> Result<Self> {
+    fn open(
+        machine: &Machine,
+        pmu: &Pmu,
+        counter: Counter,
+        period: u64,
+        pages: usize,
+    ) -> Result<Self> {
         let mut attr = EVERYTHING.attr(pmu, counter);
 
         attr.sample_period = period;
@@ -43,22 +62,27 @@ impl Sampler {
             Error::io("map a ring for samples", error)
                 .with_remedy("raise the limit on locked memory (`ulimit -l`)")
         })?;
-        Ok(Self { event, ring, layout: perf::layout(&attr, "") })
+        Ok(Self {
+            event,
+            ring,
+            layout: perf::layout(&attr, ""),
+        })
     }
 
     /// Passes each sample's entries to `take`, and returns how many samples were lost.
     fn drain(&mut self, mut take: impl FnMut(&[[u64; 3]])) -> u64 {
         let mut lost = 0;
-        self.ring.drain(|bytes| match Record::parse(bytes, &self.layout) {
-            Some(Record::Sample(sample)) => {
-                let words = |entry: &[u8; 24]| {
-                    std::array::from_fn(|index| u64::from_ne_bytes(entry.as_chunks().0[index]))
-                };
-                take(&sample.entries.iter().map(words).collect::<Vec<_>>());
-            }
-            Some(Record::Lost(count)) => lost += count,
-            _ => {}
-        });
+        self.ring
+            .drain(|bytes| match Record::parse(bytes, &self.layout) {
+                Some(Record::Sample(sample)) => {
+                    let words = |entry: &[u8; 24]| {
+                        std::array::from_fn(|index| u64::from_ne_bytes(entry.as_chunks().0[index]))
+                    };
+                    take(&sample.entries.iter().map(words).collect::<Vec<_>>());
+                }
+                Some(Record::Lost(count)) => lost += count,
+                _ => {}
+            });
         lost
     }
 }
@@ -71,16 +95,23 @@ struct OwnCode {
 
 impl OwnCode {
     fn new(modules: &Modules) -> Self {
-        Self { finder: ModuleFinder::new(modules.clone()), space: Space::default() }
+        Self {
+            finder: ModuleFinder::new(modules.clone()),
+            space: Space::default(),
+        }
     }
 
     fn refresh(&mut self) {
-        self.space.refresh(std::process::id() as i32, &mut self.finder);
+        self.space
+            .refresh(std::process::id() as i32, &mut self.finder);
     }
 
     /// Oldest first.
     fn clean(&mut self, entries: &[[u64; 3]]) -> Vec<Branch> {
-        if entries.iter().any(|&[_, to, _]| to != 0 && !self.space.holds(to)) {
+        if entries
+            .iter()
+            .any(|&[_, to, _]| to != 0 && !self.space.holds(to))
+        {
             self.refresh();
         }
         let locate = |address| self.space.locate(address, None);
@@ -102,7 +133,10 @@ pub(crate) struct MispredictCounter(Vec<Event>);
 impl MispredictCounter {
     pub fn open(machine: &Machine) -> Result<Self> {
         let open = |pmu| {
-            let mut attr = EVERYTHING.attr(pmu, Counter::Generic(perf::abi::PERF_COUNT_HW_BRANCH_MISSES));
+            let mut attr = EVERYTHING.attr(
+                pmu,
+                Counter::Generic(perf::abi::PERF_COUNT_HW_BRANCH_MISSES),
+            );
             (attr.sample_type, attr.branch_sample_type) = (0, 0);
             attr.set_pinned(1);
             EVERYTHING.open(machine, attr, Scope::THIS_THREAD)
@@ -114,12 +148,26 @@ impl MispredictCounter {
             )
             .with_remedy("run on bare metal, or measure `TakenBranches`"));
         }
-        machine.pmus.iter().map(open).collect::<Result<_>>().map(Self)
+        machine
+            .pmus
+            .iter()
+            .map(open)
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     pub fn read(&self) -> Result<u64> {
-        let total = self.0.iter().map(Event::count).sum::<std::io::Result<u64>>();
-        total.map_err(|error| Error::io("read the counter, which another profiler may have taken", error))
+        let total = self
+            .0
+            .iter()
+            .map(Event::count)
+            .sum::<std::io::Result<u64>>();
+        total.map_err(|error| {
+            Error::io(
+                "read the counter, which another profiler may have taken",
+                error,
+            )
+        })
     }
 }
 

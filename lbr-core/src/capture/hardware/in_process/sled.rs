@@ -1,7 +1,8 @@
 //! The last branches of one run.
 //!
-//! The stop marker arms a sampler and then runs a *sled*: code that takes no branch, and lasts much longer than the
-//! sampler's period. However late the interrupt comes, the LBR still ends with the call of the marker.
+//! The stop marker arms a sampler and then runs a *sled*: code that takes no branch, and lasts much
+//! longer than the sampler's period. However late the interrupt comes, the LBR still ends with the
+//! call of the marker.
 
 use iced_x86::code_asm::eax;
 
@@ -15,9 +16,11 @@ use crate::model::Modules;
 use crate::{Error, ErrorKind, Result};
 
 const PERIOD: u64 = 1000;
-/// Each waits three cycles for the one before, which leaves some 9,000 cycles for the interrupt to arrive.
+/// Each waits three cycles for the one before, which leaves some 9,000 cycles for the interrupt to
+/// arrive.
 const SLED_INSTRUCTIONS: usize = 4096;
-/// The slots that returns from the kernel may take in a full stack: the sled's own, and an interrupt's.
+/// The slots that returns from the kernel may take in a full stack: the sled's own, and an
+/// interrupt's.
 const HIDDEN_SLOTS: usize = 4;
 
 /// Captures on the thread that opened it.
@@ -54,23 +57,36 @@ impl Sled {
         let was_switched = context_switches() != switches;
         let mut stacks = Vec::new();
         for sampler in &mut self.samplers {
-            sampler.event.disable().map_err(|error| Error::io("stop sampling", error))?;
+            sampler
+                .event
+                .disable()
+                .map_err(|error| Error::io("stop sampling", error))?;
             sampler.drain(|entries| stacks.push(entries.to_vec()));
         }
         self.code.refresh();
-        let mut stretches = stacks.iter().map(|entries| self.markers.between(&self.code.clean(entries)));
+        let mut stretches = stacks
+            .iter()
+            .map(|entries| self.markers.between(&self.code.clean(entries)));
         // A switch early in a long run does no harm, because the stack has filled again since.
         let is_whole = |stretch: &Stretch| {
-            !was_switched || stretch.has_start || stretch.branches.len() + HIDDEN_SLOTS >= self.depth
+            !was_switched
+                || stretch.has_start
+                || stretch.branches.len() + HIDDEN_SLOTS >= self.depth
         };
         match stretches.find(|stretch| stretch.has_stop && is_whole(stretch)) {
             Some(stretch) => Ok((value, stretch)),
-            None if was_switched => {
-                Err(Error::new(ErrorKind::Disturbed, "a context switch wiped the LBR during the capture")
-                    .with_remedy("capture again; a closure that sleeps or blocks needs the software engine"))
-            }
-            None => Err(Error::new(ErrorKind::Disturbed, "the LBR recorded nothing during the capture")
-                .with_remedy("capture again, with no debugger or other profiler on this thread")),
+            None if was_switched => Err(Error::new(
+                ErrorKind::Disturbed,
+                "a context switch wiped the LBR during the capture",
+            )
+            .with_remedy(
+                "capture again; a closure that sleeps or blocks needs the software engine",
+            )),
+            None => Err(Error::new(
+                ErrorKind::Disturbed,
+                "the LBR recorded nothing during the capture",
+            )
+            .with_remedy("capture again, with no debugger or other profiler on this thread")),
         }
     }
 }

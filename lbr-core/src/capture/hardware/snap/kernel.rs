@@ -9,7 +9,9 @@ use super::super::perf::{self, Event, Scope, abi};
 use super::super::unsupported;
 use super::process::DEBUG_REGISTERS;
 use super::tools::Tools;
-use crate::capture::{KernelProbe, KernelTrigger, Request, Signature, Site, SiteKind, Snap, Target};
+use crate::capture::{
+    KernelProbe, KernelTrigger, Request, Signature, Site, SiteKind, Snap, Target,
+};
 use crate::detect::Machine;
 use crate::model::{self, BranchKind, IntType, KindSet, Modules, Place};
 use crate::text::{list, near_matches};
@@ -18,7 +20,8 @@ use crate::{Error, ErrorKind, Result};
 /// Attaching and detaching take the kernel some tens of milliseconds for each.
 const MOST_FUNCTIONS: usize = 256;
 const TRACEFS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
-/// In the record of a system call's tracepoint, the arguments or the result follow a header and the number.
+/// In the record of a system call's tracepoint, the arguments or the result follow a header and the
+/// number.
 const SYSCALL_RECORD_WORDS: i32 = 16;
 
 struct Function {
@@ -40,7 +43,8 @@ pub(super) struct Plan {
 /// The armed triggers.
 pub(super) struct KernelProbes {
     pub names: KernelNames,
-    /// The sites that are caught by breakpoint. A traced thread needs them set in its own debug registers.
+    /// The sites that are caught by breakpoint. A traced thread needs them set in its own debug
+    /// registers.
     pub breakpoints: Vec<usize>,
     held: Held,
 }
@@ -59,8 +63,11 @@ impl Plan {
         btf: Option<&Btf>,
         modules: &Modules,
     ) -> Result<Self> {
-        let mut plan =
-            Self { names: KernelNames::new(modules)?, functions: Vec::new(), tracepoints: Vec::new() };
+        let mut plan = Self {
+            names: KernelNames::new(modules)?,
+            functions: Vec::new(),
+            tracepoints: Vec::new(),
+        };
         for trigger in triggers {
             match trigger {
                 KernelTrigger::Function(wanted) => plan.add_functions(wanted, btf)?,
@@ -76,9 +83,9 @@ impl Plan {
         }
         let obstacle = match () {
             () if snap.at_return => Some("a breakpoint cannot catch a kernel function's return"),
-            () if !machine.cpu.freezes_at_breakpoints() => {
-                Some("this CPU records through a breakpoint's handler, which overwrites the history")
-            }
+            () if !machine.cpu.freezes_at_breakpoints() => Some(
+                "this CPU records through a breakpoint's handler, which overwrites the history",
+            ),
             () if plan.functions.len() > DEBUG_REGISTERS => Some("there are only four breakpoints"),
             () => None,
         };
@@ -88,7 +95,11 @@ impl Plan {
             }
             (Some(way), _) => vec![way],
             (None, Some(_)) => vec![KernelProbe::Fentry, KernelProbe::Kprobe],
-            (None, None) => vec![KernelProbe::Breakpoint, KernelProbe::Fentry, KernelProbe::Kprobe],
+            (None, None) => vec![
+                KernelProbe::Breakpoint,
+                KernelProbe::Fentry,
+                KernelProbe::Kprobe,
+            ],
         };
         for function in &mut plan.functions {
             let works = |way: &&KernelProbe| match way {
@@ -98,7 +109,11 @@ impl Plan {
                 KernelProbe::Fentry => function.btf_id.is_some(),
                 KernelProbe::Kprobe => true,
             };
-            function.ways = ways.iter().filter(|way| snap.via.is_some() || works(way)).copied().collect();
+            function.ways = ways
+                .iter()
+                .filter(|way| snap.via.is_some() || works(way))
+                .copied()
+                .collect();
         }
         Ok(plan)
     }
@@ -112,8 +127,11 @@ impl Plan {
             } else {
                 format!("did you mean {}?", list(&near, 5))
             };
-            return Err(Error::new(ErrorKind::NotFound, format!("the kernel has no function `{wanted}`"))
-                .with_remedy(remedy));
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("the kernel has no function `{wanted}`"),
+            )
+            .with_remedy(remedy));
         }
         if self.functions.len() + found.len() > MOST_FUNCTIONS {
             return Err(unsupported(format!(
@@ -129,45 +147,76 @@ impl Plan {
             };
             // fentry finds its function by name, so it cannot tell two static ones apart.
             let is_unique = symbol.module.is_none()
-                && found.iter().filter(|other| other.name == symbol.name).count() == 1;
+                && found
+                    .iter()
+                    .filter(|other| other.name == symbol.name)
+                    .count()
+                    == 1;
             let (id, signature) = typed.unzip();
-            (symbol.name.to_owned(), symbol.address, id.filter(|_| is_unique), signature)
+            (
+                symbol.name.to_owned(),
+                symbol.address,
+                id.filter(|_| is_unique),
+                signature,
+            )
         };
         for (name, address, btf_id, signature) in found.iter().map(describe).collect::<Vec<_>>() {
             let place = self.names.locate(address).place;
             if self.functions.iter().all(|known| known.place != place) {
-                self.functions.push(Function { name, place, btf_id, signature, ways: Vec::new() });
+                self.functions.push(Function {
+                    name,
+                    place,
+                    btf_id,
+                    signature,
+                    ways: Vec::new(),
+                });
             }
         }
         Ok(())
     }
 
-    /// The kinds to record instead of all, where the probes would otherwise push the whole history out.
+    /// The kinds to record instead of all, where the probes would otherwise push the whole history
+    /// out.
     pub fn narrower_filter(&self, machine: &Machine) -> Option<KindSet> {
-        // A probe takes 14 to 28 branches, and a kprobe over 32 before Linux 6.10 inlined the helper.
+        // A probe takes 14 to 28 branches, and a kprobe over 32 before Linux 6.10 inlined the
+        // helper.
         let is_shallow = machine.depth().is_some_and(|depth| depth <= 16);
         let overwrites = |function: &Function| match function.ways.first() {
             Some(KernelProbe::Kprobe) => is_shallow || machine.kernel_is_before(6, 10),
             Some(KernelProbe::Fentry) => is_shallow,
             _ => false,
         };
-        let overwritten = self.functions.iter().any(overwrites) || is_shallow && !self.tracepoints.is_empty();
+        let overwritten =
+            self.functions.iter().any(overwrites) || is_shallow && !self.tracepoints.is_empty();
         overwritten.then(|| KindSet::from_iter([BranchKind::Cond]))
     }
 
     pub fn arm(self, request: &Request, tools: &mut Tools<'_>) -> Result<KernelProbes> {
-        let mut probes = KernelProbes { names: self.names, breakpoints: Vec::new(), held: Held::default() };
+        let mut probes = KernelProbes {
+            names: self.names,
+            breakpoints: Vec::new(),
+            held: Held::default(),
+        };
         if request.target == Target::System {
-            probes.held.events = tools.recording.keep_on_for_cpus(tools.machine, request.cpus.as_deref())?;
+            probes.held.events = tools
+                .recording
+                .keep_on_for_cpus(tools.machine, request.cpus.as_deref())?;
         }
         let (mut caught, mut failures) = (Vec::new(), Vec::new());
         for function in &self.functions {
-            let site =
-                add_site(function.place, &function.name, SiteKind::Entry, function.signature.clone(), tools)?;
+            let site = add_site(
+                function.place,
+                &function.name,
+                SiteKind::Entry,
+                function.signature.clone(),
+                tools,
+            )?;
             let mut errors = Vec::new();
             let way = function.ways.iter().find(|&&way| {
                 let armed = probes.arm_function(function, site, way, request, tools);
-                armed.map_err(|error| errors.push(format!("{}: {error}", name_of(way, tools.snap)))).is_ok()
+                armed
+                    .map_err(|error| errors.push(format!("{}: {error}", name_of(way, tools.snap))))
+                    .is_ok()
             });
             match way {
                 Some(&way) => caught.push((name_of(way, tools.snap), function.name.as_str())),
@@ -181,10 +230,13 @@ impl Plan {
         if caught.is_empty()
             && let Some(failure) = failures.first()
         {
-            return Err(Error::new(ErrorKind::Unavailable, failure)
-                .with_remedy("run lbr as root, try another --via, or choose a caller of the function"));
+            return Err(Error::new(ErrorKind::Unavailable, failure).with_remedy(
+                "run lbr as root, try another --via, or choose a caller of the function",
+            ));
         }
-        failures.into_iter().try_for_each(|failure| tools.warn_once(failure))?;
+        failures
+            .into_iter()
+            .try_for_each(|failure| tools.warn_once(failure))?;
         caught.sort_unstable();
         for group in caught.chunk_by(|a, b| a.0 == b.0) {
             let names: Vec<_> = group.iter().map(|(_, name)| name).collect();
@@ -197,12 +249,16 @@ impl Plan {
         for (category, name) in &self.tracepoints {
             probes.arm_tracepoint(category, name, tools)?;
         }
-        // Under a filter, a breakpoint's earlier hits are found by its program's name, so that must exist by now.
+        // Under a filter, a breakpoint's earlier hits are found by its program's name, so that must
+        // exist by now.
         let is_filtered = tools.recording.is_filtered();
         for &site in probes.breakpoints.iter().filter(|_| is_filtered) {
             tools.program(site, Step::Hit, Hook::Breakpoint)?;
         }
-        if is_filtered || probes.breakpoints.len() < self.functions.len() || !self.tracepoints.is_empty() {
+        if is_filtered
+            || probes.breakpoints.len() < self.functions.len()
+            || !self.tracepoints.is_empty()
+        {
             // Cleaning needs the names of the programs and trampolines that were just made.
             probes.names.list = Kallsyms::read()?;
         }
@@ -231,16 +287,36 @@ fn add_site(
         Some(triggers) => triggers.condition(name, signature.as_ref(), tools.sink)?,
         None => None,
     };
-    Ok(tools.add_site(Site { signature, condition, ..Site::new(place, name, kind) }))
+    Ok(tools.add_site(Site {
+        signature,
+        condition,
+        ..Site::new(place, name, kind)
+    }))
 }
 
-fn load(site: usize, step: Step, hook: Hook, context: Context, tools: &Tools<'_>) -> io::Result<Program> {
-    Probe { step, hook, context, site, condition: tools.sites[site].condition.as_ref(), function: None }
-        .load(&tools.shared)
+fn load(
+    site: usize,
+    step: Step,
+    hook: Hook,
+    context: Context,
+    tools: &Tools<'_>,
+) -> io::Result<Program> {
+    Probe {
+        step,
+        hook,
+        context,
+        site,
+        condition: tools.sites[site].condition.as_ref(),
+        function: None,
+    }
+    .load(&tools.shared)
 }
 
 fn words(offset: i32, signature: Option<&Signature>) -> Context {
-    Context::Words { offset, count: signature.map_or(6, |signature| signature.args.len()) }
+    Context::Words {
+        offset,
+        count: signature.map_or(6, |signature| signature.args.len()),
+    }
 }
 
 impl KernelProbes {
@@ -257,7 +333,8 @@ impl KernelProbes {
             KernelProbe::Breakpoint if request.target == Target::System => {
                 let program = load(site, Step::Hit, Hook::Breakpoint, Context::Registers, tools)?;
                 for &cpu in request.cpus.as_ref().unwrap_or(&tools.machine.online) {
-                    held.events.push(Event::breakpoint(address, Scope::cpu(cpu))?.running(&program)?);
+                    held.events
+                        .push(Event::breakpoint(address, Scope::cpu(cpu))?.running(&program)?);
                 }
             }
             KernelProbe::Breakpoint => drop(Event::breakpoint(address, Scope::THIS_THREAD)?),
@@ -266,9 +343,15 @@ impl KernelProbes {
                     .btf_id
                     .ok_or_else(|| io::Error::other("the kernel's own BTF does not describe it"))?;
                 let mut attach = |step, hook| {
-                    load(site, step, hook, words(0, function.signature.as_ref()), tools)?
-                        .attach(None)
-                        .map(|link| held.links.push(link))
+                    load(
+                        site,
+                        step,
+                        hook,
+                        words(0, function.signature.as_ref()),
+                        tools,
+                    )?
+                    .attach(None)
+                    .map(|link| held.links.push(link))
                 };
                 // A program at the entry costs history, so it is there only for the clock.
                 if snap.slower_than.is_some() {
@@ -281,7 +364,11 @@ impl KernelProbes {
                 }?;
             }
             KernelProbe::Kprobe => {
-                for &step in if snap.at_return { &[Step::Enter, Step::Return][..] } else { &[Step::Hit] } {
+                for &step in if snap.at_return {
+                    &[Step::Enter, Step::Return][..]
+                } else {
+                    &[Step::Hit]
+                } {
                     let program = load(site, step, Hook::Probe, Context::Registers, tools)?;
                     held.events.push(
                         Event::kprobe(address, step == Step::Return, tools.machine.online[0])?
@@ -290,7 +377,8 @@ impl KernelProbes {
                 }
             }
         }
-        self.breakpoints.extend((way == KernelProbe::Breakpoint).then_some(site));
+        self.breakpoints
+            .extend((way == KernelProbe::Breakpoint).then_some(site));
         self.held.events.append(&mut held.events);
         self.held.links.append(&mut held.links);
         Ok(())
@@ -301,28 +389,49 @@ impl KernelProbes {
             .iter()
             .map(|root| format!("{root}/events"))
             .find(|events| fs::exists(events).unwrap_or(false));
-        let read = |file| fs::read_to_string(format!("{}/{category}/{name}/{file}", events.as_ref()?)).ok();
+        let read = |file| {
+            fs::read_to_string(format!("{}/{category}/{name}/{file}", events.as_ref()?)).ok()
+        };
         let id = read("id").and_then(|id| id.trim().parse().ok());
         let is_system_call = category == "syscalls";
         let signature = match is_system_call {
             true => read("format").map(|format| system_call_signature(&format)),
             false => tools.btf.as_ref().and_then(|btf| btf.tracepoint(name)),
         };
-        let context = words(if is_system_call { SYSCALL_RECORD_WORDS } else { 0 }, signature.as_ref());
+        let context = words(
+            if is_system_call {
+                SYSCALL_RECORD_WORDS
+            } else {
+                0
+            },
+            signature.as_ref(),
+        );
         let title = format!("{category}:{name}");
-        let site = add_site(self.names.locate(u64::MAX).place, &title, SiteKind::Inside, signature, tools)?;
+        let site = add_site(
+            self.names.locate(u64::MAX).place,
+            &title,
+            SiteKind::Inside,
+            signature,
+            tools,
+        )?;
         let attached = match id {
-            Some(id) if is_system_call => load(site, Step::Hit, Hook::EventTracepoint, context, tools)
-                .and_then(|program| {
+            Some(id) if is_system_call => {
+                load(site, Step::Hit, Hook::EventTracepoint, context, tools).and_then(|program| {
                     let event = Event::open(
                         perf::attr(abi::PERF_TYPE_TRACEPOINT, id),
                         Scope::cpu(tools.machine.online[0]),
                     )?;
-                    event.running(&program).map(|event| self.held.events.push(event))
-                }),
+                    event
+                        .running(&program)
+                        .map(|event| self.held.events.push(event))
+                })
+            }
             None if events.is_some() => Err(io::ErrorKind::NotFound.into()),
-            _ => load(site, Step::Hit, Hook::RawTracepoint, context, tools)
-                .and_then(|program| program.attach(Some(name)).map(|link| self.held.links.push(link))),
+            _ => load(site, Step::Hit, Hook::RawTracepoint, context, tools).and_then(|program| {
+                program
+                    .attach(Some(name))
+                    .map(|link| self.held.links.push(link))
+            }),
         };
         attached.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => no_such_tracepoint(&title),
@@ -338,9 +447,12 @@ impl KernelProbes {
     }
 }
 
-/// Reads lines such as `field:int dfd; offset:16; ...`. Only pointers and plain `int`s are told apart.
+/// Reads lines such as `field:int dfd; offset:16; ...`. Only pointers and plain `int`s are told
+/// apart.
 fn system_call_signature(format: &str) -> Signature {
-    let fields = format.lines().filter_map(|line| line.trim().strip_prefix("field:")?.split(';').next());
+    let fields = format
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("field:")?.split(';').next());
     let type_of = |field: &str| match field.rsplit_once(' ').map_or("", |(ty, _name)| ty) {
         "int" | "pid_t" => IntType::Signed(4),
         "unsigned int" => IntType::Unsigned(4),
@@ -348,19 +460,32 @@ fn system_call_signature(format: &str) -> Signature {
         _ => IntType::Unknown,
     };
     Signature {
-        args: fields.skip_while(|field| !field.ends_with("__syscall_nr")).skip(1).map(type_of).collect(),
+        args: fields
+            .skip_while(|field| !field.ends_with("__syscall_nr"))
+            .skip(1)
+            .map(type_of)
+            .collect(),
         ret: None,
     }
 }
 
 fn no_such_tracepoint(title: &str) -> Error {
-    let known = TRACEFS.iter().find_map(|root| fs::read_to_string(format!("{root}/available_events")).ok());
+    let known = TRACEFS
+        .iter()
+        .find_map(|root| fs::read_to_string(format!("{root}/available_events")).ok());
     let remedy = match known.map(|known| near_matches(title, known.lines())) {
         Some(near) if !near.is_empty() => format!("did you mean {}?", list(&near, 5)),
         Some(_) => format!("they are listed in {}/available_events", TRACEFS[0]),
         None => {
-            format!("to list them, and for those of system calls: mount -t tracefs tracefs {}", TRACEFS[0])
+            format!(
+                "to list them, and for those of system calls: mount -t tracefs tracefs {}",
+                TRACEFS[0]
+            )
         }
     };
-    Error::new(ErrorKind::NotFound, format!("the kernel has no tracepoint `{title}`")).with_remedy(remedy)
+    Error::new(
+        ErrorKind::NotFound,
+        format!("the kernel has no tracepoint `{title}`"),
+    )
+    .with_remedy(remedy)
 }

@@ -24,27 +24,37 @@ impl Loader {
         let (mapping, path) = match auxiliary_value(tid, libc::AT_BASE)? {
             // The loader may have been run as the program.
             0 => space.file_at(auxiliary_value(tid, libc::AT_ENTRY)?)?,
-            base => space.files.iter().find(|(mapping, _)| mapping.end.0 > base)?,
+            base => space
+                .files
+                .iter()
+                .find(|(mapping, _)| mapping.end.0 > base)?,
         };
         let data = object::ReadCache::new(File::open(path).ok()?);
         let elf = object::read::elf::ElfFile64::<object::LittleEndian, _>::parse(&data).ok()?;
         let address = |name| {
             let mut defined = elf.dynamic_symbols().filter(ObjectSymbol::is_definition);
-            defined.find(|symbol| symbol.name() == Ok(name)).map(|symbol| symbol.address())
+            defined
+                .find(|symbol| symbol.name() == Ok(name))
+                .map(|symbol| symbol.address())
         };
         let linked_at = address("_dl_debug_state")?;
-        let segment =
-            elf.segments().find(|segment| linked_at.wrapping_sub(segment.address()) < segment.size())?;
+        let segment = elf
+            .segments()
+            .find(|segment| linked_at.wrapping_sub(segment.address()) < segment.size())?;
         let offset = linked_at - segment.address() + segment.file_range().0;
-        let hook = mapping.runtime_address(Place::new(mapping.place.module, offset))?.0;
-        let state =
-            address("_r_debug").map(|debug| debug.wrapping_add(hook.wrapping_sub(linked_at)) + STATE_OFFSET);
+        let hook = mapping
+            .runtime_address(Place::new(mapping.place.module, offset))?
+            .0;
+        let state = address("_r_debug")
+            .map(|debug| debug.wrapping_add(hook.wrapping_sub(linked_at)) + STATE_OFFSET);
         Some(Self { hook, state })
     }
 
     /// Whether a change has just ended. musl calls its hook for the first time only then.
     pub fn is_consistent(self, tid: i32) -> bool {
-        let state = self.state.and_then(|address| Memory::open(tid).ok()?.read_word(address).ok());
+        let state = self
+            .state
+            .and_then(|address| Memory::open(tid).ok()?.read_word(address).ok());
         state.is_none_or(|state| state as u32 == CONSISTENT)
     }
 }

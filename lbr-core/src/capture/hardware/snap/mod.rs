@@ -1,7 +1,8 @@
 //! Snapshots at triggers.
 //!
-//! Hits never stop the target: a BPF program takes each snapshot and queues it. ptrace is there only to hold a
-//! thread while it needs arming, which is when it is new, has a new program, or has loaded a library.
+//! Hits never stop the target: a BPF program takes each snapshot and queues it. ptrace is there
+//! only to hold a thread while it needs arming, which is when it is new, has a new program, or has
+//! loaded a library.
 
 mod convert;
 mod kernel;
@@ -34,11 +35,16 @@ pub(super) fn check(request: &Request, snap: &Snap, triggers: Option<&dyn Trigge
     let in_user_code = snap.on_crash || triggers.is_some_and(Triggers::wants_user_code);
     let in_kernel = triggers.is_some_and(|triggers| !triggers.kernel_triggers().is_empty());
     if in_user_code && in_kernel {
-        Err(unsupported("the LBR cannot keep user branches and kernel branches in one capture")
-            .with_remedy("run lbr once for the kernel triggers, and once for the others"))
+        Err(
+            unsupported("the LBR cannot keep user branches and kernel branches in one capture")
+                .with_remedy("run lbr once for the kernel triggers, and once for the others"),
+        )
     } else if in_user_code && request.target == Target::System {
-        Err(Error::new(ErrorKind::Usage, "with -a, only kernel functions and tracepoints can be triggers")
-            .with_remedy("for user code or --on-crash, give -p PID or `-- COMMAND`"))
+        Err(Error::new(
+            ErrorKind::Usage,
+            "with -a, only kernel functions and tracepoints can be triggers",
+        )
+        .with_remedy("for user code or --on-crash, give -p PID or `-- COMMAND`"))
     } else {
         Ok(())
     }

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use super::super::bpf::{self, CallKey, Hook, Link, Options, Probe, Record, RecordKind, Ring, Shared, Step};
+use super::super::bpf::{
+    self, CallKey, Hook, Link, Options, Probe, Record, RecordKind, Ring, Shared, Step,
+};
 use super::super::btf::Btf;
 use super::super::kallsyms::is_kernel;
 use super::super::recording::{Level, Recording};
@@ -25,7 +27,8 @@ pub(super) struct Session<'a> {
     pub tools: Tools<'a>,
     pub kernel: Option<KernelProbes>,
     pub processes: HashMap<i32, Process>,
-    /// Each thread and the signal with which a program holds it, and the call that the thread is about to make.
+    /// Each thread and the signal with which a program holds it, and the call that the thread is
+    /// about to make.
     pub held: HashMap<(i32, i32), Option<CallKey>>,
     ring: Option<Ring>,
     converter: Converter<'a>,
@@ -39,10 +42,15 @@ pub(super) struct Session<'a> {
     failure: Option<Error>,
 }
 
-/// Holds each traced thread that calls `ptrace`, so that lbr can get out of its way. Without fentry, such calls fail.
+/// Holds each traced thread that calls `ptrace`, so that lbr can get out of its way. Without
+/// fentry, such calls fail.
 fn watch_ptrace(shared: &Shared, btf: &Btf) -> Option<Link> {
     let (function, _) = btf.function("__x64_sys_ptrace")?;
-    Probe::new(Step::HoldAfterSyscall, Hook::Fentry(function)).load(shared).ok()?.attach(None).ok()
+    Probe::new(Step::HoldAfterSyscall, Hook::Fentry(function))
+        .load(shared)
+        .ok()?
+        .attach(None)
+        .ok()
 }
 
 /// What holds for one pass over the ring.
@@ -67,11 +75,19 @@ impl<'a> Session<'a> {
         sink: &'a mut dyn Sink,
     ) -> Result<Self> {
         let btf = Btf::of_kernel();
-        let in_kernel =
-            triggers.as_ref().map(|triggers| triggers.kernel_triggers()).filter(|list| !list.is_empty());
-        let plan = in_kernel.map(|list| Plan::new(list, snap, machine, btf.as_ref(), modules)).transpose()?;
+        let in_kernel = triggers
+            .as_ref()
+            .map(|triggers| triggers.kernel_triggers())
+            .filter(|list| !list.is_empty());
+        let plan = in_kernel
+            .map(|list| Plan::new(list, snap, machine, btf.as_ref(), modules))
+            .transpose()?;
         let mut recording = Recording {
-            level: if plan.is_some() { Level::Kernel } else { Level::User },
+            level: if plan.is_some() {
+                Level::Kernel
+            } else {
+                Level::User
+            },
             keep: request.filter,
         };
         if request.filter.contains(BranchKind::Unknown)
@@ -80,8 +96,11 @@ impl<'a> Session<'a> {
             sink.event(Event::Note("recording only conditional branches, as with `--filter cond`: here the probe itself would overwrite all the others"))?;
             recording.keep = keep;
         }
-        let last =
-            if let Hits::First(count) = snap.hits { snap.skip.saturating_add(count) } else { u64::MAX };
+        let last = if let Hits::First(count) = snap.hits {
+            snap.skip.saturating_add(count)
+        } else {
+            u64::MAX
+        };
         let options = Options {
             hits: snap.skip.saturating_add(1)..=last,
             cpus: request.cpus.clone(),
@@ -92,17 +111,35 @@ impl<'a> Session<'a> {
             ..Options::new(machine, recording)
         };
         let (shared, ring) = Shared::new(options, btf.as_ref())?;
-        let watch_signals =
-            || Probe::new(Step::Signal, Hook::RawTracepoint).load(&shared)?.attach(Some("signal_generate"));
-        let signal_probe = snap.on_crash.then(watch_signals).transpose().map_err(bpf::explain)?;
+        let watch_signals = || {
+            Probe::new(Step::Signal, Hook::RawTracepoint)
+                .load(&shared)?
+                .attach(Some("signal_generate"))
+        };
+        let signal_probe = snap
+            .on_crash
+            .then(watch_signals)
+            .transpose()
+            .map_err(bpf::explain)?;
         let ptrace_probe = btf
             .as_ref()
             .filter(|_| request.target != Target::System)
             .and_then(|btf| watch_ptrace(&shared, btf));
         let (finder, (sites, cache)) = (ModuleFinder::new(modules.clone()), Default::default());
         let jit_names = JitNames::new(modules.clone());
-        let mut tools =
-            Tools { jit_names, machine, snap, recording, shared, btf, finder, triggers, sink, sites, cache };
+        let mut tools = Tools {
+            jit_names,
+            machine,
+            snap,
+            recording,
+            shared,
+            btf,
+            finder,
+            triggers,
+            sink,
+            sites,
+            cache,
+        };
         let (processes, held, signals) = Default::default();
         Ok(Self {
             kernel: plan.map(|plan| plan.arm(request, &mut tools)).transpose()?,
@@ -129,19 +166,25 @@ impl<'a> Session<'a> {
 
     pub fn is_over(&self) -> bool {
         let snap = self.tools.snap;
-        let has_count = matches!(snap.hits, Hits::First(count) if self.delivered + self.lost >= count);
+        let has_count =
+            matches!(snap.hits, Hits::First(count) if self.delivered + self.lost >= count);
         self.failure.is_some() || self.request.stop.is_requested() || has_count && !snap.on_crash
     }
 
     /// Passes on what is waiting.
     pub fn drain(&mut self) {
-        let Some(mut ring) = self.ring.take_if(|_| self.failure.is_none()) else { return };
+        let Some(mut ring) = self.ring.take_if(|_| self.failure.is_none()) else {
+            return;
+        };
         let mut batch = Batch::default();
         let taken = ring.drain(|bytes| self.take(&Record::new(bytes), &mut batch));
         self.ring = Some(ring);
         // Two CPUs may queue their snapshots in the other order than they numbered them.
         batch.snapshots.sort_by_key(|snapshot| snapshot.hit);
-        let delivered = batch.snapshots.iter().try_for_each(|snapshot| self.deliver(snapshot));
+        let delivered = batch
+            .snapshots
+            .iter()
+            .try_for_each(|snapshot| self.deliver(snapshot));
         let result = taken.and(delivered).and_then(|()| self.report_losses());
         self.note(result);
     }
@@ -153,7 +196,10 @@ impl<'a> Session<'a> {
         if let kind @ (RecordKind::Hold | RecordKind::NewCaller) = header.kind() {
             if self
                 .held
-                .insert((tid, header.signal as i32), (kind == RecordKind::NewCaller).then_some(header.key))
+                .insert(
+                    (tid, header.signal as i32),
+                    (kind == RecordKind::NewCaller).then_some(header.key),
+                )
                 .is_some()
             {
                 tools.warn_once("a thread blocks SIGURG, with which lbr holds it while arming, so its first hits in a new library or from a new caller may be missed".into())?;
@@ -174,7 +220,9 @@ impl<'a> Session<'a> {
                 .iter()
                 .flat_map(|entry| &entry[..2])
                 .chain([&header.ip])
-                .any(|&address| address != 0 && !is_kernel(address) && !process.space.holds(address))
+                .any(|&address| {
+                    address != 0 && !is_kernel(address) && !process.space.holds(address)
+                })
             && batch.refreshed.insert(pid)
         {
             process.refresh(tools);
@@ -193,8 +241,10 @@ impl<'a> Session<'a> {
         let snapshot = match &mut self.kernel {
             Some(kernel) => self.converter.kernel(record, space, kernel, tools),
             None => {
-                let probed_branches =
-                    process.as_ref().map(|process| process.probed_branches()).unwrap_or_default();
+                let probed_branches = process
+                    .as_ref()
+                    .map(|process| process.probed_branches())
+                    .unwrap_or_default();
                 self.converter.user(record, space, &probed_branches, tools)
             }
         };
@@ -234,27 +284,35 @@ impl<'a> Session<'a> {
     /// Sends the snapshot of the signal that killed a process, if one did.
     pub fn report_death(&mut self, pid: i32, status: ExitStatus) -> Result<()> {
         let signals = self.signals.remove(&pid).unwrap_or_default();
-        let Some(signal) = status.signal().filter(|_| self.tools.snap.on_crash) else { return Ok(()) };
-        let Some(last) =
-            signals.iter().rfind(|snapshot| snapshot.crash.is_some_and(|crash| crash.signal == signal))
+        let Some(signal) = status.signal().filter(|_| self.tools.snap.on_crash) else {
+            return Ok(());
+        };
+        let Some(last) = signals
+            .iter()
+            .rfind(|snapshot| snapshot.crash.is_some_and(|crash| crash.signal == signal))
         else {
             return self.tools.warn_once(format!("signal {signal} came to process {pid} from outside, so the LBR held no branches that led to it"));
         };
-        // A handler that steps aside makes the instruction fault again, with only the handler in its history.
-        let first =
-            signals.iter().find(|earlier| (earlier.crash, earlier.thread) == (last.crash, last.thread));
+        // A handler that steps aside makes the instruction fault again, with only the handler in
+        // its history.
+        let first = signals
+            .iter()
+            .find(|earlier| (earlier.crash, earlier.thread) == (last.crash, last.thread));
         self.crashes += 1;
         let hit = self.tools.shared.hits_and_lost()[0] + self.crashes;
-        self.tools.sink.event(Event::Snapshot(&Snapshot { hit, ..first.unwrap_or(last).clone() }))
+        self.tools.sink.event(Event::Snapshot(&Snapshot {
+            hit,
+            ..first.unwrap_or(last).clone()
+        }))
     }
 
     /// Takes every probe down, and passes on what they left.
     pub fn disarm(&mut self) {
         self.drain();
         if self.kernel.as_mut().is_some_and(KernelProbes::disarm) {
-            let warned = self
-                .tools
-                .warn_once("another profiler took the LBR away, so some snapshots are empty".into());
+            let warned = self.tools.warn_once(
+                "another profiler took the LBR away, so some snapshots are empty".into(),
+            );
             self.note(warned);
         }
         for (_, process) in std::mem::take(&mut self.processes) {

@@ -26,7 +26,9 @@ impl Space {
 
     /// The first thread may end before the others, so this looks through `tid`.
     pub fn refresh_through(&mut self, pid: i32, tid: i32, finder: &mut ModuleFinder) {
-        let Some(text) = read_maps(tid).ok().filter(|text| !text.is_empty()) else { return };
+        let Some(text) = read_maps(tid).ok().filter(|text| !text.is_empty()) else {
+            return;
+        };
         self.files.clear();
         for line in MapsLine::all(&text).filter(|line| line.executable) {
             let mapping = finder.mapping(pid, tid, &line);
@@ -49,7 +51,9 @@ impl Space {
     }
 
     pub fn file_at(&self, address: u64) -> Option<&(Mapping, PathBuf)> {
-        self.files.iter().find(|(mapping, _)| mapping.contains(RuntimeAddress(address)))
+        self.files
+            .iter()
+            .find(|(mapping, _)| mapping.contains(RuntimeAddress(address)))
     }
 
     pub fn locate(&self, address: u64, kernel: Option<&mut KernelNames>) -> Address {

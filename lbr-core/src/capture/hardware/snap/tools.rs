@@ -51,21 +51,28 @@ impl Tools<'_> {
     }
 
     pub fn wants_user_code(&self) -> bool {
-        self.triggers.as_ref().is_some_and(|triggers| triggers.wants_user_code())
+        self.triggers
+            .as_ref()
+            .is_some_and(|triggers| triggers.wants_user_code())
     }
 
     pub fn add_site(&mut self, site: Site) -> usize {
-        self.sites.iter().position(|known| *known == site).unwrap_or_else(|| {
-            self.sites.push(site);
-            self.sites.len() - 1
-        })
+        self.sites
+            .iter()
+            .position(|known| *known == site)
+            .unwrap_or_else(|| {
+                self.sites.push(site);
+                self.sites.len() - 1
+            })
     }
 
     pub fn sites_in(&mut self, module: ModuleId, file: &Path) -> Result<Vec<usize>> {
         if let Some(known) = self.cache.sites_by_module.get(&module) {
             return Ok(known.clone());
         }
-        let Some(triggers) = &mut self.triggers else { return Ok(Vec::new()) };
+        let Some(triggers) = &mut self.triggers else {
+            return Ok(Vec::new());
+        };
         let mut indices = Vec::new();
         for site in triggers.sites_in(module, file, self.sink)? {
             if self.snap.at_return && site.kind == SiteKind::Inside {
@@ -83,7 +90,9 @@ impl Tools<'_> {
     }
 
     pub fn program_loaded(&mut self) -> Result<()> {
-        self.triggers.as_mut().map_or(Ok(()), |triggers| triggers.program_loaded(self.sink))
+        self.triggers
+            .as_mut()
+            .map_or(Ok(()), |triggers| triggers.program_loaded(self.sink))
     }
 
     /// The program for a breakpoint or uprobe, which all threads and processes share.
@@ -91,22 +100,39 @@ impl Tools<'_> {
         match self.cache.programs.entry((site, step, hook)) {
             Entry::Occupied(loaded) => Ok(loaded.into_mut()),
             Entry::Vacant(slot) => {
-                let condition = self.sites.get(site).and_then(|site| site.condition.as_ref());
-                let function = self.sites.get(site).map(|site| (site.place.offset.0, &site.shape));
-                let program =
-                    Probe { site, condition, function, ..Probe::new(step, hook) }.load(&self.shared);
+                let condition = self
+                    .sites
+                    .get(site)
+                    .and_then(|site| site.condition.as_ref());
+                let function = self
+                    .sites
+                    .get(site)
+                    .map(|site| (site.place.offset.0, &site.shape));
+                let program = Probe {
+                    site,
+                    condition,
+                    function,
+                    ..Probe::new(step, hook)
+                }
+                .load(&self.shared);
                 Ok(slot.insert(program.map_err(bpf::explain)?))
             }
         }
     }
 
-    /// Most uprobes single-step, which switches Intel's LBR off; left so, the next hit would show this one's history.
+    /// Most uprobes single-step, which switches Intel's LBR off; left so, the next hit would show
+    /// this one's history.
     pub fn prepare_for_uprobes(&mut self) -> io::Result<()> {
         if self.cache.restart_after_step.is_none() {
-            let function = self.btf.as_ref().and_then(|btf| btf.function(AFTER_UPROBE_STEP));
-            let (id, _) = function
-                .ok_or_else(|| io::Error::other("without the kernel's BTF, a uprobe would stop the LBR"))?;
-            self.cache.restart_after_step = Some(bpf::restart_program(Hook::Fentry(id))?.attach(None)?);
+            let function = self
+                .btf
+                .as_ref()
+                .and_then(|btf| btf.function(AFTER_UPROBE_STEP));
+            let (id, _) = function.ok_or_else(|| {
+                io::Error::other("without the kernel's BTF, a uprobe would stop the LBR")
+            })?;
+            self.cache.restart_after_step =
+                Some(bpf::restart_program(Hook::Fentry(id))?.attach(None)?);
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! What the hardware engine does at the stops of the [`follower`]: it arms each thread, child and program before it runs.
+//! What the hardware engine does at the stops of the [`follower`]: it arms each thread, child and
+//! program before it runs.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -8,7 +9,9 @@ use super::super::bpf::{CallKey, HOLD_SIGNALS};
 use super::Session;
 use super::process::Process;
 use crate::Result;
-use crate::capture::follower::{self, Company, Errand, ErrandEnd, Next, Pace, Stop, undo_spurious_eintr};
+use crate::capture::follower::{
+    self, Company, Errand, ErrandEnd, Next, Pace, Stop, undo_spurious_eintr,
+};
 use crate::capture::process::{Memory, NO_SYSCALL, ProcStatus, Registers, SYSCALL_BYTES, Tracee};
 
 const KCMP_VM: i32 = 1;
@@ -47,7 +50,12 @@ impl follower::Engine for Tracer<'_, '_> {
         let is_first = !self.session.processes.contains_key(&pid);
         let adopted = self.adopt(pid, tracee.0);
         self.session.note(adopted);
-        is_first && self.session.processes.get(&pid).is_some_and(Process::has_due_resolvers)
+        is_first
+            && self
+                .session
+                .processes
+                .get(&pid)
+                .is_some_and(Process::has_due_resolvers)
     }
 
     fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> Next {
@@ -96,7 +104,13 @@ impl follower::Engine for Tracer<'_, '_> {
 impl<'s, 'a> Tracer<'s, 'a> {
     pub(super) fn new(session: &'s mut Session<'a>) -> Self {
         let (owners, resolving, given_up) = Default::default();
-        Self { session, owners, resolving, given_up, is_winding_down: false }
+        Self {
+            session,
+            owners,
+            resolving,
+            given_up,
+            is_winding_down: false,
+        }
     }
 
     fn handle(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> io::Result<Next> {
@@ -137,10 +151,11 @@ impl<'s, 'a> Tracer<'s, 'a> {
             hold = self.session.held.remove(&(tracee.0, signal));
         }
         // Only a BPF program makes the kernel send SIGSTOP in its own name.
-        let is_ours =
-            hold.is_some() || (signal == libc::SIGSTOP && tracee.signal_info()?.si_code == libc::SI_KERNEL);
+        let is_ours = hold.is_some()
+            || (signal == libc::SIGSTOP && tracee.signal_info()?.si_code == libc::SI_KERNEL);
         if signal != libc::SIGSTOP || is_ours {
-            // An ignored signal wakes a thread only if it is traced. For a handler, the call fails all the same.
+            // An ignored signal wakes a thread only if it is traced. For a handler, the call fails
+            // all the same.
             undo_spurious_eintr(tracee)?;
         }
 
@@ -150,14 +165,18 @@ impl<'s, 'a> Tracer<'s, 'a> {
         if self.is_winding_down {
             return self.leave(pid, tracee, signal);
         }
-        // A handler's frame would hide the failed call from us, so the thread makes it again afterwards.
+        // A handler's frame would hide the failed call from us, so the thread makes it again
+        // afterwards.
         take_back_refused_trace(tracee)?;
         Ok(run(signal))
     }
 
-    /// Returns whether a thread has trapped at a uprobe's `int3` that its program has moved, and is now before it.
+    /// Returns whether a thread has trapped at a uprobe's `int3` that its program has moved, and is
+    /// now before it.
     fn step_back_from_moved_uprobe(&mut self, pid: i32, tracee: Tracee) -> io::Result<bool> {
-        let Some(process) = self.session.processes.get(&pid) else { return Ok(false) };
+        let Some(process) = self.session.processes.get(&pid) else {
+            return Ok(false);
+        };
         let registers = tracee.registers()?;
         let rip = registers.rip.wrapping_sub(1);
         if tracee.signal_info()?.si_code != libc::SI_KERNEL
@@ -169,7 +188,9 @@ impl<'s, 'a> Tracer<'s, 'a> {
                     `--engine software` follows it";
         let warned = self.session.tools.warn_once(text.into());
         self.session.note(warned);
-        tracee.set_registers(&Registers { rip, ..registers }).map(|()| true)
+        tracee
+            .set_registers(&Registers { rip, ..registers })
+            .map(|()| true)
     }
 
     /// Lets a thread that we have held go on, once it has run the resolvers that are due.
@@ -186,9 +207,12 @@ impl<'s, 'a> Tracer<'s, 'a> {
             && let Some((resolver, site)) = process.take_due_resolver(&mut session.tools)
         {
             let stack_top = tracee.registers()?.rsp.wrapping_sub(STACK_MARGIN);
-            match Memory::open(tracee.0).and_then(|memory| Errand::call(&memory, resolver, stack_top)) {
+            match Memory::open(tracee.0)
+                .and_then(|memory| Errand::call(&memory, resolver, stack_top))
+            {
                 Ok(errand) => {
-                    self.resolving.insert(tracee.0, Resolving { site, held_call });
+                    self.resolving
+                        .insert(tracee.0, Resolving { site, held_call });
                     return Ok(Next::Errand(errand));
                 }
                 Err(error) if tracee.was_killed() => return Err(error),
@@ -212,9 +236,9 @@ impl<'s, 'a> Tracer<'s, 'a> {
             }
             _ => {
                 let name = &session.tools.sites[site].name;
-                session
-                    .tools
-                    .warn_once(format!("the resolver of {name} named no function, so it is not armed"))
+                session.tools.warn_once(format!(
+                    "the resolver of {name} named no function, so it is not armed"
+                ))
             }
         };
         session.note(armed);
@@ -222,9 +246,16 @@ impl<'s, 'a> Tracer<'s, 'a> {
     }
 
     /// A thread has only one tracer.
-    fn make_way_for_tracer(&mut self, pid: i32, tracee: Tracee, refused: RefusedTrace) -> io::Result<Next> {
+    fn make_way_for_tracer(
+        &mut self,
+        pid: i32,
+        tracee: Tracee,
+        refused: RefusedTrace,
+    ) -> io::Result<Next> {
         let text = match refused {
-            RefusedTrace::OfItself => "a process asked for another tracer, so it ran on untraced by lbr",
+            RefusedTrace::OfItself => {
+                "a process asked for another tracer, so it ran on untraced by lbr"
+            }
             RefusedTrace::OfAnother => {
                 "the program uses ptrace itself, so from there it ran on untraced by lbr"
             }
@@ -247,26 +278,40 @@ impl<'s, 'a> Tracer<'s, 'a> {
         self.session.tools.shared.forget_process(pid);
         let refused = take_back_refused_trace(tracee)?;
 
-        // A hold from just before the probes went must be swallowed, or it could stop the target for good.
+        // A hold from just before the probes went must be swallowed, or it could stop the target
+        // for good.
         self.session.drain();
         let status = ProcStatus::of(tracee.0);
         let is_held_by = |hold| {
-            let may_be_ours = hold == libc::SIGSTOP || self.session.held.contains_key(&(tracee.0, hold));
+            let may_be_ours =
+                hold == libc::SIGSTOP || self.session.held.contains_key(&(tracee.0, hold));
             may_be_ours && status.has_signal("SigPnd", hold) && !status.has_signal("SigBlk", hold)
         };
         if HOLD_SIGNALS.into_iter().any(is_held_by) {
-            return Ok(if signal == 0 { Next::RunUndisturbed { pace: Pace::Free } } else { run(signal) });
+            return Ok(if signal == 0 {
+                Next::RunUndisturbed { pace: Pace::Free }
+            } else {
+                run(signal)
+            });
         }
 
         let is_about_to_trace = refused.is_some() || stands_before_ptrace(&tracee.registers()?);
-        Ok(match (self.is_winding_down, is_about_to_trace && signal == 0) {
-            (false, _) => Next::Detach { signal },
-            (true, true) => Next::LeaveLast { company: Company::All },
-            (true, false) => Next::Leave { company: Company::All, signal },
-        })
+        Ok(
+            match (self.is_winding_down, is_about_to_trace && signal == 0) {
+                (false, _) => Next::Detach { signal },
+                (true, true) => Next::LeaveLast {
+                    company: Company::All,
+                },
+                (true, false) => Next::Leave {
+                    company: Company::All,
+                    signal,
+                },
+            },
+        )
     }
 
-    /// Arms a new thread or process. Its own first stop and its parent's report may come in either order.
+    /// Arms a new thread or process. Its own first stop and its parent's report may come in either
+    /// order.
     fn adopt(&mut self, pid: i32, tid: i32) -> Result<()> {
         if self.owners.insert(tid, pid).is_some() {
             return Ok(());
@@ -279,7 +324,9 @@ impl<'s, 'a> Tracer<'s, 'a> {
         let mut process = Process::new(pid);
         process.add_thread(tid, &mut session.tools)?;
         let parent = ProcStatus::of(tid).number("PPid").unwrap_or(0);
-        let Some(known) = session.processes.get(&parent) else { return arm(pid, process, true, session) };
+        let Some(known) = session.processes.get(&parent) else {
+            return arm(pid, process, true, session);
+        };
         // SAFETY: the call only compares two processes.
         let borrows_memory =
             unsafe { libc::syscall(libc::SYS_kcmp, pid, parent, KCMP_VM, 0usize, 0usize) } == 0;
@@ -300,10 +347,14 @@ impl<'s, 'a> Tracer<'s, 'a> {
         session.held.retain(|&(held, _), _| held != tid);
         self.resolving.remove(&tid);
         self.given_up.remove(&tid);
-        let Some(pid) = self.owners.remove(&tid) else { return Ok(()) };
+        let Some(pid) = self.owners.remove(&tid) else {
+            return Ok(());
+        };
         if tid != pid {
             let process = session.processes.get_mut(&pid);
-            return process.map_or(Ok(()), |process| process.remove_thread(tid, &mut session.tools));
+            return process.map_or(Ok(()), |process| {
+                process.remove_thread(tid, &mut session.tools)
+            });
         }
 
         session.drain();
@@ -321,11 +372,17 @@ impl<'s, 'a> Tracer<'s, 'a> {
 }
 
 fn run(signal: i32) -> Next {
-    Next::Run { pace: Pace::Free, signal }
+    Next::Run {
+        pace: Pace::Free,
+        signal,
+    }
 }
 
 fn arm(pid: i32, mut process: Process, running: bool, session: &mut Session<'_>) -> Result<()> {
-    let kernel_breakpoints = session.kernel.as_ref().map_or(&[][..], |kernel| &kernel.breakpoints);
+    let kernel_breakpoints = session
+        .kernel
+        .as_ref()
+        .map_or(&[][..], |kernel| &kernel.breakpoints);
     process.arm_program(running, kernel_breakpoints, &mut session.tools)?;
     session.processes.insert(pid, process);
     session.tools.shared.trace_process(pid)
@@ -334,7 +391,9 @@ fn arm(pid: i32, mut process: Process, running: bool, session: &mut Session<'_>)
 /// If a thread's `ptrace` call has just failed because of us, puts the thread back before it.
 fn take_back_refused_trace(tracee: Tracee) -> io::Result<Option<RefusedTrace>> {
     let registers = tracee.registers()?;
-    if registers.orig_rax as i64 != libc::SYS_ptrace || registers.rax as i64 != -i64::from(libc::EPERM) {
+    if registers.orig_rax as i64 != libc::SYS_ptrace
+        || registers.rax as i64 != -i64::from(libc::EPERM)
+    {
         return Ok(None);
     }
     let refused = match registers.rdi as u32 {
@@ -356,7 +415,9 @@ fn take_back_refused_trace(tracee: Tracee) -> io::Result<Option<RefusedTrace>> {
     Ok(Some(refused))
 }
 
-/// Whether a thread has been put back before its call: `syscall` left the address after itself in `rcx`.
+/// Whether a thread has been put back before its call: `syscall` left the address after itself in
+/// `rcx`.
 fn stands_before_ptrace(registers: &Registers) -> bool {
-    registers.rax as i64 == libc::SYS_ptrace && registers.rcx == registers.rip.wrapping_add(SYSCALL_BYTES)
+    registers.rax as i64 == libc::SYS_ptrace
+        && registers.rcx == registers.rip.wrapping_add(SYSCALL_BYTES)
 }

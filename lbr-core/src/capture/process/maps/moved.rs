@@ -1,6 +1,8 @@
-//! Code that a program has moved onto other memory at the same addresses, as servers do to get huge pages.
+//! Code that a program has moved onto other memory at the same addresses, as servers do to get huge
+//! pages.
 //!
-//! The maps then no longer say which file it came from, but the file's next mapping says where the file was loaded:
+//! The maps then no longer say which file it came from, but the file's next mapping says where the
+//! file was loaded:
 //!
 //! ```text
 //! 00400000-00600000 r--p 00000000 fe:00 917 /usr/bin/node
@@ -28,7 +30,8 @@ const MOST_HEADERS: usize = 64;
 /// The longest path, and a prefix in `/proc`.
 const PATH_BYTES: usize = libc::PATH_MAX as usize + 64;
 
-/// Passes the maps of `tid` to `write` piece by piece, with each line of moved code rewritten as a line of its file.
+/// Passes the maps of `tid` to `write` piece by piece, with each line of moved code rewritten as a
+/// line of its file.
 pub(super) fn write_with_moved_code(tid: i32, text: &[u8], mut write: impl FnMut(&[u8])) {
     let (mut rest, mut previous_inode) = (text, 0);
     let mut files = Files::default();
@@ -43,8 +46,8 @@ pub(super) fn write_with_moved_code(tid: i32, text: &[u8], mut write: impl FnMut
         if line.executable
             && may_be_copy(&line)
             && let Some(NextFile { mapped, elf }) = files.after(&line, rest)
-            // Most JIT regions end here, since a library's first mapping has offset 0. In a small program that lld
-            // has linked, all have.
+            // Most JIT regions end here, since a library's first mapping has offset 0. In a small
+            // program that lld has linked, all have.
             && (mapped.offset != 0 || mapped.inode == previous_inode)
             && mapped.inode != line.inode
             && let Some(elf) = elf.get_or_init(|| Elf::open(tid, mapped))
@@ -61,7 +64,8 @@ pub(super) fn write_with_moved_code(tid: i32, text: &[u8], mut write: impl FnMut
     }
 }
 
-/// Whether it is memory, and not a file on a disk. libhugetlbfs deletes its files, and `memfd_create` never links its.
+/// Whether it is memory, and not a file on a disk. libhugetlbfs deletes its files, and
+/// `memfd_create` never links its.
 fn may_be_copy(line: &MapsLine<'_>) -> bool {
     line.name.is_empty()
         || line.name.starts_with(b"[anon")
@@ -69,7 +73,8 @@ fn may_be_copy(line: &MapsLine<'_>) -> bool {
         || line.shared
 }
 
-/// Finds the first mapping of a file past a line. It is kept, since a JIT may have thousands of regions before it.
+/// Finds the first mapping of a file past a line. It is kept, since a JIT may have thousands of
+/// regions before it.
 #[derive(Default)]
 struct Files<'a> {
     next: Option<NextFile<'a>>,
@@ -83,17 +88,28 @@ struct NextFile<'a> {
 
 impl<'a> Files<'a> {
     fn after(&mut self, line: &MapsLine<'_>, rest: &'a [u8]) -> Option<&NextFile<'a>> {
-        let is_ahead = self.next.as_ref().is_some_and(|file| file.mapped.range.start >= line.range.end);
+        let is_ahead = self
+            .next
+            .as_ref()
+            .is_some_and(|file| file.mapped.range.start >= line.range.end);
         if !is_ahead && !self.is_exhausted {
             let mapped = MapsLine::all(rest).find(MapsLine::is_file);
-            self.next = mapped.map(|mapped| NextFile { mapped, elf: OnceCell::new() });
+            self.next = mapped.map(|mapped| NextFile {
+                mapped,
+                elf: OnceCell::new(),
+            });
             self.is_exhausted = self.next.is_none();
         }
         self.next.as_ref()
     }
 }
 
-fn write_line(line: &MapsLine<'_>, file: &MapsLine<'_>, offset: u64, write: &mut impl FnMut(&[u8])) {
+fn write_line(
+    line: &MapsLine<'_>,
+    file: &MapsLine<'_>,
+    offset: u64,
+    write: &mut impl FnMut(&[u8]),
+) {
     let (start, end, inode) = (line.range.start, line.range.end, file.inode);
     let writable = if line.writable { 'w' } else { '-' };
     let mut buffer = [0; 128];
@@ -107,11 +123,15 @@ fn write_line(line: &MapsLine<'_>, file: &MapsLine<'_>, offset: u64, write: &mut
 fn offset_in_file(tid: i32, line: &MapsLine<'_>, mapped: &MapsLine<'_>, elf: &Elf) -> Option<u64> {
     // A page of the file may belong to two segments, so `mapped` can be either.
     for segment in elf.segments() {
-        let offsets = segment.p_offset / PAGE * PAGE..segment.p_offset.saturating_add(segment.p_filesz);
+        let offsets =
+            segment.p_offset / PAGE * PAGE..segment.p_offset.saturating_add(segment.p_filesz);
         if !offsets.contains(&mapped.offset) {
             continue;
         }
-        let in_elf = segment.p_vaddr.wrapping_sub(segment.p_offset).wrapping_add(mapped.offset);
+        let in_elf = segment
+            .p_vaddr
+            .wrapping_sub(segment.p_offset)
+            .wrapping_add(mapped.offset);
         let load_bias = mapped.range.start.wrapping_sub(in_elf);
 
         for code in elf.segments().filter(|code| code.p_flags & PF_X != 0) {
@@ -120,7 +140,10 @@ fn offset_in_file(tid: i32, line: &MapsLine<'_>, mapped: &MapsLine<'_>, elf: &El
             let end = code_start.saturating_add(code.p_filesz).min(line.range.end);
             // The address at which the file's first byte would be.
             let base = code_start.wrapping_sub(code.p_offset);
-            if start < end && base <= line.range.start && holds_code(tid, line, start..end, &elf.file, base) {
+            if start < end
+                && base <= line.range.start
+                && holds_code(tid, line, start..end, &elf.file, base)
+            {
                 return Some(line.range.start - base);
             }
         }
@@ -128,7 +151,8 @@ fn offset_in_file(tid: i32, line: &MapsLine<'_>, mapped: &MapsLine<'_>, elf: &El
     None
 }
 
-/// Compares a few stretches of `addresses` with the file. One that is equal is enough, as code may have been patched.
+/// Compares a few stretches of `addresses` with the file. One that is equal is enough, as code may
+/// have been patched.
 fn holds_code(
     tid: i32,
     line: &MapsLine<'_>,
@@ -137,7 +161,9 @@ fn holds_code(
     base: u64,
 ) -> bool {
     const STRETCH: u64 = 256;
-    let Some(memory) = open(format_args!("/proc/{tid}/mem"), b"") else { return true };
+    let Some(memory) = open(format_args!("/proc/{tid}/mem"), b"") else {
+        return true;
+    };
     let len = STRETCH.min(addresses.end - addresses.start);
     let last = addresses.end - len;
 
@@ -173,20 +199,25 @@ impl Elf {
         file.read_exact_at(&mut bytes, 0).ok()?;
         // SAFETY: the header is only integers, and of this size.
         let header: Elf64_Ehdr = unsafe { std::mem::transmute(bytes) };
-        if !bytes.starts_with(b"\x7fELF") || usize::from(header.e_phentsize) != size_of::<Elf64_Phdr>() {
+        if !bytes.starts_with(b"\x7fELF")
+            || usize::from(header.e_phentsize) != size_of::<Elf64_Phdr>()
+        {
             return None;
         }
 
         let mut bytes = [0; MOST_HEADERS * size_of::<Elf64_Phdr>()];
         let len = usize::from(header.e_phnum) * size_of::<Elf64_Phdr>();
-        file.read_exact_at(bytes.get_mut(..len)?, header.e_phoff).ok()?;
+        file.read_exact_at(bytes.get_mut(..len)?, header.e_phoff)
+            .ok()?;
         // SAFETY: as for the first header.
         let headers: [Elf64_Phdr; MOST_HEADERS] = unsafe { std::mem::transmute(bytes) };
         Some(Self { file, headers })
     }
 
     fn segments(&self) -> impl Iterator<Item = &Elf64_Phdr> {
-        self.headers.iter().filter(|header| header.p_type == PT_LOAD)
+        self.headers
+            .iter()
+            .filter(|header| header.p_type == PT_LOAD)
     }
 }
 
@@ -201,7 +232,10 @@ fn open_mapped(tid: i32, line: &MapsLine<'_>) -> Option<File> {
         (format_args!(""), line.name),
         (format_args!("/proc/{tid}/root"), line.name),
         (format_args!("/proc/{tid}/exe"), &b""[..]),
-        (format_args!("/proc/{tid}/map_files/{start:x}-{end:x}"), &b""[..]),
+        (
+            format_args!("/proc/{tid}/map_files/{start:x}-{end:x}"),
+            &b""[..],
+        ),
     ];
     for (prefix, path) in candidates {
         if let Some(file) = open(prefix, path)
@@ -219,13 +253,20 @@ fn open(prefix: fmt::Arguments<'_>, path: &[u8]) -> Option<File> {
     let path = CStr::from_bytes_with_nul(format_into(&mut buffer, prefix, &[path, b"\0"])?).ok()?;
     // SAFETY: the path is a C string, and the descriptor is new.
     unsafe {
-        let descriptor = libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK);
+        let descriptor = libc::open(
+            path.as_ptr(),
+            libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK,
+        );
         (descriptor != -1).then(|| File::from_raw_fd(descriptor))
     }
 }
 
 /// Writes `text` and then `more` at the start of `buffer`, if they fit.
-fn format_into<'a>(buffer: &'a mut [u8], text: fmt::Arguments<'_>, more: &[&[u8]]) -> Option<&'a [u8]> {
+fn format_into<'a>(
+    buffer: &'a mut [u8],
+    text: fmt::Arguments<'_>,
+    more: &[&[u8]],
+) -> Option<&'a [u8]> {
     let mut free = &mut *buffer;
     free.write_fmt(text).ok()?;
     for bytes in more {
@@ -240,7 +281,8 @@ mod tests {
     use super::super::restore_moved_code;
     use super::*;
 
-    /// This process's maps as they would be had the code of this test been moved onto `memory`, and its true line.
+    /// This process's maps as they would be had the code of this test been moved onto `memory`, and
+    /// its true line.
     fn with_own_code_on(memory: &str) -> (String, (u64, u64, String)) {
         let here = with_own_code_on as *const () as u64;
         let (mut text, mut truth) = (String::new(), None);
@@ -248,7 +290,11 @@ mod tests {
             let line = MapsLine::all(line_text.as_bytes()).next().unwrap();
             if line.range.contains(&here) {
                 text += &format!("{:x}-{:x} {memory}\n", line.range.start, line.range.end);
-                truth = Some((line.offset, line.inode, String::from_utf8_lossy(line.name).into_owned()));
+                truth = Some((
+                    line.offset,
+                    line.inode,
+                    String::from_utf8_lossy(line.name).into_owned(),
+                ));
             } else {
                 text += &format!("{line_text}\n");
             }
@@ -269,9 +315,21 @@ mod tests {
             let (text, truth) = with_own_code_on(memory);
             let restored = restore_moved_code(std::process::id() as i32, text.as_bytes());
             let here = with_own_code_on as *const () as u64;
-            let line = MapsLine::all(&restored).find(|line| line.range.contains(&here)).unwrap();
-            assert!(line.is_file() && line.executable && !line.writable, "{memory}");
-            assert_eq!((line.offset, line.inode, String::from_utf8_lossy(line.name).into_owned()), truth);
+            let line = MapsLine::all(&restored)
+                .find(|line| line.range.contains(&here))
+                .unwrap();
+            assert!(
+                line.is_file() && line.executable && !line.writable,
+                "{memory}"
+            );
+            assert_eq!(
+                (
+                    line.offset,
+                    line.inode,
+                    String::from_utf8_lossy(line.name).into_owned()
+                ),
+                truth
+            );
         }
     }
 

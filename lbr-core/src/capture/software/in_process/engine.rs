@@ -12,7 +12,9 @@ use super::super::pages::{PAGE, PageVec, page_vec};
 use super::super::regions::{Region, Regions};
 use super::super::shared::Shared;
 use super::super::translator::x86::{R10, R11, RAX};
-use super::super::translator::{EXIT_LEFT, Options, Reason, Refusal, TABLE_BYTES, Translator, take_cursor};
+use super::super::translator::{
+    EXIT_LEFT, Options, Reason, Refusal, TABLE_BYTES, Translator, take_cursor,
+};
 use super::gate::{self, EXIT_SIGNAL, Layout, SPAWN_STUB_BYTES};
 use super::handlers::{self, Scans};
 use super::log::{Keep, Log};
@@ -84,18 +86,27 @@ impl Engine {
     }
 
     fn with_options(mut options: Options) -> Result<&'static mut Self> {
-        static USES_RSEQ: std::sync::LazyLock<bool> =
-            std::sync::LazyLock::new(|| has_restartable_sequences(own_process::this_thread().tid as i32));
+        static USES_RSEQ: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            has_restartable_sequences(own_process::this_thread().tid as i32)
+        });
         if *USES_RSEQ {
             return Err(Error::new(
                 ErrorKind::Unsupported,
                 "this program uses restartable sequences, which translation would break",
             )
-            .with_remedy("link it without tcmalloc or librseq, or trace it with the `lbr` command"));
+            .with_remedy(
+                "link it without tcmalloc or librseq, or trace it with the `lbr` command",
+            ));
         }
-        let plan = AreaPlan { recording: options.recording, watches_returns: false, batches_hits: false };
+        let plan = AreaPlan {
+            recording: options.recording,
+            watches_returns: false,
+            batches_hits: false,
+        };
         let mut host = Inside::new();
-        let mut low = host.map_near(0, TABLE_BYTES + 2 * PAGE).map_err(cannot_map)?;
+        let mut low = host
+            .map_near(0, TABLE_BYTES + 2 * PAGE)
+            .map_err(cannot_map)?;
         if low.addresses().end > 1 << 31 {
             return Err(cannot_map(io::ErrorKind::OutOfMemory.into()));
         }
@@ -105,17 +116,31 @@ impl Engine {
             options,
             tables,
             routines.address(),
-            &[&SPAWNS[..], &Changed::CALLS, &[SYS_arch_prctl, SYS_rt_sigaction]].concat(),
+            &[
+                &SPAWNS[..],
+                &Changed::CALLS,
+                &[SYS_arch_prctl, SYS_rt_sigaction],
+            ]
+            .concat(),
         );
         let start_source = translator.ends.intern(START_PC, 0, false);
-        let assembled = gate::assemble(routines.address(), on_exit, tables.address() as u32, start_source);
+        let assembled = gate::assemble(
+            routines.address(),
+            on_exit,
+            tables.address() as u32,
+            start_source,
+        );
         let (code, layout) = assembled.map_err(|error| {
-            Error::new(ErrorKind::Unsupported, format!("cannot assemble the gate: {error}"))
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("cannot assemble the gate: {error}"),
+            )
         })?;
         routines.write(0, &code);
         handlers::keep_loaded();
 
-        let mut memory = own_process::map(None, STACK_BYTES + plan.bytes(), false).map_err(cannot_map)?;
+        let mut memory =
+            own_process::map(None, STACK_BYTES + plan.bytes(), false).map_err(cannot_map)?;
         let stack = memory.take(STACK_BYTES);
         let mut area = Area::new(memory, plan, layout.gate);
         area.slots().private_stack = stack.addresses().end;
@@ -192,7 +217,11 @@ impl Engine {
         let cause = match pc.map(|pc| self.locator.live_address(&self.regions, pc).place) {
             Some(place) => {
                 let module = own_process::modules().get(place.module);
-                format!("the closure {what} ({}+{}), so it ran on untraced", module.name(), place.offset)
+                format!(
+                    "the closure {what} ({}+{}), so it ran on untraced",
+                    module.name(),
+                    place.offset
+                )
             }
             None => format!("this thread {what}"),
         };
@@ -202,15 +231,17 @@ impl Engine {
 
     fn drain(&mut self) {
         let position = self.area.position();
-        self.log.append(self.area.streamed(0..position), &self.translator.ends);
+        self.log
+            .append(self.area.streamed(0..position), &self.translator.ends);
         self.area.rewind();
     }
 
     fn region_at(&mut self, pc: u64) -> std::result::Result<Region, Failure> {
         if self.regions.at(pc).is_none() {
-            self.regions.add_new(self.host.read_code_maps().map_err(Failure::System)?, |line| {
-                !line.range.contains(&pc) && !line.is_file()
-            });
+            self.regions.add_new(
+                self.host.read_code_maps().map_err(Failure::System)?,
+                |line| !line.range.contains(&pc) && !line.is_file(),
+            );
         }
         self.regions.at(pc).ok_or(Failure::NotCode)
     }
@@ -228,16 +259,22 @@ impl Engine {
             None if id == EXIT_SIGNAL => {
                 let detour = self.detour.take().expect("a handler's wrapper has set it");
                 self.record_detour(detour);
-                (detour.to, self.go_on(Reason::Untranslated, detour.to, registers))
+                (
+                    detour.to,
+                    self.go_on(Reason::Untranslated, detour.to, registers),
+                )
             }
             None => {
                 self.scans.before_translating();
                 let target = registers[usize::from(R10)];
                 let pad = self.region_at(target).and_then(|region| {
-                    self.translator.pad(&mut self.host, region, target).map_err(Failure::System)
+                    self.translator
+                        .pad(&mut self.host, region, target)
+                        .map_err(Failure::System)
                 });
                 if pad.is_err() {
-                    self.translator.finish_lookup(registers, &mut self.area, |entry| entry);
+                    self.translator
+                        .finish_lookup(registers, &mut self.area, |entry| entry);
                 }
                 (target, pad)
             }
@@ -253,7 +290,8 @@ impl Engine {
         })
     }
 
-    /// A handler that sends the thread elsewhere makes a branch, without which the counts would not add up.
+    /// A handler that sends the thread elsewhere makes a branch, without which the counts would not
+    /// add up.
     fn record_detour(&mut self, Detour { from, to }: Detour) {
         if from == to {
             return;
@@ -274,7 +312,12 @@ impl Engine {
     }
 
     /// `registers` are the program's, before the instruction at `pc`.
-    fn go_on(&mut self, reason: Reason, pc: u64, registers: &mut Gprs) -> std::result::Result<u64, Failure> {
+    fn go_on(
+        &mut self,
+        reason: Reason,
+        pc: u64,
+        registers: &mut Gprs,
+    ) -> std::result::Result<u64, Failure> {
         if self.area.is_full() {
             self.drain();
         }
@@ -287,7 +330,10 @@ impl Engine {
             Reason::Refused(refusal) => return Err(Failure::Refused(refusal)),
         }
         let region = self.region_at(pc)?;
-        let body = self.translator.body(&mut self.host, region, pc, false).map_err(Failure::System)?;
+        let body = self
+            .translator
+            .body(&mut self.host, region, pc, false)
+            .map_err(Failure::System)?;
         take_cursor(registers, &mut self.area);
         Ok(body)
     }
@@ -298,8 +344,10 @@ impl Engine {
         instruction: u64,
         registers: &mut Gprs,
     ) -> std::result::Result<u64, Failure> {
-        let (number, args) =
-            (i64::from(registers[usize::from(RAX)] as i32), ARGUMENTS.map(|index| registers[index]));
+        let (number, args) = (
+            i64::from(registers[usize::from(RAX)] as i32),
+            ARGUMENTS.map(|index| registers[index]),
+        );
         if number == SYS_arch_prctl && is_about_gs(args[0]) {
             return Err(Failure::Refused(Refusal::UsesGs));
         }
@@ -308,7 +356,8 @@ impl Engine {
             registers[usize::from(RAX)] = unsafe { handlers::sigaction_for_program(args) } as u64;
             // `syscall` leaves the flags in r11. The gate has pushed them first on its stack.
             // SAFETY: that stack is ours, and in use.
-            registers[usize::from(R11)] = unsafe { *(self.area.slots().private_stack as *const u64).sub(1) };
+            registers[usize::from(R11)] =
+                unsafe { *(self.area.slots().private_stack as *const u64).sub(1) };
             return Ok(instruction + 2);
         }
         if SPAWNS.contains(&number) {
@@ -327,7 +376,11 @@ impl Engine {
     /// A child may run its stub at any later time, so none is ever overwritten.
     fn spawn_stub(&mut self, next: u64) -> std::result::Result<u64, Failure> {
         let offset = SPAWN_STUB_BYTES
-            * self.spawns.iter().position(|&known| known == next).unwrap_or(self.spawns.len());
+            * self
+                .spawns
+                .iter()
+                .position(|&known| known == next)
+                .unwrap_or(self.spawns.len());
         if offset == SPAWN_STUB_BYTES * self.spawns.len() {
             if offset + SPAWN_STUB_BYTES > self.spawn_stubs.len() {
                 return Err(Failure::System(io::ErrorKind::OutOfMemory.into()));
@@ -342,7 +395,8 @@ impl Engine {
 /// # Safety
 /// `engine` is the one whose gate the calling thread is in.
 unsafe extern "C" fn on_exit(engine: *mut ()) -> u64 {
-    // SAFETY: the traced code is paused, and holds no reference to the engine. It may be about to read `errno`.
+    // SAFETY: the traced code is paused, and holds no reference to the engine. It may be about to
+    // read `errno`.
     unsafe {
         let (engine, errno) = (&mut *engine.cast::<Engine>(), *libc::__errno_location());
         let running = RUNNING.replace(std::ptr::null_mut());
@@ -367,14 +421,20 @@ mod tests {
         const DIRTY_BYTES: usize = 16 << 10;
         let engine = Engine::create(Recording::Stream).unwrap();
         engine.prepare(Keep::Total).unwrap();
-        // SAFETY: the stack is mapped and not in use, the engine is prepared, and the stop marker is always safe.
+        // SAFETY: the stack is mapped and not in use, the engine is prepared, and the stop marker
+        // is always safe.
         unsafe {
-            (engine.area.slots().private_stack as *mut u8).sub(DIRTY_BYTES).write_bytes(0xff, DIRTY_BYTES);
+            (engine.area.slots().private_stack as *mut u8)
+                .sub(DIRTY_BYTES)
+                .write_bytes(0xff, DIRTY_BYTES);
             engine.start_marker()(std::ptr::null_mut());
             stop_marker(std::ptr::null_mut());
         }
         engine.finish().unwrap();
-        assert!(engine.log.total >= 2, "the return from one marker, and the call of the other");
+        assert!(
+            engine.log.total >= 2,
+            "the return from one marker, and the call of the other"
+        );
     }
 
     /// A machine only ever uses its own vendor's landing pads, so this runs both.
@@ -382,8 +442,13 @@ mod tests {
     fn both_kinds_of_landing_pad_record_the_same() {
         let [intel, amd] = [false, true].map(|loop_is_fast| {
             let engine =
-                Engine::with_options(Options::new(Recording::Stream).with_fast_loop(loop_is_fast)).unwrap();
-            engine.prepare(Keep::Counts { route_limit: 1 << 20 }).unwrap();
+                Engine::with_options(Options::new(Recording::Stream).with_fast_loop(loop_is_fast))
+                    .unwrap();
+            engine
+                .prepare(Keep::Counts {
+                    route_limit: 1 << 20,
+                })
+                .unwrap();
             let mut values: [u32; 200] = std::array::from_fn(|index| index as u32 * 77 % 200);
             // SAFETY: the engine is prepared on this thread.
             unsafe { engine.start_marker()(std::ptr::null_mut()) };

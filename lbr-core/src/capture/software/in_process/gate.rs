@@ -8,7 +8,8 @@
 //! start:    return into the translation of the caller
 //! ```
 //!
-//! So a signal finds the thread on the program's stack, either before the engine has seen the exit or after.
+//! So a signal finds the thread on the program's stack, either before the engine has seen the exit
+//! or after.
 
 use std::ops::Range;
 
@@ -24,10 +25,12 @@ const EXIT_MISS: u32 = 1;
 /// A signal handler has returned, and the registers are the program's.
 pub(super) const EXIT_SIGNAL: u32 = 2;
 
-/// x87, SSE, AVX and AVX-512: all that the translator and the C library can change. It takes under 3 KiB.
+/// x87, SSE, AVX and AVX-512: all that the translator and the C library can change. It takes under
+/// 3 KiB.
 const SAVED_STATE: u32 = 0xff;
 const STATE_BYTES: i32 = 4096;
-/// `xsave` writes only some bits of it, and `xrstor` faults unless the rest are zero (Intel SDM vol. 1, 13.4.2).
+/// `xsave` writes only some bits of it, and `xrstor` faults unless the rest are zero (Intel SDM
+/// vol. 1, 13.4.2).
 const XSAVE_HEADER: Range<i32> = 512..576;
 
 /// All signals but those of faults, for which the kernel kills a thread that blocks them.
@@ -59,15 +62,16 @@ pub(super) struct Layout {
     pub(super) end: u64,
 }
 
-/// Assembles the routines for `address`. The start routine records its own return as coming from `start_source`,
-/// and looks its target up in `table`.
+/// Assembles the routines for `address`. The start routine records its own return as coming from
+/// `start_source`, and looks its target up in `table`.
 pub(super) fn assemble(
     address: u64,
     handler: Handler,
     table: u32,
     start_source: u32,
 ) -> Result<(Vec<u8>, Layout), IcedError> {
-    let here = |asm: &mut CodeAssembler| Ok::<_, IcedError>(address + asm.assemble(address)?.len() as u64);
+    let here =
+        |asm: &mut CodeAssembler| Ok::<_, IcedError>(address + asm.assemble(address)?.len() as u64);
     let at_gate = |index: usize| gs(slot!(at_gate) + 8 * index as u32);
     let mut asm = CodeAssembler::new(64)?;
     asm.mov(dword_ptr(slot!(exit)).gs(), EXIT_MISS)?;
@@ -115,7 +119,18 @@ pub(super) fn assemble(
     asm.jmp(qword_ptr(rcx * 8 + table))?;
 
     let end = here(&mut asm)?;
-    Ok((asm.assemble(address)?, Layout { miss: address, gate, saved, serving, served, start, end }))
+    Ok((
+        asm.assemble(address)?,
+        Layout {
+            miss: address,
+            gate,
+            saved,
+            serving,
+            served,
+            start,
+            end,
+        },
+    ))
 }
 
 fn load_mask_address(asm: &mut CodeAssembler, register: AsmRegister64) -> Result<(), IcedError> {
@@ -156,8 +171,8 @@ fn restore_vector_state(asm: &mut CodeAssembler) -> Result<(), IcedError> {
 /// The size of a [`spawn_stub`].
 pub(super) const SPAWN_STUB_BYTES: usize = 27;
 
-/// A system call that makes a thread or a process. The child, which must not share our slots, goes on natively at
-/// `next`; the parent goes to the address in its `after_spawn` slot.
+/// A system call that makes a thread or a process. The child, which must not share our slots, goes
+/// on natively at `next`; the parent goes to the address in its `after_spawn` slot.
 pub(super) fn spawn_stub(next: u64) -> [u8; SPAWN_STUB_BYTES] {
     let mut stub = [0; SPAWN_STUB_BYTES];
     stub[..7].copy_from_slice(&[0x0f, 0x05, 0x48, 0x89, 0xc1, 0xe3, 8]); // syscall; mov rcx, rax; jrcxz child

@@ -1,7 +1,8 @@
-//! Wrapping the program's signal handlers, so that they see its own registers and not those of the translation.
+//! Wrapping the program's signal handlers, so that they see its own registers and not those of the
+//! translation.
 //!
-//! Each handler gets a stub of its own, which stands for it for ever. So a program can save, restore and chain the
-//! handlers that it finds. Nothing here uses the global allocator or a lock.
+//! Each handler gets a stub of its own, which stands for it for ever. So a program can save,
+//! restore and chain the handlers that it finds. Nothing here uses the global allocator or a lock.
 
 use std::arch::naked_asm;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,13 +13,15 @@ use super::interrupt;
 const MOST_HANDLERS: usize = 256;
 const STUB_BYTES: usize = 16;
 const SIGNALS: std::ops::RangeInclusive<i32> = 1..=64;
-/// A scan takes about 20 µs and a warm capture 0.1, so scans are this many ticks apart: 0.8 ms at 2.6 GHz.
+/// A scan takes about 20 µs and a warm capture 0.1, so scans are this many ticks apart: 0.8 ms at
+/// 2.6 GHz.
 const TICKS_BETWEEN_SCANS: u64 = 1 << 21;
 
 /// The handler that each stub stands for, or 0.
 static ORIGINALS: [AtomicUsize; MOST_HANDLERS] = [const { AtomicUsize::new(0) }; MOST_HANDLERS];
 
-/// The kernel's `struct sigaction`. The C library's call would replace the restorer, and hide its own signals.
+/// The kernel's `struct sigaction`. The C library's call would replace the restorer, and hide its
+/// own signals.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
 struct Action {
@@ -56,7 +59,10 @@ impl Scans {
         for signal in SIGNALS {
             wrap(signal);
         }
-        *self = Self { last_tick: ticks(), is_done_for_capture: true };
+        *self = Self {
+            last_tick: ticks(),
+            is_done_for_capture: true,
+        };
     }
 }
 
@@ -70,7 +76,8 @@ fn ticks() -> u64 {
 /// # Safety
 /// As for the system call with these arguments.
 pub(super) unsafe fn sigaction_for_program([signal, new, old, mask_bytes, ..]: [u64; 6]) -> i64 {
-    // SAFETY: passed on to the caller. If the call succeeds, the kernel has written an action at `old`.
+    // SAFETY: passed on to the caller. If the call succeeds, the kernel has written an action at
+    // `old`.
     unsafe {
         if libc::syscall(libc::SYS_rt_sigaction, signal, new, old, mask_bytes) == -1 {
             return -i64::from(*libc::__errno_location());
@@ -88,20 +95,34 @@ pub(super) unsafe fn sigaction_for_program([signal, new, old, mask_bytes, ..]: [
 
 /// Sets a signal's action if there is a `new` one, and returns the one before.
 fn exchange(signal: i32, new: Option<&Action>) -> Option<Action> {
-    let (mut old, new) = (Action::default(), new.map_or(std::ptr::null(), std::ptr::from_ref));
-    // SAFETY: both pointers are valid or null, and a new action only differs by a stub from one that the program set.
-    let result =
-        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, new, &raw mut old, size_of::<u64>()) };
+    let (mut old, new) = (
+        Action::default(),
+        new.map_or(std::ptr::null(), std::ptr::from_ref),
+    );
+    // SAFETY: both pointers are valid or null, and a new action only differs by a stub from one
+    // that the program set.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigaction,
+            signal,
+            new,
+            &raw mut old,
+            size_of::<u64>(),
+        )
+    };
     (result == 0).then_some(old)
 }
 
 fn wrap(signal: i32) {
-    let Some(mut expected) = exchange(signal, None) else { return };
+    let Some(mut expected) = exchange(signal, None) else {
+        return;
+    };
     let mut wanted = wrapped(expected);
     if wanted == expected {
         return;
     }
-    // The kernel has no compare-and-swap. If another thread set an action just now, that one must be put back.
+    // The kernel has no compare-and-swap. If another thread set an action just now, that one must
+    // be put back.
     while let Some(found) = exchange(signal, Some(&wanted))
         && found != expected
     {
@@ -111,13 +132,19 @@ fn wrap(signal: i32) {
 }
 
 fn wrapped(action: Action) -> Action {
-    if matches!(action.handler, libc::SIG_DFL | libc::SIG_IGN) || original_of(action.handler).is_some() {
+    if matches!(action.handler, libc::SIG_DFL | libc::SIG_IGN)
+        || original_of(action.handler).is_some()
+    {
         return action;
     }
     for (index, original) in ORIGINALS.iter().enumerate() {
-        let claimed = original.compare_exchange(0, action.handler, Ordering::SeqCst, Ordering::SeqCst);
+        let claimed =
+            original.compare_exchange(0, action.handler, Ordering::SeqCst, Ordering::SeqCst);
         if claimed.is_ok() || claimed == Err(action.handler) {
-            return Action { handler: first_stub() + index * STUB_BYTES, ..action };
+            return Action {
+                handler: first_stub() + index * STUB_BYTES,
+                ..action
+            };
         }
     }
     action
@@ -139,7 +166,10 @@ pub(super) fn keep_loaded() {
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         if libc::dladdr(first_stub() as *const _, &mut info) != 0 && !info.dli_fname.is_null() {
-            libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+            libc::dlopen(
+                info.dli_fname,
+                libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE,
+            );
             // It fails for the program itself, which must not find our error.
             libc::dlerror();
         }
@@ -166,14 +196,15 @@ unsafe extern "C" fn stubs() {
     )
 }
 
-/// Runs the handler in `rcx`. It is assembly so that handlers can unwind through it, and so that it leaves no frame
-/// when the signal did not interrupt a capture.
+/// Runs the handler in `rcx`. It is assembly so that handlers can unwind through it, and so that it
+/// leaves no frame when the signal did not interrupt a capture.
 #[unsafe(naked)]
 unsafe extern "C" fn wrapper() {
     naked_asm!(
         ".cfi_startproc",
-        // The kernel always passes the context, which lies just above the return address (`struct rt_sigframe` in
-        // arch/x86/include/asm/sigframe.h). Otherwise the caller is a handler that chains, and rdx may be anything.
+        // The kernel always passes the context, which lies just above the return address
+        // (`struct rt_sigframe` in arch/x86/include/asm/sigframe.h). Otherwise the caller is a
+        // handler that chains, and rdx may be anything.
         "lea rax, [rsp + 8]",
         "cmp rax, rdx",
         "jne 2f",

@@ -1,7 +1,8 @@
 //! A signal inside a capture: its handler sees, and may change, the program's own registers.
 //!
-//! Before the handler, the context is brought to a boundary between two of the program's instructions. After it, the
-//! context is sent to the gate, since translating needs more stack than a handler may have.
+//! Before the handler, the context is brought to a boundary between two of the program's
+//! instructions. After it, the context is sent to the gate, since translating needs more stack than
+//! a handler may have.
 
 use libc::{REG_EFL, REG_RIP, c_int, mcontext_t, siginfo_t, ucontext_t};
 
@@ -16,8 +17,8 @@ use super::step::Cpu;
 const IN_CONTEXT: [c_int; 16] = {
     use libc::*;
     [
-        REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9, REG_R10,
-        REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
+        REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9,
+        REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
     ]
 };
 const SYSCALL_BYTES: u64 = 2;
@@ -33,7 +34,8 @@ enum Then {
     Native,
 }
 
-/// Makes a signal's context the program's, if it is in this thread's cache. Returns the capture to go back to.
+/// Makes a signal's context the program's, if it is in this thread's cache. Returns the capture to
+/// go back to.
 ///
 /// # Safety
 /// The arguments are those that the kernel gave a handler.
@@ -42,8 +44,11 @@ pub(super) unsafe extern "C" fn leave_cache(
     info: *mut siginfo_t,
     context: *mut ucontext_t,
 ) -> u64 {
-    // SAFETY: the engine is this thread's, and its own code is not running. The context is in the signal's frame.
-    let (Some(engine), context) = (unsafe { (RUNNING.get().as_mut(), &mut (*context).uc_mcontext) }) else {
+    // SAFETY: the engine is this thread's, and its own code is not running. The context is in the
+    // signal's frame.
+    let (Some(engine), context) =
+        (unsafe { (RUNNING.get().as_mut(), &mut (*context).uc_mcontext) })
+    else {
         return NO_CAPTURE;
     };
     let mut cpu = read_context(context);
@@ -53,10 +58,19 @@ pub(super) unsafe extern "C" fn leave_cache(
     let Some(then) = then else { return NO_CAPTURE };
 
     use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-    // SAFETY: the frame always has room for the information, and the kernel's pointer is valid or null.
-    let (address, vector_state) =
-        unsafe { (&mut *info.cast::<u64>().add(ADDRESS_WORD), context.fpregs.as_mut()) };
-    if matches!(signal, SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP | SIGSYS) && *address == interrupted {
+    // SAFETY: the frame always has room for the information, and the kernel's pointer is valid or
+    // null.
+    let (address, vector_state) = unsafe {
+        (
+            &mut *info.cast::<u64>().add(ADDRESS_WORD),
+            context.fpregs.as_mut(),
+        )
+    };
+    if matches!(
+        signal,
+        SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP | SIGSYS
+    ) && *address == interrupted
+    {
         *address = cpu.rip;
     }
     if let Some(state) = vector_state
@@ -69,7 +83,10 @@ pub(super) unsafe extern "C" fn leave_cache(
         Then::Native => NO_CAPTURE,
         Then::Traced => {
             // One signal may follow another before the thread is back.
-            engine.detour.get_or_insert(Detour { from: cpu.rip, to: cpu.rip });
+            engine.detour.get_or_insert(Detour {
+                from: cpu.rip,
+                to: cpu.rip,
+            });
             engine.captures
         }
     }
@@ -81,14 +98,19 @@ pub(super) unsafe extern "C" fn leave_cache(
 /// `capture` is what [`leave_cache`] returned for `context`.
 pub(super) unsafe extern "C" fn return_to_cache(capture: u64, context: *mut ucontext_t) {
     // SAFETY: as in `leave_cache`.
-    let (Some(engine), context) = (unsafe { (RUNNING.get().as_mut(), &mut (*context).uc_mcontext) }) else {
+    let (Some(engine), context) =
+        (unsafe { (RUNNING.get().as_mut(), &mut (*context).uc_mcontext) })
+    else {
         return;
     };
-    // A handler that switches stacks may outlast its capture, and a thread that steps would never get past the gate.
+    // A handler that switches stacks may outlast its capture, and a thread that steps would never
+    // get past the gate.
     if engine.captures != capture || context.gregs[REG_EFL as usize] & TRAP_FLAG != 0 {
         return;
     }
-    let Some(detour) = &mut engine.detour else { return };
+    let Some(detour) = &mut engine.detour else {
+        return;
+    };
     detour.to = context.gregs[REG_RIP as usize] as u64;
     engine.area.slots().exit = EXIT_SIGNAL;
     context.gregs[REG_RIP as usize] = engine.routines.gate as i64;
@@ -96,7 +118,11 @@ pub(super) unsafe extern "C" fn return_to_cache(capture: u64, context: *mut ucon
 
 fn read_context(context: &mcontext_t) -> Cpu {
     let get = |index: c_int| context.gregs[index as usize] as u64;
-    Cpu { registers: IN_CONTEXT.map(get), rip: get(REG_RIP), flags: get(REG_EFL) }
+    Cpu {
+        registers: IN_CONTEXT.map(get),
+        rip: get(REG_RIP),
+        flags: get(REG_EFL),
+    }
 }
 
 fn write_context(cpu: &Cpu, context: &mut mcontext_t) {
@@ -108,7 +134,8 @@ fn write_context(cpu: &Cpu, context: &mut mcontext_t) {
 }
 
 impl Engine {
-    /// Gives `cpu` the program's registers at the nearest boundary. If it cannot, the thread can still go on from `cpu`.
+    /// Gives `cpu` the program's registers at the nearest boundary. If it cannot, the thread can
+    /// still go on from `cpu`.
     fn settle(&mut self, cpu: &mut Cpu) -> Option<Then> {
         let routines = self.routines;
         if (routines.served..routines.start).contains(&cpu.rip) {
@@ -133,7 +160,8 @@ impl Engine {
                 || (routines.start..routines.end).contains(&cpu.rip);
             if !in_routine && let Position::At(boundary) = self.translator.position(cpu.rip)? {
                 boundary.restore(&mut cpu.registers, &mut self.area);
-                // The kernel goes back to restart a system call, which has left the address after it in rcx.
+                // The kernel goes back to restart a system call, which has left the address after
+                // it in rcx.
                 if cpu.registers[usize::from(RCX)] == cpu.rip + SYSCALL_BYTES {
                     cpu.registers[usize::from(RCX)] = boundary.pc + SYSCALL_BYTES;
                 }
@@ -145,7 +173,8 @@ impl Engine {
         }
     }
 
-    /// Gives the program's registers at an exit that the engine has not seen, and returns its next instruction.
+    /// Gives the program's registers at an exit that the engine has not seen, and returns its next
+    /// instruction.
     fn take_back_exit(&mut self, registers: &mut Gprs) -> u64 {
         let id = self.area.slots().exit;
         if let Some(exit) = self.translator.exit(id) {
@@ -162,7 +191,10 @@ impl Engine {
             return source;
         }
         // The start marker's return cannot be run again, so the gate will record it.
-        self.detour = Some(Detour { from: START_PC, to: target });
+        self.detour = Some(Detour {
+            from: START_PC,
+            to: target,
+        });
         target
     }
 

@@ -1,4 +1,5 @@
-//! What a capture keeps of its branches. It is filled from the gate, so it never uses the global allocator.
+//! What a capture keeps of its branches. It is filled from the gate, so it never uses the global
+//! allocator.
 
 use super::super::area::Entry;
 use super::super::counter::Counter;
@@ -6,7 +7,8 @@ use super::super::pages::{PageVec, append, page_vec};
 use super::super::translator::Ends;
 use crate::model::KindSet;
 
-/// This many entries at each end are always kept as they are, since they hold the branches of capture itself.
+/// This many entries at each end are always kept as they are, since they hold the branches of
+/// capture itself.
 pub(super) const MARGIN: usize = 16;
 /// A log that grew past this many entries gives its memory back after use.
 const RETAINED: usize = 1 << 20;
@@ -35,13 +37,25 @@ pub(super) struct Log {
 impl Log {
     pub(super) fn new() -> Self {
         let keep = Keep::Total;
-        Self { keep, entries: page_vec(), counter: None, total: 0, has_start: true, is_truncated: false }
+        Self {
+            keep,
+            entries: page_vec(),
+            counter: None,
+            total: 0,
+            has_start: true,
+            is_truncated: false,
+        }
     }
 
     pub(super) fn restart(&mut self, keep: Keep) {
         self.entries.clear();
-        (self.keep, self.counter, self.total, self.has_start, self.is_truncated) =
-            (keep, None, 0, true, false);
+        (
+            self.keep,
+            self.counter,
+            self.total,
+            self.has_start,
+            self.is_truncated,
+        ) = (keep, None, 0, true, false);
     }
 
     pub(super) fn release_memory(&mut self) {
@@ -54,7 +68,8 @@ impl Log {
         self.counter.take().unwrap_or_else(Counter::new)
     }
 
-    /// Takes the entries of a ring that was rewound for the capture: `start` is its first, unless it has wrapped.
+    /// Takes the entries of a ring that was rewound for the capture: `start` is its first, unless
+    /// it has wrapped.
     pub(super) fn copy_ring(&mut self, [older, newer]: [&[Entry]; 2], start: u32) {
         self.has_start = newer.first().is_some_and(|entry| entry.source() == start);
         if !self.has_start {

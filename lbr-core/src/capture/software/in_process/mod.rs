@@ -38,7 +38,8 @@ pub(crate) unsafe extern "C" fn stop_marker(_: *mut ()) {
     std::arch::naked_asm!("nop dword ptr [rax + 0x6c6272]", "ret")
 }
 
-/// Engines whose threads have ended. None is ever freed, so memory follows the most threads that traced at once.
+/// Engines whose threads have ended. None is ever freed, so memory follows the most threads that
+/// traced at once.
 static IDLE: Mutex<Vec<&'static mut Engine>> = Mutex::new(Vec::new());
 
 /// A thread's engine with a ring, and its engine with a stream.
@@ -66,8 +67,10 @@ pub(crate) struct Exclusive(std::marker::PhantomData<*const ()>);
 impl Exclusive {
     pub(crate) fn take() -> Result<Self> {
         if IS_CAPTURING.replace(true) {
-            return Err(Error::new(ErrorKind::Usage, "this thread is already inside a capture")
-                .with_remedy("capture in the outer closure or in the inner one, not in both"));
+            return Err(
+                Error::new(ErrorKind::Usage, "this thread is already inside a capture")
+                    .with_remedy("capture in the outer closure or in the inner one, not in both"),
+            );
         }
         Ok(Self(std::marker::PhantomData))
     }
@@ -92,7 +95,8 @@ pub(crate) struct Whole {
     pub(crate) counts: Counts,
     /// Where it began.
     pub(crate) first: Place,
-    /// The distinct edges, and their indices in the order taken, unless there were too many to keep.
+    /// The distinct edges, and their indices in the order taken, unless there were too many to
+    /// keep.
     pub(crate) route: Option<(Vec<Edge>, Vec<u32>)>,
 }
 
@@ -100,25 +104,36 @@ impl Session {
     pub(crate) fn begin(keep: Keep) -> Result<Self> {
         let exclusive = Exclusive::take()?;
         let recording = match keep {
-            Keep::Last { depth, filter: KindSet::ALL } if depth + log::MARGIN <= MAX_RING_DEPTH => {
-                Recording::Ring
-            }
+            Keep::Last {
+                depth,
+                filter: KindSet::ALL,
+            } if depth + log::MARGIN <= MAX_RING_DEPTH => Recording::Ring,
             _ => Recording::Stream,
         };
-        let held =
-            HELD.try_with(|held| held.0[usize::from(recording == Recording::Stream)].take()).ok().flatten();
-        let reused = || idle().extract_if(.., |engine| engine.area.recording() == recording).next();
+        let held = HELD
+            .try_with(|held| held.0[usize::from(recording == Recording::Stream)].take())
+            .ok()
+            .flatten();
+        let reused = || {
+            idle()
+                .extract_if(.., |engine| engine.area.recording() == recording)
+                .next()
+        };
         let engine = match held.or_else(reused) {
             Some(engine) => engine,
             None => Engine::create(recording)?,
         };
-        let mut session = Self { engine: engine.into(), _exclusive: exclusive };
+        let mut session = Self {
+            engine: engine.into(),
+            _exclusive: exclusive,
+        };
         session.engine().prepare(keep)?;
         Ok(session)
     }
 
     fn engine(&mut self) -> &mut Engine {
-        // SAFETY: only this thread has it, and the gate only runs while no such reference is in use.
+        // SAFETY: only this thread has it, and the gate only runs while no such reference is in
+        // use.
         unsafe { self.engine.as_mut() }
     }
 
@@ -145,8 +160,9 @@ impl Drop for Session {
         engine.log.release_memory();
         let mut engine = Some(engine);
         let _ = HELD.try_with(|held| {
-            let is_stream =
-                engine.as_ref().is_some_and(|engine| engine.area.recording() == Recording::Stream);
+            let is_stream = engine
+                .as_ref()
+                .is_some_and(|engine| engine.area.recording() == Recording::Stream);
             held.0[usize::from(is_stream)].set(engine.take());
         });
         if let Some(engine) = engine {
@@ -155,7 +171,8 @@ impl Drop for Session {
     }
 }
 
-/// The branches from one marker to the other, both included. Of a long run, only the two ends are listed.
+/// The branches from one marker to the other, both included. Of a long run, only the two ends are
+/// listed.
 pub(crate) struct Recorded<'a>(&'a mut Engine);
 
 impl Recorded<'_> {
@@ -168,7 +185,9 @@ impl Recorded<'_> {
     }
 
     pub(crate) fn get(&self, index: usize) -> Branch {
-        self.0.locator.branch(&self.0.translator.ends, self.log().entries[index])
+        self.0
+            .locator
+            .branch(&self.0.translator.ends, self.log().entries[index])
     }
 
     /// Whether the first is the start marker's, as it is unless a ring has overwritten that.
@@ -183,7 +202,12 @@ impl Recorded<'_> {
     }
 
     /// The last `depth` among `own` that pass the filter, and whether there were more.
-    pub(crate) fn last(&self, own: Range<usize>, depth: usize, filter: KindSet) -> (Vec<Branch>, bool) {
+    pub(crate) fn last(
+        &self,
+        own: Range<usize>,
+        depth: usize,
+        filter: KindSet,
+    ) -> (Vec<Branch>, bool) {
         let (ends, entries) = (&self.0.translator.ends, &self.log().entries[own]);
         let filtered: Vec<_>;
         let kept = if filter == KindSet::ALL {
@@ -197,30 +221,51 @@ impl Recorded<'_> {
             &filtered
         };
         let (dropped, last) = kept.split_at(kept.len().saturating_sub(depth));
-        let branches = last.iter().map(|&entry| self.0.locator.branch(ends, entry)).collect();
+        let branches = last
+            .iter()
+            .map(|&entry| self.0.locator.branch(ends, entry))
+            .collect();
         (branches, !dropped.is_empty() || self.log().is_truncated)
     }
 
     /// The totals of `own`, which must leave out at least one branch at each end.
     pub(crate) fn whole(self, own: Range<usize>, filter: KindSet) -> Whole {
-        let (first, end) = (self.get(own.start - 1).to.place, self.get(own.end).from.place);
-        let Engine { log, locator, translator, .. } = self.0;
-        let (mut edges, mut ids, mut taken) = (Vec::new(), std::collections::HashMap::new(), Vec::new());
+        let (first, end) = (
+            self.get(own.start - 1).to.place,
+            self.get(own.end).from.place,
+        );
+        let Engine {
+            log,
+            locator,
+            translator,
+            ..
+        } = self.0;
+        let (mut edges, mut ids, mut taken) =
+            (Vec::new(), std::collections::HashMap::new(), Vec::new());
         let mut counter = log.take_counter();
         if log.is_truncated {
             counter.count(&log.entries[own], |_| 0, |_| {});
         } else {
             let new_id = |entry| {
-                *ids.entry(locator.branch(&translator.ends, entry).edge()).or_insert_with_key(|&edge| {
-                    edges.push(edge);
-                    edges.len() as u32 - 1
-                })
+                *ids.entry(locator.branch(&translator.ends, entry).edge())
+                    .or_insert_with_key(|&edge| {
+                        edges.push(edge);
+                        edges.len() as u32 - 1
+                    })
             };
             taken.reserve(own.len());
             counter.count(&log.entries[own], new_id, |&id| taken.push(id));
         }
-        let span = Span { thread: own_process::this_thread(), first, end: Some(end) };
+        let span = Span {
+            thread: own_process::this_thread(),
+            first,
+            end: Some(end),
+        };
         let counts = totals(counter.entries(), &translator.ends, locator, span, filter);
-        Whole { counts, first, route: (!log.is_truncated).then_some((edges, taken)) }
+        Whole {
+            counts,
+            first,
+            route: (!log.is_truncated).then_some((edges, taken)),
+        }
     }
 }

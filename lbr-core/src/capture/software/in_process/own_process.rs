@@ -25,7 +25,10 @@ pub(crate) fn modules() -> &'static Modules {
 
 pub(super) fn this_thread() -> ThreadId {
     // SAFETY: no preconditions.
-    ThreadId { pid: std::process::id(), tid: unsafe { libc::gettid() } as u32 }
+    ThreadId {
+        pid: std::process::id(),
+        tid: unsafe { libc::gettid() } as u32,
+    }
 }
 
 /// Identifies the modules of new regions. It allocates, so it runs after the trace.
@@ -84,11 +87,19 @@ pub(super) fn forget_gs() {
 
 /// Maps zeroed memory for good, at `address` if that is free.
 pub(super) fn map(address: Option<u64>, len: usize, executable: bool) -> io::Result<Shared> {
-    let protection = libc::PROT_READ | libc::PROT_WRITE | if executable { libc::PROT_EXEC } else { 0 };
+    let protection =
+        libc::PROT_READ | libc::PROT_WRITE | if executable { libc::PROT_EXEC } else { 0 };
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: without `MAP_FIXED`, the address is only a hint. The mapping lives until `unmap`.
     unsafe {
-        let start = libc::mmap(address.unwrap_or(0) as *mut c_void, len, protection, flags, -1, 0);
+        let start = libc::mmap(
+            address.unwrap_or(0) as *mut c_void,
+            len,
+            protection,
+            flags,
+            -1,
+            0,
+        );
         if start == libc::MAP_FAILED {
             Err(io::Error::last_os_error())
         } else {
@@ -113,7 +124,11 @@ pub(super) struct Inside {
 
 impl Inside {
     pub(super) fn new() -> Self {
-        Self { maps: page_vec(), restored_maps: page_vec(), full_arenas: page_vec() }
+        Self {
+            maps: page_vec(),
+            restored_maps: page_vec(),
+            full_arenas: page_vec(),
+        }
     }
 
     /// The maps, with code that was moved onto huge pages shown as its file's.
@@ -128,9 +143,13 @@ impl Inside {
 
     fn read_maps(&mut self) -> io::Result<&[u8]> {
         self.maps.clear();
-        // SAFETY: the path is a C string, each read stays inside the vector, and the descriptor is our own.
+        // SAFETY: the path is a C string, each read stays inside the vector, and the descriptor is
+        // our own.
         unsafe {
-            let file = libc::open(c"/proc/thread-self/maps".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+            let file = libc::open(
+                c"/proc/thread-self/maps".as_ptr(),
+                libc::O_RDONLY | libc::O_CLOEXEC,
+            );
             if file == -1 {
                 return Err(io::Error::last_os_error());
             }
@@ -147,10 +166,13 @@ impl Inside {
         }
     }
 
-    /// Maps executable memory within reach of `near`, if other threads leave the place free for a moment.
+    /// Maps executable memory within reach of `near`, if other threads leave the place free for a
+    /// moment.
     pub(super) fn map_near(&mut self, near: u64, len: usize) -> io::Result<Shared> {
         for _ in 0..64 {
-            let Some(address) = place_near(self.read_maps()?, near, len) else { break };
+            let Some(address) = place_near(self.read_maps()?, near, len) else {
+                break;
+            };
             let memory = map(Some(address), len, true)?;
             if memory.address() == address {
                 return Ok(memory);
@@ -168,13 +190,24 @@ impl Host for Inside {
     fn read_page(&self, address: u64, page: &mut [u8], is_executable: bool) -> bool {
         if is_executable {
             // SAFETY: the page is mapped as code, which on x86 can be read.
-            unsafe { page.as_mut_ptr().copy_from(address as *const u8, page.len()) };
+            unsafe {
+                page.as_mut_ptr()
+                    .copy_from(address as *const u8, page.len())
+            };
             return true;
         }
-        let to = libc::iovec { iov_base: page.as_mut_ptr().cast(), iov_len: page.len() };
-        let from = libc::iovec { iov_base: address as *mut c_void, iov_len: page.len() };
+        let to = libc::iovec {
+            iov_base: page.as_mut_ptr().cast(),
+            iov_len: page.len(),
+        };
+        let from = libc::iovec {
+            iov_base: address as *mut c_void,
+            iov_len: page.len(),
+        };
         // SAFETY: the kernel checks the source, and the destination is `page`.
-        unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) == page.len() as isize }
+        unsafe {
+            libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) == page.len() as isize
+        }
     }
 
     fn probes(&self) -> &[Probe] {

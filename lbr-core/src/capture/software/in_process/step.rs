@@ -1,7 +1,8 @@
 //! Finishing a sequence of the translator's that a signal has interrupted.
 //!
-//! The tracer single-steps a thread to the next boundary. In process that would need a handler for `SIGTRAP`, so the
-//! few kinds of instruction that follow a sequence's point of no return are interpreted instead.
+//! The tracer single-steps a thread to the next boundary. In process that would need a handler for
+//! `SIGTRAP`, so the few kinds of instruction that follow a sequence's point of no return are
+//! interpreted instead.
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
@@ -22,12 +23,19 @@ impl Cpu {
     /// Runs one instruction, or does nothing and returns `None` if it is of an unknown kind.
     ///
     /// # Safety
-    /// The calling thread, whose `gs` has the base `slots`, was about to run it, and it does not fault.
+    /// The calling thread, whose `gs` has the base `slots`, was about to run it, and it does not
+    /// fault.
     pub(super) unsafe fn step(&mut self, slots: u64) -> Option<()> {
         // SAFETY: our code never ends within an instruction's length of the end of its mapping.
-        let bytes = unsafe { std::slice::from_raw_parts(self.rip as *const u8, LONGEST_INSTRUCTION) };
+        let bytes =
+            unsafe { std::slice::from_raw_parts(self.rip as *const u8, LONGEST_INSTRUCTION) };
         let instruction = Decoder::with_ip(64, bytes, self.rip, DecoderOptions::NONE).decode();
-        self.rip = Step { cpu: self, instruction: &instruction, slots }.run()?;
+        self.rip = Step {
+            cpu: self,
+            instruction: &instruction,
+            slots,
+        }
+        .run()?;
         Some(())
     }
 }
@@ -64,7 +72,9 @@ impl Step<'_> {
             }
             Mnemonic::Pop => {
                 // SAFETY: the thread was about to read it.
-                self.write(0, unsafe { (self.cpu.registers[rsp] as *const u64).read_unaligned() });
+                self.write(0, unsafe {
+                    (self.cpu.registers[rsp] as *const u64).read_unaligned()
+                });
                 self.cpu.registers[rsp] += 8;
             }
             Mnemonic::Jmp => is_taken = true,
@@ -76,7 +86,11 @@ impl Step<'_> {
             }
             _ => return None,
         }
-        Some(if is_taken { self.read(0) } else { self.instruction.next_ip() })
+        Some(if is_taken {
+            self.read(0)
+        } else {
+            self.instruction.next_ip()
+        })
     }
 
     fn read(&self, operand: u32) -> u64 {
@@ -87,7 +101,9 @@ impl Step<'_> {
                 let mut bytes = [0; 8];
                 // SAFETY: the thread was about to read them.
                 unsafe {
-                    bytes.as_mut_ptr().copy_from(self.pointer(), self.instruction.memory_size().size())
+                    bytes
+                        .as_mut_ptr()
+                        .copy_from(self.pointer(), self.instruction.memory_size().size())
                 };
                 u64::from_le_bytes(bytes)
             }
@@ -99,14 +115,21 @@ impl Step<'_> {
         if self.instruction.op_kind(operand) == OpKind::Memory {
             // SAFETY: the thread was about to write them.
             unsafe {
-                self.pointer().copy_from(value.to_le_bytes().as_ptr(), self.instruction.memory_size().size())
+                self.pointer().copy_from(
+                    value.to_le_bytes().as_ptr(),
+                    self.instruction.memory_size().size(),
+                )
             };
             return;
         }
         let register = self.instruction.op_register(operand);
         let whole = &mut self.cpu.registers[register.full_register().number()];
         // Writing 32 bits clears the rest, and writing fewer keeps it.
-        let kept = if register.size() < 4 { *whole & !mask(register) } else { 0 };
+        let kept = if register.size() < 4 {
+            *whole & !mask(register)
+        } else {
+            0
+        };
         *whole = kept | value & mask(register);
     }
 
@@ -116,7 +139,10 @@ impl Step<'_> {
 
     /// The address of the memory operand within its segment.
     fn address(&self) -> u64 {
-        let (base, index) = (self.instruction.memory_base(), self.instruction.memory_index());
+        let (base, index) = (
+            self.instruction.memory_base(),
+            self.instruction.memory_index(),
+        );
         // For an operand relative to `rip`, the decoder has added that already.
         let mut address = self.instruction.memory_displacement64();
         if base.is_gpr() {
@@ -126,7 +152,11 @@ impl Step<'_> {
             let scale = self.instruction.memory_index_scale();
             address = address.wrapping_add(self.register(index).wrapping_mul(scale.into()));
         }
-        if base.is_gpr32() || index.is_gpr32() { address & u64::from(u32::MAX) } else { address }
+        if base.is_gpr32() || index.is_gpr32() {
+            address & u64::from(u32::MAX)
+        } else {
+            address
+        }
     }
 
     fn pointer(&self) -> *mut u8 {
@@ -147,6 +177,8 @@ fn mask(register: Register) -> u64 {
 fn thread_pointer() -> u64 {
     let base;
     // SAFETY: every thread has that word.
-    unsafe { std::arch::asm!("mov {}, fs:[0]", out(reg) base, options(nostack, readonly, preserves_flags)) };
+    unsafe {
+        std::arch::asm!("mov {}, fs:[0]", out(reg) base, options(nostack, readonly, preserves_flags))
+    };
     base
 }

@@ -26,34 +26,48 @@ impl Space {
     }
 
     fn arm(&mut self, session: &Session<'_>, mapping: Mapping, ids: Range<usize>) {
-        let address_of =
-            |module, offset| mapping.runtime_address(Place::new(module, offset)).map(|address| address.0);
+        let address_of = |module, offset| {
+            mapping
+                .runtime_address(Place::new(module, offset))
+                .map(|address| address.0)
+        };
         for id in ids {
             let site = &session.armed[id].site;
             match address_of(site.place.module, site.place.offset.0) {
-                Some(address) if site.kind == SiteKind::Resolver => self.resolvers.push((address, id)),
+                Some(address) if site.kind == SiteKind::Resolver => {
+                    self.resolvers.push((address, id))
+                }
                 Some(address) => self.probes.push(self.probe(session, address, id)),
                 None => {}
             }
 
-            let jumps = site.shape.jumps_to_entry.iter().map(|&offset| (offset, PassageKind::LoopsToProbe));
+            let jumps = site
+                .shape
+                .jumps_to_entry
+                .iter()
+                .map(|&offset| (offset, PassageKind::LoopsToProbe));
             let routine = self.vector_of(MOVING_RETURN_ROUTINE);
             let returns = site.shape.moving_stack_returns.iter().flatten();
             let returns = returns.map(|&offset| (offset, PassageKind::ReturnsThrough { routine }));
             for (offset, kind) in jumps.chain(returns) {
-                self.passages
-                    .extend(address_of(site.place.module, offset).map(|address| Passage { address, kind }));
+                self.passages.extend(
+                    address_of(site.place.module, offset).map(|address| Passage { address, kind }),
+                );
             }
         }
         for &(place, id) in &self.chosen {
-            let probe =
-                address_of(place.module, place.offset.0).map(|address| self.probe(session, address, id));
+            let probe = address_of(place.module, place.offset.0)
+                .map(|address| self.probe(session, address, id));
             self.probes.extend(probe);
         }
     }
 
     fn probe(&self, session: &Session<'_>, address: u64, id: usize) -> Probe {
-        Probe { address, id: id as u32, routine: self.vector_of(session.armed[id].routine) }
+        Probe {
+            address,
+            id: id as u32,
+            routine: self.vector_of(session.armed[id].routine),
+        }
     }
 
     fn vector_of(&self, routine: usize) -> u32 {
@@ -61,15 +75,21 @@ impl Space {
     }
 
     pub(super) fn has_probe_at(&self, address: u64) -> bool {
-        self.probes.binary_search_by_key(&address, |probe| probe.address).is_ok()
+        self.probes
+            .binary_search_by_key(&address, |probe| probe.address)
+            .is_ok()
     }
 
     pub(super) fn copy_routines(&mut self, session: &Session<'_>) {
         let routines = &session.routines;
-        self.routines.write(self.routines_copied, &routines.code[self.routines_copied..]);
+        self.routines
+            .write(self.routines_copied, &routines.code[self.routines_copied..]);
         for (index, &offset) in routines.offsets.iter().enumerate() {
             if offset >= self.routines_copied {
-                self.vectors.write(8 * index, &(self.routines.address() + offset as u64).to_ne_bytes());
+                self.vectors.write(
+                    8 * index,
+                    &(self.routines.address() + offset as u64).to_ne_bytes(),
+                );
             }
         }
         self.routines_copied = routines.code.len();
@@ -84,18 +104,27 @@ impl Space {
     ) -> Attempt {
         while let Some(index) = self.resolvers.iter().position(|&(address, _)| due(address)) {
             let (resolver, id) = self.resolvers[index];
-            let function =
-                self.process.call(thread.tid as i32, resolver, self.resolver_stack.addresses().end)?;
+            let function = self.process.call(
+                thread.tid as i32,
+                resolver,
+                self.resolver_stack.addresses().end,
+            )?;
             self.resolvers.remove(index);
 
             let function = function.unwrap_or(0);
             let Some(region) = self.region_at(session, thread, function)? else {
                 let name = &session.armed[id].site.name;
-                session.output.warn(format!("the resolver of {name} named no function, so it is not armed"));
+                session.output.warn(format!(
+                    "the resolver of {name} named no function, so it is not armed"
+                ));
                 continue;
             };
-            self.chosen.push((self.locator.address(function, region.tag).place, id));
-            if let Err(index) = self.probes.binary_search_by_key(&function, |probe| probe.address) {
+            self.chosen
+                .push((self.locator.address(function, region.tag).place, id));
+            if let Err(index) = self
+                .probes
+                .binary_search_by_key(&function, |probe| probe.address)
+            {
                 self.probes.insert(index, self.probe(session, function, id));
                 self.translator.forget(region.start..region.end);
                 self.wants_recall = true;

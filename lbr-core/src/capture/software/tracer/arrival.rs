@@ -1,7 +1,7 @@
 //! How threads come under the engine: by `exec`, by `clone` or `fork`, or by being attached to.
 //!
-//! An arrival still has its program's own registers. It joins the space of its process, and the first to arrive
-//! builds that. At any point it can be let go instead.
+//! An arrival still has its program's own registers. It joins the space of its process, and the
+//! first to arrive builds that. At any point it can be let go instead.
 
 use std::io;
 
@@ -48,15 +48,28 @@ impl Tracer<'_> {
         let mut arrival = match (self.arrivals.remove(&tid), stop) {
             (Some(arrival), _) => arrival,
             // A seized thread may have other business before its first interrupt.
-            (None, Stop::Signal(signal)) => return Next::Run { pace: Pace::Free, signal },
-            (None, Stop::Spawned(_) | Stop::Syscall) => return Next::Run { pace: Pace::Free, signal: 0 },
+            (None, Stop::Signal(signal)) => {
+                return Next::Run {
+                    pace: Pace::Free,
+                    signal,
+                };
+            }
+            (None, Stop::Spawned(_) | Stop::Syscall) => {
+                return Next::Run {
+                    pace: Pace::Free,
+                    signal: 0,
+                };
+            }
             (None, _) => match self.greet(pid, tracee, stop) {
                 Ok(arrival) => arrival,
                 Err(_) => return Next::Dying,
             },
         };
         if let Stop::Errand(end) = stop {
-            match (&mut arrival.process, self.space_to_join(pid, &arrival.heritage)) {
+            match (
+                &mut arrival.process,
+                self.space_to_join(pid, &arrival.heritage),
+            ) {
                 (Some(Ok(process)), _) => process.on_errand_end(tid, end),
                 (None, Some(id)) => self.space(id).process.on_errand_end(tid, end),
                 _ => {}
@@ -86,18 +99,26 @@ impl Tracer<'_> {
     }
 
     pub(super) fn space_of(&self, pid: i32) -> Option<SpaceId> {
-        self.threads.values().find(|thread| thread.id.pid == pid as u32).map(|thread| thread.space)
+        self.threads
+            .values()
+            .find(|thread| thread.id.pid == pid as u32)
+            .map(|thread| thread.space)
     }
 
     fn space_to_join(&self, pid: i32, heritage: &Heritage) -> Option<SpaceId> {
-        let parents = heritage.parent.filter(|id| heritage.shares_memory && self.spaces.contains_key(id));
+        let parents = heritage
+            .parent
+            .filter(|id| heritage.shares_memory && self.spaces.contains_key(id));
         parents.or_else(|| self.space_of(pid))
     }
 
     /// Takes an arrival as far as it can go now.
     fn settle_in(&mut self, arrival: &mut Arrival) -> Attempt<Next> {
         let (pid, tid) = (arrival.id.pid, arrival.tracee.0);
-        let parent_was_let_go = arrival.heritage.parent.is_some_and(|id| self.spaces_let_go.contains(&id));
+        let parent_was_let_go = arrival
+            .heritage
+            .parent
+            .is_some_and(|id| self.spaces_let_go.contains(&id));
         arrival.must_leave |=
             self.session.output.is_over || (parent_was_let_go && arrival.heritage.shares_memory);
 
@@ -119,12 +140,17 @@ impl Tracer<'_> {
         process.finish_chores(tid)?;
         let layout = Space::map_memory(&self.session, process, tid)?;
 
-        let process = arrival.process.take().and_then(Result::ok).expect("just opened");
+        let process = arrival
+            .process
+            .take()
+            .and_then(Result::ok)
+            .expect("just opened");
         let id = self.add_space(Space::new(&self.session, process, layout), arrival);
         self.join(arrival, id)
     }
 
-    /// Opens the process of an arrival that has no space to join, and has it drop its copy of its parent's.
+    /// Opens the process of an arrival that has no space to join, and has it drop its copy of its
+    /// parent's.
     fn open_process<'a>(&self, arrival: &'a mut Arrival) -> Attempt<&'a mut Process> {
         if arrival.process.is_none() {
             let tid = arrival.tracee.0;
@@ -132,14 +158,16 @@ impl Tracer<'_> {
             arrival.heritage.filters.learn(arrival.tracee, seen)?;
             let opened = Process::open(tid, arrival.heritage.filters.clone());
 
-            // A forked child of a process that is not dumpable must be so for as long as it takes to open its memory.
-            // That shows lbr nothing that it could not read in the parent.
-            let is_closed =
-                opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+            // A forked child of a process that is not dumpable must be so for as long as it takes
+            // to open its memory. That shows lbr nothing that it could not read in the parent.
+            let is_closed = opened
+                .as_ref()
+                .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
             if is_closed
                 && arrival.origin == Origin::Spawned
                 && !arrival.made_dumpable
-                && let [Some(open_up), Some(_)] = [true, false].map(|dumpable| arrival.set_dumpable(dumpable))
+                && let [Some(open_up), Some(_)] =
+                    [true, false].map(|dumpable| arrival.set_dumpable(dumpable))
             {
                 arrival.made_dumpable = true;
                 return Err(Halt::Errand(open_up));
@@ -148,7 +176,9 @@ impl Tracer<'_> {
             arrival.process = Some(opened.and_then(|mut process| {
                 process.footprints.clone_from(&arrival.heritage.footprints);
                 let parent = arrival.heritage.parent.and_then(|id| self.spaces.get(&id));
-                process.footprints.extend(parent.iter().flat_map(|parent| &parent.process.footprints));
+                process
+                    .footprints
+                    .extend(parent.iter().flat_map(|parent| &parent.process.footprints));
                 process.unmap_everything(tid)?;
                 process.footprints.clear();
                 if process.syscall_at == 0 {
@@ -156,7 +186,10 @@ impl Tracer<'_> {
                 }
                 Ok(process)
             }));
-            if let Some(close_again) = arrival.set_dumpable(false).filter(|_| arrival.made_dumpable) {
+            if let Some(close_again) = arrival
+                .set_dumpable(false)
+                .filter(|_| arrival.made_dumpable)
+            {
                 match &mut arrival.process {
                     Some(Ok(process)) => process.do_first(tid, close_again),
                     _ => return Err(Halt::Errand(close_again)),
@@ -165,7 +198,9 @@ impl Tracer<'_> {
         }
         match arrival.process.as_mut().expect("just set") {
             Ok(process) => Ok(process),
-            Err(error) => Err(unreadable(std::mem::replace(error, io::ErrorKind::Other.into())).into()),
+            Err(error) => {
+                Err(unreadable(std::mem::replace(error, io::ErrorKind::Other.into())).into())
+            }
         }
     }
 
@@ -194,7 +229,11 @@ impl Tracer<'_> {
             // This fails only if the thread has been killed.
             let _ = dispatch.put_back(arrival.tracee);
         }
-        let company = if self.session.output.is_over { Company::All } else { Company::ItsProcess };
+        let company = if self.session.output.is_over {
+            Company::All
+        } else {
+            Company::ItsProcess
+        };
         Next::Leave { company, signal: 0 }
     }
 
@@ -227,12 +266,16 @@ impl Tracer<'_> {
     }
 
     fn join(&mut self, arrival: &mut Arrival, id: SpaceId) -> Attempt<Next> {
-        let (tid, space) = (arrival.tracee.0, self.spaces.get_mut(&id).expect("it was just found"));
+        let (tid, space) = (
+            arrival.tracee.0,
+            self.spaces.get_mut(&id).expect("it was just found"),
+        );
         space.process.finish_chores(tid)?;
         if space.is_dismantled {
             return Err(Halt::Wait);
         }
-        // The first thread of a space always joins it, since only a thread can take a space down again.
+        // The first thread of a space always joins it, since only a thread can take a space down
+        // again.
         if space.threads > 0 && (arrival.must_leave || space.is_leaving) {
             return Ok(self.departure(arrival));
         }
@@ -253,8 +296,14 @@ impl Tracer<'_> {
     }
 
     fn new_thread(&mut self, arrival: &mut Arrival, id: SpaceId, mut area: Area) -> Thread {
-        let (space, heritage) = (self.spaces.get_mut(&id).expect("it was just found"), &mut arrival.heritage);
-        let relocate = |call: &Hit| Hit { test: call.test.wrapping_add(space.routines.address()), ..*call };
+        let (space, heritage) = (
+            self.spaces.get_mut(&id).expect("it was just found"),
+            &mut arrival.heritage,
+        );
+        let relocate = |call: &Hit| Hit {
+            test: call.test.wrapping_add(space.routines.address()),
+            ..*call
+        };
         area.set_open_calls(&heritage.open_calls.iter().map(relocate).collect::<Vec<_>>());
         area.slots().paused_ticks = heritage.paused_ticks;
 
@@ -267,7 +316,12 @@ impl Tracer<'_> {
             tracee: arrival.tracee,
             space: id,
             area,
-            trail: Trail::new(&self.session, arrival.id, first, std::mem::take(&mut heritage.branches)),
+            trail: Trail::new(
+                &self.session,
+                arrival.id,
+                first,
+                std::mem::take(&mut heritage.branches),
+            ),
             registers: arrival.registers,
             phase: Phase::Running,
             task: Some(Task::Enter),
@@ -282,10 +336,18 @@ impl Tracer<'_> {
 }
 
 impl Arrival {
-    /// For a child, which stands just after the instruction that made it. `None` if its filters forbid the call.
+    /// For a child, which stands just after the instruction that made it. `None` if its filters
+    /// forbid the call.
     fn set_dumpable(&self, dumpable: bool) -> Option<Errand> {
-        let (number, args) = (libc::SYS_prctl, [libc::PR_SET_DUMPABLE as u64, dumpable.into(), 0, 0, 0, 0]);
-        let errand = Errand::Syscall { at: self.registers.rip.wrapping_sub(SYSCALL_BYTES), number, args };
+        let (number, args) = (
+            libc::SYS_prctl,
+            [libc::PR_SET_DUMPABLE as u64, dumpable.into(), 0, 0, 0, 0],
+        );
+        let errand = Errand::Syscall {
+            at: self.registers.rip.wrapping_sub(SYSCALL_BYTES),
+            number,
+            args,
+        };
         self.heritage.filters.allow(number, args).then_some(errand)
     }
 }

@@ -22,9 +22,14 @@ impl Reading {
     /// The best of a few tries, since one may be preempted.
     fn now() -> Self {
         let tries = [(); 3].map(|()| (ticks_now(), monotonic_ns(), ticks_now()));
-        let (before, ns, after) =
-            tries.into_iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before)).expect("three");
-        Self { ticks: before.midpoint(after), ns }
+        let (before, ns, after) = tries
+            .into_iter()
+            .min_by_key(|(before, _, after)| after.wrapping_sub(*before))
+            .expect("three");
+        Self {
+            ticks: before.midpoint(after),
+            ns,
+        }
     }
 }
 
@@ -42,7 +47,9 @@ pub(super) struct Scale {
 
 impl Clock {
     pub(super) fn new() -> Self {
-        Self { start: Reading::now() }
+        Self {
+            start: Reading::now(),
+        }
     }
 
     pub(super) fn scale(&self) -> Scale {
@@ -52,7 +59,8 @@ impl Clock {
         let at = Reading::now();
         Scale {
             at,
-            ns_per_tick: (at.ns - self.start.ns) as f64 / at.ticks.wrapping_sub(self.start.ticks) as f64,
+            ns_per_tick: (at.ns - self.start.ns) as f64
+                / at.ticks.wrapping_sub(self.start.ticks) as f64,
         }
     }
 
@@ -69,6 +77,8 @@ impl Scale {
 
     /// When the counter read `ticks`, by `CLOCK_MONOTONIC`.
     pub(super) fn time(self, ticks: u64) -> u64 {
-        self.at.ns.saturating_sub(self.between(ticks, self.at.ticks))
+        self.at
+            .ns
+            .saturating_sub(self.between(ticks, self.at.ticks))
     }
 }

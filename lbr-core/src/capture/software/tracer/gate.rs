@@ -1,7 +1,7 @@
 //! How a traced thread stops for the tracer.
 //!
-//! An `int3` while `SIGTRAP` is blocked would make the kernel throw away the program's handler for it. So the
-//! gate first unblocks the signal and notes the old mask, which the tracer puts back.
+//! An `int3` while `SIGTRAP` is blocked would make the kernel throw away the program's handler for
+//! it. So the gate first unblocks the signal and notes the old mask, which the tracer puts back.
 
 use std::ops::Range;
 
@@ -33,7 +33,8 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    /// With `stops_clock` it notes when the thread stopped, for calls to be timed without the pause.
+    /// With `stops_clock` it notes when the thread stopped, for calls to be timed without the
+    /// pause.
     pub(super) fn assemble(stops_clock: bool) -> Result<Self, IcedError> {
         let mut asm = CodeAssembler::new(64)?;
         asm.mov(dword_ptr(slot!(exit)).gs(), EXIT_MISS)?;
@@ -59,7 +60,11 @@ impl Gate {
         asm.mov(eax, libc::SYS_rt_sigprocmask as u32)?;
         asm.syscall()?;
         asm.int3()?;
-        Ok(Self { code: asm.assemble(0)?, start, saved })
+        Ok(Self {
+            code: asm.assemble(0)?,
+            start,
+            saved,
+        })
     }
 
     /// The offsets at which a thread has chosen its exit; the last is that of one that has trapped.
@@ -80,7 +85,11 @@ impl Gate {
     /// Gives a thread at `offset` the registers that it had at its exit.
     pub(super) fn leave(&self, offset: u64, registers: &mut Registers, slots: &Slots) {
         if offset >= self.saved {
-            with_gprs(registers, |gprs| SAVED.iter().for_each(|&index| gprs[index] = slots.at_gate[index]));
+            with_gprs(registers, |gprs| {
+                SAVED
+                    .iter()
+                    .for_each(|&index| gprs[index] = slots.at_gate[index])
+            });
         }
         registers.orig_rax = NO_SYSCALL;
     }

@@ -19,7 +19,10 @@ impl Tracer<'_> {
     pub(super) fn greet(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> io::Result<Arrival> {
         let registers = tracee.registers()?;
         let mut arrival = Arrival {
-            id: ThreadId { pid: pid as u32, tid: tracee.0 as u32 },
+            id: ThreadId {
+                pid: pid as u32,
+                tid: tracee.0 as u32,
+            },
             tracee,
             registers,
             origin: Origin::Attached,
@@ -57,7 +60,8 @@ impl Tracer<'_> {
                 unsafe { libc::kill(pid, libc::SIGKILL) };
             }
         } else if lost_setuid(pid) {
-            output.warn("a setuid program runs without its privilege while it is traced".to_owned());
+            output
+                .warn("a setuid program runs without its privilege while it is traced".to_owned());
         }
     }
 
@@ -68,11 +72,12 @@ impl Tracer<'_> {
         arrival.heritage.ignores_sigtrap = ProcStatus::of(tid).has_signal("SigIgn", libc::SIGTRAP);
 
         if pid != self.session.root {
-            // Its parent began to make it before we came. A copy may yet hold what we have mapped since.
+            // Its parent began to make it before we came. A copy may yet hold what we have mapped
+            // since.
             arrival.must_leave = true;
             arrival.heritage.parent = self.space_of(self.session.root);
-            let flags =
-                Memory::open(tid).map(|memory| clone_flags(registers.orig_rax as i64, registers, &memory));
+            let flags = Memory::open(tid)
+                .map(|memory| clone_flags(registers.orig_rax as i64, registers, &memory));
             arrival.is_cleaning_up = !flags.is_ok_and(|flags| flags & libc::CLONE_VM as u64 == 0);
         } else if !self.session.output.is_over
             && let Err(error) = can_attach(tid, registers, self.space_of(pid).is_none())
@@ -87,7 +92,10 @@ fn is_64_bit(tid: i32, registers: &Registers) -> Result<()> {
         return Ok(());
     }
     let program = std::fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
-    let cause = format!("{} is a 32-bit program, which lbr cannot trace", program.display());
+    let cause = format!(
+        "{} is a 32-bit program, which lbr cannot trace",
+        program.display()
+    );
     Err(Error::new(ErrorKind::Unsupported, cause).with_remedy("build it for x86-64, without -m32"))
 }
 
@@ -97,21 +105,28 @@ fn can_attach(tid: i32, registers: &Registers, is_first_thread: bool) -> Result<
     let status = ProcStatus::of(tid);
     let what = if registers.gs_base != 0 {
         "uses the gs register, or is traced by another lbr"
-    } else if status.field("x86_Thread_features").is_some_and(|features| features.contains("shstk")) {
+    } else if status
+        .field("x86_Thread_features")
+        .is_some_and(|features| features.contains("shstk"))
+    {
         "runs with a shadow stack"
     } else if is_first_thread && has_restartable_sequences(tid) {
         "uses restartable sequences"
     } else {
         return Ok(());
     };
-    Err(Error::new(ErrorKind::Unsupported, format!("the software engine cannot attach: the process {what}"))
-        .with_remedy("start it under lbr instead, or use --engine hardware"))
+    Err(Error::new(
+        ErrorKind::Unsupported,
+        format!("the software engine cannot attach: the process {what}"),
+    )
+    .with_remedy("start it under lbr instead, or use --engine hardware"))
 }
 
 fn lost_setuid(pid: i32) -> bool {
-    let (Ok(program), Ok(process)) =
-        (std::fs::metadata(format!("/proc/{pid}/exe")), std::fs::metadata(format!("/proc/{pid}")))
-    else {
+    let (Ok(program), Ok(process)) = (
+        std::fs::metadata(format!("/proc/{pid}/exe")),
+        std::fs::metadata(format!("/proc/{pid}")),
+    ) else {
         return false;
     };
     program.mode() & libc::S_ISUID != 0 && program.uid() != process.uid()

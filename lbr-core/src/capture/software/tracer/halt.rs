@@ -1,7 +1,8 @@
 //! Why the work on a stopped thread could not be finished at this stop.
 //!
-//! The tracer never waits for a thread. Code that needs the thread to do something first returns a [`Halt`], and is
-//! run again from the thread's [`Task`](super::thread::Task) when that has been done.
+//! The tracer never waits for a thread. Code that needs the thread to do something first returns a
+//! [`Halt`], and is run again from the thread's [`Task`](super::thread::Task) when that has been
+//! done.
 
 use std::io;
 
@@ -34,6 +35,9 @@ impl From<Error> for Halt {
 
 /// The reason to let a process go; `what` completes "the program ...".
 pub(super) fn untraceable(what: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the program {what}, so it ran on untraced"))
-        .with_remedy("use --engine hardware on a machine that has an LBR")
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("the program {what}, so it ran on untraced"),
+    )
+    .with_remedy("use --engine hardware on a machine that has an LBR")
 }

@@ -44,11 +44,21 @@ pub(super) struct Order {
 
 impl Order {
     pub(super) fn new(purpose: Purpose, len: usize, address: Option<u64>) -> Self {
-        Self { purpose, len, address, existing: None }
+        Self {
+            purpose,
+            len,
+            address,
+            existing: None,
+        }
     }
 
     fn protection(&self) -> u64 {
-        (libc::PROT_READ | if self.is_code() { libc::PROT_EXEC } else { libc::PROT_WRITE }) as u64
+        (libc::PROT_READ
+            | if self.is_code() {
+                libc::PROT_EXEC
+            } else {
+                libc::PROT_WRITE
+            }) as u64
     }
 
     /// No segment is both writable and executable, which hardened processes may not map.
@@ -64,9 +74,14 @@ pub(super) struct Mapper {
 }
 
 enum Call {
-    Shmat { segment: Arc<Segment>, handovers: u32 },
+    Shmat {
+        segment: Arc<Segment>,
+        handovers: u32,
+    },
     MemfdCreate,
-    Mmap { segment: Arc<Segment> },
+    Mmap {
+        segment: Arc<Segment>,
+    },
     AnonymousMmap,
 }
 
@@ -80,7 +95,11 @@ impl Process {
     ) -> Attempt<Result<Shared>> {
         loop {
             self.finish_chores(tid)?;
-            if let Some((_, delivery)) = self.delivered.iter().find(|(delivered, _)| *delivered == purpose) {
+            if let Some((_, delivery)) = self
+                .delivered
+                .iter()
+                .find(|(delivered, _)| *delivered == purpose)
+            {
                 return Ok(delivery.clone());
             }
             self.try_system_v(tid, order(self)?);
@@ -95,7 +114,8 @@ impl Process {
         order: impl Fn(&Self) -> io::Result<Order>,
     ) -> Attempt<Shared> {
         let delivery = self.segment_for(tid, purpose, order)?;
-        self.delivered.retain(|(delivered, _)| *delivered != purpose);
+        self.delivered
+            .retain(|(delivered, _)| *delivered != purpose);
         Ok(delivery?)
     }
 
@@ -112,7 +132,15 @@ impl Process {
             }
             (Call::Shmat { segment, handovers }, Err(_)) => match errno {
                 Some(libc::EINVAL) if order.address.is_some() && !is_free(self, tid, &order) => {
-                    self.shmat(tid, Order { address: None, ..order }, segment, handovers);
+                    self.shmat(
+                        tid,
+                        Order {
+                            address: None,
+                            ..order
+                        },
+                        segment,
+                        handovers,
+                    );
                 }
                 Some(libc::EACCES) if handovers < MOST_HANDOVERS => {
                     segment.hand_to_owner_of(tid);
@@ -122,24 +150,29 @@ impl Process {
             },
             (Call::MemfdCreate, Ok(descriptor)) => self.mmap_memfd(tid, order, descriptor),
             (Call::MemfdCreate, Err(_)) => self.try_anonymous(tid, order),
-            (Call::AnonymousMmap, Ok(address)) => match Segment::of_mapping(tid, address, order.len) {
-                Ok(segment) => {
-                    self.footprints.push(segment.footprint());
-                    self.deliver(tid, order.purpose, segment, address);
+            (Call::AnonymousMmap, Ok(address)) => {
+                match Segment::of_mapping(tid, address, order.len) {
+                    Ok(segment) => {
+                        self.footprints.push(segment.footprint());
+                        self.deliver(tid, order.purpose, segment, address);
+                    }
+                    Err(_) => {
+                        self.unmap(tid, address..address + order.len as u64);
+                        self.refuse(order, forbidden());
+                    }
                 }
-                Err(_) => {
-                    self.unmap(tid, address..address + order.len as u64);
-                    self.refuse(order, forbidden());
-                }
-            },
-            (Call::Mmap { .. } | Call::AnonymousMmap, Err(error)) => self.refuse(order, cannot_share(error)),
+            }
+            (Call::Mmap { .. } | Call::AnonymousMmap, Err(error)) => {
+                self.refuse(order, cannot_share(error))
+            }
         }
     }
 
     fn try_system_v(&mut self, tid: i32, order: Order) {
-        let namespace = |process: String| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
-        let is_apart =
-            namespace(tid.to_string()).is_some_and(|theirs| Some(theirs) != namespace("self".into()));
+        let namespace =
+            |process: String| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
+        let is_apart = namespace(tid.to_string())
+            .is_some_and(|theirs| Some(theirs) != namespace("self".into()));
         let segment = match &order.existing {
             _ if is_apart => None,
             Some(existing) => Some(existing.clone()),
@@ -155,9 +188,20 @@ impl Process {
     }
 
     fn shmat(&mut self, tid: i32, order: Order, segment: Arc<Segment>, handovers: u32) {
-        let flags = if order.is_code() { libc::SHM_RDONLY | libc::SHM_EXEC } else { 0 };
-        let args = [segment.system_v_id(), order.address.unwrap_or(0), flags as u64];
-        let mapper = Mapper { order: order.clone(), call: Call::Shmat { segment, handovers } };
+        let flags = if order.is_code() {
+            libc::SHM_RDONLY | libc::SHM_EXEC
+        } else {
+            0
+        };
+        let args = [
+            segment.system_v_id(),
+            order.address.unwrap_or(0),
+            flags as u64,
+        ];
+        let mapper = Mapper {
+            order: order.clone(),
+            call: Call::Shmat { segment, handovers },
+        };
         if !self.add_syscall(tid, libc::SYS_shmat, &args, Sequel::Map(mapper)) {
             self.try_memfd(tid, order);
         }
@@ -168,8 +212,13 @@ impl Process {
             return self.refuse(order, forbidden());
         }
         // The descriptor must not be left open.
-        let may_close = self.filters.allow(libc::SYS_close, [u64::from(u16::MAX), 0, 0, 0, 0, 0]);
-        let mapper = Mapper { order: order.clone(), call: Call::MemfdCreate };
+        let may_close = self
+            .filters
+            .allow(libc::SYS_close, [u64::from(u16::MAX), 0, 0, 0, 0, 0]);
+        let mapper = Mapper {
+            order: order.clone(),
+            call: Call::MemfdCreate,
+        };
         let is_begun = may_close
             && self.find_in_code(tid, &[0]).is_ok_and(|empty_name| {
                 let args = [empty_name, libc::MFD_CLOEXEC.into()];
@@ -184,7 +233,15 @@ impl Process {
         match Segment::of_memfd(tid, descriptor, order.len) {
             Ok(segment) => {
                 self.footprints.push(segment.footprint());
-                self.mmap(tid, Mapper { order, call: Call::Mmap { segment } }, libc::MAP_SHARED, descriptor);
+                self.mmap(
+                    tid,
+                    Mapper {
+                        order,
+                        call: Call::Mmap { segment },
+                    },
+                    libc::MAP_SHARED,
+                    descriptor,
+                );
             }
             Err(_) => self.try_anonymous(tid, order),
         }
@@ -193,13 +250,26 @@ impl Process {
 
     fn try_anonymous(&mut self, tid: i32, order: Order) {
         let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        self.mmap(tid, Mapper { order, call: Call::AnonymousMmap }, flags, u64::MAX);
+        self.mmap(
+            tid,
+            Mapper {
+                order,
+                call: Call::AnonymousMmap,
+            },
+            flags,
+            u64::MAX,
+        );
     }
 
     fn mmap(&mut self, tid: i32, mapper: Mapper, flags: i32, descriptor: u64) {
         let order = mapper.order.clone();
-        let args =
-            [order.address.unwrap_or(0), order.len as u64, order.protection(), flags as u64, descriptor];
+        let args = [
+            order.address.unwrap_or(0),
+            order.len as u64,
+            order.protection(),
+            flags as u64,
+            descriptor,
+        ];
         if !self.add_syscall(tid, libc::SYS_mmap, &args, Sequel::Map(mapper)) {
             self.refuse(order, forbidden());
         }
@@ -210,7 +280,12 @@ impl Process {
         self.segments.push((address, segment));
         self.delivered.push((purpose, Ok(view)));
         if self.locks_future_memory {
-            self.add_syscall(tid, libc::SYS_munlock, &[address, view.len() as u64], Sequel::Nothing);
+            self.add_syscall(
+                tid,
+                libc::SYS_munlock,
+                &[address, view.len() as u64],
+                Sequel::Nothing,
+            );
         }
     }
 
@@ -223,12 +298,15 @@ impl Process {
 fn is_free(process: &Process, tid: i32, order: &Order) -> bool {
     let start = order.address.unwrap_or(0);
     let maps = process.memory.maps(tid).unwrap_or_default();
-    MapsLine::all(&maps).all(|line| line.range.end <= start || start + order.len as u64 <= line.range.start)
+    MapsLine::all(&maps)
+        .all(|line| line.range.end <= start || start + order.len as u64 <= line.range.start)
 }
 
 fn forbidden() -> Error {
     untraceable("needs more of lbr's memory, and its sandbox forbids both shmat and a mapped memfd")
-        .with_remedy("allow one of them, or run lbr as root if it may call mmap, or use --engine hardware")
+        .with_remedy(
+            "allow one of them, or run lbr as root if it may call mmap, or use --engine hardware",
+        )
 }
 
 fn cannot_share(error: io::Error) -> Error {

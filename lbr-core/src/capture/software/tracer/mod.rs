@@ -1,7 +1,9 @@
-//! The host that runs the translator from outside, on top of the [`follower`](crate::capture::follower).
+//! The host that runs the translator from outside, on top of the
+//! [`follower`](crate::capture::follower).
 //!
-//! Nothing of ours runs in the traced process but generated code, so static programs and foreign runtimes work,
-//! tracing starts at the loader's first instruction, and the branches survive a crash.
+//! Nothing of ours runs in the traced process but generated code, so static programs and foreign
+//! runtimes work, tracing starts at the loader's first instruction, and the branches survive a
+//! crash.
 //!
 //! A thread is first an [`Arrival`], then a [`Thread`] in a [`Space`], and at last is released.
 
@@ -56,7 +58,8 @@ struct Tracer<'a> {
     threads: HashMap<i32, Thread>,
     spaces: HashMap<SpaceId, Space>,
     last_space: SpaceId,
-    /// Those that could not be traced any further, which a thread that was just being born must not take up again.
+    /// Those that could not be traced any further, which a thread that was just being born must not
+    /// take up again.
     spaces_let_go: HashSet<SpaceId>,
     /// For each process that is between two programs.
     kept_through_exec: HashMap<i32, Heritage>,
@@ -71,11 +74,19 @@ pub(super) fn run(
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
     if request.target == Target::System {
-        return Err(Error::new(ErrorKind::Unsupported, "the software engine cannot trace the whole system")
-            .with_remedy("name a command or a process, or use a machine that has an LBR"));
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "the software engine cannot trace the whole system",
+        )
+        .with_remedy("name a command or a process, or use a machine that has an LBR"));
     }
     let mut tracer = Tracer {
-        session: Session::new(request, triggers.map(|triggers| triggers as _), modules, sink)?,
+        session: Session::new(
+            request,
+            triggers.map(|triggers| triggers as _),
+            modules,
+            sink,
+        )?,
         arrivals: HashMap::new(),
         threads: HashMap::new(),
         spaces: HashMap::new(),
@@ -109,19 +120,30 @@ impl follower::Engine for Tracer<'_> {
     }
 
     fn has_arrived(&mut self, tracee: Tracee, address: u64) -> bool {
-        self.stopped(tracee.0).is_none_or(|mut stopped| stopped.has_stepped_enough(address))
+        self.stopped(tracee.0)
+            .is_none_or(|mut stopped| stopped.has_stepped_enough(address))
     }
 
     fn on_exec(&mut self, pid: i32) {
         let ignores_sigtrap = self.session.ignoring_sigtrap.contains(&(pid as u32));
-        let mut heritage = Heritage { ignores_sigtrap, ..Heritage::default() };
+        let mut heritage = Heritage {
+            ignores_sigtrap,
+            ..Heritage::default()
+        };
         let mut former = Vec::new();
-        for (&tid, thread) in self.threads.iter().filter(|(_, thread)| thread.id.pid == pid as u32) {
+        for (&tid, thread) in self
+            .threads
+            .iter()
+            .filter(|(_, thread)| thread.id.pid == pid as u32)
+        {
             heritage.filters = self.spaces[&thread.space].process.filters.clone();
             former.push(tid);
         }
         former.extend(
-            self.arrivals.iter().filter(|(_, arrival)| arrival.id.pid == pid as u32).map(|(&tid, _)| tid),
+            self.arrivals
+                .iter()
+                .filter(|(_, arrival)| arrival.id.pid == pid as u32)
+                .map(|(&tid, _)| tid),
         );
         for tid in former {
             self.forget(tid);
@@ -160,24 +182,38 @@ impl follower::Engine for Tracer<'_> {
 
 impl<'s> Tracer<'s> {
     fn space(&mut self, id: SpaceId) -> &mut Space {
-        self.spaces.get_mut(&id).expect("a space lives while it has threads")
+        self.spaces
+            .get_mut(&id)
+            .expect("a space lives while it has threads")
     }
 
     fn stopped(&mut self, tid: i32) -> Option<Stopped<'_, 's>> {
         let thread = self.threads.get_mut(&tid)?;
-        let space = self.spaces.get_mut(&thread.space).expect("a space lives while it has threads");
-        Some(Stopped { session: &mut self.session, space, thread })
+        let space = self
+            .spaces
+            .get_mut(&thread.space)
+            .expect("a space lives while it has threads");
+        Some(Stopped {
+            session: &mut self.session,
+            space,
+            thread,
+        })
     }
 
     /// Deals with a stop of a thread, and then does what that left for the other threads.
     fn serve_thread(&mut self, tid: i32, stop: Stop) -> Next {
-        let Some(mut stopped) = self.stopped(tid) else { return Next::Dying };
+        let Some(mut stopped) = self.stopped(tid) else {
+            return Next::Dying;
+        };
         let next = stopped.serve(stop);
         let id = stopped.thread.space;
         if std::mem::take(&mut stopped.space.wants_recall) {
             self.recall_threads_of(id);
         }
-        if matches!(next, Next::Leave { .. } | Next::LeaveLast { .. } | Next::Detach { .. }) {
+        if matches!(
+            next,
+            Next::Leave { .. } | Next::LeaveLast { .. } | Next::Detach { .. }
+        ) {
             self.forget(tid);
         }
         next
@@ -202,9 +238,13 @@ impl<'s> Tracer<'s> {
     /// Sends what is left of a thread that has ended or is being let go, and frees what it had.
     fn forget(&mut self, tid: i32) {
         if self.arrivals.remove(&tid).is_some() {
-            self.spaces.values_mut().for_each(|space| space.process.drop_chores_of(tid));
+            self.spaces
+                .values_mut()
+                .for_each(|space| space.process.drop_chores_of(tid));
         }
-        let Some(mut stopped) = self.stopped(tid) else { return };
+        let Some(mut stopped) = self.stopped(tid) else {
+            return;
+        };
         stopped.finish_trail(None);
 
         let thread = self.threads.remove(&tid).expect("just found");
@@ -218,7 +258,9 @@ impl<'s> Tracer<'s> {
             }
             self.spaces.remove(&thread.space);
         }
-        if self.session.ignoring_sigtrap.contains(&thread.id.pid) && !self.has_threads_of(thread.id.pid) {
+        if self.session.ignoring_sigtrap.contains(&thread.id.pid)
+            && !self.has_threads_of(thread.id.pid)
+        {
             self.session.ignoring_sigtrap.remove(&thread.id.pid);
         }
     }

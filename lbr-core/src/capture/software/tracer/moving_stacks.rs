@@ -1,8 +1,10 @@
-//! Open calls of Go functions, whose stacks move as they grow and whose goroutines move between threads.
+//! Open calls of Go functions, whose stacks move as they grow and whose goroutines move between
+//! threads.
 //!
-//! So a call waits in a table that all threads share, under its goroutine and its depth in that goroutine's stack.
-//! Each `ret` of the function moves it to the open calls of the thread that is there, whose landing pad ends it.
-//! Go keeps the goroutine in `r14` (src/cmd/compile/abi-internal.md), and its stack's bounds first (runtime2.go).
+//! So a call waits in a table that all threads share, under its goroutine and its depth in that
+//! goroutine's stack. Each `ret` of the function moves it to the open calls of the thread that is
+//! there, whose landing pad ends it. Go keeps the goroutine in `r14`
+//! (src/cmd/compile/abi-internal.md), and its stack's bounds first (runtime2.go).
 
 use std::mem::offset_of;
 
@@ -19,14 +21,20 @@ const ROW_SHIFT: u32 = 7;
 const KEY_BYTES: i32 = 8;
 const _: () = assert!(KEY_BYTES + HIT_BYTES <= 1 << ROW_SHIFT);
 const INDEX_BITS: u32 = 18;
-/// A call is in one of this many rows from where its key points. If they are all taken, it is counted as lost.
+/// A call is in one of this many rows from where its key points. If they are all taken, it is
+/// counted as lost.
 const ROWS_SEARCHED: usize = 16;
 
 pub(super) fn table_bytes(watches_returns: bool) -> usize {
-    if watches_returns { (1 << (INDEX_BITS + ROW_SHIFT)) + PAGE } else { 0 }
+    if watches_returns {
+        (1 << (INDEX_BITS + ROW_SHIFT)) + PAGE
+    } else {
+        0
+    }
 }
 
-/// Leaves the call's key in `rcx` and its first row in `rdx`. The stack pointer has risen by `popped` since entry.
+/// Leaves the call's key in `rcx` and its first row in `rdx`. The stack pointer has risen by
+/// `popped` since entry.
 fn find_rows(asm: &mut CodeAssembler, popped: i32) -> Assembled {
     asm.mov(rcx, qword_ptr(r14 + STACK_TOP_IN_GOROUTINE))?;
     asm.sub(rcx, gs(slot!(guest_rsp)))?;
@@ -68,7 +76,8 @@ pub(super) fn store_call(asm: &mut CodeAssembler) -> Assembled {
 
 /// The routine that a `ret` calls once it has popped its address.
 pub(super) fn on_return(asm: &mut CodeAssembler) -> Assembled {
-    let (mut found, mut same_thread, mut done) = (asm.create_label(), asm.create_label(), asm.create_label());
+    let (mut found, mut same_thread, mut done) =
+        (asm.create_label(), asm.create_label(), asm.create_label());
     save(asm)?;
     asm.mov(rsi, gs(slot!(innermost_call)))?;
     asm.cmp(rsi, gs(slot!(last_call)))?;
@@ -92,7 +101,8 @@ pub(super) fn on_return(asm: &mut CodeAssembler) -> Assembled {
     asm.mov(field(rsi, offset_of!(Hit, sp)), rax)?;
     watch(asm)?;
 
-    // Another thread's pauses say nothing of this one's, so the call then counts from its true start.
+    // Another thread's pauses say nothing of this one's, so the call then counts from its true
+    // start.
     asm.mov(rax, gs(slot!(address)))?;
     asm.cmp(rax, field(rsi, offset_of!(Hit, cursor)))?;
     asm.je(same_thread)?;

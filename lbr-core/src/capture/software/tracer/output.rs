@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use crate::Error;
 use crate::model::{Event, Sink, Snapshot};
 
-/// A thread that has taken a number delivers its hit within moments, unless it was killed or stopped just then.
+/// A thread that has taken a number delivers its hit within moments, unless it was killed or
+/// stopped just then.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 pub(super) struct Output<'a> {
@@ -30,8 +31,14 @@ pub(super) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    /// The first snapshot is the one after `skip` hits. The capture ends when it has those `wanted`.
-    pub(super) fn new(sink: &'a mut dyn Sink, keeps_order: bool, skip: u64, wanted: Option<u64>) -> Self {
+    /// The first snapshot is the one after `skip` hits. The capture ends when it has those
+    /// `wanted`.
+    pub(super) fn new(
+        sink: &'a mut dyn Sink,
+        keeps_order: bool,
+        skip: u64,
+        wanted: Option<u64>,
+    ) -> Self {
         Self {
             sink,
             sink_failed: false,
@@ -87,8 +94,8 @@ impl<'a> Output<'a> {
         self.is_over |= self.wanted.is_some_and(|wanted| self.delivered >= wanted);
     }
 
-    /// Sends the early snapshots whose turn has come. Done at a stop, this work would count against the thread that
-    /// was late, and make it late again.
+    /// Sends the early snapshots whose turn has come. Done at a stop, this work would count against
+    /// the thread that was late, and make it late again.
     pub(super) fn send_those_due(&mut self) {
         while let Some(next) = self.early.remove(&self.next_hit) {
             self.send(Event::Snapshot(&next));
@@ -96,9 +103,11 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Stops waiting for a hit that does not come, now that `numbered` hits have taken their numbers.
+    /// Stops waiting for a hit that does not come, now that `numbered` hits have taken their
+    /// numbers.
     pub(super) fn close_old_gap(&mut self, numbered: u64) {
-        let is_awaited = self.keeps_order && self.next_hit <= numbered.min(self.last_hit.unwrap_or(u64::MAX));
+        let is_awaited =
+            self.keeps_order && self.next_hit <= numbered.min(self.last_hit.unwrap_or(u64::MAX));
         match self.gap {
             _ if !is_awaited => self.gap = None,
             Some((hit, since)) if hit == self.next_hit => {

@@ -31,10 +31,13 @@ impl Plan {
             Mode::Snap(snap) => (Some(snap), false),
             Mode::Record(record) => (None, record.steps),
         };
-        let depth = snap.map_or(Ok(0), |snap| check_depth(snap.depth.unwrap_or(DEFAULT_DEPTH)))?;
+        let depth = snap.map_or(Ok(0), |snap| {
+            check_depth(snap.depth.unwrap_or(DEFAULT_DEPTH))
+        })?;
         // A stack must be copied while the thread is still at the hit.
-        let batches_hits =
-            snap.is_some_and(|snap| !snap.stack && (snap.batched || matches!(snap.hits, Hits::Last(_))));
+        let batches_hits = snap.is_some_and(|snap| {
+            !snap.stack && (snap.batched || matches!(snap.hits, Hits::Last(_)))
+        });
         let fits_ring = snap.is_some_and(|snap| !snap.route)
             && !batches_hits
             && depth <= MAX_RING_DEPTH
@@ -59,21 +62,31 @@ impl Plan {
     }
 
     pub(super) fn selection(&self, clock: &Clock) -> Selection {
-        let Some(snap) = &self.snap else { return Selection::default() };
+        let Some(snap) = &self.snap else {
+            return Selection::default();
+        };
         Selection {
             at_return: snap.at_return,
             slower_than: snap.slower_than.map(|limit: Duration| clock.ticks(limit)),
             skip: snap.skip,
-            count: if let Hits::First(count) = snap.hits { count } else { u64::MAX },
+            count: if let Hits::First(count) = snap.hits {
+                count
+            } else {
+                u64::MAX
+            },
         }
     }
 }
 
 fn arena_bytes() -> Result<usize> {
-    let Some(text) = std::env::var_os(ARENA_VARIABLE) else { return Ok(DEFAULT_ARENA_MIB << 20) };
+    let Some(text) = std::env::var_os(ARENA_VARIABLE) else {
+        return Ok(DEFAULT_ARENA_MIB << 20);
+    };
     let allowed = MIN_ARENA_BYTES >> 20..=512;
-    let mebibytes =
-        text.to_str().and_then(|text| text.trim().parse().ok()).filter(|size| allowed.contains(size));
+    let mebibytes = text
+        .to_str()
+        .and_then(|text| text.trim().parse().ok())
+        .filter(|size| allowed.contains(size));
     mebibytes.map(|size: usize| size << 20).ok_or_else(|| {
         Error::new(ErrorKind::Usage, format!("{ARENA_VARIABLE} is {text:?}")).with_remedy(format!(
             "set it to a number from {} to {}, or unset it",

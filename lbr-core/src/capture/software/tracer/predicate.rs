@@ -34,10 +34,13 @@ pub(super) fn compile(
         Condition::Constant(value) => asm.mov(rax, *value),
         Condition::Register(operand) => match (operand, operands) {
             (Operand::Arg(3), Operands::Live) => asm.mov(rax, spilled_rcx()),
-            (Operand::Arg(index @ 0..6), Operands::Live) => asm.mov(rax, ARGUMENTS[usize::from(*index)]),
-            (Operand::Arg(index @ 0..6), Operands::Stored) => {
-                asm.mov(rax, qword_ptr(rsi + offset_of!(Hit, args) + 8 * usize::from(*index)))
+            (Operand::Arg(index @ 0..6), Operands::Live) => {
+                asm.mov(rax, ARGUMENTS[usize::from(*index)])
             }
+            (Operand::Arg(index @ 0..6), Operands::Stored) => asm.mov(
+                rax,
+                qword_ptr(rsi + offset_of!(Hit, args) + 8 * usize::from(*index)),
+            ),
             (Operand::Ret, Operands::Stored) => asm.mov(rax, qword_ptr(rsi + offset_of!(Hit, ret))),
             _ => asm.xor(eax, eax),
         },
@@ -45,7 +48,11 @@ pub(super) fn compile(
             compile(asm, inner, operands)?;
             let unused = 64 - 8 * u32::from(ty.bytes());
             asm.shl(rax, unused)?;
-            if ty.is_signed() { asm.sar(rax, unused) } else { asm.shr(rax, unused) }
+            if ty.is_signed() {
+                asm.sar(rax, unused)
+            } else {
+                asm.shr(rax, unused)
+            }
         }
         Condition::Unary(op, inner) => {
             compile(asm, inner, operands)?;

@@ -1,6 +1,8 @@
-//! A traced process as the kernel sees it: its memory, and the chores that its threads do for the engine.
+//! A traced process as the kernel sees it: its memory, and the chores that its threads do for the
+//! engine.
 //!
-//! One thread at a time does chores, and the others wait for their turn, so that none finds one half done.
+//! One thread at a time does chores, and the others wait for their turn, so that none finds one
+//! half done.
 
 use std::collections::VecDeque;
 use std::io;
@@ -62,7 +64,8 @@ impl Process {
         Ok(process)
     }
 
-    /// Makes our system calls with an instruction of the program's, for the times when it has none of our code.
+    /// Makes our system calls with an instruction of the program's, for the times when it has none
+    /// of our code.
     pub(super) fn borrow_syscall_instruction(&mut self, tid: i32) -> io::Result<()> {
         self.syscall_at = self.find_in_code(tid, &[0x0f, 0x05])?;
         Ok(())
@@ -72,9 +75,11 @@ impl Process {
     pub(super) fn find_in_code(&self, tid: i32, wanted: &[u8]) -> io::Result<u64> {
         const STRIDE: usize = 8192;
         let maps = self.memory.maps(tid)?;
-        let mut lines: Vec<_> =
-            MapsLine::all(&maps).filter(|line| line.executable && !self.owns(line)).collect();
-        // The vDSO is small, and the least likely to be unmapped; generated code may change at any time.
+        let mut lines: Vec<_> = MapsLine::all(&maps)
+            .filter(|line| line.executable && !self.owns(line))
+            .collect();
+        // The vDSO is small, and the least likely to be unmapped; generated code may change at any
+        // time.
         lines.sort_by_key(|line| (line.name != b"[vdso]", !line.is_file()));
 
         let mut bytes = [0; STRIDE];
@@ -92,12 +97,19 @@ impl Process {
 
     /// Whether a line of its maps is the engine's own memory.
     pub(super) fn owns(&self, line: &MapsLine<'_>) -> bool {
-        self.overlaps(line.range.clone()) || self.footprints.iter().any(|footprint| footprint.matches(line))
+        self.overlaps(line.range.clone())
+            || self
+                .footprints
+                .iter()
+                .any(|footprint| footprint.matches(line))
     }
 
     /// Whether any of `range` is the engine's own memory.
     pub(super) fn overlaps(&self, range: Range<u64>) -> bool {
-        let mut ours = self.segments.iter().map(|(address, segment)| segment.view(*address).addresses());
+        let mut ours = self
+            .segments
+            .iter()
+            .map(|(address, segment)| segment.view(*address).addresses());
         ours.any(|ours| ours.start < range.end && range.start < ours.end)
     }
 
@@ -110,14 +122,28 @@ impl Process {
         }
     }
 
-    /// Gives a system call to a thread that has [finished its chores](Self::finish_chores), or has some left.
-    /// Returns false, and does nothing, if a seccomp filter forbids it.
-    pub(super) fn add_syscall(&mut self, tid: i32, number: i64, given: &[u64], sequel: Sequel) -> bool {
+    /// Gives a system call to a thread that has [finished its chores](Self::finish_chores), or has
+    /// some left. Returns false, and does nothing, if a seccomp filter forbids it.
+    pub(super) fn add_syscall(
+        &mut self,
+        tid: i32,
+        number: i64,
+        given: &[u64],
+        sequel: Sequel,
+    ) -> bool {
         let mut args = [0; 6];
         args[..given.len()].copy_from_slice(given);
         let is_allowed = self.filters.allow(number, args);
         if is_allowed {
-            self.add_chore(tid, Errand::Syscall { at: self.syscall_at, number, args }, sequel);
+            self.add_chore(
+                tid,
+                Errand::Syscall {
+                    at: self.syscall_at,
+                    number,
+                    args,
+                },
+                sequel,
+            );
         }
         is_allowed
     }
@@ -138,7 +164,8 @@ impl Process {
         self.chores.push_back((errand, sequel));
     }
 
-    /// The result of a function with no arguments, which is run natively; `None` if it did not return.
+    /// The result of a function with no arguments, which is run natively; `None` if it did not
+    /// return.
     pub(super) fn call(&mut self, tid: i32, function: u64, stack_top: u64) -> Attempt<Option<u64>> {
         loop {
             self.finish_chores(tid)?;
@@ -164,7 +191,9 @@ impl Process {
         };
         match self.chores.pop_front() {
             None | Some((_, Sequel::Nothing)) => {}
-            Some((_, Sequel::Map(mapper))) => self.go_on_mapping(tid, mapper, syscall_result(result)),
+            Some((_, Sequel::Map(mapper))) => {
+                self.go_on_mapping(tid, mapper, syscall_result(result))
+            }
             Some((_, Sequel::Answer { function })) => self.answer = Some((function, result)),
         }
     }
@@ -185,8 +214,10 @@ impl Process {
     /// Has a thread take all the engine's memory out of the process, that which it inherited too.
     pub(super) fn unmap_everything(&mut self, tid: i32) -> io::Result<()> {
         let maps = self.memory.maps(tid)?;
-        let ours: Vec<_> =
-            MapsLine::all(&maps).filter(|line| self.owns(line)).map(|line| line.range).collect();
+        let ours: Vec<_> = MapsLine::all(&maps)
+            .filter(|line| self.owns(line))
+            .map(|line| line.range)
+            .collect();
         if !ours.is_empty() {
             self.borrow_syscall_instruction(tid)?;
         }
@@ -199,7 +230,12 @@ impl Process {
     /// If the process may make neither call, the memory just stays.
     fn unmap_all_of(&mut self, tid: i32, neighbours: &[Range<u64>]) {
         let (first, last) = (&neighbours[0], &neighbours[neighbours.len() - 1]);
-        if !self.add_syscall(tid, libc::SYS_munmap, &[first.start, last.end - first.start], Sequel::Nothing) {
+        if !self.add_syscall(
+            tid,
+            libc::SYS_munmap,
+            &[first.start, last.end - first.start],
+            Sequel::Nothing,
+        ) {
             for range in neighbours {
                 self.add_syscall(tid, libc::SYS_shmdt, &[range.start], Sequel::Nothing);
             }

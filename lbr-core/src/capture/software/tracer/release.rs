@@ -25,16 +25,25 @@ pub(super) enum Manner {
 }
 
 impl Stopped<'_, '_> {
-    /// Stops tracing this process, which does something that `what` completes "the program ..." with.
+    /// Stops tracing this process, which does something that `what` completes "the program ..."
+    /// with.
     pub(super) fn refuse(&mut self, what: &str) -> Attempt<Next> {
         self.note_refusal(self.thread.registers.rip, what);
         self.release()
     }
 
     pub(super) fn note_refusal(&mut self, pc: u64, what: &str) {
-        let place = self.space.locator.live_address(&self.space.regions, pc).place;
+        let place = self
+            .space
+            .locator
+            .live_address(&self.space.regions, pc)
+            .place;
         let module = self.session.finder.modules().get(place.module);
-        self.let_process_go(Some(untraceable(format_args!("{what} ({}+{})", module.name(), place.offset))));
+        self.let_process_go(Some(untraceable(format_args!(
+            "{what} ({}+{})",
+            module.name(),
+            place.offset
+        ))));
     }
 
     pub(super) fn let_process_go(&mut self, why: Option<Error>) {
@@ -53,7 +62,10 @@ impl Stopped<'_, '_> {
     /// Its counts end before the instruction at `end`.
     pub(super) fn release_counting_to(&mut self, end: u64, manner: Manner) -> Attempt<Next> {
         self.finish_trail(Some(end));
-        self.pursue(Task::Release(Farewell { manner, has_chores: false }))
+        self.pursue(Task::Release(Farewell {
+            manner,
+            has_chores: false,
+        }))
     }
 
     /// Sends what is left of its branches, once.
@@ -64,23 +76,32 @@ impl Stopped<'_, '_> {
             _ => None,
         };
         let end = end.or(in_exec).or(thread.out.map(|at| at.pc));
-        thread.trail.finish(self.session, self.space, &mut thread.area, end);
+        thread
+            .trail
+            .finish(self.session, self.space, &mut thread.area, end);
     }
 
     pub(super) fn go_on_releasing(&mut self, farewell: Farewell) -> Attempt<Next> {
         self.finish_chores()?;
         if !farewell.has_chores {
             self.add_last_chores(farewell.manner);
-            return self.pursue(Task::Release(Farewell { has_chores: true, ..farewell }));
+            return self.pursue(Task::Release(Farewell {
+                has_chores: true,
+                ..farewell
+            }));
         }
 
         self.show_own_x87_pointer()?;
         self.thread.tracee.set_registers(&self.thread.registers)?;
         Ok(match farewell.manner {
-            Manner::Together if self.session.output.is_over => {
-                Next::Leave { company: Company::All, signal: 0 }
-            }
-            Manner::Together => Next::Leave { company: Company::ItsProcess, signal: 0 },
+            Manner::Together if self.session.output.is_over => Next::Leave {
+                company: Company::All,
+                signal: 0,
+            },
+            Manner::Together => Next::Leave {
+                company: Company::ItsProcess,
+                signal: 0,
+            },
             Manner::Alone => Next::Detach { signal: 0 },
             Manner::After(company) => Next::LeaveLast { company },
         })

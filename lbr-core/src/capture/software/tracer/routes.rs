@@ -38,7 +38,10 @@ impl Routes {
     /// The loop-free route of the call that has just returned, whose function starts at `entry`.
     pub(super) fn finished(&self, ends: &Ends, entry: u64) -> &[Entry] {
         // What comes before a tail call or a PLT stub's jump belongs to another function.
-        let arrival = self.finished.iter().rposition(|&branch| ends.of(branch).1.0 == entry);
+        let arrival = self
+            .finished
+            .iter()
+            .rposition(|&branch| ends.of(branch).1.0 == entry);
         &self.finished[arrival.map_or(0, |index| index + 1)..]
     }
 
@@ -47,11 +50,15 @@ impl Routes {
             let (source, (target, _)) = ends.of(entry);
             match source.kind {
                 BranchKind::Call | BranchKind::IndirectCall => self.call(source.pc, target),
-                BranchKind::Signal if source.interrupted => self.call(source.pc.wrapping_sub(1), target),
+                BranchKind::Signal if source.interrupted => {
+                    self.call(source.pc.wrapping_sub(1), target)
+                }
                 BranchKind::Ret if self.is_in_retpoline(source.pc, target) => {
                     self.leave_retpoline(ends, entry, target)
                 }
-                BranchKind::Ret | BranchKind::Signal => self.ret(ends, source.pc, source.region, target),
+                BranchKind::Ret | BranchKind::Signal => {
+                    self.ret(ends, source.pc, source.region, target)
+                }
                 _ => self.jump(source.pc, target, entry),
             }
         }
@@ -61,11 +68,17 @@ impl Routes {
         if self.callers.len() == MAX_DEPTH {
             *self = Self::default();
         }
-        let callee = Activation { call, legs: self.legs.len(), run: target };
-        self.callers.push(std::mem::replace(&mut self.current, callee));
+        let callee = Activation {
+            call,
+            legs: self.legs.len(),
+            run: target,
+        };
+        self.callers
+            .push(std::mem::replace(&mut self.current, callee));
     }
 
-    /// A retpoline calls a few bytes ahead, overwrites its return address with a `mov`, and returns to its target.
+    /// A retpoline calls a few bytes ahead, overwrites its return address with a `mov`, and returns
+    /// to its target.
     fn is_in_retpoline(&self, ret: u64, target: u64) -> bool {
         const MOV_BYTES: u64 = 4;
         const LONGEST_HOP: u64 = 32;
@@ -79,7 +92,8 @@ impl Routes {
 
     /// The call or jump that entered the thunk goes straight to `target`.
     fn leave_retpoline(&mut self, ends: &Ends, ret: Entry, target: u64) {
-        let thunk = std::mem::replace(&mut self.current, self.callers.pop().unwrap_or_default()).call;
+        let thunk =
+            std::mem::replace(&mut self.current, self.callers.pop().unwrap_or_default()).call;
         if let Some(jump) = self.legs[self.current.legs..].last_mut()
             && ends.of(jump.entry).1.0 == thunk
         {
@@ -90,14 +104,21 @@ impl Routes {
 
     fn jump(&mut self, from: u64, to: u64, entry: Entry) {
         let first = self.erase_loop(from);
-        self.legs.push(Leg { first, last: from, entry });
+        self.legs.push(Leg {
+            first,
+            last: from,
+            entry,
+        });
         self.current.run = to;
     }
 
-    /// If the run that ends at `last` passed code that the route already holds, cuts the route back to there.
+    /// If the run that ends at `last` passed code that the route already holds, cuts the route back
+    /// to there.
     fn erase_loop(&mut self, last: u64) -> u64 {
         let Activation { legs, run, .. } = self.current;
-        let Some(index) = self.legs[legs..].iter().position(|leg| leg.first <= last && run <= leg.last)
+        let Some(index) = self.legs[legs..]
+            .iter()
+            .position(|leg| leg.first <= last && run <= leg.last)
         else {
             return run;
         };
@@ -107,21 +128,27 @@ impl Routes {
     }
 
     fn ret(&mut self, ends: &Ends, from: u64, region: u32, to: u64) {
-        let made_by =
-            |activation: &Activation| (1..=LONGEST_CALL).contains(&to.wrapping_sub(activation.call));
+        let made_by = |activation: &Activation| {
+            (1..=LONGEST_CALL).contains(&to.wrapping_sub(activation.call))
+        };
         if !made_by(&self.current) {
-            // A handler's return to its restorer matches no call, and leaves the activation to `sigreturn`.
+            // A handler's return to its restorer matches no call, and leaves the activation to
+            // `sigreturn`.
             let recent = self.callers.len().saturating_sub(4096);
-            let Some(index) = self.callers[recent..].iter().rposition(made_by) else { return };
+            let Some(index) = self.callers[recent..].iter().rposition(made_by) else {
+                return;
+            };
             self.unwind_to(ends, recent + index, region);
         }
         self.erase_loop(from);
         self.finished.clear();
-        self.finished.extend(self.legs.drain(self.current.legs..).map(|leg| leg.entry));
+        self.finished
+            .extend(self.legs.drain(self.current.legs..).map(|leg| leg.entry));
         self.current = self.callers.pop().unwrap_or_default();
     }
 
-    /// `longjmp` or an exception came back to this caller by an indirect jump, so what followed was its own.
+    /// `longjmp` or an exception came back to this caller by an indirect jump, so what followed was
+    /// its own.
     fn unwind_to(&mut self, ends: &Ends, caller: usize, region: u32) {
         let lands = |leg: &Leg| {
             let (source, (_, target_region)) = ends.of(leg.entry);
@@ -131,7 +158,10 @@ impl Routes {
         let landing = landing.map_or(self.legs.len(), |index| self.current.legs + index);
         let abandoned = self.callers.get(caller + 1).unwrap_or(&self.current).legs;
         self.legs.drain(abandoned..landing);
-        self.current = Activation { run: self.current.run, ..self.callers[caller] };
+        self.current = Activation {
+            run: self.current.run,
+            ..self.callers[caller]
+        };
         self.callers.truncate(caller);
     }
 }

@@ -1,4 +1,5 @@
-//! The code that probes call: it tests, numbers and logs a hit, and traps only when the tracer must look.
+//! The code that probes call: it tests, numbers and logs a hit, and traps only when the tracer must
+//! look.
 //!
 //! All of it is position-independent, so one copy serves every traced process.
 
@@ -66,7 +67,8 @@ pub(super) struct Routines {
     pub(super) gate: Gate,
     /// The offset of the instruction with which threads make our system calls.
     pub(super) syscall: u64,
-    /// Where calls are timed, the offsets of the code through which a thread goes back into the cache.
+    /// Where calls are timed, the offsets of the code through which a thread goes back into the
+    /// cache.
     pub(super) clock_starter: Option<Range<u64>>,
     selection: Selection,
     /// All of the above, and then each routine. It only grows.
@@ -82,14 +84,18 @@ pub(super) fn field(base: AsmRegister64, offset: usize) -> AsmMemoryOperand {
 }
 
 fn failed(error: IcedError) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("cannot assemble a probe: {error}"))
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("cannot assemble a probe: {error}"),
+    )
 }
 
 impl Routines {
     pub(super) fn new(selection: Selection) -> Result<Self> {
         const INT3: u8 = 0xcc;
         let gate = Gate::assemble(selection.at_return).map_err(failed)?;
-        // A thread that sets `SIGTRAP` to be ignored discards another's pending trap, so the gate traps until it is seen.
+        // A thread that sets `SIGTRAP` to be ignored discards another's pending trap, so the gate
+        // traps until it is seen.
         const JUMP_BACK_TO_TRAP: [u8; 2] = [0xeb, -3i8 as u8];
         let mut code = [&gate.code[..], &JUMP_BACK_TO_TRAP].concat();
         let syscall = code.len() as u64;
@@ -103,7 +109,15 @@ impl Routines {
         }
 
         let (offsets, made_for) = (Vec::new(), Vec::new());
-        let mut routines = Self { gate, syscall, clock_starter, selection, code, offsets, made_for };
+        let mut routines = Self {
+            gate,
+            syscall,
+            clock_starter,
+            selection,
+            code,
+            offsets,
+            made_for,
+        };
         if selection.at_return {
             routines.add(Self::on_return)?;
             routines.add(|_, asm| moving_stacks::on_return(asm))?;
@@ -112,19 +126,29 @@ impl Routines {
     }
 
     /// The index of the routine for a probe.
-    pub(super) fn for_probe(&mut self, condition: Option<&Condition>, kind: ProbeKind) -> Result<usize> {
-        let known = self.made_for.iter().find(|made| made.0.as_ref() == condition && made.1 == kind);
+    pub(super) fn for_probe(
+        &mut self,
+        condition: Option<&Condition>,
+        kind: ProbeKind,
+    ) -> Result<usize> {
+        let known = self
+            .made_for
+            .iter()
+            .find(|made| made.0.as_ref() == condition && made.1 == kind);
         if let Some(&(_, _, index)) = known {
             return Ok(index);
         }
         if condition.is_some_and(|condition| predicate::stack_words(condition) > MAX_STACK_WORDS) {
             return Err(
-                Error::new(ErrorKind::Usage, "the condition is nested too deeply").with_remedy("simplify it")
+                Error::new(ErrorKind::Usage, "the condition is nested too deeply")
+                    .with_remedy("simplify it"),
             );
         }
         self.add(|_, asm| {
             once_for_each_call(asm, |asm| match kind {
-                ProbeKind::Inside | ProbeKind::Entry => on_hit(asm, condition, kind == ProbeKind::Entry),
+                ProbeKind::Inside | ProbeKind::Entry => {
+                    on_hit(asm, condition, kind == ProbeKind::Entry)
+                }
                 ProbeKind::Call | ProbeKind::CallOnMovingStack => on_call(asm, condition, kind),
             })
         })?;
@@ -135,7 +159,9 @@ impl Routines {
 
     fn add(&mut self, write: impl FnOnce(&Self, &mut CodeAssembler) -> Assembled) -> Result<()> {
         let mut asm = CodeAssembler::new(64).map_err(failed)?;
-        let code = write(self, &mut asm).and_then(|()| asm.assemble(0)).map_err(failed)?;
+        let code = write(self, &mut asm)
+            .and_then(|()| asm.assemble(0))
+            .map_err(failed)?;
         let offset = self.code.len().next_multiple_of(64);
         if offset + code.len() > CODE_BYTES || self.offsets.len() == MAX_ROUTINES {
             return Err(Error::new(
@@ -150,8 +176,9 @@ impl Routines {
         Ok(())
     }
 
-    /// Called from a landing pad when the stack pointer has passed an open call. Those that it has passed have
-    /// returned if the target, in `r10`, is their return address; otherwise `longjmp` or an exception skipped them.
+    /// Called from a landing pad when the stack pointer has passed an open call. Those that it has
+    /// passed have returned if the target, in `r10`, is their return address; otherwise `longjmp`
+    /// or an exception skipped them.
     fn on_return(&self, asm: &mut CodeAssembler) -> Assembled {
         let (mut next, mut abandoned, mut done) =
             (asm.create_label(), asm.create_label(), asm.create_label());
@@ -199,7 +226,8 @@ impl Routines {
     }
 }
 
-/// Saves the flags and runs `body`, unless the thread is at its probe for the second time in one call.
+/// Saves the flags and runs `body`, unless the thread is at its probe for the second time in one
+/// call.
 fn once_for_each_call(
     asm: &mut CodeAssembler,
     body: impl FnOnce(&mut CodeAssembler) -> Assembled,
@@ -263,7 +291,8 @@ fn on_hit(asm: &mut CodeAssembler, condition: Option<&Condition>, at_entry: bool
 
 /// A probe at the entry of a function whose return is the hit: it adds an open call.
 fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKind) -> Assembled {
-    let (mut too_deep, mut done, mut test) = (asm.create_label(), asm.create_label(), asm.create_label());
+    let (mut too_deep, mut done, mut test) =
+        (asm.create_label(), asm.create_label(), asm.create_label());
     SAVED.iter().try_for_each(|&register| asm.push(register))?;
     asm.mov(rax, gs(slot!(innermost_call)))?;
     asm.cmp(rax, gs(slot!(last_call)))?;
@@ -293,7 +322,11 @@ fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKi
     asm.jmp(done)?;
 
     asm.set_label(&mut test)?;
-    predicate::compile(asm, condition.unwrap_or(&Condition::Constant(1)), Operands::Stored)?;
+    predicate::compile(
+        asm,
+        condition.unwrap_or(&Condition::Constant(1)),
+        Operands::Stored,
+    )?;
     asm.ret()
 }
 
@@ -310,8 +343,8 @@ fn number(asm: &mut CodeAssembler, unwanted: CodeLabel) -> Assembled {
     asm.mov(field(rsi, offset_of!(Hit, number)), rdx)
 }
 
-/// Counts the time since the thread stopped as paused, and goes on to `resume`. Only the thread itself can tell how
-/// long it took to wake up.
+/// Counts the time since the thread stopped as paused, and goes on to `resume`. Only the thread
+/// itself can tell how long it took to wake up.
 fn assemble_clock_starter() -> Assembled<Vec<u8>> {
     let asm = &mut CodeAssembler::new(64)?;
     asm.mov(gs(slot!(guest_rsp)), rsp)?;
@@ -330,7 +363,11 @@ fn assemble_clock_starter() -> Assembled<Vec<u8>> {
 }
 
 /// Uses `rax`.
-pub(super) fn copy_hit(asm: &mut CodeAssembler, to: AsmRegister64, from: AsmRegister64) -> Assembled {
+pub(super) fn copy_hit(
+    asm: &mut CodeAssembler,
+    to: AsmRegister64,
+    from: AsmRegister64,
+) -> Assembled {
     for offset in (0..size_of::<Hit>()).step_by(8) {
         asm.mov(rax, field(from, offset))?;
         asm.mov(field(to, offset), rax)?;
@@ -359,7 +396,10 @@ pub(super) fn save(asm: &mut CodeAssembler) -> Assembled {
 }
 
 pub(super) fn restore(asm: &mut CodeAssembler) -> Assembled {
-    SAVED.iter().rev().try_for_each(|&register| asm.pop(register))?;
+    SAVED
+        .iter()
+        .rev()
+        .try_for_each(|&register| asm.pop(register))?;
     restore_flags(asm)
 }
 

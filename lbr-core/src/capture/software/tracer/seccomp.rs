@@ -1,6 +1,8 @@
-//! A process's seccomp filters, which lbr runs on each of its own system calls before it has the process make one.
+//! A process's seccomp filters, which lbr runs on each of its own system calls before it has the
+//! process make one.
 //!
-//! The instructions and the layout of their input are in seccomp(2) and Documentation/networking/filter.rst.
+//! The instructions and the layout of their input are in seccomp(2) and
+//! Documentation/networking/filter.rst.
 
 use std::sync::Arc;
 
@@ -27,7 +29,8 @@ struct Instruction {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Filter(Arc<[Instruction]>);
 
-/// Those of all the process's threads. Filters that it inherited from lbr are left out: lbr makes the same calls.
+/// Those of all the process's threads. Filters that it inherited from lbr are left out: lbr makes
+/// the same calls.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Filters(Vec<Filter>);
 
@@ -58,10 +61,12 @@ impl Filter {
         is_valid.then(|| Self::new(bytes.as_chunks().0.iter().map(parse)))
     }
 
-    /// What keeps a process from being traced under this filter; it completes "a seccomp filter that ...".
+    /// What keeps a process from being traced under this filter; it completes "a seccomp filter
+    /// that ...".
     pub(super) fn obstacle(&self) -> Option<&'static str> {
-        let reads_address =
-            |step: &Instruction| step.code == LOAD_FROM_DATA && INSTRUCTION_POINTER.contains(&step.constant);
+        let reads_address = |step: &Instruction| {
+            step.code == LOAD_FROM_DATA && INSTRUCTION_POINTER.contains(&step.constant)
+        };
         // The pointers only have to look like pointers.
         let unblock_sigtrap = [SIG_UNBLOCK as u64, 1 << 30, 1 << 30, 8, 0, 0];
         if self.0.iter().any(reads_address) {
@@ -75,8 +80,13 @@ impl Filter {
 
     fn allows(&self, number: i64, args: [u64; 6]) -> bool {
         let mut data = vec![number as u32, AUDIT_ARCH_X86_64, 0, 0];
-        data.extend(args.into_iter().flat_map(|arg| [arg as u32, (arg >> 32) as u32]));
-        let action = self.run(&data).map(|verdict| verdict & SECCOMP_RET_ACTION_FULL);
+        data.extend(
+            args.into_iter()
+                .flat_map(|arg| [arg as u32, (arg >> 32) as u32]),
+        );
+        let action = self
+            .run(&data)
+            .map(|verdict| verdict & SECCOMP_RET_ACTION_FULL);
         matches!(action, Some(SECCOMP_RET_ALLOW | SECCOMP_RET_LOG))
     }
 
@@ -91,7 +101,12 @@ impl Filter {
         let (mut a, mut x, mut scratch) = (0, 0, [0; BPF_MEMWORDS as usize]);
         let mut next = 0;
         loop {
-            let Instruction { code, if_true, if_false, constant } = *self.0.get(next)?;
+            let Instruction {
+                code,
+                if_true,
+                if_false,
+                constant,
+            } = *self.0.get(next)?;
             next += 1;
             let operand = if code & BPF_X != 0 { x } else { constant };
             let loaded = || match code & MODE {
@@ -108,7 +123,13 @@ impl Filter {
                 BPF_STX => *scratch.get_mut(constant as usize)? = x,
                 BPF_ALU => a = calculate(code & OPERATION, a, operand)?,
                 BPF_JMP if code & OPERATION == BPF_JA => next += constant as usize,
-                BPF_JMP => next += if compare(code & OPERATION, a, operand)? { if_true } else { if_false },
+                BPF_JMP => {
+                    next += if compare(code & OPERATION, a, operand)? {
+                        if_true
+                    } else {
+                        if_false
+                    }
+                }
                 BPF_RET => return Some(if code & RETURNS_A != 0 { a } else { constant }),
                 _ if code & COPIES_X_TO_A != 0 => a = x,
                 _ => x = a,
@@ -152,7 +173,8 @@ impl Filters {
         self.0.iter().all(|filter| filter.allows(number, args))
     }
 
-    /// Adds the filters that a thread got while lbr was not watching, beyond the `seen` that it was seen to get.
+    /// Adds the filters that a thread got while lbr was not watching, beyond the `seen` that it was
+    /// seen to get.
     pub(super) fn learn(&mut self, tracee: Tracee, seen: usize) -> Result<()> {
         let status = ProcStatus::of(tracee.0);
         if status.number("Seccomp") == Some(SECCOMP_MODE_STRICT as i32) {
@@ -164,11 +186,14 @@ impl Filters {
         }
         for index in 0..count {
             let filter = Filter::new(tracee.seccomp_filter(index).map_err(|_| {
-                untraceable("has a seccomp filter that lbr may not read")
-                    .with_remedy("run lbr as root and outside any sandbox, or start the program under lbr")
+                untraceable("has a seccomp filter that lbr may not read").with_remedy(
+                    "run lbr as root and outside any sandbox, or start the program under lbr",
+                )
             })?);
             if let Some(obstacle) = filter.obstacle() {
-                return Err(untraceable(format_args!("has a seccomp filter that {obstacle}")));
+                return Err(untraceable(format_args!(
+                    "has a seccomp filter that {obstacle}"
+                )));
             }
             if !self.0.contains(&filter) {
                 self.add(filter);
@@ -185,7 +210,9 @@ impl Filters {
 /// Before Linux 5.9, the status only says whether there are any.
 fn count_filters(status: &ProcStatus) -> usize {
     let has_any = status.number("Seccomp") == Some(SECCOMP_MODE_FILTER as i32);
-    status.number("Seccomp_filters").map_or(usize::from(has_any), |count| count as usize)
+    status
+        .number("Seccomp_filters")
+        .map_or(usize::from(has_any), |count| count as usize)
 }
 
 /// What a call of `seccomp` or `prctl` asks for.

@@ -1,7 +1,8 @@
 //! Memory shared with traced processes, as the tracer has it mapped.
 //!
-//! System V memory is the first choice, because it takes no file descriptor from the program, needs one injected
-//! call, and is not subject to the limit on file sizes. Where that is closed, the process makes the memory itself.
+//! System V memory is the first choice, because it takes no file descriptor from the program, needs
+//! one injected call, and is not subject to the limit on file sizes. Where that is closed, the
+//! process makes the memory itself.
 
 use std::fs::File;
 use std::io;
@@ -40,7 +41,9 @@ impl Footprint {
         let is_our_kind = [&b"/SYSV00000000"[..], b"/memfd: ", b"/dev/zero "]
             .iter()
             .any(|name| line.name.starts_with(name));
-        is_our_kind && line.inode == self.inode && line.range.end - line.range.start == self.len as u64
+        is_our_kind
+            && line.inode == self.inode
+            && line.range.end - line.range.start == self.len as u64
     }
 }
 
@@ -61,7 +64,10 @@ impl Segment {
 
     /// Maps the empty memfd that a thread has just made.
     pub(super) fn of_memfd(tid: i32, descriptor: u64, len: usize) -> io::Result<Arc<Self>> {
-        let file = File::options().read(true).write(true).open(format!("/proc/{tid}/fd/{descriptor}"))?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/{tid}/fd/{descriptor}"))?;
         let metadata = file.metadata()?;
         // Another thread may have closed the descriptor and opened a file of its own.
         if metadata.nlink() != 0 || metadata.len() != 0 {
@@ -73,15 +79,26 @@ impl Segment {
 
     /// Maps the shared anonymous memory that a thread has just mapped, which takes `CAP_SYS_ADMIN`.
     pub(super) fn of_mapping(tid: i32, address: u64, len: usize) -> io::Result<Arc<Self>> {
-        let path = format!("/proc/{tid}/map_files/{address:x}-{:x}", address + len as u64);
+        let path = format!(
+            "/proc/{tid}/map_files/{address:x}-{:x}",
+            address + len as u64
+        );
         Self::of_file(&File::options().read(true).write(true).open(path)?, len)
     }
 
     fn of_file(file: &File, len: usize) -> io::Result<Arc<Self>> {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new mapping disturbs nothing.
-        let host =
-            unsafe { libc::mmap(ptr::null_mut(), len, protection, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+        let host = unsafe {
+            libc::mmap(
+                ptr::null_mut(),
+                len,
+                protection,
+                libc::MAP_SHARED,
+                file.as_raw_fd(),
+                0,
+            )
+        };
         Self::mapped_at(host, file.metadata()?.ino(), len)
     }
 
@@ -89,7 +106,10 @@ impl Segment {
         if host == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        Ok(Arc::new(Self { host, footprint: Footprint { inode, len } }))
+        Ok(Arc::new(Self {
+            host,
+            footprint: Footprint { inode, len },
+        }))
     }
 
     pub(super) fn footprint(&self) -> Footprint {
@@ -110,7 +130,9 @@ impl Segment {
     /// Lets a thread's user attach System V memory, since root may trace a process of another user.
     pub(super) fn hand_to_owner_of(&self, tid: i32) {
         let status = ProcStatus::of(tid);
-        let effective_user = status.field("Uid").and_then(|ids| ids.split_whitespace().nth(1)?.parse().ok());
+        let effective_user = status
+            .field("Uid")
+            .and_then(|ids| ids.split_whitespace().nth(1)?.parse().ok());
         let Some(user) = effective_user else { return };
         let id = self.system_v_id() as i32;
         // SAFETY: all zeros is a valid `shmid_ds`, which the first call fills.

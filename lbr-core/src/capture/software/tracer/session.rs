@@ -84,7 +84,8 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Finds the sites in a running process before it is stopped, since reading debug information can take seconds.
+    /// Finds the sites in a running process before it is stopped, since reading debug information
+    /// can take seconds.
     pub(super) fn prepare_for(&mut self, pid: i32) {
         let maps = read_maps(pid).unwrap_or_default();
         for line in MapsLine::all(&maps).filter(|line| line.executable && line.is_file()) {
@@ -102,11 +103,16 @@ impl<'a> Session<'a> {
         if let Err(error) = self.arm(module, file) {
             self.output.fail(error);
         }
-        self.armed_in.entry(module).or_insert(first..self.armed.len()).clone()
+        self.armed_in
+            .entry(module)
+            .or_insert(first..self.armed.len())
+            .clone()
     }
 
     fn arm(&mut self, module: ModuleId, file: &Path) -> Result<()> {
-        let Some(triggers) = &mut self.triggers else { return Ok(()) };
+        let Some(triggers) = &mut self.triggers else {
+            return Ok(());
+        };
         let watches_returns = self.plan.area.watches_returns;
         for mut site in triggers.sites_in(module, file, self.output.sink)? {
             if !watches_returns {
@@ -115,8 +121,9 @@ impl<'a> Session<'a> {
             let kind = match site.kind {
                 SiteKind::Inside if watches_returns => {
                     let name = site.name;
-                    self.output
-                        .warn(format!("{name} is not a function's entry, so it has no return to wait for"));
+                    self.output.warn(format!(
+                        "{name} is not a function's entry, so it has no return to wait for"
+                    ));
                     continue;
                 }
                 SiteKind::Inside => ProbeKind::Inside,
@@ -145,7 +152,9 @@ impl<'a> Session<'a> {
     /// Adds to the number of hits so far, and returns the sum.
     fn add_hits(&self, hits: u64) -> u64 {
         let shared = self.hit_counter.as_ref().map(|segment| segment.view(0));
-        let counter = shared.as_ref().map_or(&self.private_hit_counter, |shared| shared.word(0));
+        let counter = shared
+            .as_ref()
+            .map_or(&self.private_hit_counter, |shared| shared.word(0));
         counter.fetch_add(hits, Ordering::Relaxed) + hits
     }
 
@@ -157,18 +166,27 @@ impl<'a> Session<'a> {
     pub(super) fn on_tick(&mut self) {
         self.output.send_those_due();
         let last_selected = self.selection.skip.saturating_add(self.selection.count);
-        self.output.close_old_gap(self.add_hits(0).min(last_selected));
+        self.output
+            .close_old_gap(self.add_hits(0).min(last_selected));
     }
 
     /// Sends what is left to say, and returns the first failure.
     pub(super) fn finish(&mut self) -> Option<Error> {
         self.jit_names.catch_up_with_all();
         self.output.finish();
-        let keeps_all = self.plan.snap.as_ref().is_some_and(|snap| !matches!(snap.hits, Hits::Last(_)));
-        let selected = self.add_hits(0).saturating_sub(self.selection.skip).min(self.selection.count);
+        let keeps_all = self
+            .plan
+            .snap
+            .as_ref()
+            .is_some_and(|snap| !matches!(snap.hits, Hits::Last(_)));
+        let selected = self
+            .add_hits(0)
+            .saturating_sub(self.selection.skip)
+            .min(self.selection.count);
         if keeps_all && selected > self.output.delivered {
             // Their threads were killed in the instant between numbering them and logging them.
-            self.output.send(Event::Lost(selected - self.output.delivered));
+            self.output
+                .send(Event::Lost(selected - self.output.delivered));
         }
         if self.calls_abandoned > 0 {
             let count = self.calls_abandoned;

@@ -1,7 +1,10 @@
-//! System calls that a thread makes while the others of its process are held, because they could lose a signal.
+//! System calls that a thread makes while the others of its process are held, because they could
+//! lose a signal.
 //!
-//! - `execve` kills the others, and one of them may have taken a signal that the tracer has not let through yet.
-//! - A `SIGTRAP` for another thread would merge with one from that thread's gate, if it came at the same moment.
+//! - `execve` kills the others, and one of them may have taken a signal that the tracer has not let
+//!   through yet.
+//! - A `SIGTRAP` for another thread would merge with one from that thread's gate, if it came at the
+//!   same moment.
 
 use libc::{SYS_execve, SYS_execveat};
 
@@ -17,7 +20,9 @@ impl Stopped<'_, '_> {
     /// A thread that is out stands before the call.
     pub(super) fn begin_solo(&mut self) -> Attempt<Next> {
         // The others in its space may be its parent's, after `vfork`.
-        if self.space.threads > 1 && ProcStatus::of(self.thread.tracee.0).number("Threads") > Some(1) {
+        if self.space.threads > 1
+            && ProcStatus::of(self.thread.tracee.0).number("Threads") > Some(1)
+        {
             self.space.soloist = Some(self.thread.id);
             self.space.wants_recall = true;
         }
@@ -36,8 +41,9 @@ impl Stopped<'_, '_> {
             }
         }
         self.thread.tracee.set_registers(&self.thread.registers)?;
-        self.thread.phase =
-            Phase::EnteringSyscall(Pending::Solo { after: self.thread.registers.rip + SYSCALL_BYTES });
+        self.thread.phase = Phase::EnteringSyscall(Pending::Solo {
+            after: self.thread.registers.rip + SYSCALL_BYTES,
+        });
         self.start_clock_now();
         Ok(self.resume(0))
     }
@@ -45,7 +51,9 @@ impl Stopped<'_, '_> {
     /// Holds a thread that is out for as long as another of its process is in such a call.
     pub(super) fn wait_for_soloist(&mut self) -> Attempt {
         match self.space.soloist {
-            Some(other) if other != self.thread.id && other.pid == self.thread.id.pid => Err(Halt::Wait),
+            Some(other) if other != self.thread.id && other.pid == self.thread.id.pid => {
+                Err(Halt::Wait)
+            }
             _ => Ok(()),
         }
     }

@@ -45,7 +45,8 @@ pub(super) struct Space {
     pub(super) resolvers_are_due: bool,
     /// The functions that they chose, which a forked child inherits.
     pub(super) chosen: Vec<(Place, usize)>,
-    /// The address at which the program and its libraries will have been loaded, until it is reached.
+    /// The address at which the program and its libraries will have been loaded, until it is
+    /// reached.
     pub(super) loading: Option<u64>,
 
     pub(super) routines: Shared,
@@ -73,8 +74,8 @@ pub(super) struct Space {
     pub(super) is_leaving: bool,
     /// Its last thread is taking our memory out of the process.
     pub(super) is_dismantled: bool,
-    /// How often it was denied `rseq`. `None` for a process that we attached to: once glibc has had it for one
-    /// thread, it aborts if it cannot have it for the next.
+    /// How often it was denied `rseq`. `None` for a process that we attached to: once glibc has had
+    /// it for one thread, it aborts if it cannot have it for the next.
     pub(super) rseq_calls: Option<u32>,
     /// Some of its code is generated at run time.
     pub(super) has_jit: bool,
@@ -116,7 +117,11 @@ impl Host for Outside<'_> {
     fn map_arena(&mut self, near: u64) -> Attempt<Shared> {
         let (tid, purpose, len) = (self.tid, Purpose::Arena { near }, self.arena_bytes);
         self.process.new_segment_for(tid, purpose, |process| {
-            Ok(Order::new(purpose, len, place_near(&process.memory.maps(tid)?, near, len)))
+            Ok(Order::new(
+                purpose,
+                len,
+                place_near(&process.memory.maps(tid)?, near, len),
+            ))
         })
     }
 
@@ -128,7 +133,11 @@ impl Host for Outside<'_> {
 
 impl Space {
     /// Maps the first segments, side by side below 2 GiB, where an instruction can name them.
-    pub(super) fn map_memory(session: &Session<'_>, process: &mut Process, tid: i32) -> Attempt<Layout> {
+    pub(super) fn map_memory(
+        session: &Session<'_>,
+        process: &mut Process,
+        tid: i32,
+    ) -> Attempt<Layout> {
         let plan = session.plan.area;
         let tables_len = TABLE_BYTES
             + VECTOR_BYTES
@@ -138,27 +147,52 @@ impl Space {
             + FIRST_AREAS_BYTES.max(plan.bytes());
 
         let routines = process.segment_for(tid, Purpose::Routines, |process| {
-            let address = place_near(&process.memory.maps(tid)?, 0, CODE_BYTES + tables_len + PAGE);
+            let address = place_near(
+                &process.memory.maps(tid)?,
+                0,
+                CODE_BYTES + tables_len + PAGE,
+            );
             Ok(Order::new(Purpose::Routines, CODE_BYTES, address))
         })??;
         let tables = process.segment_for(tid, Purpose::Tables, |_| {
-            Ok(Order::new(Purpose::Tables, tables_len, Some(routines.addresses().end)))
+            Ok(Order::new(
+                Purpose::Tables,
+                tables_len,
+                Some(routines.addresses().end),
+            ))
         })??;
         if tables.addresses().end > 1 << 31 {
             return Err(untraceable("has left no room below 2 GiB for lbr's tables").into());
         }
 
         let mut hit_counter = None;
-        if let Some(shared) = session.hit_counter.as_ref().filter(|_| session.plan.snap.is_some()) {
+        if let Some(shared) = session
+            .hit_counter
+            .as_ref()
+            .filter(|_| session.plan.snap.is_some())
+        {
             let order = Order::new(Purpose::HitCounter, PAGE, Some(tables.addresses().end));
-            let order = Order { existing: Some(shared.clone()), ..order };
-            hit_counter = process.segment_for(tid, Purpose::HitCounter, |_| Ok(order.clone()))?.ok();
+            let order = Order {
+                existing: Some(shared.clone()),
+                ..order
+            };
+            hit_counter = process
+                .segment_for(tid, Purpose::HitCounter, |_| Ok(order.clone()))?
+                .ok();
         }
-        Ok(Layout { routines, tables, hit_counter })
+        Ok(Layout {
+            routines,
+            tables,
+            hit_counter,
+        })
     }
 
     pub(super) fn new(session: &Session<'_>, mut process: Process, layout: Layout) -> Self {
-        let Layout { routines, tables: mut rest, hit_counter } = layout;
+        let Layout {
+            routines,
+            tables: mut rest,
+            hit_counter,
+        } = layout;
         let plan = session.plan.area;
         let tables = rest.take(TABLE_BYTES);
         let vectors = rest.take(VECTOR_BYTES);
@@ -233,11 +267,15 @@ impl Space {
         if self.free_areas.is_empty() && self.unused_areas.len() < bytes {
             let len = bytes * self.threads.clamp(1, (MAX_AREAS_BYTES / bytes).max(1));
             let order = Order::new(Purpose::Threads, len, None);
-            self.unused_areas = self.process.new_segment_for(tid, Purpose::Threads, |_| Ok(order.clone()))?;
+            self.unused_areas = self
+                .process
+                .new_segment_for(tid, Purpose::Threads, |_| Ok(order.clone()))?;
         }
         let gate = self.routines.address() + session.routines.gate.start;
-        let mut area =
-            self.free_areas.pop().unwrap_or_else(|| Area::new(self.unused_areas.take(bytes), plan, gate));
+        let mut area = self
+            .free_areas
+            .pop()
+            .unwrap_or_else(|| Area::new(self.unused_areas.take(bytes), plan, gate));
 
         area.clear();
         let slots = area.slots();
@@ -259,7 +297,10 @@ impl Space {
 
     /// Unmaps full arenas, if no thread can be in one.
     pub(super) fn drop_full_arenas(&mut self, thread: ThreadId) -> Attempt {
-        while let Some(arena) = self.full_arenas.pop_if(|_| self.recalled == 0 && !self.wants_recall) {
+        while let Some(arena) = self
+            .full_arenas
+            .pop_if(|_| self.recalled == 0 && !self.wants_recall)
+        {
             self.translator.drop_arena(arena);
             self.process.unmap(thread.tid as i32, arena.addresses());
         }
@@ -304,13 +345,18 @@ impl Space {
         );
 
         let (mut files, had_jit) = (Vec::new(), self.has_jit);
-        self.locator.catch_up(&self.regions, &mut session.finder, thread, |mapping, line| {
-            if line.is_file() || line.name == b"[vdso]" {
-                files.push((mapping, line.file(tid)));
-            } else {
-                self.has_jit |= line.name != b"[vsyscall]";
-            }
-        });
+        self.locator.catch_up(
+            &self.regions,
+            &mut session.finder,
+            thread,
+            |mapping, line| {
+                if line.is_file() || line.name == b"[vdso]" {
+                    files.push((mapping, line.file(tid)));
+                } else {
+                    self.has_jit |= line.name != b"[vsyscall]";
+                }
+            },
+        );
         if self.has_jit && !had_jit {
             session.jit_names.catch_up(thread.pid);
         }
@@ -323,24 +369,30 @@ impl Space {
     /// The program has unmapped `range`, or changed what may be done with it.
     pub(super) fn code_changed(&mut self, range: Range<u64>) {
         let regions = self.regions.overlapping(range.clone());
-        // A thread may be looping in the part of a library that is left, where nothing would stop it.
+        // A thread may be looping in the part of a library that is left, where nothing would stop
+        // it.
         self.wants_recall |= regions.iter().any(|region| !region.mutable);
         let void = self.regions.remove(range);
         self.probes.retain(|probe| !void.contains(&probe.address));
-        self.passages.retain(|passage| !void.contains(&passage.address));
-        self.resolvers.retain(|(address, _)| !void.contains(address));
+        self.passages
+            .retain(|passage| !void.contains(&passage.address));
+        self.resolvers
+            .retain(|(address, _)| !void.contains(address));
         self.translator.forget(void);
     }
 
-    /// The program has unmapped `range`. No thread can be running code that has gone whole, so none is disturbed.
+    /// The program has unmapped `range`. No thread can be running code that has gone whole, so none
+    /// is disturbed.
     pub(super) fn code_unmapped(&mut self, range: Range<u64>) {
         let is_whole = |region: &Region| range.start <= region.start && region.end <= range.end;
-        let needs_recall = self.wants_recall || !self.regions.overlapping(range.clone()).iter().all(is_whole);
+        let needs_recall =
+            self.wants_recall || !self.regions.overlapping(range.clone()).iter().all(is_whole);
         self.code_changed(range);
         self.wants_recall &= needs_recall;
     }
 
-    /// The program has opened a file for writing. If that can change its code, all of it is looked at afresh.
+    /// The program has opened a file for writing. If that can change its code, all of it is looked
+    /// at afresh.
     pub(super) fn note_writer(&mut self, thread: ThreadId, descriptor: i32) {
         let is_mapped = |inode| MapsLine::all(self.regions.lines()).any(|line| line.inode == inode);
         if self.writers.note(thread.tid as i32, descriptor, is_mapped) {
@@ -353,7 +405,11 @@ impl Space {
         let mut space = AddressSpace::default();
         for region in self.regions.overlapping(0..u64::MAX) {
             let place = self.locator.address(region.start, region.tag).place;
-            space.map(Mapping::new(region.start..region.end, place.module, place.offset.0));
+            space.map(Mapping::new(
+                region.start..region.end,
+                place.module,
+                place.offset.0,
+            ));
         }
         space
     }

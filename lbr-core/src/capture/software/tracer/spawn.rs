@@ -1,8 +1,8 @@
 //! New threads and processes.
 //!
-//! A thread makes the system call natively, so its child is born with the program's own registers and can always be
-//! let go. In `gs` the child finds a *ticket*, by which it claims its heritage. So it needs no word from its parent,
-//! who may have been killed by then.
+//! A thread makes the system call natively, so its child is born with the program's own registers
+//! and can always be let go. In `gs` the child finds a *ticket*, by which it claims its heritage.
+//! So it needs no word from its parent, who may have been killed by then.
 
 use std::collections::HashMap;
 
@@ -63,7 +63,8 @@ impl Tickets {
     }
 }
 
-/// The flags of a call that makes a thread or a process, with the registers of the parent or of the child.
+/// The flags of a call that makes a thread or a process, with the registers of the parent or of the
+/// child.
 pub(super) fn clone_flags(number: i64, registers: &Registers, memory: &Memory) -> u64 {
     match number {
         _ if number == SYS_clone => registers.rdi,
@@ -79,7 +80,10 @@ impl Stopped<'_, '_> {
         let heritage = self.heritage(flags);
         self.show_own_x87_pointer()?;
         let ticket = self.session.tickets.issue(heritage);
-        self.thread.tracee.set_registers(&Registers { gs_base: ticket, ..self.thread.registers })?;
+        self.thread.tracee.set_registers(&Registers {
+            gs_base: ticket,
+            ..self.thread.registers
+        })?;
         self.thread.phase = Phase::EnteringSyscall(Pending::Spawn { ticket });
         self.start_clock_now();
         Ok(self.resume(0))
@@ -88,7 +92,10 @@ impl Stopped<'_, '_> {
     /// The child has its ticket, and the parent may be let go before it stops again.
     pub(super) fn on_spawned(&mut self) -> Attempt<Next> {
         let tracee = self.thread.tracee;
-        tracee.set_registers(&Registers { gs_base: 0, ..tracee.registers()? })?;
+        tracee.set_registers(&Registers {
+            gs_base: 0,
+            ..tracee.registers()?
+        })?;
         Ok(self.resume(0))
     }
 
@@ -107,7 +114,9 @@ impl Stopped<'_, '_> {
         };
         if flags & CLONE_THREAD as u64 == 0 {
             thread.trail.drain(session, space, &mut thread.area, None);
-            thread.trail.history(session, space, &mut thread.area, &mut heritage.branches);
+            thread
+                .trail
+                .history(session, space, &mut thread.area, &mut heritage.branches);
         }
         if !heritage.shares_memory {
             heritage.paused_ticks = thread.area.slots().paused_ticks;

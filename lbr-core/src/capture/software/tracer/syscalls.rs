@@ -53,12 +53,20 @@ pub(super) enum Pending {
 }
 
 pub(super) fn syscall_arguments(registers: &Registers) -> (i64, [u64; 6]) {
-    let args = [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9];
+    let args = [
+        registers.rdi,
+        registers.rsi,
+        registers.rdx,
+        registers.r10,
+        registers.r8,
+        registers.r9,
+    ];
     (i64::from(registers.rax as i32), args)
 }
 
 impl Stopped<'_, '_> {
-    /// A thread that is out is about to make a watched call, whose copy in the cache is at `instruction`.
+    /// A thread that is out is about to make a watched call, whose copy in the cache is at
+    /// `instruction`.
     #[allow(non_upper_case_globals, reason = "libc's names")]
     pub(super) fn on_syscall(&mut self, instruction: u64) -> Attempt<Next> {
         self.finish_chores()?;
@@ -72,8 +80,10 @@ impl Stopped<'_, '_> {
         let mut phase = Phase::Running;
         match number {
             SYS_rt_sigreturn => {
-                phase =
-                    Phase::EnteringSyscall(Pending::Sigreturn { pc: registers.rip, context: registers.rsp });
+                phase = Phase::EnteringSyscall(Pending::Sigreturn {
+                    pc: registers.rip,
+                    context: registers.rsp,
+                });
             }
             SYS_rt_sigaction if first as i32 == SIGTRAP => self.before_sigtrap_action(second),
             SYS_arch_prctl if memory_calls::is_about_gs(first) => {
@@ -115,7 +125,8 @@ impl Stopped<'_, '_> {
             _ if SPAWNS.contains(&number) => {
                 return self.spawn(clone_flags(number, &registers, &self.space.process.memory));
             }
-            // A thread that is ending can no longer take our memory out of the process, should it be the last we hold.
+            // A thread that is ending can no longer take our memory out of the process, should it
+            // be the last we hold.
             SYS_exit => return self.release_counting_to(after, Manner::Alone),
             _ if EXECS.contains(&number) => return self.begin_solo(),
             SYS_tkill if self.is_sigtrap_for_another(first, second) => return self.begin_solo(),
@@ -140,10 +151,16 @@ impl Stopped<'_, '_> {
             }
             _ => {
                 let changed = Changed::by(number, args);
-                if Changed::wanted_by(number, args).ranges().any(|range| self.space.process.overlaps(range)) {
+                if Changed::wanted_by(number, args)
+                    .ranges()
+                    .any(|range| self.space.process.overlaps(range))
+                {
                     return self.refuse("needs addresses at which lbr has put its own memory");
                 }
-                if changed.ranges().any(|range| !self.space.regions.overlapping(range).is_empty()) {
+                if changed
+                    .ranges()
+                    .any(|range| !self.space.regions.overlapping(range).is_empty())
+                {
                     phase = Phase::EnteringSyscall(Pending::CodeChanged(changed));
                 }
             }
@@ -231,13 +248,19 @@ impl Stopped<'_, '_> {
 
         match pending {
             Pending::Sigreturn { pc, context } => return self.on_sigreturn(pc, context),
-            Pending::CodeChanged(changed) if self.thread.registers.orig_rax as i64 == SYS_munmap => {
-                changed.ranges().for_each(|range| self.space.code_unmapped(range));
+            Pending::CodeChanged(changed)
+                if self.thread.registers.orig_rax as i64 == SYS_munmap =>
+            {
+                changed
+                    .ranges()
+                    .for_each(|range| self.space.code_unmapped(range));
             }
-            Pending::CodeChanged(changed) => {
-                changed.ranges().for_each(|range| self.space.code_changed(range))
+            Pending::CodeChanged(changed) => changed
+                .ranges()
+                .for_each(|range| self.space.code_changed(range)),
+            Pending::OpenForWriting if result >= 0 => {
+                self.space.note_writer(self.thread.id, result as i32)
             }
-            Pending::OpenForWriting if result >= 0 => self.space.note_writer(self.thread.id, result as i32),
             Pending::OpenForWriting => {}
             Pending::Solo { .. } => self.now_out(Boundary::plain(self.thread.registers.rip)),
             Pending::Spawn { ticket } => {

@@ -28,16 +28,19 @@ pub(super) struct Thread {
     pub(super) phase: Phase,
     /// Set while the work on its stop is unfinished.
     pub(super) task: Option<Task>,
-    /// Set while it is out of the cache: its registers are the program's, and its cursor is in its slot.
+    /// Set while it is out of the cache: its registers are the program's, and its cursor is in its
+    /// slot.
     pub(super) out: Option<Boundary>,
     /// It must leave the cache as soon as it can.
     pub(super) recalled: bool,
     /// The work on it has failed once, and it is being let go. If that fails too, it cannot be.
     pub(super) has_failed: bool,
     pub(super) dispatch: Option<Dispatch>,
-    /// The signal frames that interrupted an instruction whose probe had fired: their address, and its.
+    /// The signal frames that interrupted an instruction whose probe had fired: their address, and
+    /// its.
     pub(super) probed_frames: Vec<(u64, u64)>,
-    /// The last of those instructions, to which its handler may come back by another way than `sigreturn`.
+    /// The last of those instructions, to which its handler may come back by another way than
+    /// `sigreturn`.
     pub(super) detour: u64,
 }
 
@@ -54,7 +57,8 @@ pub(super) enum Phase {
     Faulting {
         undecodable: bool,
     },
-    /// To step out of a sequence, and to the instruction after its probe if it was last seen at this address.
+    /// To step out of a sequence, and to the instruction after its probe if it was last seen at
+    /// this address.
     Stepping {
         past_probe: Option<u64>,
     },
@@ -84,7 +88,10 @@ pub(super) enum Task {
 
 impl Thread {
     pub(super) fn is_in_native_call(&self) -> bool {
-        matches!(self.phase, Phase::InSyscall(Pending::Spawn { .. } | Pending::Solo { .. }))
+        matches!(
+            self.phase,
+            Phase::InSyscall(Pending::Spawn { .. } | Pending::Solo { .. })
+        )
     }
 }
 
@@ -110,7 +117,8 @@ impl Stopped<'_, '_> {
                 Err(Halt::Failed(error)) => self.let_process_go(Some(error)),
             }
             if std::mem::replace(&mut self.thread.has_failed, true) {
-                // SAFETY: a thread that we trace. Its own registers are lost, so it must not run on.
+                // SAFETY: a thread that we trace. Its own registers are lost, so it must not run
+                // on.
                 unsafe { libc::kill(self.thread.tracee.0, libc::SIGKILL) };
                 return Next::Dying;
             }
@@ -142,7 +150,13 @@ impl Stopped<'_, '_> {
             Task::Syscall { instruction } => self.on_syscall(instruction),
             Task::MakeSyscall { instruction, phase } => {
                 self.finish_chores()?;
-                self.run_in_cache(Registers { rip: instruction, ..self.thread.registers }, phase)
+                self.run_in_cache(
+                    Registers {
+                        rip: instruction,
+                        ..self.thread.registers
+                    },
+                    phase,
+                )
             }
             Task::Enter => self.enter(),
             Task::Solo => self.make_solo_call(),
@@ -171,11 +185,16 @@ impl Stopped<'_, '_> {
     fn on_interrupt(&mut self, by_job_control: bool) -> Attempt<Next> {
         self.load_registers()?;
         if by_job_control && self.space.soloist == Some(self.thread.id) {
-            // The threads that are held for its call must stop too. It makes the call anew when it is continued.
+            // The threads that are held for its call must stop too. It makes the call anew when it
+            // is continued.
             return self.pursue(Task::Enter);
         }
         if !self.must_come_out() {
-            return Ok(if by_job_control { Next::Listen } else { self.resume(0) });
+            return Ok(if by_job_control {
+                Next::Listen
+            } else {
+                self.resume(0)
+            });
         }
         let has_trapped =
             self.routine_offset(self.thread.registers.rip) == self.session.routines.gate.trapped();
@@ -218,7 +237,10 @@ impl Stopped<'_, '_> {
             // This fails only if the thread has been killed.
             let _ = self.thread.tracee.interrupt();
         }
-        Next::Run { pace: self.pace(), signal }
+        Next::Run {
+            pace: self.pace(),
+            signal,
+        }
     }
 
     fn pace(&self) -> Pace {
@@ -231,14 +253,36 @@ impl Stopped<'_, '_> {
 }
 
 pub(super) fn overwritten() -> Error {
-    Error::new(ErrorKind::Unsupported, "the program has overwritten lbr's memory")
-        .with_remedy("use --engine hardware")
+    Error::new(
+        ErrorKind::Unsupported,
+        "the program has overwritten lbr's memory",
+    )
+    .with_remedy("use --engine hardware")
 }
 
 pub(super) fn with_gprs<T>(registers: &mut Registers, change: impl FnOnce(&mut Gprs) -> T) -> T {
-    let Registers { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, .. } =
-        registers;
-    let fields = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
+    let Registers {
+        rax,
+        rcx,
+        rdx,
+        rbx,
+        rsp,
+        rbp,
+        rsi,
+        rdi,
+        r8,
+        r9,
+        r10,
+        r11,
+        r12,
+        r13,
+        r14,
+        r15,
+        ..
+    } = registers;
+    let fields = [
+        rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15,
+    ];
     let mut gprs = fields.each_ref().map(|field| **field);
     let result = change(&mut gprs);
     for (field, value) in fields.into_iter().zip(gprs) {

@@ -13,7 +13,8 @@ use super::space::Space;
 use crate::capture::process::{Registers, comm_of};
 use crate::capture::{Hits, SiteKind};
 use crate::model::{
-    Branch, Call, Edge, Engine, Event, IntType, KindSet, Place, Snapshot, StackCopy, Steps, ThreadId, Value,
+    Branch, Call, Edge, Engine, Event, IntType, KindSet, Place, Snapshot, StackCopy, Steps,
+    ThreadId, Value,
 };
 
 /// How much of a stack is copied for unwinding.
@@ -36,7 +37,12 @@ pub(super) struct Trail {
 }
 
 impl Trail {
-    pub(super) fn new(session: &Session<'_>, thread: ThreadId, first: Place, inherited: Vec<Branch>) -> Self {
+    pub(super) fn new(
+        session: &Session<'_>,
+        thread: ThreadId,
+        first: Place,
+        inherited: Vec<Branch>,
+    ) -> Self {
         let snap = session.plan.snap.as_ref();
         Self {
             thread,
@@ -52,7 +58,8 @@ impl Trail {
         }
     }
 
-    /// Empties the thread's stream and its log of hits. `registers` are the program's, if it is at the last hit.
+    /// Empties the thread's stream and its log of hits. `registers` are the program's, if it is at
+    /// the last hit.
     pub(super) fn drain(
         &mut self,
         session: &mut Session<'_>,
@@ -63,7 +70,8 @@ impl Trail {
         let mut hits = std::mem::take(&mut self.hits);
         area.take_hits(&mut hits);
         if space.has_own_hit_counter {
-            hits.iter_mut().for_each(|hit| hit.number = session.count_hit());
+            hits.iter_mut()
+                .for_each(|hit| hit.number = session.count_hit());
             hits.retain(|hit| session.selection.holds(hit.number));
         }
         let mut done = 0;
@@ -114,21 +122,34 @@ impl Trail {
                 };
                 self.steps.clear();
                 counter.count(entries, new_id, |&id| self.steps.push(id));
-                session.output.send(Event::Steps(Steps::new(self.thread, edges, &self.steps)));
+                session
+                    .output
+                    .send(Event::Steps(Steps::new(self.thread, edges, &self.steps)));
             }
             Some(counter) => counter.count(entries, |_| 0, |_| {}),
             None => {
                 let (depth, filter) = (session.plan.depth, session.plan.filter);
-                let kept =
-                    |entry: &&Entry| filter == KindSet::ALL || filter.contains(ends.get(entry.source()).kind);
-                let oldest = entries.iter().enumerate().rev().filter(|(_, entry)| kept(entry)).nth(depth - 1);
-                self.recent.extend(entries[oldest.map_or(0, |(index, _)| index)..].iter().filter(kept));
+                let kept = |entry: &&Entry| {
+                    filter == KindSet::ALL || filter.contains(ends.get(entry.source()).kind)
+                };
+                let oldest = entries
+                    .iter()
+                    .enumerate()
+                    .rev()
+                    .filter(|(_, entry)| kept(entry))
+                    .nth(depth - 1);
+                self.recent.extend(
+                    entries[oldest.map_or(0, |(index, _)| index)..]
+                        .iter()
+                        .filter(kept),
+                );
                 self.recent.drain(..self.recent.len().saturating_sub(depth));
             }
         }
     }
 
-    /// The last branches, oldest first. A stream must have been consumed up to the moment in question.
+    /// The last branches, oldest first. A stream must have been consumed up to the moment in
+    /// question.
     pub(super) fn history(
         &self,
         session: &Session<'_>,
@@ -136,20 +157,31 @@ impl Trail {
         area: &mut Area,
         branches: &mut Vec<Branch>,
     ) {
-        let (depth, branch) =
-            (session.plan.depth, |entry| space.locator.branch(&space.translator.ends, entry));
+        let (depth, branch) = (session.plan.depth, |entry| {
+            space.locator.branch(&space.translator.ends, entry)
+        });
         branches.clear();
         match area.recording() {
             Recording::Ring => {
                 let newest_first = area.ring().into_iter().flatten().rev().copied();
-                branches.extend(newest_first.take_while(|entry| entry.source() != 0).take(depth).map(branch));
+                branches.extend(
+                    newest_first
+                        .take_while(|entry| entry.source() != 0)
+                        .take(depth)
+                        .map(branch),
+                );
                 branches.reverse();
             }
             _ => branches.extend(self.recent.iter().copied().map(branch)),
         }
         let missing = (depth - branches.len()).min(self.inherited.len());
         if missing > 0 {
-            branches.splice(..0, self.inherited[self.inherited.len() - missing..].iter().copied());
+            branches.splice(
+                ..0,
+                self.inherited[self.inherited.len() - missing..]
+                    .iter()
+                    .copied(),
+            );
         }
     }
 
@@ -181,8 +213,13 @@ impl Trail {
                     .map(|len| skipped + len)
             });
             bytes.truncate(len.unwrap_or(0));
-            snapshot.stack_copy =
-                Some(Arc::new(StackCopy { ip, sp, bp, bytes, space: Arc::new(space.address_space()) }));
+            snapshot.stack_copy = Some(Arc::new(StackCopy {
+                ip,
+                sp,
+                bp,
+                bytes,
+                space: Arc::new(space.address_space()),
+            }));
         }
         snapshot
     }
@@ -195,10 +232,20 @@ impl Trail {
         hit: &Hit,
         snapshot: &mut Snapshot,
     ) {
-        let Some(site) = session.armed.get(hit.probe as usize).map(|armed| &armed.site) else { return };
+        let Some(site) = session
+            .armed
+            .get(hit.probe as usize)
+            .map(|armed| &armed.site)
+        else {
+            return;
+        };
         snapshot.hit = hit.number;
         snapshot.time_ns = Some(scale.time(hit.tsc));
-        if snapshot.trigger.as_ref().is_none_or(|name| !Arc::ptr_eq(name, &site.name)) {
+        if snapshot
+            .trigger
+            .as_ref()
+            .is_none_or(|name| !Arc::ptr_eq(name, &site.name))
+        {
             snapshot.trigger = Some(site.name.clone());
         }
         let Call { args, route, .. } = std::mem::take(&mut snapshot.call);
@@ -206,30 +253,53 @@ impl Trail {
             return;
         }
         let call = &mut snapshot.call;
-        let types = site.signature.as_ref().map_or(&[IntType::Unknown; 6][..], |signature| &signature.args);
-        call.args = Some(refill(args, hit.args.iter().zip(types).map(|(&bits, &ty)| Value::new(bits, ty))));
-        call.caller = Some(space.locator.live_address(&space.regions, hit.return_address));
+        let types = site
+            .signature
+            .as_ref()
+            .map_or(&[IntType::Unknown; 6][..], |signature| &signature.args);
+        call.args = Some(refill(
+            args,
+            hit.args
+                .iter()
+                .zip(types)
+                .map(|(&bits, &ty)| Value::new(bits, ty)),
+        ));
+        call.caller = Some(
+            space
+                .locator
+                .live_address(&space.regions, hit.return_address),
+        );
         if session.plan.area.watches_returns {
-            let ty = site.signature.as_ref().map_or(Some(IntType::Unknown), |signature| signature.ret);
+            let ty = site
+                .signature
+                .as_ref()
+                .map_or(Some(IntType::Unknown), |signature| signature.ret);
             call.ret = ty.map(|ty| Value::new(hit.ret, ty));
             call.duration_ns = Some(scale.between(hit.entry_tsc, hit.tsc));
         }
         if let Some(routes) = &self.routes {
             let ends = &space.translator.ends;
-            let entry = space.probes.iter().find(|probe| u64::from(probe.id) == hit.probe);
+            let entry = space
+                .probes
+                .iter()
+                .find(|probe| u64::from(probe.id) == hit.probe);
             let own = routes.finished(ends, entry.map_or(0, |probe| probe.address));
             // What follows a tail call is the callee's.
             let is_own = |Edge { from, .. }: &Edge| {
-                let holds =
-                    |code: &Range<u64>| from.module == site.place.module && code.contains(&from.offset.0);
+                let holds = |code: &Range<u64>| {
+                    from.module == site.place.module && code.contains(&from.offset.0)
+                };
                 site.code.is_empty() || site.code.iter().any(holds)
             };
-            let edges = own.iter().map(|&entry| space.locator.branch(ends, entry).edge());
+            let edges = own
+                .iter()
+                .map(|&entry| space.locator.branch(ends, entry).edge());
             call.route = Some(refill(route, edges.take_while(is_own)));
         }
     }
 
-    /// Sends all that is left, once. `end` is the instruction that the thread did not get to run, where that is known.
+    /// Sends all that is left, once. `end` is the instruction that the thread did not get to run,
+    /// where that is known.
     pub(super) fn finish(
         &mut self,
         session: &mut Session<'_>,
@@ -241,7 +311,10 @@ impl Trail {
             return;
         }
         self.drain(session, space, area, None);
-        let (lost, abandoned) = (area.slots().calls_lost, area.slots().calls_abandoned + area.hidden_calls());
+        let (lost, abandoned) = (
+            area.slots().calls_lost,
+            area.slots().calls_abandoned + area.hidden_calls(),
+        );
         if lost > 0 {
             session.output.send(Event::Lost(lost));
         }
@@ -253,12 +326,25 @@ impl Trail {
         let ends = &space.translator.ends;
         // An exit call may be the last instruction of its mapping.
         let place = |pc: u64| {
-            let region = space.regions.at(pc).or(space.regions.at(pc.wrapping_sub(1)))?;
+            let region = space
+                .regions
+                .at(pc)
+                .or(space.regions.at(pc.wrapping_sub(1)))?;
             Some(space.locator.address(pc, region.tag).place)
         };
-        let span = Span { thread: self.thread, first: self.first, end: end.and_then(place) };
+        let span = Span {
+            thread: self.thread,
+            first: self.first,
+            end: end.and_then(place),
+        };
         let counted = counter.entries().chain(area.take_counts(ends.len()));
-        session.output.send(Event::Counts(&totals(counted, ends, &space.locator, span, session.plan.filter)));
+        session.output.send(Event::Counts(&totals(
+            counted,
+            ends,
+            &space.locator,
+            span,
+            session.plan.filter,
+        )));
     }
 }
 

@@ -19,7 +19,11 @@ impl Stopped<'_, '_> {
     }
 
     fn is_in_gate(&self, address: u64) -> bool {
-        self.session.routines.gate.offsets().contains(&self.routine_offset(address))
+        self.session
+            .routines
+            .gate
+            .offsets()
+            .contains(&self.routine_offset(address))
     }
 
     /// Whether a thread at `address` must run on before its program's registers can be told.
@@ -27,7 +31,10 @@ impl Stopped<'_, '_> {
         if self.space.routines.addresses().contains(&address) {
             return !self.is_in_gate(address);
         }
-        matches!(self.space.translator.position(address), Some(Position::Busy(_)))
+        matches!(
+            self.space.translator.position(address),
+            Some(Position::Busy(_))
+        )
     }
 
     pub(super) fn load_registers(&mut self) -> Attempt {
@@ -36,9 +43,16 @@ impl Stopped<'_, '_> {
             self.thread.tracee.set_registers(&self.thread.registers)?;
         }
 
-        // One that has not yet begun to start its clock can skip that, which spares stepping through it.
-        let clock_starter = self.session.routines.clock_starter.as_ref().map(|offsets| offsets.start);
-        if clock_starter == Some(self.routine_offset(self.thread.registers.rip)) && self.thread.out.is_none()
+        // One that has not yet begun to start its clock can skip that, which spares stepping
+        // through it.
+        let clock_starter = self
+            .session
+            .routines
+            .clock_starter
+            .as_ref()
+            .map(|offsets| offsets.start);
+        if clock_starter == Some(self.routine_offset(self.thread.registers.rip))
+            && self.thread.out.is_none()
         {
             let going_to = self.thread.area.slots().resume;
             if !self.is_busy(going_to) {
@@ -48,10 +62,15 @@ impl Stopped<'_, '_> {
         Ok(())
     }
 
-    /// The kernel resumes a sleep that we have woken with `restart_syscall`, which the program may never make natively.
-    /// If its filter forbids that, the call starts over instead. Returns whether the registers were changed.
+    /// The kernel resumes a sleep that we have woken with `restart_syscall`, which the program may
+    /// never make natively. If its filter forbids that, the call starts over instead. Returns
+    /// whether the registers were changed.
     fn avoid_restart_syscall(&mut self) -> bool {
-        !self.space.process.filters.allow(libc::SYS_restart_syscall, [0; 6])
+        !self
+            .space
+            .process
+            .filters
+            .allow(libc::SYS_restart_syscall, [0; 6])
             && start_over(&mut self.thread.registers)
     }
 
@@ -63,10 +82,12 @@ impl Stopped<'_, '_> {
             return self.on_miss();
         }
         match self.take_exit()? {
-            Some(Reason::Syscall { instruction }) if !must_come_out => match self.dispatch_syscall()? {
-                Some(next) => Ok(next),
-                None => self.pursue(Task::Syscall { instruction }),
-            },
+            Some(Reason::Syscall { instruction }) if !must_come_out => {
+                match self.dispatch_syscall()? {
+                    Some(next) => Ok(next),
+                    None => self.pursue(Task::Syscall { instruction }),
+                }
+            }
             Some(Reason::Undecodable) => self.fault(true),
             Some(Reason::Refused(refusal)) => self.refuse(refusal.describe()),
             _ => self.pursue(Task::Enter),
@@ -80,16 +101,26 @@ impl Stopped<'_, '_> {
         // The loader reaches both the entry point and ifunc resolvers by indirect branches.
         self.space.note_arrival_at(self.session, id, target)?;
         self.space.region_at(self.session, id, target)?;
-        self.space.resolve(self.session, id, |resolver| resolver == target)?;
+        self.space
+            .resolve(self.session, id, |resolver| resolver == target)?;
 
         let Some(region) = self.space.regions.at(target) else {
-            // A branch to a non-canonical address faults itself; any other is taken, and its target faults.
+            // A branch to a non-canonical address faults itself; any other is taken, and its target
+            // faults.
             let is_taken = (target << 16) as i64 >> 16 == target as i64;
             self.leave_lookup(is_taken);
             return self.fault(false);
         };
-        let pad = self.space.translate(id, |translator, host| translator.pad(host, region, target))?;
-        self.run_in_cache(Registers { rip: pad, ..self.thread.registers }, Phase::Running)
+        let pad = self
+            .space
+            .translate(id, |translator, host| translator.pad(host, region, target))?;
+        self.run_in_cache(
+            Registers {
+                rip: pad,
+                ..self.thread.registers
+            },
+            Phase::Running,
+        )
     }
 
     fn leave_gate(&mut self) -> Attempt {
@@ -102,15 +133,18 @@ impl Stopped<'_, '_> {
         Ok(())
     }
 
-    /// Takes it out of the cache from its exit. The reason is returned where the caller may want to act on it.
+    /// Takes it out of the cache from its exit. The reason is returned where the caller may want to
+    /// act on it.
     fn take_exit(&mut self) -> Attempt<Option<Reason>> {
         let (translator, thread) = (&mut self.space.translator, &mut *self.thread);
         let (id, called_from) = (thread.area.slots().exit, thread.area.slots().resume);
         match (id, translator.exit(id), translator.position(called_from)) {
             (EXIT_MISS, ..) => {
-                // A return must pass a pad to be seen, so it is run again. `loop` cannot be, and need not.
+                // A return must pass a pad to be seen, so it is run again. `loop` cannot be, and
+                // need not.
                 thread.area.slots().cursor = thread.registers.r11;
-                let is_taken = translator.ends.get(thread.area.pending().source()).kind == BranchKind::Cond;
+                let is_taken =
+                    translator.ends.get(thread.area.pending().source()).kind == BranchKind::Cond;
                 self.leave_lookup(is_taken);
                 return Ok(None);
             }
@@ -137,17 +171,25 @@ impl Stopped<'_, '_> {
             _ => return Err(overwritten().into()),
         }
         let thread = &mut *self.thread;
-        thread.trail.drain(self.session, self.space, &mut thread.area, Some(&thread.registers));
+        thread.trail.drain(
+            self.session,
+            self.space,
+            &mut thread.area,
+            Some(&thread.registers),
+        );
         Ok(None)
     }
 
-    /// A probe has been reached with the stack pointer that the thread had when a handler interrupted it there.
+    /// A probe has been reached with the stack pointer that the thread had when a handler
+    /// interrupted it there.
     fn end_detour(&mut self, at: Boundary) {
         let area = &mut self.thread.area;
         area.slots().again = Again::No as u32;
         // A new call may come through a PLT stub.
         let ends = &self.space.translator.ends;
-        let is_new_call = area.newest(2).any(|entry| ends.get(entry.source()).kind.is_call());
+        let is_new_call = area
+            .newest(2)
+            .any(|entry| ends.get(entry.source()).kind.is_call());
         if at.pc == self.thread.detour && !is_new_call {
             self.thread.out = Some(at.probed());
         }
@@ -158,15 +200,23 @@ impl Stopped<'_, '_> {
         let target = is_taken.then(|| self.end_at(self.thread.registers.r10, false));
         let (translator, area) = (&self.space.translator, &mut self.thread.area);
         let at = with_gprs(&mut self.thread.registers, |gprs| match target {
-            Some(target) => translator.finish_lookup(gprs, area, |entry| Entry::new(entry.source(), target)),
+            Some(target) => {
+                translator.finish_lookup(gprs, area, |entry| Entry::new(entry.source(), target))
+            }
             None => translator.undo_lookup(gprs, area),
         });
         self.now_out(at);
     }
 
     fn end_at(&mut self, pc: u64, interrupted: bool) -> u32 {
-        let region = self.space.region_at(self.session, self.thread.id, pc).unwrap_or_default();
-        self.space.translator.ends.intern(pc, region.map_or(0, |region| region.tag), interrupted)
+        let region = self
+            .space
+            .region_at(self.session, self.thread.id, pc)
+            .unwrap_or_default();
+        self.space
+            .translator
+            .ends
+            .intern(pc, region.map_or(0, |region| region.tag), interrupted)
     }
 
     /// Records the delivery of a signal, or the return from one, for a thread that is out.
@@ -177,7 +227,9 @@ impl Stopped<'_, '_> {
     }
 
     fn restore(&mut self, at: Boundary) {
-        with_gprs(&mut self.thread.registers, |gprs| at.restore(gprs, &mut self.thread.area));
+        with_gprs(&mut self.thread.registers, |gprs| {
+            at.restore(gprs, &mut self.thread.area)
+        });
         self.now_out(at);
     }
 
@@ -194,7 +246,9 @@ impl Stopped<'_, '_> {
 
     fn drain_if_full(&mut self) {
         if self.thread.area.is_full() {
-            self.thread.trail.drain(self.session, self.space, &mut self.thread.area, None);
+            self.thread
+                .trail
+                .drain(self.session, self.space, &mut self.thread.area, None);
         }
     }
 
@@ -216,14 +270,20 @@ impl Stopped<'_, '_> {
         if self.is_busy(address) {
             return false;
         }
-        let Phase::Stepping { past_probe: Some(last_seen) } = &mut self.thread.phase else { return true };
+        let Phase::Stepping {
+            past_probe: Some(last_seen),
+        } = &mut self.thread.phase
+        else {
+            return true;
+        };
         // A `rep` instruction takes a step for each repeat, and may have millions.
         let is_repeating = std::mem::replace(last_seen, address) == address;
         is_repeating
             || !matches!(self.space.translator.position(address), Some(Position::At(at)) if at.is_probed())
     }
 
-    /// Takes it out of the cache without running it. If it is inside a sequence, only its cursor is recovered.
+    /// Takes it out of the cache without running it. If it is inside a sequence, only its cursor is
+    /// recovered.
     pub(super) fn take_out(&mut self) -> Attempt {
         let mut address = self.thread.registers.rip;
         if self.is_in_gate(address) {
@@ -239,7 +299,9 @@ impl Stopped<'_, '_> {
         match self.space.translator.position(address) {
             Some(Position::At(at)) => self.restore(at),
             Some(Position::Busy(at)) => {
-                with_gprs(&mut thread.registers, |gprs| at.recover_cursor(gprs, &mut thread.area));
+                with_gprs(&mut thread.registers, |gprs| {
+                    at.recover_cursor(gprs, &mut thread.area)
+                });
             }
             None if self.space.routines.addresses().contains(&address) => {
                 thread.area.slots().cursor = thread.registers.r11;
@@ -254,7 +316,9 @@ impl Stopped<'_, '_> {
         self.settle()?;
         self.note_return();
         self.avoid_restart_syscall();
-        self.space.soloist.take_if(|soloist| *soloist == self.thread.id);
+        self.space
+            .soloist
+            .take_if(|soloist| *soloist == self.thread.id);
         if self.is_leaving() {
             return self.release();
         }
@@ -262,7 +326,8 @@ impl Stopped<'_, '_> {
         let id = self.thread.id;
         self.finish_chores()?;
         self.wait_for_soloist()?;
-        self.space.note_arrival_at(self.session, id, self.thread.registers.rip)?;
+        self.space
+            .note_arrival_at(self.session, id, self.thread.registers.rip)?;
         if self.space.resolvers_are_due {
             self.space.resolve(self.session, id, |_| true)?;
             self.space.resolvers_are_due = false;
@@ -287,32 +352,46 @@ impl Stopped<'_, '_> {
         }
     }
 
-    /// The registers with which a thread that is out goes on in the cache, unless it stands at no code.
+    /// The registers with which a thread that is out goes on in the cache, unless it stands at no
+    /// code.
     pub(super) fn cache_registers(&mut self) -> Attempt<Option<Registers>> {
         let (id, mut registers) = (self.thread.id, self.thread.registers);
         let pc = registers.rip;
-        let Some(region) = self.space.region_at(self.session, id, pc)? else { return Ok(None) };
+        let Some(region) = self.space.region_at(self.session, id, pc)? else {
+            return Ok(None);
+        };
 
-        // The kernel decides whether an interrupted call restarts, by going back over it, on its way out of a stop.
+        // The kernel decides whether an interrupted call restarts, by going back over it, on its
+        // way out of a stop.
         if will_restart(&registers) {
             let call = pc - SYSCALL_BYTES;
-            if let Some(copy) =
-                self.space.translate(id, |translator, host| translator.syscall(host, region, call))?
-            {
-                return Ok(Some(Registers { rip: copy + SYSCALL_BYTES, ..registers }));
+            if let Some(copy) = self.space.translate(id, |translator, host| {
+                translator.syscall(host, region, call)
+            })? {
+                return Ok(Some(Registers {
+                    rip: copy + SYSCALL_BYTES,
+                    ..registers
+                }));
             }
         }
-        let probed = self.thread.out.is_some_and(|at| at.is_probed() && at.pc == pc);
-        registers.rip =
-            self.space.translate(id, |translator, host| translator.body(host, region, pc, probed))?;
-        with_gprs(&mut registers, |gprs| take_cursor(gprs, &mut self.thread.area));
+        let probed = self
+            .thread
+            .out
+            .is_some_and(|at| at.is_probed() && at.pc == pc);
+        registers.rip = self.space.translate(id, |translator, host| {
+            translator.body(host, region, pc, probed)
+        })?;
+        with_gprs(&mut registers, |gprs| {
+            take_cursor(gprs, &mut self.thread.area)
+        });
         Ok(Some(registers))
     }
 
     pub(super) fn run_in_cache(&mut self, mut registers: Registers, phase: Phase) -> Attempt<Next> {
         if will_restart(&registers) {
             self.start_clock_now();
-            // After a system-call stop, the kernel only restarts a call if the thread has a reason to stop again.
+            // After a system-call stop, the kernel only restarts a call if the thread has a reason
+            // to stop again.
             self.thread.tracee.interrupt()?;
         } else if let Some(clock_starter) = &self.session.routines.clock_starter {
             let clock_starter = self.space.routines.address() + clock_starter.start;
@@ -324,12 +403,16 @@ impl Stopped<'_, '_> {
 
     pub(super) fn put_in_cache(&mut self, registers: Registers, phase: Phase) -> Attempt {
         let gs_base = self.thread.area.slots().address;
-        self.thread.tracee.set_registers(&Registers { gs_base, ..registers })?;
+        self.thread.tracee.set_registers(&Registers {
+            gs_base,
+            ..registers
+        })?;
         (self.thread.out, self.thread.phase) = (None, phase);
         Ok(())
     }
 
-    /// For a thread that cannot start its clock itself. The time that it takes to wake up then counts as its own.
+    /// For a thread that cannot start its clock itself. The time that it takes to wake up then
+    /// counts as its own.
     pub(super) fn start_clock_now(&mut self) {
         let slots = self.thread.area.slots();
         if slots.paused_at != 0 {
@@ -338,7 +421,8 @@ impl Stopped<'_, '_> {
         }
     }
 
-    /// Has the CPU itself refuse the next instruction, so that the signal is exactly the native one.
+    /// Has the CPU itself refuse the next instruction, so that the signal is exactly the native
+    /// one.
     fn fault(&mut self, undecodable: bool) -> Attempt<Next> {
         self.thread.tracee.set_registers(&self.thread.registers)?;
         self.thread.phase = Phase::Faulting { undecodable };

@@ -14,7 +14,8 @@ pub(in super::super) enum Reason {
     Untranslated,
     /// The stream must be emptied.
     StreamFull,
-    /// The host wants to see this system call. It can then be run at `instruction`, with the program's registers.
+    /// The host wants to see this system call. It can then be run at `instruction`, with the
+    /// program's registers.
     Syscall { instruction: u64 },
     /// The code has changed since the unit that starts at `unit` was made from it.
     Stale { unit: u64 },
@@ -119,39 +120,56 @@ impl Arena {
     /// Adds a stub that leaves for the host, and returns its address.
     pub(super) fn exit(&mut self, reason: Reason, at: Boundary) -> u64 {
         let stub = self.stubs.here();
-        self.stubs.store_constant(slot!(exit), u32::from(self.id) << INDEX_BITS | self.exits.len() as u32);
+        self.stubs.store_constant(
+            slot!(exit),
+            u32::from(self.id) << INDEX_BITS | self.exits.len() as u32,
+        );
         self.stubs.jump_through_slot(slot!(gate));
         self.exits.push(Exit { reason, at });
         stub
     }
 
     pub(super) fn exit_by_id(&self, id: u32) -> Option<Exit> {
-        let index = (id >> INDEX_BITS == u32::from(self.id)).then_some(id & ((1 << INDEX_BITS) - 1))?;
+        let index =
+            (id >> INDEX_BITS == u32::from(self.id)).then_some(id & ((1 << INDEX_BITS) - 1))?;
         self.exits.get(index as usize).copied()
     }
 
     /// Has the displacement at this offset point to the block for `target`, once there is one.
     pub(super) fn wait_for(&mut self, target: u64, displacement: usize, taken: bool) {
         let next = self.first_waiter.insert(target, self.waiters.len() as u32);
-        self.waiters.push(Waiter { displacement: displacement as u32, taken, next });
+        self.waiters.push(Waiter {
+            displacement: displacement as u32,
+            taken,
+            next,
+        });
     }
 
     pub(super) fn link_waiters(&mut self, target: u64, block: Block) {
         let mut next = self.first_waiter.remove(&target);
         while let Some(waiter) = next.map(|index| self.waiters[index as usize]) {
-            self.code.link(waiter.displacement as usize, block.target(waiter.taken));
+            self.code
+                .link(waiter.displacement as usize, block.target(waiter.taken));
             next = waiter.next;
         }
     }
 
     pub(super) fn position(&self, address: u64) -> Option<Position> {
         if self.stubs.memory.addresses().contains(&address) {
-            let exit = self.exits.get((address - self.stubs.memory.address()) as usize / STUB_BYTES)?;
+            let exit = self
+                .exits
+                .get((address - self.stubs.memory.address()) as usize / STUB_BYTES)?;
             return Some(Position::Busy(exit.at));
         }
-        let offset =
-            self.code.memory.addresses().contains(&address).then(|| address - self.code.memory.address())?;
-        let next = self.marks.partition_point(|mark| u64::from(mark.offset) <= offset);
+        let offset = self
+            .code
+            .memory
+            .addresses()
+            .contains(&address)
+            .then(|| address - self.code.memory.address())?;
+        let next = self
+            .marks
+            .partition_point(|mark| u64::from(mark.offset) <= offset);
         Some(self.marks[..next].last()?.position(offset as usize))
     }
 }

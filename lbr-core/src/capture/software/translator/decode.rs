@@ -36,7 +36,10 @@ impl Flow {
     /// Whether the next instruction is likely to run after this one, at once or after a return.
     pub(super) fn goes_on(self) -> bool {
         use Flow::*;
-        matches!(self, Nop | Next | Cond(_) | ShortCond | Call | IndirectCall | Syscall)
+        matches!(
+            self,
+            Nop | Next | Cond(_) | ShortCond | Call | IndirectCall | Syscall
+        )
     }
 }
 
@@ -55,7 +58,8 @@ pub(super) struct Decoded {
     pub(super) flags: Flags,
 }
 
-/// What an instruction makes of the arithmetic flags that it finds. Only the commonest are told apart.
+/// What an instruction makes of the arithmetic flags that it finds. Only the commonest are told
+/// apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Flags {
     Overwritten,
@@ -65,7 +69,9 @@ pub(super) enum Flags {
 
 /// Whether the flags at the start of `run` can be changed with no effect on the program.
 pub(super) fn flags_are_dead(run: &[Decoded]) -> bool {
-    run.iter().map(|instruction| instruction.flags).find(|&flags| flags != Flags::Untouched)
+    run.iter()
+        .map(|instruction| instruction.flags)
+        .find(|&flags| flags != Flags::Untouched)
         == Some(Flags::Overwritten)
 }
 
@@ -73,8 +79,8 @@ fn flags_of(mnemonic: Mnemonic) -> Flags {
     use Mnemonic::*;
     match mnemonic {
         Cmp | Test | Add | Sub | And | Or | Xor | Neg => Flags::Overwritten,
-        Mov | Movzx | Movsx | Movsxd | Lea | Push | Pop | Nop | Endbr64 | Cdqe | Movaps | Movups | Movdqa
-        | Movdqu | Movq | Movd | Pxor => Flags::Untouched,
+        Mov | Movzx | Movsx | Movsxd | Lea | Push | Pop | Nop | Endbr64 | Cdqe | Movaps
+        | Movups | Movdqa | Movdqu | Movq | Movd | Pxor => Flags::Untouched,
         _ => Flags::MayBeRead,
     }
 }
@@ -86,7 +92,11 @@ impl Decoded {
 
     /// Decodes the next instruction. `bytes` starts with it.
     #[inline]
-    pub(super) fn new(decoder: &mut Decoder<'_>, instruction: &mut Instruction, bytes: &[u8]) -> Self {
+    pub(super) fn new(
+        decoder: &mut Decoder<'_>,
+        instruction: &mut Instruction,
+        bytes: &[u8],
+    ) -> Self {
         decoder.decode_out(instruction);
         let flow = flow_of(instruction, bytes);
         let mut decoded = Self {
@@ -104,7 +114,10 @@ impl Decoded {
                 Flags::MayBeRead
             },
         };
-        if matches!(flow, Flow::Next | Flow::Trap | Flow::IndirectJump | Flow::IndirectCall) {
+        if matches!(
+            flow,
+            Flow::Next | Flow::Trap | Flow::IndirectJump | Flow::IndirectCall
+        ) {
             let is_r11 = |register: Register| register.full_register() == Register::R11;
             decoded.may_write_r11 = register_operands(instruction).into_iter().any(is_r11);
             decoded.reads_r11 = decoded.may_write_r11
@@ -113,7 +126,9 @@ impl Decoded {
             decoded.may_write_memory = instruction.op0_kind() >= OpKind::MemorySegSI;
             if instruction.is_ip_rel_memory_operand() {
                 decoded.target = instruction.ip_rel_memory_address();
-                decoded.displacement = decoder.get_constant_offsets(instruction).displacement_offset() as u8;
+                decoded.displacement = decoder
+                    .get_constant_offsets(instruction)
+                    .displacement_offset() as u8;
             }
         }
         decoded
@@ -141,11 +156,17 @@ fn flow_of(instruction: &Instruction, bytes: &[u8]) -> Flow {
             _ => Flow::Next,
         },
         // Control falls through either way, so it is never taken.
-        FlowControl::ConditionalBranch if instruction.near_branch_target() == instruction.next_ip() => {
+        FlowControl::ConditionalBranch
+            if instruction.near_branch_target() == instruction.next_ip() =>
+        {
             Flow::Next
         }
-        FlowControl::ConditionalBranch if instruction.is_jcc_short() => Flow::Cond(bytes[len - 2] & 15),
-        FlowControl::ConditionalBranch if instruction.is_jcc_near() => Flow::Cond(bytes[len - 5] & 15),
+        FlowControl::ConditionalBranch if instruction.is_jcc_short() => {
+            Flow::Cond(bytes[len - 2] & 15)
+        }
+        FlowControl::ConditionalBranch if instruction.is_jcc_near() => {
+            Flow::Cond(bytes[len - 5] & 15)
+        }
         FlowControl::ConditionalBranch => Flow::ShortCond,
         FlowControl::Interrupt if bytes[..len].ends_with(&[0xcd, 0x80]) => {
             Flow::Refused(Refusal::FarTransfer)
@@ -171,19 +192,26 @@ fn flow_of(instruction: &Instruction, bytes: &[u8]) -> Flow {
 fn uses_gs(instruction: &Instruction) -> bool {
     instruction.segment_prefix() == Register::GS
         || (instruction.op0_register() == Register::GS && instruction.mnemonic() != Mnemonic::Push)
-        || matches!(instruction.mnemonic(), Mnemonic::Rdgsbase | Mnemonic::Wrgsbase | Mnemonic::Lgs)
+        || matches!(
+            instruction.mnemonic(),
+            Mnemonic::Rdgsbase | Mnemonic::Wrgsbase | Mnemonic::Lgs
+        )
 }
 
-/// Rewrites a RIP-relative operand as `[register + 0]`, with a register that the instruction does not use.
+/// Rewrites a RIP-relative operand as `[register + 0]`, with a register that the instruction does
+/// not use.
 pub(super) fn rebase(bytes: &mut [u8], displacement: usize) -> Gpr {
     bytes[displacement..displacement + 4].fill(0);
-    // rsi, rdi and rbp, or r14, r15 and r13 if a prefix says so: no instruction with an explicit memory operand
-    // uses them implicitly, and none has more than two register operands beside it.
+    // rsi, rdi and rbp, or r14, r15 and r13 if a prefix says so: no instruction with an explicit
+    // memory operand uses them implicitly, and none has more than two register operands beside it.
     let free = [6, 7, 5].into_iter().find_map(|base| {
         bytes[displacement - 1] = bytes[displacement - 1] & 0x38 | 0x80 | base;
         let instruction = Decoder::new(64, bytes, 0).decode();
         let base = instruction.memory_base().full_register();
-        register_operands(&instruction).iter().all(|used| used.full_register() != base).then(|| base.number())
+        register_operands(&instruction)
+            .iter()
+            .all(|used| used.full_register() != base)
+            .then(|| base.number())
     });
     free.expect("one of three registers is free") as Gpr
 }

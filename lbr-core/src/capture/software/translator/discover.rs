@@ -1,4 +1,5 @@
-//! Finding the code to translate in one go: all that jumps lead to from an address, which is about a function.
+//! Finding the code to translate in one go: all that jumps lead to from an address, which is about
+//! a function.
 
 use std::ops::Range;
 
@@ -72,7 +73,11 @@ impl Unit {
         self.reset(start);
         let reach = region.start.max(self.base)..region.end.min(self.base + WINDOW as u64);
         let is_new = |pc| reach.contains(&pc) && (extent != Extent::Function || !is_translated(pc));
-        let limit = if extent == Extent::Instruction { 1 } else { MAX_INSTRUCTIONS };
+        let limit = if extent == Extent::Instruction {
+            1
+        } else {
+            MAX_INSTRUCTIONS
+        };
         self.pending.push(start);
         while let Some(pc) = self.pending.pop() {
             let first = self.instructions.len();
@@ -85,7 +90,8 @@ impl Unit {
             }
         }
         let instructions = &self.instructions;
-        self.runs.sort_unstable_by_key(|run| instructions[run.start].pc);
+        self.runs
+            .sort_unstable_by_key(|run| instructions[run.start].pc);
     }
 
     fn reset(&mut self, start: u64) {
@@ -125,14 +131,22 @@ impl Unit {
                 {
                     self.pending.push(decoded.target);
                 }
-                if !decoded.flow.goes_on() || !reach.contains(&pc) || self.instructions.len() >= limit {
+                if !decoded.flow.goes_on()
+                    || !reach.contains(&pc)
+                    || self.instructions.len() >= limit
+                {
                     return;
                 }
                 if matches!(decoded.flow, Flow::Call | Flow::IndirectCall) {
                     if !follow || !is_new(pc) {
                         return;
                     }
-                    note(&mut self.notes, &mut self.noted, pc - self.base, LABEL | LANDING);
+                    note(
+                        &mut self.notes,
+                        &mut self.noted,
+                        pc - self.base,
+                        LABEL | LANDING,
+                    );
                 }
                 if self.notes[(pc - self.base) as usize] & DECODED != 0 {
                     self.pending.push(pc);
@@ -142,15 +156,18 @@ impl Unit {
         }
     }
 
-    /// Reads enough for an instruction at `pc`, and returns the part of `bytes` from there that is now valid.
+    /// Reads enough for an instruction at `pc`, and returns the part of `bytes` from there that is
+    /// now valid.
     fn read_from(&mut self, host: &impl Host, pc: u64, code_end: u64) -> Range<usize> {
         let offset = (pc - self.base) as usize;
         let last_page = (offset + MAX_LEN - 1) / PAGE;
         for page in offset / PAGE..=last_page {
             if self.pages_read >> page & 1 == 0 {
                 self.pages_read |= 1 << page;
-                let (address, buffer) =
-                    (self.base + (page * PAGE) as u64, &mut self.bytes[page * PAGE..][..PAGE]);
+                let (address, buffer) = (
+                    self.base + (page * PAGE) as u64,
+                    &mut self.bytes[page * PAGE..][..PAGE],
+                );
                 if address == VSYSCALL_PAGE {
                     fill_vsyscall_page(buffer);
                 } else if !host.read_page(address, buffer, address < code_end) {
@@ -158,7 +175,8 @@ impl Unit {
                 }
             }
         }
-        let end = ((last_page + 1) * PAGE).min(self.readable_end.saturating_sub(self.base) as usize);
+        let end =
+            ((last_page + 1) * PAGE).min(self.readable_end.saturating_sub(self.base) as usize);
         offset..end.max(offset)
     }
 
@@ -171,10 +189,19 @@ impl Unit {
         notes.is_some_and(|notes| notes & note_bits == note_bits)
     }
 
-    /// The targets of the calls that its start runs into if no branch is taken. Compilers put the likely path there.
+    /// The targets of the calls that its start runs into if no branch is taken. Compilers put the
+    /// likely path there.
     pub(super) fn first_calls(&self) -> impl Iterator<Item = u64> {
-        let first = self.runs.iter().find(|run| run.start == 0).cloned().unwrap_or_default();
-        self.instructions[first].iter().filter(|call| call.flow == Flow::Call).map(|call| call.target)
+        let first = self
+            .runs
+            .iter()
+            .find(|run| run.start == 0)
+            .cloned()
+            .unwrap_or_default();
+        self.instructions[first]
+            .iter()
+            .filter(|call| call.flow == Flow::Call)
+            .map(|call| call.target)
     }
 
     /// Whether a block of this unit starts at `pc`.
@@ -200,11 +227,13 @@ fn note(notes: &mut [u8], noted: &mut PageVec<u32>, offset: u64, bits: u8) {
     notes[offset as usize] |= bits;
 }
 
-/// The kernel emulates each of the three entries as `mov rax, number; syscall; ret`, and hides the bytes.
+/// The kernel emulates each of the three entries as `mov rax, number; syscall; ret`, and hides the
+/// bytes.
 fn fill_vsyscall_page(page: &mut [u8]) {
     page.fill(0xf4);
     for (entry, number) in
-        page.chunks_mut(1024).zip([libc::SYS_gettimeofday, libc::SYS_time, libc::SYS_getcpu])
+        page.chunks_mut(1024)
+            .zip([libc::SYS_gettimeofday, libc::SYS_time, libc::SYS_getcpu])
     {
         let [low, high, ..] = number.to_le_bytes();
         entry[..10].copy_from_slice(&[0x48, 0xc7, 0xc0, low, high, 0, 0, 0x0f, 0x05, 0xc3]);

@@ -80,7 +80,10 @@ impl Emitter<'_> {
                     Some(usage) => self.copy_x87(instruction, usage, &run[index + 1..]),
                     None => self.instruction(instruction),
                 }
-                self.at = Boundary { pc: instruction.next(), state: self.at.state.without(State::PROBED) };
+                self.at = Boundary {
+                    pc: instruction.next(),
+                    state: self.at.state.without(State::PROBED),
+                };
             }
         }
         if self.falls {
@@ -93,7 +96,10 @@ impl Emitter<'_> {
     pub(super) fn pad_for(mut self, mut block: Block) {
         block.pad = self.pad().wrapping_sub(block.entry) as i32;
         let is_recorded = self.options.recording == Recording::Count;
-        self.arena.code.put(&[JMP]).put_relative(block.target(!is_recorded));
+        self.arena
+            .code
+            .put(&[JMP])
+            .put_relative(block.target(!is_recorded));
         self.blocks.insert(Key::plain(self.at.pc), block);
         self.publish();
     }
@@ -101,8 +107,15 @@ impl Emitter<'_> {
     /// Other threads can enter the unit from here on, so its own jumps are tied up first.
     fn publish(self) {
         for loose in self.loose.iter() {
-            if let Loose::Jump { displacement, target, taken } = *loose {
-                self.arena.code.link(displacement, self.blocks[&Key::plain(target)].target(taken));
+            if let Loose::Jump {
+                displacement,
+                target,
+                taken,
+            } = *loose
+            {
+                self.arena
+                    .code
+                    .link(displacement, self.blocks[&Key::plain(target)].target(taken));
             }
         }
         for loose in self.loose.drain(..) {
@@ -158,7 +171,10 @@ impl Emitter<'_> {
             (self.at.state, self.r11_changed) = (State::default(), false);
         }
         // Code that can change may no longer overwrite the flags.
-        let block = self.prologue(wants_pad && !self.falls, !self.region.mutable && flags_are_dead(run));
+        let block = self.prologue(
+            wants_pad && !self.falls,
+            !self.region.mutable && flags_are_dead(run),
+        );
         self.blocks.insert(key, block);
         if !key.probed {
             self.loose.push(Loose::Block { pc: key.pc, block });
@@ -166,9 +182,13 @@ impl Emitter<'_> {
         self.falls = true;
     }
 
-    /// Compares the bytes up to the next store, which may rewrite what follows, with those that were translated.
+    /// Compares the bytes up to the next store, which may rewrite what follows, with those that
+    /// were translated.
     fn verify(&mut self, unit: u64, rest: &[Decoded]) -> u64 {
-        let last = rest.iter().find(|instruction| instruction.may_write_memory).or(rest.last());
+        let last = rest
+            .iter()
+            .find(|instruction| instruction.may_write_memory)
+            .or(rest.last());
         let last = last.expect("a run has an instruction");
         let end = last.next();
         self.mark(Span::Before);
@@ -176,7 +196,13 @@ impl Emitter<'_> {
         self.arena.code.spill(R10);
         let borrowing = self.at.state.borrowing(RCX).borrowing(R10);
         self.mark_as(Span::Before, borrowing);
-        let stale = self.arena.exit(Reason::Stale { unit }, Boundary { state: borrowing, ..self.at });
+        let stale = self.arena.exit(
+            Reason::Stale { unit },
+            Boundary {
+                state: borrowing,
+                ..self.at
+            },
+        );
         let (code, mut address) = (&mut self.arena.code, self.at.pc);
         while address < end {
             // Aligned, because the program may have set the alignment-check flag.
@@ -197,11 +223,18 @@ impl Emitter<'_> {
     }
 
     fn probe(&mut self) {
-        let Ok(index) = self.probes.binary_search_by_key(&self.at.pc, |probe| probe.address) else { return };
+        let Ok(index) = self
+            .probes
+            .binary_search_by_key(&self.at.pc, |probe| probe.address)
+        else {
+            return;
+        };
         if !self.at.is_probed() {
             self.hold_cursor();
             self.mark(Span::Busy);
-            self.arena.code.store_constant(slot!(probe), self.probes[index].id);
+            self.arena
+                .code
+                .store_constant(slot!(probe), self.probes[index].id);
             self.arena.code.call_routine(self.probes[index].routine);
             self.at = self.at.probed();
         }
@@ -209,7 +242,12 @@ impl Emitter<'_> {
 
     /// Writes a conditional's entry before the comparison, so that the CPU can still fuse the two.
     fn write_source_early(&mut self, instruction: &Decoded, next: Option<&Decoded>) {
-        if let Some(branch @ Decoded { flow: Flow::Cond(_), .. }) = next
+        if let Some(
+            branch @ Decoded {
+                flow: Flow::Cond(_),
+                ..
+            },
+        ) = next
             && instruction.flow == Flow::Next
             && self.is_direct(branch.target)
             && !self.loops_to_probe(branch)
@@ -227,7 +265,10 @@ impl Emitter<'_> {
             self.hold_guest_r11();
             self.r11_changed |= instruction.may_write_r11;
         }
-        let (len, displacement) = (usize::from(instruction.len), usize::from(instruction.displacement));
+        let (len, displacement) = (
+            usize::from(instruction.len),
+            usize::from(instruction.displacement),
+        );
         let bytes = self.unit.bytes(instruction.pc..instruction.next());
         let mut address = self.arena.code.here();
         if displacement == 0 {
@@ -235,7 +276,11 @@ impl Emitter<'_> {
             self.arena.code.put(bytes);
         } else if let Some(near) = self.arena.code.displacement(len, instruction.target) {
             self.mark(Span::Copied);
-            self.arena.code.put(&bytes[..displacement]).put32(near as u32).put(&bytes[displacement + 4..]);
+            self.arena
+                .code
+                .put(&bytes[..displacement])
+                .put32(near as u32)
+                .put(&bytes[displacement + 4..]);
         } else {
             let mut copy = [0; MAX_LEN];
             copy[..len].copy_from_slice(bytes);

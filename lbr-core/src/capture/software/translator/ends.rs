@@ -10,8 +10,8 @@ pub(in super::super) struct End {
     pub(in super::super) pc: u64,
     /// The tag of its region.
     pub(in super::super) region: u32,
-    /// For a direct branch, the distance to its target in the same region. For an indirect one, what it added to
-    /// the stack pointer.
+    /// For a direct branch, the distance to its target in the same region. For an indirect one,
+    /// what it added to the stack pointer.
     pub(in super::super) delta: i32,
     pub(in super::super) kind: BranchKind,
     /// Control left before the instruction ran, as it does for a signal.
@@ -20,7 +20,13 @@ pub(in super::super) struct End {
 
 impl End {
     pub(in super::super) fn new(pc: u64, region: u32, kind: BranchKind) -> Self {
-        Self { pc, region, delta: 0, kind, interrupted: false }
+        Self {
+            pc,
+            region,
+            delta: 0,
+            kind,
+            interrupted: false,
+        }
     }
 }
 
@@ -35,7 +41,10 @@ impl Ends {
     pub(super) fn new() -> Self {
         let mut all = page_vec();
         all.push(End::new(0, 0, BranchKind::Unknown));
-        Self { all, interned: PageMap::default() }
+        Self {
+            all,
+            interned: PageMap::default(),
+        }
     }
 
     pub(in super::super) fn len(&self) -> usize {
@@ -49,10 +58,16 @@ impl Ends {
 
     /// The index of an end of a branch that the host records. As a source, it is that of a signal.
     pub(in super::super) fn intern(&mut self, pc: u64, region: u32, interrupted: bool) -> u32 {
-        *self.interned.entry((pc, region, interrupted)).or_insert_with(|| {
-            self.all.push(End { interrupted, ..End::new(pc, region, BranchKind::Signal) });
-            self.all.len() as u32 - 1
-        })
+        *self
+            .interned
+            .entry((pc, region, interrupted))
+            .or_insert_with(|| {
+                self.all.push(End {
+                    interrupted,
+                    ..End::new(pc, region, BranchKind::Signal)
+                });
+                self.all.len() as u32 - 1
+            })
     }
 
     /// A wild write by the program can leave any index, which then names no branch.
@@ -66,7 +81,13 @@ impl Ends {
     pub(in super::super) fn of(&self, entry: Entry) -> (End, (u64, u32)) {
         let source = self.get(entry.source());
         match entry.target() {
-            0 => (source, (source.pc.wrapping_add_signed(source.delta.into()), source.region)),
+            0 => (
+                source,
+                (
+                    source.pc.wrapping_add_signed(source.delta.into()),
+                    source.region,
+                ),
+            ),
             target => (source, (self.get(target).pc, self.get(target).region)),
         }
     }

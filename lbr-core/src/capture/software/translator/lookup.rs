@@ -1,8 +1,9 @@
-//! The tables that translated code reads: where an indirect branch goes, and which system calls to show the host.
+//! The tables that translated code reads: where an indirect branch goes, and which system calls to
+//! show the host.
 //!
-//! An indirect branch jumps through the slot for its target's low 16 bits to a *landing pad*. A pad that is for
-//! another target passes it on to the next older one, and the last goes to the host. One aligned store publishes
-//! a pad, so running threads need no lock.
+//! An indirect branch jumps through the slot for its target's low 16 bits to a *landing pad*. A pad
+//! that is for another target passes it on to the next older one, and the last goes to the host.
+//! One aligned store publishes a pad, so running threads need no lock.
 
 use std::sync::atomic::Ordering;
 
@@ -14,7 +15,8 @@ const SLOTS: usize = 1 << 16;
 /// The size of the memory for the tables, which must lie in the lowest 2 GiB.
 pub(in super::super) const TABLE_BYTES: usize = SLOTS * 8 + SLOTS + PAGE;
 
-/// When the host sees a system call. Each rule has a row that says so for each low byte of the third argument.
+/// When the host sees a system call. Each rule has a row that says so for each low byte of the
+/// third argument.
 const NEVER: u8 = 0;
 const ALWAYS: u8 = 1;
 const WHEN_OPENING_FOR_WRITING: u8 = 2;
@@ -57,16 +59,27 @@ impl Lookup {
                 (WHEN_SENDING_SIGTRAP, i32::from(argument) == libc::SIGTRAP),
             ];
             for (rule, is_seen) in rows {
-                rules.write(u16::from_be_bytes([rule, argument]).into(), &[is_seen.into()]);
+                rules.write(
+                    u16::from_be_bytes([rule, argument]).into(),
+                    &[is_seen.into()],
+                );
             }
         }
-        Self { slots, syscalls, rules, miss, pads: page_vec() }
+        Self {
+            slots,
+            syscalls,
+            rules,
+            miss,
+            pads: page_vec(),
+        }
     }
 
     pub(super) fn watch_by_third_argument(&self) {
-        self.syscalls.write(libc::SYS_openat as usize, &[WHEN_OPENING_FOR_WRITING]);
+        self.syscalls
+            .write(libc::SYS_openat as usize, &[WHEN_OPENING_FOR_WRITING]);
         for number in [libc::SYS_tgkill, libc::SYS_rt_tgsigqueueinfo] {
-            self.syscalls.write(number as usize, &[WHEN_SENDING_SIGTRAP]);
+            self.syscalls
+                .write(number as usize, &[WHEN_SENDING_SIGTRAP]);
         }
     }
 
@@ -93,7 +106,9 @@ impl Lookup {
 
     fn put_first(&self, pad: &Pad) {
         let slot = self.slots.word(slot_of(pad) * 8);
-        pad.next.word(0).store(slot.load(Ordering::Relaxed), Ordering::Release);
+        pad.next
+            .word(0)
+            .store(slot.load(Ordering::Relaxed), Ordering::Release);
         slot.store(pad.address, Ordering::Release);
     }
 
@@ -109,7 +124,11 @@ impl Lookup {
             }
             !void
         });
-        for pad in self.pads.iter().filter(|pad| broken[slot_of(pad) / 64] >> (slot_of(pad) % 64) & 1 != 0) {
+        for pad in self
+            .pads
+            .iter()
+            .filter(|pad| broken[slot_of(pad) / 64] >> (slot_of(pad) % 64) & 1 != 0)
+        {
             self.put_first(pad);
         }
     }

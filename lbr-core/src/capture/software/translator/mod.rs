@@ -1,8 +1,9 @@
 //! The translator: it turns the program's code into a copy that also records each taken branch.
 //!
-//! It knows nothing of ptrace or of signals, and never calls the global allocator, so it can run inside the
-//! traced process as well as outside it. A [`Host`] reads code and maps memory for it, and deals with each
-//! [`Exit`]. Translated code keeps the program's flags, stack and registers, except that `r11` holds the cursor.
+//! It knows nothing of ptrace or of signals, and never calls the global allocator, so it can run
+//! inside the traced process as well as outside it. A [`Host`] reads code and maps memory for it,
+//! and deals with each [`Exit`]. Translated code keeps the program's flags, stack and registers,
+//! except that `r11` holds the cursor.
 
 mod arena;
 mod decode;
@@ -35,7 +36,8 @@ use super::shared::Shared;
 
 /// The smallest arena in which the largest unit fits.
 pub(super) const MIN_ARENA_BYTES: usize = 2 << 20;
-/// What the `exit` slot holds once a thread has reached [`Options::leave_at`]. No arena has an exit with this id.
+/// What the `exit` slot holds once a thread has reached [`Options::leave_at`]. No arena has an exit
+/// with this id.
 pub(super) const EXIT_LEFT: u32 = 0xff;
 /// An arena serves the code within this distance of its home.
 const ARENA_REACH: u64 = 768 << 20;
@@ -48,8 +50,8 @@ const MOST_UNITS_AHEAD: usize = 64;
 pub(super) trait Host {
     type Error;
 
-    /// Reads one page of the program's code, if it is readable. The last instruction of a region may reach into a
-    /// page that is not known to be `is_executable`.
+    /// Reads one page of the program's code, if it is readable. The last instruction of a region
+    /// may reach into a page that is not known to be `is_executable`.
     fn read_page(&self, address: u64, page: &mut [u8], is_executable: bool) -> bool;
 
     /// Every probe, by address.
@@ -63,7 +65,8 @@ pub(super) trait Host {
     /// Maps at least [`MIN_ARENA_BYTES`] of executable memory, if possible within 2 GiB of `near`.
     fn map_arena(&mut self, near: u64) -> Result<Shared, Self::Error>;
 
-    /// No new thread will enter this full arena. Once none is left in it, call [`Translator::drop_arena`].
+    /// No new thread will enter this full arena. Once none is left in it, call
+    /// [`Translator::drop_arena`].
     fn arena_is_full(&mut self, arena: Shared);
 }
 
@@ -94,10 +97,12 @@ pub(super) enum PassageKind {
 
 #[derive(Debug, Clone)]
 pub(super) struct Options {
-    /// Also translate the functions that new code is likely to call, for a host whose exits are slow.
+    /// Also translate the functions that new code is likely to call, for a host whose exits are
+    /// slow.
     pub(super) looks_ahead: bool,
     pub(super) recording: Recording,
-    /// Where the address is stored of a routine to call when the stack pointer passes the watched one.
+    /// Where the address is stored of a routine to call when the stack pointer passes the watched
+    /// one.
     pub(super) return_routine: Option<u32>,
     /// The translation of this address goes on there natively.
     pub(super) leave_at: Option<u64>,
@@ -108,12 +113,21 @@ pub(super) struct Options {
 impl Options {
     pub(super) fn new(recording: Recording) -> Self {
         let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
-        Self { looks_ahead: false, recording, return_routine: None, leave_at: None, loop_is_fast: is_amd }
+        Self {
+            looks_ahead: false,
+            recording,
+            return_routine: None,
+            leave_at: None,
+            loop_is_fast: is_amd,
+        }
     }
 
     #[cfg(test)]
     pub(super) fn with_fast_loop(self, loop_is_fast: bool) -> Self {
-        Self { loop_is_fast, ..self }
+        Self {
+            loop_is_fast,
+            ..self
+        }
     }
 }
 
@@ -129,11 +143,18 @@ struct Key {
 
 impl Key {
     fn plain(pc: u64) -> Self {
-        Self { pc, probed: false, bare_syscall: false }
+        Self {
+            pc,
+            probed: false,
+            bare_syscall: false,
+        }
     }
 
     fn syscall(pc: u64) -> Self {
-        Self { bare_syscall: true, ..Self::plain(pc) }
+        Self {
+            bare_syscall: true,
+            ..Self::plain(pc)
+        }
     }
 }
 
@@ -181,9 +202,16 @@ pub(super) struct Translator {
 }
 
 impl Translator {
-    /// `tables` is [`TABLE_BYTES`] of zeros. An indirect branch with no pad goes to `miss`, with its target in `r10`.
-    pub(super) fn new(options: Options, tables: Shared, miss: u64, watched_syscalls: &[i64]) -> Self {
-        // The decoder builds its tables on the heap when it is first used, which must be now and not in a trace.
+    /// `tables` is [`TABLE_BYTES`] of zeros. An indirect branch with no pad goes to `miss`, with
+    /// its target in `r10`.
+    pub(super) fn new(
+        options: Options,
+        tables: Shared,
+        miss: u64,
+        watched_syscalls: &[i64],
+    ) -> Self {
+        // The decoder builds its tables on the heap when it is first used, which must be now and
+        // not in a trace.
         let _ = iced_x86::Decoder::new(64, &[0x90], 0).decode();
         Self {
             options,
@@ -197,7 +225,8 @@ impl Translator {
         }
     }
 
-    /// Also shows the host each `openat` that may write to a file that exists already, and each `tgkill` of `SIGTRAP`.
+    /// Also shows the host each `openat` that may write to a file that exists already, and each
+    /// `tgkill` of `SIGTRAP`.
     pub(super) fn watch_by_third_argument(&self) {
         self.lookup.watch_by_third_argument();
     }
@@ -206,7 +235,8 @@ impl Translator {
         self.lookup.watch_every_syscall();
     }
 
-    /// Where to run the instruction at `pc`, after [`take_cursor`]. With `probed`, its probe does not fire.
+    /// Where to run the instruction at `pc`, after [`take_cursor`]. With `probed`, its probe does
+    /// not fire.
     pub(super) fn body<H: Host>(
         &mut self,
         host: &mut H,
@@ -214,19 +244,39 @@ impl Translator {
         pc: u64,
         probed: bool,
     ) -> Result<u64, H::Error> {
-        let probed = probed && host.probes().binary_search_by_key(&pc, |probe| probe.address).is_ok();
-        let block = self.block(host, region, Key { probed, ..Key::plain(pc) }, false)?;
+        let probed = probed
+            && host
+                .probes()
+                .binary_search_by_key(&pc, |probe| probe.address)
+                .is_ok();
+        let block = self.block(
+            host,
+            region,
+            Key {
+                probed,
+                ..Key::plain(pc)
+            },
+            false,
+        )?;
         Ok(block.body())
     }
 
     /// Where an indirect branch to `pc` that missed can go on, with its registers as they are.
-    pub(super) fn pad<H: Host>(&mut self, host: &mut H, region: Region, pc: u64) -> Result<u64, H::Error> {
+    pub(super) fn pad<H: Host>(
+        &mut self,
+        host: &mut H,
+        region: Region,
+        pc: u64,
+    ) -> Result<u64, H::Error> {
         loop {
             let block = self.block(host, region, Key::plain(pc), true)?;
             if let Some(pad) = block.pad() {
                 return Ok(pad);
             }
-            let arena = self.arenas.iter().position(|arena| arena.memory.addresses().contains(&block.entry));
+            let arena = self
+                .arenas
+                .iter()
+                .position(|arena| arena.memory.addresses().contains(&block.entry));
             let arena = arena.expect("every block is in an arena");
             if self.arenas[arena].has_room_for(1) {
                 self.emitter(arena, region, pc).pad_for(block);
@@ -236,7 +286,8 @@ impl Translator {
         }
     }
 
-    /// The copy of the `syscall` at `pc`, which runs with the program's registers and the cursor in its slot.
+    /// The copy of the `syscall` at `pc`, which runs with the program's registers and the cursor in
+    /// its slot.
     pub(super) fn syscall<H: Host>(
         &mut self,
         host: &mut H,
@@ -280,7 +331,13 @@ impl Translator {
         while let Some(pc) = self.ahead.pop() {
             if region.contains(pc) && !self.blocks.contains_key(&Key::plain(pc)) {
                 if budget == 0
-                    || !self.translate(host, arena, region, (Key::plain(pc), Extent::Function), false)
+                    || !self.translate(
+                        host,
+                        arena,
+                        region,
+                        (Key::plain(pc), Extent::Function),
+                        false,
+                    )
                 {
                     return;
                 }
@@ -300,15 +357,21 @@ impl Translator {
         wants_pad: bool,
     ) -> bool {
         let blocks = &self.blocks;
-        self.unit.discover(host, region, key.pc, extent, |pc| blocks.contains_key(&Key::plain(pc)));
+        self.unit.discover(host, region, key.pc, extent, |pc| {
+            blocks.contains_key(&Key::plain(pc))
+        });
         let has_room = self.arenas[arena].has_room_for(self.unit.instructions.len());
         if has_room {
             self.arenas[arena].populate_ahead();
             let probes = host.probes();
             let from = |address| probes.partition_point(|probe| probe.address < address);
             let probes = &probes[from(region.start)..from(region.end)];
-            Emitter { probes, passages: host.passages(), ..self.emitter(arena, region, key.pc) }
-                .unit(key, wants_pad);
+            Emitter {
+                probes,
+                passages: host.passages(),
+                ..self.emitter(arena, region, key.pc)
+            }
+            .unit(key, wants_pad);
         }
         has_room
     }
@@ -333,28 +396,37 @@ impl Translator {
     }
 
     fn arena_for<H: Host>(&mut self, host: &mut H, region: Region) -> Result<usize, H::Error> {
-        let open = || self.arenas.iter().enumerate().filter(|(_, arena)| !arena.retired);
+        let open = || {
+            self.arenas
+                .iter()
+                .enumerate()
+                .filter(|(_, arena)| !arena.retired)
+        };
         let near = open().find(|(_, arena)| arena.home.abs_diff(region.start) < ARENA_REACH);
         if let Some((index, _)) = near.or_else(|| open().nth(MAX_ARENAS - 1)) {
             return Ok(index);
         }
         let id = (1..=u8::MAX).find(|&id| self.arenas.iter().all(|arena| arena.id != id));
         let id = id.expect("hosts drop full arenas long before there are 255");
-        self.arenas.push(Arena::new(id, region.start, host.map_arena(region.start)?));
+        self.arenas
+            .push(Arena::new(id, region.start, host.map_arena(region.start)?));
         Ok(self.arenas.len() - 1)
     }
 
     fn retire(&mut self, host: &mut impl Host, arena: usize) {
         self.arenas[arena].retired = true;
         let memory = self.arenas[arena].memory;
-        self.blocks.retain(|_, block| !memory.addresses().contains(&block.entry));
-        self.lookup.withdraw(|pad| memory.addresses().contains(&pad.address));
+        self.blocks
+            .retain(|_, block| !memory.addresses().contains(&block.entry));
+        self.lookup
+            .withdraw(|pad| memory.addresses().contains(&pad.address));
         host.arena_is_full(memory);
     }
 
     /// Forgets a full arena that no thread is in any more, so that its memory can be unmapped.
     pub(super) fn drop_arena(&mut self, memory: Shared) {
-        self.arenas.retain(|arena| arena.memory.address() != memory.address());
+        self.arenas
+            .retain(|arena| arena.memory.address() != memory.address());
     }
 
     /// Makes the translations of this code unreachable from outside it.
@@ -365,8 +437,15 @@ impl Translator {
 
     /// Forgets the unit at `pc`, whose code has changed.
     pub(super) fn forget_unit(&mut self, pc: u64) {
-        self.blocks.remove(&Key { probed: true, ..Key::plain(pc) });
-        if self.blocks.remove(&Key::plain(pc)).is_some_and(|block| block.pad().is_some()) {
+        self.blocks.remove(&Key {
+            probed: true,
+            ..Key::plain(pc)
+        });
+        if self
+            .blocks
+            .remove(&Key::plain(pc))
+            .is_some_and(|block| block.pad().is_some())
+        {
             self.lookup.withdraw(|pad| pad.target == pc);
         }
     }
@@ -380,17 +459,25 @@ impl Translator {
         self.arenas.iter().find_map(|arena| arena.position(address))
     }
 
-    /// Takes back an indirect branch that has not reached a pad, leaving the program's registers before it.
+    /// Takes back an indirect branch that has not reached a pad, leaving the program's registers
+    /// before it.
     pub(super) fn undo_lookup(&self, registers: &mut Gprs, area: &mut Area) -> Boundary {
-        let state = State::default().borrowing(x86::RCX).borrowing(x86::R10).with(State::PROBED);
+        let state = State::default()
+            .borrowing(x86::RCX)
+            .borrowing(x86::R10)
+            .with(State::PROBED);
         Boundary { pc: 0, state }.restore(registers, area);
         let source = self.ends.get(area.pending().source());
         let rsp = &mut registers[usize::from(x86::RSP)];
         *rsp = rsp.wrapping_add_signed(-i64::from(source.delta));
-        Boundary { pc: source.pc, state }
+        Boundary {
+            pc: source.pc,
+            state,
+        }
     }
 
-    /// Finishes an indirect branch, recording it as `entry` and leaving the program's registers at its target.
+    /// Finishes an indirect branch, recording it as `entry` and leaving the program's registers at
+    /// its target.
     pub(super) fn finish_lookup(
         &self,
         registers: &mut Gprs,
@@ -398,7 +485,10 @@ impl Translator {
         entry: impl FnOnce(Entry) -> Entry,
     ) -> Boundary {
         let state = State::default().borrowing(x86::RCX).borrowing(x86::R10);
-        let at = Boundary { pc: registers[usize::from(x86::R10)], state };
+        let at = Boundary {
+            pc: registers[usize::from(x86::R10)],
+            state,
+        };
         at.restore(registers, area);
         let entry = entry(area.pending());
         area.push(entry);

@@ -1,7 +1,8 @@
 //! The code that records a branch.
 //!
-//! A branch writes its source *before* it is known to be taken, and the block that it leads to starts by making
-//! that final. So translated code takes the same jumps as the program, and no others. With a ring:
+//! A branch writes its source *before* it is known to be taken, and the block that it leads to
+//! starts by making that final. So translated code takes the same jumps as the program, and no
+//! others. With a ring:
 //!
 //! ```text
 //!         mov   gs:[r11+r11], 17    ; written either way
@@ -14,7 +15,8 @@
 //! body:   ...
 //! ```
 //!
-//! Where the block overwrites the flags before it reads them, one instruction does, and falling in hides it in a nop.
+//! Where the block overwrites the flags before it reads them, one instruction does, and falling in
+//! hides it in a nop.
 
 use super::super::area::{COUNTERS, MAX_COUNTERS, Recording, slot};
 use super::Block;
@@ -50,7 +52,9 @@ impl Emitter<'_> {
     pub(super) fn write_source(&mut self, source: u32) {
         match self.options.recording {
             Recording::Count => self.arena.code.constant(R11, source.into()),
-            Recording::Ring | Recording::Stream => _ = self.arena.code.put(&MOV_PENDING_SOURCE).put32(source),
+            Recording::Ring | Recording::Stream => {
+                _ = self.arena.code.put(&MOV_PENDING_SOURCE).put32(source)
+            }
         }
     }
 
@@ -75,7 +79,11 @@ impl Emitter<'_> {
             self.arena.code.land(direct);
         }
         let prologue = (self.arena.code.here() - entry) as u16;
-        Block { entry, prologue, pad: pad.map_or(0, |pad| pad.wrapping_sub(entry) as i32) }
+        Block {
+            entry,
+            prologue,
+            pad: pad.map_or(0, |pad| pad.wrapping_sub(entry) as i32),
+        }
     }
 
     /// Makes the branch that was last written final.
@@ -94,7 +102,11 @@ impl Emitter<'_> {
             }
             (Recording::Stream, true) => {
                 let full = self.arena.exit(Reason::StreamFull, self.at);
-                self.arena.code.put(&ADD).put(&[0x0f, 0x84]).put_relative(full); // jz
+                self.arena
+                    .code
+                    .put(&ADD)
+                    .put(&[0x0f, 0x84])
+                    .put_relative(full); // jz
             }
             (Recording::Stream, false) => {
                 let swapped = self.at.state.with(State::SWAPPED);
@@ -107,10 +119,16 @@ impl Emitter<'_> {
 
     /// Leaves in `state` if the stream is full, and otherwise runs `then`.
     ///
-    /// Only `jrcxz` tests without changing the flags. It cannot reach the exit, so it lands on a jump hidden in a nop.
+    /// Only `jrcxz` tests without changing the flags. It cannot reach the exit, so it lands on a
+    /// jump hidden in a nop.
     fn leave_if_rcx_is_zero(&mut self, then: &[u8], state: State) {
-        let full = self.arena.exit(Reason::StreamFull, Boundary { state, ..self.at });
-        self.arena.code.put(&[JRCXZ, (then.len() + NOP_OVER_JMP.len()) as u8]).put(then);
+        let full = self
+            .arena
+            .exit(Reason::StreamFull, Boundary { state, ..self.at });
+        self.arena
+            .code
+            .put(&[JRCXZ, (then.len() + NOP_OVER_JMP.len()) as u8])
+            .put(then);
         self.mark(Span::Busy);
         self.arena.code.put(&NOP_OVER_JMP);
         self.mark_as(Span::Busy, state);
@@ -118,7 +136,8 @@ impl Emitter<'_> {
         self.mark(Span::Busy);
     }
 
-    /// Writes the landing pad for the next instruction, which takes an indirect branch whose target is in `r10`.
+    /// Writes the landing pad for the next instruction, which takes an indirect branch whose target
+    /// is in `r10`.
     pub(super) fn pad(&mut self) -> u64 {
         let (pc, next) = (self.at.pc, self.arena.literal(0));
         self.mark(Span::Busy);
@@ -138,7 +157,9 @@ impl Emitter<'_> {
             code.jump_through(next.address());
             code.land(hit);
         }
-        let target = self.ends.add(End::new(pc, self.region.tag, BranchKind::Unknown));
+        let target = self
+            .ends
+            .add(End::new(pc, self.region.tag, BranchKind::Unknown));
         if self.options.recording == Recording::Count {
             self.stream_indirect(target);
         } else {
@@ -147,11 +168,16 @@ impl Emitter<'_> {
         }
         self.arena.code.reload(RCX);
         self.arena.code.reload(R10);
-        self.loose.push(Loose::Pad(Pad { target: pc, address, next }));
+        self.loose.push(Loose::Pad(Pad {
+            target: pc,
+            address,
+            next,
+        }));
         address
     }
 
-    /// When counting, an indirect branch goes to the stream, since it has no counter for each of its targets.
+    /// When counting, an indirect branch goes to the stream, since it has no counter for each of
+    /// its targets.
     fn stream_indirect(&mut self, target: u32) {
         let code = &mut self.arena.code;
         code.load(RCX, slot!(stream_cursor));
@@ -163,8 +189,11 @@ impl Emitter<'_> {
     }
 
     fn watch_return(&mut self) {
-        let Some(routine) = self.options.return_routine else { return };
-        // The top byte of rsp - watched - 1 is 0 only once the innermost watched call has been left.
+        let Some(routine) = self.options.return_routine else {
+            return;
+        };
+        // The top byte of rsp - watched - 1 is 0 only once the innermost watched call has been
+        // left.
         let code = &mut self.arena.code;
         code.load(RCX, slot!(not_watched_sp));
         code.put(&[0x48, 0x8d, 0x0c, 0x0c]); // lea rcx, [rsp+rcx]

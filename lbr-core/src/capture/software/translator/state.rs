@@ -28,19 +28,31 @@ impl State {
     }
 
     pub(super) fn with(self, flag: u8) -> Self {
-        Self { flags: self.flags | flag, ..self }
+        Self {
+            flags: self.flags | flag,
+            ..self
+        }
     }
 
     pub(super) fn without(self, flag: u8) -> Self {
-        Self { flags: self.flags & !flag, ..self }
+        Self {
+            flags: self.flags & !flag,
+            ..self
+        }
     }
 
     pub(super) fn borrowing(self, register: Gpr) -> Self {
-        Self { borrowed: self.borrowed | 1 << register, ..self }
+        Self {
+            borrowed: self.borrowed | 1 << register,
+            ..self
+        }
     }
 
     pub(super) fn with_all_returned(self) -> Self {
-        Self { borrowed: 0, ..self }
+        Self {
+            borrowed: 0,
+            ..self
+        }
     }
 }
 
@@ -55,12 +67,18 @@ pub(in super::super) struct Boundary {
 impl Boundary {
     /// The moment at `pc` when only `r11` differs from the program's registers.
     pub(in super::super) fn plain(pc: u64) -> Self {
-        Self { pc, state: State::default() }
+        Self {
+            pc,
+            state: State::default(),
+        }
     }
 
     /// The same moment, once the probe on the next instruction has fired.
     pub(in super::super) fn probed(self) -> Self {
-        Self { state: self.state.with(State::PROBED), ..self }
+        Self {
+            state: self.state.with(State::PROBED),
+            ..self
+        }
     }
 
     /// Whether a probe on the next instruction has already fired.
@@ -91,8 +109,10 @@ impl Boundary {
             registers.swap(RCX.into(), R11.into());
         }
         if !self.state.has(State::GUEST_R11) {
-            slots.cursor =
-                std::mem::replace(&mut registers[usize::from(R11)], slots.spilled[usize::from(R11)]);
+            slots.cursor = std::mem::replace(
+                &mut registers[usize::from(R11)],
+                slots.spilled[usize::from(R11)],
+            );
         }
     }
 }
@@ -100,7 +120,8 @@ impl Boundary {
 /// Undoes [`Boundary::restore`], for a thread that is about to run the start of a block.
 pub(in super::super) fn take_cursor(registers: &mut Gprs, area: &mut Area) {
     let slots = area.slots();
-    slots.spilled[usize::from(R11)] = std::mem::replace(&mut registers[usize::from(R11)], slots.cursor);
+    slots.spilled[usize::from(R11)] =
+        std::mem::replace(&mut registers[usize::from(R11)], slots.cursor);
 }
 
 /// How the code after a [`Mark`] maps to the program's.
@@ -129,19 +150,31 @@ pub(super) type PackedState = [u8; 3];
 impl Mark {
     pub(super) fn new(offset: usize, span: Span, at: Boundary) -> Self {
         let [low, high] = at.state.borrowed.to_le_bytes();
-        Self { pc: at.pc, offset: offset as u32, borrowed_and_flags: [low, high, at.state.flags], span }
+        Self {
+            pc: at.pc,
+            offset: offset as u32,
+            borrowed_and_flags: [low, high, at.state.flags],
+            span,
+        }
     }
 
     /// Where a thread stands that is stopped at `offset`.
     pub(super) fn position(&self, offset: usize) -> Position {
         let [low, high, flags] = self.borrowed_and_flags;
-        let at = Boundary { pc: self.pc, state: State { borrowed: u16::from_le_bytes([low, high]), flags } };
+        let at = Boundary {
+            pc: self.pc,
+            state: State {
+                borrowed: u16::from_le_bytes([low, high]),
+                flags,
+            },
+        };
         match (self.span, offset as u64 - u64::from(self.offset)) {
             (Span::Busy, _) => Position::Busy(at),
             (Span::Before, _) | (Span::Copied, 0) => Position::At(at),
-            (Span::Copied, bytes) => {
-                Position::At(Boundary { pc: at.pc + bytes, state: at.state.without(State::PROBED) })
-            }
+            (Span::Copied, bytes) => Position::At(Boundary {
+                pc: at.pc + bytes,
+                state: at.state.without(State::PROBED),
+            }),
         }
     }
 }

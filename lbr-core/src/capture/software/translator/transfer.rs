@@ -1,6 +1,7 @@
 //! Writing the instructions that transfer control.
 //!
-//! Whatever can fault comes before a sequence's point of no return, so a fault is always at a boundary.
+//! Whatever can fault comes before a sequence's point of no return, so a fault is always at a
+//! boundary.
 
 use super::super::area::{Again, slot};
 use super::arena::Reason;
@@ -40,8 +41,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// Whether a branch to `target` can be linked. Links stay inside fixed regions, so that dropping the pads
-    /// of any other code is enough to retire it.
+    /// Whether a branch to `target` can be linked. Links stay inside fixed regions, so that
+    /// dropping the pads of any other code is enough to retire it.
     pub(super) fn is_direct(&self, target: u64) -> bool {
         !self.region.mutable
             && self.region.contains(target)
@@ -51,13 +52,19 @@ impl Emitter<'_> {
 
     pub(super) fn write_direct_source(&mut self, branch: &Decoded, kind: BranchKind) {
         let delta = branch.target.wrapping_sub(branch.pc) as i32;
-        let source = self.ends.add(End { delta, ..End::new(branch.pc, self.region.tag, kind) });
+        let source = self.ends.add(End {
+            delta,
+            ..End::new(branch.pc, self.region.tag, kind)
+        });
         self.mark(Span::Before);
         self.write_source(source);
     }
 
     fn passage_at(&self, pc: u64) -> Option<PassageKind> {
-        let index = self.passages.binary_search_by_key(&pc, |passage| passage.address).ok()?;
+        let index = self
+            .passages
+            .binary_search_by_key(&pc, |passage| passage.address)
+            .ok()?;
         Some(self.passages[index].kind)
     }
 
@@ -70,7 +77,9 @@ impl Emitter<'_> {
         self.hold_cursor();
         if self.loops_to_probe(branch) {
             self.mark(Span::Before);
-            self.arena.code.store_constant(slot!(again), Again::ByLoop as u32);
+            self.arena
+                .code
+                .store_constant(slot!(again), Again::ByLoop as u32);
         }
         if !self.is_direct(branch.target) {
             self.borrow_for_lookup();
@@ -105,7 +114,10 @@ impl Emitter<'_> {
     fn short_conditional(&mut self, branch: &Decoded) {
         self.hold_cursor();
         self.mark(Span::Before);
-        self.arena.code.put(self.unit.bytes(branch.pc..branch.next() - 1)).put(&[2]);
+        self.arena
+            .code
+            .put(self.unit.bytes(branch.pc..branch.next() - 1))
+            .put(&[2]);
         // `loop` has changed rcx by now, so nothing that follows can be abandoned.
         self.mark(Span::Busy);
         let marks = self.arena.marks.len();
@@ -128,11 +140,15 @@ impl Emitter<'_> {
     /// Turns the `jmp` or `call` into a `mov r10, ...` with the same operand.
     fn load_target(&mut self, branch: &Decoded) {
         let bytes = self.unit.bytes(branch.pc..branch.next());
-        let opcode =
-            bytes.iter().position(|&byte| byte == 0xff).expect("the opcode of every indirect branch");
+        let opcode = bytes
+            .iter()
+            .position(|&byte| byte == 0xff)
+            .expect("the opcode of every indirect branch");
         let (prefixes, modrm, rest) = (&bytes[..opcode], bytes[opcode + 1], &bytes[opcode + 2..]);
         let code = &mut self.arena.code;
-        let near = code.displacement(7, branch.target).filter(|_| prefixes.iter().all(|&byte| byte != 0x64));
+        let near = code
+            .displacement(7, branch.target)
+            .filter(|_| prefixes.iter().all(|&byte| byte != 0x64));
         if branch.displacement != 0 {
             if let Some(near) = near {
                 code.put(&[0x4c, 0x8b, 0x15]).put32(near as u32);
@@ -141,14 +157,21 @@ impl Emitter<'_> {
             code.constant(R10, branch.target);
         }
         // Only fs and the address size still mean anything.
-        for prefix in [0x64, 0x67].into_iter().filter(|prefix| prefixes.contains(prefix)) {
+        for prefix in [0x64, 0x67]
+            .into_iter()
+            .filter(|prefix| prefixes.contains(prefix))
+        {
             code.put(&[prefix]);
         }
         if branch.displacement != 0 {
             code.put(&[0x4d, 0x8b, 0x12]);
         } else {
-            let index_and_base = prefixes.last().filter(|&byte| byte & 0xf0 == 0x40).map_or(0, |rex| rex & 3);
-            code.put(&[0x4c | index_and_base, 0x8b, modrm & 0xc7 | (R10 & 7) << 3]).put(rest);
+            let index_and_base = prefixes
+                .last()
+                .filter(|&byte| byte & 0xf0 == 0x40)
+                .map_or(0, |rex| rex & 3);
+            code.put(&[0x4c | index_and_base, 0x8b, modrm & 0xc7 | (R10 & 7) << 3])
+                .put(rest);
         }
     }
 
@@ -156,7 +179,10 @@ impl Emitter<'_> {
         self.hold_cursor();
         self.borrow_for_lookup();
         let delta = 8 + i32::from(extra);
-        let source = self.ends.add(End { delta, ..End::new(branch.pc, self.region.tag, BranchKind::Ret) });
+        let source = self.ends.add(End {
+            delta,
+            ..End::new(branch.pc, self.region.tag, BranchKind::Ret)
+        });
         self.write_source(source);
         self.arena.code.put(&[0x41, 0x5a]); // pop r10
         self.mark(Span::Busy);
@@ -164,7 +190,10 @@ impl Emitter<'_> {
             self.arena.code.call_routine(routine);
         }
         if extra != 0 {
-            self.arena.code.put(&[0x48, 0x8d, 0xa4, 0x24]).put32(extra.into()); // lea rsp, [rsp+extra]
+            self.arena
+                .code
+                .put(&[0x48, 0x8d, 0xa4, 0x24])
+                .put32(extra.into()); // lea rsp, [rsp+extra]
         }
         self.jump_through_table();
     }
@@ -180,7 +209,10 @@ impl Emitter<'_> {
     /// Takes a branch to the address in `r10`.
     fn look_up(&mut self, branch: &Decoded, kind: BranchKind) {
         let delta = if kind.is_call() { -8 } else { 0 };
-        let source = self.ends.add(End { delta, ..End::new(branch.pc, self.region.tag, kind) });
+        let source = self.ends.add(End {
+            delta,
+            ..End::new(branch.pc, self.region.tag, kind)
+        });
         self.mark(Span::Before);
         self.write_source(source);
         if kind.is_call() {
@@ -191,11 +223,14 @@ impl Emitter<'_> {
     }
 
     fn jump_through_table(&mut self) {
-        self.arena.code.jump_through_table(self.lookup.slots_address());
+        self.arena
+            .code
+            .jump_through_table(self.lookup.slots_address());
         self.at.state = self.at.state.with_all_returned();
     }
 
-    /// The stack holds the program's own addresses, which is why unwinding and `longjmp` need no help.
+    /// The stack holds the program's own addresses, which is why unwinding and `longjmp` need no
+    /// help.
     fn push_return_address(&mut self, call: &Decoded) {
         if let Ok(low) = i32::try_from(call.next()) {
             self.arena.code.put(&[0x68]).put32(low as u32);
@@ -206,7 +241,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// Goes on to the next instruction, whose translation is elsewhere. That is no branch of the program's.
+    /// Goes on to the next instruction, whose translation is elsewhere. That is no branch of the
+    /// program's.
     pub(super) fn go_on(&mut self) {
         self.hold_cursor();
         self.mark(Span::Before);
@@ -218,24 +254,40 @@ impl Emitter<'_> {
         self.falls = false;
     }
 
-    /// Jumps to the block for `target`, or past its first instructions if no branch is being `taken`.
+    /// Jumps to the block for `target`, or past its first instructions if no branch is being
+    /// `taken`.
     fn jump(&mut self, condition: Option<u8>, target: u64, taken: bool) {
         let (short, near) = match condition {
             Some(condition) => (0x70 | condition, &[0x0f, 0x80 | condition][..]),
             None => (JMP_SHORT, &[JMP][..]),
         };
         let arena = &mut *self.arena;
-        let block = self.blocks.get(&Key::plain(target)).map(|block| block.target(taken));
+        let block = self
+            .blocks
+            .get(&Key::plain(target))
+            .map(|block| block.target(taken));
         if let Some(address) = block.filter(|address| arena.memory.addresses().contains(address)) {
-            match arena.code.displacement(2, address).and_then(|distance| i8::try_from(distance).ok()) {
+            match arena
+                .code
+                .displacement(2, address)
+                .and_then(|distance| i8::try_from(distance).ok())
+            {
                 Some(distance) => _ = arena.code.put(&[short, distance as u8]),
                 None => arena.code.put(near).put_relative(address),
             }
         } else if self.unit.is_label(target) {
-            self.loose.push(Loose::Jump { displacement: arena.code.put(near).used, target, taken });
+            self.loose.push(Loose::Jump {
+                displacement: arena.code.put(near).used,
+                target,
+                taken,
+            });
             arena.code.put32(0);
         } else {
-            let state = if taken { State::default().with(State::ARRIVING) } else { State::default() };
+            let state = if taken {
+                State::default().with(State::ARRIVING)
+            } else {
+                State::default()
+            };
             let exit = arena.exit(Reason::Untranslated, Boundary { pc: target, state });
             arena.code.align_for_link(near.len());
             let displacement = arena.code.put(near).used;
@@ -247,7 +299,9 @@ impl Emitter<'_> {
     fn go_native(&mut self) {
         self.hold_guest_r11();
         self.mark(Span::Before);
-        self.arena.code.store_constant(super::super::area::slot!(exit), super::EXIT_LEFT);
+        self.arena
+            .code
+            .store_constant(super::super::area::slot!(exit), super::EXIT_LEFT);
         let literal = self.arena.literal(self.at.pc);
         self.arena.code.jump_through(literal.address());
         self.falls = false;
@@ -270,11 +324,22 @@ impl Emitter<'_> {
         code.put(&[0x88, 0xcd, 0x88, 0xd1, 0x0f, 0xb6, 0x89]); // mov ch, cl; mov cl, dl; movzx ecx, byte [rcx+rules]
         code.put32(self.lookup.rules_address()).put(&[JRCXZ, 5]);
         let address = code.here() + 5;
-        self.leave(Reason::Syscall { instruction: address });
+        self.leave(Reason::Syscall {
+            instruction: address,
+        });
         self.arena.code.put(&[0x0f, 0x05]);
-        self.blocks
-            .insert(Key::syscall(instruction.pc), super::Block { entry: address, prologue: 0, pad: 0 });
-        self.at = Boundary { pc: instruction.next(), state: self.at.state.without(State::PROBED) };
+        self.blocks.insert(
+            Key::syscall(instruction.pc),
+            super::Block {
+                entry: address,
+                prologue: 0,
+                pad: 0,
+            },
+        );
+        self.at = Boundary {
+            pc: instruction.next(),
+            state: self.at.state.without(State::PROBED),
+        };
         self.mark_as(Span::Before, self.at.state.with(State::AFTER_SYSCALL));
         self.arena.code.constant(RCX, instruction.next());
     }

@@ -1,5 +1,5 @@
-//! The few instructions that the translator writes. None of them changes the flags or touches the stack
-//! unless its name says so.
+//! The few instructions that the translator writes. None of them changes the flags or touches the
+//! stack unless its name says so.
 //!
 //! iced-x86's encoder allocates, so it cannot be used here; a test decodes these with it instead.
 
@@ -25,10 +25,15 @@ pub(super) struct Code {
 
 impl Code {
     pub(super) fn new(memory: Shared) -> Self {
-        Self { memory, used: 0, populated: 0 }
+        Self {
+            memory,
+            used: 0,
+            populated: 0,
+        }
     }
 
-    /// Keeps pages ready ahead of what is written. The traced process then maps them many at a time too.
+    /// Keeps pages ready ahead of what is written. The traced process then maps them many at a time
+    /// too.
     pub(super) fn populate_ahead(&mut self) {
         const STEP: usize = 64 << 10;
         if self.used + STEP / 4 > self.populated {
@@ -70,7 +75,10 @@ impl Code {
 
     /// Makes the displacement at `offset` point to `target`.
     pub(super) fn link(&self, offset: usize, target: u64) {
-        self.memory.patch(offset, target.wrapping_sub(self.memory.address() + offset as u64 + 4) as u32);
+        self.memory.patch(
+            offset,
+            target.wrapping_sub(self.memory.address() + offset as u64 + 4) as u32,
+        );
     }
 
     /// Pads so that a displacement that starts `ahead` bytes on can later be changed by one store.
@@ -89,12 +97,20 @@ impl Code {
     }
 
     pub(super) fn land(&mut self, skip: usize) {
-        let distance = i8::try_from(self.used - skip).expect("a short jump over a bounded sequence");
+        let distance =
+            i8::try_from(self.used - skip).expect("a short jump over a bounded sequence");
         self.memory.write(skip - 1, &[distance as u8]);
     }
 
     fn slot_operation(&mut self, opcode: u8, register: Gpr, slot: u32) {
-        self.put(&[GS, 0x48 | (register >> 3) << 2, opcode, 0x04 | (register & 7) << 3, 0x25]).put32(slot);
+        self.put(&[
+            GS,
+            0x48 | (register >> 3) << 2,
+            opcode,
+            0x04 | (register & 7) << 3,
+            0x25,
+        ])
+        .put32(slot);
     }
 
     /// `mov gs:[slot], register`
@@ -126,7 +142,9 @@ impl Code {
         match u32::try_from(value) {
             Ok(value) if register < 8 => self.put(&[opcode]).put32(value),
             Ok(value) => self.put(&[0x41, opcode]).put32(value),
-            Err(_) => self.put(&[0x48 | register >> 3, opcode]).put(&value.to_le_bytes()),
+            Err(_) => self
+                .put(&[0x48 | register >> 3, opcode])
+                .put(&value.to_le_bytes()),
         };
     }
 
@@ -157,7 +175,8 @@ impl Code {
 
     /// `movzx ecx, r10w; jmp [table + rcx*8]`
     pub(super) fn jump_through_table(&mut self, table: u32) {
-        self.put(&[0x41, 0x0f, 0xb7, 0xca, 0xff, 0x24, 0xcd]).put32(table);
+        self.put(&[0x41, 0x0f, 0xb7, 0xca, 0xff, 0x24, 0xcd])
+            .put32(table);
     }
 
     /// `jmp [rip+...]`

@@ -1,7 +1,9 @@
-//! The x87 instruction pointer: the unit remembers where its last instruction was, and a program can read that.
+//! The x87 instruction pointer: the unit remembers where its last instruction was, and a program
+//! can read that.
 //!
-//! The CPU remembers the address of our copy (Intel SDM vol. 1, 8.1.8). So an x87 instruction notes both of its
-//! addresses in the thread's slots, and an instruction that saves the unit's state is followed by a correction:
+//! The CPU remembers the address of our copy (Intel SDM vol. 1, 8.1.8). So an x87 instruction notes
+//! both of its addresses in the thread's slots, and an instruction that saves the unit's state is
+//! followed by a correction:
 //!
 //! ```text
 //!         mov     gs:[x87_copy], copy
@@ -12,7 +14,8 @@
 //!         if [rsp+12] == gs:[x87_copy] { [rsp+12] = gs:[x87_own] }
 //! ```
 //!
-//! The comparison leaves alone a pointer that the program loaded itself, and the zero that AMD's `fxsave` stores.
+//! The comparison leaves alone a pointer that the program loaded itself, and the zero that AMD's
+//! `fxsave` stores.
 
 use std::ops::RangeInclusive;
 
@@ -52,18 +55,32 @@ fn pointer_use(bytes: &[u8]) -> Option<PointerUse> {
     }
 
     use Code::*;
-    match Decoder::new(64, bytes, DecoderOptions::NONE).decode().code() {
-        Fnstenv_m14byte | Fnsave_m94byte => Some(PointerUse::Saves { offset: 6, bytes: 2 }),
-        Fnstenv_m28byte | Fnsave_m108byte => Some(PointerUse::Saves { offset: 12, bytes: 4 }),
-        Fxsave_m512byte | Xsave_mem | Xsaveopt_mem | Xsavec_mem => {
-            Some(PointerUse::Saves { offset: 8, bytes: 4 })
-        }
+    match Decoder::new(64, bytes, DecoderOptions::NONE)
+        .decode()
+        .code()
+    {
+        Fnstenv_m14byte | Fnsave_m94byte => Some(PointerUse::Saves {
+            offset: 6,
+            bytes: 2,
+        }),
+        Fnstenv_m28byte | Fnsave_m108byte => Some(PointerUse::Saves {
+            offset: 12,
+            bytes: 4,
+        }),
+        Fxsave_m512byte | Xsave_mem | Xsaveopt_mem | Xsavec_mem => Some(PointerUse::Saves {
+            offset: 8,
+            bytes: 4,
+        }),
         Fxsave64_m512byte | Xsave64_mem | Xsaveopt64_mem | Xsavec64_mem => {
-            Some(PointerUse::Saves { offset: 8, bytes: 8 })
+            Some(PointerUse::Saves {
+                offset: 8,
+                bytes: 8,
+            })
         }
         // The other control instructions, and three that do nothing since the 387.
-        Fninit | Fnclex | Fldcw_m2byte | Fnstcw_m2byte | Fnstsw_m2byte | Fnstsw_AX | Fldenv_m14byte
-        | Fldenv_m28byte | Frstor_m94byte | Frstor_m108byte | Fneni | Fndisi | Fnsetpm => None,
+        Fninit | Fnclex | Fldcw_m2byte | Fnstcw_m2byte | Fnstsw_m2byte | Fnstsw_AX
+        | Fldenv_m14byte | Fldenv_m28byte | Frstor_m94byte | Frstor_m108byte | Fneni | Fndisi
+        | Fnsetpm => None,
         _ if bytes[prefix_len(bytes)] == TWO_BYTE_OPCODE => None,
         _ => Some(PointerUse::Sets),
     }
@@ -124,7 +141,8 @@ impl Emitter<'_> {
         self.arena.code.memory.write(halves[1], &copy[4..]);
     }
 
-    /// Stores a word without a register, and returns the offsets in the code of its low and high halves.
+    /// Stores a word without a register, and returns the offsets in the code of its low and high
+    /// halves.
     fn store_word(&mut self, slot: u32, value: u64) -> [usize; 2] {
         let code = &mut self.arena.code;
         code.store_constant(slot, value as u32);
@@ -174,7 +192,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// Puts the address of the instruction's operand in `r10`, and says whether it is relative to `fs`.
+    /// Puts the address of the instruction's operand in `r10`, and says whether it is relative to
+    /// `fs`.
     fn load_operand_address(&mut self, instruction: &Decoded) -> bool {
         let bytes = self.unit.bytes(instruction.pc..instruction.next());
         let (prefixes, rest) = bytes.split_at(prefix_len(bytes));
@@ -183,7 +202,11 @@ impl Emitter<'_> {
             code.constant(R10, instruction.target);
         } else {
             // `lea r10, ...` with the same operand.
-            let operand = if rest[0] == TWO_BYTE_OPCODE { &rest[2..] } else { &rest[1..] };
+            let operand = if rest[0] == TWO_BYTE_OPCODE {
+                &rest[2..]
+            } else {
+                &rest[1..]
+            };
             let index_and_base = match prefixes.last() {
                 Some(rex) if REX.contains(rex) => rex & 3,
                 _ => 0,
@@ -191,7 +214,12 @@ impl Emitter<'_> {
             if prefixes.contains(&ADDRESS_SIZE) {
                 code.put(&[ADDRESS_SIZE]);
             }
-            code.put(&[0x4c | index_and_base, 0x8d, operand[0] & 0xc7 | (R10 & 7) << 3]).put(&operand[1..]);
+            code.put(&[
+                0x4c | index_and_base,
+                0x8d,
+                operand[0] & 0xc7 | (R10 & 7) << 3,
+            ])
+            .put(&operand[1..]);
         }
         prefixes.contains(&FS)
     }

@@ -18,8 +18,8 @@ pub(super) struct Code<'a> {
 }
 
 impl<'a> Code<'a> {
-    /// The file does not say what its numbers count from, so this takes the base under which most of `branches`
-    /// are branches of the program. `None` if under each, most are not.
+    /// The file does not say what its numbers count from, so this takes the base under which most
+    /// of `branches` are branches of the program. `None` if under each, most are not.
     pub(super) fn fit(program: &'a Program, branches: &Pairs) -> Option<Self> {
         let bases = [
             // llvm-profgen's default.
@@ -31,13 +31,24 @@ impl<'a> Code<'a> {
             // Later AutoFDO, which has file offsets.
             program.bias(),
         ];
-        let bytes = if program.is_x86_64 { std::fs::read(&program.module.path).ok() } else { None };
-        let mut code = Self { program, bytes, base: 0 };
+        let bytes = if program.is_x86_64 {
+            std::fs::read(&program.module.path).ok()
+        } else {
+            None
+        };
+        let mut code = Self {
+            program,
+            bytes,
+            base: 0,
+        };
 
         let (mut best_base, mut best_score) = (0, 0);
         for base in bases {
             code.base = base;
-            let score = branches.keys().filter(|&&(from, to)| code.has_branch(from, to)).count();
+            let score = branches
+                .keys()
+                .filter(|&&(from, to)| code.has_branch(from, to))
+                .count();
             if score > best_score {
                 (best_base, best_score) = (base, score);
             }
@@ -45,8 +56,9 @@ impl<'a> Code<'a> {
         code.base = best_base;
 
         // Branches from other binaries, which all have one source, say nothing either way.
-        let from_outside =
-            |&&(from, to): &&(u64, u64)| code.offset_of(from).is_none() && code.offset_of(to).is_some();
+        let from_outside = |&&(from, to): &&(u64, u64)| {
+            code.offset_of(from).is_none() && code.offset_of(to).is_some()
+        };
         let judged = branches.len() - branches.keys().filter(from_outside).count();
         (best_score > 0 && 2 * best_score > judged).then_some(code)
     }
@@ -57,7 +69,10 @@ impl<'a> Code<'a> {
 
     /// Its addresses are in the profile's own terms.
     fn instruction_at(&self, number: u64) -> Option<Instruction> {
-        let bytes = self.bytes.as_ref()?.get(usize::try_from(self.offset_of(number)?).ok()?..)?;
+        let bytes = self
+            .bytes
+            .as_ref()?
+            .get(usize::try_from(self.offset_of(number)?).ok()?..)?;
         let instruction = Decoder::with_ip(64, bytes, number, DecoderOptions::NONE).decode();
         (!instruction.is_invalid()).then_some(instruction)
     }
@@ -66,18 +81,24 @@ impl<'a> Code<'a> {
         if self.bytes.is_none() {
             return self.offset_of(from).is_some() && self.offset_of(to).is_some();
         }
-        let Some(instruction) = self.instruction_at(from) else { return false };
+        let Some(instruction) = self.instruction_at(from) else {
+            return false;
+        };
         match instruction.flow_control() {
-            _ if instruction.op0_kind() == OpKind::NearBranch64 => instruction.near_branch_target() == to,
+            _ if instruction.op0_kind() == OpKind::NearBranch64 => {
+                instruction.near_branch_target() == to
+            }
             FlowControl::Return | FlowControl::IndirectBranch | FlowControl::IndirectCall => true,
             _ => false,
         }
     }
 
     /// Joins the pieces into which llvm-profgen cuts a run where it enters or leaves inlined code
-    /// (`VirtualUnwinder::unwindLinear`). Left apart, they would say that control never passed there.
+    /// (`VirtualUnwinder::unwindLinear`). Left apart, they would say that control never passed
+    /// there.
     pub(super) fn join_runs(&self, pieces: &Pairs, branches: &Pairs) -> Pairs {
-        let (mut departures, mut arrivals) = (BTreeMap::<u64, u64>::new(), BTreeMap::<u64, u64>::new());
+        let (mut departures, mut arrivals) =
+            (BTreeMap::<u64, u64>::new(), BTreeMap::<u64, u64>::new());
         for (&(from, to), &count) in branches {
             add(&mut departures, from, count);
             add(&mut arrivals, to, count);
@@ -92,21 +113,25 @@ impl<'a> Code<'a> {
             *count = count.saturating_sub(arrivals.get(first).copied().unwrap_or(0));
         }
 
-        // By first instruction, so the piece that goes on from a run is still waiting when that run is taken.
+        // By first instruction, so the piece that goes on from a run is still waiting when that run
+        // is taken.
         let (mut waiting, mut joined) = (pieces.clone(), Pairs::new());
         while let Some(((first, last), mut count)) = waiting.pop_first() {
-            let next = self.instruction_at(last).map(|instruction| instruction.next_ip());
+            let next = self
+                .instruction_at(last)
+                .map(|instruction| instruction.next_ip());
             let next = next.filter(|&next| next > first && next > last);
             if let Some(next) = next {
-                // A piece that ends at no branch must go on. One that ends at a branch does if that is the only
-                // way to explain the next.
+                // A piece that ends at no branch must go on. One that ends at a branch does if that
+                // is the only way to explain the next.
                 let mut unlimited = u64::MAX;
                 let spare = match unexplained.get_mut(&next) {
                     Some(spare) if departures.contains_key(&last) => spare,
                     _ => &mut unlimited,
                 };
                 while count > 0 && *spare > 0 {
-                    let Some((&piece, left)) = waiting.range_mut((next, next)..=(next, u64::MAX)).next()
+                    let Some((&piece, left)) =
+                        waiting.range_mut((next, next)..=(next, u64::MAX)).next()
                     else {
                         break;
                     };

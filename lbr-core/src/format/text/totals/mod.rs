@@ -1,4 +1,5 @@
-//! llvm-profgen's unsymbolized profile, and AutoFDO's text profile: samples that were already added up.
+//! llvm-profgen's unsymbolized profile, and AutoFDO's text profile: samples that were already added
+//! up.
 //!
 //! Each list starts with its length (`readSampleCounters` in llvm-profgen's `PerfReader.cpp`):
 //!
@@ -124,9 +125,16 @@ impl Totals {
     /// The rows of a context are in the binary of its last frame.
     pub(super) fn start_context(&mut self, line: &str) {
         self.has_contexts = true;
-        let leaf = line.trim_ascii().trim_matches(['[', ']']).rsplit(" @ ").next().unwrap_or_default();
+        let leaf = line
+            .trim_ascii()
+            .trim_matches(['[', ']'])
+            .rsplit(" @ ")
+            .next()
+            .unwrap_or_default();
         self.is_foreign = match (split_build_id(leaf), &self.program) {
-            ((Some(id), address), Some(program)) => address.starts_with("0x") && !program.has_build_id(id),
+            ((Some(id), address), Some(program)) => {
+                address.starts_with("0x") && !program.has_build_id(id)
+            }
             _ => false,
         };
     }
@@ -143,7 +151,8 @@ impl Totals {
 
     pub(super) fn finish(mut self, name: &str, sink: &mut dyn Sink) -> Result<()> {
         self.start_list(0);
-        self.damage.report(name, "a list does not have as many rows as it says", sink)?;
+        self.damage
+            .report(name, "a list does not have as many rows as it says", sink)?;
         self.other_form.report(name, OTHER_FORM, sink)?;
         if self.foreign_rows > 0 {
             let rows = text::counted(self.foreign_rows, "row", "rows");
@@ -152,9 +161,8 @@ impl Totals {
             )))?;
         }
         if self.branches.is_empty() {
-            return Err(
-                no_branch_stacks(name).with_remedy("copy all of it: its branches come after its runs")
-            );
+            return Err(no_branch_stacks(name)
+                .with_remedy("copy all of it: its branches come after its runs"));
         }
 
         let counts = match &self.program {
@@ -163,7 +171,9 @@ impl Totals {
                 sink.event(Event::Warning(&format!(
                     "{name} does not say which program it is of, so it gets no names; give that one with --binary"
                 )))?;
-                counts(&self.branches, &self.runs, |number| Some(Place::new(ModuleId::UNMAPPED, number)))
+                counts(&self.branches, &self.runs, |number| {
+                    Some(Place::new(ModuleId::UNMAPPED, number))
+                })
             }
         };
         sink.event(Event::SampledCounts(&counts))
@@ -171,15 +181,23 @@ impl Totals {
 
     fn counts_in(&self, program: &Program, name: &str) -> Result<Counts> {
         let Some(code) = Code::fit(program, &self.branches) else {
-            let cause = format!("the branches in {name} are not those of {}", program.module.path.display());
-            return Err(
-                Error::new(ErrorKind::Format, cause).with_remedy("give --binary the build that was profiled")
+            let cause = format!(
+                "the branches in {name} are not those of {}",
+                program.module.path.display()
             );
+            return Err(Error::new(ErrorKind::Format, cause)
+                .with_remedy("give --binary the build that was profiled"));
         };
-        let joined = self.has_contexts.then(|| code.join_runs(&self.runs, &self.branches));
+        let joined = self
+            .has_contexts
+            .then(|| code.join_runs(&self.runs, &self.branches));
         let module = program.intern(&self.modules);
         let place_of = |number| Some(Place::new(module, code.offset_of(number)?));
-        Ok(counts(&self.branches, joined.as_ref().unwrap_or(&self.runs), place_of))
+        Ok(counts(
+            &self.branches,
+            joined.as_ref().unwrap_or(&self.runs),
+            place_of,
+        ))
     }
 }
 
@@ -189,7 +207,9 @@ fn counts(branches: &Pairs, runs: &Pairs, place_of: impl Fn(u64) -> Option<Place
     let mut counts = Counts::default();
     for (&(from, to), &count) in branches {
         let [from, to] = [from, to].map(|end| place_of(end).unwrap_or(elsewhere));
-        counts.edges.push((Edge::new(from, to, BranchKind::Unknown), count));
+        counts
+            .edges
+            .push((Edge::new(from, to, BranchKind::Unknown), count));
     }
     for (&(first, last), &count) in runs {
         if let (Some(first), Some(last)) = (place_of(first), place_of(last))

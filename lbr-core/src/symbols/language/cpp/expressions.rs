@@ -88,12 +88,20 @@ impl Parser<'_> {
             }
             "cv" => {
                 self.type_name()?;
-                return if self.eat("_") { self.expressions() } else { self.expression().map(drop) };
+                return if self.eat("_") {
+                    self.expressions()
+                } else {
+                    self.expression().map(drop)
+                };
             }
             "nw" | "na" => {
                 self.until("_", Self::expression)?;
                 self.type_name()?;
-                return if self.eat("pi") || self.eat("il") { self.expressions() } else { self.expect("E") };
+                return if self.eat("pi") || self.eat("il") {
+                    self.expressions()
+                } else {
+                    self.expect("E")
+                };
             }
             // A part of an object, as a template argument.
             "so" => {

@@ -13,11 +13,20 @@ const ABBREVIATIONS: &[(&str, &str)] = &[
     ("Sd", "std::iostream"),
 ];
 
-const THIS_QUALIFIERS: &[(&str, &str)] =
-    &[("r", " restrict"), ("V", " volatile"), ("K", " const"), ("R", " &"), ("O", " &&"), ("H", "")];
+const THIS_QUALIFIERS: &[(&str, &str)] = &[
+    ("r", " restrict"),
+    ("V", " volatile"),
+    ("K", " const"),
+    ("R", " &"),
+    ("O", " &&"),
+    ("H", ""),
+];
 
-const SPECIAL_NAMES: &[(&str, &str)] =
-    &[("TH", "{TLS init function("), ("TW", "{TLS wrapper function("), ("GTt", "{transaction clone(")];
+const SPECIAL_NAMES: &[(&str, &str)] = &[
+    ("TH", "{TLS init function("),
+    ("TW", "{TLS wrapper function("),
+    ("GTt", "{transaction clone("),
+];
 
 /// A name, with what it says of the function that has it.
 pub(super) struct Name {
@@ -42,7 +51,11 @@ impl Parser<'_> {
         }
         let parameters = self.parameters()?;
         self.constraint()?;
-        Some(Node::new(Kind::Function(name.node, parameters, name.qualifiers)))
+        Some(Node::new(Kind::Function(
+            name.node,
+            parameters,
+            name.qualifiers,
+        )))
     }
 
     /// Braces keep these from matching the name of the function that they stand before.
@@ -53,7 +66,10 @@ impl Parser<'_> {
                 self.eat("P");
                 modules.push(self.identifier()?);
             }
-            return Some(Node::text(format!("{{initializer for module {}}}", modules.join("."))));
+            return Some(Node::text(format!(
+                "{{initializer for module {}}}",
+                modules.join(".")
+            )));
         }
         let before = match self.eat_one_of(&[("Th", 1), ("Tv", 2)]) {
             Some(offsets) => {
@@ -65,11 +81,21 @@ impl Parser<'_> {
             }
             None => self.eat_one_of(SPECIAL_NAMES)?,
         };
-        Some(Node::new(Kind::Between(before, self.encoding()?, ")}".into())))
+        Some(Node::new(Kind::Between(
+            before,
+            self.encoding()?,
+            ")}".into(),
+        )))
     }
 
     pub fn name(&mut self) -> Option<Name> {
-        self.nested(|parser| if parser.eat("Z") { parser.local_name() } else { parser.path() })
+        self.nested(|parser| {
+            if parser.eat("Z") {
+                parser.local_name()
+            } else {
+                parser.path()
+            }
+        })
     }
 
     /// Something inside a function.
@@ -88,10 +114,14 @@ impl Parser<'_> {
         } else if matches!(self.rest.as_bytes(), [b'_', b'0'..=b'9', ..]) {
             self.take(2)?;
         }
-        Some(Name { node: Node::new(Kind::Scoped(function, name.node)), ..name })
+        Some(Name {
+            node: Node::new(Kind::Scoped(function, name.node)),
+            ..name
+        })
     }
 
-    /// Scopes between `N` and `E`, or one name, perhaps in `std`. Each prefix becomes a substitution.
+    /// Scopes between `N` and `E`, or one name, perhaps in `std`. Each prefix becomes a
+    /// substitution.
     fn path(&mut self) -> Option<Name> {
         let is_nested = self.eat("N");
         let mut qualifiers = String::new();
@@ -124,10 +154,17 @@ impl Parser<'_> {
             };
 
             // `M` follows a variable whose initialiser holds a lambda.
-            let is_last =
-                if is_nested { !self.eat("M") && self.eat("E") } else { !self.takes_arguments(&node) };
+            let is_last = if is_nested {
+                !self.eat("M") && self.eat("E")
+            } else {
+                !self.takes_arguments(&node)
+            };
             if is_last {
-                return Some(Name { node, qualifiers, has_result });
+                return Some(Name {
+                    node,
+                    qualifiers,
+                    has_result,
+                });
             }
             path = Some(if is_new { self.remember(node)? } else { node });
         }
@@ -154,9 +191,16 @@ impl Parser<'_> {
         let class = outer.map_or("", Node::last_word);
         let mut name = if self.is_at_digit() {
             let name = self.identifier()?;
-            Node::text(if name.starts_with("_GLOBAL__N") { "(anonymous namespace)" } else { name })
+            Node::text(if name.starts_with("_GLOBAL__N") {
+                "(anonymous namespace)"
+            } else {
+                name
+            })
         } else if self.eat("Ut") {
-            Node::text(format!("{{unnamed type#{}}}", self.index(10)?.checked_add(1)?))
+            Node::text(format!(
+                "{{unnamed type#{}}}",
+                self.index(10)?.checked_add(1)?
+            ))
         } else if self.eat("Ul") {
             self.lambda()?
         } else if self.eat("C") {
@@ -191,7 +235,10 @@ impl Parser<'_> {
         let parameters = self.parameters()?;
         self.constraint()?;
         self.expect("E")?;
-        Some(Node::new(Kind::Lambda(parameters, self.index(10)?.checked_add(1)?)))
+        Some(Node::new(Kind::Lambda(
+            parameters,
+            self.index(10)?.checked_add(1)?,
+        )))
     }
 
     pub fn operator_name(&mut self) -> Option<Node> {

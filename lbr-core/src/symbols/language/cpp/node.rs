@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use crate::symbols::language::LONGEST_SPELLING;
 
-/// Substitutions can make a short symbol take for ever to write, and template parameters can nest without end.
+/// Substitutions can make a short symbol take for ever to write, and template parameters can nest
+/// without end.
 const MOST_STEPS: usize = 100_000;
 const DEEPEST: usize = 256;
 
@@ -31,7 +32,8 @@ pub(super) enum Kind {
     Array(Node, Node),
     /// A result and parameters.
     FunctionType(Node, Vec<Node>),
-    /// A template parameter, by position. A substitution may carry it into another template, so it is looked up late.
+    /// A template parameter, by position. A substitution may carry it into another template, so it
+    /// is looked up late.
     Parameter(usize),
     Pack(Vec<Node>),
     /// One copy of a type for each member of the pack in it.
@@ -49,14 +51,21 @@ impl Node {
         let deepest = |nodes: &[Node]| nodes.iter().map(Node::depth).max().unwrap_or(0);
         let below = match &kind {
             Kind::Text(_) | Kind::Module | Kind::Parameter(_) => 0,
-            Kind::Modified(node, _) | Kind::Expansion(node) | Kind::Between(_, node, _) => node.depth,
-            Kind::Scoped(a, b) | Kind::MemberPointer(a, b) | Kind::Array(a, b) => a.depth.max(b.depth),
+            Kind::Modified(node, _) | Kind::Expansion(node) | Kind::Between(_, node, _) => {
+                node.depth
+            }
+            Kind::Scoped(a, b) | Kind::MemberPointer(a, b) | Kind::Array(a, b) => {
+                a.depth.max(b.depth)
+            }
             Kind::Pack(nodes) | Kind::Lambda(nodes, _) => deepest(nodes),
             Kind::Instance(node, nodes)
             | Kind::FunctionType(node, nodes)
             | Kind::Function(node, nodes, _) => node.depth.max(deepest(nodes)),
         };
-        Self { kind: Rc::new(kind), depth: below + 1 }
+        Self {
+            kind: Rc::new(kind),
+            depth: below + 1,
+        }
     }
 
     pub fn text(text: impl Into<String>) -> Self {
@@ -85,7 +94,9 @@ impl Node {
     pub fn last_word(&self) -> &str {
         match &*self.kind {
             Kind::Text(text) => text.rsplit("::").next().unwrap_or(text),
-            Kind::Scoped(_, name) | Kind::Instance(name, _) | Kind::Between(_, name, _) => name.last_word(),
+            Kind::Scoped(_, name) | Kind::Instance(name, _) | Kind::Between(_, name, _) => {
+                name.last_word()
+            }
             _ => "",
         }
     }
@@ -99,18 +110,25 @@ impl Node {
 struct Writer {
     steps: usize,
     depth: usize,
-    /// Within an expansion: which member of its pack is being written, and how many the pack turned out to have.
+    /// Within an expansion: which member of its pack is being written, and how many the pack turned
+    /// out to have.
     member: Option<usize>,
     members: Option<usize>,
 }
 
-/// What the template parameters stand for, in each function that is being written; the innermost is last.
-/// Those of a lambda stand for nothing yet.
+/// What the template parameters stand for, in each function that is being written; the innermost is
+/// last. Those of a lambda stand for nothing yet.
 type Scopes<'a> = [Option<&'a [Node]>];
 
 impl Writer {
-    /// `declarator` is what has been wrapped around the type so far, such as `*`; C puts it in the middle of some.
-    fn write<'a>(&mut self, node: &'a Node, declarator: &str, scopes: &Scopes<'a>) -> Option<String> {
+    /// `declarator` is what has been wrapped around the type so far, such as `*`; C puts it in the
+    /// middle of some.
+    fn write<'a>(
+        &mut self,
+        node: &'a Node,
+        declarator: &str,
+        scopes: &Scopes<'a>,
+    ) -> Option<String> {
         self.steps += 1;
         self.depth += 1;
         if self.steps > MOST_STEPS || self.depth > DEEPEST {
@@ -121,9 +139,19 @@ impl Writer {
         text.filter(|text| text.len() <= LONGEST_SPELLING)
     }
 
-    fn write_kind<'a>(&mut self, node: &'a Node, declarator: &str, scopes: &Scopes<'a>) -> Option<String> {
-        let enclosed =
-            || if declarator.is_empty() { String::new() } else { format!("({})", declarator.trim()) };
+    fn write_kind<'a>(
+        &mut self,
+        node: &'a Node,
+        declarator: &str,
+        scopes: &Scopes<'a>,
+    ) -> Option<String> {
+        let enclosed = || {
+            if declarator.is_empty() {
+                String::new()
+            } else {
+                format!("({})", declarator.trim())
+            }
+        };
         let text = match &*node.kind {
             Kind::Modified(inner, modifier) => {
                 return self.write(inner, &modify(modifier, declarator), scopes);
@@ -133,11 +161,17 @@ impl Writer {
                 return self.write(member, &format!(" {class}::*{declarator}"), scopes);
             }
             Kind::Array(element, length) => {
-                let (element, length) = (self.write(element, "", scopes)?, self.write(length, "", scopes)?);
+                let (element, length) = (
+                    self.write(element, "", scopes)?,
+                    self.write(length, "", scopes)?,
+                );
                 return Some(format!("{element} {}[{length}]", enclosed()));
             }
             Kind::FunctionType(result, parameters) => {
-                let (result, parameters) = (self.write(result, "", scopes)?, self.list(parameters, scopes)?);
+                let (result, parameters) = (
+                    self.write(result, "", scopes)?,
+                    self.list(parameters, scopes)?,
+                );
                 return Some(format!("{result} {}({parameters})", enclosed()));
             }
             Kind::Parameter(index) => return self.parameter(*index, declarator, scopes),
@@ -147,7 +181,8 @@ impl Writer {
                 self.write(outer, "", scopes)? + "::" + &self.write(inner, "", scopes)?
             }
             Kind::Instance(name, arguments) => {
-                let (name, arguments) = (self.write(name, "", scopes)?, self.list(arguments, scopes)?);
+                let (name, arguments) =
+                    (self.write(name, "", scopes)?, self.list(arguments, scopes)?);
                 let before = if name.ends_with('<') { " " } else { "" };
                 let after = if arguments.ends_with('>') { " " } else { "" };
                 format!("{name}{before}<{arguments}{after}>")
@@ -155,11 +190,18 @@ impl Writer {
             Kind::Pack(members) => self.list(members, scopes)?,
             Kind::Expansion(pattern) => self.expansion(pattern, scopes)?,
             Kind::Lambda(parameters, number) => {
-                format!("{{lambda({})#{number}}}", self.list(parameters, &[scopes, &[None]].concat())?)
+                format!(
+                    "{{lambda({})#{number}}}",
+                    self.list(parameters, &[scopes, &[None]].concat())?
+                )
             }
             Kind::Function(name, parameters, qualifiers) => {
                 let inner = [scopes, &[name.arguments()]].concat();
-                format!("{}({}){qualifiers}", self.write(name, "", scopes)?, self.list(parameters, &inner)?)
+                format!(
+                    "{}({}){qualifiers}",
+                    self.write(name, "", scopes)?,
+                    self.list(parameters, &inner)?
+                )
             }
             Kind::Between(before, inner, after) => {
                 format!("{before}{}{after}", self.write(inner, "", scopes)?)
@@ -171,7 +213,9 @@ impl Writer {
     fn list<'a>(&mut self, nodes: &'a [Node], scopes: &Scopes<'a>) -> Option<String> {
         let mut list = String::new();
         for node in nodes {
-            let text = self.write(node, "", scopes).filter(|_| list.len() <= LONGEST_SPELLING)?;
+            let text = self
+                .write(node, "", scopes)
+                .filter(|_| list.len() <= LONGEST_SPELLING)?;
             if !list.is_empty() && !text.is_empty() {
                 list += ", ";
             }
@@ -180,14 +224,21 @@ impl Writer {
         Some(list)
     }
 
-    fn parameter<'a>(&mut self, index: usize, declarator: &str, scopes: &Scopes<'a>) -> Option<String> {
+    fn parameter<'a>(
+        &mut self,
+        index: usize,
+        declarator: &str,
+        scopes: &Scopes<'a>,
+    ) -> Option<String> {
         let Some((Some(arguments), outer)) = scopes.split_last() else {
             return Some(format!("auto:{}{declarator}", index.checked_add(1)?));
         };
         let mut argument = arguments.get(index)?;
         if let (Kind::Pack(members), Some(member)) = (&*argument.kind, self.member) {
             self.members = Some(members.len());
-            let Some(chosen) = members.get(member) else { return Some(String::new()) };
+            let Some(chosen) = members.get(member) else {
+                return Some(String::new());
+            };
             argument = chosen;
         }
         self.write(argument, declarator, outer)

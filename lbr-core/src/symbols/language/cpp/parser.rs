@@ -14,7 +14,11 @@ pub(super) struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     pub fn new(mangled: &'a str) -> Self {
-        Self { rest: mangled, substitutions: Vec::new(), depth: 0 }
+        Self {
+            rest: mangled,
+            substitutions: Vec::new(),
+            depth: 0,
+        }
     }
 
     pub fn peek(&self) -> Option<u8> {
@@ -31,7 +35,9 @@ impl<'a> Parser<'a> {
 
     /// Passes over `code`, if it comes next.
     pub fn eat(&mut self, code: &str) -> bool {
-        let Some(rest) = self.rest.strip_prefix(code) else { return false };
+        let Some(rest) = self.rest.strip_prefix(code) else {
+            return false;
+        };
         self.rest = rest;
         true
     }
@@ -54,7 +60,9 @@ impl<'a> Parser<'a> {
     }
 
     pub fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
-        let (taken, rest) = self.rest.split_at(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()));
+        let (taken, rest) = self
+            .rest
+            .split_at(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()));
         self.rest = rest;
         taken
     }
@@ -67,7 +75,11 @@ impl<'a> Parser<'a> {
     pub fn index(&mut self, radix: u32) -> Option<usize> {
         let digits = self.take_while(|c| c.is_digit(radix));
         self.expect("_")?;
-        if digits.is_empty() { Some(0) } else { usize::from_str_radix(digits, radix).ok()?.checked_add(1) }
+        if digits.is_empty() {
+            Some(0)
+        } else {
+            usize::from_str_radix(digits, radix).ok()?.checked_add(1)
+        }
     }
 
     /// A length, and a name of that length.

@@ -78,8 +78,16 @@ impl Parser<'_> {
         if let Some(modifier) = self.eat_one_of(MODIFIERS) {
             // The qualifiers of a member function are part of its type.
             let is_method = modifier.starts_with(' ') && self.is_at(&["F", "Do", "DO"]);
-            let inner = if is_method { self.function_type()? } else { self.type_name()? };
-            return Some(if is_method { inner } else { Node::new(Kind::Modified(inner, modifier)) });
+            let inner = if is_method {
+                self.function_type()?
+            } else {
+                self.type_name()?
+            };
+            return Some(if is_method {
+                inner
+            } else {
+                Node::new(Kind::Modified(inner, modifier))
+            });
         }
         let kind = if self.is_at(&["F", "Do", "DO"]) {
             return self.function_type();
@@ -92,7 +100,11 @@ impl Parser<'_> {
             Kind::Text("auto".into())
         } else if self.eat("A") || self.eat("Dv") {
             let is_number = self.is_at_digit() || self.is_at(&["_"]);
-            let length = if is_number { Node::text(self.digits()) } else { self.expression()? };
+            let length = if is_number {
+                Node::text(self.digits())
+            } else {
+                self.expression()?
+            };
             self.expect("_")?;
             Kind::Array(self.type_name()?, length)
         } else if self.eat("M") {
@@ -100,7 +112,11 @@ impl Parser<'_> {
             Kind::MemberPointer(self.type_name()?, class)
         } else if self.eat("u") {
             let name = Node::text(self.identifier()?);
-            return if self.eat("I") { self.instance(name) } else { Some(name) };
+            return if self.eat("I") {
+                self.instance(name)
+            } else {
+                Some(name)
+            };
         } else if self.is_at(&["T"]) {
             let parameter = self.template_parameter()?;
             if !self.eat("I") {
@@ -115,7 +131,10 @@ impl Parser<'_> {
     }
 
     fn instance(&mut self, template: Node) -> Option<Node> {
-        Some(Node::new(Kind::Instance(template, self.template_arguments()?)))
+        Some(Node::new(Kind::Instance(
+            template,
+            self.template_arguments()?,
+        )))
     }
 
     fn function_type(&mut self) -> Option<Node> {

@@ -16,8 +16,8 @@ use super::shared::Shared;
 use super::sys::{Hook, Map, Program};
 use crate::capture::{Condition, Shape};
 
-/// Stop a thread for its tracer. The first is ignored by default, so one that outlives lbr does no harm; the
-/// second is only for threads that block the first.
+/// Stop a thread for its tracer. The first is ignored by default, so one that outlives lbr does no
+/// harm; the second is only for threads that block the first.
 pub(crate) const HOLD_SIGNALS: [i32; 2] = [libc::SIGURG, libc::SIGSTOP];
 
 const MOST_TERMS: usize = 1000;
@@ -82,19 +82,38 @@ pub(crate) struct Probe<'a> {
 
 impl Probe<'_> {
     pub fn new(step: Step, hook: Hook) -> Self {
-        Self { step, hook, context: Context::Registers, site: 0, condition: None, function: None }
+        Self {
+            step,
+            hook,
+            context: Context::Registers,
+            site: 0,
+            condition: None,
+            function: None,
+        }
     }
 
     pub fn load(self, shared: &Shared) -> io::Result<Program> {
-        if self.condition.is_some_and(|condition| condition::terms(condition) > MOST_TERMS) {
-            return Err(io::Error::other(format!("the condition has more than {MOST_TERMS} terms")));
+        if self
+            .condition
+            .is_some_and(|condition| condition::terms(condition) > MOST_TERMS)
+        {
+            return Err(io::Error::other(format!(
+                "the condition has more than {MOST_TERMS} terms"
+            )));
         }
         let mut asm = Asm::default();
-        let mut emitter = Emitter { done: asm.label(), asm, probe: self, shared };
+        let mut emitter = Emitter {
+            done: asm.label(),
+            asm,
+            probe: self,
+            shared,
+        };
         // Each program has its own, so one that interrupts another overwrites nothing.
         let slots = shared.options.possible_cpus.next_power_of_two() as usize;
         let early = shared.options.in_kernel && self.step != Step::Enter;
-        let scratch = early.then(|| Map::single(slots << SCRATCH_SHIFT)).transpose()?;
+        let scratch = early
+            .then(|| Map::single(slots << SCRATCH_SHIFT))
+            .transpose()?;
         emitter.begin(scratch.as_ref(), slots);
         match self.step {
             Step::Hit => emitter.hit(),
@@ -154,18 +173,21 @@ impl Emitter<'_> {
             take_snapshot(asm, At(SCRATCH, 0), ENTRIES_SIZE);
             asm.mov(R9, R0);
         } else if !self.shared.options.in_kernel && self.probe.hook != Hook::RawTracepoint {
-            // A breakpoint switches Intel's LBR off, and only the helper switches it on: so even for a discarded hit.
+            // A breakpoint switches Intel's LBR off, and only the helper switches it on: so even
+            // for a discarded hit.
             take_snapshot(asm, NEWEST_ENTRY, ENTRY_SIZE);
         }
         self.mark_start();
-        (0..size_of::<Header>()).step_by(8).for_each(|offset| self.asm.store(HEADER.plus(offset), 0));
+        (0..size_of::<Header>())
+            .step_by(8)
+            .for_each(|offset| self.asm.store(HEADER.plus(offset), 0));
         if scratch.is_some() {
             self.describe_snapshot(R9);
         }
         self.asm.store(field!(key.site), self.probe.site as i32);
         self.identify_thread();
-        let runs_for_all =
-            self.shared.options.in_kernel || matches!(self.probe.step, Step::Signal | Step::HoldAfterSyscall);
+        let runs_for_all = self.shared.options.in_kernel
+            || matches!(self.probe.step, Step::Signal | Step::HoldAfterSyscall);
         if runs_for_all && self.probe.step != Step::Now {
             self.require_traced_process();
         }
@@ -175,8 +197,9 @@ impl Emitter<'_> {
         self.asm.store(field!(cpu), R0);
     }
 
-    /// Later snapshots hold this run of the program, and a filter hides the calls that would show which branches
-    /// are its helpers'. So it takes a backward conditional branch here, and a call and a forward one at its end.
+    /// Later snapshots hold this run of the program, and a filter hides the calls that would show
+    /// which branches are its helpers'. So it takes a backward conditional branch here, and a call
+    /// and a forward one at its end.
     fn mark_start(&mut self) {
         if self.shared.options.in_kernel && self.shared.options.filtered {
             let [back, test, on] = [(); 3].map(|()| self.asm.label());
@@ -219,7 +242,9 @@ impl Emitter<'_> {
         let asm = &mut self.asm;
         asm.call(Helper::ThreadIds);
         asm.store(field!(key.task), R0);
-        let Some((device, inode)) = self.shared.namespace else { return asm.store(field!(ids), R0) };
+        let Some((device, inode)) = self.shared.namespace else {
+            return asm.store(field!(ids), R0);
+        };
         asm.constant(R1, device);
         asm.constant(R2, inode);
         asm.address_of(R3, field!(ids));
@@ -237,7 +262,8 @@ impl Emitter<'_> {
     fn require_traced_process(&mut self) {
         self.process_id();
         if self.shared.options.system_wide {
-            self.asm.jump_if(R1, Test::Equal, std::process::id() as i32, self.done);
+            self.asm
+                .jump_if(R1, Test::Equal, std::process::id() as i32, self.done);
         } else {
             self.on_map(Helper::MapLookup, &self.shared.traced, TEMPORARIES);
             self.asm.jump_if(R0, Test::Equal, 0, self.done);
@@ -250,10 +276,14 @@ impl Emitter<'_> {
         self.asm.call(helper);
     }
 
-    /// A function that has jumped back to its own entry is still in the same call. Under a filter, the newest entry
-    /// may be such a jump though a new call has come since.
+    /// A function that has jumped back to its own entry is still in the same call. Under a filter,
+    /// the newest entry may be such a jump though a new call has come since.
     fn require_new_call(&mut self) {
-        let Some((entry, shape)) = self.probe.function.filter(|_| !self.shared.options.filtered) else {
+        let Some((entry, shape)) = self
+            .probe
+            .function
+            .filter(|_| !self.shared.options.filtered)
+        else {
             return;
         };
         for &jump in &shape.jumps_to_entry {
@@ -321,11 +351,13 @@ impl Emitter<'_> {
         self.read_frame(8);
         self.on_map(Helper::MapLookup, &self.shared.calls, field!(key));
         self.asm.jump_if(R0, Test::Equal, 0, self.done);
-        self.asm.copy(field!(call), At(R0, 0), size_of::<CallState>());
+        self.asm
+            .copy(field!(call), At(R0, 0), size_of::<CallState>());
         self.on_map(Helper::MapDelete, &self.shared.calls, field!(key));
     }
 
-    /// A call that `longjmp` or an exception left is still remembered, and a jump may reach its return address.
+    /// A call that `longjmp` or an exception left is still remembered, and a jump may reach its
+    /// return address.
     fn require_real_return(&mut self) {
         const LAST_JUMP_TYPE: i32 = 3;
         let (asm, done) = (&mut self.asm, self.done);
@@ -362,14 +394,17 @@ impl Emitter<'_> {
         self.asm.call(Helper::SignalThread);
     }
 
-    /// Runs at `signal_generate`, whose arguments are the signal, its details and the task that gets it. Delivery
-    /// would be too late: the thread stops for its tracer first, which wipes its history.
+    /// Runs at `signal_generate`, whose arguments are the signal, its details and the task that
+    /// gets it. Delivery would be too late: the thread stops for its tracer first, which wipes its
+    /// history.
     fn signal(&mut self) {
         self.asm.call(Helper::CurrentTask);
         self.asm.load(R1, At(CONTEXT, 16));
         self.asm.jump_if(R0, Test::NotEqual, R1, self.done);
         self.asm.load(R1, At(CONTEXT, 0));
-        HOLD_SIGNALS.into_iter().for_each(|signal| self.asm.jump_if(R1, Test::Equal, signal, self.done));
+        HOLD_SIGNALS
+            .into_iter()
+            .for_each(|signal| self.asm.jump_if(R1, Test::Equal, signal, self.done));
         self.asm.store(field!(signal), R1);
         self.asm.load(R3, At(CONTEXT, 8));
         self.read(Helper::ReadKernel, field!(signal_info), 24);

@@ -37,7 +37,8 @@ impl Emitter<'_> {
 
     pub(super) fn read_arguments(&mut self) {
         if let Context::Words { offset, count } = self.probe.context {
-            // Read as plain memory, because the verifier forbids arithmetic on what it knows to be pointers.
+            // Read as plain memory, because the verifier forbids arithmetic on what it knows to be
+            // pointers.
             self.asm.address_of(R3, At(CONTEXT, offset));
             return self.read(Helper::ReadKernel, field!(call.args), 8 * count.min(6));
         }
@@ -59,8 +60,9 @@ impl Emitter<'_> {
         }
     }
 
-    /// A goroutine changes threads and its stack moves, so its call is known by the process, the goroutine in `r14`,
-    /// and the depth below the stack's top, which is the goroutine's second word (runtime2.go).
+    /// A goroutine changes threads and its stack moves, so its call is known by the process, the
+    /// goroutine in `r14`, and the depth below the stack's top, which is the goroutine's second
+    /// word (runtime2.go).
     fn read_goroutine_frame(&mut self, popped: i32) {
         let goroutine = At(CONTEXT, offset_of!(Registers, r14) as i32);
         self.asm.load(R3, goroutine);
@@ -68,7 +70,8 @@ impl Emitter<'_> {
         self.read(Helper::ReadUser, field!(key.frame), 8);
 
         self.asm.load(R1, field!(key.frame));
-        self.asm.load(R2, At(CONTEXT, offset_of!(Registers, rsp) as i32));
+        self.asm
+            .load(R2, At(CONTEXT, offset_of!(Registers, rsp) as i32));
         self.asm.op(Op::Sub, R1, R2);
         self.asm.op(Op::Add, R1, popped);
         // The low half of the task is its thread, and the depth takes its place.
@@ -82,10 +85,15 @@ impl Emitter<'_> {
 
     /// Completes the call's key; `popped` is how far the stack pointer has moved since entry.
     pub(super) fn read_frame(&mut self, popped: i32) {
-        if self.probe.function.is_some_and(|(_, shape)| shape.moving_stack_returns.is_some()) {
+        if self
+            .probe
+            .function
+            .is_some_and(|(_, shape)| shape.moving_stack_returns.is_some())
+        {
             self.read_goroutine_frame(popped);
         } else if self.probe.context == Context::Registers {
-            self.asm.load(R1, At(CONTEXT, offset_of!(Registers, rsp) as i32));
+            self.asm
+                .load(R1, At(CONTEXT, offset_of!(Registers, rsp) as i32));
             self.asm.op(Op::Sub, R1, popped);
             self.asm.store(field!(key.frame), R1);
         } else {

@@ -23,7 +23,8 @@ impl Emitter<'_> {
         if let Some(cpus) = &options.cpus {
             let chosen = asm.label();
             asm.load(R1, field!(cpu));
-            cpus.iter().for_each(|&cpu| asm.jump_if(R1, Test::Equal, cpu as i32, chosen));
+            cpus.iter()
+                .for_each(|&cpu| asm.jump_if(R1, Test::Equal, cpu as i32, chosen));
             asm.jump(done);
             asm.bind(chosen);
         }
@@ -31,7 +32,11 @@ impl Emitter<'_> {
             condition::compile(
                 asm,
                 test,
-                Places { args: field!(call.args), ret: field!(ret), temporaries: TEMPORARIES },
+                Places {
+                    args: field!(call.args),
+                    ret: field!(ret),
+                    temporaries: TEMPORARIES,
+                },
             );
             asm.jump_if(R0, Test::Equal, 0, done);
         }
@@ -51,7 +56,8 @@ impl Emitter<'_> {
     }
 
     pub(super) fn send(&mut self, kind: RecordKind) {
-        // Waking lbr would make it compete for this CPU, and a context switch wipes the history. It polls instead.
+        // Waking lbr would make it compete for this CPU, and a context switch wipes the history. It
+        // polls instead.
         const NO_WAKEUP: i32 = 1;
         let options = &self.shared.options;
         let has_snapshot = kind != RecordKind::Hold;
@@ -61,8 +67,12 @@ impl Emitter<'_> {
             (true, true) => MOST_FRAMES,
         };
         let pages = if options.stack { STACK_PAGES } else { 0 };
-        let size =
-            size_of::<Header>() + if has_snapshot { ENTRIES_SIZE + 8 * frames + PAGE * pages } else { 0 };
+        let size = size_of::<Header>()
+            + if has_snapshot {
+                ENTRIES_SIZE + 8 * frames + PAGE * pages
+            } else {
+                0
+            };
 
         let reserved = self.asm.label();
         self.asm.map(R1, &self.shared.ring);
@@ -102,7 +112,11 @@ impl Emitter<'_> {
     }
 
     fn count_switches(&mut self) {
-        if let Some(TaskFields { switches: [voluntary, forced], .. }) = self.shared.task {
+        if let Some(TaskFields {
+            switches: [voluntary, forced],
+            ..
+        }) = self.shared.task
+        {
             self.asm.call(Helper::CurrentTaskTyped);
             self.asm.load(R1, At(R0, voluntary));
             self.asm.load(R2, At(R0, forced));
@@ -135,7 +149,8 @@ impl Emitter<'_> {
             if page > 0 {
                 self.asm.jump_if(R0, Test::NotEqual, 0, end);
             }
-            self.asm.store(field!(stack_size), ((page + 1) * PAGE) as i32);
+            self.asm
+                .store(field!(stack_size), ((page + 1) * PAGE) as i32);
         }
         self.asm.bind(end);
     }
