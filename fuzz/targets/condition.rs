@@ -1,6 +1,6 @@
 #![no_main]
 
-use lbr_core::trigger::Expression;
+use lbr_core::engine::trigger::Expression;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     drop(

@@ -3,11 +3,11 @@
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn show() -> lbr_core::Result<()> {
-    use lbr_core::capture::{BranchStacks, Level};
-    use lbr_core::detect::Machine;
+    use lbr_core::engine::detect::Machine;
+    use lbr_core::engine::{BranchStacks, Level};
     use lbr_core::model::{KindSet, Modules};
+    use lbr_core::render::text::Listing;
     use lbr_core::symbols::{Search, Symbolizer};
-    use lbr_core::text::Listing;
 
     fn collatz_steps(number: u64) -> u32 {
         match number {

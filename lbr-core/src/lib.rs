@@ -25,26 +25,34 @@
 //! | Find blocks, loops and differences | [`analysis`], [`report`] |
 //! | Write | [`text`], [`json`], [`export`], and the `lbr-viz` crate |
 
-pub mod analysis;
-pub mod capture;
+// The layers, lowest first. Each uses only those before it, which `tests/layers` checks.
+mod base;
+
+pub mod model;
+
+mod arch;
+
+mod linux;
+
+pub mod symbols;
+
 pub mod clean;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-pub mod detect;
-mod error;
-pub mod export;
+
 pub mod format;
-pub mod group;
+
+pub mod engine;
+
+pub mod analysis;
+
+pub mod render;
+
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod harness;
-pub mod json;
-pub mod model;
-pub mod profile;
-pub mod report;
-pub mod symbols;
-pub mod text;
-mod thunks;
-pub mod trigger;
 
-pub use error::{Error, ErrorKind, Result};
+pub mod released;
+
+pub use base::{Error, ErrorKind, Result};
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub use harness::{Recorder, RunProfile, Trace, capture};
+#[doc(no_inline)]
+pub use released::*;

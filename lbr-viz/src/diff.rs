@@ -2,7 +2,7 @@
 
 use lbr_core::Result;
 use lbr_core::analysis::{GraphDiff, Pair};
-use lbr_core::text::compact;
+use lbr_core::render::text::compact;
 
 use crate::diagram::{Fill, Stroke, Tone};
 use crate::frame::Key;

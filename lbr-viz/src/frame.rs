@@ -1,6 +1,6 @@
 //! What surrounds every picture: a title above, a legend and notes below.
 
-use lbr_core::text::shorten;
+use lbr_core::render::text::shorten;
 
 use crate::Picture;
 use crate::diagram::Stroke;

@@ -1,10 +1,10 @@
 //! Grouped calls as a picture: where the failing ones part from the succeeding ones.
 
 use lbr_core::Result;
+use lbr_core::analysis::group::Group;
 use lbr_core::analysis::{Routes, Walk};
-use lbr_core::group::Group;
+use lbr_core::render::text::{compact, counted, list, thousands};
 use lbr_core::symbols::Symbolizer;
-use lbr_core::text::{compact, counted, list, thousands};
 
 use crate::diagram::{Fill, Stroke, Tone};
 use crate::frame::Key;

@@ -2,7 +2,7 @@
 //! HTML page.
 //!
 //! ```no_run
-//! # fn example(profile: &lbr_core::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
+//! # fn example(profile: &lbr_core::analysis::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
 //! lbr_viz::save(&profile.graph(symbols, "parse")?, "parse.svg")?;
 //! lbr_viz::save(&profile.loops(symbols)?, "loops.png")?;
 //! # Ok(()) }

@@ -2,7 +2,7 @@
 
 use lbr_core::analysis::{Stop, Walk, WalkStep};
 use lbr_core::model::BranchKind;
-use lbr_core::text::{abbreviate, counted, shorten};
+use lbr_core::render::text::{abbreviate, counted, shorten};
 
 use crate::Picture;
 use crate::diagram::{Arrow, Card, Diagram, Fill, Geometry, Route, Row, Stroke, Tone};

@@ -1,10 +1,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use lbr_core::analysis::profile::{Profile, ProfileBuilder};
 use lbr_core::analysis::{Analysis, Comparison, Diff, Walk};
 use lbr_core::format::Input;
 use lbr_core::model::{Event, Modules, Sink};
-use lbr_core::profile::{Profile, ProfileBuilder};
 use lbr_core::symbols::Symbolizer;
 use lbr_core::{Error, ErrorKind, Result};
 

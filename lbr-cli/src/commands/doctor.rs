@@ -1,7 +1,8 @@
 use std::io::{self, Write};
 
 use lbr_core::Result;
-use lbr_core::detect::{self, Ability, Check, Machine, Verdict};
+use lbr_core::engine::detect;
+use lbr_core::engine::detect::{Ability, Check, Machine, Verdict};
 use serde_json::{Value, json};
 
 use crate::shell::output::{Format, OutputArgs};

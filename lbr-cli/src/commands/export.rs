@@ -2,9 +2,9 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use lbr_core::export::{Exported, Exporter, Format};
 use lbr_core::format::{OutputFile, write_error};
 use lbr_core::model::Modules;
+use lbr_core::render::export::{Exported, Exporter, Format};
 use lbr_core::{Error, ErrorKind, Result};
 
 use crate::shell::messages;

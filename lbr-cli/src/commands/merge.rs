@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
-use lbr_core::format::{self, OutputFile};
+use lbr_core::format::OutputFile;
 use lbr_core::model::Event;
-use lbr_core::{Error, ErrorKind, Result};
+use lbr_core::{Error, ErrorKind, Result, format};
 
 use crate::shell::messages::Messages;
 use crate::shell::output::{Format, OutputArgs, recording_path};

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use lbr_core::Result;
 use lbr_core::model::{Event, Modules};
-use lbr_core::text::counted;
+use lbr_core::render::text::counted;
 
 use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs};

@@ -1,10 +1,10 @@
 use std::io::Write;
 
 use lbr_core::Result;
+use lbr_core::analysis::profile::ProfileBuilder;
+use lbr_core::analysis::report::{Focus, Report};
 use lbr_core::model::Modules;
-use lbr_core::profile::ProfileBuilder;
-use lbr_core::report::{Focus, Report};
-use lbr_core::text::percent;
+use lbr_core::render::text::percent;
 
 use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs, TopArgs};

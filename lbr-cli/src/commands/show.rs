@@ -1,9 +1,10 @@
 use std::io::{self, Write};
 
 use lbr_core::model::{Event, Modules};
+use lbr_core::render::json;
+use lbr_core::render::text::{Listing, counted};
 use lbr_core::symbols::Symbolizer;
-use lbr_core::text::{Listing, counted};
-use lbr_core::{Error, ErrorKind, Result, json};
+use lbr_core::{Error, ErrorKind, Result};
 
 use crate::shell::messages;
 use crate::shell::output::{Format, Output, OutputArgs, Outputs, TopArgs};

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use lbr_core::capture::{Hits, KernelProbe, Mode, Snap, Triggers};
+use lbr_core::analysis::group::{GroupBy, GroupReport, Groups};
+use lbr_core::engine::trigger::{Expression, TriggerSet};
+use lbr_core::engine::{Hits, KernelProbe, Mode, Snap, Triggers};
 use lbr_core::format::Origin;
-use lbr_core::group::{GroupBy, GroupReport, Groups};
 use lbr_core::model::{Event, Modules, Sink};
+use lbr_core::render::json;
+use lbr_core::render::text::{Listing, counted, list};
 use lbr_core::symbols::Unwinder;
-use lbr_core::text::{Listing, counted, list};
-use lbr_core::trigger::{Expression, TriggerSet};
-use lbr_core::{Error, ErrorKind, Result, json};
+use lbr_core::{Error, ErrorKind, Result};
 
 use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs, TopArgs};

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use lbr_core::Result;
 use lbr_core::analysis::Walk;
-use lbr_core::text::thousands;
+use lbr_core::render::text::thousands;
 use lbr_viz::PageOptions;
 
 use crate::shell::analysis::{Extras, analyse};

@@ -1,9 +1,9 @@
 //! From a SOURCE to its analysis.
 
 use lbr_core::analysis::Analysis;
+use lbr_core::analysis::profile::ProfileBuilder;
 use lbr_core::format::Origin;
 use lbr_core::model::{Event, Modules, Sink, Snapshot};
-use lbr_core::profile::ProfileBuilder;
 use lbr_core::{Error, ErrorKind, Result};
 
 use super::messages;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use clap::builder::styling::{AnsiColor, Style};
 use lbr_core::model::{Event, Sink};
+use lbr_core::render::text::counted;
 use lbr_core::symbols::Symbolizer;
-use lbr_core::text::counted;
 use lbr_core::{Error, Result};
 
 use super::pipes;
@@ -54,7 +54,7 @@ pub fn error(error: &Error) {
 
 fn print(label: &str, style: Style, text: impl Display) {
     let text = text.to_string();
-    let lines = text.lines().map(lbr_core::text::safe);
+    let lines = text.lines().map(lbr_core::render::text::safe);
     // One write, so that the traced program's output does not land inside the line.
     let message = format!(
         "lbr: {style}{label}{style:#}{}\n",

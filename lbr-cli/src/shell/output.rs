@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use lbr_core::format::{Origin, OutputFile, write_error};
 use lbr_core::model::{Event, Modules};
-use lbr_core::text::Style;
+use lbr_core::render::text::Style;
 use lbr_core::{Error, ErrorKind, Result};
 
 use super::recording::{Destination, Recording};

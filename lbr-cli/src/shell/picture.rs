@@ -6,8 +6,8 @@ use clap::ValueEnum;
 use lbr_core::Result;
 use lbr_core::analysis::Walk;
 use lbr_core::model::{Event, Sample, Snapshot};
+use lbr_core::render::text::thousands;
 use lbr_core::symbols::Symbolizer;
-use lbr_core::text::thousands;
 use lbr_viz::{Detail, GraphOptions, Picture};
 
 use super::messages;

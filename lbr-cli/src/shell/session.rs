@@ -5,10 +5,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use lbr_core::capture::{self, Outcome, Request, Triggers};
-use lbr_core::format::{self, Input, Origin};
+use lbr_core::engine::{Outcome, Request, Triggers};
+use lbr_core::format::{Input, Origin};
 use lbr_core::model::{Engine, Modules, Sink};
-use lbr_core::{ErrorKind, Result};
+use lbr_core::{ErrorKind, Result, engine, format};
 
 use super::messages::{self, Messages};
 #[cfg(unix)]
@@ -64,7 +64,7 @@ impl Session {
             request.stop = tracer::begin_capture(&request.target);
         }
         spool::set_capture(Some(&request));
-        let outcome = capture::run(&request, triggers, modules, &mut Messages(sink));
+        let outcome = engine::run(&request, triggers, modules, &mut Messages(sink));
         spool::set_capture(None);
         #[cfg(target_os = "linux")]
         tracer::end_capture(outcome.as_ref().ok().and_then(Outcome::running_command));

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use lbr_core::analysis::profile::Selection;
 use lbr_core::analysis::{ThunkFollower, TripCounter};
-use lbr_core::capture::{Mode, Rate, Record};
-use lbr_core::format::{self, Input, Origin};
+use lbr_core::engine::{Mode, Rate, Record};
+use lbr_core::format::{Input, Origin};
 use lbr_core::model::{Event, Modules, Sink};
-use lbr_core::profile::Selection;
-use lbr_core::{Error, ErrorKind, Result};
+use lbr_core::{Error, ErrorKind, Result, format};
 
 use super::messages::Messages;
 use super::output::{Format, Outputs};

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use lbr_core::capture::{Request, Stop};
+use lbr_core::engine::{Request, Stop};
 use lbr_core::format::write_error;
 
 use super::messages;

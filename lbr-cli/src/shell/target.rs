@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use lbr_core::capture::{Mode, Request, Target};
+use lbr_core::engine::{Mode, Request, Target};
 use lbr_core::model::{BranchKind, Engine, KindSet};
 use lbr_core::{Error, ErrorKind, Result};
 

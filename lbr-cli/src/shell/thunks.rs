@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use lbr_core::analysis::ThunkFollower;
-use lbr_core::capture::{Mode, Request, Target};
+use lbr_core::engine::{Mode, Request, Target};
 use lbr_core::model::Engine;
 
 /// Whether the software engine will record a program that has thunks.
@@ -30,7 +30,9 @@ fn is_for_software(request: &Request) -> bool {
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn has_lbr() -> bool {
-    lbr_core::detect::Machine::detect().depth().is_some()
+    lbr_core::engine::detect::Machine::detect()
+        .depth()
+        .is_some()
 }
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use lbr_core::capture::{Stop, Target};
+use lbr_core::engine::{Stop, Target};
 
 use super::front::{Forwarded, echo_signal};
 use super::{signals, spool};

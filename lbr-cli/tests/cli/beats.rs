@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use lbr_core::format::{self, Input};
+use lbr_core::format;
+use lbr_core::format::Input;
 use lbr_core::model::{Event, Modules};
 use lbr_testdata::Program;
 

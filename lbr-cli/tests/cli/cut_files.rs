@@ -1,6 +1,7 @@
 //! A `.lbr` file that a full disk has cut short.
 
-use lbr_core::format::{self, Input};
+use lbr_core::format;
+use lbr_core::format::Input;
 use lbr_core::model::{Event, Modules, Place};
 use lbr_testdata::Program;
 

@@ -3,8 +3,10 @@
 use std::fmt;
 
 use super::{Block, Graph, Instruction, LinkKind, SourceLine};
+use crate::base::{compact, percent, shorten, thousands};
 use crate::model::BranchKind;
-use crate::text::{Colour, Style, Table, abbreviate, compact, percent, shorten, thousands};
+use crate::render::text::{Colour, Style, Table};
+use crate::symbols::abbreviate;
 
 /// Arrows beyond this many abreast are left out, the longest first.
 const LANES: usize = 6;
@@ -110,7 +112,7 @@ impl Graph {
                 .into(),
             ),
             self.exact
-                .then(|| crate::text::counted(self.calls, "call", "calls")),
+                .then(|| crate::base::counted(self.calls, "call", "calls")),
             Some(format!(
                 "{} of all {}",
                 percent(self.share),
@@ -353,11 +355,11 @@ impl Annotation<'_> {
                 (format!("{indent}{}", shorten(&line.text, 110)), colour),
             ]);
         }
-        let name = crate::text::safe(&self.graph.function.name);
+        let name = crate::base::safe(&self.graph.function.name);
         format!(
             "{}   {}\n\n{table}",
             style.paint(Colour::Bold, &name),
-            crate::text::safe(&self.graph.caption())
+            crate::base::safe(&self.graph.caption())
         )
     }
 }

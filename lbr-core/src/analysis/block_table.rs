@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::{Graph, LinkKind};
-use crate::text::{Colour, Style, Table, counted, list, percent, safe, thousands};
+use crate::base::{counted, list, percent, safe, thousands};
+use crate::render::text::{Colour, Style, Table};
 
 impl Graph {
     /// The blocks that ran and where they led, as a table that is safe to send to a terminal.

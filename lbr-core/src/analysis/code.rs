@@ -6,9 +6,9 @@ use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind,
 };
 
+use crate::analysis::thunks::landing_end;
 use crate::model::{BranchKind, ModuleId, Place};
 use crate::symbols::Symbolizer;
-use crate::thunks::landing_end;
 
 const LONGEST_INSTRUCTION: u64 = 15;
 /// How far a retpoline's inner call leads at most, over its trap and any padding.

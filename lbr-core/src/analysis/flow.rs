@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::code::{self, Control, Op};
+use super::code::{Control, Op};
 use super::recording::{Recording, total};
-use super::{Link, LinkKind};
+use super::{Link, LinkKind, code};
+use crate::analysis::profile::{EdgeTotals, Measured};
 use crate::model::{BranchKind, Edge, Place};
-use crate::profile::{EdgeTotals, Measured};
 use crate::symbols::Function;
 
 /// A function's graph, with no names in it yet.

@@ -7,8 +7,8 @@ use super::recording::Recording;
 use super::shape::Shape;
 use super::source::Sources;
 use super::{Loop, Measure, SourceLine};
+use crate::analysis::profile::{EdgeTotals, Measured};
 use crate::model::{BranchKind, Place};
-use crate::profile::{EdgeTotals, Measured};
 use crate::symbols::{Function, Location, split_clone};
 
 /// One function's blocks, and how control went between them. It serialises as the JSON of

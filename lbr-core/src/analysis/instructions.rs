@@ -1,8 +1,8 @@
 //! What a binary adds to a profile, one instruction at a time.
 
 use super::code::{Control, control_at, ops};
+use crate::analysis::profile::Profile;
 use crate::model::{BranchKind, Edge, Place};
-use crate::profile::Profile;
 use crate::symbols::Symbolizer;
 
 /// The edge's kind; where the recording gives none, that of the instruction, if it can have made

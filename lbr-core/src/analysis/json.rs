@@ -5,7 +5,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use super::{
     Annotation, Block, Cycles, Graph, GraphLoop, Instruction, Link, Loop, Loops, TripCounts,
 };
-use crate::json::SCHEMA;
+use crate::render::json::SCHEMA;
 
 /// Implements `Serialize` as an object with these members, in this order.
 macro_rules! object {

@@ -4,9 +4,9 @@ use std::fmt::{self, Write};
 
 use super::trips::buckets;
 use super::{Bins, Loop, Loops, TripCounts};
-use crate::text::{
-    Colour, Style, Table, abbreviate, compact, counted, csv_text, percent, thousands,
-};
+use crate::base::{compact, counted, percent, thousands};
+use crate::render::text::{Colour, Style, Table, csv_text};
+use crate::symbols::abbreviate;
 
 const DEFAULT_ROWS: usize = 20;
 const SPARK_WIDTH: usize = 14;

@@ -8,7 +8,7 @@ use super::sampled::Seen;
 use super::shape::{Nest, Shape};
 use super::trips::buckets;
 use super::{Measure, SourceLine};
-use crate::profile::Profile;
+use crate::analysis::profile::Profile;
 use crate::symbols::{Function, Location};
 
 /// The loops of a recording.

@@ -1,7 +1,7 @@
 //! Blocks, control-flow graphs, loops and differences.
 //!
 //! ```no_run
-//! # fn example(profile: &lbr_core::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
+//! # fn example(profile: &lbr_core::analysis::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
 //! println!("{}", profile.loops(symbols)?);
 //! for block in profile.graph(symbols, "parse")?.blocks {
 //!     println!("{} ran {} times", block.start, block.count);
@@ -20,16 +20,20 @@ mod finger;
 mod flow;
 mod functions;
 mod graph;
+pub mod group;
 mod instructions;
 mod json;
 mod loop_table;
 mod loops;
 mod nesting;
+pub mod profile;
 mod recording;
+pub mod report;
 mod routes;
 mod sampled;
 mod shape;
 mod source;
+pub(crate) mod thunks;
 mod trips;
 mod walk;
 
@@ -55,11 +59,11 @@ use source::Sources;
 pub use trips::TripCounter;
 pub use walk::{Repeat, Stop, Walk, WalkStep};
 
-pub use crate::thunks::ThunkFollower;
-
-use crate::profile::Profile;
+use crate::analysis::profile::Profile;
+pub use crate::analysis::thunks::ThunkFollower;
+use crate::base::{list, near_matches, percent, shorten};
 use crate::symbols::{Function, NamePattern, Symbolizer, split_at_colon};
-use crate::{Error, ErrorKind, Result, text};
+use crate::{Error, ErrorKind, Result};
 
 /// What shares are shares of: the best that a recording knows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -245,9 +249,9 @@ impl<'a> Analysis<'a> {
         let names: Vec<_> = self
             .functions
             .iter()
-            .map(|hot| text::shorten(&hot.function.name, 60))
+            .map(|hot| shorten(&hot.function.name, 60))
             .collect();
-        let near = text::near_matches(bare, self.functions.iter().map(|hot| &*hot.function.name));
+        let near = near_matches(bare, self.functions.iter().map(|hot| &*hot.function.name));
         let guess = if near.is_empty() {
             String::new()
         } else {
@@ -264,7 +268,7 @@ impl<'a> Analysis<'a> {
         )
         .with_remedy(format!(
             "{guess}these did, hottest first: {}",
-            text::list(&names, 12)
+            list(&names, 12)
         )))
     }
 
@@ -289,7 +293,7 @@ impl<'a> Analysis<'a> {
             format!(
                 "\n  {}:{address:#x}  {:>6}  {}",
                 entry.module.name(),
-                text::percent(hot.share),
+                percent(hot.share),
                 hot.function.name
             )
         };

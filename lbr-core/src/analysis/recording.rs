@@ -4,8 +4,8 @@ use foldhash::HashMap;
 
 use super::code::{Control, control_at};
 use super::finger::Finger;
+use crate::analysis::profile::{EdgeTotals, Profile};
 use crate::model::{BranchKind, Edge, Place};
-use crate::profile::{EdgeTotals, Profile};
 use crate::symbols::Symbolizer;
 
 /// The length of a direct x86 call.

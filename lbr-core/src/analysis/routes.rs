@@ -2,9 +2,9 @@
 
 use super::nesting::Neighbours;
 use super::{Analysis, Graph, Link, LinkKind};
-use crate::group::{Failure, Group, Parting};
+use crate::analysis::group::{Failure, Group, Parting};
+use crate::analysis::profile::{Profile, ProfileBuilder};
 use crate::model::{BranchKind, Counts, Edge, Event, ModuleId, Place, Run, Sink, Value};
-use crate::profile::{Profile, ProfileBuilder};
 use crate::symbols::{Function, Symbolizer};
 
 /// Finding a parting compares a group with every other, so only the largest get one.

@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use super::recording::Recording;
 use super::shape::Shape;
 use super::trips::buckets;
+use crate::analysis::profile::stacks::Entry;
 use crate::model::{BranchKind, Place};
-use crate::profile::stacks::Entry;
 
 /// What the stacks showed of one loop. Each maps a value to how often it was seen.
 #[derive(Debug, Default)]

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::SourceLine;
 use super::source::Sources;
+use crate::analysis::thunks::Thunks;
+use crate::base::repeats::fold;
 use crate::model::{Branch, BranchKind, Snapshot};
+use crate::render::text::{Listing, summary};
 use crate::symbols::{Location, Symbolizer};
-use crate::text::fold::fold;
-use crate::text::{Listing, summary};
-use crate::thunks::Thunks;
 
 /// The way that one thread went, oldest step first.
 #[derive(Debug, Clone, PartialEq)]
@@ -175,7 +175,7 @@ impl Walk {
                 descent,
             });
         }
-        let caption = crate::text::counted(branches.len() as u64, "branch", "branches");
+        let caption = crate::base::counted(branches.len() as u64, "branch", "branches");
         Self {
             title: "Branches".into(),
             caption,

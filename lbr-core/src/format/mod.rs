@@ -6,7 +6,7 @@
 //! ```
 //! use lbr_core::format::{self, Input};
 //! use lbr_core::model::Modules;
-//! use lbr_core::profile::ProfileBuilder;
+//! use lbr_core::analysis::profile::ProfileBuilder;
 //!
 //! let text = b"0x401020/0x401000/P/-/-/3 0x401020/0x401000/M/-/-/20";
 //! let modules = Modules::default();
@@ -17,9 +17,7 @@
 //! # Ok::<(), lbr_core::Error>(())
 //! ```
 
-mod bytes;
 mod damage;
-mod input;
 mod lbr;
 mod listing;
 mod named;
@@ -28,13 +26,11 @@ mod output_file;
 pub(crate) mod perf;
 mod text;
 
-pub(crate) use bytes::put_varint;
-pub use input::Input;
 pub use lbr::{LbrFile, LbrWriter, merge};
 pub use origin::Origin;
 pub use output_file::{OutputFile, write_error};
-pub(crate) use text::each_line;
 
+pub use crate::base::Input;
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use crate::Result;
-use crate::capture::software::in_process::{Keep, Marker, Session, stop_marker};
+use crate::engine::software::in_process::{Keep, Marker, Session, stop_marker};
 use crate::model::{Branch, BranchKind, KindSet};
 
 /// Calls `start`, the closure and `stop`. With optimisation the closure is inlined, and listings

@@ -20,9 +20,9 @@ use ::criterion::Throughput;
 use ::criterion::measurement::{Measurement, ValueFormatter};
 
 use crate::Result;
-use crate::capture::hardware::in_process::MispredictCounter;
-use crate::capture::software::in_process::{Keep, Session, stop_marker};
-use crate::detect::Machine;
+use crate::engine::detect::Machine;
+use crate::engine::hardware::in_process::MispredictCounter;
+use crate::engine::software::in_process::{Keep, Session, stop_marker};
 
 /// Counts taken branches exactly, with the software engine.
 ///

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::closure::{Frame, body};
 use super::{RunProfile, Trace};
-use crate::capture::hardware::filtered;
-use crate::capture::hardware::in_process::{Repeater, Sled};
-use crate::capture::software::in_process::{Exclusive, modules};
-use crate::detect::{Ability, Machine};
+use crate::engine::detect::{Ability, Machine};
+use crate::engine::hardware::filtered;
+use crate::engine::hardware::in_process::{Repeater, Sled};
+use crate::engine::software::in_process::{Exclusive, modules};
 use crate::model::{Branch, Engine, KindSet, Sample};
 use crate::{Error, ErrorKind, Result};
 

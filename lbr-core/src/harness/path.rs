@@ -112,7 +112,7 @@ impl fmt::Display for Difference {
         write!(
             f,
             "the paths part after {}",
-            crate::text::counted(self.shared, "branch", "branches")
+            crate::base::counted(self.shared, "branch", "branches")
         )?;
         for (run, edge) in [("first ", self.first), ("second", self.second)] {
             match edge.map(|edge| {

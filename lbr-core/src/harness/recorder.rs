@@ -3,8 +3,8 @@ use std::time::Duration;
 use super::closure::{Frame, body};
 use super::hardware::{Budget, Hardware};
 use super::{RunProfile, Trace};
-use crate::capture::software::in_process::{Keep, Recorded, Session, stop_marker};
-use crate::capture::software::{DEFAULT_DEPTH, check_depth};
+use crate::engine::software::in_process::{Keep, Recorded, Session, stop_marker};
+use crate::engine::software::{DEFAULT_DEPTH, check_depth};
 use crate::model::{BranchKind, Engine, KindSet};
 use crate::{Error, ErrorKind, Result};
 

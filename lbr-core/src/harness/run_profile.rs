@@ -1,14 +1,14 @@
 use std::fmt;
 use std::path::Path;
 
-use super::path::{self, PathMismatch, Route};
-use super::{query, symbols};
+use super::path::{PathMismatch, Route};
+use super::{path, query, symbols};
 use crate::Result;
+use crate::analysis::profile::{Profile, ProfileBuilder};
+use crate::analysis::report::{Focus, Report};
 use crate::analysis::{Graph, Loops, TripCounter, executed_conditionals};
-use crate::capture::software::in_process::{Whole, modules};
+use crate::engine::software::in_process::{Whole, modules};
 use crate::model::{Edge, Event, KindSet, Place, Sample, Sink, Steps};
-use crate::profile::{Profile, ProfileBuilder};
-use crate::report::{Focus, Report};
 use crate::symbols::Symbolizer;
 
 /// How often a closure took each branch, with its loops and graphs. `Display` prints the report.

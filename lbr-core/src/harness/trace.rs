@@ -1,12 +1,12 @@
 use std::fmt;
 use std::path::Path;
 
-use super::path::{self, PathMismatch, Route};
-use super::{query, symbols};
+use super::path::{PathMismatch, Route};
+use super::{path, query, symbols};
 use crate::Result;
 use crate::model::{Branch, Engine, Event, KindSet, Place, Snapshot};
+use crate::render::text::Listing;
 use crate::symbols::Symbolizer;
-use crate::text::Listing;
 
 /// The last branches of a closure. `Display` lists them with names and source lines.
 ///
@@ -135,7 +135,7 @@ impl Trace {
 
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let count = crate::text::counted(self.branches.len() as u64, "branch", "branches");
+        let count = crate::base::counted(self.branches.len() as u64, "branch", "branches");
         let extent = if self.is_truncated() { "the last " } else { "" };
         writeln!(f, "{} engine, {extent}{count}", self.engine)?;
         Listing::of_branches(&self.branches, symbols()).fmt(f)

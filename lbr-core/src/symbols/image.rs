@@ -11,8 +11,7 @@ use super::dwarf::LineCopies;
 use super::search::SYSTEM_DEBUG_FOLDER;
 use super::table::{Symbol, SymbolKind};
 use super::{Function, Inlined, NamePattern, name};
-use crate::capture::Signature;
-use crate::model::{ModuleId, Place};
+use crate::model::{ModuleId, Place, Signature};
 
 /// Bounds the search for a side entrance, which is made for each inlined call.
 const MOST_FOLLOWED: usize = 4096;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::format::{Input, each_line};
+use crate::base::{Input, each_line};
 use crate::model::StoredSymbol;
 use crate::{Error, ErrorKind, Result};
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
+use crate::base::safe;
 use crate::model::{BranchKind, Edge, ElfAddress, Module, ModuleKind, Place, RuntimeAddress};
-use crate::text;
 
 /// All that is known of an address. It prints as `sum+0x19`, and with `{:#}` as
 /// `sum+0x19 demo.c:7`.
@@ -143,7 +143,7 @@ impl fmt::Display for Location {
         let label = source
             .into_iter()
             .fold(self.label(), |label, source| format!("{label} {source}"));
-        f.pad(&text::safe(&label))
+        f.pad(&safe(&label))
     }
 }
 

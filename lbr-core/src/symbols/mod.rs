@@ -17,6 +17,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+pub(crate) mod abbreviation;
 mod binary;
 mod bytes;
 mod dwarf;
@@ -39,6 +40,7 @@ mod symbolizer;
 mod table;
 mod unwind;
 
+pub(crate) use abbreviation::{abbreviate, abbreviated, with_inlined};
 pub(crate) use elf::has_code;
 pub(crate) use image::{Image, NamedCopy};
 pub use language::demangle;

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register};
-use object::read::elf::ElfFile64;
-use object::read::elf::{Rela, SectionHeader};
+use object::read::elf::{ElfFile64, Rela, SectionHeader};
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SymbolIndex, elf};
 
 use super::elf::Elf;

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use lbr_core::capture::{Mode, Request, Snap, Target, Triggers};
+use lbr_core::engine::trigger::TriggerSet;
+use lbr_core::engine::{Mode, Request, Snap, Target, Triggers};
 use lbr_core::model::{
     BuildId, ElfAddress, Event, Module, ModuleId, ModuleKind, Modules, Place, StoredSymbol,
 };
 use lbr_core::symbols::{Location, Search, Symbolizer};
-use lbr_core::trigger::TriggerSet;
 use lbr_testdata::Program;
 use tempfile::TempDir;
 

@@ -4,8 +4,8 @@ use std::hint::black_box;
 use std::process::Command;
 use std::time::Duration;
 
-use lbr_core::capture::{BranchStacks, Level};
-use lbr_core::detect::Machine;
+use lbr_core::engine::detect::Machine;
+use lbr_core::engine::{BranchStacks, Level};
 use lbr_core::model::{BranchKind, Engine, KindSet, Modules};
 use lbr_core::{ErrorKind, Recorder};
 

@@ -2,11 +2,11 @@
 
 use std::hint::black_box;
 
-use lbr_core::format::{self, Input};
+use lbr_core::analysis::profile::ProfileBuilder;
+use lbr_core::format::Input;
 use lbr_core::harness::PathMismatch;
 use lbr_core::model::{BranchKind, Modules};
-use lbr_core::profile::ProfileBuilder;
-use lbr_core::{Recorder, RunProfile, capture};
+use lbr_core::{Recorder, RunProfile, capture, format};
 
 use crate::routines::count_down;
 

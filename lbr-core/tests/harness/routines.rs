@@ -1,8 +1,8 @@
 //! Assembly with known branches.
 
 use lbr_core::Trace;
-use lbr_core::model::BranchKind::{self, *};
-use lbr_core::model::Engine;
+use lbr_core::model::BranchKind::*;
+use lbr_core::model::{BranchKind, Engine};
 
 std::arch::global_asm!(
     ".globl count_down, count_down_top, count_down_latch, count_down_ret, uses_gs",

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use lbr_core::capture::Mode;
+use lbr_core::engine::Mode;
 use lbr_core::model::{Address, BranchKind, KindSet, Place};
 use lbr_testdata::Program;
 
@@ -243,7 +243,7 @@ fn signals_neither_add_nor_lose_a_hit() {
         let program = random_program::build(seed, layout, 300_000);
         for at_return in [false, true] {
             let mut snap = every_hit(8);
-            (snap.at_return, snap.hits) = (at_return, lbr_core::capture::Hits::Last(1));
+            (snap.at_return, snap.hits) = (at_return, lbr_core::engine::Hits::Last(1));
             let last_hit = |args| {
                 let traced = trace(
                     &request(&program, args, Mode::Snap(snap.clone())),

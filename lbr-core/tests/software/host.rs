@@ -5,7 +5,8 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use lbr_core::capture::{self, Request, Target};
+use lbr_core::engine;
+use lbr_core::engine::{Request, Target};
 use lbr_core::model::{Engine, Event, Modules};
 
 use crate::support::{record, trace};
@@ -35,7 +36,7 @@ fn the_target_runs_on_when_the_sink_panics() {
     let done = folder.path().join("done");
     let request = request(&format!("/bin/true; sleep 0.1; echo > {}", done.display()));
     let capture = || {
-        capture::run(&request, None, &Modules::default(), &mut |_: Event<'_>| {
+        engine::run(&request, None, &Modules::default(), &mut |_: Event<'_>| {
             panic!("a bug")
         })
     };

@@ -9,7 +9,8 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use lbr_core::model::BranchKind::{self, *};
+use lbr_core::model::BranchKind;
+use lbr_core::model::BranchKind::*;
 
 pub type Taken = (u64, u64, BranchKind);
 

@@ -2,10 +2,11 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitStatus;
 
-use lbr_core::capture::{self, Hits, Mode, Record, Request, Snap, Target};
+use lbr_core::engine;
+use lbr_core::engine::trigger::TriggerSet;
+use lbr_core::engine::{Hits, Mode, Record, Request, Snap, Target};
 use lbr_core::model::{Branch, Counts, Edge, Engine, Event, Modules, Sink, Snapshot};
 use lbr_core::symbols::{Search, Symbolizer};
-use lbr_core::trigger::TriggerSet;
 
 use crate::reference::Taken;
 
@@ -111,7 +112,7 @@ pub fn trace(request: &Request, on: &[&str], condition: Option<&str>) -> Traced 
         )
         .unwrap()
     });
-    let outcome = capture::run(
+    let outcome = engine::run(
         request,
         triggers.as_mut().map(|triggers| triggers as _),
         &modules,

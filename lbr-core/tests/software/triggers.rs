@@ -1,6 +1,6 @@
 //! What the engine makes of a trigger: which hits count, and what it knows of each.
 
-use lbr_core::capture::{Hits, Mode, Snap};
+use lbr_core::engine::{Hits, Mode, Snap};
 use lbr_core::model::{BranchKind, Snapshot};
 use lbr_testdata::Program;
 

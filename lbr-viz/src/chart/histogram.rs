@@ -1,7 +1,7 @@
 //! One histogram with its axes, drawn by plotters.
 
 use lbr_core::analysis::{Bin, Bins};
-use lbr_core::text::compact;
+use lbr_core::render::text::compact;
 use lbr_core::{Error, ErrorKind, Result};
 use plotters::prelude::*;
 use plotters::style::{FontStyle, register_font};

@@ -5,7 +5,7 @@ mod histogram;
 use histogram::Series;
 use lbr_core::Result;
 use lbr_core::analysis::{Graph, Loop, Loops};
-use lbr_core::text::{abbreviate, compact, counted, percent, shorten};
+use lbr_core::render::text::{abbreviate, compact, counted, percent, shorten};
 
 use crate::Picture;
 use crate::frame::{Frame, Key};

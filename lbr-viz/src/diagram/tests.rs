@@ -1,9 +1,10 @@
 //! Lays out the functions of a real program, and checks the geometry.
 
 use lbr_core::analysis::Analysis;
-use lbr_core::capture::{self, Mode, Record, Request, Target};
+use lbr_core::analysis::profile::ProfileBuilder;
+use lbr_core::engine;
+use lbr_core::engine::{Mode, Record, Request, Target};
 use lbr_core::model::{Engine, Modules};
-use lbr_core::profile::ProfileBuilder;
 use lbr_core::symbols::{Search, Symbolizer};
 
 use super::{Diagram, Geometry};
@@ -85,7 +86,7 @@ fn several_hundred_real_functions_have_sound_geometry() {
         Mode::Record(Record::default()),
     );
     request.engine = Some(Engine::Software);
-    let status = capture::run(&request, None, &modules, &mut builder)
+    let status = engine::run(&request, None, &modules, &mut builder)
         .unwrap()
         .wait()
         .unwrap();

@@ -2,8 +2,8 @@
 
 use lbr_core::analysis::{Block, Graph, Instruction, SourceLine};
 use lbr_core::model::BranchKind;
+use lbr_core::render::text::{abbreviate, compact, counted, percent, shorten};
 use lbr_core::symbols::Inlined;
-use lbr_core::text::{abbreviate, compact, counted, percent, shorten};
 
 use super::Detail;
 use crate::diagram::{Card, Fill, Row, Tone};

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use fold::Folding;
 use lbr_core::Result;
 use lbr_core::analysis::{Graph, Link, LinkKind};
-use lbr_core::text::{abbreviate, compact, counted, percent};
+use lbr_core::render::text::{abbreviate, compact, counted, percent};
 
 use crate::Picture;
 use crate::diagram::{Arrow, Diagram, Region, Stroke};

@@ -4,7 +4,7 @@ mod sections;
 
 use lbr_core::Result;
 use lbr_core::analysis::{Analysis, Walk};
-use lbr_core::text::{compact, thousands};
+use lbr_core::render::text::{compact, thousands};
 
 use crate::svg::{Canvas, Escaped};
 use crate::{GraphOptions, theme};

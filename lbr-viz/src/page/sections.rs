@@ -3,7 +3,7 @@
 use lbr_core::Result;
 use lbr_core::analysis::{Analysis, Graph, HotFunction, LineKind, Loops, Walk};
 use lbr_core::model::Place;
-use lbr_core::text::{abbreviate, compact, percent, shorten, thousands};
+use lbr_core::render::text::{abbreviate, compact, percent, shorten, thousands};
 
 use super::PageOptions;
 use crate::Picture;

@@ -5,7 +5,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::thread::sleep;
 
-use lbr_core::format::{self, Input};
+use lbr_core::format;
+use lbr_core::format::Input;
 use lbr_core::model::{Event, Modules};
 use tempfile::TempDir;
 

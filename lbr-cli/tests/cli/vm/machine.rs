@@ -109,7 +109,7 @@ fn overrun() -> Case {
         assert!((100..2000).contains(&delivered), "{delivered}");
         ran.says(&format!(
             "{} snapshots",
-            lbr_core::text::thousands(3000 - delivered)
+            lbr_core::render::text::thousands(3000 - delivered)
         ));
     })
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use super::align::moved_lines;
 use super::{LineTotals, Pair};
+use crate::analysis::profile::Measured;
 use crate::analysis::{Graph, Instruction, LinkKind};
 use crate::model::BranchKind;
-use crate::profile::Measured;
 
 /// What an instruction is matched by.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -14,7 +14,7 @@ use lines::{Key, Matcher};
 pub use path::StepChange;
 
 use super::{Analysis, Graph, HotFunction, Instruction, Loop, SourceLine, Walk, total};
-use crate::profile::Measured;
+use crate::analysis::profile::Measured;
 use crate::symbols::split_clone;
 use crate::{Error, ErrorKind, Result};
 

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use super::{Diff, LineTotals, Pair, StepChange};
 use crate::analysis::loop_table::bucket_text;
 use crate::analysis::{Loop, Stop};
-use crate::text::{Colour, Style, Table, abbreviate, compact, percent, shorten, thousands};
+use crate::base::{compact, percent, shorten, thousands};
+use crate::render::text::{Colour, Style, Table};
+use crate::symbols::abbreviate;
 
 const DEFAULT_ROWS: usize = 10;
 /// The shared steps to show on each side of a difference.
@@ -274,7 +276,7 @@ impl Serialize for Diff {
         });
         let step = |StepChange { step, times }: &StepChange| json!({"from": step.from.location, "to": step.to.location, "kind": step.branches[0].kind.name(), "times": times});
         let object = json!({
-            "schema": crate::json::SCHEMA,
+            "schema": crate::render::json::SCHEMA,
             "exact": self.exact,
             "scale": self.scale,
             "branches": counts(self.branches),

@@ -6,7 +6,7 @@ use super::encode::{Definitions, Encoder};
 use super::{
     LARGEST_CHUNK, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, stack_weight, string_weight, tag,
 };
-use crate::format::put_varint;
+use crate::base::put_varint;
 use crate::model::{Address, Module, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
 
 /// A chunk is closed once it holds this much.

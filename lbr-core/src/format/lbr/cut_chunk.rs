@@ -3,7 +3,7 @@
 //! lz4_flex takes only whole blocks. The layout is that of `doc/lz4_Block_format.md` in LZ4's
 //! source: sequences of a token, literal bytes, and a match that repeats earlier output.
 
-use crate::format::bytes::Bytes;
+use crate::base::bytes::Bytes;
 
 /// A length of this much in a token goes on in the bytes that follow.
 const LONG: u8 = 15;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{LONGEST_LIST, flag};
-use crate::format::bytes::Bytes;
+use crate::base::bytes::Bytes;
 use crate::model::{
     Address, AddressSpace, Branch, BranchKind, Call, Counts, Crash, Detour, Edge, Engine, IntType,
     Mapping, ModuleId, Place, RemovalReason, Removed, Run, RuntimeAddress, Sample, Snapshot,

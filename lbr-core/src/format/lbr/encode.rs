@@ -1,7 +1,7 @@
 //! The bodies of records. `decode` mirrors this file.
 
 use super::{LONGEST_LIST, flag};
-use crate::format::put_varint;
+use crate::base::put_varint;
 use crate::model::{
     Address, Branch, Call, Detour, Edge, Engine, IntType, Place, Removed, Run, Sample, Snapshot,
     StackCopy, ThreadId, Value,

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 
 use super::LbrWriter;
-use crate::format::{self, Input, Origin};
+use crate::base::Input;
+use crate::format::Origin;
 use crate::model::{BuildId, Event, Module, ModuleKind, Modules, Sink};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, format};
 
 /// Adds recordings of any format up into one `.lbr` recording, which reports the same in any order
 /// or grouping.

@@ -1,13 +1,13 @@
 use std::io::{self, Read};
 
-use super::cut_chunk;
 use super::decode::{Decoder, Tables};
 use super::{
     CHUNK_HEADER, LARGEST_CHUNK, MAGIC, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, VERSION,
-    checksum, stack_weight, string_weight, tag,
+    checksum, cut_chunk, stack_weight, string_weight, tag,
 };
-use crate::format::bytes::{Bytes, path_from_bytes};
-use crate::format::{Input, Origin, damage};
+use crate::base::Input;
+use crate::base::bytes::{Bytes, path_from_bytes};
+use crate::format::{Origin, damage};
 use crate::model::{BuildId, Event, Module, Modules, Sample, Sink, StoredSymbol, Trips};
 use crate::{Error, ErrorKind, Result};
 

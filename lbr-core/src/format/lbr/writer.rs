@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::catalog::Catalog;
 use super::{MAGIC, VERSION, checksum, tag};
-use crate::format::{self, Input, Origin, OutputFile, write_error};
+use crate::base::Input;
+use crate::format::{Origin, OutputFile, write_error};
 use crate::model::{Counts, Event, Modules, Sink};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, format};
 
 /// Larger [`Counts`] become several records.
 const COUNTS_A_RECORD: usize = 1 << 17;
@@ -172,7 +173,7 @@ impl<W: Write + Send> Sink for LbrWriter<W> {
 /// ```
 /// use lbr_core::format::{self, Input, LbrFile, Origin};
 /// use lbr_core::model::{Event, Modules, Sink};
-/// use lbr_core::profile::ProfileBuilder;
+/// use lbr_core::analysis::profile::ProfileBuilder;
 ///
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("run.lbr");

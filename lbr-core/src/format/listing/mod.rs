@@ -13,11 +13,11 @@
 //! ```
 
 use super::named::{FUNCTION_SIZE, NamedFunctions};
-use crate::clean::{self, Entry, KernelCapture};
+use crate::clean::{Entry, KernelCapture};
 use crate::model::{
     Address, Branch, BranchKind, Engine, Event, Modules, RuntimeAddress, Sink, Snapshot,
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, clean};
 
 /// The most entries in one snapshot. Hardware has 32, or on Arm 64.
 const MOST_ENTRIES: usize = 1024;

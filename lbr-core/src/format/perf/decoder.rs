@@ -1,12 +1,13 @@
 use std::sync::Arc;
 
-use super::abi::FIRST_CONTEXT_MARKER;
+use super::Processes;
 use super::processes::Locator;
-use super::record::RawSample;
-use super::{Layout, Processes, Record};
-use crate::Result;
-use crate::clean::{self, Entry};
+use crate::clean::Entry;
+use crate::linux::perf_records::abi::FIRST_CONTEXT_MARKER;
+use crate::linux::perf_records::record::RawSample;
+use crate::linux::perf_records::{Layout, Record};
 use crate::model::{Address, Event, Modules, Sample, Sink};
+use crate::{Result, clean};
 
 /// Turns records, in time order, into cleaned samples.
 #[derive(Debug)]

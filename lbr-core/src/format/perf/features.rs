@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::abi::misc;
-use crate::format::bytes::{Bytes, path_from_bytes};
+use crate::base::bytes::{Bytes, path_from_bytes};
+use crate::linux::perf_records::abi::misc;
 use crate::model::BuildId;
 
 pub(super) fn string(bytes: &mut Bytes<'_>) -> Option<String> {

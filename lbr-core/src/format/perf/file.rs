@@ -3,11 +3,12 @@
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
-use super::Layout;
-use super::abi::{FILE_HEADER, MAGIC, feature};
 use super::stream::Stream;
-use crate::format::bytes::Bytes;
-use crate::format::{Input, Origin, damage};
+use crate::base::Input;
+use crate::base::bytes::Bytes;
+use crate::format::{Origin, damage};
+use crate::linux::perf_records::Layout;
+use crate::linux::perf_records::abi::{FILE_HEADER, MAGIC, feature};
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Mmap;
-use super::abi::KERNEL_PID;
-use crate::format::bytes::path_from_bytes;
+use crate::base::bytes::path_from_bytes;
+use crate::linux::perf_records::Mmap;
+use crate::linux::perf_records::abi::KERNEL_PID;
 use crate::model::{
     Address, AddressSpace, BuildId, Mapping, Module, ModuleId, ModuleKind, Modules, RuntimeAddress,
     StoredSymbol, ThreadId,

@@ -4,11 +4,12 @@ use std::io::{self, Read};
 
 use foldhash::HashMap;
 
-use super::abi::{feature, kind};
 use super::zstd::Inflater;
-use super::{Decoder, Layout, Record, TimeOrder, features};
-use crate::format::bytes::Bytes;
+use super::{Decoder, features};
+use crate::base::bytes::Bytes;
 use crate::format::{Origin, damage, no_branch_stacks};
+use crate::linux::perf_records::abi::{feature, kind};
+use crate::linux::perf_records::{Layout, Record, TimeOrder};
 use crate::model::{Event, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 

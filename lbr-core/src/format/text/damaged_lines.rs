@@ -29,7 +29,7 @@ impl DamagedLines {
             1 => String::new(),
             lines => format!(
                 ", and on {}",
-                crate::text::counted(lines - 1, "more line", "more lines")
+                crate::base::counted(lines - 1, "more line", "more lines")
             ),
         };
         sink.event(Event::Warning(&format!(

@@ -13,15 +13,16 @@
 //! Older versions end an entry sooner: after its target, or before its kind.
 
 use super::damaged_lines::DamagedLines;
-use super::entry::{self, take_hex};
-use super::lines::Line;
+use super::entry;
+use super::entry::take_hex;
 use super::places::Places;
 use super::side_band::SideBand;
-use crate::clean::{self, Entry};
+use crate::base::lines::Line;
+use crate::clean::Entry;
 use crate::format::no_branch_stacks;
-use crate::format::perf::abi::FIRST_CONTEXT_MARKER;
+use crate::linux::perf_records::abi::FIRST_CONTEXT_MARKER;
 use crate::model::{Address, Branch, BranchKind, Event, RemovalReason, Sample, Sink};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, clean};
 
 const RECORD: &str = "]: PERF_RECORD_";
 const RAW_RECORD: &str = ". ... raw event:";

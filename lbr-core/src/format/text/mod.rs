@@ -4,7 +4,6 @@
 mod damaged_lines;
 mod dump;
 mod entry;
-mod lines;
 mod lone_number;
 mod places;
 mod prefix;
@@ -13,36 +12,24 @@ mod script;
 mod side_band;
 mod totals;
 
-use super::{Input, listing, no_branch_stacks, unknown_format};
-use crate::model::{Modules, Sink};
-use crate::{Error, ErrorKind, Result};
 use dump::Dump;
-use lines::{LONGEST_LINE, Line, Lines};
 use lone_number::LoneNumber;
 use places::Places;
 use program::Program;
 use script::Script;
 use totals::Totals;
 
+use super::{listing, no_branch_stacks, unknown_format};
+use crate::base::Input;
+use crate::base::lines::{self, LONGEST_LINE, Line, Lines};
+use crate::model::{Modules, Sink};
+use crate::{Error, ErrorKind, Result};
+
 /// Reading stops once this much text has held no branch.
 const LONGEST_PREAMBLE: usize = 16 << 20;
 
 pub(super) fn is_text(head: &[u8]) -> bool {
     lines::utf16_order(head).is_some() || !head.contains(&0)
-}
-
-/// Visits the lines of a text, however it was saved or pasted.
-pub(crate) fn each_line(
-    input: &mut Input<'_>,
-    mut visit: impl FnMut(&str) -> Result<()>,
-) -> Result<()> {
-    let name = input.name().to_owned();
-    let read_error = |error| Error::io(format_args!("read {name}"), error);
-    let mut lines = Lines::new(input).map_err(read_error)?;
-    while let Some(line) = lines.next().map_err(read_error)? {
-        visit(line.text)?;
-    }
-    Ok(())
 }
 
 pub(super) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<()> {

@@ -7,13 +7,15 @@ use foldhash::HashMap;
 use super::entry::{End, Spot, take_hex};
 use super::program::Program;
 use super::side_band::SideBand;
+use crate::Result;
+use crate::base::list;
 use crate::format::named::NamedFunctions;
-use crate::format::perf::{Mmap, Processes};
+use crate::format::perf::Processes;
+use crate::linux::perf_records::Mmap;
 use crate::model::{
     Address, Event, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress, Sink,
     ThreadId,
 };
-use crate::{Result, text};
 
 /// Holds every process's mappings, for text without a pid column. Thanks to ASLR they seldom
 /// overlap.
@@ -135,7 +137,7 @@ impl Places {
             return Ok(());
         }
         ids.sort();
-        let ids = text::list(&ids, MOST_IDS_LISTED);
+        let ids = list(&ids, MOST_IDS_LISTED);
         sink.event(Event::Warning(&format!(
             "no names for the code with build id {ids}; point to it with --binary"
         )))

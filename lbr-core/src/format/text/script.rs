@@ -4,18 +4,18 @@
 use std::sync::Arc;
 
 use super::damaged_lines::{DamagedLines, OTHER_FORM};
-use super::entry::{self, End, Flags, PlainEntries, Spot, TextEntry};
-use super::lines::Line;
+use super::entry::{End, Flags, PlainEntries, Spot, TextEntry};
 use super::lone_number::{LoneNumber, NARROWEST_ADDRESS_COLUMN};
 use super::places::Places;
 use super::prefix::Prefix;
 use super::side_band::SideBand;
-use super::{dump, totals};
-use crate::Result;
-use crate::clean::{self, Entry};
+use super::{dump, entry, totals};
+use crate::base::counted;
+use crate::base::lines::Line;
+use crate::clean::Entry;
 use crate::format::listing;
 use crate::model::{Address, Event, RemovalReason, Sample, Sink};
-use crate::text::counted;
+use crate::{Result, clean};
 
 /// Lines are joined into one sample only up to this many entries, and a call chain is cut here.
 const MOST_JOINED: usize = 1024;

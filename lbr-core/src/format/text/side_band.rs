@@ -2,7 +2,7 @@
 //! in a dump.
 
 use super::entry::take_hex;
-use crate::format::perf::Mmap;
+use crate::linux::perf_records::Mmap;
 use crate::model::ThreadId;
 
 pub(super) enum SideBand<'a> {

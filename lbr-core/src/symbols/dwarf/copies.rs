@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use gimli::{AttributeValue, SectionId};
 
-use super::super::{Inlined, NamePattern};
 use super::functions::{describe_call, number};
 use super::lines::{each_row, file_path};
 use super::reader::{Die, Entry, Reader, Unit, walk};
 use super::{Dwarf, section};
+use crate::symbols::{Inlined, NamePattern};
 
 /// A call that was inlined, and where it starts if any code is left of it.
 pub(in crate::symbols) struct InlinedCopy {

@@ -3,10 +3,10 @@ use std::sync::{Arc, OnceLock};
 
 use gimli::UnitOffset;
 
-use super::super::Inlined;
 use super::RangeMap;
 use super::lines::file_path;
 use super::reader::{Die, Entry, Reader, walk, walk_top_functions};
+use crate::symbols::Inlined;
 
 /// Functions of one unit that have code.
 #[derive(Default)]

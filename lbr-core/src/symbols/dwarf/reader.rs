@@ -12,9 +12,9 @@ use gimli::{
     UnitOffset,
 };
 
-use super::super::bytes::Bytes;
-use super::super::elf::Elf;
 use super::{Dwarf, UnitSlot, load, section};
+use crate::symbols::bytes::Bytes;
+use crate::symbols::elf::Elf;
 
 pub(super) type Slice<'a> = gimli::EndianSlice<'a, LittleEndian>;
 pub(super) type Die<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;

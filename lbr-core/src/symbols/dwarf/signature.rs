@@ -5,8 +5,7 @@ use gimli::AttributeValue;
 use super::Dwarf;
 use super::functions::number;
 use super::reader::{Entry, Reader, walk};
-use crate::capture::Signature;
-use crate::model::IntType;
+use crate::model::{IntType, Signature};
 
 const REGISTERS: usize = 6;
 /// Bounds the work on types that damage has made circular.

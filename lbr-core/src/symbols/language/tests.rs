@@ -165,7 +165,7 @@ proptest! {
             for (symbol, spelling, _) in *samples {
                 let at = at % symbol.len();
                 let damaged = format!("{}{put}{}", &symbol[..at], symbol.get(at + cut..).unwrap_or_default());
-                crate::text::abbreviate(&languages(marker).demangle(&damaged), 8);
+                crate::symbols::abbreviate(&languages(marker).demangle(&damaged), 8);
                 NamePattern::new(spelling).matches_in(&damaged, languages(marker));
             }
         }

@@ -2,9 +2,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lbr_core::Result;
-use lbr_core::format::{self, Input, LbrFile, LbrWriter, Origin};
+use lbr_core::format::{Input, LbrFile, LbrWriter, Origin};
 use lbr_core::model::*;
+use lbr_core::{Result, format};
 use proptest::collection::vec;
 use proptest::prelude::any;
 

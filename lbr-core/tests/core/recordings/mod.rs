@@ -8,12 +8,12 @@ mod perf_script;
 mod profgen;
 mod shared;
 
-use lbr_core::Result;
-use lbr_core::format::{self, Input};
+use lbr_core::analysis::profile::{Profile, ProfileBuilder};
+use lbr_core::analysis::report::{Focus, Report};
+use lbr_core::format::Input;
 use lbr_core::model::{Event, Modules, Place, Sample, Sink};
-use lbr_core::profile::{Profile, ProfileBuilder};
-use lbr_core::report::{Focus, Report};
 use lbr_core::symbols::{Search, Symbolizer};
+use lbr_core::{Result, format};
 
 /// All that reading a recording gave.
 #[derive(Debug)]

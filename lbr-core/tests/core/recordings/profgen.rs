@@ -3,7 +3,8 @@
 
 use std::path::PathBuf;
 
-use lbr_core::format::{self, Input, LbrWriter};
+use lbr_core::format;
+use lbr_core::format::{Input, LbrWriter};
 use lbr_core::model::Modules;
 use lbr_testdata::Program;
 

@@ -17,15 +17,17 @@ mod code;
 
 use std::collections::BTreeMap;
 
+use code::Code;
+
 use super::damaged_lines::{DamagedLines, OTHER_FORM};
 use super::entry::{find_numeric, split_build_id, take_hex};
-use super::lines::Line;
 use super::lone_number::LoneNumber;
 use super::program::Program;
+use crate::base::counted;
+use crate::base::lines::Line;
 use crate::format::no_branch_stacks;
 use crate::model::{BranchKind, Counts, Edge, Event, ModuleId, Modules, Place, Run, Sink};
-use crate::{Error, ErrorKind, Result, text};
-use code::Code;
+use crate::{Error, ErrorKind, Result};
 
 /// Counts by pairs of numbers.
 type Pairs = BTreeMap<(u64, u64), u64>;
@@ -155,7 +157,7 @@ impl Totals {
             .report(name, "a list does not have as many rows as it says", sink)?;
         self.other_form.report(name, OTHER_FORM, sink)?;
         if self.foreign_rows > 0 {
-            let rows = text::counted(self.foreign_rows, "row", "rows");
+            let rows = counted(self.foreign_rows, "row", "rows");
             sink.event(Event::Warning(&format!(
                 "leaving out {rows} of {name} with another binary's build id"
             )))?;

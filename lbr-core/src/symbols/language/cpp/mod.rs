@@ -12,8 +12,9 @@ mod node;
 mod parser;
 mod types;
 
-use super::Bounded;
 use parser::Parser;
+
+use super::Bounded;
 
 pub(super) fn demangle(symbol: &str) -> Option<String> {
     // A dot begins the name of something made from the function, such as a coroutine's `.resume`.

@@ -1,0 +1,388 @@
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::steps::{Step, StepTable, Tally};
+use super::{EdgeTotals, Measured, Profile, RunTotals};
+use crate::analysis::thunks::{Thunks, fold_totals};
+use crate::model::{
+    Branch, BranchKind, Counts, Detour, Edge, Event, Modules, Place, RemovalReason, Removed, Run,
+    Sink, Trips,
+};
+use crate::symbols::Symbolizer;
+use crate::{Error, ErrorKind, Result};
+
+/// Two entries further apart than this have lost branches between them.
+const LONGEST_RUN: u64 = 1 << 20;
+
+/// The most that the entries and cycles of repeated samples may add up to, so that no later sum
+/// overflows.
+const HEAVIEST: u64 = 1 << 60;
+
+/// The PMUs of a hybrid CPU, as they begin an event's name.
+const CORE_TYPES: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
+
+/// A [`Sink`] that adds events up into a [`Profile`]. Its memory follows the number of distinct
+/// branches.
+///
+/// ```
+/// use lbr_core::model::{Counts, Event, Modules, Sink};
+/// use lbr_core::analysis::profile::ProfileBuilder;
+///
+/// let mut builder = ProfileBuilder::new(&Modules::default());
+/// builder.event(Event::Counts(&Counts::default()))?;
+/// assert!(builder.finish().is_exact());
+/// # Ok::<(), lbr_core::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct ProfileBuilder {
+    profile: Profile,
+    steps: StepTable,
+    edges: HashMap<Edge, EdgeTotals>,
+    /// How often each way through a thunk was taken, by the edge that it stands for and its hops.
+    detours: BTreeMap<(Edge, Vec<Edge>), u64>,
+    runs: HashMap<Run, RunTotals>,
+    trips: BTreeMap<Place, BTreeMap<u64, u64>>,
+    keeps_stacks: bool,
+    thunks: Option<Thunks>,
+    /// How often a run came of a sample's newest entry repeating the one before it.
+    echoes: HashMap<Run, u64>,
+    has_sampled_counts: bool,
+    /// The entries and cycles that files gave by a count, and not one by one.
+    weight: u64,
+}
+
+impl ProfileBuilder {
+    /// An empty profile of code in `modules`.
+    pub fn new(modules: &Modules) -> Self {
+        Self {
+            profile: Profile {
+                modules: modules.clone(),
+                ..Profile::default()
+            },
+            steps: StepTable::default(),
+            edges: HashMap::default(),
+            detours: BTreeMap::new(),
+            runs: HashMap::default(),
+            trips: BTreeMap::new(),
+            echoes: HashMap::default(),
+            keeps_stacks: true,
+            has_sampled_counts: false,
+            weight: 0,
+            thunks: None,
+        }
+    }
+
+    /// Saves the time and memory of keeping some samples whole, which only the trip counts and
+    /// cycles of loops need.
+    #[must_use]
+    pub fn totals_only(self) -> Self {
+        Self {
+            keeps_stacks: false,
+            ..self
+        }
+    }
+
+    /// Counts each way through a retpoline or a return thunk as the one branch that it stands for,
+    /// and its other hops as [`removed`](Profile::removed).
+    #[must_use]
+    pub fn folding_thunks(self, symbols: &Symbolizer) -> Self {
+        // This looks at modules before all are known, when `--binary` could still be given to the
+        // wrong one.
+        Self {
+            thunks: Some(Thunks::new(&symbols.apart())),
+            ..self
+        }
+    }
+
+    /// The totals of the events so far.
+    pub fn finish(mut self) -> Profile {
+        if let Some(thunks) = &mut self.thunks
+            && let hops @ 1.. = fold_totals(thunks, &self.detours, &mut self.edges, &mut self.runs)
+        {
+            *self
+                .profile
+                .removed
+                .entry(RemovalReason::Thunk)
+                .or_default() += hops;
+        }
+
+        let steps = std::mem::take(&mut self.steps).finish();
+        let timed_core = self.choose_core(&steps);
+        let (mut edges, mut runs) = (Vec::from_iter(self.edges), Vec::from_iter(self.runs));
+        for (step, tally) in steps {
+            let (edge, count) = (step.edge(), tally.count);
+            let cycles =
+                Measured::new(tally.cycles, tally.timed).filter(|_| step.core() == timed_core);
+            let mispredicts = Measured::new(tally.mispredicts, tally.judged);
+            edges.push((
+                edge,
+                EdgeTotals {
+                    count,
+                    mispredicts,
+                    cycles,
+                },
+            ));
+            if let Some(length) = step.run() {
+                let first = Place::new(edge.from.module, edge.from.offset.0 - length);
+                runs.push((Run::new(first, edge.from), RunTotals { count, cycles }));
+            }
+        }
+        let mut runs = added_up(runs);
+        // Skylake sometimes logs its newest entry twice. A real loop of one run repeats elsewhere
+        // in stacks too.
+        runs.retain(|(run, totals)| {
+            self.echoes
+                .get(run)
+                .is_none_or(|&echoes| echoes < totals.count)
+        });
+        let trips = self.trips.into_iter();
+        Profile {
+            edges: added_up(edges),
+            coverage: coverage(&runs),
+            runs,
+            trips: trips
+                .map(|(header, times)| Trips::new(header, times.into_iter().collect()))
+                .collect(),
+            ..self.profile
+        }
+    }
+
+    /// The kind of core that timed the most entries.
+    fn choose_core(&mut self, steps: &HashMap<Step, Tally>) -> u8 {
+        let mut timed = [0; CORE_TYPES.len()];
+        for (step, tally) in steps {
+            timed[usize::from(step.core())] += tally.timed;
+        }
+        let most = (0..timed.len())
+            .rev()
+            .max_by_key(|&core| timed[core])
+            .unwrap_or(0);
+        if timed.iter().filter(|&&entries| entries > 0).count() > 1 {
+            self.profile.cycles_core = Some(CORE_TYPES[most]);
+        }
+        most as u8
+    }
+
+    fn add_stack(
+        &mut self,
+        branches: &[Branch],
+        removed: &[Removed],
+        straight: bool,
+        core: u8,
+        times: u64,
+    ) -> Result<()> {
+        if self.profile.exact {
+            return Err(exact_and_sampled());
+        }
+        if times > 1 {
+            let cycles: u64 = branches
+                .iter()
+                .filter_map(|branch| branch.cycles)
+                .map(u64::from)
+                .sum();
+            let entries = (branches.len() + removed.len()).max(1) as u64;
+            self.add_weight(times.saturating_mul(entries + cycles))?;
+        }
+
+        let folded = self
+            .thunks
+            .as_mut()
+            .and_then(|thunks| thunks.fold(branches, removed));
+        let (branches, removed) = folded.as_ref().map_or((branches, removed), |folded| {
+            (&folded.branches, &folded.removed)
+        });
+
+        self.profile.samples += times;
+        self.profile.filtered |= !straight;
+        self.profile.entries += (branches.len() + removed.len()) as u64 * times;
+        for entry in removed {
+            *self.profile.removed.entry(entry.reason).or_default() += times;
+        }
+        if self.keeps_stacks {
+            self.profile.stacks.add(branches, times, |before, next| {
+                straight && run_length(before, next).is_some()
+            });
+        }
+        let run = |before, next| run_length(before, next).filter(|_| straight);
+        // With a constant, the compiler leaves the multiplications out of every import's inner
+        // loop.
+        match times {
+            1 => self.steps.add(branches, core, 1, run),
+            _ => self.steps.add(branches, core, times, run),
+        }
+        Ok(())
+    }
+
+    fn add_weight(&mut self, weight: u64) -> Result<()> {
+        self.weight = self.weight.saturating_add(weight);
+        if self.weight > HEAVIEST {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "the recording's counts are too large to add up",
+            )
+            .with_remedy(
+                "check the counts in it: branches and cycles together must stay below 10^18",
+            ));
+        }
+        Ok(())
+    }
+
+    fn add_exact_counts(&mut self, counts: &Counts) -> Result<()> {
+        if self.profile.samples > 0 || self.has_sampled_counts {
+            return Err(exact_and_sampled());
+        }
+        self.profile.exact = true;
+        self.add_counts(counts);
+        Ok(())
+    }
+
+    fn add_sampled_counts(&mut self, counts: &Counts) -> Result<()> {
+        if self.profile.exact {
+            return Err(exact_and_sampled());
+        }
+        for &(_, count) in &counts.edges {
+            self.add_weight(count)?;
+        }
+        for &(_, count) in &counts.runs {
+            self.add_weight(count)?;
+        }
+        self.has_sampled_counts = true;
+        self.add_counts(counts);
+        Ok(())
+    }
+
+    fn add_counts(&mut self, counts: &Counts) {
+        self.profile.filtered |= counts.filtered;
+        for &(edge, count) in counts.edges.iter().filter(|&&(_, count)| count > 0) {
+            *self.edges.entry(edge).or_default() += EdgeTotals {
+                count,
+                ..EdgeTotals::default()
+            };
+            self.profile.entries = self.profile.entries.saturating_add(count);
+        }
+        for &(run, count) in counts.runs.iter().filter(|&&(_, count)| count > 0) {
+            *self.runs.entry(run).or_default() += RunTotals {
+                count,
+                cycles: None,
+            };
+        }
+    }
+}
+
+impl Sink for ProfileBuilder {
+    fn event(&mut self, event: Event<'_>) -> Result<()> {
+        match event {
+            Event::Sample(sample) => {
+                let name = sample.event.as_deref().unwrap_or_default();
+                let core = CORE_TYPES
+                    .iter()
+                    .position(|core| name.starts_with(core))
+                    .unwrap_or(0);
+                let times = sample.times();
+                self.add_stack(
+                    &sample.branches,
+                    &sample.removed,
+                    !sample.filtered,
+                    core as u8,
+                    times,
+                )?;
+                if let Some(name) = &sample.event {
+                    *self.profile.events.entry(name.clone()).or_default() += times;
+                }
+                if let [.., before, newest] = &sample.branches[..]
+                    && before.edge() == newest.edge()
+                {
+                    *self
+                        .echoes
+                        .entry(Run::new(newest.to.place, newest.from.place))
+                        .or_default() += times;
+                }
+            }
+            Event::Snapshot(snapshot) => self.add_stack(
+                &snapshot.branches,
+                &snapshot.removed,
+                !snapshot.filtered,
+                0,
+                1,
+            )?,
+            Event::Counts(counts) => self.add_exact_counts(counts)?,
+            Event::SampledCounts(counts) => self.add_sampled_counts(counts)?,
+            Event::Trips(trips) => {
+                let histogram = self.trips.entry(trips.header).or_default();
+                for &(trips, times) in &trips.histogram {
+                    let total = histogram.entry(trips).or_default();
+                    *total = total.saturating_add(times);
+                }
+            }
+            Event::Detour(Detour {
+                edge, hops, count, ..
+            }) => {
+                let total = self.detours.entry((*edge, hops.clone())).or_default();
+                *total = total.saturating_add(*count);
+            }
+            Event::Lost(count) => self.profile.lost = self.profile.lost.saturating_add(count),
+            Event::Steps(_) | Event::Note(_) | Event::Warning(_) => {}
+        }
+        Ok(())
+    }
+}
+
+fn exact_and_sampled() -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        "exact counts cannot be added to samples or snapshots",
+    )
+    .with_remedy("keep them in separate files, or record both with the same --engine")
+}
+
+/// The distance from `previous`'s target to `next`, if code can have run straight between them.
+#[inline]
+fn run_length(previous: &Branch, next: &Branch) -> Option<u32> {
+    let (first, last) = (previous.to.place, next.from.place);
+    let length = last
+        .offset
+        .0
+        .checked_sub(first.offset.0)
+        .filter(|&length| length <= LONGEST_RUN)?;
+    let unbroken = !next.gap_before && next.doubtful == previous.doubtful;
+    // An interrupt's source is an instruction that has not run yet, and will be the first of a
+    // later run.
+    let length = if next.kind == BranchKind::Interrupt {
+        None
+    } else {
+        Some(length as u32)
+    };
+    length.filter(|_| unbroken && first.module == last.module)
+}
+
+/// One row for each key, in order. With a million keys, sorting takes far less time and memory than
+/// hashing.
+fn added_up<K: Ord + Copy, V: std::ops::AddAssign + Copy>(mut rows: Vec<(K, V)>) -> Vec<(K, V)> {
+    rows.sort_unstable_by_key(|&(key, _)| key);
+    rows.dedup_by(|(key, value), (kept, sum)| (key == kept).then(|| *sum += *value).is_some());
+    rows
+}
+
+fn coverage(runs: &[(Run, RunTotals)]) -> Vec<(Place, u64)> {
+    let mut changes = Vec::with_capacity(2 * runs.len());
+    for (run, totals) in runs
+        .iter()
+        .filter(|(run, _)| run.first.offset <= run.last.offset)
+    {
+        let end = Place::new(run.first.module, run.last.offset.0.saturating_add(1));
+        changes.extend([
+            (run.first, totals.count),
+            (end, totals.count.wrapping_neg()),
+        ]);
+    }
+    changes.sort_unstable_by_key(|&(place, _)| place);
+    let mut level = 0u64;
+    let steps = changes.chunk_by(|a, b| a.0 == b.0).map(|changes| {
+        level = changes
+            .iter()
+            .fold(level, |level, &(_, change)| level.wrapping_add(change));
+        (changes[0].0, level)
+    });
+    steps.collect()
+}

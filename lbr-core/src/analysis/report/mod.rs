@@ -1,0 +1,217 @@
+//! The hottest branches and functions of a [`Profile`], as text, JSON or CSV.
+//!
+//! ```no_run
+//! # fn example(profile: &lbr_core::analysis::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
+//! use lbr_core::analysis::report::{Focus, Report};
+//!
+//! let report = Report::new(profile, symbols, &Focus::default())?;
+//! println!("{report}");
+//! for row in report.edges().iter().take(3) {
+//!     println!("{:#} was taken {} times", symbols.locate(row.edge.from), row.totals.count);
+//! }
+//! # Ok(()) }
+//! ```
+
+mod data;
+mod focus;
+mod terminal;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+pub use focus::Focus;
+use foldhash::HashMap;
+
+use crate::Result;
+use crate::analysis::kind_of;
+use crate::analysis::profile::{EdgeTotals, Profile};
+use crate::model::{BranchKind, Edge, ModuleId, Place};
+use crate::symbols::{Function, Symbolizer};
+
+/// A branch and one of its targets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EdgeRow {
+    /// Which. Where the recording gives no kind, the instruction's is used.
+    pub edge: Edge,
+    /// How often it was taken, and what the hardware measured.
+    pub totals: EdgeTotals,
+}
+
+/// A function, or all the code of one module that lies in no known function.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FunctionRow {
+    /// Which, if it is known.
+    pub function: Option<Arc<Function>>,
+    /// Its module.
+    pub module: ModuleId,
+    /// The sum over the branches that it took.
+    pub totals: EdgeTotals,
+    /// How often other code branched to its entry, or it called itself.
+    pub calls: u64,
+}
+
+/// A profile's branches and functions, hottest first. The order does not depend on how the profile
+/// was gathered.
+#[derive(Debug)]
+pub struct Report<'a> {
+    profile: &'a Profile,
+    symbols: &'a Symbolizer,
+    edges: Vec<EdgeRow>,
+    functions: Vec<FunctionRow>,
+    /// All taken branches, in focus or not.
+    taken: u64,
+    unmapped: u64,
+}
+
+impl<'a> Report<'a> {
+    /// Fails if `focus` names a function or module that took no branch.
+    pub fn new(profile: &'a Profile, symbols: &'a Symbolizer, focus: &Focus) -> Result<Self> {
+        let mut edges = Vec::with_capacity(profile.edges().len());
+        for &(edge, totals) in profile.edges() {
+            let edge = Edge {
+                kind: kind_of(&edge, symbols),
+                ..edge
+            };
+            match edges.last_mut() {
+                Some(EdgeRow {
+                    edge: last,
+                    totals: sum,
+                }) if *last == edge => *sum += totals,
+                _ => edges.push(EdgeRow { edge, totals }),
+            }
+        }
+        let count = |only_unmapped: bool| {
+            let rows = edges
+                .iter()
+                .filter(|row| !only_unmapped || row.edge.from.module == ModuleId::UNMAPPED);
+            rows.fold(0, |sum: u64, row| sum.saturating_add(row.totals.count))
+        };
+        let (taken, unmapped) = (count(false), count(true));
+
+        let rank = module_ranks(symbols);
+        let position = |place: Place| (rank[place.module.0 as usize], place.offset);
+        let (mut functions, owners) = functions_of(&edges, symbols);
+        let kept = focus.choose(&functions, symbols)?;
+        let mut owners = owners.into_iter();
+        edges.retain(|_| owners.next().is_some_and(|owner| kept[owner]));
+        let mut kept = kept.into_iter();
+        functions.retain(|_| kept.next() == Some(true));
+
+        edges.sort_unstable_by_key(|EdgeRow { edge, totals }| {
+            (
+                Reverse(totals.count),
+                position(edge.from),
+                position(edge.to),
+                edge.kind,
+            )
+        });
+        functions.sort_by_key(|row| {
+            let entry = row.function.as_ref().map(|function| function.entry.offset);
+            (
+                Reverse(row.totals.count),
+                rank[row.module.0 as usize],
+                entry,
+            )
+        });
+        Ok(Self {
+            profile,
+            symbols,
+            edges,
+            functions,
+            taken,
+            unmapped,
+        })
+    }
+
+    /// The branches in focus, most taken first.
+    pub fn edges(&self) -> &[EdgeRow] {
+        &self.edges
+    }
+
+    /// The functions in focus, by the branches that they took, most first.
+    pub fn functions(&self) -> &[FunctionRow] {
+        &self.functions
+    }
+
+    /// How often the branch was executed, taken or not, where that is known.
+    pub fn executed(&self, row: &EdgeRow) -> Option<u64> {
+        let is_instruction = !matches!(row.edge.kind, BranchKind::Signal | BranchKind::Interrupt);
+        self.profile
+            .executed(row.edge.from)
+            .filter(|_| is_instruction)
+    }
+
+    /// The share of taken branches, from 0 to 1, whose source lies in no known mapping.
+    pub fn unmapped_share(&self) -> f64 {
+        self.unmapped as f64 / self.taken.max(1) as f64
+    }
+}
+
+/// Each module's position by path and build id; ids follow the order in which modules happened to
+/// be seen.
+pub(crate) fn module_ranks(symbols: &Symbolizer) -> Vec<u32> {
+    let modules = symbols.modules();
+    let mut ids: Vec<_> = modules.ids().collect();
+    ids.sort_by_cached_key(|&id| modules.get(id));
+    let mut ranks = vec![0; ids.len()];
+    ids.iter()
+        .zip(0..)
+        .for_each(|(id, rank)| ranks[id.0 as usize] = rank);
+    ranks
+}
+
+/// The functions that took `edges`, which are in order of source, and each edge's index among them.
+fn functions_of(edges: &[EdgeRow], symbols: &Symbolizer) -> (Vec<FunctionRow>, Vec<usize>) {
+    let (mut rows, mut owners) = (Vec::<FunctionRow>::new(), Vec::with_capacity(edges.len()));
+    let mut by_entry = HashMap::default();
+    for EdgeRow { edge, totals } in edges {
+        let holds = |&last: &usize| {
+            rows[last]
+                .function
+                .as_ref()
+                .is_some_and(|function| function.contains(edge.from))
+        };
+        let owner = owners.last().copied().filter(holds).unwrap_or_else(|| {
+            let (module, function) = (edge.from.module, symbols.function_at(edge.from));
+            *by_entry
+                .entry((module, function.as_ref().map(|function| function.entry)))
+                .or_insert_with(|| {
+                    rows.push(FunctionRow {
+                        function,
+                        module,
+                        totals: EdgeTotals::default(),
+                        calls: 0,
+                    });
+                    rows.len() - 1
+                })
+        });
+        rows[owner].totals += *totals;
+        owners.push(owner);
+    }
+
+    let mut by_part = HashMap::default();
+    for (index, row) in rows.iter().enumerate() {
+        let parts = row
+            .function
+            .iter()
+            .flat_map(|function| function.ranges.iter().skip(1));
+        by_part.extend(parts.map(|part| (Place::new(row.module, part.start), index)));
+    }
+    for (EdgeRow { edge, totals }, &owner) in edges.iter().zip(&owners) {
+        if let Some(&callee) = by_entry.get(&(edge.to.module, Some(edge.to)))
+            && (edge.kind.is_call() || callee != owner && edge.kind != BranchKind::Ret)
+        {
+            rows[callee].calls = rows[callee].calls.saturating_add(totals.count);
+        } else if let Some(&callee) = by_part.get(&edge.to)
+            && rows[callee]
+                .function
+                .as_ref()
+                .is_some_and(|function| function.is_call_past_head(edge, edge.kind))
+        {
+            rows[callee].calls = rows[callee].calls.saturating_add(totals.count);
+        }
+    }
+    (rows, owners)
+}

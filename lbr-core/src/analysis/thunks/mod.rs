@@ -1,0 +1,167 @@
+//! Folds the detours that hardened code makes in place of an indirect branch or a return.
+//!
+//! A retpoline reaches its target by overwriting a return address, so that the CPU has no indirect
+//! branch to predict:
+//!
+//! ```text
+//!     dispatch:  call thunk          the way in; a jump for a tail call, and none where the thunk is inlined
+//!     thunk:     call landing        the inner call
+//!     trap:      pause; lfence; jmp trap
+//!     landing:   mov [rsp], rax      or, in place of a return, lea rsp, [rsp+8]
+//!                ret                 the way out
+//! ```
+//!
+//! Those branches become one, from `dispatch` to the target, and the others are counted as removed.
+//! Thunks are known by their code, so stripping does not hide them. Engines and files never fold:
+//! only what is shown does.
+
+mod code;
+mod follower;
+mod totals;
+
+pub(crate) use code::landing_end;
+use foldhash::HashMap;
+pub use follower::ThunkFollower;
+pub(crate) use totals::fold_totals;
+
+use crate::model::{Branch, BranchKind, Edge, RemovalReason, Removed};
+use crate::symbols::Symbolizer;
+
+/// The way in, the inner call and the way out.
+const LONGEST_DETOUR: usize = 3;
+
+/// Bounds the memory that remembered answers take.
+const MOST_REMEMBERED: usize = 1 << 16;
+
+/// Tells which branches are a detour, and remembers it.
+#[derive(Debug)]
+pub(crate) struct Thunks {
+    symbols: Symbolizer,
+    /// For a branch and the source of the next, the kind of branch that the two stand for.
+    known: HashMap<(Edge, Edge), Option<BranchKind>>,
+}
+
+/// A stack of branches with its detours folded.
+pub(crate) struct Folded {
+    pub branches: Vec<Branch>,
+    /// What had been removed before, and the hops; oldest first.
+    pub removed: Vec<Removed>,
+    /// Those of `branches` that stand for detours.
+    pub joined: Vec<Edge>,
+}
+
+impl Thunks {
+    pub fn new(symbols: &Symbolizer) -> Self {
+        Self {
+            symbols: symbols.clone(),
+            known: HashMap::default(),
+        }
+    }
+
+    /// If `recent` ends with a detour: the branch that it stands for, and how many edges it has.
+    pub fn detour(&mut self, recent: &[Edge]) -> Option<(Edge, usize)> {
+        let [earlier @ .., before, way_out] = recent else {
+            return None;
+        };
+        let inner = self.join(*before, *way_out, &code::THROUGH_BODY)?;
+        let whole = earlier
+            .last()
+            .and_then(|way_in| self.join(*way_in, inner, &code::THROUGH_STUB));
+        Some(whole.map_or((inner, 2), |whole| (whole, LONGEST_DETOUR)))
+    }
+
+    /// The branch that stands for `first` and then `second`, if `rule` finds one.
+    fn join(&mut self, first: Edge, second: Edge, rule: &code::Rule) -> Option<Edge> {
+        let distance = second.from.offset.0.wrapping_sub(first.to.offset.0);
+        if first.to.module != second.from.module || !rule.distances.contains(&distance) {
+            return None;
+        }
+
+        if self.known.len() >= MOST_REMEMBERED {
+            self.known.clear();
+        }
+        // Where the second leads does not matter, and the distance tells which rule it is.
+        let key = (
+            first,
+            Edge {
+                to: second.from,
+                ..second
+            },
+        );
+        let kind = *self
+            .known
+            .entry(key)
+            .or_insert_with(|| (rule.kind)(&self.symbols, first, second));
+        Some(Edge::new(first.from, second.to, kind?))
+    }
+
+    /// `None` if there is nothing to fold. `branches` and `removed` are oldest first.
+    pub fn fold(&mut self, branches: &[Branch], removed: &[Removed]) -> Option<Folded> {
+        // Every imported sample comes this way, and nearly none has a thunk.
+        let mut pairs = branches
+            .windows(2)
+            .filter(|pair| code::may_be_way_out(&pair[0], &pair[1]));
+        pairs.find(|pair| self.detour(&[pair[0].edge(), pair[1].edge()]).is_some())?;
+
+        let mut folded = Folded {
+            branches: Vec::new(),
+            removed: removed.to_vec(),
+            joined: Vec::new(),
+        };
+        let (positions, mut recent) = (raw_positions(branches.len(), removed), Vec::new());
+        for (index, branch) in branches.iter().enumerate() {
+            if branch.gap_before || branch.doubtful {
+                recent.clear();
+            }
+            recent.push(branch.edge());
+            folded.branches.push(*branch);
+            let Some((edge, length)) = self.detour(&recent) else {
+                continue;
+            };
+
+            let first = index + 1 - length;
+            folded.branches.truncate(folded.branches.len() - length);
+            folded
+                .branches
+                .push(joined(&branches[first..=index], edge.kind));
+            folded.joined.push(edge);
+            for hop in first + 1..=index {
+                folded.removed.push(Removed::new(
+                    positions[hop],
+                    branches[hop],
+                    RemovalReason::Thunk,
+                ));
+            }
+            recent.clear();
+        }
+        folded
+            .removed
+            .sort_by_key(|entry| std::cmp::Reverse(entry.index));
+        Some(folded)
+    }
+}
+
+fn joined(hops: &[Branch], kind: BranchKind) -> Branch {
+    let cycles = hops
+        .iter()
+        .try_fold(0u32, |sum, hop| Some(sum.saturating_add(hop.cycles?)));
+    let mispredicted = hops.iter().filter_map(|hop| hop.mispredicted).max();
+    Branch {
+        to: hops[hops.len() - 1].to,
+        kind,
+        cycles,
+        mispredicted,
+        ..hops[0]
+    }
+}
+
+/// Where in the raw stack, whose newest entry is 0, each of the `kept` branches was; oldest first.
+fn raw_positions(kept: usize, removed: &[Removed]) -> Vec<usize> {
+    let taken: foldhash::HashSet<usize> = removed.iter().map(|entry| entry.index).collect();
+    let mut positions: Vec<usize> = (0..)
+        .filter(|position| !taken.contains(position))
+        .take(kept)
+        .collect();
+    positions.reverse();
+    positions
+}

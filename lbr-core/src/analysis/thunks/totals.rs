@@ -1,0 +1,159 @@
+//! Folds detours in exact counts, which do not keep the order of branches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+
+use super::{Thunks, code};
+use crate::analysis::profile::{EdgeTotals, RunTotals};
+use crate::model::{Edge, Place, Run};
+
+/// Replaces the hops of each detour by one edge, and returns how many branches that removed.
+///
+/// `followed` are the detours that a [`ThunkFollower`](super::ThunkFollower) saw. Others are folded
+/// only as far as the counts leave no doubt: a thunk that several callers share on their way to
+/// several targets stays a function.
+pub(crate) fn fold_totals(
+    thunks: &mut Thunks,
+    followed: &BTreeMap<(Edge, Vec<Edge>), u64>,
+    edges: &mut HashMap<Edge, EdgeTotals>,
+    runs: &mut HashMap<Run, RunTotals>,
+) -> u64 {
+    let mut totals = Totals {
+        edges,
+        runs,
+        removed: 0,
+    };
+    for ((edge, hops), &count) in followed {
+        totals.replace(hops, *edge, count);
+    }
+
+    let ways_out = totals
+        .edges
+        .keys()
+        .filter(|edge| code::can_leave_thunk(edge.kind));
+    let mut sources: BTreeSet<Place> = ways_out.map(|edge| edge.from).collect();
+    sources.retain(|&source| code::may_end_thunk(&thunks.symbols, source));
+    for rule in [code::THROUGH_BODY, code::THROUGH_STUB] {
+        sources = totals.fold_at(&sources, thunks, &rule);
+    }
+    totals.removed
+}
+
+struct Totals<'a> {
+    edges: &'a mut HashMap<Edge, EdgeTotals>,
+    runs: &'a mut HashMap<Run, RunTotals>,
+    removed: u64,
+}
+
+/// The edges around one instruction of a thunk, with their counts.
+#[derive(Default)]
+struct Junction {
+    ways_in: Vec<(Edge, u64)>,
+    ways_out: Vec<(Edge, u64)>,
+}
+
+impl Totals<'_> {
+    /// Joins the edges that leave `sources` to those that led there. Returns the sources of the new
+    /// edges.
+    fn fold_at(
+        &mut self,
+        sources: &BTreeSet<Place>,
+        thunks: &mut Thunks,
+        rule: &code::Rule,
+    ) -> BTreeSet<Place> {
+        let mut folded = BTreeSet::new();
+        for Junction { ways_in, ways_out } in self.junctions(sources, rule).into_values() {
+            let sum = |edges: &[(Edge, u64)]| {
+                edges
+                    .iter()
+                    .map(|&(_, count)| u128::from(count))
+                    .sum::<u128>()
+            };
+            if sum(&ways_in) != sum(&ways_out) || (ways_in.len() > 1 && ways_out.len() > 1) {
+                continue;
+            }
+            for &(way_in, arrived) in &ways_in {
+                for &(way_out, left) in &ways_out {
+                    if let Some(edge) = thunks.join(way_in, way_out, rule) {
+                        self.replace(&[way_in, way_out], edge, arrived.min(left));
+                        folded.insert(edge.from);
+                    }
+                }
+            }
+        }
+        folded
+    }
+
+    fn junctions(&self, sources: &BTreeSet<Place>, rule: &code::Rule) -> BTreeMap<Place, Junction> {
+        let mut junctions = BTreeMap::<Place, Junction>::new();
+        if sources.is_empty() {
+            return junctions;
+        }
+        for (&edge, totals) in self.edges.iter() {
+            if sources.contains(&edge.from) {
+                junctions
+                    .entry(edge.from)
+                    .or_default()
+                    .ways_out
+                    .push((edge, totals.count));
+            }
+            for distance in rule.distances.clone() {
+                let source = Place::new(edge.to.module, edge.to.offset.0.wrapping_add(distance));
+                if sources.contains(&source) {
+                    junctions
+                        .entry(source)
+                        .or_default()
+                        .ways_in
+                        .push((edge, totals.count));
+                }
+            }
+        }
+        junctions
+    }
+
+    /// Does nothing unless every hop was counted that often, which a filter may have prevented.
+    fn replace(&mut self, hops: &[Edge], edge: Edge, count: u64) {
+        let is_counted = |hop| {
+            self.edges
+                .get(hop)
+                .is_some_and(|totals| totals.count >= count)
+        };
+        if hops.is_empty() || count == 0 || !hops.iter().all(is_counted) {
+            return;
+        }
+        for hop in hops {
+            subtract(self.edges, *hop, count, |totals| &mut totals.count);
+        }
+        for pair in hops.windows(2) {
+            subtract(
+                self.runs,
+                Run::new(pair[0].to, pair[1].from),
+                count,
+                |totals| &mut totals.count,
+            );
+        }
+        *self.edges.entry(edge).or_default() += EdgeTotals {
+            count,
+            ..EdgeTotals::default()
+        };
+        self.removed = self
+            .removed
+            .saturating_add(count.saturating_mul(hops.len() as u64 - 1));
+    }
+}
+
+fn subtract<K: Eq + std::hash::Hash, V>(
+    table: &mut HashMap<K, V>,
+    key: K,
+    count: u64,
+    field: fn(&mut V) -> &mut u64,
+) {
+    let Some(left) = table.get_mut(&key).map(field) else {
+        return;
+    };
+    *left = left.saturating_sub(count);
+    if *left == 0 {
+        table.remove(&key);
+    }
+}

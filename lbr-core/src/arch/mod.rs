@@ -1,0 +1,9 @@
+//! The x86-64 processor: its instructions, and what its LBR is.
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod cpu;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod models;
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub use cpu::{Cpu, Lbr, LbrKind};

@@ -1,0 +1,28 @@
+//! What this machine can record, and why not.
+//!
+//! CPUID says what the silicon has, sysfs says what the kernel drives, and only a trial says what
+//! this user can do.
+//!
+//! ```
+//! use lbr_core::engine::detect::{Ability, Machine};
+//!
+//! let machine = Machine::detect();
+//! match machine.check(Ability::Snapshot) {
+//!     Ok(()) => println!("snapshots hold {:?} entries", machine.depth()),
+//!     Err(why) => println!("{why}"),
+//! }
+//! ```
+
+mod explain;
+mod machine;
+mod selftest;
+mod trial;
+
+pub use machine::{Machine, Pmu};
+pub use selftest::{Check, Verdict, self_test};
+pub use trial::Ability;
+
+pub use crate::arch::{Cpu, Lbr, LbrKind};
+
+#[cfg(test)]
+pub(crate) mod tests;

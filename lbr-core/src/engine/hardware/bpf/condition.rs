@@ -1,0 +1,265 @@
+//! `--if`, as BPF. The code has no jumps, so the verifier follows one path however many tests there
+//! are.
+
+use crate::linux::bpf::asm::Reg::{R0, R1, R2};
+use crate::linux::bpf::asm::{Asm, At, Op};
+use crate::model::{BinaryOp, Condition, Operand, UnaryOp};
+
+/// Words that are enough for any condition of fewer than 2^16 terms.
+pub(super) const TEMPORARIES: usize = 16;
+
+/// Where a condition finds its operands, and room for its own use.
+#[derive(Clone, Copy)]
+pub(super) struct Places {
+    pub args: At,
+    pub ret: At,
+    pub temporaries: At,
+}
+
+/// Leaves the condition's value in R0.
+pub(super) fn compile(asm: &mut Asm, condition: &Condition, places: Places) {
+    match condition {
+        Condition::Constant(number) => asm.constant(R0, *number),
+        Condition::Register(Operand::Arg(index @ 0..6)) => {
+            asm.load(R0, places.args.plus(8 * usize::from(*index)))
+        }
+        Condition::Register(Operand::Arg(_)) => asm.mov(R0, 0),
+        Condition::Register(Operand::Ret) => asm.load(R0, places.ret),
+        Condition::Cast(ty, inner) => {
+            compile(asm, inner, places);
+            let unused = 64 - 8 * i32::from(ty.bytes());
+            asm.op(Op::ShiftLeft, R0, unused);
+            asm.op(
+                if ty.is_signed() {
+                    Op::ShiftRightSigned
+                } else {
+                    Op::ShiftRight
+                },
+                R0,
+                unused,
+            );
+        }
+        Condition::Unary(op, inner) => {
+            compile(asm, inner, places);
+            match op {
+                UnaryOp::Not => is_zero(asm),
+                UnaryOp::Negate => asm.op(Op::Mul, R0, -1),
+                UnaryOp::Complement => asm.op(Op::Xor, R0, -1),
+            }
+        }
+        Condition::Binary(op, left, right) => {
+            // With the larger side first, the temporaries needed grow only with the logarithm of
+            // the size.
+            let left_first = terms(left) >= terms(right);
+            let (first, second) = if left_first {
+                (left, right)
+            } else {
+                (right, left)
+            };
+            compile(asm, first, places);
+            asm.store(places.temporaries, R0);
+            compile(
+                asm,
+                second,
+                Places {
+                    temporaries: places.temporaries.plus(8),
+                    ..places
+                },
+            );
+            if left_first {
+                asm.mov(R1, R0);
+            }
+            asm.load(if left_first { R0 } else { R1 }, places.temporaries);
+            combine(asm, *op);
+        }
+    }
+}
+
+pub(super) fn terms(condition: &Condition) -> usize {
+    match condition {
+        Condition::Constant(_) | Condition::Register(_) => 1,
+        Condition::Cast(_, inner) | Condition::Unary(_, inner) => 1 + terms(inner),
+        Condition::Binary(_, left, right) => 1 + terms(left) + terms(right),
+    }
+}
+
+/// R0 = R0 `op` R1.
+fn combine(asm: &mut Asm, op: BinaryOp) {
+    let mut shift = |op| {
+        asm.op(Op::And, R1, 63);
+        asm.op(op, R0, R1);
+    };
+    match op {
+        BinaryOp::ShiftLeft => shift(Op::ShiftLeft),
+        BinaryOp::ShiftRight { signed } => shift(if signed {
+            Op::ShiftRightSigned
+        } else {
+            Op::ShiftRight
+        }),
+        BinaryOp::Add => asm.op(Op::Add, R0, R1),
+        BinaryOp::Subtract => asm.op(Op::Sub, R0, R1),
+        BinaryOp::Multiply => asm.op(Op::Mul, R0, R1),
+        BinaryOp::BitAnd => asm.op(Op::And, R0, R1),
+        BinaryOp::BitOr => asm.op(Op::Or, R0, R1),
+        BinaryOp::BitXor => asm.op(Op::Xor, R0, R1),
+        BinaryOp::Equal => {
+            asm.op(Op::Xor, R0, R1);
+            is_zero(asm);
+        }
+        BinaryOp::NotEqual => {
+            asm.op(Op::Xor, R0, R1);
+            is_not_zero(asm);
+        }
+        BinaryOp::Less { signed } => is_less(asm, signed),
+        BinaryOp::LessOrEqual { signed } => {
+            swap(asm);
+            is_less(asm, signed);
+            asm.op(Op::Xor, R0, 1);
+        }
+        BinaryOp::Or => {
+            asm.op(Op::Or, R0, R1);
+            is_not_zero(asm);
+        }
+        BinaryOp::And => {
+            is_not_zero(asm);
+            swap(asm);
+            is_not_zero(asm);
+            asm.op(Op::And, R0, R1);
+        }
+    }
+}
+
+fn swap(asm: &mut Asm) {
+    asm.mov(R2, R0);
+    asm.mov(R0, R1);
+    asm.mov(R1, R2);
+}
+
+/// Either a number or its negation has the top bit set, unless it is 0.
+fn is_not_zero(asm: &mut Asm) {
+    asm.mov(R2, 0);
+    asm.op(Op::Sub, R2, R0);
+    asm.op(Op::Or, R0, R2);
+    asm.op(Op::ShiftRight, R0, 63);
+}
+
+fn is_zero(asm: &mut Asm) {
+    is_not_zero(asm);
+    asm.op(Op::Xor, R0, 1);
+}
+
+/// Where the top bits agree, that of the difference is the answer; where not, that of one side is.
+fn is_less(asm: &mut Asm, signed: bool) {
+    use crate::linux::bpf::asm::Reg::R3;
+    asm.mov(R2, R0);
+    asm.op(Op::Sub, R2, R1);
+    asm.mov(R3, if signed { R0 } else { R1 });
+    asm.op(Op::Xor, R3, R2);
+    asm.op(Op::Xor, R0, R1);
+    asm.op(Op::And, R0, R3);
+    asm.op(Op::Xor, R0, R2);
+    asm.op(Op::ShiftRight, R0, 63);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::linux::bpf::asm::{Instruction, Reg};
+    use crate::model::IntType;
+
+    /// Runs straight-line BPF, by the instruction set's definition. The frame register indexes
+    /// `memory`.
+    fn interpret(code: &[Instruction], memory: &mut [u64]) -> u64 {
+        let mut registers = [0u64; 11];
+        for (at, instruction) in code.iter().enumerate() {
+            let (to, from) = (
+                usize::from(instruction.registers & 15),
+                usize::from(instruction.registers >> 4),
+            );
+            let (a, word) = (registers[to], instruction.offset as usize / 8);
+            let b = if instruction.code & 8 != 0 {
+                registers[from]
+            } else {
+                instruction.immediate as u64
+            };
+            registers[to] = match instruction.code & !8 {
+                0x00 | 0x95 => a,
+                0x10 => {
+                    u64::from(instruction.immediate as u32) | (code[at + 1].immediate as u64) << 32
+                }
+                0x71 => memory[word],
+                0x73 => (memory[word] = b, a).1,
+                0x07 => a.wrapping_add(b),
+                0x17 => a.wrapping_sub(b),
+                0x27 => a.wrapping_mul(b),
+                0x47 => a | b,
+                0x57 => a & b,
+                0x67 => a << b,
+                0x77 => a >> b,
+                0xa7 => a ^ b,
+                0xb7 => b,
+                0xc7 => (a as i64 >> b) as u64,
+                other => panic!("unexpected opcode {other:#x}"),
+            };
+        }
+        registers[0]
+    }
+
+    fn number() -> impl Strategy<Value = u64> {
+        prop_oneof![
+            any::<u64>(),
+            select(&[0, 1, 2, 64, 1 << 31, 1 << 63, (1 << 63) - 1, u64::MAX][..])
+        ]
+    }
+
+    fn condition() -> impl Strategy<Value = Condition> {
+        use BinaryOp::*;
+        let with_sign = [false, true].map(|signed| {
+            [
+                ShiftRight { signed },
+                Less { signed },
+                LessOrEqual { signed },
+            ]
+        });
+        let binary = [
+            &[
+                Add, Subtract, Multiply, BitAnd, BitOr, BitXor, ShiftLeft, Equal, NotEqual, And, Or,
+            ],
+            with_sign.as_flattened(),
+        ]
+        .concat();
+        let leaf = prop_oneof![
+            number().prop_map(Condition::Constant),
+            (0..7u8).prop_map(|index| Condition::Register(if index == 6 {
+                Operand::Ret
+            } else {
+                Operand::Arg(index)
+            })),
+        ];
+        leaf.prop_recursive(5, 30, 2, move |inner| {
+            let types = [IntType::Signed(1), IntType::Signed(4), IntType::Unsigned(2), IntType::Pointer];
+            let unary = [UnaryOp::Not, UnaryOp::Negate, UnaryOp::Complement];
+            prop_oneof![
+                1 => (select(types.to_vec()), inner.clone()).prop_map(|(ty, a)| Condition::Cast(ty, a.into())),
+                1 => (select(unary.to_vec()), inner.clone()).prop_map(|(op, a)| Condition::Unary(op, a.into())),
+                5 => (select(binary.clone()), inner.clone(), inner).prop_map(|(op, a, b)| Condition::Binary(op, a.into(), b.into())),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn compiled_conditions_mean_what_the_reference_does(condition in condition(), args in prop::array::uniform6(number()), ret in number()) {
+            let (mut asm, word) = (Asm::default(), |index: i32| At(Reg::Frame, 8 * index));
+            compile(&mut asm, &condition, Places { args: word(0), ret: word(6), temporaries: word(7) });
+            let mut memory = [&args[..], &[ret], &[0; TEMPORARIES]].concat();
+            prop_assert_eq!(interpret(&asm.finish(), &mut memory), condition.evaluate(&args, ret));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! What a program sends through the ring. Both sides take their offsets from here.
+
+use crate::linux::perf_event::PAGE;
+use crate::model::{Snapshot, ThreadId};
+
+/// No x86 CPU has a deeper stack.
+pub(super) const MOST_ENTRIES: usize = 32;
+pub(super) const ENTRY_SIZE: usize = 24;
+pub(super) const ENTRIES_SIZE: usize = MOST_ENTRIES * ENTRY_SIZE;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RecordKind {
+    /// A trigger was hit.
+    Snapshot,
+    /// The thread got a signal from itself or from a fault, which may turn out to be fatal.
+    Signal,
+    /// The thread is held at `ip`, for lbr to look at the process.
+    Hold,
+    /// The thread is held at a function's entry, because no probe waits at its return address yet.
+    NewCaller,
+}
+
+/// Tells one call from all others that are open.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct CallKey {
+    /// The thread, by its id outside any namespace.
+    pub task: u64,
+    /// The stack pointer on entry.
+    pub frame: u64,
+    pub site: u64,
+}
+
+/// What is kept of a call until it returns.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct CallState {
+    pub args: [u64; 6],
+    /// The return address.
+    pub caller: u64,
+    /// When it began; 0 if that was not seen.
+    pub entered: u64,
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Header {
+    pub(super) kind: u64,
+    pub hit: u64,
+    pub time: u64,
+    /// In lbr's namespace: the process in the high half and the thread in the low.
+    pub(super) ids: u64,
+    pub cpu: u64,
+    pub(super) comm: [u8; 16],
+    /// One more than the number of valid entries, or 0 where the kernel does not tell.
+    pub(super) valid: u64,
+    pub key: CallKey,
+    pub call: CallState,
+    pub ret: u64,
+    /// How often the thread has been switched out, or 0 where that is not known.
+    pub switches: u64,
+    /// The registers of user code.
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+    pub signal: u64,
+    /// The start of the signal's `siginfo_t`.
+    pub(super) signal_info: [u64; 3],
+    /// The bytes of entries, of kernel frames and of user stack that follow, and the room for the
+    /// frames.
+    pub(super) entries_size: u64,
+    pub(super) frames_size: u64,
+    pub(super) stack_size: u64,
+    pub(super) frames_room: u64,
+}
+
+impl Header {
+    pub fn kind(&self) -> RecordKind {
+        [
+            RecordKind::Snapshot,
+            RecordKind::Signal,
+            RecordKind::Hold,
+            RecordKind::NewCaller,
+        ][self.kind as usize]
+    }
+
+    pub fn pid(&self) -> i32 {
+        (self.ids >> 32) as i32
+    }
+
+    pub fn tid(&self) -> i32 {
+        self.ids as i32
+    }
+
+    pub fn site(&self) -> usize {
+        self.key.site as usize
+    }
+
+    /// Says when, where and in which thread the snapshot was taken.
+    pub fn describe(&self, snapshot: &mut Snapshot) {
+        let comm = self
+            .comm
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default();
+        snapshot.comm = Some(String::from_utf8_lossy(comm).into());
+        snapshot.thread = Some(ThreadId {
+            pid: self.pid() as u32,
+            tid: self.tid() as u32,
+        });
+        (snapshot.time_ns, snapshot.cpu) = (Some(self.time), Some(self.cpu as u32));
+    }
+
+    pub fn valid_entries(&self) -> Option<usize> {
+        (self.valid as usize).checked_sub(1)
+    }
+
+    /// The address whose use caused the signal, where the CPU reports one.
+    pub fn fault_address(&self) -> Option<u64> {
+        let [_, code, address] = self.signal_info;
+        let is_fault = matches!(self.signal as i32, libc::SIGSEGV | libc::SIGBUS)
+            && (1..libc::SI_KERNEL).contains(&(code as i32));
+        is_fault.then_some(address)
+    }
+}
+
+/// A header, followed by branch entries, kernel frames and whole pages of the user stack.
+pub(crate) struct Record<'a> {
+    pub header: Header,
+    rest: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        let (header, rest) = bytes.split_at(size_of::<Header>());
+        // SAFETY: there are enough bytes, and any bytes make a valid header.
+        Self {
+            header: unsafe { header.as_ptr().cast::<Header>().read_unaligned() },
+            rest,
+        }
+    }
+
+    /// The bytes at `start`, of which a helper said that it wrote `size`, or gave an error instead.
+    fn part(&self, start: usize, size: u64) -> &'a [u8] {
+        self.rest
+            .get(start..)
+            .and_then(|rest| rest.get(..size as usize))
+            .unwrap_or_default()
+    }
+
+    fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_ne_bytes(*word))
+    }
+
+    /// Source, destination and flags, newest first.
+    pub fn entries(&self) -> Vec<[u64; 3]> {
+        Self::words(self.part(0, self.header.entries_size))
+            .collect::<Vec<_>>()
+            .as_chunks()
+            .0
+            .to_vec()
+    }
+
+    /// Innermost first.
+    pub fn kernel_frames(&self) -> impl Iterator<Item = u64> {
+        Self::words(self.part(ENTRIES_SIZE, self.header.frames_size))
+    }
+
+    /// Memory from the user's stack pointer upwards.
+    pub fn user_stack(&self) -> &'a [u8] {
+        let pages = self.part(
+            ENTRIES_SIZE + self.header.frames_room as usize,
+            self.header.stack_size,
+        );
+        pages
+            .get(self.header.sp as usize % PAGE..)
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,135 @@
+//! The two functions between which a closure runs. They are generated, so that they can switch an
+//! event on and off without a branch of their own.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicU32;
+
+use iced_x86::IcedError;
+use iced_x86::code_asm::{CodeAssembler, dword_ptr, eax, ecx, edi, edx, esi, rcx};
+use memmap2::{Mmap, MmapMut};
+
+use super::Sampler;
+use crate::engine::software::in_process::Marker;
+use crate::model::{Address, Branch};
+use crate::{Error, Result};
+
+/// Where the stop marker starts.
+const STOP: usize = 256;
+
+pub(super) struct Markers(Mmap);
+
+/// Emits part of a marker.
+pub(super) type Part<'a> = &'a dyn Fn(&mut CodeAssembler) -> Result<(), IcedError>;
+
+/// The stretch of a stack that lies between the markers.
+pub(crate) struct Stretch {
+    /// Oldest first.
+    pub branches: Vec<Branch>,
+    /// The first of them is the return from the start marker.
+    pub has_start: bool,
+    /// The last of them is the call of the stop marker.
+    pub has_stop: bool,
+}
+
+impl Markers {
+    pub fn new(start: Part<'_>, stop: Part<'_>) -> Result<Self> {
+        let assemble = |part: Part<'_>| {
+            let mut asm = CodeAssembler::new(64)?;
+            part(&mut asm)
+                .and_then(|()| asm.ret())
+                .and_then(|()| asm.assemble(0))
+        };
+        let map = || {
+            let (start, stop) = (
+                assemble(start).map_err(io::Error::other)?,
+                assemble(stop).map_err(io::Error::other)?,
+            );
+            let mut memory = MmapMut::map_anon(STOP + stop.len())?;
+            memory[..STOP][..start.len()].copy_from_slice(&start);
+            memory[STOP..].copy_from_slice(&stop);
+            memory.make_exec()
+        };
+        map()
+            .map(Self)
+            .map_err(|error| Error::io("map the capture's own code", error))
+    }
+
+    /// The start marker and the stop marker. They may be called for as long as `self` lives.
+    pub fn functions(&self) -> (Marker, Marker) {
+        // SAFETY: code that keeps to the C calling convention starts at both offsets.
+        let function = |offset: usize| unsafe {
+            std::mem::transmute::<*const u8, Marker>(self.0[offset..].as_ptr())
+        };
+        (function(0), function(STOP))
+    }
+
+    fn offset_of(&self, address: Address) -> Option<usize> {
+        (u64::from(address) as usize)
+            .checked_sub(self.0.as_ptr() as usize)
+            .filter(|&offset| offset < self.0.len())
+    }
+
+    /// What `branches` hold of the latest run. Older ones are of earlier runs, or of what came
+    /// between.
+    pub fn between(&self, branches: &[Branch]) -> Stretch {
+        let leaves_start = |branch: &Branch| {
+            self.offset_of(branch.from)
+                .is_some_and(|offset| offset < STOP)
+        };
+        let enters_stop = |branch: &Branch| {
+            self.offset_of(branch.to) == Some(STOP) && self.offset_of(branch.from).is_none()
+        };
+        let start = branches
+            .iter()
+            .rposition(|branch| leaves_start(branch) || self.offset_of(branch.to) == Some(0));
+        let run = &branches[start.unwrap_or(0)..];
+        let (has_start, stop) = (
+            run.first().is_some_and(leaves_start),
+            run.iter().position(enters_stop),
+        );
+        let length = match stop {
+            Some(stop) => stop + 1,
+            // The sample fell before the run began, or after the stop marker's own branches had
+            // filled the stack.
+            None if run
+                .last()
+                .is_some_and(|branch| self.offset_of(branch.to).is_some()) =>
+            {
+                0
+            }
+            None => run.len(),
+        };
+        Stretch {
+            branches: run[..length].to_vec(),
+            has_start,
+            has_stop: stop.is_some(),
+        }
+    }
+}
+
+/// Emits `ioctl(event, request, argument)` for each sampler.
+pub(super) fn ioctls(
+    asm: &mut CodeAssembler,
+    samplers: &[Sampler],
+    request: u32,
+    argument: u32,
+) -> Result<(), IcedError> {
+    samplers.iter().try_for_each(|sampler| {
+        asm.mov(eax, libc::SYS_ioctl as u32)?;
+        asm.mov(edi, sampler.event.as_raw_fd())?;
+        asm.mov(esi, request)?;
+        asm.mov(edx, argument)?;
+        asm.syscall()
+    })
+}
+
+/// Emits a loop that makes as many trips as `trips` holds when it runs.
+pub(super) fn spin(asm: &mut CodeAssembler, trips: &AtomicU32) -> Result<(), IcedError> {
+    let mut again = asm.create_label();
+    asm.mov(rcx, trips.as_ptr().expose_provenance() as u64)?;
+    asm.mov(ecx, dword_ptr(rcx))?;
+    asm.set_label(&mut again)?;
+    asm.dec(ecx)?;
+    asm.jnz(again)
+}

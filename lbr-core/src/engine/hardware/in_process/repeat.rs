@@ -1,0 +1,115 @@
+//! Samples of many runs. The counter runs only between the markers, and carries over from one run
+//! to the next.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::markers::{Markers, Stretch, ioctls, spin};
+use super::{EVERYTHING, OwnCode, Sampler};
+use crate::engine::detect::Machine;
+use crate::engine::hardware::recording::Counter;
+use crate::engine::software::in_process::Marker;
+use crate::linux::perf_event::{Event, abi};
+use crate::model::Modules;
+use crate::{Error, Result};
+
+/// Primes, so that a loop is not always met at the same point.
+const PERIODS: [u64; 7] = [211, 1_009, 5_003, 25_013, 125_003, 625_007, 3_125_009];
+const LONGEST_PERIOD: u64 = 15_625_007;
+/// More than this would disturb a run, and overflow the ring.
+const MOST_SAMPLES_A_RUN: u64 = 32;
+const MOST_JITTER: u64 = 32;
+/// On Haswell and some others, Linux lets no counter overflow within 32 events of being switched
+/// on. The samples that this delays must pile up in a loop of ours, and not at one point of the
+/// routine.
+static RUN_UP: AtomicU32 = AtomicU32::new(40);
+const RING_PAGES: usize = 32;
+
+/// Samples the thread that opened it.
+pub(crate) struct Repeater {
+    _keep_alive: Vec<Event>,
+    samplers: Vec<Sampler>,
+    markers: Markers,
+    code: OwnCode,
+    /// The trips of the stop marker's loop, which keeps a run's last branches in view for as long
+    /// as any other.
+    padding: Box<AtomicU32>,
+    depth: u32,
+    runs: u64,
+}
+
+impl Repeater {
+    pub fn open(machine: &Machine, modules: &Modules) -> Result<Self> {
+        let keep_alive = EVERYTHING.keep_on_for_thread(machine, 0)?;
+        let samplers =
+            Sampler::for_each_pmu(machine, Counter::BRANCHES, LONGEST_PERIOD, RING_PAGES)?;
+        let (depth, padding) = (
+            machine.depth().unwrap_or(0) as u32,
+            Box::new(AtomicU32::new(1)),
+        );
+        let markers = Markers::new(
+            &|asm| ioctls(asm, &samplers, abi::ENABLE, 0).and_then(|()| spin(asm, &RUN_UP)),
+            &|asm| {
+                spin(asm, &padding)?;
+                ioctls(asm, &samplers, abi::DISABLE, 0)
+            },
+        )?;
+        Ok(Self {
+            _keep_alive: keep_alive,
+            samplers,
+            markers,
+            code: OwnCode::new(modules),
+            padding,
+            depth,
+            runs: 0,
+        })
+    }
+
+    /// `run` must call the two markers, once each. Returns the run's samples, and how many were
+    /// lost.
+    ///
+    /// The first run shows how long one is, which sets the period for the others.
+    pub fn run(&mut self, run: impl FnOnce(Marker, Marker)) -> Result<(Vec<Stretch>, u64)> {
+        let (start, stop) = self.markers.functions();
+        // Were every run as long as the next, the samples could all fall on the same few branches.
+        let jitter = BuildHasherDefault::<DefaultHasher>::new().hash_one(self.runs) % MOST_JITTER;
+        self.padding
+            .store(self.depth + 1 + jitter as u32, Ordering::Relaxed);
+        self.runs += 1;
+        run(start, stop);
+        let (mut stacks, mut lost) = (Vec::new(), 0);
+        for sampler in &mut self.samplers {
+            lost += sampler.drain(|entries| stacks.push(entries.to_vec()));
+        }
+        if self.runs == 1 {
+            self.set_period()
+                .map_err(|error| Error::io("set the sampling period", error))?;
+            self.code.refresh();
+            return Ok((Vec::new(), 0));
+        }
+        let stretches = stacks
+            .iter()
+            .map(|entries| self.markers.between(&self.code.clean(entries)));
+        Ok((
+            stretches
+                .filter(|stretch| !stretch.branches.is_empty())
+                .collect(),
+            lost,
+        ))
+    }
+
+    fn set_period(&self) -> std::io::Result<()> {
+        let branches = self
+            .samplers
+            .iter()
+            .map(|sampler| sampler.event.count())
+            .sum::<std::io::Result<u64>>()?;
+        let period = PERIODS
+            .into_iter()
+            .find(|period| period * MOST_SAMPLES_A_RUN >= branches)
+            .unwrap_or(LONGEST_PERIOD);
+        self.samplers
+            .iter()
+            .try_for_each(|sampler| sampler.event.set_period(period))
+    }
+}

@@ -1,0 +1,180 @@
+//! What the LBR is told to record, and the events that keep it recording.
+
+use crate::Result;
+use crate::engine::detect::{Machine, Pmu};
+use crate::linux::perf_event;
+use crate::linux::perf_event::{Attr, Event, Scope, abi};
+use crate::model::{BranchKind, KindSet};
+
+/// The code whose branches are recorded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Level {
+    /// Programs and libraries.
+    User,
+    /// The kernel.
+    Kernel,
+    /// Both. Only for sampling, because taking a snapshot runs enough kernel code to push user
+    /// branches out.
+    Both,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Recording {
+    pub level: Level,
+    /// The kinds that are wanted, of which the hardware may record more.
+    pub keep: KindSet,
+}
+
+impl Recording {
+    fn kind_bits(self) -> u32 {
+        let bits = [
+            (BranchKind::Cond, abi::PERF_SAMPLE_BRANCH_COND),
+            (BranchKind::Call, abi::PERF_SAMPLE_BRANCH_ANY_CALL),
+            (BranchKind::IndirectCall, abi::PERF_SAMPLE_BRANCH_IND_CALL),
+            (BranchKind::IndirectJump, abi::PERF_SAMPLE_BRANCH_IND_JUMP),
+            (BranchKind::Ret, abi::PERF_SAMPLE_BRANCH_ANY_RETURN),
+        ];
+        let wanted = bits
+            .iter()
+            .filter(|(kind, _)| self.keep.contains(*kind))
+            .fold(0, |all, (_, bit)| all | bit);
+        // No filter picks direct jumps.
+        if wanted == 0 || self.keep.contains(BranchKind::Jump) {
+            abi::PERF_SAMPLE_BRANCH_ANY
+        } else {
+            wanted
+        }
+    }
+
+    /// Whether the hardware leaves some kinds out.
+    pub fn is_filtered(self) -> bool {
+        self.kind_bits() != abi::PERF_SAMPLE_BRANCH_ANY
+    }
+
+    /// A counter on `pmu` whose samples hold a branch stack.
+    pub fn attr(self, pmu: &Pmu, counter: Counter) -> Attr {
+        let mut attr = match (counter, pmu.hybrid_type) {
+            (Counter::Generic(id), hybrid) => perf_event::attr(
+                abi::PERF_TYPE_HARDWARE,
+                u64::from(hybrid.unwrap_or(0)) << 32 | u64::from(id),
+            ),
+            (Counter::Raw(code), hybrid) => {
+                perf_event::attr(hybrid.unwrap_or(abi::PERF_TYPE_RAW), code)
+            }
+        };
+        let levels = match self.level {
+            Level::User => abi::PERF_SAMPLE_BRANCH_USER,
+            Level::Kernel => abi::PERF_SAMPLE_BRANCH_KERNEL,
+            Level::Both => abi::PERF_SAMPLE_BRANCH_USER | abi::PERF_SAMPLE_BRANCH_KERNEL,
+        };
+        attr.sample_type = abi::PERF_SAMPLE_BRANCH_STACK.into();
+        attr.branch_sample_type =
+            (levels | self.kind_bits() | abi::PERF_SAMPLE_BRANCH_TYPE_SAVE).into();
+        attr.set_exclude_kernel((self.level == Level::User).into());
+        attr.set_exclude_user((self.level == Level::Kernel).into());
+        attr.set_exclude_hv(1);
+        attr
+    }
+
+    pub fn open(self, machine: &Machine, attr: Attr, scope: Scope) -> Result<Event> {
+        let paranoid = match (scope.thread, self.level) {
+            (None, _) => 0,
+            (_, Level::User) => 2,
+            _ => 1,
+        };
+        Event::open(attr, scope).map_err(|error| machine.explain_open(error, paranoid))
+    }
+
+    /// Some kernels set the LBR up only for a sampling event, so this one samples, though almost
+    /// never. It is pinned, because taking turns with other events would switch the LBR off
+    /// unnoticed.
+    fn keep_alive(self, pmu: &Pmu) -> Attr {
+        let mut attr = self.attr(pmu, Counter::CYCLES);
+        attr.sample_period = 1 << 62;
+        attr.set_pinned(1);
+        attr
+    }
+
+    /// Keeps the LBR on while a thread runs, on whichever type of core.
+    pub fn keep_on_for_thread(self, machine: &Machine, tid: i32) -> Result<Vec<Event>> {
+        machine
+            .pmus
+            .iter()
+            .map(|pmu| self.open(machine, self.keep_alive(pmu), Scope::thread(tid)))
+            .collect()
+    }
+
+    /// Keeps the LBR on for the `chosen` CPUs, or all of them.
+    pub fn keep_on_for_cpus(self, machine: &Machine, chosen: Option<&[u32]>) -> Result<Vec<Event>> {
+        self.per_cpu(machine, chosen)?
+            .into_iter()
+            .map(|(attr, scope)| self.open(machine, attr, scope))
+            .collect()
+    }
+
+    fn per_cpu(self, machine: &Machine, chosen: Option<&[u32]>) -> Result<Vec<(Attr, Scope)>> {
+        Ok(machine
+            .cpus_with_pmus(chosen)?
+            .into_iter()
+            .map(|(cpu, pmu)| (self.keep_alive(pmu), Scope::cpu(cpu)))
+            .collect())
+    }
+}
+
+/// What a sampling event counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Counter {
+    /// One that perf knows on every CPU.
+    Generic(u32),
+    /// The CPU's own code for one.
+    Raw(u64),
+}
+
+impl Counter {
+    pub const CYCLES: Self = Self::Generic(abi::PERF_COUNT_HW_CPU_CYCLES);
+    pub const BRANCHES: Self = Self::Generic(abi::PERF_COUNT_HW_BRANCH_INSTRUCTIONS);
+    pub const INSTRUCTIONS: Self = Self::Generic(abi::PERF_COUNT_HW_INSTRUCTIONS);
+}
+
+/// Whether an event opens on `cpu`, or else in this thread.
+pub(crate) fn try_event(machine: &Machine, level: Level, cpu: Option<u32>) -> Result<()> {
+    let recording = Recording {
+        level,
+        keep: KindSet::ALL,
+    };
+    match cpu {
+        Some(cpu) => recording.keep_on_for_cpus(machine, Some(&[cpu])).map(drop),
+        None => recording.keep_on_for_thread(machine, 0).map(drop),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_core_of_a_hybrid_cpu_gets_an_event_of_its_own_unit() {
+        let (machine, recording) = (
+            crate::engine::detect::tests::hybrid(),
+            Recording {
+                level: Level::Kernel,
+                keep: KindSet::ALL,
+            },
+        );
+        let events = recording.per_cpu(&machine, None).unwrap();
+        let units: Vec<_> = events
+            .iter()
+            .map(|(attr, scope)| (scope.cpu.unwrap(), attr.config >> 32))
+            .collect();
+        assert_eq!(units, [(0, 4), (1, 4), (2, 10), (4, 10)]);
+        assert_eq!(
+            recording
+                .per_cpu(&machine, Some(&[3]))
+                .err()
+                .unwrap()
+                .cause(),
+            "CPU 3 is not online"
+        );
+    }
+}

@@ -1,0 +1,60 @@
+use std::fs::File;
+
+use object::{Object, ObjectSegment, ObjectSymbol};
+
+use super::space::Space;
+use crate::linux::process::{Memory, auxiliary_value};
+use crate::model::Place;
+
+/// `r_debug::r_state`, and its value once the list of libraries is complete.
+const STATE_OFFSET: u64 = 24;
+const CONSISTENT: u32 = 0;
+
+/// The dynamic loader's interface for debuggers.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Loader {
+    /// An empty function that it calls before and after each change to the loaded libraries.
+    pub hook: u64,
+    state: Option<u64>,
+}
+
+impl Loader {
+    /// `None` for a static program.
+    pub fn find(tid: i32, space: &Space) -> Option<Self> {
+        let (mapping, path) = match auxiliary_value(tid, libc::AT_BASE)? {
+            // The loader may have been run as the program.
+            0 => space.file_at(auxiliary_value(tid, libc::AT_ENTRY)?)?,
+            base => space
+                .files
+                .iter()
+                .find(|(mapping, _)| mapping.end.0 > base)?,
+        };
+        let data = object::ReadCache::new(File::open(path).ok()?);
+        let elf = object::read::elf::ElfFile64::<object::LittleEndian, _>::parse(&data).ok()?;
+        let address = |name| {
+            let mut defined = elf.dynamic_symbols().filter(ObjectSymbol::is_definition);
+            defined
+                .find(|symbol| symbol.name() == Ok(name))
+                .map(|symbol| symbol.address())
+        };
+        let linked_at = address("_dl_debug_state")?;
+        let segment = elf
+            .segments()
+            .find(|segment| linked_at.wrapping_sub(segment.address()) < segment.size())?;
+        let offset = linked_at - segment.address() + segment.file_range().0;
+        let hook = mapping
+            .runtime_address(Place::new(mapping.place.module, offset))?
+            .0;
+        let state = address("_r_debug")
+            .map(|debug| debug.wrapping_add(hook.wrapping_sub(linked_at)) + STATE_OFFSET);
+        Some(Self { hook, state })
+    }
+
+    /// Whether a change has just ended. musl calls its hook for the first time only then.
+    pub fn is_consistent(self, tid: i32) -> bool {
+        let state = self
+            .state
+            .and_then(|address| Memory::open(tid).ok()?.read_word(address).ok());
+        state.is_none_or(|state| state as u32 == CONSISTENT)
+    }
+}

@@ -1,0 +1,74 @@
+//! Snapshots at triggers.
+//!
+//! Hits never stop the target: a BPF program takes each snapshot and queues it. ptrace is there
+//! only to hold a thread while it needs arming, which is when it is new, has a new program, or has
+//! loaded a library.
+
+mod convert;
+mod kernel;
+mod loader;
+mod process;
+mod session;
+mod space;
+mod tools;
+mod tracer;
+
+use std::time::Duration;
+
+pub(super) use convert::RawStacks;
+use session::Session;
+pub(super) use space::Space;
+use tracer::Tracer;
+
+use super::unsupported;
+use crate::engine::detect::Machine;
+use crate::engine::outcome::Command;
+use crate::engine::{Outcome, Request, Snap, Target, Triggers};
+use crate::linux::follower;
+use crate::model::{Engine, Modules, Sink};
+use crate::{Error, ErrorKind, Result};
+
+/// How often the ring is emptied when no process is followed.
+const DRAIN_EVERY: Duration = Duration::from_millis(10);
+
+/// What no machine can do.
+pub(super) fn check(request: &Request, snap: &Snap, triggers: Option<&dyn Triggers>) -> Result<()> {
+    let in_user_code = snap.on_crash || triggers.is_some_and(Triggers::wants_user_code);
+    let in_kernel = triggers.is_some_and(|triggers| !triggers.kernel_triggers().is_empty());
+    if in_user_code && in_kernel {
+        Err(
+            unsupported("the LBR cannot keep user branches and kernel branches in one capture")
+                .with_remedy("run lbr once for the kernel triggers, and once for the others"),
+        )
+    } else if in_user_code && request.target == Target::System {
+        Err(Error::new(
+            ErrorKind::Usage,
+            "with -a, only kernel functions and tracepoints can be triggers",
+        )
+        .with_remedy("for user code or --on-crash, give -p PID or `-- COMMAND`"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn run<'a>(
+    machine: &'a Machine,
+    request: &'a Request,
+    snap: &'a Snap,
+    triggers: Option<&'a mut dyn Triggers>,
+    modules: &'a Modules,
+    sink: &'a mut dyn Sink,
+) -> Result<Outcome> {
+    let mut session = Session::new(machine, request, snap, triggers, modules, sink)?;
+    let command = if request.target == Target::System {
+        while !session.is_over() {
+            std::thread::sleep(DRAIN_EVERY);
+            session.drain();
+        }
+        session.disarm();
+        Command::None
+    } else {
+        follower::follow(request, &mut Tracer::new(&mut session))?
+    };
+    Ok(Outcome::new(Engine::Hardware, command).cut_short_by(session.finish().err()))
+}

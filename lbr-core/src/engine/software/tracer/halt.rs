@@ -1,0 +1,43 @@
+//! Why the work on a stopped thread could not be finished at this stop.
+//!
+//! The tracer never waits for a thread. Code that needs the thread to do something first returns a
+//! [`Halt`], and is run again from the thread's [`Task`](super::thread::Task) when that has been
+//! done.
+
+use std::io;
+
+use crate::linux::follower::Errand;
+use crate::{Error, ErrorKind};
+
+#[derive(Debug)]
+pub(super) enum Halt {
+    /// The thread must run this first.
+    Errand(Errand),
+    /// Another thread must get on first.
+    Wait,
+    /// The process cannot be traced any further, or the thread has just been killed.
+    Failed(Error),
+}
+
+pub(super) type Attempt<T = ()> = Result<T, Halt>;
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(Error::io("control the traced program", error))
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// The reason to let a process go; `what` completes "the program ...".
+pub(super) fn untraceable(what: impl std::fmt::Display) -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("the program {what}, so it ran on untraced"),
+    )
+    .with_remedy("use --engine hardware on a machine that has an LBR")
+}

@@ -1,0 +1,36 @@
+//! Says where to take snapshots: the WHERE and `--if` languages, resolved against each module as it
+//! is mapped.
+//!
+//! ```no_run
+//! use lbr_core::engine::{self, Mode, Request, Snap, Target};
+//! use lbr_core::model::{Event, Modules};
+//! use lbr_core::symbols::{Search, Symbolizer};
+//! use lbr_core::render::text::Listing;
+//! use lbr_core::engine::trigger::TriggerSet;
+//!
+//! let modules = Modules::default();
+//! let symbols = Symbolizer::new(modules.clone(), Search::default());
+//! let request = Request::new(Target::Command(vec!["./app".into()]), Mode::Snap(Snap::default()));
+//! let mut triggers = TriggerSet::new(vec!["parse".parse()?], Some("arg0 > 2".parse()?), &request, &symbols)?;
+//! let mut print = |event: Event<'_>| {
+//!     if let Event::Snapshot(snapshot) = event {
+//!         print!("{}", Listing::new(snapshot, &symbols));
+//!     }
+//!     Ok(())
+//! };
+//! engine::run(&request, Some(&mut triggers), &modules, &mut print)?.wait()?;
+//! triggers.check_resolved()?;
+//! # Ok::<(), lbr_core::Error>(())
+//! ```
+
+mod expression;
+mod lexer;
+mod resolve;
+mod set;
+mod shape;
+mod spot;
+mod typing;
+
+pub use expression::Expression;
+pub use set::TriggerSet;
+pub use spot::Where;

@@ -1,0 +1,73 @@
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::sys::Map;
+use crate::linux::perf_event::PAGE;
+
+const BUSY: u32 = 1 << 31;
+const HEADER: usize = 8;
+
+/// The reading end of a BPF ring buffer.
+#[derive(Debug)]
+pub(crate) struct Ring {
+    /// Starts with our position.
+    consumer: MmapRaw,
+    /// A page that starts with the kernel's position, then the data twice over, so that no record
+    /// wraps.
+    producer: MmapRaw,
+    size: usize,
+}
+
+impl Ring {
+    pub(crate) fn map(map: &Map, size: usize) -> io::Result<Self> {
+        let consumer = MmapOptions::new().len(PAGE).map_raw(map.as_raw_fd())?;
+        let producer = MmapOptions::new()
+            .offset(PAGE as u64)
+            .len(PAGE + 2 * size)
+            .map_raw_read_only(map.as_raw_fd())?;
+        Ok(Self {
+            consumer,
+            producer,
+            size,
+        })
+    }
+
+    /// Passes each record that was begun before this call to `take`, in order.
+    pub fn drain<E>(&mut self, mut take: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
+        // SAFETY: each mapping starts with an aligned position, which the kernel accesses
+        // atomically.
+        let (ours, theirs) = unsafe {
+            (
+                &*self.consumer.as_ptr().cast::<AtomicU64>(),
+                &*self.producer.as_ptr().cast::<AtomicU64>(),
+            )
+        };
+        let (mut position, end) = (ours.load(Ordering::Relaxed), theirs.load(Ordering::Acquire));
+        while position < end {
+            let start = self
+                .producer
+                .as_ptr()
+                .wrapping_add(PAGE + position as usize % self.size);
+            // SAFETY: a record starts with its aligned length, which the kernel accesses
+            // atomically.
+            let length = unsafe { &*start.cast::<AtomicU32>() }.load(Ordering::Acquire);
+            if length & BUSY != 0 {
+                // A program that is still writing will be done in microseconds, and what follows
+                // may be needed now.
+                std::thread::yield_now();
+                continue;
+            }
+            // SAFETY: the record is complete, and the kernel leaves it alone until our position
+            // moves past it.
+            let result =
+                take(unsafe { std::slice::from_raw_parts(start.add(HEADER), length as usize) });
+            position += (HEADER + length as usize).next_multiple_of(8) as u64;
+            ours.store(position, Ordering::Release);
+            result?;
+        }
+        Ok(())
+    }
+}

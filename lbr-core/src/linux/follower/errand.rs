@@ -1,0 +1,237 @@
+//! Having a stopped thread do something for an engine, unseen by its program. No signal is
+//! delivered meanwhile.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
+
+use super::Stop;
+use crate::linux::process::{Memory, NO_SYSCALL, Registers, Tracee, VectorState, signal_bit};
+
+/// A called function returns here, and faults, since Linux maps nothing this low.
+const RETURN_ADDRESS: u64 = 0x10;
+/// A function that takes longer is given up. It may be waiting for a thread that we hold.
+const LONGEST_CALL: Duration = Duration::from_secs(2);
+const DIRECTION_FLAG: u64 = 1 << 10;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Errand {
+    /// Makes a system call with the instruction `at` this address. The thread's registers stay as
+    /// they were.
+    Syscall {
+        at: u64,
+        number: i64,
+        args: [u64; 6],
+    },
+    /// Calls a function with no arguments. The thread's registers, the vector ones too, stay as
+    /// they were.
+    Call { function: u64, rsp: u64 },
+    /// Runs the thread's own next instructions, until [`has_arrived`](super::Engine::has_arrived).
+    /// It ends in a stop from which a signal can be delivered.
+    Step,
+}
+
+/// How an errand went.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ErrandEnd {
+    /// It ended with this in `rax`.
+    Done(u64),
+    /// It faulted, or took too long.
+    Failed,
+}
+
+impl Errand {
+    /// A call of `function`, on a stack that is free below `stack_top`.
+    pub(crate) fn call(memory: &Memory, function: u64, stack_top: u64) -> io::Result<Self> {
+        // As after a `call` instruction from a frame that is aligned to 16 bytes.
+        let rsp = (stack_top & !15).wrapping_sub(8);
+        memory.write(rsp, &RETURN_ADDRESS.to_ne_bytes())?;
+        Ok(Self::Call { function, rsp })
+    }
+
+    /// The signals that it may raise. The kernel resets the handler of such a signal if it is
+    /// blocked (`force_sig_info_to_task` in kernel/signal.c).
+    fn raises(self) -> &'static [i32] {
+        match self {
+            Self::Syscall { .. } => &[SIGSEGV, SIGSYS],
+            Self::Call { .. } | Self::Step => &[SIGSEGV, SIGSYS, SIGBUS, SIGILL, SIGFPE, SIGTRAP],
+        }
+    }
+}
+
+pub(super) enum Progress {
+    GoesOn,
+    Ended(ErrandEnd),
+}
+
+/// An errand, and what to put back after it.
+pub(super) struct Underway {
+    errand: Errand,
+    pid: i32,
+    began: Instant,
+    has_entered_syscall: bool,
+    registers: Option<Registers>,
+    vectors: Option<VectorState>,
+    signal_mask: u64,
+    /// Signals that were sent to the program, and got past the mask.
+    taken: Vec<libc::siginfo_t>,
+}
+
+impl Underway {
+    pub(super) fn begin(pid: i32, tracee: Tracee, errand: Errand) -> io::Result<Self> {
+        let mut underway = Self {
+            errand,
+            pid,
+            began: Instant::now(),
+            has_entered_syscall: false,
+            registers: None,
+            vectors: None,
+            signal_mask: tracee.signal_mask()?,
+            taken: Vec::new(),
+        };
+        let unblocked = errand
+            .raises()
+            .iter()
+            .fold(0, |set, &signal| set | signal_bit(signal));
+        tracee.set_signal_mask(!unblocked)?;
+
+        match errand {
+            Errand::Syscall {
+                at,
+                number,
+                args: [rdi, rsi, rdx, r10, r8, r9],
+            } => {
+                let own = *underway.registers.insert(tracee.registers()?);
+                let (rip, rax, orig_rax) = (at, number as u64, NO_SYSCALL);
+                tracee.set_registers(&Registers {
+                    rip,
+                    rax,
+                    orig_rax,
+                    rdi,
+                    rsi,
+                    rdx,
+                    r10,
+                    r8,
+                    r9,
+                    ..own
+                })?;
+            }
+            Errand::Call { function, rsp } => {
+                let own = *underway.registers.insert(tracee.registers()?);
+                underway.vectors = Some(tracee.vector_state()?);
+                let eflags = own.eflags & !DIRECTION_FLAG;
+                tracee.set_registers(&Registers {
+                    rip: function,
+                    rsp,
+                    eflags,
+                    orig_rax: NO_SYSCALL,
+                    ..own
+                })?;
+            }
+            Errand::Step => {}
+        }
+        underway.resume(tracee, 0)?;
+        Ok(underway)
+    }
+
+    /// Takes the thread's next stop. It is resumed unless the errand has ended.
+    pub(super) fn on_stop(
+        &mut self,
+        tracee: Tracee,
+        stop: Stop,
+        has_arrived: impl FnOnce(u64) -> bool,
+    ) -> io::Result<Progress> {
+        let end = match stop {
+            // It cannot be blocked. The thread takes it, and makes up for the stop afterwards.
+            Stop::Signal(SIGSTOP) => return self.resume(tracee, SIGSTOP),
+            Stop::Signal(_) => self.on_signal(tracee, has_arrived)?,
+            Stop::Syscall if self.has_entered_syscall => {
+                Some(ErrandEnd::Done(tracee.registers()?.rax))
+            }
+            Stop::Syscall => {
+                self.has_entered_syscall = true;
+                None
+            }
+            _ => self.is_overdue().then_some(ErrandEnd::Failed),
+        };
+        match end {
+            Some(end) => self.put_back(tracee).map(|()| Progress::Ended(end)),
+            None => self.resume(tracee, 0),
+        }
+    }
+
+    fn on_signal(
+        &mut self,
+        tracee: Tracee,
+        has_arrived: impl FnOnce(u64) -> bool,
+    ) -> io::Result<Option<ErrandEnd>> {
+        let (info, registers) = (tracee.signal_info()?, tracee.registers()?);
+        let was_sent = info.si_code <= 0;
+        if was_sent {
+            self.taken.push(info);
+        }
+        let done = ErrandEnd::Done(registers.rax);
+        Ok(match self.errand {
+            // The trap of a step merges with a `SIGTRAP` that is pending.
+            Errand::Step if info.si_signo == SIGTRAP => has_arrived(registers.rip).then_some(done),
+            _ if was_sent => None,
+            Errand::Call { .. } if registers.rip == RETURN_ADDRESS => Some(done),
+            _ => Some(ErrandEnd::Failed),
+        })
+    }
+
+    fn resume(&self, tracee: Tracee, signal: i32) -> io::Result<Progress> {
+        match self.errand {
+            Errand::Syscall { .. } => tracee.resume_to_syscall(signal)?,
+            Errand::Call { .. } => tracee.resume(signal)?,
+            Errand::Step => tracee.step(signal)?,
+        }
+        Ok(Progress::GoesOn)
+    }
+
+    fn put_back(&self, tracee: Tracee) -> io::Result<()> {
+        if let Some(registers) = &self.registers {
+            tracee.set_registers(registers)?;
+        }
+        if let Some(vectors) = &self.vectors {
+            tracee.set_vector_state(vectors)?;
+        }
+        tracee.set_signal_mask(self.signal_mask)?;
+        for info in &self.taken {
+            send_again(self.pid, tracee, info);
+        }
+        Ok(())
+    }
+
+    fn is_overdue(&self) -> bool {
+        matches!(self.errand, Errand::Call { .. }) && self.began.elapsed() >= LONGEST_CALL
+    }
+
+    pub(super) fn recall_if_overdue(&self, tracee: Tracee) {
+        if self.is_overdue() {
+            // This fails only if the thread has been killed.
+            let _ = tracee.interrupt();
+        }
+    }
+}
+
+/// Makes a signal of the program's pending again, after it had to be taken out of the way.
+pub(crate) fn send_again(pid: i32, tracee: Tracee, info: &libc::siginfo_t) {
+    // SAFETY: plain system calls, on a thread that we trace and whose id therefore cannot be
+    // reused.
+    unsafe {
+        match info.si_code {
+            libc::SI_USER => libc::syscall(libc::SYS_kill, pid, info.si_signo),
+            libc::SI_TKILL => libc::syscall(libc::SYS_tgkill, pid, tracee.0, info.si_signo),
+            // The kernel lets us pass on the details of all other kinds.
+            _ => libc::syscall(
+                libc::SYS_rt_tgsigqueueinfo,
+                pid,
+                tracee.0,
+                info.si_signo,
+                info,
+            ),
+        }
+    };
+}

@@ -1,0 +1,146 @@
+//! The end of a capture: letting threads go, and knowing when none is left.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use super::{Company, Follower, State};
+use crate::linux::process::{ProcStatus, Tracee};
+
+/// How long a thread that is ready to go waits for its company, of which one may be asleep in the
+/// kernel.
+const WAIT_FOR_COMPANY: Duration = Duration::from_millis(200);
+/// The same for one whose own `ptrace` call fails if it goes early.
+const WAIT_TO_GO_LAST: Duration = Duration::from_secs(10);
+/// How long the end of a capture waits for threads that run their own code, and so can do without a
+/// last stop.
+const WAIT_FOR_STRAGGLERS: Duration = Duration::from_secs(1);
+
+/// How a thread is to be let go.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Departure {
+    company: Company,
+    signal: i32,
+    goes_last: bool,
+    at_the_latest: Instant,
+}
+
+impl Departure {
+    pub(super) fn new(company: Company, signal: i32, goes_last: bool) -> Self {
+        let patience = if goes_last {
+            WAIT_TO_GO_LAST
+        } else {
+            WAIT_FOR_COMPANY
+        };
+        Self {
+            company,
+            signal,
+            goes_last,
+            at_the_latest: Instant::now() + patience,
+        }
+    }
+}
+
+impl Follower<'_> {
+    /// Begins the end, unless it has begun.
+    pub(super) fn wind_down(&mut self) {
+        if self.over_since.is_some() {
+            return;
+        }
+        self.over_since = Some(Instant::now());
+        self.is_attaching = false;
+        self.engine.wind_down();
+
+        for (&tid, thread) in &self.threads {
+            if !matches!(
+                thread.state,
+                State::OnErrand(_) | State::Waiting | State::Leaving(_) | State::Exiting
+            ) {
+                // This fails only if the thread has been killed.
+                let _ = Tracee(tid).interrupt();
+            }
+        }
+    }
+
+    /// Detaches the threads whose company is ready, or that have waited long enough.
+    pub(super) fn let_go_of_those_ready(&mut self) {
+        if !self.holds_threads {
+            return;
+        }
+        let mut leaving = Vec::new();
+        let mut unready_processes = HashSet::new();
+        let mut has_waiting = false;
+        for (&tid, thread) in &self.threads {
+            match thread.state {
+                State::Leaving(departure) => {
+                    leaving.push((tid, thread.pid, thread.order, departure))
+                }
+                // A parent in `vfork` may be waiting for one of those that we hold.
+                State::Vforking | State::Launching | State::Exiting => {}
+                _ => _ = unready_processes.insert(thread.pid),
+            }
+            has_waiting |= matches!(thread.state, State::Waiting);
+        }
+        self.holds_threads = has_waiting || !leaving.is_empty();
+
+        // Children go before their parents, who are the likeliest to trace them.
+        leaving.sort_unstable_by_key(|&(_, _, order, departure)| {
+            (departure.goes_last, Reverse(order))
+        });
+        let now = Instant::now();
+        for (tid, pid, _, departure) in leaving {
+            let is_ready = match departure.company {
+                Company::ItsProcess => !unready_processes.contains(&pid),
+                Company::All => unready_processes.is_empty(),
+            };
+            if is_ready || now >= departure.at_the_latest {
+                self.detach(Tracee(tid), departure.signal);
+            }
+        }
+    }
+
+    /// Gives up what will never be reported: an errand that does not end, and a thread that is no
+    /// longer ours.
+    ///
+    /// An `exec` by a thread that we do not trace takes the main thread away without a word.
+    pub(super) fn forget_vanished(&mut self) {
+        let is_overdue = self.stragglers_are_overdue();
+        let mut vanished = Vec::new();
+        for (&tid, thread) in &self.threads {
+            if let State::OnErrand(errand) = &thread.state {
+                errand.recall_if_overdue(Tracee(tid));
+            }
+            if is_overdue {
+                let status = ProcStatus::of(tid);
+                if status.is_zombie() || !status.is_traced_by_this_thread() {
+                    vanished.push(tid);
+                }
+            }
+        }
+        for tid in vanished {
+            self.threads.remove(&tid);
+            self.engine.on_gone(tid, None);
+        }
+    }
+
+    fn stragglers_are_overdue(&self) -> bool {
+        self.over_since
+            .is_some_and(|since| since.elapsed() >= WAIT_FOR_STRAGGLERS)
+    }
+
+    /// Whether the threads that are left can all be left to the kernel, which detaches them when
+    /// our thread ends.
+    pub(super) fn is_finished(&self) -> bool {
+        self.over_since.is_some()
+            && self.threads.values().all(|thread| match thread.state {
+                State::Exiting => true,
+                State::Launching | State::Seized | State::Expected | State::Vforking => {
+                    self.stragglers_are_overdue()
+                }
+                State::Running => {
+                    self.stragglers_are_overdue() && self.engine.threads_run_natively()
+                }
+                _ => false,
+            })
+    }
+}

@@ -1,0 +1,288 @@
+//! Following a target's threads with ptrace, for both engines.
+//!
+//! One loop collects every pending report from the kernel and serves them in turn. Nothing else
+//! waits for a thread: at each stop the [`Engine`] says what comes [`Next`], and the thread's
+//! [`State`] remembers it until its next report.
+//!
+//! ```text
+//!   Launching ---> Execing <------------------ exec --------+
+//!                     |                                     |
+//!   Seized ------+    |       +----- Run ---------------> Running <---> Vforking
+//!                v    v       |                             |
+//!   Expected --> a stop, at   +----- Listen ------------> Listening
+//!                which the ---+                             |
+//!                engine       +----- Errand ------------> OnErrand
+//!                decides      |                             |
+//!                    ^        +----- Wait --------------> Waiting
+//!                    |        |                             |
+//!                    +--------|------- its next stop -------+
+//!                             |
+//!                             +----- Leave --> Leaving --> detached, together with the others
+//!                             +----- Detach -------------> detached at once
+//!
+//!   any state -- killed, or exits --> Exiting --> ended
+//! ```
+//!
+//! Any thread can die between any two calls (ptrace(2), "Death under ptrace"). A call on it then
+//! fails, or acts on its exit stop. Either way the follower just goes on, and the kernel's next
+//! report puts the state right.
+
+mod attach;
+mod engine;
+mod errand;
+mod leaving;
+mod restart;
+mod serve;
+mod ticker;
+mod turns;
+
+use std::collections::HashMap;
+use std::io;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+pub(crate) use engine::{Company, Engine, Next, Pace, Stop};
+pub(crate) use errand::{Errand, ErrandEnd, send_again};
+pub(crate) use restart::{next_instruction, start_over, undo_spurious_eintr, will_restart};
+use ticker::Ticker;
+use turns::Turns;
+
+use super::process::{Launched, ProcStatus, Tracee, attach_error, raise_file_limit, wait_for_any};
+use crate::Result;
+use crate::engine::outcome::Command;
+use crate::engine::{Request, Target};
+
+/// Report every new thread, process and program, and each thread's end, and tell system-call stops
+/// apart.
+const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACEVFORKDONE
+    | libc::PTRACE_O_TRACEEXEC
+    | libc::PTRACE_O_TRACEEXIT
+    | libc::PTRACE_O_TRACESYSGOOD;
+
+/// The longest that reports are served without a look for new ones.
+const COLLECT_EVERY: Duration = Duration::from_micros(500);
+
+/// What a thread was last told to do, and so what its next report means.
+enum State {
+    /// The command, before its `exec`. The engine hears nothing of it yet.
+    Launching,
+    /// Part of a running process, and not yet stopped since it was seized.
+    Seized,
+    /// Its parent has reported it, and its own first stop is still to come.
+    Expected,
+    Running,
+    /// It cannot stop until its child has started a program or ended.
+    Vforking,
+    /// It has a new program, and is on its way out of `execve`.
+    Execing,
+    /// Job control has stopped it.
+    Listening,
+    /// It is doing something for the engine, unseen by its program.
+    OnErrand(Box<errand::Underway>),
+    /// It is held until another thread has got on.
+    Waiting,
+    /// It is held, with its program's own registers, until the others are ready to go too.
+    Leaving(leaving::Departure),
+    /// It is past its last stop. A main thread stays so for as long as its process has others.
+    Exiting,
+}
+
+struct Followed {
+    pid: i32,
+    /// Counts up in the order in which threads became known.
+    order: u64,
+    state: State,
+    /// How it was last resumed.
+    pace: Pace,
+    /// It was run through a stop that it must get again: one for job control, or an interrupt.
+    owes_stop: bool,
+    next_round: turns::Round,
+}
+
+struct Follower<'a> {
+    engine: &'a mut dyn Engine,
+    ticker: &'a Ticker,
+    threads: HashMap<i32, Followed>,
+    turns: Turns,
+    last_order: u64,
+    /// The process that was launched or attached to.
+    root: i32,
+    root_status: Option<ExitStatus>,
+    /// The root may still have threads that are not seized.
+    is_attaching: bool,
+    /// Whether any thread may be `Waiting` or `Leaving`, which spares a search after each stop.
+    holds_threads: bool,
+    /// When the capture was found to be over.
+    over_since: Option<Instant>,
+}
+
+/// Follows the request's command or process until it ends, the engine has enough, or the request's
+/// `stop` is set.
+///
+/// An error means that the capture never began.
+pub(crate) fn follow(request: &Request, engine: &mut dyn Engine) -> Result<Command> {
+    // The calling thread is the command's parent, since the end of the follower's would set off
+    // `PR_SET_PDEATHSIG`.
+    let mut launched = None;
+    let root = match &request.target {
+        Target::Command(words) => {
+            launched
+                .insert(Launched::fork(words, request.divert_stdout)?)
+                .pid
+        }
+        Target::Process(id) => ProcStatus::of(*id as i32)
+            .number("Tgid")
+            .unwrap_or(*id as i32),
+        Target::System => return Ok(Command::None),
+    };
+    // Each traced process takes file descriptors.
+    raise_file_limit();
+
+    let status = ticker::run_with_ticks(|ticker| {
+        let mut follower = Follower {
+            engine,
+            ticker,
+            threads: HashMap::new(),
+            turns: Turns::default(),
+            last_order: 0,
+            root,
+            root_status: None,
+            is_attaching: launched.is_none(),
+            holds_threads: false,
+            over_since: None,
+        };
+        match &mut launched {
+            Some(command) => follower.launch(command)?,
+            None => follower.seize_new_threads()?,
+        }
+        follower.run(&request.stop);
+        Ok(follower.root_status)
+    })?;
+
+    match (launched, status) {
+        (Some(mut command), Some(status)) => command.exec_result().map(|()| Command::Ended(status)),
+        (Some(_), None) => Ok(Command::Running(root)),
+        (None, _) => Ok(Command::None),
+    }
+}
+
+impl Follower<'_> {
+    fn launch(&mut self, command: &mut Launched) -> Result<()> {
+        Tracee(self.root)
+            .seize(OPTIONS)
+            .map_err(|error| attach_error(self.root, error))?;
+        self.add(self.root, self.root, State::Launching);
+        self.engine.on_root(self.root);
+        command.start();
+        Ok(())
+    }
+
+    fn run(&mut self, stop: &crate::engine::Stop) {
+        let mut last_tick = Instant::now();
+        while !(self.turns.is_empty() && self.is_finished()) && self.collect() {
+            self.serve_some();
+            self.serve_waiting();
+
+            if last_tick.elapsed() >= ticker::TICK / 2 {
+                self.engine.on_tick();
+                last_tick = Instant::now();
+                self.forget_vanished();
+                if stop.is_requested() || self.root_has_ended() {
+                    self.wind_down();
+                }
+            }
+            if self.engine.has_enough() || self.root_status.is_some() {
+                self.wind_down();
+            }
+            if self.is_attaching {
+                // Only the first round can find the process gone or closed to us.
+                let _ = self.seize_new_threads();
+            }
+            self.let_go_of_those_ready();
+        }
+
+        self.wind_down();
+        for (tid, _) in self.threads.drain() {
+            self.engine.on_gone(tid, None);
+        }
+    }
+
+    /// Takes every report that is pending. If there is none to serve, waits for one or for a tick.
+    ///
+    /// Returns false if nothing is left to do, because no thread is traced.
+    fn collect(&mut self) -> bool {
+        let mut must_wait = self.turns.is_empty();
+        loop {
+            let report = if must_wait {
+                self.ticker.until_next_tick(|| wait_for_any(true))
+            } else {
+                wait_for_any(false)
+            };
+            let (tracee, status) = match report {
+                Ok(Some(report)) => report,
+                Ok(None) => return true,
+                Err(error) => {
+                    return error.kind() == io::ErrorKind::Interrupted
+                        || !must_wait
+                        || self.is_attaching;
+                }
+            };
+
+            let mut next_round = 0;
+            if let Some(thread) = self.threads.get_mut(&tracee.0) {
+                next_round = thread.next_round;
+                if matches!(thread.state, State::Waiting | State::Leaving(_)) {
+                    // It was killed while we held it.
+                    thread.state = State::Running;
+                }
+            }
+            self.turns.add(tracee, status, next_round);
+            if self.threads.len() == 1 {
+                return true;
+            }
+            must_wait = false;
+        }
+    }
+
+    /// Serves reports until none is left, or it is time to look for new ones.
+    fn serve_some(&mut self) {
+        let began = Instant::now();
+        while began.elapsed() < COLLECT_EVERY
+            && let Some((round, tracee, status)) = self.turns.take()
+        {
+            let work_before = (self.threads.len() > 1).then(turns::work_so_far);
+            self.serve(tracee, status);
+            if let (Some(before), Some(thread)) = (work_before, self.threads.get_mut(&tracee.0)) {
+                thread.next_round = turns::next_round(round, turns::work_so_far() - before);
+            }
+        }
+    }
+
+    fn add(&mut self, tid: i32, pid: i32, state: State) -> &mut Followed {
+        self.last_order += 1;
+        let thread = Followed {
+            pid,
+            order: self.last_order,
+            state,
+            pace: Pace::Free,
+            owes_stop: false,
+            next_round: 0,
+        };
+        self.threads.entry(tid).insert_entry(thread).into_mut()
+    }
+
+    /// Whether a root that is no longer traced has ended. What it leaves running in the background
+    /// is not part of it.
+    fn root_has_ended(&self) -> bool {
+        let will_report =
+            |thread: &Followed| thread.pid == self.root && !matches!(thread.state, State::Exiting);
+        if self.threads.values().any(will_report) {
+            return false;
+        }
+        let status = ProcStatus::of(self.root);
+        status.process_has_ended() && !status.is_traced_by_this_thread()
+    }
+}

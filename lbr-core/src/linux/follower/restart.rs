@@ -1,0 +1,86 @@
+//! System calls that a stop has interrupted. The kernel's side is `arch_do_signal_or_restart` in
+//! arch/x86/kernel/signal.c, and the codes are in include/linux/errno.h.
+
+use std::io;
+
+use libc::*;
+
+use crate::linux::process::{Registers, SYSCALL_BYTES, Tracee};
+
+const ERESTARTSYS: i64 = 512;
+const ERESTARTNOINTR: i64 = 513;
+/// Run the call again, unless a handler runs: then it fails with `EINTR`.
+const ERESTARTNOHAND: i64 = 514;
+const ERESTART_RESTARTBLOCK: i64 = 516;
+
+/// These fail with `EINTR` whatever woke them, always or when they have a timeout (signal(7)).
+const NEVER_RESTARTED: [i64; 21] = [
+    SYS_epoll_wait,
+    SYS_epoll_pwait,
+    SYS_epoll_pwait2,
+    SYS_rt_sigtimedwait,
+    SYS_semop,
+    SYS_semtimedop,
+    SYS_io_getevents,
+    SYS_io_uring_enter,
+    SYS_accept,
+    SYS_accept4,
+    SYS_read,
+    SYS_readv,
+    SYS_recvfrom,
+    SYS_recvmsg,
+    SYS_recvmmsg,
+    SYS_write,
+    SYS_writev,
+    SYS_sendto,
+    SYS_sendmsg,
+    SYS_sendmmsg,
+    SYS_sendfile,
+];
+
+/// Whether a thread was interrupted in a system call that the kernel will run again.
+pub(crate) fn will_restart(registers: &Registers) -> bool {
+    let error = (registers.rax as i64).wrapping_neg();
+    registers.orig_rax as i64 >= 0
+        && [
+            ERESTARTSYS,
+            ERESTARTNOINTR,
+            ERESTARTNOHAND,
+            ERESTART_RESTARTBLOCK,
+        ]
+        .contains(&error)
+}
+
+/// The instruction that a thread with these registers will run next.
+pub(crate) fn next_instruction(registers: &Registers) -> u64 {
+    if will_restart(registers) {
+        registers.rip - SYSCALL_BYTES
+    } else {
+        registers.rip
+    }
+}
+
+/// Has an interrupted call start over that the kernel would resume with `restart_syscall`. Returns
+/// whether it was one.
+pub(crate) fn start_over(registers: &mut Registers) -> bool {
+    let would_resume =
+        registers.orig_rax as i64 >= 0 && registers.rax as i64 == -ERESTART_RESTARTBLOCK;
+    if would_resume {
+        registers.rax = -ERESTARTNOHAND as u64;
+    }
+    would_resume
+}
+
+/// Has a wait that only tracing has woken run again, instead of failing with `EINTR`.
+pub(crate) fn undo_spurious_eintr(tracee: Tracee) -> io::Result<()> {
+    let registers = tracee.registers()?;
+    if NEVER_RESTARTED.contains(&(registers.orig_rax as i64))
+        && registers.rax as i64 == -i64::from(EINTR)
+    {
+        tracee.set_registers(&Registers {
+            rax: -ERESTARTNOHAND as u64,
+            ..registers
+        })?;
+    }
+    Ok(())
+}

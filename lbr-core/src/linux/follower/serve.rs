@@ -1,0 +1,196 @@
+//! The changes of state: what each report means to a thread, and carrying out what the engine
+//! decides.
+//!
+//! A ptrace call on a stopped thread fails only if it has been killed, so failures here are
+//! ignored.
+
+use std::io;
+
+use super::errand::{Progress, Underway};
+use super::leaving::Departure;
+use super::{Follower, Next, Pace, State, Stop, undo_spurious_eintr};
+use crate::linux::process::{ProcStatus, Status, Tracee};
+
+impl Follower<'_> {
+    pub(super) fn serve(&mut self, tracee: Tracee, status: Status) {
+        let tid = tracee.0;
+        match status {
+            Status::Ended(exit) => {
+                self.threads.remove(&tid);
+                self.engine.on_gone(tid, Some(exit));
+                if tid == self.root {
+                    self.root_status = Some(exit);
+                }
+            }
+            Status::Exiting => {
+                self.thread(tid).state = State::Exiting;
+                self.engine.on_exiting(tracee);
+                let _ = tracee.resume(0);
+            }
+            Status::Exec => {
+                // Whichever thread made the call, it now has its process's id (ptrace(2),
+                // "execve(2) under ptrace").
+                self.threads.retain(|_, thread| thread.pid != tid);
+                self.add(tid, tid, State::Execing);
+                self.engine.on_exec(tid);
+                let _ = tracee.resume_to_syscall(0);
+            }
+            Status::Spawned { is_vfork } => {
+                let child = self.expect_child_of(tracee);
+                self.ask_engine(tracee, Stop::Spawned(child));
+                if is_vfork && let Some(parent) = self.threads.get_mut(&tid) {
+                    parent.state = State::Vforking;
+                }
+            }
+            Status::VforkDone => {
+                let pace = self.thread(tid).pace;
+                self.carry_out(tracee, Next::Run { pace, signal: 0 });
+            }
+            Status::Signal(signal) => self.on_stop(tracee, Stop::Signal(signal)),
+            Status::Syscall => self.on_stop(tracee, Stop::Syscall),
+            Status::GroupStop => self.on_stop(tracee, Stop::JobControl),
+            Status::Interrupted => self.on_stop(tracee, Stop::Interrupted),
+        }
+    }
+
+    /// Gives the threads that wait another turn.
+    pub(super) fn serve_waiting(&mut self) {
+        if !self.holds_threads {
+            return;
+        }
+        let waiting = self
+            .threads
+            .iter()
+            .filter(|(_, thread)| matches!(thread.state, State::Waiting));
+        let mut waiting: Vec<_> = waiting.map(|(&tid, thread)| (thread.order, tid)).collect();
+        waiting.sort_unstable();
+        for (_, tid) in waiting {
+            self.ask_engine(Tracee(tid), Stop::Turn);
+        }
+    }
+
+    /// A new thread may stop before its parent reports it, and a parent that is killed never does.
+    fn thread(&mut self, tid: i32) -> &mut super::Followed {
+        if !self.threads.contains_key(&tid) {
+            let pid = ProcStatus::of(tid).number("Tgid").unwrap_or(tid);
+            self.add(tid, pid, State::Expected);
+        }
+        self.threads.get_mut(&tid).expect("just added")
+    }
+
+    /// The new thread of a parent that has reported one, unless it has already ended or been let
+    /// go.
+    fn expect_child_of(&mut self, parent: Tracee) -> Option<i32> {
+        // Had the parent been killed since, the message would be its exit status, which is no
+        // thread of ours.
+        let child = parent.event_message().ok()? as i32;
+        if !self.threads.contains_key(&child) {
+            let status = ProcStatus::of(child);
+            let pid = status
+                .number("Tgid")
+                .filter(|_| status.is_traced_by_this_thread())?;
+            self.add(child, pid, State::Expected);
+        }
+        Some(child)
+    }
+
+    fn on_stop(&mut self, tracee: Tracee, stop: Stop) {
+        let thread = self.thread(tracee.0);
+        match (std::mem::replace(&mut thread.state, State::Running), stop) {
+            (State::Launching, _) => {
+                thread.state = State::Launching;
+                let _ = match stop {
+                    Stop::JobControl => tracee.listen(),
+                    Stop::Signal(signal) => tracee.resume(signal),
+                    _ => tracee.resume(0),
+                };
+            }
+            (State::Execing, Stop::Syscall) => self.ask_engine(tracee, Stop::Started),
+            (State::OnErrand(errand), _) => {
+                thread.owes_stop |= matches!(stop, Stop::Interrupted | Stop::JobControl);
+                self.continue_errand(tracee, errand, stop);
+            }
+            (_, Stop::Interrupted | Stop::JobControl) => {
+                thread.owes_stop = stop == Stop::JobControl;
+                if stop == Stop::Interrupted {
+                    let _ = undo_spurious_eintr(tracee);
+                }
+                self.ask_engine(tracee, stop);
+            }
+            _ => self.ask_engine(tracee, stop),
+        }
+    }
+
+    fn continue_errand(&mut self, tracee: Tracee, mut errand: Box<Underway>, stop: Stop) {
+        match errand.on_stop(tracee, stop, |address| {
+            self.engine.has_arrived(tracee, address)
+        }) {
+            Ok(Progress::GoesOn) => self.thread(tracee.0).state = State::OnErrand(errand),
+            Ok(Progress::Ended(end)) => self.ask_engine(tracee, Stop::Errand(end)),
+            Err(_) => {}
+        }
+    }
+
+    fn ask_engine(&mut self, tracee: Tracee, stop: Stop) {
+        let pid = self.thread(tracee.0).pid;
+        let next = self.engine.on_stop(pid, tracee, stop);
+        self.carry_out(tracee, next);
+    }
+
+    fn carry_out(&mut self, tracee: Tracee, next: Next) {
+        let is_over = self.over_since.is_some();
+        self.holds_threads |= matches!(
+            next,
+            Next::Wait | Next::Leave { .. } | Next::LeaveLast { .. }
+        );
+        let thread = self.thread(tracee.0);
+        thread.state = match next {
+            Next::Run { pace, signal } => {
+                if thread.owes_stop || is_over {
+                    let _ = tracee.interrupt();
+                }
+                thread.pace = pace;
+                let _ = resume(tracee, pace, signal);
+                State::Running
+            }
+            Next::RunUndisturbed { pace } => {
+                thread.pace = pace;
+                thread.owes_stop = true;
+                let _ = resume(tracee, pace, 0);
+                State::Running
+            }
+            Next::Listen => {
+                thread.owes_stop = false;
+                let _ = tracee.listen();
+                State::Listening
+            }
+            Next::Errand(errand) => match Underway::begin(thread.pid, tracee, errand) {
+                Ok(underway) => State::OnErrand(Box::new(underway)),
+                Err(_) => State::Running,
+            },
+            Next::Wait => State::Waiting,
+            Next::Leave { company, signal } => {
+                State::Leaving(Departure::new(company, signal, false))
+            }
+            Next::LeaveLast { company } => State::Leaving(Departure::new(company, 0, true)),
+            Next::Detach { signal } => return self.detach(tracee, signal),
+            Next::Dying => State::Running,
+        };
+    }
+
+    pub(super) fn detach(&mut self, tracee: Tracee, signal: i32) {
+        match tracee.detach(signal) {
+            Ok(()) => _ = self.threads.remove(&tracee.0),
+            // It is still ours, and others may be waiting for us to take note of its death.
+            Err(_) => self.thread(tracee.0).state = State::Running,
+        }
+    }
+}
+
+fn resume(tracee: Tracee, pace: Pace, signal: i32) -> io::Result<()> {
+    match pace {
+        Pace::Free => tracee.resume(signal),
+        Pace::ToSyscall => tracee.resume_to_syscall(signal),
+        Pace::Step => tracee.step(signal),
+    }
+}

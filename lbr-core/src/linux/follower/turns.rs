@@ -1,0 +1,103 @@
+//! The reports that have been collected, and whose turn it is.
+//!
+//! The kernel always reports the same threads first, so serving its reports as they come would
+//! starve the rest. Here they are served in rounds. A thread whose stop took much work sits some
+//! rounds out, so that one with many quick stops, as in starting a thread, does not wait at each
+//! behind all those that bring thousands of hits.
+
+use std::time::Duration;
+
+use crate::linux::process::{Status, Tracee};
+
+/// A stop costs one round more for each time that it took this much of the tracer's CPU time.
+const QUICK_STOP: Duration = Duration::from_millis(1);
+/// The work may not have been the thread's own doing, as when it is the first to need a library's
+/// symbols.
+const MOST_ROUNDS_OUT: u128 = 16;
+
+/// The CPU time of the calling thread. Time on the clock would count against a thread that preempts
+/// the tracer.
+pub(super) fn work_so_far() -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub(super) type Round = u64;
+
+/// The round in which a thread is due again, after a stop in `round` that `took` so long to serve.
+pub(super) fn next_round(round: Round, took: Duration) -> Round {
+    round + 1 + (took.as_micros() / QUICK_STOP.as_micros()).min(MOST_ROUNDS_OUT) as Round
+}
+
+#[derive(Default)]
+pub(super) struct Turns {
+    /// In the order in which they came, each with the round in which it is due.
+    pending: Vec<(Round, Tracee, Status)>,
+    /// Being idle earns a thread no round before this one.
+    now: Round,
+}
+
+impl Turns {
+    pub(super) fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    /// Adds a report of a thread that is not due before the round `earliest`.
+    pub(super) fn add(&mut self, tracee: Tracee, status: Status, earliest: Round) {
+        // A thread that was killed in one stop reports again, and its first report then says
+        // nothing about it.
+        self.pending.retain(|&(_, other, earlier)| {
+            other != tracee || matches!(earlier, Status::Ended(_) | Status::Exec)
+        });
+        let own_earlier = self
+            .pending
+            .iter()
+            .filter(|(_, other, _)| *other == tracee)
+            .map(|&(due, ..)| due);
+        let due = own_earlier.fold(earliest.max(self.now), Round::max);
+        self.pending.push((due, tracee, status));
+    }
+
+    /// The next report, and its round.
+    pub(super) fn take(&mut self) -> Option<(Round, Tracee, Status)> {
+        let first = (0..self.pending.len()).min_by_key(|&index| self.pending[index].0)?;
+        self.now = self.pending[first].0;
+        Some(self.pending.remove(first))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_with_quick_stops_goes_first() {
+        let mut turns = Turns::default();
+        for (tid, took_ms) in [(1, 30), (2, 0), (3, 30)] {
+            turns.add(
+                Tracee(tid),
+                Status::Syscall,
+                next_round(0, Duration::from_millis(took_ms)),
+            );
+        }
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| turns.take()).map(|(_, tracee, _)| tracee.0)),
+            [2, 1, 3]
+        );
+    }
+
+    #[test]
+    fn a_stop_is_dropped_when_its_thread_has_been_killed_since() {
+        let mut turns = Turns::default();
+        for status in [Status::Syscall, Status::Exec, Status::Exiting] {
+            turns.add(Tracee(1), status, 0);
+        }
+        let left = Vec::from_iter(std::iter::from_fn(|| turns.take()).map(|(.., status)| status));
+        assert_eq!(left, [Status::Exec, Status::Exiting]);
+    }
+}

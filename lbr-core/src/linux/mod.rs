@@ -1,0 +1,15 @@
+//! The kernel's interfaces, typed: ptrace, `/proc`, perf events, BPF and BTF.
+//!
+//! What only reads the kernel's formats builds anywhere, so that recordings open anywhere.
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) mod bpf;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) mod btf;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) mod follower;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) mod perf_event;
+pub(crate) mod perf_records;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) mod process;

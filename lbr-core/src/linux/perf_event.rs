@@ -1,0 +1,251 @@
+//! `perf_event_open`, and the ring into which an event writes.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+pub(crate) use perf_event_open_sys::bindings as abi;
+use perf_event_open_sys::ioctls;
+
+use super::bpf::sys::Program;
+use crate::linux::perf_records::Layout;
+
+pub(crate) type Attr = abi::perf_event_attr;
+pub(crate) const PAGE: usize = 4096;
+
+/// Where an event counts: in one thread, on one CPU, or in one thread while it is on one CPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Scope {
+    pub thread: Option<i32>,
+    pub cpu: Option<u32>,
+}
+
+impl Scope {
+    pub const THIS_THREAD: Self = Self::thread(0);
+
+    pub const fn thread(tid: i32) -> Self {
+        Self {
+            thread: Some(tid),
+            cpu: None,
+        }
+    }
+
+    pub const fn cpu(cpu: u32) -> Self {
+        Self {
+            thread: None,
+            cpu: Some(cpu),
+        }
+    }
+}
+
+pub(crate) fn attr(kind: u32, config: u64) -> Attr {
+    Attr {
+        type_: kind,
+        size: abi::PERF_ATTR_SIZE_VER7,
+        config,
+        ..Attr::default()
+    }
+}
+
+/// An open event. It ends, with whatever is attached to it, when this is dropped or the process
+/// dies.
+#[derive(Debug)]
+pub(crate) struct Event(File);
+
+impl Event {
+    pub fn open(mut attr: Attr, scope: Scope) -> io::Result<Self> {
+        let (pid, cpu) = (
+            scope.thread.unwrap_or(-1),
+            scope.cpu.map_or(-1, |cpu| cpu as i32),
+        );
+        // SAFETY: `attr` is initialised and no smaller than its `size`; a new descriptor has no
+        // other owner.
+        unsafe {
+            match perf_event_open_sys::perf_event_open(
+                &mut attr,
+                pid,
+                cpu,
+                -1,
+                abi::PERF_FLAG_FD_CLOEXEC.into(),
+            ) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(Self(File::from_raw_fd(fd))),
+            }
+        }
+    }
+
+    /// An execute breakpoint, still off.
+    pub fn breakpoint(address: u64, scope: Scope) -> io::Result<Self> {
+        let mut attr = attr(abi::PERF_TYPE_BREAKPOINT, 0);
+        attr.sample_period = 1;
+        attr.bp_type = abi::HW_BREAKPOINT_X;
+        attr.bp_addr = address;
+        attr.bp_len = size_of::<u64>() as u64;
+        attr.set_exclude_kernel((address >> 63) ^ 1);
+        attr.set_exclude_hv(1);
+        attr.set_disabled(1);
+        attr.set_remove_on_exec(scope.thread.is_some().into());
+        Self::open(attr, scope)
+    }
+
+    /// A uprobe in the process of `tid`, still off.
+    pub fn uprobe(file: &CStr, offset: u64, tid: i32) -> io::Result<Self> {
+        let mut attr = probe_attr("uprobe")?;
+        attr.uprobe_path = file.as_ptr() as u64;
+        attr.probe_offset = offset;
+        Self::open(attr, Scope::thread(tid))
+    }
+
+    /// A kprobe or kretprobe, still off. A program on it runs on every CPU, whichever one the event
+    /// names.
+    pub fn kprobe(address: u64, at_return: bool, cpu: u32) -> io::Result<Self> {
+        let mut attr = probe_attr("kprobe")?;
+        attr.config = at_return.into();
+        attr.kprobe_addr = address;
+        Self::open(attr, Scope::cpu(cpu))
+    }
+
+    /// Turns the event on, to run `program` at each hit.
+    pub fn running(self, program: &Program) -> io::Result<Self> {
+        // SAFETY: the request takes a number.
+        check(unsafe { ioctls::SET_BPF(self.as_raw_fd(), program.as_raw_fd() as u32) })?;
+        self.enable().map(|()| self)
+    }
+
+    pub fn enable(&self) -> io::Result<()> {
+        // SAFETY: the request takes a number.
+        check(unsafe { ioctls::ENABLE(self.as_raw_fd(), 0) })
+    }
+
+    pub fn disable(&self) -> io::Result<()> {
+        // SAFETY: the request takes a number.
+        check(unsafe { ioctls::DISABLE(self.as_raw_fd(), 0) })
+    }
+
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the request reads a number through its pointer.
+        check(unsafe { libc::ioctl(self.as_raw_fd(), abi::PERIOD as _, &period) })
+    }
+
+    pub fn count(&self) -> io::Result<u64> {
+        let mut count = [0; 8];
+        (&self.0)
+            .read_exact(&mut count)
+            .map(|()| u64::from_ne_bytes(count))
+    }
+
+    /// Sends the records to the ring of `other`.
+    pub fn share_ring_of(&self, other: &Self) -> io::Result<()> {
+        // SAFETY: the request takes a number.
+        check(unsafe { ioctls::SET_OUTPUT(self.as_raw_fd(), other.as_raw_fd()) })
+    }
+
+    /// Whether a pinned event lost the hardware to another, after which it reads as empty.
+    pub fn was_evicted(&self) -> bool {
+        (&self.0).read(&mut [0; 32]).is_ok_and(|length| length == 0)
+    }
+}
+
+impl AsRawFd for Event {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+fn check(result: i32) -> io::Result<()> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
+}
+
+fn probe_attr(source: &str) -> io::Result<Attr> {
+    let number =
+        std::fs::read_to_string(format!("/sys/bus/event_source/devices/{source}/type")).ok();
+    let number = number.and_then(|number| number.trim().parse().ok());
+    let mut attr = attr(
+        number.ok_or_else(|| io::Error::other(format!("this kernel has no {source}s")))?,
+        0,
+    );
+    attr.set_disabled(1);
+    Ok(attr)
+}
+
+/// The records of an event.
+#[derive(Debug)]
+pub(crate) struct Ring {
+    memory: MmapRaw,
+    /// The record being read, since one may wrap around the end.
+    record: Vec<u8>,
+}
+
+impl Ring {
+    /// `pages` is a power of two.
+    pub fn map(event: &Event, pages: usize) -> io::Result<Self> {
+        Ok(Self {
+            memory: MmapOptions::new()
+                .len((1 + pages) * PAGE)
+                .map_raw(&event.0)?,
+            record: Vec::new(),
+        })
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: the offsets used are of aligned words in the first page, which lives as long as
+        // `self`.
+        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
+    }
+
+    /// How many bytes the kernel has written, ever.
+    pub fn head(&self) -> &AtomicU64 {
+        self.word(std::mem::offset_of!(abi::perf_event_mmap_page, data_head))
+    }
+
+    /// Passes each waiting record, header included, to `take`.
+    pub fn drain(&mut self, mut take: impl FnMut(&[u8])) {
+        const TAIL: usize = std::mem::offset_of!(abi::perf_event_mmap_page, data_tail);
+        let (head, mut tail) = (
+            self.head().load(Ordering::Acquire),
+            self.word(TAIL).load(Ordering::Relaxed),
+        );
+        let size = self.memory.len() - PAGE;
+        // SAFETY: the range is inside the mapping, and the kernel leaves it alone until the tail
+        // moves past it.
+        let bytes = |start: usize, length| unsafe {
+            std::slice::from_raw_parts(self.memory.as_ptr().add(PAGE + start), length)
+        };
+        while tail < head {
+            let start = tail as usize % size;
+            let header = bytes(start, 8);
+            let length = usize::from(u16::from_ne_bytes([header[6], header[7]])).clamp(8, size);
+            let before_end = length.min(size - start);
+            self.record.clear();
+            self.record.extend_from_slice(bytes(start, before_end));
+            self.record.extend_from_slice(bytes(0, length - before_end));
+            take(&self.record);
+            tail += length as u64;
+        }
+        self.word(TAIL).store(tail, Ordering::Release);
+    }
+}
+
+/// How to read the records of an event that was opened with `attr`.
+pub(crate) fn layout(attr: &Attr, name: &str) -> Layout {
+    let Attr {
+        sample_type,
+        read_format,
+        branch_sample_type,
+        ..
+    } = *attr;
+    Layout {
+        name: Some(name.into()),
+        sample_type,
+        read_format,
+        branch_sample_type,
+        sample_id_all: attr.sample_id_all() != 0,
+    }
+}

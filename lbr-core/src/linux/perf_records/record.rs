@@ -1,0 +1,202 @@
+use super::Layout;
+use super::abi::{PROT_EXEC, branches, field, kind, misc};
+use crate::base::bytes::Bytes;
+use crate::model::ThreadId;
+
+/// One record from the kernel.
+#[derive(Debug)]
+pub(crate) enum Record<'a> {
+    Sample(RawSample<'a>),
+    /// A mapping of code.
+    Mmap(Mmap<'a>),
+    Comm {
+        thread: ThreadId,
+        name: &'a [u8],
+    },
+    Fork {
+        child: ThreadId,
+        /// `None` where perf made the record up for a process that was running already.
+        parent: Option<ThreadId>,
+    },
+    Exit(ThreadId),
+    /// Records that did not fit in the ring.
+    Lost(u64),
+    /// Samples that were dropped. perf repeats the total of [`Record::Lost`] in these at the end of
+    /// a file.
+    LostSamples(u64),
+    Throttle,
+    /// A BPF program or a trampoline was loaded.
+    KernelSymbol {
+        start: u64,
+        length: u32,
+        name: &'a [u8],
+    },
+    Other,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct RawSample<'a> {
+    pub(crate) ip: Option<u64>,
+    pub(crate) thread: Option<ThreadId>,
+    pub(crate) time_ns: Option<u64>,
+    pub(crate) cpu: Option<u32>,
+    /// Innermost first, with markers between the kernel's part and the user's.
+    pub(crate) call_chain: &'a [[u8; 8]],
+    /// `perf_branch_entry`s, newest first.
+    pub(crate) entries: &'a [[u8; 24]],
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Mmap<'a> {
+    /// `u32::MAX` for the kernel.
+    pub(crate) pid: u32,
+    pub(crate) start: u64,
+    pub(crate) length: u64,
+    pub(crate) offset: u64,
+    pub(crate) build_id: Option<&'a [u8]>,
+    pub(crate) path: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// Reads a whole record, header included; `None` if it is shorter than its fields.
+    #[inline(always)]
+    pub(crate) fn parse(record: &'a [u8], layout: &Layout) -> Option<Self> {
+        let mut bytes = Bytes(record);
+        let (kind, misc, _size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
+        Some(match kind {
+            kind::SAMPLE => Self::Sample(parse_sample(bytes, layout)?),
+            kind::MMAP | kind::MMAP2 => parse_mmap(bytes, kind, misc)?,
+            kind::COMM => Self::Comm {
+                thread: thread(&mut bytes)?,
+                name: bytes.c_string(),
+            },
+            kind::FORK | kind::EXIT => {
+                let (pid, ppid, tid, ptid) =
+                    (bytes.u32()?, bytes.u32()?, bytes.u32()?, bytes.u32()?);
+                let child = ThreadId { pid, tid };
+                let parent = (misc & misc::FORK_SYNTHESISED == 0).then_some(ThreadId {
+                    pid: ppid,
+                    tid: ptid,
+                });
+                if kind == kind::FORK {
+                    Self::Fork { child, parent }
+                } else {
+                    Self::Exit(child)
+                }
+            }
+            kind::LOST => Self::Lost(bytes.at(8).u64()?),
+            kind::LOST_SAMPLES if misc & misc::DROPPED_BY_FILTER == 0 => {
+                Self::LostSamples(bytes.u64()?)
+            }
+            kind::THROTTLE => Self::Throttle,
+            kind::KSYMBOL => Self::KernelSymbol {
+                start: bytes.u64()?,
+                length: bytes.u32()?,
+                name: bytes.at(4).c_string(),
+            },
+            _ => Self::Other,
+        })
+    }
+}
+
+fn thread(bytes: &mut Bytes<'_>) -> Option<ThreadId> {
+    Some(ThreadId {
+        pid: bytes.u32()?,
+        tid: bytes.u32()?,
+    })
+}
+
+fn parse_mmap(mut bytes: Bytes<'_>, kind: u32, misc: u16) -> Option<Record<'_>> {
+    let (pid, start, length, offset) = (
+        thread(&mut bytes)?.pid,
+        bytes.u64()?,
+        bytes.u64()?,
+        bytes.u64()?,
+    );
+    let mut mmap = Mmap {
+        pid,
+        start,
+        length,
+        offset,
+        ..Mmap::default()
+    };
+    let mut is_code = misc & misc::MMAP_DATA == 0;
+    if kind == kind::MMAP2 {
+        let (identity, protection, _flags) = (bytes.take(24)?, bytes.u32()?, bytes.u32()?);
+        if misc & misc::MMAP_BUILD_ID != 0 {
+            mmap.build_id = identity[4..]
+                .get(..identity[0].into())
+                .filter(|id| !id.is_empty());
+        }
+        // Some writers leave the protection at 0.
+        is_code &= protection == 0 || protection & PROT_EXEC != 0;
+    }
+    mmap.path = bytes.c_string();
+    Some(if is_code {
+        Record::Mmap(mmap)
+    } else {
+        Record::Other
+    })
+}
+
+#[inline(always)]
+fn parse_sample<'a>(mut bytes: Bytes<'a>, layout: &Layout) -> Option<RawSample<'a>> {
+    let mut word = |field| {
+        if layout.has(field) {
+            bytes.u64().map(Some)
+        } else {
+            Some(None)
+        }
+    };
+    let mut sample = RawSample::default();
+    word(field::IDENTIFIER)?;
+    sample.ip = word(field::IP)?;
+    sample.thread = word(field::TID)?.map(|ids| ThreadId {
+        pid: ids as u32,
+        tid: (ids >> 32) as u32,
+    });
+    sample.time_ns = word(field::TIME)?;
+    word(field::ADDR)?;
+    word(field::ID)?;
+    word(field::STREAM_ID)?;
+    sample.cpu = word(field::CPU)?.map(|cpu| cpu as u32);
+    word(field::PERIOD)?;
+    if layout.has(field::READ) {
+        skip_counter_values(&mut bytes, layout.read_format)?;
+    }
+    if layout.has(field::CALLCHAIN) {
+        let count = bytes.u64()?;
+        sample.call_chain = bytes.items(count)?;
+    }
+    if layout.has(field::RAW) {
+        let size = bytes.u32()?;
+        bytes.take(size.into())?;
+    }
+    if layout.has(field::BRANCH_STACK) {
+        let count = bytes.u64()?;
+        if count > 0 && layout.branch_sample_type & branches::HW_INDEX != 0 {
+            bytes.u64()?;
+        }
+        sample.entries = bytes.items(count)?;
+    }
+    Some(sample)
+}
+
+fn skip_counter_values(bytes: &mut Bytes<'_>, read_format: u64) -> Option<()> {
+    const TIMES: u64 = 0b00011;
+    const GROUP: u64 = 0b01000;
+    const ID_AND_LOST: u64 = 0b10100;
+    let words = |bits: u64| u64::from((read_format & bits).count_ones());
+    let counters = if read_format & GROUP != 0 {
+        bytes.u64()?
+    } else {
+        1
+    };
+    bytes
+        .items::<8>(
+            counters
+                .checked_mul(1 + words(ID_AND_LOST))?
+                .checked_add(words(TIMES))?,
+        )
+        .map(drop)
+}

@@ -1,0 +1,97 @@
+//! Starting, stopping and inspecting processes, for both engines.
+
+mod launch;
+mod maps;
+mod memory;
+mod ptrace;
+mod status;
+
+use std::fs;
+use std::sync::Arc;
+
+pub(crate) use launch::Launched;
+pub(crate) use maps::{
+    MapsLine, ModuleFinder, has_restartable_sequences, read_maps, restore_moved_code,
+};
+pub(crate) use memory::Memory;
+pub(crate) use ptrace::{
+    NO_SYSCALL, Registers, SYSCALL_BYTES, Status, Tracee, VectorState, attach_error, signal_bit,
+    wait_for_any,
+};
+pub(crate) use status::ProcStatus;
+
+/// The threads of a process, or none if it has gone.
+pub(crate) fn threads_of(pid: i32) -> Vec<i32> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    tasks
+        .filter_map(|task| task.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// Whether a thread runs only kernel code on its process's behalf, as the workers of io_uring and
+/// vhost do.
+pub(crate) fn is_kernel_worker(tid: i32) -> bool {
+    // From include/linux/sched.h.
+    const PF_IO_WORKER: u64 = 0x10;
+    const PF_USER_WORKER: u64 = 0x4000;
+    // The name comes before the last parenthesis, and the flags are the seventh field after it
+    // (proc_pid_stat(5)).
+    let stat = fs::read(format!("/proc/{tid}/stat")).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    let flags = stat
+        .rsplit_once(')')
+        .and_then(|(_, fields)| fields.split_whitespace().nth(6)?.parse::<u64>().ok());
+    flags.is_some_and(|flags| flags & (PF_IO_WORKER | PF_USER_WORKER) != 0)
+}
+
+/// A thread's name.
+pub(crate) fn comm_of(tid: i32) -> Option<Arc<str>> {
+    let name = fs::read(format!("/proc/{tid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into())
+}
+
+/// An entry of a process's auxiliary vector, such as `AT_ENTRY`.
+pub(crate) fn auxiliary_value(pid: i32, key: u64) -> Option<u64> {
+    let vector = fs::read(format!("/proc/{pid}/auxv")).ok()?;
+    let words: Vec<u64> = vector
+        .as_chunks()
+        .0
+        .iter()
+        .map(|word| u64::from_ne_bytes(*word))
+        .collect();
+    words
+        .as_chunks()
+        .0
+        .iter()
+        .find_map(|&[found, value]| (found == key).then_some(value))
+}
+
+/// Lets this process open as many files and events as its hard limit allows. Call it after forking
+/// a command, which should keep its own limit.
+pub(crate) fn raise_file_limit() {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limit` is valid for both calls.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
+/// The time by `CLOCK_MONOTONIC`, which BPF and perf use too.
+pub(crate) fn monotonic_ns() -> u64 {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `now` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
