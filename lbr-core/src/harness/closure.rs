@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use crate::Result;
-use crate::engine::software::in_process::{Keep, Marker, Session, stop_marker};
+use crate::engine::software::in_process::{MarkerFn, Retention, SoftwareCapture, stop_marker};
 use crate::model::{Branch, BranchKind, KindSet};
 
 /// Calls `start`, the closure and `stop`. With optimisation the closure is inlined, and listings
@@ -16,7 +16,11 @@ use crate::model::{Branch, BranchKind, KindSet};
 /// # Safety
 /// The markers must be safe to call here.
 #[inline(never)]
-pub(super) unsafe fn body<T, F: FnOnce() -> T>(start: Marker, stop: Marker, mut closure: F) -> T {
+pub(super) unsafe fn body<T, F: FnOnce() -> T>(
+    start: MarkerFn,
+    stop: MarkerFn,
+    mut closure: F,
+) -> T {
     // SAFETY: passed on to the caller.
     unsafe { start(&raw mut closure as *mut ()) };
     let mut value = closure();
@@ -55,7 +59,7 @@ impl Frame {
         reason = "it puts the closure in the caller's crate"
     )]
     fn measure<F>() -> Result<Self> {
-        let mut session = Session::begin(Keep::Last {
+        let mut session = SoftwareCapture::begin(Retention::Last {
             depth: 1,
             filter: KindSet::ALL,
         })?;

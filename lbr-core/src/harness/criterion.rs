@@ -22,7 +22,7 @@ use ::criterion::measurement::{Measurement, ValueFormatter};
 use crate::Result;
 use crate::engine::detect::Machine;
 use crate::engine::hardware::in_process::MispredictCounter;
-use crate::engine::software::in_process::{Keep, Session, stop_marker};
+use crate::engine::software::in_process::{Retention, SoftwareCapture, stop_marker};
 
 /// Counts taken branches exactly, with the software engine.
 ///
@@ -43,7 +43,7 @@ impl TakenBranches {
 }
 
 /// A measurement of [`TakenBranches`] that is under way.
-pub struct Counting(Session);
+pub struct Counting(SoftwareCapture);
 
 impl Measurement for TakenBranches {
     type Intermediate = Counting;
@@ -51,7 +51,8 @@ impl Measurement for TakenBranches {
 
     #[inline(always)]
     fn start(&self) -> Counting {
-        let mut session = Session::begin(Keep::Total).unwrap_or_else(|error| panic!("{error}"));
+        let mut session =
+            SoftwareCapture::begin(Retention::Total).unwrap_or_else(|error| panic!("{error}"));
         // SAFETY: the session is this thread's and has not been started. Dropping it stops the
         // trace.
         unsafe { session.start_marker()(std::ptr::null_mut()) };

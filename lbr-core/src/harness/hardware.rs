@@ -9,7 +9,7 @@ use super::{RunProfile, Trace};
 use crate::engine::detect::{Ability, Machine};
 use crate::engine::hardware::filtered;
 use crate::engine::hardware::in_process::{Repeater, Sled};
-use crate::engine::software::in_process::{Exclusive, modules};
+use crate::engine::software::in_process::{CaptureGuard, modules};
 use crate::model::{Branch, Engine, KindSet, Sample};
 use crate::{Error, ErrorKind, Result};
 
@@ -55,7 +55,7 @@ impl Hardware {
     ) -> Result<(T, Trace)> {
         let (frame, _exclusive, thread) = (
             Frame::of::<F>()?,
-            Exclusive::take()?,
+            CaptureGuard::take()?,
             thread::current().id(),
         );
         let (_, sled) = match self.sled.take().filter(|(owner, _)| *owner == thread) {
@@ -94,7 +94,7 @@ impl Hardware {
         mut setup: impl FnMut() -> I,
         mut routine: R,
     ) -> Result<RunProfile> {
-        let (frame, _exclusive) = (Frame::of::<R>()?, Exclusive::take()?);
+        let (frame, _exclusive) = (Frame::of::<R>()?, CaptureGuard::take()?);
         let mut repeater = Repeater::open(&self.machine, modules())?;
         let (mut samples, mut lost, started) = (Vec::new(), 0, Instant::now());
         // The first run only measures, so even one that outlasts the budget is followed by another.

@@ -3,7 +3,9 @@ use std::time::Duration;
 use super::closure::{Frame, body};
 use super::hardware::{Budget, Hardware};
 use super::{RunProfile, Trace};
-use crate::engine::software::in_process::{Keep, Recorded, Session, stop_marker};
+use crate::engine::software::in_process::{
+    RecordedBranches, Retention, SoftwareCapture, stop_marker,
+};
 use crate::engine::software::{DEFAULT_DEPTH, check_depth};
 use crate::model::{BranchKind, Engine, KindSet};
 use crate::{Error, ErrorKind, Result};
@@ -158,18 +160,22 @@ impl Recorder {
         if let Some(hardware) = &mut self.hardware {
             return hardware.capture(depth, filter, closure);
         }
-        in_software(Keep::Last { depth, filter }, closure, |recorded, own| {
-            let first = recorded
-                .has_start()
-                .then(|| recorded.get(own.start.saturating_sub(1)).to.place);
-            let (branches, is_truncated) = recorded.last(own, depth, filter);
-            Trace::new(
-                Engine::Software,
-                branches,
-                first.filter(|_| !is_truncated),
-                filter,
-            )
-        })
+        in_software(
+            Retention::Last { depth, filter },
+            closure,
+            |recorded, own| {
+                let first = recorded
+                    .has_start()
+                    .then(|| recorded.get(own.start.saturating_sub(1)).to.place);
+                let (branches, is_truncated) = recorded.last(own, depth, filter);
+                Trace::new(
+                    Engine::Software,
+                    branches,
+                    first.filter(|_| !is_truncated),
+                    filter,
+                )
+            },
+        )
     }
 
     /// Runs `closure` once, and returns its value and the exact counts of all its branches.
@@ -185,7 +191,7 @@ impl Recorder {
             )
             .with_remedy("call `sample`, or use the software engine"));
         }
-        let keep = Keep::Counts {
+        let keep = Retention::Counts {
             route_limit: self.route_limit,
         };
         let (value, whole) = in_software(keep, closure, |recorded, own| {
@@ -227,12 +233,12 @@ impl Recorder {
 
 /// Traces `closure`, and gives `collect` what was recorded and which of that is the closure's own.
 fn in_software<T, F: FnOnce() -> T, R>(
-    keep: Keep,
+    keep: Retention,
     closure: F,
-    collect: impl FnOnce(Recorded<'_>, std::ops::Range<usize>) -> R,
+    collect: impl FnOnce(RecordedBranches<'_>, std::ops::Range<usize>) -> R,
 ) -> Result<(T, R)> {
     let frame = Frame::of::<F>()?;
-    let mut session = Session::begin(keep)?;
+    let mut session = SoftwareCapture::begin(keep)?;
     // SAFETY: the session is this thread's, and has not been started.
     let value = unsafe { body(session.start_marker(), stop_marker, closure) };
     let recorded = session.finish()?;

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::analysis::profile::{Profile, ProfileBuilder};
 use crate::analysis::report::{Focus, Report};
 use crate::analysis::{Graph, Loops, TripCounter, executed_conditionals};
-use crate::engine::software::in_process::{Whole, modules};
+use crate::engine::software::in_process::{WholeRun, modules};
 use crate::model::{Edge, Event, KindSet, Place, Sample, Sink, Steps};
 use crate::symbols::Symbolizer;
 
@@ -39,7 +39,7 @@ pub struct RunProfile {
 
 #[derive(Clone)]
 enum Source {
-    Exact(Whole),
+    Exact(WholeRun),
     Sampled { samples: Vec<Sample>, lost: u64 },
 }
 
@@ -51,7 +51,7 @@ fn sampled_events(samples: &[Sample], lost: u64) -> impl Iterator<Item = Event<'
 }
 
 impl RunProfile {
-    pub(super) fn exact(whole: Whole, filter: KindSet) -> Result<Self> {
+    pub(super) fn exact(whole: WholeRun, filter: KindSet) -> Result<Self> {
         let mut builder = ProfileBuilder::new(modules());
         let mut trips = TripCounter::new(&mut builder, symbols().clone());
         if let Some((edges, taken)) = &whole.route {

@@ -5,7 +5,7 @@
 //!   | stream of entries  | Slots: ring, saved registers, ... | counters | open calls | log of hits |
 //! ```
 //!
-//! Translated code keeps a *cursor* in `r11`, and writes the next [`Entry`] at `gs:[r11 + r11]`. In
+//! Translated code keeps a *cursor* in `r11`, and writes the next [`BranchEntry`] at `gs:[r11 + r11]`. In
 //! a ring the cursor wraps at 256. In a stream it is negative, and the stream is full when it
 //! reaches 0. When counting, the cursor is the next branch's source, and the stream's own position
 //! stays in memory.
@@ -13,12 +13,12 @@
 use std::ops::Range;
 
 use super::pages::PAGE;
-use super::shared::Shared;
+use super::shared::SharedMemory;
 
-/// The offset from `gs` of a field of [`Slots`].
+/// The offset from `gs` of a field of [`ThreadSlots`].
 macro_rules! slot {
     ($field:ident) => {
-        std::mem::offset_of!($crate::engine::software::area::Slots, $field) as u32
+        std::mem::offset_of!($crate::engine::software::area::ThreadSlots, $field) as u32
     };
 }
 pub(super) use slot;
@@ -37,7 +37,7 @@ const HIT_BATCH: usize = 2048;
 
 /// Where taken branches go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Recording {
+pub(super) enum RecordingMode {
     /// The newest overwrite the oldest.
     Ring,
     /// The host takes them all, whenever the buffer is full.
@@ -50,9 +50,9 @@ pub(super) enum Recording {
 /// varies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
-pub(super) struct Entry(pub(super) u64);
+pub(super) struct BranchEntry(pub(super) u64);
 
-impl Entry {
+impl BranchEntry {
     pub(super) fn new(source: u32, target: u32) -> Self {
         Self(u64::from(target) << 32 | u64::from(source))
     }
@@ -71,8 +71,8 @@ impl Entry {
 pub(super) type Gprs = [u64; 16];
 
 #[repr(C)]
-pub(super) struct Slots {
-    ring: [Entry; RING_ENTRIES],
+pub(super) struct ThreadSlots {
+    ring: [BranchEntry; RING_ENTRIES],
     /// The cursor, whenever it is not in `r11`.
     pub(super) cursor: u64,
     /// When counting, the position in the stream.
@@ -105,7 +105,7 @@ pub(super) struct Slots {
     /// What the gate or an injected system call passes on.
     pub(super) argument: [u64; 4],
 
-    /// An [`Again`].
+    /// An [`Reentry`].
     pub(super) again: u32,
     /// The stack pointer with which a signal interrupted an instruction whose probe had fired.
     pub(super) detour_rsp: u64,
@@ -135,7 +135,7 @@ pub(super) struct Slots {
 }
 
 /// Whether the next probe that a thread comes to has fired already in this call.
-pub(super) enum Again {
+pub(super) enum Reentry {
     No,
     /// The function has jumped back to its own entry.
     ByLoop,
@@ -146,7 +146,7 @@ pub(super) enum Again {
 /// A hit of a probe, or a call that may become one when it returns.
 #[derive(Debug, Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct Hit {
+pub(super) struct ProbeHit {
     pub(super) probe: u64,
     pub(super) args: [u64; 6],
     pub(super) ret: u64,
@@ -168,16 +168,16 @@ const SLOTS_BYTES: usize = 2 * PAGE;
 
 /// The offset from `gs` of the sources' counters. That of source 0 counts what is no branch.
 pub(super) const COUNTERS: u32 = SLOTS_BYTES as u32;
-const HIT_BYTES: usize = size_of::<Hit>();
+const HIT_BYTES: usize = size_of::<ProbeHit>();
 /// No stack pointer is ever above this one, so the list of open calls never runs empty.
 const OUTERMOST_SP: u64 = 1 << 55;
 /// The `probe` of an open call that only hides those before it.
 const SCREEN: u64 = u64::MAX;
 
-/// Which parts an [`Area`] has.
+/// Which parts an [`ThreadArea`] has.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct AreaPlan {
-    pub(super) recording: Recording,
+    pub(super) recording: RecordingMode,
     pub(super) watches_returns: bool,
     pub(super) batches_hits: bool,
 }
@@ -185,12 +185,12 @@ pub(super) struct AreaPlan {
 impl AreaPlan {
     /// The sizes of the stream, the counters, the open calls and the log.
     fn parts(self) -> [usize; 4] {
-        let stream = if self.recording == Recording::Ring {
+        let stream = if self.recording == RecordingMode::Ring {
             0
         } else {
-            STREAM_ENTRIES * size_of::<Entry>()
+            STREAM_ENTRIES * size_of::<BranchEntry>()
         };
-        let counters = if self.recording == Recording::Count {
+        let counters = if self.recording == RecordingMode::Count {
             MAX_COUNTERS * 8
         } else {
             0
@@ -220,17 +220,17 @@ impl AreaPlan {
 
 /// The host's handle on a thread's memory. It is only used while that thread is stopped or in the
 /// gate.
-pub(super) struct Area {
-    recording: Recording,
-    stream: Shared,
-    slots: Shared,
-    counters: Shared,
-    calls: Shared,
-    hits: Shared,
+pub(super) struct ThreadArea {
+    recording: RecordingMode,
+    stream: SharedMemory,
+    slots: SharedMemory,
+    counters: SharedMemory,
+    calls: SharedMemory,
+    hits: SharedMemory,
 }
 
-impl Area {
-    pub(super) fn new(mut memory: Shared, plan: AreaPlan, gate: u64) -> Self {
+impl ThreadArea {
+    pub(super) fn new(mut memory: SharedMemory, plan: AreaPlan, gate: u64) -> Self {
         let [stream, counters, calls, hits] = plan.parts();
         let (stream, slots) = (memory.take(stream), memory.take(SLOTS_BYTES));
         let (counters, calls, hits) =
@@ -258,18 +258,18 @@ impl Area {
         self.rewind();
         let next_hit = self.hits.address();
         let slots = self.slots();
-        slots.ring.fill(Entry(0));
+        slots.ring.fill(BranchEntry(0));
         (slots.next_hit, slots.calls_lost, slots.calls_abandoned) = (next_hit, 0, 0);
-        (slots.again, slots.paused_at, slots.paused_ticks) = (Again::No as u32, 0, 0);
+        (slots.again, slots.paused_at, slots.paused_ticks) = (Reentry::No as u32, 0, 0);
         self.set_open_calls(&[]);
     }
 
-    pub(super) fn slots(&mut self) -> &mut Slots {
+    pub(super) fn slots(&mut self) -> &mut ThreadSlots {
         // SAFETY: the slots are integers, and their thread is not running.
         unsafe { &mut self.slots.records()[0] }
     }
 
-    pub(super) fn recording(&self) -> Recording {
+    pub(super) fn recording(&self) -> RecordingMode {
         self.recording
     }
 
@@ -277,11 +277,11 @@ impl Area {
         (self.stream.len() as u64 / 2).wrapping_neg()
     }
 
-    fn buffer(&mut self) -> &mut [Entry] {
+    fn buffer(&mut self) -> &mut [BranchEntry] {
         match self.recording() {
-            Recording::Ring => &mut self.slots().ring,
+            RecordingMode::Ring => &mut self.slots().ring,
             // SAFETY: entries are integers, and their thread is not running.
-            Recording::Stream | Recording::Count => unsafe { self.stream.records() },
+            RecordingMode::Stream | RecordingMode::Count => unsafe { self.stream.records() },
         }
     }
 
@@ -289,13 +289,15 @@ impl Area {
     pub(super) fn position_of(&self, cursor: u64) -> usize {
         let steps = cursor.wrapping_sub(self.first_cursor()) as i64 / CURSOR_STEP as i64;
         match self.recording() {
-            Recording::Ring => steps as usize % RING_ENTRIES,
-            Recording::Stream | Recording::Count => steps.clamp(0, STREAM_ENTRIES as i64) as usize,
+            RecordingMode::Ring => steps as usize % RING_ENTRIES,
+            RecordingMode::Stream | RecordingMode::Count => {
+                steps.clamp(0, STREAM_ENTRIES as i64) as usize
+            }
         }
     }
 
     fn buffer_cursor(&mut self) -> &mut u64 {
-        if self.recording == Recording::Count {
+        if self.recording == RecordingMode::Count {
             &mut self.slots().stream_cursor
         } else {
             &mut self.slots().cursor
@@ -308,17 +310,17 @@ impl Area {
     }
 
     /// The branch that was about to be taken.
-    pub(super) fn pending(&mut self) -> Entry {
-        if self.recording == Recording::Count {
-            return Entry::new(self.slots().cursor as u32, 0);
+    pub(super) fn pending(&mut self) -> BranchEntry {
+        if self.recording == RecordingMode::Count {
+            return BranchEntry::new(self.slots().cursor as u32, 0);
         }
         let position = self.position();
         self.buffer()[position]
     }
 
     /// Up to `count` of the last branches that are still here, newest first.
-    pub(super) fn newest(&mut self, count: usize) -> impl Iterator<Item = Entry> {
-        let (position, is_ring) = (self.position(), self.recording == Recording::Ring);
+    pub(super) fn newest(&mut self, count: usize) -> impl Iterator<Item = BranchEntry> {
+        let (position, is_ring) = (self.position(), self.recording == RecordingMode::Ring);
         let (older, newer) = if is_ring {
             (position + 1..RING_ENTRIES, 0..position)
         } else {
@@ -333,10 +335,10 @@ impl Area {
     }
 
     /// Records a branch. The stream must not be full.
-    pub(super) fn push(&mut self, entry: Entry) {
+    pub(super) fn push(&mut self, entry: BranchEntry) {
         let position = self.position();
         self.buffer()[position] = entry;
-        let mask = if self.recording == Recording::Ring {
+        let mask = if self.recording == RecordingMode::Ring {
             0xff
         } else {
             u64::MAX
@@ -346,7 +348,10 @@ impl Area {
     }
 
     /// Empties the counters of the first `sources` sources, giving each that has counted.
-    pub(super) fn take_counts(&mut self, sources: usize) -> impl Iterator<Item = (Entry, u64)> {
+    pub(super) fn take_counts(
+        &mut self,
+        sources: usize,
+    ) -> impl Iterator<Item = (BranchEntry, u64)> {
         // SAFETY: they are integers, and their thread is not running.
         let counters = unsafe { self.counters.records::<u64>() }
             .iter_mut()
@@ -354,7 +359,7 @@ impl Area {
             .zip(0..);
         counters
             .filter(|(count, _)| **count != 0)
-            .map(|(count, source)| (Entry::new(source, 0), std::mem::take(count)))
+            .map(|(count, source)| (BranchEntry::new(source, 0), std::mem::take(count)))
     }
 
     pub(super) fn is_full(&mut self) -> bool {
@@ -362,7 +367,7 @@ impl Area {
     }
 
     /// Part of the stream.
-    pub(super) fn streamed(&mut self, positions: Range<usize>) -> &[Entry] {
+    pub(super) fn streamed(&mut self, positions: Range<usize>) -> &[BranchEntry] {
         &self.buffer()[positions]
     }
 
@@ -373,30 +378,34 @@ impl Area {
 
     /// The ring's older and newer entries, each oldest first. Those that were never written have
     /// source 0.
-    pub(super) fn ring(&mut self) -> [&[Entry]; 2] {
+    pub(super) fn ring(&mut self) -> [&[BranchEntry]; 2] {
         let (position, ring) = (self.position(), &self.slots().ring);
         [&ring[position + 1..], &ring[..position]]
     }
 
     /// Empties the log into `taken`.
-    pub(super) fn take_hits(&mut self, taken: &mut Vec<Hit>) {
+    pub(super) fn take_hits(&mut self, taken: &mut Vec<ProbeHit>) {
         let first = self.hits.address();
         let count = std::mem::replace(&mut self.slots().next_hit, first).wrapping_sub(first)
             as usize
             / HIT_BYTES;
         // SAFETY: hits are integers, and their thread is not running.
-        taken.extend(unsafe { self.hits.records::<Hit>() }.iter().take(count));
+        taken.extend(
+            unsafe { self.hits.records::<ProbeHit>() }
+                .iter()
+                .take(count),
+        );
     }
 
     /// Room for the watched calls, and how many are open. They come after one that never returns.
-    fn calls(&mut self) -> (&mut [Hit], usize) {
+    fn calls(&mut self) -> (&mut [ProbeHit], usize) {
         let count = self
             .slots()
             .innermost_call
             .wrapping_sub(self.calls.address()) as usize
             / HIT_BYTES;
         // SAFETY: as for the log.
-        let calls = unsafe { self.calls.records::<Hit>() };
+        let calls = unsafe { self.calls.records::<ProbeHit>() };
         let count = count.min(calls.len().saturating_sub(1));
         (calls, count)
     }
@@ -412,16 +421,16 @@ impl Area {
     }
 
     /// The watched calls that have not returned, outermost first.
-    pub(super) fn open_calls(&mut self) -> Vec<Hit> {
+    pub(super) fn open_calls(&mut self) -> Vec<ProbeHit> {
         let (calls, count) = self.calls();
         calls.get(1..=count).unwrap_or_default().to_vec()
     }
 
-    pub(super) fn set_open_calls(&mut self, calls: &[Hit]) {
+    pub(super) fn set_open_calls(&mut self, calls: &[ProbeHit]) {
         if let ([first, rest @ ..], _) = self.calls() {
-            *first = Hit {
+            *first = ProbeHit {
                 sp: OUTERMOST_SP,
-                ..Hit::default()
+                ..ProbeHit::default()
             };
             rest[..calls.len()].copy_from_slice(calls);
         }
@@ -432,10 +441,10 @@ impl Area {
     pub(super) fn hide_calls_below(&mut self, signal_frame: u64) {
         let (calls, count) = self.calls();
         if count + 1 < calls.len() && calls[count].sp < signal_frame {
-            calls[count + 1] = Hit {
+            calls[count + 1] = ProbeHit {
                 sp: signal_frame,
                 probe: SCREEN,
-                ..Hit::default()
+                ..ProbeHit::default()
             };
             self.set_call_count(count + 1);
         }

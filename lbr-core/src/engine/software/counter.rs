@@ -2,34 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use super::area::Entry;
-use super::locator::Locator;
-use super::pages::{PageVec, Pages};
-use super::translator::Ends;
+use super::area::BranchEntry;
+use super::locator::BranchLocator;
+use super::pages::{PageAllocator, PageVec};
+use super::translator::BranchEnds;
 use crate::model::{Counts, Edge, KindSet, Place, Run, ThreadId};
 
 #[derive(Debug, Clone, Copy)]
-struct Slot {
-    entry: Entry,
+struct CountedEntry {
+    entry: BranchEntry,
     count: u64,
 }
 
-const EMPTY: Slot = Slot {
-    entry: Entry(0),
+const EMPTY: CountedEntry = CountedEntry {
+    entry: BranchEntry(0),
     count: 0,
 };
 
 /// How often each entry occurred. It sees every branch of a run, and never uses the global
 /// allocator.
-pub(super) struct Counter {
+pub(super) struct EntryCounter {
     /// Open addressing, kept sparse because a second probe costs a mispredict.
-    slots: PageVec<Slot>,
+    slots: PageVec<CountedEntry>,
     /// Beside each slot, the number that the caller gave its entry.
     ids: PageVec<u32>,
     used: usize,
 }
 
-impl Counter {
+impl EntryCounter {
     pub(super) fn new() -> Self {
         Self::with_slots(256)
     }
@@ -37,8 +37,8 @@ impl Counter {
     fn with_slots(slots: usize) -> Self {
         use allocator_api2::vec::from_elem_in;
         Self {
-            slots: from_elem_in(EMPTY, slots, Pages),
-            ids: from_elem_in(0, slots, Pages),
+            slots: from_elem_in(EMPTY, slots, PageAllocator),
+            ids: from_elem_in(0, slots, PageAllocator),
             used: 0,
         }
     }
@@ -48,8 +48,8 @@ impl Counter {
     #[inline]
     pub(super) fn count(
         &mut self,
-        entries: &[Entry],
-        mut new_id: impl FnMut(Entry) -> u32,
+        entries: &[BranchEntry],
+        mut new_id: impl FnMut(BranchEntry) -> u32,
         mut each: impl FnMut(&u32),
     ) {
         let mut rest = entries.iter();
@@ -70,15 +70,15 @@ impl Counter {
             });
             let Some(&entry) = unknown else { return };
             let id = new_id(entry);
-            self.insert(Slot { entry, count: 1 }, id);
+            self.insert(CountedEntry { entry, count: 1 }, id);
             each(&id);
         }
     }
 
-    fn insert(&mut self, slot: Slot, id: u32) {
+    fn insert(&mut self, slot: CountedEntry, id: u32) {
         if self.used * 4 >= self.slots.len() {
             let old = std::mem::replace(self, Self::with_slots(self.slots.len() * 2));
-            let mut kept: PageVec<_> = PageVec::new_in(Pages);
+            let mut kept: PageVec<_> = PageVec::new_in(PageAllocator);
             kept.extend(
                 old.slots
                     .iter()
@@ -100,7 +100,7 @@ impl Counter {
     }
 
     /// Each entry that occurred, and how often.
-    pub(super) fn entries(&self) -> impl Iterator<Item = (Entry, u64)> {
+    pub(super) fn entries(&self) -> impl Iterator<Item = (BranchEntry, u64)> {
         self.slots
             .iter()
             .filter(|slot| slot.count != 0)
@@ -110,23 +110,26 @@ impl Counter {
 
 /// A thread's edges and runs, from the counts of its entries.
 pub(super) fn totals(
-    counted: impl Iterator<Item = (Entry, u64)>,
-    ends: &Ends,
-    locator: &Locator,
-    span: Span,
+    counted: impl Iterator<Item = (BranchEntry, u64)>,
+    ends: &BranchEnds,
+    locator: &BranchLocator,
+    span: CountedSpan,
     filter: KindSet,
 ) -> Counts {
     let mut edges = BTreeMap::<Edge, u64>::new();
-    let mut flows = vec![(span.first, Flow::Arrives, 1)];
-    flows.extend(span.end.map(|end| (end, Flow::LeavesBefore, 1)));
+    let mut flows = vec![(span.first, ControlMove::Arrives, 1)];
+    flows.extend(span.end.map(|end| (end, ControlMove::LeavesBefore, 1)));
     for (entry, count) in counted.filter(|(entry, _)| entry.source() != 0) {
         let edge = locator.branch(ends, entry).edge();
         let leaves = if ends.get(entry.source()).interrupted {
-            Flow::LeavesBefore
+            ControlMove::LeavesBefore
         } else {
-            Flow::LeavesAfter
+            ControlMove::LeavesAfter
         };
-        flows.extend([(edge.from, leaves, count), (edge.to, Flow::Arrives, count)]);
+        flows.extend([
+            (edge.from, leaves, count),
+            (edge.to, ControlMove::Arrives, count),
+        ]);
         if filter.contains(edge.kind) {
             *edges.entry(edge).or_default() += count;
         }
@@ -140,13 +143,13 @@ pub(super) fn totals(
 }
 
 #[inline(always)]
-fn hash(entry: Entry) -> usize {
+fn hash(entry: BranchEntry) -> usize {
     (entry.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 38) as usize
 }
 
 /// The part of a thread's life that was counted.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Span {
+pub(super) struct CountedSpan {
     pub(super) thread: ThreadId,
     pub(super) first: Place,
     /// The instruction that it did not get to run. Without it, the last run is not counted.
@@ -155,7 +158,7 @@ pub(super) struct Span {
 
 /// What control does at an instruction, in the order in which it can happen there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Flow {
+enum ControlMove {
     Arrives,
     LeavesBefore,
     LeavesAfter,
@@ -164,12 +167,12 @@ enum Flow {
 /// Whatever arrives runs on through memory until it leaves, so pairing the two in address order
 /// gives runs that cover each instruction as often as it was executed, with no need to see the
 /// code.
-fn runs(mut flows: Vec<(Place, Flow, u64)>) -> Vec<(Run, u64)> {
+fn runs(mut flows: Vec<(Place, ControlMove, u64)>) -> Vec<(Run, u64)> {
     flows.sort_unstable();
     let mut runs = BTreeMap::<Run, u64>::new();
     let mut open: Vec<(Place, u64)> = Vec::new();
     for (place, flow, mut count) in flows {
-        if flow == Flow::Arrives {
+        if flow == ControlMove::Arrives {
             open.push((place, count));
             continue;
         }
@@ -179,10 +182,10 @@ fn runs(mut flows: Vec<(Place, Flow, u64)>) -> Vec<(Run, u64)> {
         {
             let paired = count.min(*left);
             (count, *left) = (count - paired, *left - paired);
-            if flow == Flow::LeavesAfter || *first < place {
+            if flow == ControlMove::LeavesAfter || *first < place {
                 let last = Place::new(
                     place.module,
-                    place.offset.0 - u64::from(flow == Flow::LeavesBefore),
+                    place.offset.0 - u64::from(flow == ControlMove::LeavesBefore),
                 );
                 *runs.entry(Run::new(*first, last)).or_default() += paired;
             }

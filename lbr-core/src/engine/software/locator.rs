@@ -1,8 +1,8 @@
 //! From recorded entries to branches between modules.
 
-use super::area::Entry;
-use super::regions::Regions;
-use super::translator::Ends;
+use super::area::BranchEntry;
+use super::regions::CodeRegions;
+use super::translator::BranchEnds;
 use crate::linux::process::{MapsLine, ModuleFinder};
 use crate::model::{
     Address, Branch, FileOffset, Mapping, ModuleId, Place, RuntimeAddress, ThreadId,
@@ -18,20 +18,20 @@ static UNMAPPED: Mapping = Mapping {
     },
 };
 
-/// The mapping behind each tag of a process's [`Regions`].
+/// The mapping behind each tag of a process's [`CodeRegions`].
 #[derive(Debug, Default)]
-pub(super) struct Locator {
+pub(super) struct BranchLocator {
     mappings: Vec<Mapping>,
     /// How much of the regions' text they come from.
     bytes_read: usize,
 }
 
-impl Locator {
+impl BranchLocator {
     /// Identifies the modules of regions that are new since the last call, and shows each to
     /// `found`.
     pub(super) fn catch_up(
         &mut self,
-        regions: &Regions,
+        regions: &CodeRegions,
         finder: &mut ModuleFinder,
         thread: ThreadId,
         mut found: impl FnMut(Mapping, &MapsLine<'_>),
@@ -44,7 +44,7 @@ impl Locator {
         self.bytes_read = regions.lines().len();
     }
 
-    pub(super) fn is_behind(&self, regions: &Regions) -> bool {
+    pub(super) fn is_behind(&self, regions: &CodeRegions) -> bool {
         self.bytes_read < regions.lines().len()
     }
 
@@ -60,12 +60,12 @@ impl Locator {
     }
 
     /// What lies at `pc` now.
-    pub(super) fn live_address(&self, regions: &Regions, pc: u64) -> Address {
+    pub(super) fn live_address(&self, regions: &CodeRegions, pc: u64) -> Address {
         self.address(pc, regions.at(pc).map_or(0, |region| region.tag))
     }
 
     #[inline(always)]
-    pub(super) fn branch(&self, ends: &Ends, entry: Entry) -> Branch {
+    pub(super) fn branch(&self, ends: &BranchEnds, entry: BranchEntry) -> Branch {
         let (source, (target, tag)) = ends.of(entry);
         Branch::new(
             self.address(source.pc, source.region),

@@ -6,9 +6,9 @@ use super::pages::PAGE;
 
 /// The addresses whose content or permissions a call may change.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Changed([(u64, u64); 2]);
+pub(super) struct ChangedMemory([(u64, u64); 2]);
 
-impl Changed {
+impl ChangedMemory {
     pub(super) const CALLS: [i64; 5] = [
         libc::SYS_mmap,
         libc::SYS_munmap,

@@ -13,13 +13,13 @@ const HUGE_PAGE: usize = 2 << 20;
 
 /// An allocator that maps each allocation by itself, for a few large tables.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Pages;
+pub(super) struct PageAllocator;
 
-pub(super) type PageVec<T> = allocator_api2::vec::Vec<T, Pages>;
-pub(super) type PageMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState, Pages>;
+pub(super) type PageVec<T> = allocator_api2::vec::Vec<T, PageAllocator>;
+pub(super) type PageMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState, PageAllocator>;
 
 pub(super) fn page_vec<T>() -> PageVec<T> {
-    PageVec::new_in(Pages)
+    PageVec::new_in(PageAllocator)
 }
 
 /// As `extend_from_slice`, which for this `Vec` goes item by item.
@@ -55,7 +55,7 @@ fn mapped_size(layout: Layout) -> usize {
 
 // SAFETY: each allocation is a mapping of its own, which lives until it is deallocated. No table
 // needs more than a page's alignment.
-unsafe impl Allocator for Pages {
+unsafe impl Allocator for PageAllocator {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let (protection, flags) = (
             libc::PROT_READ | libc::PROT_WRITE,

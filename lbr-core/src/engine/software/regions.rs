@@ -11,7 +11,7 @@ pub(super) const VSYSCALL_PAGE: u64 = 0xffff_ffff_ff60_0000;
 
 /// Executable memory with one origin and one set of permissions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Region {
+pub(super) struct CodeRegion {
     pub(super) start: u64,
     pub(super) end: u64,
     /// Names its line of the maps for ever, even after other code has taken its addresses. 0 is no
@@ -21,22 +21,22 @@ pub(super) struct Region {
     pub(super) mutable: bool,
 }
 
-impl Region {
+impl CodeRegion {
     pub(super) fn contains(&self, address: u64) -> bool {
         (self.start..self.end).contains(&address)
     }
 }
 
 #[derive(Clone)]
-pub(super) struct Regions {
+pub(super) struct CodeRegions {
     /// Sorted and disjoint.
-    live: PageVec<Region>,
+    live: PageVec<CodeRegion>,
     /// The line of each tag, from 1 on.
     lines: PageVec<u8>,
     tags: u32,
 }
 
-impl Regions {
+impl CodeRegions {
     pub(super) fn new() -> Self {
         Self {
             live: page_vec(),
@@ -45,13 +45,13 @@ impl Regions {
         }
     }
 
-    pub(super) fn at(&self, address: u64) -> Option<Region> {
+    pub(super) fn at(&self, address: u64) -> Option<CodeRegion> {
         self.overlapping(address..address.saturating_add(1))
             .first()
             .copied()
     }
 
-    pub(super) fn overlapping(&self, range: Range<u64>) -> &[Region] {
+    pub(super) fn overlapping(&self, range: Range<u64>) -> &[CodeRegion] {
         &self.live[self.indices(range)]
     }
 
@@ -93,7 +93,7 @@ impl Regions {
                     let mutable = !is_fixed(&line, maps) || may_change(&line);
                     self.live.insert(
                         index,
-                        Region {
+                        CodeRegion {
                             start,
                             end,
                             tag,
@@ -132,7 +132,10 @@ impl Regions {
             high.end
         };
         self.live.drain(indices.clone());
-        for rest in [Region { start: end, ..high }, Region { end: start, ..low }] {
+        for rest in [
+            CodeRegion { start: end, ..high },
+            CodeRegion { end: start, ..low },
+        ] {
             if rest.start < rest.end {
                 self.live.insert(indices.start, rest);
             }
@@ -192,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_hole_in_generated_code_is_filled_under_a_new_tag() {
-        let mut regions = Regions::new();
+        let mut regions = CodeRegions::new();
         regions.add_new(MAPS, |_| false);
         assert_eq!(regions.remove(0x700000..0x800000), 0x700000..0x800000);
         assert_eq!(regions.at(0x700000), None);
@@ -205,7 +208,7 @@ mod tests {
 
     #[test]
     fn fixed_code_goes_whole() {
-        let mut regions = Regions::new();
+        let mut regions = CodeRegions::new();
         regions.add_new(MAPS, |_| false);
         assert_eq!(regions.remove(0x480000..0x481000), 0x400000..0x500000);
     }

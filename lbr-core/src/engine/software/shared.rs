@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Shared {
+pub(super) struct SharedMemory {
     host: *mut u8,
     guest: u64,
     len: usize,
 }
 
 // SAFETY: it is plain memory that belongs to no thread.
-unsafe impl Send for Shared {}
+unsafe impl Send for SharedMemory {}
 
-impl Shared {
+impl SharedMemory {
     /// # Safety
     /// `len` bytes at `host` must stay mapped and writable for as long as this view, or a part of
     /// it, is used.

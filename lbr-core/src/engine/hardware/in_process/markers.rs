@@ -10,7 +10,7 @@ use iced_x86::code_asm::{CodeAssembler, dword_ptr, eax, ecx, edi, edx, esi, rcx}
 use memmap2::{Mmap, MmapMut};
 
 use super::Sampler;
-use crate::engine::software::in_process::Marker;
+use crate::engine::software::in_process::MarkerFn;
 use crate::model::{Address, Branch};
 use crate::{Error, Result};
 
@@ -56,10 +56,10 @@ impl Markers {
     }
 
     /// The start marker and the stop marker. They may be called for as long as `self` lives.
-    pub fn functions(&self) -> (Marker, Marker) {
+    pub fn functions(&self) -> (MarkerFn, MarkerFn) {
         // SAFETY: code that keeps to the C calling convention starts at both offsets.
         let function = |offset: usize| unsafe {
-            std::mem::transmute::<*const u8, Marker>(self.0[offset..].as_ptr())
+            std::mem::transmute::<*const u8, MarkerFn>(self.0[offset..].as_ptr())
         };
         (function(0), function(STOP))
     }

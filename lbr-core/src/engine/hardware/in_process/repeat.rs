@@ -8,7 +8,7 @@ use super::markers::{Markers, Stretch, ioctls, spin};
 use super::{EVERYTHING, OwnCode, Sampler};
 use crate::engine::detect::Machine;
 use crate::engine::hardware::recording::Counter;
-use crate::engine::software::in_process::Marker;
+use crate::engine::software::in_process::MarkerFn;
 use crate::linux::perf_event::{Event, abi};
 use crate::model::Modules;
 use crate::{Error, Result};
@@ -69,7 +69,7 @@ impl Repeater {
     /// lost.
     ///
     /// The first run shows how long one is, which sets the period for the others.
-    pub fn run(&mut self, run: impl FnOnce(Marker, Marker)) -> Result<(Vec<Stretch>, u64)> {
+    pub fn run(&mut self, run: impl FnOnce(MarkerFn, MarkerFn)) -> Result<(Vec<Stretch>, u64)> {
         let (start, stop) = self.markers.functions();
         // Were every run as long as the next, the samples could all fall on the same few branches.
         let jitter = BuildHasherDefault::<DefaultHasher>::new().hash_one(self.runs) % MOST_JITTER;

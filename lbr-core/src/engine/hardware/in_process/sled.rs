@@ -10,7 +10,7 @@ use super::markers::{Markers, Stretch, ioctls};
 use super::{EVERYTHING, OwnCode, Sampler};
 use crate::engine::detect::Machine;
 use crate::engine::hardware::recording::Counter;
-use crate::engine::software::in_process::Marker;
+use crate::engine::software::in_process::MarkerFn;
 use crate::linux::perf_event::{Event, abi};
 use crate::model::Modules;
 use crate::{Error, ErrorKind, Result};
@@ -50,7 +50,10 @@ impl Sled {
     }
 
     /// `run` must call the two markers, once each, around what it wants captured.
-    pub fn capture<T>(&mut self, run: impl FnOnce(Marker, Marker) -> T) -> Result<(T, Stretch)> {
+    pub fn capture<T>(
+        &mut self,
+        run: impl FnOnce(MarkerFn, MarkerFn) -> T,
+    ) -> Result<(T, Stretch)> {
         let (start, stop) = self.markers.functions();
         let switches = context_switches();
         let value = run(start, stop);

@@ -5,20 +5,20 @@ use std::io;
 
 use libc::{SYS_arch_prctl, SYS_clone, SYS_clone3, SYS_fork, SYS_rt_sigaction, SYS_vfork};
 
-use super::gate::{EXIT_SIGNAL, Layout, SPAWN_STUB_BYTES};
-use super::handlers::Scans;
-use super::log::{Keep, Log};
-use super::own_process::Inside;
-use super::{Marker, gate, handlers, own_process, stop_marker, x87};
-use crate::engine::software::area::{Area, AreaPlan, Entry, Gprs, Recording};
-use crate::engine::software::locator::Locator;
-use crate::engine::software::memory_calls::{Changed, is_about_gs};
+use super::gate::{EXIT_SIGNAL, GateLayout, SPAWN_STUB_BYTES};
+use super::handlers::HandlerScans;
+use super::log::{BranchLog, Retention};
+use super::own_process::InProcessHost;
+use super::{MarkerFn, gate, handlers, own_process, stop_marker, x87};
+use crate::engine::software::area::{AreaPlan, BranchEntry, Gprs, RecordingMode, ThreadArea};
+use crate::engine::software::locator::BranchLocator;
+use crate::engine::software::memory_calls::{ChangedMemory, is_about_gs};
 use crate::engine::software::pages::{PAGE, PageVec, page_vec};
-use crate::engine::software::regions::{Region, Regions};
-use crate::engine::software::shared::Shared;
+use crate::engine::software::regions::{CodeRegion, CodeRegions};
+use crate::engine::software::shared::SharedMemory;
 use crate::engine::software::translator::x86::{R10, R11, RAX};
 use crate::engine::software::translator::{
-    EXIT_LEFT, Options, Reason, Refusal, TABLE_BYTES, Translator, take_cursor,
+    EXIT_LEFT, ExitReason, Refusal, TABLE_BYTES, Translator, TranslatorOptions, take_cursor,
 };
 use crate::linux::process::has_restartable_sequences;
 use crate::{Error, ErrorKind, Result};
@@ -30,7 +30,7 @@ const ARGUMENTS: [usize; 6] = [7, 6, 2, 10, 8, 9];
 
 thread_local! {
     /// The engine that this thread is capturing with, except while the engine's own code runs.
-    pub(super) static RUNNING: Cell<*mut Engine> = const { Cell::new(std::ptr::null_mut()) };
+    pub(super) static RUNNING: Cell<*mut ThreadEngine> = const { Cell::new(std::ptr::null_mut()) };
 }
 
 /// Where the branch into the closure comes from.
@@ -38,7 +38,7 @@ pub(super) const START_PC: u64 = 0;
 
 /// A thread's way out of the cache for a signal handler, and back.
 #[derive(Clone, Copy)]
-pub(super) struct Detour {
+pub(super) struct SignalDetour {
     /// The instruction that was to run next.
     pub(super) from: u64,
     /// The one that is to run next now, which differs if the handler changed its context.
@@ -46,32 +46,32 @@ pub(super) struct Detour {
 }
 
 /// Why a thread went on natively before the end of its capture.
-enum Failure {
+enum CaptureFailure {
     Refused(Refusal),
     Undecodable,
     NotCode,
     System(io::Error),
 }
 
-pub(super) struct Engine {
+pub(super) struct ThreadEngine {
     pub(super) translator: Translator,
-    pub(super) area: Area,
-    pub(super) locator: Locator,
-    pub(super) log: Log,
-    regions: Regions,
-    host: Inside,
-    pub(super) routines: Layout,
+    pub(super) area: ThreadArea,
+    pub(super) locator: BranchLocator,
+    pub(super) log: BranchLog,
+    regions: CodeRegions,
+    host: InProcessHost,
+    pub(super) routines: GateLayout,
     start_source: u32,
-    pub(super) spawn_stubs: Shared,
+    pub(super) spawn_stubs: SharedMemory,
     /// For each of those, the address after its system call.
     pub(super) spawns: PageVec<u64>,
     /// How many captures it has begun.
     pub(super) captures: u64,
     /// Set from a signal until the thread is back in the cache.
-    pub(super) detour: Option<Detour>,
-    scans: Scans,
+    pub(super) detour: Option<SignalDetour>,
+    scans: HandlerScans,
     unloads: u64,
-    failure: Option<(Failure, u64)>,
+    failure: Option<(CaptureFailure, u64)>,
 }
 
 fn cannot_map(error: io::Error) -> Error {
@@ -80,12 +80,12 @@ fn cannot_map(error: io::Error) -> Error {
     )
 }
 
-impl Engine {
-    pub(super) fn create(recording: Recording) -> Result<&'static mut Self> {
-        Self::with_options(Options::new(recording))
+impl ThreadEngine {
+    pub(super) fn create(recording: RecordingMode) -> Result<&'static mut Self> {
+        Self::with_options(TranslatorOptions::new(recording))
     }
 
-    fn with_options(mut options: Options) -> Result<&'static mut Self> {
+    fn with_options(mut options: TranslatorOptions) -> Result<&'static mut Self> {
         static USES_RSEQ: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
             has_restartable_sequences(own_process::this_thread().tid as i32)
         });
@@ -103,7 +103,7 @@ impl Engine {
             watches_returns: false,
             batches_hits: false,
         };
-        let mut host = Inside::new();
+        let mut host = InProcessHost::new();
         let mut low = host
             .map_near(0, TABLE_BYTES + 2 * PAGE)
             .map_err(cannot_map)?;
@@ -111,14 +111,14 @@ impl Engine {
             return Err(cannot_map(io::ErrorKind::OutOfMemory.into()));
         }
         let (tables, routines) = (low.take(TABLE_BYTES), low.take(PAGE));
-        options.leave_at = Some(stop_marker as Marker as usize as u64);
+        options.leave_at = Some(stop_marker as MarkerFn as usize as u64);
         let mut translator = Translator::new(
             options,
             tables,
             routines.address(),
             &[
                 &SPAWNS[..],
-                &Changed::CALLS,
+                &ChangedMemory::CALLS,
                 &[SYS_arch_prctl, SYS_rt_sigaction],
             ]
             .concat(),
@@ -142,14 +142,14 @@ impl Engine {
         let mut memory =
             own_process::map(None, STACK_BYTES + plan.bytes(), false).map_err(cannot_map)?;
         let stack = memory.take(STACK_BYTES);
-        let mut area = Area::new(memory, plan, layout.gate);
+        let mut area = ThreadArea::new(memory, plan, layout.gate);
         area.slots().private_stack = stack.addresses().end;
         Ok(Box::leak(Box::new(Self {
             translator,
             area,
-            locator: Locator::default(),
-            log: Log::new(),
-            regions: Regions::new(),
+            locator: BranchLocator::default(),
+            log: BranchLog::new(),
+            regions: CodeRegions::new(),
             host,
             routines: layout,
             start_source,
@@ -157,15 +157,15 @@ impl Engine {
             spawns: page_vec(),
             captures: 0,
             detour: None,
-            scans: Scans::default(),
+            scans: HandlerScans::default(),
             unloads: own_process::unloads(),
             failure: None,
         })))
     }
 
-    pub(super) fn prepare(&mut self, keep: Keep) -> Result<()> {
+    pub(super) fn prepare(&mut self, keep: Retention) -> Result<()> {
         if !own_process::claim_gs(self.area.slots().address) {
-            return Err(self.error(Failure::Refused(Refusal::UsesGs), None));
+            return Err(self.error(CaptureFailure::Refused(Refusal::UsesGs), None));
         }
         let unloads = own_process::unloads();
         if std::mem::replace(&mut self.unloads, unloads) != unloads {
@@ -181,11 +181,11 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn start_marker(&mut self) -> Marker {
+    pub(super) fn start_marker(&mut self) -> MarkerFn {
         self.area.slots().argument[0] = &raw mut *self as u64;
         RUNNING.set(self);
         // SAFETY: the routine keeps the C calling convention.
-        unsafe { std::mem::transmute::<u64, Marker>(self.routines.start) }
+        unsafe { std::mem::transmute::<u64, MarkerFn>(self.routines.start) }
     }
 
     pub(super) fn finish(&mut self) -> Result<()> {
@@ -201,18 +201,18 @@ impl Engine {
                 .with_remedy("trace it with the `lbr` command, which follows both"));
         }
         match self.area.recording() {
-            Recording::Ring => self.log.copy_ring(self.area.ring(), self.start_source),
+            RecordingMode::Ring => self.log.copy_ring(self.area.ring(), self.start_source),
             _ => self.drain(),
         }
         Ok(())
     }
 
-    fn error(&self, failure: Failure, pc: Option<u64>) -> Error {
+    fn error(&self, failure: CaptureFailure, pc: Option<u64>) -> Error {
         let what = match failure {
-            Failure::Refused(refusal) => refusal.describe(),
-            Failure::Undecodable => "has an instruction that lbr cannot decode",
-            Failure::NotCode => "jumps to memory that is not executable",
-            Failure::System(error) => return cannot_map(error),
+            CaptureFailure::Refused(refusal) => refusal.describe(),
+            CaptureFailure::Undecodable => "has an instruction that lbr cannot decode",
+            CaptureFailure::NotCode => "jumps to memory that is not executable",
+            CaptureFailure::System(error) => return cannot_map(error),
         };
         let cause = match pc.map(|pc| self.locator.live_address(&self.regions, pc).place) {
             Some(place) => {
@@ -236,14 +236,14 @@ impl Engine {
         self.area.rewind();
     }
 
-    fn region_at(&mut self, pc: u64) -> std::result::Result<Region, Failure> {
+    fn region_at(&mut self, pc: u64) -> std::result::Result<CodeRegion, CaptureFailure> {
         if self.regions.at(pc).is_none() {
             self.regions.add_new(
-                self.host.read_code_maps().map_err(Failure::System)?,
+                self.host.read_code_maps().map_err(CaptureFailure::System)?,
                 |line| !line.range.contains(&pc) && !line.is_file(),
             );
         }
-        self.regions.at(pc).ok_or(Failure::NotCode)
+        self.regions.at(pc).ok_or(CaptureFailure::NotCode)
     }
 
     /// Deals with an exit, and returns where the thread goes on with `registers`.
@@ -261,7 +261,7 @@ impl Engine {
                 self.record_detour(detour);
                 (
                     detour.to,
-                    self.go_on(Reason::Untranslated, detour.to, registers),
+                    self.go_on(ExitReason::Untranslated, detour.to, registers),
                 )
             }
             None => {
@@ -270,7 +270,7 @@ impl Engine {
                 let pad = self.region_at(target).and_then(|region| {
                     self.translator
                         .pad(&mut self.host, region, target)
-                        .map_err(Failure::System)
+                        .map_err(CaptureFailure::System)
                 });
                 if pad.is_err() {
                     self.translator
@@ -292,7 +292,7 @@ impl Engine {
 
     /// A handler that sends the thread elsewhere makes a branch, without which the counts would not
     /// add up.
-    fn record_detour(&mut self, Detour { from, to }: Detour) {
+    fn record_detour(&mut self, SignalDetour { from, to }: SignalDetour) {
         if from == to {
             return;
         }
@@ -303,7 +303,7 @@ impl Engine {
             let tag = self.region_at(pc).map_or(0, |region| region.tag);
             self.translator.ends.intern(pc, tag, interrupted)
         });
-        self.area.push(Entry::new(source, target));
+        self.area.push(BranchEntry::new(source, target));
     }
 
     /// Whether the last exit sent the thread on natively.
@@ -314,26 +314,28 @@ impl Engine {
     /// `registers` are the program's, before the instruction at `pc`.
     fn go_on(
         &mut self,
-        reason: Reason,
+        reason: ExitReason,
         pc: u64,
         registers: &mut Gprs,
-    ) -> std::result::Result<u64, Failure> {
+    ) -> std::result::Result<u64, CaptureFailure> {
         if self.area.is_full() {
             self.drain();
         }
         match reason {
-            Reason::Untranslated => self.scans.before_translating(),
-            Reason::StreamFull => {}
-            Reason::Stale { unit } => self.translator.forget_unit(unit),
-            Reason::Syscall { instruction } => return self.on_syscall(pc, instruction, registers),
-            Reason::Undecodable => return Err(Failure::Undecodable),
-            Reason::Refused(refusal) => return Err(Failure::Refused(refusal)),
+            ExitReason::Untranslated => self.scans.before_translating(),
+            ExitReason::StreamFull => {}
+            ExitReason::Stale { unit } => self.translator.forget_unit(unit),
+            ExitReason::Syscall { instruction } => {
+                return self.on_syscall(pc, instruction, registers);
+            }
+            ExitReason::Undecodable => return Err(CaptureFailure::Undecodable),
+            ExitReason::Refused(refusal) => return Err(CaptureFailure::Refused(refusal)),
         }
         let region = self.region_at(pc)?;
         let body = self
             .translator
             .body(&mut self.host, region, pc, false)
-            .map_err(Failure::System)?;
+            .map_err(CaptureFailure::System)?;
         take_cursor(registers, &mut self.area);
         Ok(body)
     }
@@ -343,13 +345,13 @@ impl Engine {
         pc: u64,
         instruction: u64,
         registers: &mut Gprs,
-    ) -> std::result::Result<u64, Failure> {
+    ) -> std::result::Result<u64, CaptureFailure> {
         let (number, args) = (
             i64::from(registers[usize::from(RAX)] as i32),
             ARGUMENTS.map(|index| registers[index]),
         );
         if number == SYS_arch_prctl && is_about_gs(args[0]) {
-            return Err(Failure::Refused(Refusal::UsesGs));
+            return Err(CaptureFailure::Refused(Refusal::UsesGs));
         }
         if number == SYS_rt_sigaction {
             // SAFETY: these are the arguments of the program's own call.
@@ -364,7 +366,7 @@ impl Engine {
             self.area.slots().after_spawn = instruction + 2;
             return self.spawn_stub(pc + 2);
         }
-        for range in Changed::by(number, args).ranges() {
+        for range in ChangedMemory::by(number, args).ranges() {
             let void = self.regions.remove(range);
             if !void.is_empty() {
                 self.translator.forget(void);
@@ -374,7 +376,7 @@ impl Engine {
     }
 
     /// A child may run its stub at any later time, so none is ever overwritten.
-    fn spawn_stub(&mut self, next: u64) -> std::result::Result<u64, Failure> {
+    fn spawn_stub(&mut self, next: u64) -> std::result::Result<u64, CaptureFailure> {
         let offset = SPAWN_STUB_BYTES
             * self
                 .spawns
@@ -383,7 +385,7 @@ impl Engine {
                 .unwrap_or(self.spawns.len());
         if offset == SPAWN_STUB_BYTES * self.spawns.len() {
             if offset + SPAWN_STUB_BYTES > self.spawn_stubs.len() {
-                return Err(Failure::System(io::ErrorKind::OutOfMemory.into()));
+                return Err(CaptureFailure::System(io::ErrorKind::OutOfMemory.into()));
             }
             self.spawn_stubs.write(offset, &gate::spawn_stub(next));
             self.spawns.push(next);
@@ -398,7 +400,10 @@ unsafe extern "C" fn on_exit(engine: *mut ()) -> u64 {
     // SAFETY: the traced code is paused, and holds no reference to the engine. It may be about to
     // read `errno`.
     unsafe {
-        let (engine, errno) = (&mut *engine.cast::<Engine>(), *libc::__errno_location());
+        let (engine, errno) = (
+            &mut *engine.cast::<ThreadEngine>(),
+            *libc::__errno_location(),
+        );
         let running = RUNNING.replace(std::ptr::null_mut());
         let mut registers = engine.area.slots().at_gate;
         let resume = engine.on_exit(&mut registers);
@@ -419,8 +424,8 @@ mod tests {
     #[test]
     fn the_gate_works_whatever_its_stack_held() {
         const DIRTY_BYTES: usize = 16 << 10;
-        let engine = Engine::create(Recording::Stream).unwrap();
-        engine.prepare(Keep::Total).unwrap();
+        let engine = ThreadEngine::create(RecordingMode::Stream).unwrap();
+        engine.prepare(Retention::Total).unwrap();
         // SAFETY: the stack is mapped and not in use, the engine is prepared, and the stop marker
         // is always safe.
         unsafe {
@@ -441,11 +446,12 @@ mod tests {
     #[test]
     fn both_kinds_of_landing_pad_record_the_same() {
         let [intel, amd] = [false, true].map(|loop_is_fast| {
-            let engine =
-                Engine::with_options(Options::new(Recording::Stream).with_fast_loop(loop_is_fast))
-                    .unwrap();
+            let engine = ThreadEngine::with_options(
+                TranslatorOptions::new(RecordingMode::Stream).with_fast_loop(loop_is_fast),
+            )
+            .unwrap();
             engine
-                .prepare(Keep::Counts {
+                .prepare(Retention::Counts {
                     route_limit: 1 << 20,
                 })
                 .unwrap();

@@ -46,11 +46,11 @@ const fn bit(signal: i32) -> u64 {
 }
 
 /// Takes the engine, and returns the address at which to go on with the registers in `at_gate`.
-pub(super) type Handler = unsafe extern "C" fn(*mut ()) -> u64;
+pub(super) type ExitHandler = unsafe extern "C" fn(*mut ()) -> u64;
 
 /// The addresses of the routines' parts, in their order.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Layout {
+pub(super) struct GateLayout {
     pub(super) miss: u64,
     pub(super) gate: u64,
     /// From here on, the registers are in `at_gate`.
@@ -66,10 +66,10 @@ pub(super) struct Layout {
 /// `start_source`, and looks its target up in `table`.
 pub(super) fn assemble(
     address: u64,
-    handler: Handler,
+    handler: ExitHandler,
     table: u32,
     start_source: u32,
-) -> Result<(Vec<u8>, Layout), IcedError> {
+) -> Result<(Vec<u8>, GateLayout), IcedError> {
     let here =
         |asm: &mut CodeAssembler| Ok::<_, IcedError>(address + asm.assemble(address)?.len() as u64);
     let at_gate = |index: usize| gs(slot!(at_gate) + 8 * index as u32);
@@ -121,7 +121,7 @@ pub(super) fn assemble(
     let end = here(&mut asm)?;
     Ok((
         asm.assemble(address)?,
-        Layout {
+        GateLayout {
             miss: address,
             gate,
             saved,

@@ -24,7 +24,7 @@ static ORIGINALS: [AtomicUsize; MOST_HANDLERS] = [const { AtomicUsize::new(0) };
 /// own signals.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
-struct Action {
+struct KernelSigaction {
     handler: usize,
     flags: u64,
     restorer: usize,
@@ -33,12 +33,12 @@ struct Action {
 
 /// When to look for handlers that were installed outside a capture, of which nothing tells us.
 #[derive(Default)]
-pub(super) struct Scans {
+pub(super) struct HandlerScans {
     last_tick: u64,
     is_done_for_capture: bool,
 }
 
-impl Scans {
+impl HandlerScans {
     #[inline]
     pub(super) fn before_capture(&mut self) {
         self.is_done_for_capture = false;
@@ -94,9 +94,9 @@ pub(super) unsafe fn sigaction_for_program([signal, new, old, mask_bytes, ..]: [
 }
 
 /// Sets a signal's action if there is a `new` one, and returns the one before.
-fn exchange(signal: i32, new: Option<&Action>) -> Option<Action> {
+fn exchange(signal: i32, new: Option<&KernelSigaction>) -> Option<KernelSigaction> {
     let (mut old, new) = (
-        Action::default(),
+        KernelSigaction::default(),
         new.map_or(std::ptr::null(), std::ptr::from_ref),
     );
     // SAFETY: both pointers are valid or null, and a new action only differs by a stub from one
@@ -131,7 +131,7 @@ fn wrap(signal: i32) {
     }
 }
 
-fn wrapped(action: Action) -> Action {
+fn wrapped(action: KernelSigaction) -> KernelSigaction {
     if matches!(action.handler, libc::SIG_DFL | libc::SIG_IGN)
         || original_of(action.handler).is_some()
     {
@@ -141,7 +141,7 @@ fn wrapped(action: Action) -> Action {
         let claimed =
             original.compare_exchange(0, action.handler, Ordering::SeqCst, Ordering::SeqCst);
         if claimed.is_ok() || claimed == Err(action.handler) {
-            return Action {
+            return KernelSigaction {
                 handler: first_stub() + index * STUB_BYTES,
                 ..action
             };

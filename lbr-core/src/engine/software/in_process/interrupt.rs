@@ -6,11 +6,11 @@
 
 use libc::{REG_EFL, REG_RIP, c_int, mcontext_t, siginfo_t, ucontext_t};
 
-use super::engine::{Detour, Engine, RUNNING, START_PC};
+use super::engine::{RUNNING, START_PC, SignalDetour, ThreadEngine};
 use super::gate::{EXIT_SIGNAL, SPAWN_STUB_BYTES};
-use super::step::Cpu;
+use super::step::InterruptedCpu;
 use crate::engine::software::area::Gprs;
-use crate::engine::software::translator::Position;
+use crate::engine::software::translator::CachePosition;
 use crate::engine::software::translator::x86::{R10, RAX, RCX};
 
 /// Where a context keeps each general register, in the order of their encoding.
@@ -29,7 +29,7 @@ const ADDRESS_WORD: usize = 2;
 const NO_CAPTURE: u64 = 0;
 
 /// What a thread does after the handler.
-enum Then {
+enum AfterHandler {
     Traced,
     Native,
 }
@@ -74,16 +74,16 @@ pub(super) unsafe extern "C" fn leave_cache(
         *address = cpu.rip;
     }
     if let Some(state) = vector_state
-        && let Some(Position::At(x87_instruction)) = engine.translator.position(state.rip)
+        && let Some(CachePosition::At(x87_instruction)) = engine.translator.position(state.rip)
     {
         state.rip = x87_instruction.pc;
     }
 
     match then {
-        Then::Native => NO_CAPTURE,
-        Then::Traced => {
+        AfterHandler::Native => NO_CAPTURE,
+        AfterHandler::Traced => {
             // One signal may follow another before the thread is back.
-            engine.detour.get_or_insert(Detour {
+            engine.detour.get_or_insert(SignalDetour {
                 from: cpu.rip,
                 to: cpu.rip,
             });
@@ -116,16 +116,16 @@ pub(super) unsafe extern "C" fn return_to_cache(capture: u64, context: *mut ucon
     context.gregs[REG_RIP as usize] = engine.routines.gate as i64;
 }
 
-fn read_context(context: &mcontext_t) -> Cpu {
+fn read_context(context: &mcontext_t) -> InterruptedCpu {
     let get = |index: c_int| context.gregs[index as usize] as u64;
-    Cpu {
+    InterruptedCpu {
         registers: IN_CONTEXT.map(get),
         rip: get(REG_RIP),
         flags: get(REG_EFL),
     }
 }
 
-fn write_context(cpu: &Cpu, context: &mut mcontext_t) {
+fn write_context(cpu: &InterruptedCpu, context: &mut mcontext_t) {
     for (index, value) in IN_CONTEXT.into_iter().zip(cpu.registers) {
         context.gregs[index as usize] = value as i64;
     }
@@ -133,15 +133,15 @@ fn write_context(cpu: &Cpu, context: &mut mcontext_t) {
     context.gregs[REG_EFL as usize] = cpu.flags as i64;
 }
 
-impl Engine {
+impl ThreadEngine {
     /// Gives `cpu` the program's registers at the nearest boundary. If it cannot, the thread can
     /// still go on from `cpu`.
-    fn settle(&mut self, cpu: &mut Cpu) -> Option<Then> {
+    fn settle(&mut self, cpu: &mut InterruptedCpu) -> Option<AfterHandler> {
         let routines = self.routines;
         if (routines.served..routines.start).contains(&cpu.rip) {
             (cpu.registers, cpu.rip) = (self.area.slots().at_gate, self.area.slots().resume);
             if self.has_failed() {
-                return Some(Then::Native);
+                return Some(AfterHandler::Native);
             }
         }
         loop {
@@ -150,7 +150,7 @@ impl Engine {
                     cpu.registers = self.area.slots().at_gate;
                 }
                 cpu.rip = self.take_back_exit(&mut cpu.registers);
-                return Some(Then::Traced);
+                return Some(AfterHandler::Traced);
             }
             if self.spawn_stubs.addresses().contains(&cpu.rip) {
                 return Some(self.settle_in_spawn_stub(cpu));
@@ -158,7 +158,7 @@ impl Engine {
 
             let in_routine = (routines.miss..routines.gate).contains(&cpu.rip)
                 || (routines.start..routines.end).contains(&cpu.rip);
-            if !in_routine && let Position::At(boundary) = self.translator.position(cpu.rip)? {
+            if !in_routine && let CachePosition::At(boundary) = self.translator.position(cpu.rip)? {
                 boundary.restore(&mut cpu.registers, &mut self.area);
                 // The kernel goes back to restart a system call, which has left the address after
                 // it in rcx.
@@ -166,7 +166,7 @@ impl Engine {
                     cpu.registers[usize::from(RCX)] = boundary.pc + SYSCALL_BYTES;
                 }
                 cpu.rip = boundary.pc;
-                return Some(Then::Traced);
+                return Some(AfterHandler::Traced);
             }
             // SAFETY: it is our own code, which the thread was about to run.
             unsafe { cpu.step(self.area.slots().address) }?;
@@ -191,7 +191,7 @@ impl Engine {
             return source;
         }
         // The start marker's return cannot be run again, so the gate will record it.
-        self.detour = Some(Detour {
+        self.detour = Some(SignalDetour {
             from: START_PC,
             to: target,
         });
@@ -199,15 +199,19 @@ impl Engine {
     }
 
     /// A stub runs with the program's registers, but for `rcx`.
-    fn settle_in_spawn_stub(&self, cpu: &mut Cpu) -> Then {
+    fn settle_in_spawn_stub(&self, cpu: &mut InterruptedCpu) -> AfterHandler {
         let offset = (cpu.rip - self.spawn_stubs.address()) as usize;
         let next = self.spawns[offset / SPAWN_STUB_BYTES];
         if offset.is_multiple_of(SPAWN_STUB_BYTES) {
             cpu.rip = next - SYSCALL_BYTES;
-            return Then::Traced;
+            return AfterHandler::Traced;
         }
         (cpu.rip, cpu.registers[usize::from(RCX)]) = (next, next);
         let is_child = cpu.registers[usize::from(RAX)] == 0;
-        if is_child { Then::Native } else { Then::Traced }
+        if is_child {
+            AfterHandler::Native
+        } else {
+            AfterHandler::Traced
+        }
     }
 }

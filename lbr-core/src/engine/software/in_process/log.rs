@@ -1,10 +1,10 @@
 //! What a capture keeps of its branches. It is filled from the gate, so it never uses the global
 //! allocator.
 
-use crate::engine::software::area::Entry;
-use crate::engine::software::counter::Counter;
+use crate::engine::software::area::BranchEntry;
+use crate::engine::software::counter::EntryCounter;
 use crate::engine::software::pages::{PageVec, append, page_vec};
-use crate::engine::software::translator::Ends;
+use crate::engine::software::translator::BranchEnds;
 use crate::model::KindSet;
 
 /// This many entries at each end are always kept as they are, since they hold the branches of
@@ -14,7 +14,7 @@ pub(super) const MARGIN: usize = 16;
 const RETAINED: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Keep {
+pub(crate) enum Retention {
     /// The last `depth` of these kinds.
     Last { depth: usize, filter: KindSet },
     /// The counts of all, and their order if there are at most `route_limit`.
@@ -23,20 +23,20 @@ pub(crate) enum Keep {
     Total,
 }
 
-pub(super) struct Log {
-    keep: Keep,
-    pub(super) entries: PageVec<Entry>,
+pub(super) struct BranchLog {
+    keep: Retention,
+    pub(super) entries: PageVec<BranchEntry>,
     /// Counts the entries that were dropped from the middle.
-    counter: Option<Counter>,
+    counter: Option<EntryCounter>,
     pub(super) total: u64,
     pub(super) has_start: bool,
     /// Entries that were wanted have been dropped.
     pub(super) is_truncated: bool,
 }
 
-impl Log {
+impl BranchLog {
     pub(super) fn new() -> Self {
-        let keep = Keep::Total;
+        let keep = Retention::Total;
         Self {
             keep,
             entries: page_vec(),
@@ -47,7 +47,7 @@ impl Log {
         }
     }
 
-    pub(super) fn restart(&mut self, keep: Keep) {
+    pub(super) fn restart(&mut self, keep: Retention) {
         self.entries.clear();
         (
             self.keep,
@@ -64,13 +64,13 @@ impl Log {
         }
     }
 
-    pub(super) fn take_counter(&mut self) -> Counter {
-        self.counter.take().unwrap_or_else(Counter::new)
+    pub(super) fn take_counter(&mut self) -> EntryCounter {
+        self.counter.take().unwrap_or_else(EntryCounter::new)
     }
 
     /// Takes the entries of a ring that was rewound for the capture: `start` is its first, unless
     /// it has wrapped.
-    pub(super) fn copy_ring(&mut self, [older, newer]: [&[Entry]; 2], start: u32) {
+    pub(super) fn copy_ring(&mut self, [older, newer]: [&[BranchEntry]; 2], start: u32) {
         self.has_start = newer.first().is_some_and(|entry| entry.source() == start);
         if !self.has_start {
             append(&mut self.entries, older);
@@ -79,14 +79,14 @@ impl Log {
         (self.total, self.is_truncated) = (self.entries.len() as u64, !self.has_start);
     }
 
-    pub(super) fn append(&mut self, entries: &[Entry], ends: &Ends) {
+    pub(super) fn append(&mut self, entries: &[BranchEntry], ends: &BranchEnds) {
         self.total += entries.len() as u64;
-        if !matches!(self.keep, Keep::Total) {
+        if !matches!(self.keep, Retention::Total) {
             append(&mut self.entries, entries);
         }
         let middle = MARGIN..self.entries.len().saturating_sub(MARGIN);
         match self.keep {
-            Keep::Last { depth, filter } if middle.len() > depth => {
+            Retention::Last { depth, filter } if middle.len() > depth => {
                 // One more than the depth shows that the trace is not whole.
                 let mut free = middle.end;
                 for index in middle.clone().rev() {
@@ -100,10 +100,10 @@ impl Log {
                 }
                 self.entries.drain(middle.start..free);
             }
-            Keep::Counts { route_limit }
+            Retention::Counts { route_limit }
                 if middle.len() > route_limit || (self.is_truncated && !middle.is_empty()) =>
             {
-                self.counter.get_or_insert_with(Counter::new).count(
+                self.counter.get_or_insert_with(EntryCounter::new).count(
                     &self.entries[middle.clone()],
                     |_| 0,
                     |_| {},

@@ -1,7 +1,7 @@
 //! The host that runs the translator inside the traced process, on the calling thread.
 //!
 //! It owns no signal and no allocator, though it wraps the program's signal [`handlers`].
-//! A thread enters the cache by calling [`Session::start_marker`], which
+//! A thread enters the cache by calling [`SoftwareCapture::start_marker`], which
 //! returns into the translation of its caller, and leaves it by calling [`stop_marker`].
 
 mod engine;
@@ -18,18 +18,18 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Mutex, PoisonError};
 
-use engine::Engine;
-pub(crate) use log::Keep;
-use log::Log;
+use engine::ThreadEngine;
+use log::BranchLog;
+pub(crate) use log::Retention;
 pub(crate) use own_process::modules;
 
-use super::area::{MAX_RING_DEPTH, Recording};
-use super::counter::{Span, totals};
+use super::area::{MAX_RING_DEPTH, RecordingMode};
+use super::counter::{CountedSpan, totals};
 use crate::model::{Branch, Counts, Edge, KindSet, Place};
 use crate::{Error, ErrorKind, Result};
 
 /// A function whose argument is only there to be opaque to the optimiser.
-pub(crate) type Marker = unsafe extern "C" fn(*mut ());
+pub(crate) type MarkerFn = unsafe extern "C" fn(*mut ());
 
 /// Natively it does nothing, and its translation jumps to it.
 #[unsafe(naked)]
@@ -40,31 +40,31 @@ pub(crate) unsafe extern "C" fn stop_marker(_: *mut ()) {
 
 /// Engines whose threads have ended. None is ever freed, so memory follows the most threads that
 /// traced at once.
-static IDLE: Mutex<Vec<&'static mut Engine>> = Mutex::new(Vec::new());
+static IDLE: Mutex<Vec<&'static mut ThreadEngine>> = Mutex::new(Vec::new());
 
 /// A thread's engine with a ring, and its engine with a stream.
 #[derive(Default)]
-struct Held([Cell<Option<&'static mut Engine>>; 2]);
+struct HeldEngines([Cell<Option<&'static mut ThreadEngine>>; 2]);
 
-impl Drop for Held {
+impl Drop for HeldEngines {
     fn drop(&mut self) {
         idle().extend(self.0.iter().filter_map(Cell::take));
     }
 }
 
-fn idle() -> std::sync::MutexGuard<'static, Vec<&'static mut Engine>> {
+fn idle() -> std::sync::MutexGuard<'static, Vec<&'static mut ThreadEngine>> {
     IDLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 thread_local! {
-    static HELD: Held = Held::default();
+    static HELD: HeldEngines = HeldEngines::default();
     static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Marks the calling thread as capturing, with either engine, until it is dropped.
-pub(crate) struct Exclusive(std::marker::PhantomData<*const ()>);
+pub(crate) struct CaptureGuard(std::marker::PhantomData<*const ()>);
 
-impl Exclusive {
+impl CaptureGuard {
     pub(crate) fn take() -> Result<Self> {
         if IS_CAPTURING.replace(true) {
             return Err(
@@ -76,22 +76,22 @@ impl Exclusive {
     }
 }
 
-impl Drop for Exclusive {
+impl Drop for CaptureGuard {
     fn drop(&mut self) {
         IS_CAPTURING.set(false);
     }
 }
 
 /// One capture on the calling thread.
-pub(crate) struct Session {
+pub(crate) struct SoftwareCapture {
     /// The gate reaches it too, so it is not held by reference.
-    engine: NonNull<Engine>,
-    _exclusive: Exclusive,
+    engine: NonNull<ThreadEngine>,
+    _exclusive: CaptureGuard,
 }
 
 /// All that a thread did.
 #[derive(Clone)]
-pub(crate) struct Whole {
+pub(crate) struct WholeRun {
     pub(crate) counts: Counts,
     /// Where it began.
     pub(crate) first: Place,
@@ -100,18 +100,18 @@ pub(crate) struct Whole {
     pub(crate) route: Option<(Vec<Edge>, Vec<u32>)>,
 }
 
-impl Session {
-    pub(crate) fn begin(keep: Keep) -> Result<Self> {
-        let exclusive = Exclusive::take()?;
+impl SoftwareCapture {
+    pub(crate) fn begin(keep: Retention) -> Result<Self> {
+        let exclusive = CaptureGuard::take()?;
         let recording = match keep {
-            Keep::Last {
+            Retention::Last {
                 depth,
                 filter: KindSet::ALL,
-            } if depth + log::MARGIN <= MAX_RING_DEPTH => Recording::Ring,
-            _ => Recording::Stream,
+            } if depth + log::MARGIN <= MAX_RING_DEPTH => RecordingMode::Ring,
+            _ => RecordingMode::Stream,
         };
         let held = HELD
-            .try_with(|held| held.0[usize::from(recording == Recording::Stream)].take())
+            .try_with(|held| held.0[usize::from(recording == RecordingMode::Stream)].take())
             .ok()
             .flatten();
         let reused = || {
@@ -121,7 +121,7 @@ impl Session {
         };
         let engine = match held.or_else(reused) {
             Some(engine) => engine,
-            None => Engine::create(recording)?,
+            None => ThreadEngine::create(recording)?,
         };
         let mut session = Self {
             engine: engine.into(),
@@ -131,26 +131,26 @@ impl Session {
         Ok(session)
     }
 
-    fn engine(&mut self) -> &mut Engine {
+    fn engine(&mut self) -> &mut ThreadEngine {
         // SAFETY: only this thread has it, and the gate only runs while no such reference is in
         // use.
         unsafe { self.engine.as_mut() }
     }
 
     /// The function that starts the trace. Call it once, on this thread, and then [`stop_marker`].
-    pub(crate) fn start_marker(&mut self) -> Marker {
+    pub(crate) fn start_marker(&mut self) -> MarkerFn {
         self.engine().start_marker()
     }
 
     /// Collects what was recorded, once the trace has stopped.
-    pub(crate) fn finish(&mut self) -> Result<Recorded<'_>> {
+    pub(crate) fn finish(&mut self) -> Result<RecordedBranches<'_>> {
         let engine = self.engine();
         engine.finish()?;
-        Ok(Recorded(engine))
+        Ok(RecordedBranches(engine))
     }
 }
 
-impl Drop for Session {
+impl Drop for SoftwareCapture {
     fn drop(&mut self) {
         // SAFETY: it does nothing, unless a panic has carried the trace this far.
         unsafe { stop_marker(std::ptr::null_mut()) };
@@ -162,7 +162,7 @@ impl Drop for Session {
         let _ = HELD.try_with(|held| {
             let is_stream = engine
                 .as_ref()
-                .is_some_and(|engine| engine.area.recording() == Recording::Stream);
+                .is_some_and(|engine| engine.area.recording() == RecordingMode::Stream);
             held.0[usize::from(is_stream)].set(engine.take());
         });
         if let Some(engine) = engine {
@@ -173,10 +173,10 @@ impl Drop for Session {
 
 /// The branches from one marker to the other, both included. Of a long run, only the two ends are
 /// listed.
-pub(crate) struct Recorded<'a>(&'a mut Engine);
+pub(crate) struct RecordedBranches<'a>(&'a mut ThreadEngine);
 
-impl Recorded<'_> {
-    fn log(&self) -> &Log {
+impl RecordedBranches<'_> {
+    fn log(&self) -> &BranchLog {
         &self.0.log
     }
 
@@ -229,12 +229,12 @@ impl Recorded<'_> {
     }
 
     /// The totals of `own`, which must leave out at least one branch at each end.
-    pub(crate) fn whole(self, own: Range<usize>, filter: KindSet) -> Whole {
+    pub(crate) fn whole(self, own: Range<usize>, filter: KindSet) -> WholeRun {
         let (first, end) = (
             self.get(own.start - 1).to.place,
             self.get(own.end).from.place,
         );
-        let Engine {
+        let ThreadEngine {
             log,
             locator,
             translator,
@@ -256,13 +256,13 @@ impl Recorded<'_> {
             taken.reserve(own.len());
             counter.count(&log.entries[own], new_id, |&id| taken.push(id));
         }
-        let span = Span {
+        let span = CountedSpan {
             thread: own_process::this_thread(),
             first,
             end: Some(end),
         };
         let counts = totals(counter.entries(), &translator.ends, locator, span, filter);
-        Whole {
+        WholeRun {
             counts,
             first,
             route: (!log.is_truncated).then_some((edges, taken)),

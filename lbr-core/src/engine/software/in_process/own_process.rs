@@ -5,12 +5,12 @@ use std::ffi::c_void;
 use std::io;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use crate::engine::software::locator::Locator;
+use crate::engine::software::locator::BranchLocator;
 use crate::engine::software::memory_calls::{ARCH_GET_GS, ARCH_SET_GS};
 use crate::engine::software::pages::{PAGE, PageVec, append, page_vec};
-use crate::engine::software::regions::{Regions, place_near};
-use crate::engine::software::shared::Shared;
-use crate::engine::software::translator::{Host, Probe};
+use crate::engine::software::regions::{CodeRegions, place_near};
+use crate::engine::software::shared::SharedMemory;
+use crate::engine::software::translator::{ProbeCall, TranslatorHost};
 use crate::linux::process::{MapsLine, ModuleFinder};
 use crate::model::{Modules, ThreadId};
 
@@ -32,7 +32,7 @@ pub(super) fn this_thread() -> ThreadId {
 }
 
 /// Identifies the modules of new regions. It allocates, so it runs after the trace.
-pub(super) fn catch_up(locator: &mut Locator, regions: &Regions) {
+pub(super) fn catch_up(locator: &mut BranchLocator, regions: &CodeRegions) {
     static FINDER: LazyLock<Mutex<ModuleFinder>> =
         LazyLock::new(|| ModuleFinder::new(MODULES.clone()).into());
     if locator.is_behind(regions) {
@@ -86,7 +86,7 @@ pub(super) fn forget_gs() {
 }
 
 /// Maps zeroed memory for good, at `address` if that is free.
-pub(super) fn map(address: Option<u64>, len: usize, executable: bool) -> io::Result<Shared> {
+pub(super) fn map(address: Option<u64>, len: usize, executable: bool) -> io::Result<SharedMemory> {
     let protection =
         libc::PROT_READ | libc::PROT_WRITE | if executable { libc::PROT_EXEC } else { 0 };
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
@@ -103,26 +103,26 @@ pub(super) fn map(address: Option<u64>, len: usize, executable: bool) -> io::Res
         if start == libc::MAP_FAILED {
             Err(io::Error::last_os_error())
         } else {
-            Ok(Shared::new(start.cast(), start as u64, len))
+            Ok(SharedMemory::new(start.cast(), start as u64, len))
         }
     }
 }
 
 /// # Safety
 /// It came from [`map`], and nothing uses it any more.
-pub(super) unsafe fn unmap(memory: Shared) {
+pub(super) unsafe fn unmap(memory: SharedMemory) {
     // SAFETY: passed on to the caller.
     unsafe { libc::munmap(memory.address() as *mut c_void, memory.len()) };
 }
 
 /// The translator's host. Nothing in it uses the global allocator.
-pub(super) struct Inside {
+pub(super) struct InProcessHost {
     maps: PageVec<u8>,
     restored_maps: PageVec<u8>,
-    pub(super) full_arenas: PageVec<Shared>,
+    pub(super) full_arenas: PageVec<SharedMemory>,
 }
 
-impl Inside {
+impl InProcessHost {
     pub(super) fn new() -> Self {
         Self {
             maps: page_vec(),
@@ -168,7 +168,7 @@ impl Inside {
 
     /// Maps executable memory within reach of `near`, if other threads leave the place free for a
     /// moment.
-    pub(super) fn map_near(&mut self, near: u64, len: usize) -> io::Result<Shared> {
+    pub(super) fn map_near(&mut self, near: u64, len: usize) -> io::Result<SharedMemory> {
         for _ in 0..64 {
             let Some(address) = place_near(self.read_maps()?, near, len) else {
                 break;
@@ -184,7 +184,7 @@ impl Inside {
     }
 }
 
-impl Host for Inside {
+impl TranslatorHost for InProcessHost {
     type Error = io::Error;
 
     fn read_page(&self, address: u64, page: &mut [u8], is_executable: bool) -> bool {
@@ -210,15 +210,15 @@ impl Host for Inside {
         }
     }
 
-    fn probes(&self) -> &[Probe] {
+    fn probes(&self) -> &[ProbeCall] {
         &[]
     }
 
-    fn map_arena(&mut self, near: u64) -> io::Result<Shared> {
+    fn map_arena(&mut self, near: u64) -> io::Result<SharedMemory> {
         self.map_near(near, ARENA_BYTES)
     }
 
-    fn arena_is_full(&mut self, arena: Shared) {
+    fn arena_is_full(&mut self, arena: SharedMemory) {
         self.full_arenas.push(arena);
     }
 }

@@ -13,13 +13,13 @@ const LONGEST_INSTRUCTION: usize = 15;
 const ZERO_FLAG: u64 = 1 << 6;
 
 /// The registers of an interrupted thread.
-pub(super) struct Cpu {
+pub(super) struct InterruptedCpu {
     pub(super) registers: Gprs,
     pub(super) rip: u64,
     pub(super) flags: u64,
 }
 
-impl Cpu {
+impl InterruptedCpu {
     /// Runs one instruction, or does nothing and returns `None` if it is of an unknown kind.
     ///
     /// # Safety
@@ -30,7 +30,7 @@ impl Cpu {
         let bytes =
             unsafe { std::slice::from_raw_parts(self.rip as *const u8, LONGEST_INSTRUCTION) };
         let instruction = Decoder::with_ip(64, bytes, self.rip, DecoderOptions::NONE).decode();
-        self.rip = Step {
+        self.rip = InstructionStep {
             cpu: self,
             instruction: &instruction,
             slots,
@@ -40,14 +40,14 @@ impl Cpu {
     }
 }
 
-/// Only [`Cpu::step`] makes one, so its memory operand is valid.
-struct Step<'a> {
-    cpu: &'a mut Cpu,
+/// Only [`InterruptedCpu::step`] makes one, so its memory operand is valid.
+struct InstructionStep<'a> {
+    cpu: &'a mut InterruptedCpu,
     instruction: &'a Instruction,
     slots: u64,
 }
 
-impl Step<'_> {
+impl InstructionStep<'_> {
     /// Returns the address of the next instruction.
     fn run(&mut self) -> Option<u64> {
         let (rcx, rsp) = (usize::from(RCX), usize::from(RSP));

@@ -2,7 +2,7 @@
 
 use std::arch::asm;
 
-use crate::engine::software::area::Slots;
+use crate::engine::software::area::ThreadSlots;
 
 /// The pointer's index among the words that `fxsave64` stores, and among the half words that
 /// `fnstenv` does.
@@ -10,11 +10,11 @@ const IN_STATE: usize = 1;
 const IN_ENVIRONMENT: usize = 3;
 
 #[repr(align(16))]
-struct State([u64; 64]);
+struct FxsaveArea([u64; 64]);
 
 /// If the x87 unit remembers an instruction in the cache, makes it remember the program's own.
 #[inline]
-pub(super) fn correct_live_pointer(slots: &mut Slots) {
+pub(super) fn correct_live_pointer(slots: &mut ThreadSlots) {
     if slots.x87_copy != 0 {
         replace_pointer(
             std::mem::take(&mut slots.x87_copy),
@@ -25,7 +25,7 @@ pub(super) fn correct_live_pointer(slots: &mut Slots) {
 
 #[cold]
 fn replace_pointer(copy: u64, own: u64) {
-    let (mut state, mut environment) = (State([0; 64]), [0u32; 7]);
+    let (mut state, mut environment) = (FxsaveArea([0; 64]), [0u32; 7]);
     // SAFETY: the buffers have the sizes that the instructions need, and all but the pointer is put
     // back as it was. The compiler keeps no value in a register that a call may change.
     unsafe {

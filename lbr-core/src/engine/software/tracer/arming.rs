@@ -8,7 +8,7 @@ use super::routines::MOVING_RETURN_ROUTINE;
 use super::session::Session;
 use super::space::Space;
 use crate::engine::SiteKind;
-use crate::engine::software::translator::{Passage, PassageKind, Probe};
+use crate::engine::software::translator::{Passage, PassageKind, ProbeCall};
 use crate::model::{Mapping, Place, ThreadId};
 
 impl Space {
@@ -62,8 +62,8 @@ impl Space {
         }
     }
 
-    fn probe(&self, session: &Session<'_>, address: u64, id: usize) -> Probe {
-        Probe {
+    fn probe(&self, session: &Session<'_>, address: u64, id: usize) -> ProbeCall {
+        ProbeCall {
             address,
             id: id as u32,
             routine: self.vector_of(session.armed[id].routine),

@@ -13,7 +13,7 @@ use super::space::Space;
 use super::spawn::Heritage;
 use super::thread::{Phase, SpaceId, Task, Thread};
 use super::trail::Trail;
-use crate::engine::software::area::{Area, Hit};
+use crate::engine::software::area::{ProbeHit, ThreadArea};
 use crate::engine::software::translator::Boundary;
 use crate::linux::follower::{Company, Errand, Next, Pace, Stop, next_instruction};
 use crate::linux::process::{Registers, SYSCALL_BYTES, Tracee, auxiliary_value};
@@ -295,12 +295,12 @@ impl Tracer<'_> {
         Ok(self.serve_thread(tid, Stop::Turn))
     }
 
-    fn new_thread(&mut self, arrival: &mut Arrival, id: SpaceId, mut area: Area) -> Thread {
+    fn new_thread(&mut self, arrival: &mut Arrival, id: SpaceId, mut area: ThreadArea) -> Thread {
         let (space, heritage) = (
             self.spaces.get_mut(&id).expect("it was just found"),
             &mut arrival.heritage,
         );
-        let relocate = |call: &Hit| Hit {
+        let relocate = |call: &ProbeHit| ProbeHit {
             test: call.test.wrapping_add(space.routines.address()),
             ..*call
         };

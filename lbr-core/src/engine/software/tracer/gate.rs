@@ -9,7 +9,7 @@ use iced_x86::IcedError;
 use iced_x86::code_asm::*;
 
 use super::thread::with_gprs;
-use crate::engine::software::area::{Slots, slot};
+use crate::engine::software::area::{ThreadSlots, slot};
 use crate::engine::software::assembly::{GPRS, gs};
 use crate::linux::process::{NO_SYSCALL, Registers, signal_bit};
 
@@ -77,13 +77,13 @@ impl Gate {
     }
 
     /// The signal mask to put back, if a thread at `offset` has changed it.
-    pub(super) fn lost_mask(&self, offset: u64, slots: &Slots) -> Option<u64> {
+    pub(super) fn lost_mask(&self, offset: u64, slots: &ThreadSlots) -> Option<u64> {
         let unblocked = (self.trapped() - 1..=self.trapped()).contains(&offset);
         Some(slots.signal_mask).filter(|mask| unblocked && mask & SIGTRAP_BIT != 0)
     }
 
     /// Gives a thread at `offset` the registers that it had at its exit.
-    pub(super) fn leave(&self, offset: u64, registers: &mut Registers, slots: &Slots) {
+    pub(super) fn leave(&self, offset: u64, registers: &mut Registers, slots: &ThreadSlots) {
         if offset >= self.saved {
             with_gprs(registers, |gprs| {
                 SAVED

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use super::halt::{Attempt, untraceable};
 use super::process::{Process, Sequel};
 use super::segment::Segment;
-use crate::engine::software::shared::Shared;
+use crate::engine::software::shared::SharedMemory;
 use crate::linux::process::MapsLine;
 use crate::{Error, Result};
 
@@ -92,7 +92,7 @@ impl Process {
         tid: i32,
         purpose: Purpose,
         order: impl Fn(&Self) -> io::Result<Order>,
-    ) -> Attempt<Result<Shared>> {
+    ) -> Attempt<Result<SharedMemory>> {
         loop {
             self.finish_chores(tid)?;
             if let Some((_, delivery)) = self
@@ -112,7 +112,7 @@ impl Process {
         tid: i32,
         purpose: Purpose,
         order: impl Fn(&Self) -> io::Result<Order>,
-    ) -> Attempt<Shared> {
+    ) -> Attempt<SharedMemory> {
         let delivery = self.segment_for(tid, purpose, order)?;
         self.delivered
             .retain(|(delivered, _)| *delivered != purpose);

@@ -11,12 +11,12 @@ use std::mem::offset_of;
 use iced_x86::code_asm::*;
 
 use super::routines::{Assembled, HIT_BYTES, copy_hit, field, restore, save, watch};
-use crate::engine::software::area::{Hit, slot};
+use crate::engine::software::area::{ProbeHit, slot};
 use crate::engine::software::assembly::gs;
 use crate::engine::software::pages::PAGE;
 
 const STACK_TOP_IN_GOROUTINE: i32 = 8;
-/// A key, which is 0 while the row is free, and then a [`Hit`].
+/// A key, which is 0 while the row is free, and then a [`ProbeHit`].
 const ROW_SHIFT: u32 = 7;
 const KEY_BYTES: i32 = 8;
 const _: () = assert!(KEY_BYTES + HIT_BYTES <= 1 << ROW_SHIFT);
@@ -54,7 +54,7 @@ fn find_rows(asm: &mut CodeAssembler, popped: i32) -> Assembled {
 pub(super) fn store_call(asm: &mut CodeAssembler) -> Assembled {
     let (mut found, mut done) = (asm.create_label(), asm.create_label());
     asm.mov(rax, gs(slot!(address)))?;
-    asm.mov(field(rsi, offset_of!(Hit, cursor)), rax)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, cursor)), rax)?;
     find_rows(asm, 0)?;
     for _ in 0..ROWS_SEARCHED {
         asm.xor(eax, eax)?;
@@ -98,17 +98,17 @@ pub(super) fn on_return(asm: &mut CodeAssembler) -> Assembled {
     asm.mov(qword_ptr(rdx - KEY_BYTES), 0)?;
     asm.mov(rax, gs(slot!(guest_rsp)))?;
     asm.sub(rax, 8)?;
-    asm.mov(field(rsi, offset_of!(Hit, sp)), rax)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, sp)), rax)?;
     watch(asm)?;
 
     // Another thread's pauses say nothing of this one's, so the call then counts from its true
     // start.
     asm.mov(rax, gs(slot!(address)))?;
-    asm.cmp(rax, field(rsi, offset_of!(Hit, cursor)))?;
+    asm.cmp(rax, field(rsi, offset_of!(ProbeHit, cursor)))?;
     asm.je(same_thread)?;
-    asm.mov(rax, field(rsi, offset_of!(Hit, tsc)))?;
+    asm.mov(rax, field(rsi, offset_of!(ProbeHit, tsc)))?;
     asm.sub(rax, gs(slot!(paused_ticks)))?;
-    asm.mov(field(rsi, offset_of!(Hit, entry_tsc)), rax)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, entry_tsc)), rax)?;
     asm.set_label(&mut same_thread)?;
     asm.zero_bytes()?;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::clock::Clock;
 use super::routines::Selection;
-use crate::engine::software::area::{AreaPlan, MAX_RING_DEPTH, Recording};
+use crate::engine::software::area::{AreaPlan, MAX_RING_DEPTH, RecordingMode};
 use crate::engine::software::translator::MIN_ARENA_BYTES;
 use crate::engine::software::{DEFAULT_DEPTH, check_depth};
 use crate::engine::{Hits, Mode, Request, Snap};
@@ -44,9 +44,9 @@ impl Plan {
             && request.filter == KindSet::ALL;
         let area = AreaPlan {
             recording: match snap {
-                Some(_) if fits_ring => Recording::Ring,
-                None if !steps => Recording::Count,
-                _ => Recording::Stream,
+                Some(_) if fits_ring => RecordingMode::Ring,
+                None if !steps => RecordingMode::Count,
+                _ => RecordingMode::Stream,
             },
             watches_returns: snap.is_some_and(|snap| snap.at_return),
             batches_hits,

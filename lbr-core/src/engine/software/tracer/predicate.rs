@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use iced_x86::IcedError;
 use iced_x86::code_asm::*;
 
-use crate::engine::software::area::{Hit, slot};
+use crate::engine::software::area::{ProbeHit, slot};
 use crate::engine::software::assembly::gs;
 use crate::model::{BinaryOp, Condition, Operand, UnaryOp};
 
@@ -14,7 +14,7 @@ pub(super) const ARGUMENTS: [AsmRegister64; 6] = [rdi, rsi, rdx, rcx, r8, r9];
 /// Where a condition finds its operands.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Operands {
-    /// In the [`Hit`] at `rsi`.
+    /// In the [`ProbeHit`] at `rsi`.
     Stored,
     /// In their registers, except that `rcx` is in its spill slot. There is no result yet.
     Live,
@@ -39,9 +39,11 @@ pub(super) fn compile(
             }
             (Operand::Arg(index @ 0..6), Operands::Stored) => asm.mov(
                 rax,
-                qword_ptr(rsi + offset_of!(Hit, args) + 8 * usize::from(*index)),
+                qword_ptr(rsi + offset_of!(ProbeHit, args) + 8 * usize::from(*index)),
             ),
-            (Operand::Ret, Operands::Stored) => asm.mov(rax, qword_ptr(rsi + offset_of!(Hit, ret))),
+            (Operand::Ret, Operands::Stored) => {
+                asm.mov(rax, qword_ptr(rsi + offset_of!(ProbeHit, ret)))
+            }
             _ => asm.xor(eax, eax),
         },
         Condition::Cast(ty, inner) => {

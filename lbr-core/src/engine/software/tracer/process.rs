@@ -13,7 +13,7 @@ use super::halt::{Attempt, Halt};
 use super::mapping::{Mapper, Purpose};
 use super::seccomp::Filters;
 use super::segment::{Footprint, Segment};
-use crate::engine::software::shared::Shared;
+use crate::engine::software::shared::SharedMemory;
 use crate::linux::follower::{Errand, ErrandEnd};
 use crate::linux::process::{MapsLine, Memory};
 use crate::{Error, Result};
@@ -28,7 +28,7 @@ pub(super) struct Process {
     /// Of every segment that was made for it, by which they are found in a forked copy.
     pub(super) footprints: Vec<Footprint>,
     /// Memory that was asked for, and has come or been refused.
-    pub(super) delivered: Vec<(Purpose, Result<Shared>)>,
+    pub(super) delivered: Vec<(Purpose, Result<SharedMemory>)>,
     /// It has asked for all that it maps from now on to be locked.
     pub(super) locks_future_memory: bool,
     /// The function that was called last, and its result.

@@ -1,7 +1,7 @@
 //! Each call's own route through its function, kept up to date from the stream.
 
-use crate::engine::software::area::Entry;
-use crate::engine::software::translator::Ends;
+use crate::engine::software::area::BranchEntry;
+use crate::engine::software::translator::BranchEnds;
 use crate::model::BranchKind;
 
 /// Deeper than this, a program is not returning from its calls, and the outermost are forgotten.
@@ -13,7 +13,7 @@ const LONGEST_CALL: u64 = 15;
 struct Leg {
     first: u64,
     last: u64,
-    entry: Entry,
+    entry: BranchEntry,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -31,12 +31,12 @@ pub(super) struct Routes {
     callers: Vec<Activation>,
     legs: Vec<Leg>,
     /// The route of the call that returned last.
-    finished: Vec<Entry>,
+    finished: Vec<BranchEntry>,
 }
 
 impl Routes {
     /// The loop-free route of the call that has just returned, whose function starts at `entry`.
-    pub(super) fn finished(&self, ends: &Ends, entry: u64) -> &[Entry] {
+    pub(super) fn finished(&self, ends: &BranchEnds, entry: u64) -> &[BranchEntry] {
         // What comes before a tail call or a PLT stub's jump belongs to another function.
         let arrival = self
             .finished
@@ -45,7 +45,7 @@ impl Routes {
         &self.finished[arrival.map_or(0, |index| index + 1)..]
     }
 
-    pub(super) fn follow(&mut self, ends: &Ends, entries: &[Entry]) {
+    pub(super) fn follow(&mut self, ends: &BranchEnds, entries: &[BranchEntry]) {
         for &entry in entries {
             let (source, (target, _)) = ends.of(entry);
             match source.kind {
@@ -91,18 +91,18 @@ impl Routes {
     }
 
     /// The call or jump that entered the thunk goes straight to `target`.
-    fn leave_retpoline(&mut self, ends: &Ends, ret: Entry, target: u64) {
+    fn leave_retpoline(&mut self, ends: &BranchEnds, ret: BranchEntry, target: u64) {
         let thunk =
             std::mem::replace(&mut self.current, self.callers.pop().unwrap_or_default()).call;
         if let Some(jump) = self.legs[self.current.legs..].last_mut()
             && ends.of(jump.entry).1.0 == thunk
         {
-            jump.entry = Entry::new(jump.entry.source(), ret.target());
+            jump.entry = BranchEntry::new(jump.entry.source(), ret.target());
         }
         self.current.run = target;
     }
 
-    fn jump(&mut self, from: u64, to: u64, entry: Entry) {
+    fn jump(&mut self, from: u64, to: u64, entry: BranchEntry) {
         let first = self.erase_loop(from);
         self.legs.push(Leg {
             first,
@@ -127,7 +127,7 @@ impl Routes {
         first
     }
 
-    fn ret(&mut self, ends: &Ends, from: u64, region: u32, to: u64) {
+    fn ret(&mut self, ends: &BranchEnds, from: u64, region: u32, to: u64) {
         let made_by = |activation: &Activation| {
             (1..=LONGEST_CALL).contains(&to.wrapping_sub(activation.call))
         };
@@ -149,7 +149,7 @@ impl Routes {
 
     /// `longjmp` or an exception came back to this caller by an indirect jump, so what followed was
     /// its own.
-    fn unwind_to(&mut self, ends: &Ends, caller: usize, region: u32) {
+    fn unwind_to(&mut self, ends: &BranchEnds, caller: usize, region: u32) {
         let lands = |leg: &Leg| {
             let (source, (_, target_region)) = ends.of(leg.entry);
             source.kind == BranchKind::IndirectJump && target_region == region

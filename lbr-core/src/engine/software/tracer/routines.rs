@@ -12,7 +12,7 @@ use iced_x86::code_asm::*;
 use super::gate::{EXIT_DETOUR, EXIT_ENTERED, EXIT_RETURNED, Gate};
 use super::predicate::{ARGUMENTS, Operands, spilled_rcx};
 use super::{moving_stacks, predicate};
-use crate::engine::software::area::{Again, CURSOR_STEP, Hit, slot};
+use crate::engine::software::area::{CURSOR_STEP, ProbeHit, Reentry, slot};
 use crate::engine::software::assembly::gs;
 use crate::model::Condition;
 use crate::{Error, ErrorKind, Result};
@@ -26,7 +26,7 @@ const MAX_STACK_WORDS: usize = 512;
 /// With `at_return`, the first routine is the one for landing pads, and this is the next.
 pub(super) const MOVING_RETURN_ROUTINE: usize = 1;
 
-pub(super) const HIT_BYTES: i32 = size_of::<Hit>() as i32;
+pub(super) const HIT_BYTES: i32 = size_of::<ProbeHit>() as i32;
 
 /// `mov rax, [rax]`, with which a probe reads its function's return address.
 pub(super) const LOAD_CALLER: [u8; 3] = [0x48, 0x8b, 0x00];
@@ -186,23 +186,23 @@ impl Routines {
         asm.set_label(&mut next)?;
         asm.mov(rsi, gs(slot!(innermost_call)))?;
         asm.mov(rax, gs(slot!(guest_rsp)))?;
-        asm.cmp(rax, field(rsi, offset_of!(Hit, sp)))?;
+        asm.cmp(rax, field(rsi, offset_of!(ProbeHit, sp)))?;
         asm.jbe(done)?;
         asm.sub(gs(slot!(innermost_call)), HIT_BYTES)?;
-        asm.cmp(r10, field(rsi, offset_of!(Hit, return_address)))?;
+        asm.cmp(r10, field(rsi, offset_of!(ProbeHit, return_address)))?;
         asm.jne(abandoned)?;
         asm.mov(rax, field(rsp, 8 * (SAVED.len() + 1)))?;
-        asm.mov(field(rsi, offset_of!(Hit, ret)), rax)?;
-        asm.call(field(rsi, offset_of!(Hit, test)))?;
+        asm.mov(field(rsi, offset_of!(ProbeHit, ret)), rax)?;
+        asm.call(field(rsi, offset_of!(ProbeHit, test)))?;
         asm.test(rax, rax)?;
         asm.jz(next)?;
         read_tsc(asm)?;
-        asm.mov(field(rsi, offset_of!(Hit, tsc)), rax)?;
+        asm.mov(field(rsi, offset_of!(ProbeHit, tsc)), rax)?;
         // The call's start moves up by as long as the thread has been paused since.
         asm.mov(rcx, gs(slot!(paused_ticks)))?;
-        asm.add(field(rsi, offset_of!(Hit, entry_tsc)), rcx)?;
+        asm.add(field(rsi, offset_of!(ProbeHit, entry_tsc)), rcx)?;
         if let Some(ticks) = self.selection.slower_than {
-            asm.sub(rax, field(rsi, offset_of!(Hit, entry_tsc)))?;
+            asm.sub(rax, field(rsi, offset_of!(ProbeHit, entry_tsc)))?;
             asm.mov(rcx, ticks)?;
             asm.cmp(rax, rcx)?;
             asm.jle(next)?;
@@ -210,7 +210,7 @@ impl Routines {
         number(asm, next)?;
         // The return itself is written, but not yet counted.
         asm.lea(rax, r11 + CURSOR_STEP as i32)?;
-        asm.mov(field(rsi, offset_of!(Hit, cursor)), rax)?;
+        asm.mov(field(rsi, offset_of!(ProbeHit, cursor)), rax)?;
         asm.mov(rdx, gs(slot!(next_hit)))?;
         copy_hit(asm, rdx, rsi)?;
         asm.add(gs(slot!(next_hit)), HIT_BYTES)?;
@@ -236,15 +236,15 @@ fn once_for_each_call(
         (asm.create_label(), asm.create_label(), asm.create_label());
     let how = dword_ptr(slot!(again)).gs();
     save_flags(asm)?;
-    asm.cmp(how, Again::No as u32)?;
+    asm.cmp(how, Reentry::No as u32)?;
     asm.jne(again)?;
     asm.set_label(&mut first_time)?;
     body(asm)?;
 
     asm.set_label(&mut again)?;
-    asm.cmp(how, Again::ByLoop as u32)?;
+    asm.cmp(how, Reentry::ByLoop as u32)?;
     asm.jne(detour)?;
-    asm.mov(how, Again::No as u32)?;
+    asm.mov(how, Reentry::No as u32)?;
     restore_flags(asm)?;
     asm.ret()?;
 
@@ -278,9 +278,9 @@ fn on_hit(asm: &mut CodeAssembler, condition: Option<&Condition>, at_entry: bool
     store_arguments(asm)?;
     number(asm, done)?;
     describe_call(asm, at_entry)?;
-    asm.mov(field(rsi, offset_of!(Hit, cursor)), r11)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, cursor)), r11)?;
     read_tsc(asm)?;
-    asm.mov(field(rsi, offset_of!(Hit, tsc)), rax)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, tsc)), rax)?;
     asm.add(gs(slot!(next_hit)), HIT_BYTES)?;
     trap_if_due(asm, EXIT_ENTERED)?;
 
@@ -301,11 +301,11 @@ fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKi
     store_arguments(asm)?;
     describe_call(asm, true)?;
     asm.lea(rax, ptr(test))?;
-    asm.mov(field(rsi, offset_of!(Hit, test)), rax)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, test)), rax)?;
     read_tsc(asm)?;
-    asm.mov(field(rsi, offset_of!(Hit, tsc)), rax)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, tsc)), rax)?;
     asm.sub(rax, gs(slot!(paused_ticks)))?;
-    asm.mov(field(rsi, offset_of!(Hit, entry_tsc)), rax)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, entry_tsc)), rax)?;
 
     if kind == ProbeKind::CallOnMovingStack {
         moving_stacks::store_call(asm)?;
@@ -340,7 +340,7 @@ fn number(asm: &mut CodeAssembler, unwanted: CodeLabel) -> Assembled {
     asm.jb(unwanted)?;
     asm.cmp(rax, gs(slot!(hits_to_take)))?;
     asm.jae(unwanted)?;
-    asm.mov(field(rsi, offset_of!(Hit, number)), rdx)
+    asm.mov(field(rsi, offset_of!(ProbeHit, number)), rdx)
 }
 
 /// Counts the time since the thread stopped as paused, and goes on to `resume`. Only the thread
@@ -368,7 +368,7 @@ pub(super) fn copy_hit(
     to: AsmRegister64,
     from: AsmRegister64,
 ) -> Assembled {
-    for offset in (0..size_of::<Hit>()).step_by(8) {
+    for offset in (0..size_of::<ProbeHit>()).step_by(8) {
         asm.mov(rax, field(from, offset))?;
         asm.mov(field(to, offset), rax)?;
     }
@@ -406,26 +406,26 @@ pub(super) fn restore(asm: &mut CodeAssembler) -> Assembled {
 /// Stores the argument registers in the hit at `rax`, and moves its address to `rsi`.
 fn store_arguments(asm: &mut CodeAssembler) -> Assembled {
     for (index, register) in ARGUMENTS.into_iter().enumerate() {
-        asm.mov(field(rax, offset_of!(Hit, args) + 8 * index), register)?;
+        asm.mov(field(rax, offset_of!(ProbeHit, args) + 8 * index), register)?;
     }
     asm.mov(rsi, rax)
 }
 
 fn describe_call(asm: &mut CodeAssembler, at_entry: bool) -> Assembled {
     asm.mov(eax, dword_ptr(slot!(probe)).gs())?;
-    asm.mov(field(rsi, offset_of!(Hit, probe)), rax)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, probe)), rax)?;
     asm.mov(rax, gs(slot!(guest_rsp)))?;
-    asm.mov(field(rsi, offset_of!(Hit, sp)), rax)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, sp)), rax)?;
     if at_entry {
         asm.db(&LOAD_CALLER)?;
-        asm.mov(field(rsi, offset_of!(Hit, return_address)), rax)?;
+        asm.mov(field(rsi, offset_of!(ProbeHit, return_address)), rax)?;
     }
     Ok(())
 }
 
 /// Has the landing pads watch the open call at `rsi`.
 pub(super) fn watch(asm: &mut CodeAssembler) -> Assembled {
-    asm.mov(rax, field(rsi, offset_of!(Hit, sp)))?;
+    asm.mov(rax, field(rsi, offset_of!(ProbeHit, sp)))?;
     asm.not(rax)?;
     asm.mov(gs(slot!(not_watched_sp)), rax)
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::{io, ptr};
 
-use crate::engine::software::shared::Shared;
+use crate::engine::software::shared::SharedMemory;
 use crate::linux::process::{MapsLine, ProcStatus};
 
 const SHM_NORESERVE: i32 = 0o10000;
@@ -24,7 +24,7 @@ pub(super) struct Segment {
 
 // SAFETY: it is plain memory that belongs to no thread.
 unsafe impl Send for Segment {}
-// SAFETY: as above; all access goes through `Shared`.
+// SAFETY: as above; all access goes through `SharedMemory`.
 unsafe impl Sync for Segment {}
 
 /// How a segment shows in a process's maps.
@@ -121,9 +121,9 @@ impl Segment {
     }
 
     /// The segment, for a process that has it at `address`. The view must not outlive `self`.
-    pub(super) fn view(&self, address: u64) -> Shared {
+    pub(super) fn view(&self, address: u64) -> SharedMemory {
         // SAFETY: it stays mapped until `self` is dropped.
-        unsafe { Shared::new(self.host.cast(), address, self.footprint.len) }
+        unsafe { SharedMemory::new(self.host.cast(), address, self.footprint.len) }
     }
 
     /// Lets a thread's user attach System V memory, since root may trace a process of another user.

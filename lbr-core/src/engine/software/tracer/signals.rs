@@ -7,8 +7,8 @@ use super::process::Sequel;
 use super::routines::LOAD_CALLER;
 use super::syscalls::Pending;
 use super::thread::{Phase, Stopped, Task};
-use crate::engine::software::area::{Again, slot};
-use crate::engine::software::translator::{Boundary, Position};
+use crate::engine::software::area::{Reentry, slot};
+use crate::engine::software::translator::{Boundary, CachePosition};
 use crate::linux::follower::{Errand, Next, send_again, undo_spurious_eintr};
 use crate::linux::process::{ProcStatus, monotonic_ns};
 use crate::model::{Crash, RuntimeAddress};
@@ -216,8 +216,8 @@ impl Stopped<'_, '_> {
     /// probes to find.
     fn note_jump_to_probe(&mut self) {
         let slots = self.thread.area.slots();
-        if slots.again == Again::ByLoop as u32 {
-            slots.again = Again::No as u32;
+        if slots.again == Reentry::ByLoop as u32 {
+            slots.again = Reentry::No as u32;
             self.thread.out = self.thread.out.map(Boundary::probed);
         }
     }
@@ -254,7 +254,7 @@ impl Stopped<'_, '_> {
     /// code would show.
     pub(super) fn show_own_x87_pointer(&mut self) -> Attempt {
         let mut state = self.thread.tracee.x87_state()?;
-        if let Some(Position::At(at)) = self.space.translator.position(state.rip) {
+        if let Some(CachePosition::At(at)) = self.space.translator.position(state.rip) {
             state.rip = at.pc;
             self.thread.tracee.set_x87_state(&state)?;
         }
@@ -283,7 +283,7 @@ impl Stopped<'_, '_> {
             frames.push((context, interrupted));
             self.thread.detour = interrupted;
             let slots = self.thread.area.slots();
-            (slots.again, slots.detour_rsp) = (Again::PerhapsByDetour as u32, rsp);
+            (slots.again, slots.detour_rsp) = (Reentry::PerhapsByDetour as u32, rsp);
         }
         self.thread.area.hide_calls_below(context);
         self.record_signal(interrupted, true, handler);
@@ -295,7 +295,7 @@ impl Stopped<'_, '_> {
         let mut at = Boundary::plain(self.thread.registers.rip);
         if self.thread.probed_frames.contains(&(context, at.pc)) {
             at = at.probed();
-            self.thread.area.slots().again = Again::No as u32;
+            self.thread.area.slots().again = Reentry::No as u32;
         }
         self.now_out(at);
         self.thread.area.show_calls_below(context);

@@ -13,13 +13,15 @@ use super::session::Session;
 use super::solo::EXECS;
 use super::spawn::SPAWNS;
 use super::syscalls::WATCHED;
-use crate::engine::software::area::Area;
-use crate::engine::software::locator::Locator;
-use crate::engine::software::memory_calls::Changed;
+use crate::engine::software::area::ThreadArea;
+use crate::engine::software::locator::BranchLocator;
+use crate::engine::software::memory_calls::ChangedMemory;
 use crate::engine::software::pages::PAGE;
-use crate::engine::software::regions::{Region, Regions, place_near};
-use crate::engine::software::shared::Shared;
-use crate::engine::software::translator::{Host, Options, Passage, Probe, TABLE_BYTES, Translator};
+use crate::engine::software::regions::{CodeRegion, CodeRegions, place_near};
+use crate::engine::software::shared::SharedMemory;
+use crate::engine::software::translator::{
+    Passage, ProbeCall, TABLE_BYTES, Translator, TranslatorHost, TranslatorOptions,
+};
 use crate::linux::process::MapsLine;
 use crate::model::{AddressSpace, Mapping, Place, ThreadId};
 
@@ -32,12 +34,12 @@ const VECTOR_BYTES: usize = 8 * MAX_ROUTINES;
 
 pub(super) struct Space {
     pub(super) translator: Translator,
-    pub(super) regions: Regions,
-    pub(super) locator: Locator,
+    pub(super) regions: CodeRegions,
+    pub(super) locator: BranchLocator,
     pub(super) process: Process,
     pub(super) writers: Writers,
     /// Both are sorted by address.
-    pub(super) probes: Vec<Probe>,
+    pub(super) probes: Vec<ProbeCall>,
     pub(super) passages: Vec<Passage>,
     /// Ifunc resolvers that have not run yet, each with its probe's id.
     pub(super) resolvers: Vec<(u64, usize)>,
@@ -49,19 +51,19 @@ pub(super) struct Space {
     /// reached.
     pub(super) loading: Option<u64>,
 
-    pub(super) routines: Shared,
+    pub(super) routines: SharedMemory,
     /// The address of each routine.
-    pub(super) vectors: Shared,
+    pub(super) vectors: SharedMemory,
     pub(super) routines_copied: usize,
-    pub(super) resolver_stack: Shared,
-    moving_calls: Shared,
+    pub(super) resolver_stack: SharedMemory,
+    moving_calls: SharedMemory,
     hit_counter: u64,
     /// It could not map the counter that all processes share, so the tracer numbers its hits.
     pub(super) has_own_hit_counter: bool,
-    unused_areas: Shared,
-    free_areas: Vec<Area>,
+    unused_areas: SharedMemory,
+    free_areas: Vec<ThreadArea>,
     arena_bytes: usize,
-    full_arenas: Vec<Shared>,
+    full_arenas: Vec<SharedMemory>,
 
     pub(super) threads: usize,
     /// Translations have become void, so every thread must leave and enter afresh.
@@ -83,30 +85,30 @@ pub(super) struct Space {
 
 /// The segments that a space starts with.
 pub(super) struct Layout {
-    routines: Shared,
-    tables: Shared,
-    hit_counter: Option<Shared>,
+    routines: SharedMemory,
+    tables: SharedMemory,
+    hit_counter: Option<SharedMemory>,
 }
 
 /// What the translator may use of a [`Space`], with a stopped thread through which to map memory.
 pub(super) struct Outside<'a> {
     tid: i32,
     process: &'a mut Process,
-    probes: &'a [Probe],
+    probes: &'a [ProbeCall],
     passages: &'a [Passage],
     arena_bytes: usize,
-    full_arenas: &'a mut Vec<Shared>,
+    full_arenas: &'a mut Vec<SharedMemory>,
     wants_recall: &'a mut bool,
 }
 
-impl Host for Outside<'_> {
+impl TranslatorHost for Outside<'_> {
     type Error = Halt;
 
     fn read_page(&self, address: u64, page: &mut [u8], _: bool) -> bool {
         self.process.memory.read(address, page) == page.len()
     }
 
-    fn probes(&self) -> &[Probe] {
+    fn probes(&self) -> &[ProbeCall] {
         self.probes
     }
 
@@ -114,7 +116,7 @@ impl Host for Outside<'_> {
         self.passages
     }
 
-    fn map_arena(&mut self, near: u64) -> Attempt<Shared> {
+    fn map_arena(&mut self, near: u64) -> Attempt<SharedMemory> {
         let (tid, purpose, len) = (self.tid, Purpose::Arena { near }, self.arena_bytes);
         self.process.new_segment_for(tid, purpose, |process| {
             Ok(Order::new(
@@ -125,7 +127,7 @@ impl Host for Outside<'_> {
         })
     }
 
-    fn arena_is_full(&mut self, arena: Shared) {
+    fn arena_is_full(&mut self, arena: SharedMemory) {
         self.full_arenas.push(arena);
         *self.wants_recall = true;
     }
@@ -201,17 +203,17 @@ impl Space {
         let own_hit_counter = rest.take(PAGE);
         process.syscall_at = routines.address() + session.routines.syscall;
 
-        let mut options = Options::new(plan.recording);
+        let mut options = TranslatorOptions::new(plan.recording);
         options.looks_ahead = true;
         options.return_routine = plan.watches_returns.then_some(vectors.address() as u32);
-        let watched = [&WATCHED[..], &SPAWNS, &EXECS, &Changed::CALLS].concat();
+        let watched = [&WATCHED[..], &SPAWNS, &EXECS, &ChangedMemory::CALLS].concat();
         let translator = Translator::new(options, tables, routines.address(), &watched);
         translator.watch_by_third_argument();
 
         let mut space = Self {
             translator,
-            regions: Regions::new(),
-            locator: Locator::default(),
+            regions: CodeRegions::new(),
+            locator: BranchLocator::default(),
             process,
             writers: Writers::default(),
             probes: Vec::new(),
@@ -262,7 +264,7 @@ impl Space {
         work(&mut self.translator, &mut host)
     }
 
-    pub(super) fn add_thread(&mut self, session: &Session<'_>, tid: i32) -> Attempt<Area> {
+    pub(super) fn add_thread(&mut self, session: &Session<'_>, tid: i32) -> Attempt<ThreadArea> {
         let (plan, bytes) = (session.plan.area, session.plan.area.bytes());
         if self.free_areas.is_empty() && self.unused_areas.len() < bytes {
             let len = bytes * self.threads.clamp(1, (MAX_AREAS_BYTES / bytes).max(1));
@@ -275,7 +277,7 @@ impl Space {
         let mut area = self
             .free_areas
             .pop()
-            .unwrap_or_else(|| Area::new(self.unused_areas.take(bytes), plan, gate));
+            .unwrap_or_else(|| ThreadArea::new(self.unused_areas.take(bytes), plan, gate));
 
         area.clear();
         let slots = area.slots();
@@ -289,7 +291,7 @@ impl Space {
         Ok(area)
     }
 
-    pub(super) fn remove_thread(&mut self, area: Area, was_recalled: bool) {
+    pub(super) fn remove_thread(&mut self, area: ThreadArea, was_recalled: bool) {
         self.free_areas.push(area);
         self.threads -= 1;
         self.recalled -= usize::from(was_recalled);
@@ -327,7 +329,7 @@ impl Space {
         session: &mut Session<'_>,
         thread: ThreadId,
         pc: u64,
-    ) -> io::Result<Option<Region>> {
+    ) -> io::Result<Option<CodeRegion>> {
         if self.regions.at(pc).is_none() {
             self.find_new_code(session, thread)?;
         }
@@ -384,7 +386,7 @@ impl Space {
     /// The program has unmapped `range`. No thread can be running code that has gone whole, so none
     /// is disturbed.
     pub(super) fn code_unmapped(&mut self, range: Range<u64>) {
-        let is_whole = |region: &Region| range.start <= region.start && region.end <= range.end;
+        let is_whole = |region: &CodeRegion| range.start <= region.start && region.end <= range.end;
         let needs_recall =
             self.wants_recall || !self.regions.overlapping(range.clone()).iter().all(is_whole);
         self.code_changed(range);

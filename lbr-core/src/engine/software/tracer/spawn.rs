@@ -14,7 +14,7 @@ use super::seccomp::Filters;
 use super::segment::Footprint;
 use super::syscalls::Pending;
 use super::thread::{Phase, SpaceId, Stopped};
-use crate::engine::software::area::Hit;
+use crate::engine::software::area::ProbeHit;
 use crate::linux::follower::Next;
 use crate::linux::process::{Memory, Registers};
 use crate::model::{Branch, Place};
@@ -38,7 +38,7 @@ pub(super) struct Heritage {
     pub(super) keeps_rseq: bool,
     pub(super) branches: Vec<Branch>,
     /// With the address of their `test` relative to the routines.
-    pub(super) open_calls: Vec<Hit>,
+    pub(super) open_calls: Vec<ProbeHit>,
     pub(super) paused_ticks: u64,
     /// The functions that ifunc resolvers chose, each with its probe's id.
     pub(super) chosen: Vec<(Place, usize)>,

@@ -11,7 +11,7 @@ use super::solo::EXECS;
 use super::spawn::{SPAWNS, clone_flags};
 use super::thread::{Phase, Stopped, Task};
 use crate::engine::software::memory_calls;
-use crate::engine::software::memory_calls::Changed;
+use crate::engine::software::memory_calls::ChangedMemory;
 use crate::engine::software::translator::{Boundary, Refusal};
 use crate::linux::follower::{Company, Next};
 use crate::linux::process::{Registers, SYSCALL_BYTES};
@@ -43,7 +43,7 @@ pub(super) enum Pending {
         pc: u64,
         context: u64,
     },
-    CodeChanged(Changed),
+    CodeChanged(ChangedMemory),
     Spawn {
         ticket: u64,
     },
@@ -152,8 +152,8 @@ impl Stopped<'_, '_> {
                 }
             }
             _ => {
-                let changed = Changed::by(number, args);
-                if Changed::wanted_by(number, args)
+                let changed = ChangedMemory::by(number, args);
+                if ChangedMemory::wanted_by(number, args)
                     .ranges()
                     .any(|range| self.space.process.overlaps(range))
                 {

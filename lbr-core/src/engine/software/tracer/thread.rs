@@ -8,7 +8,7 @@ use super::signals::Delivery;
 use super::space::Space;
 use super::syscalls::Pending;
 use super::trail::Trail;
-use crate::engine::software::area::{Area, Gprs};
+use crate::engine::software::area::{Gprs, ThreadArea};
 use crate::engine::software::translator::Boundary;
 use crate::linux::follower::{ErrandEnd, Next, Pace, Stop};
 use crate::linux::process::{Registers, Tracee};
@@ -21,7 +21,7 @@ pub(super) struct Thread {
     pub(super) id: ThreadId,
     pub(super) tracee: Tracee,
     pub(super) space: SpaceId,
-    pub(super) area: Area,
+    pub(super) area: ThreadArea,
     pub(super) trail: Trail,
     /// While it is stopped, its registers as they are to be. They are written when it goes on.
     pub(super) registers: Registers,

@@ -8,8 +8,8 @@ use super::clock::Scale;
 use super::routes::Routes;
 use super::session::Session;
 use super::space::Space;
-use crate::engine::software::area::{Area, Entry, Hit, Recording};
-use crate::engine::software::counter::{Counter, Span, totals};
+use crate::engine::software::area::{BranchEntry, ProbeHit, RecordingMode, ThreadArea};
+use crate::engine::software::counter::{CountedSpan, EntryCounter, totals};
 use crate::engine::{Hits, SiteKind};
 use crate::linux::process::{Registers, comm_of};
 use crate::model::{
@@ -27,11 +27,11 @@ pub(super) struct Trail {
     /// The parent's last branches before it forked.
     inherited: Vec<Branch>,
     /// The newest entries of the stream that pass the filter, oldest first.
-    recent: VecDeque<Entry>,
+    recent: VecDeque<BranchEntry>,
 
-    counter: Option<Counter>,
+    counter: Option<EntryCounter>,
     routes: Option<Routes>,
-    hits: Vec<Hit>,
+    hits: Vec<ProbeHit>,
     steps: Vec<u32>,
     is_finished: bool,
 }
@@ -50,7 +50,7 @@ impl Trail {
             inherited,
             recent: VecDeque::new(),
 
-            counter: snap.is_none().then(Counter::new),
+            counter: snap.is_none().then(EntryCounter::new),
             routes: snap.filter(|snap| snap.route).map(|_| Routes::default()),
             hits: Vec::new(),
             steps: Vec::new(),
@@ -64,7 +64,7 @@ impl Trail {
         &mut self,
         session: &mut Session<'_>,
         space: &Space,
-        area: &mut Area,
+        area: &mut ThreadArea,
         registers: Option<&Registers>,
     ) {
         let mut hits = std::mem::take(&mut self.hits);
@@ -83,7 +83,7 @@ impl Trail {
                 _ => 0,
             };
             for hit in hits.drain(..).skip(superseded) {
-                if area.recording() != Recording::Ring {
+                if area.recording() != RecordingMode::Ring {
                     let position = area.position_of(hit.cursor).max(done);
                     self.consume(
                         session,
@@ -97,14 +97,14 @@ impl Trail {
             }
         }
         self.hits = hits;
-        if area.recording() != Recording::Ring {
+        if area.recording() != RecordingMode::Ring {
             let position = area.position().max(done);
             self.consume(session, space, area.streamed(done..position));
             area.rewind();
         }
     }
 
-    fn consume(&mut self, session: &mut Session<'_>, space: &Space, entries: &[Entry]) {
+    fn consume(&mut self, session: &mut Session<'_>, space: &Space, entries: &[BranchEntry]) {
         let ends = &space.translator.ends;
 
         if let Some(routes) = &mut self.routes {
@@ -129,7 +129,7 @@ impl Trail {
             Some(counter) => counter.count(entries, |_| 0, |_| {}),
             None => {
                 let (depth, filter) = (session.plan.depth, session.plan.filter);
-                let kept = |entry: &&Entry| {
+                let kept = |entry: &&BranchEntry| {
                     filter == KindSet::ALL || filter.contains(ends.get(entry.source()).kind)
                 };
                 let oldest = entries
@@ -154,7 +154,7 @@ impl Trail {
         &self,
         session: &Session<'_>,
         space: &Space,
-        area: &mut Area,
+        area: &mut ThreadArea,
         branches: &mut Vec<Branch>,
     ) {
         let (depth, branch) = (session.plan.depth, |entry| {
@@ -162,7 +162,7 @@ impl Trail {
         });
         branches.clear();
         match area.recording() {
-            Recording::Ring => {
+            RecordingMode::Ring => {
                 let newest_first = area.ring().into_iter().flatten().rev().copied();
                 branches.extend(
                     newest_first
@@ -229,7 +229,7 @@ impl Trail {
         session: &Session<'_>,
         space: &Space,
         scale: Scale,
-        hit: &Hit,
+        hit: &ProbeHit,
         snapshot: &mut Snapshot,
     ) {
         let Some(site) = session
@@ -304,7 +304,7 @@ impl Trail {
         &mut self,
         session: &mut Session<'_>,
         space: &Space,
-        area: &mut Area,
+        area: &mut ThreadArea,
         end: Option<u64>,
     ) {
         if std::mem::replace(&mut self.is_finished, true) {
@@ -332,7 +332,7 @@ impl Trail {
                 .or(space.regions.at(pc.wrapping_sub(1)))?;
             Some(space.locator.address(pc, region.tag).place)
         };
-        let span = Span {
+        let span = CountedSpan {
             thread: self.thread,
             first: self.first,
             end: end.and_then(place),

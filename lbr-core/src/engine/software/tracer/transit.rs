@@ -6,8 +6,8 @@ use super::halt::{Attempt, Halt};
 use super::solo::EXECS;
 use super::spawn::SPAWNS;
 use super::thread::{Phase, Stopped, Task, overwritten, with_gprs};
-use crate::engine::software::area::{Again, Entry};
-use crate::engine::software::translator::{Boundary, Position, Reason, take_cursor};
+use crate::engine::software::area::{BranchEntry, Reentry};
+use crate::engine::software::translator::{Boundary, CachePosition, ExitReason, take_cursor};
 use crate::linux::follower::{Errand, Next, start_over, will_restart};
 use crate::linux::process::{NO_SYSCALL, Registers, SYSCALL_BYTES};
 use crate::model::BranchKind;
@@ -33,7 +33,7 @@ impl Stopped<'_, '_> {
         }
         matches!(
             self.space.translator.position(address),
-            Some(Position::Busy(_))
+            Some(CachePosition::Busy(_))
         )
     }
 
@@ -82,14 +82,14 @@ impl Stopped<'_, '_> {
             return self.on_miss();
         }
         match self.take_exit()? {
-            Some(Reason::Syscall { instruction }) if !must_come_out => {
+            Some(ExitReason::Syscall { instruction }) if !must_come_out => {
                 match self.dispatch_syscall()? {
                     Some(next) => Ok(next),
                     None => self.pursue(Task::Syscall { instruction }),
                 }
             }
-            Some(Reason::Undecodable) => self.fault(true),
-            Some(Reason::Refused(refusal)) => self.refuse(refusal.describe()),
+            Some(ExitReason::Undecodable) => self.fault(true),
+            Some(ExitReason::Refused(refusal)) => self.refuse(refusal.describe()),
             _ => self.pursue(Task::Enter),
         }
     }
@@ -135,7 +135,7 @@ impl Stopped<'_, '_> {
 
     /// Takes it out of the cache from its exit. The reason is returned where the caller may want to
     /// act on it.
-    fn take_exit(&mut self) -> Attempt<Option<Reason>> {
+    fn take_exit(&mut self) -> Attempt<Option<ExitReason>> {
         let (translator, thread) = (&mut self.space.translator, &mut *self.thread);
         let (id, called_from) = (thread.area.slots().exit, thread.area.slots().resume);
         match (id, translator.exit(id), translator.position(called_from)) {
@@ -155,14 +155,14 @@ impl Stopped<'_, '_> {
                 });
                 self.now_out(at);
             }
-            (EXIT_ENTERED, _, Some(Position::Busy(at))) => self.restore(at.probed()),
-            (EXIT_DETOUR, _, Some(Position::Busy(at))) => {
+            (EXIT_ENTERED, _, Some(CachePosition::Busy(at))) => self.restore(at.probed()),
+            (EXIT_DETOUR, _, Some(CachePosition::Busy(at))) => {
                 self.restore(at);
                 self.end_detour(at);
                 return Ok(None);
             }
             (_, Some(exit), _) => {
-                if let Reason::Stale { unit } = exit.reason {
+                if let ExitReason::Stale { unit } = exit.reason {
                     translator.forget_unit(unit);
                 }
                 self.restore(exit.at);
@@ -184,7 +184,7 @@ impl Stopped<'_, '_> {
     /// interrupted it there.
     fn end_detour(&mut self, at: Boundary) {
         let area = &mut self.thread.area;
-        area.slots().again = Again::No as u32;
+        area.slots().again = Reentry::No as u32;
         // A new call may come through a PLT stub.
         let ends = &self.space.translator.ends;
         let is_new_call = area
@@ -200,9 +200,8 @@ impl Stopped<'_, '_> {
         let target = is_taken.then(|| self.end_at(self.thread.registers.r10, false));
         let (translator, area) = (&self.space.translator, &mut self.thread.area);
         let at = with_gprs(&mut self.thread.registers, |gprs| match target {
-            Some(target) => {
-                translator.finish_lookup(gprs, area, |entry| Entry::new(entry.source(), target))
-            }
+            Some(target) => translator
+                .finish_lookup(gprs, area, |entry| BranchEntry::new(entry.source(), target)),
             None => translator.undo_lookup(gprs, area),
         });
         self.now_out(at);
@@ -221,7 +220,7 @@ impl Stopped<'_, '_> {
 
     /// Records the delivery of a signal, or the return from one, for a thread that is out.
     pub(super) fn record_signal(&mut self, from: u64, interrupted: bool, to: u64) {
-        let entry = Entry::new(self.end_at(from, interrupted), self.end_at(to, false));
+        let entry = BranchEntry::new(self.end_at(from, interrupted), self.end_at(to, false));
         self.thread.area.push(entry);
         self.drain_if_full();
     }
@@ -279,7 +278,7 @@ impl Stopped<'_, '_> {
         // A `rep` instruction takes a step for each repeat, and may have millions.
         let is_repeating = std::mem::replace(last_seen, address) == address;
         is_repeating
-            || !matches!(self.space.translator.position(address), Some(Position::At(at)) if at.is_probed())
+            || !matches!(self.space.translator.position(address), Some(CachePosition::At(at)) if at.is_probed())
     }
 
     /// Takes it out of the cache without running it. If it is inside a sequence, only its cursor is
@@ -297,8 +296,8 @@ impl Stopped<'_, '_> {
 
         let thread = &mut *self.thread;
         match self.space.translator.position(address) {
-            Some(Position::At(at)) => self.restore(at),
-            Some(Position::Busy(at)) => {
+            Some(CachePosition::At(at)) => self.restore(at),
+            Some(CachePosition::Busy(at)) => {
                 with_gprs(&mut thread.registers, |gprs| {
                     at.recover_cursor(gprs, &mut thread.area)
                 });

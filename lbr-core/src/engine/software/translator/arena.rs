@@ -1,15 +1,15 @@
 //! One stretch of the code cache, with all that is needed to understand a thread that stops in it.
 
-use super::Block;
-use super::state::{Boundary, Mark, Position};
-use super::x86::Code;
+use super::TranslatedBlock;
+use super::state::{Boundary, CachePosition, CodeMark};
+use super::x86::CodeBuffer;
 use crate::engine::software::area::slot;
 use crate::engine::software::pages::{PageMap, PageVec, page_vec};
-use crate::engine::software::shared::Shared;
+use crate::engine::software::shared::SharedMemory;
 
 /// Why translated code gives control to the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in super::super) enum Reason {
+pub(in super::super) enum ExitReason {
     /// The next instruction has no translation that can be jumped to.
     Untranslated,
     /// The stream must be emptied.
@@ -43,14 +43,14 @@ impl Refusal {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(in super::super) struct Exit {
-    pub(in super::super) reason: Reason,
+pub(in super::super) struct CacheExit {
+    pub(in super::super) reason: ExitReason,
     pub(in super::super) at: Boundary,
 }
 
 /// A jump that leads to an exit until its target is translated.
 #[derive(Clone, Copy)]
-struct Waiter {
+struct WaitingJump {
     displacement: u32,
     /// It is a branch of the program's, and does not merely go on.
     taken: bool,
@@ -68,27 +68,27 @@ pub(super) struct Arena {
     pub(super) home: u64,
     /// It is full, and only kept for the threads that are still in it.
     pub(super) retired: bool,
-    pub(super) memory: Shared,
-    pub(super) code: Code,
-    pub(super) marks: PageVec<Mark>,
-    stubs: Code,
-    literals: Code,
-    exits: PageVec<Exit>,
-    waiters: PageVec<Waiter>,
+    pub(super) memory: SharedMemory,
+    pub(super) code: CodeBuffer,
+    pub(super) marks: PageVec<CodeMark>,
+    stubs: CodeBuffer,
+    literals: CodeBuffer,
+    exits: PageVec<CacheExit>,
+    waiters: PageVec<WaitingJump>,
     first_waiter: PageMap<u64, u32>,
 }
 
 impl Arena {
-    pub(super) fn new(id: u8, home: u64, memory: Shared) -> Self {
+    pub(super) fn new(id: u8, home: u64, memory: SharedMemory) -> Self {
         let (mut rest, eighth) = (memory, memory.len() / 8);
         Self {
             id,
             home,
             retired: false,
             memory,
-            code: Code::new(rest.take(5 * eighth)),
-            stubs: Code::new(rest.take(2 * eighth)),
-            literals: Code::new(rest),
+            code: CodeBuffer::new(rest.take(5 * eighth)),
+            stubs: CodeBuffer::new(rest.take(2 * eighth)),
+            literals: CodeBuffer::new(rest),
             marks: page_vec(),
             exits: page_vec(),
             waiters: page_vec(),
@@ -110,7 +110,7 @@ impl Arena {
     }
 
     /// Adds a word that code can read, and returns it.
-    pub(super) fn literal(&mut self, value: u64) -> Shared {
+    pub(super) fn literal(&mut self, value: u64) -> SharedMemory {
         let mut rest = self.literals.memory;
         rest.take(self.literals.used);
         self.literals.put(&value.to_le_bytes());
@@ -118,18 +118,18 @@ impl Arena {
     }
 
     /// Adds a stub that leaves for the host, and returns its address.
-    pub(super) fn exit(&mut self, reason: Reason, at: Boundary) -> u64 {
+    pub(super) fn exit(&mut self, reason: ExitReason, at: Boundary) -> u64 {
         let stub = self.stubs.here();
         self.stubs.store_constant(
             slot!(exit),
             u32::from(self.id) << INDEX_BITS | self.exits.len() as u32,
         );
         self.stubs.jump_through_slot(slot!(gate));
-        self.exits.push(Exit { reason, at });
+        self.exits.push(CacheExit { reason, at });
         stub
     }
 
-    pub(super) fn exit_by_id(&self, id: u32) -> Option<Exit> {
+    pub(super) fn exit_by_id(&self, id: u32) -> Option<CacheExit> {
         let index =
             (id >> INDEX_BITS == u32::from(self.id)).then_some(id & ((1 << INDEX_BITS) - 1))?;
         self.exits.get(index as usize).copied()
@@ -138,14 +138,14 @@ impl Arena {
     /// Has the displacement at this offset point to the block for `target`, once there is one.
     pub(super) fn wait_for(&mut self, target: u64, displacement: usize, taken: bool) {
         let next = self.first_waiter.insert(target, self.waiters.len() as u32);
-        self.waiters.push(Waiter {
+        self.waiters.push(WaitingJump {
             displacement: displacement as u32,
             taken,
             next,
         });
     }
 
-    pub(super) fn link_waiters(&mut self, target: u64, block: Block) {
+    pub(super) fn link_waiters(&mut self, target: u64, block: TranslatedBlock) {
         let mut next = self.first_waiter.remove(&target);
         while let Some(waiter) = next.map(|index| self.waiters[index as usize]) {
             self.code
@@ -154,12 +154,12 @@ impl Arena {
         }
     }
 
-    pub(super) fn position(&self, address: u64) -> Option<Position> {
+    pub(super) fn position(&self, address: u64) -> Option<CachePosition> {
         if self.stubs.memory.addresses().contains(&address) {
             let exit = self
                 .exits
                 .get((address - self.stubs.memory.address()) as usize / STUB_BYTES)?;
-            return Some(Position::Busy(exit.at));
+            return Some(CachePosition::Busy(exit.at));
         }
         let offset = self
             .code

@@ -9,7 +9,7 @@ pub(super) const MAX_LEN: usize = 15;
 
 /// What an instruction does to the flow of control.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Flow {
+pub(super) enum InstructionFlow {
     /// Nothing, and it has no other effect either.
     Nop,
     Next,
@@ -32,10 +32,10 @@ pub(super) enum Flow {
     Refused(Refusal),
 }
 
-impl Flow {
+impl InstructionFlow {
     /// Whether the next instruction is likely to run after this one, at once or after a return.
     pub(super) fn goes_on(self) -> bool {
-        use Flow::*;
+        use InstructionFlow::*;
         matches!(
             self,
             Nop | Next | Cond(_) | ShortCond | Call | IndirectCall | Syscall
@@ -44,48 +44,48 @@ impl Flow {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Decoded {
+pub(super) struct DecodedInstruction {
     pub(super) pc: u64,
     /// Where a direct branch goes, or what a RIP-relative operand names.
     pub(super) target: u64,
-    pub(super) flow: Flow,
+    pub(super) flow: InstructionFlow,
     pub(super) len: u8,
     /// The offset of a RIP-relative displacement, or 0.
     pub(super) displacement: u8,
     pub(super) reads_r11: bool,
     pub(super) may_write_r11: bool,
     pub(super) may_write_memory: bool,
-    pub(super) flags: Flags,
+    pub(super) flags: FlagUse,
 }
 
 /// What an instruction makes of the arithmetic flags that it finds. Only the commonest are told
 /// apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Flags {
+pub(super) enum FlagUse {
     Overwritten,
     Untouched,
     MayBeRead,
 }
 
 /// Whether the flags at the start of `run` can be changed with no effect on the program.
-pub(super) fn flags_are_dead(run: &[Decoded]) -> bool {
+pub(super) fn flags_are_dead(run: &[DecodedInstruction]) -> bool {
     run.iter()
         .map(|instruction| instruction.flags)
-        .find(|&flags| flags != Flags::Untouched)
-        == Some(Flags::Overwritten)
+        .find(|&flags| flags != FlagUse::Untouched)
+        == Some(FlagUse::Overwritten)
 }
 
-fn flags_of(mnemonic: Mnemonic) -> Flags {
+fn flags_of(mnemonic: Mnemonic) -> FlagUse {
     use Mnemonic::*;
     match mnemonic {
-        Cmp | Test | Add | Sub | And | Or | Xor | Neg => Flags::Overwritten,
+        Cmp | Test | Add | Sub | And | Or | Xor | Neg => FlagUse::Overwritten,
         Mov | Movzx | Movsx | Movsxd | Lea | Push | Pop | Nop | Endbr64 | Cdqe | Movaps
-        | Movups | Movdqa | Movdqu | Movq | Movd | Pxor => Flags::Untouched,
-        _ => Flags::MayBeRead,
+        | Movups | Movdqa | Movdqu | Movq | Movd | Pxor => FlagUse::Untouched,
+        _ => FlagUse::MayBeRead,
     }
 }
 
-impl Decoded {
+impl DecodedInstruction {
     pub(super) fn next(&self) -> u64 {
         self.pc + u64::from(self.len)
     }
@@ -108,15 +108,18 @@ impl Decoded {
             reads_r11: false,
             may_write_r11: false,
             may_write_memory: false,
-            flags: if matches!(flow, Flow::Next | Flow::Nop) {
+            flags: if matches!(flow, InstructionFlow::Next | InstructionFlow::Nop) {
                 flags_of(instruction.mnemonic())
             } else {
-                Flags::MayBeRead
+                FlagUse::MayBeRead
             },
         };
         if matches!(
             flow,
-            Flow::Next | Flow::Trap | Flow::IndirectJump | Flow::IndirectCall
+            InstructionFlow::Next
+                | InstructionFlow::Trap
+                | InstructionFlow::IndirectJump
+                | InstructionFlow::IndirectCall
         ) {
             let is_r11 = |register: Register| register.full_register() == Register::R11;
             decoded.may_write_r11 = register_operands(instruction).into_iter().any(is_r11);
@@ -145,46 +148,46 @@ fn register_operands(instruction: &Instruction) -> [Register; 4] {
 }
 
 #[inline]
-fn flow_of(instruction: &Instruction, bytes: &[u8]) -> Flow {
+fn flow_of(instruction: &Instruction, bytes: &[u8]) -> InstructionFlow {
     let len = instruction.len();
     match instruction.flow_control() {
-        _ if instruction.is_invalid() => Flow::Undecodable,
-        _ if uses_gs(instruction) => Flow::Refused(Refusal::UsesGs),
+        _ if instruction.is_invalid() => InstructionFlow::Undecodable,
+        _ if uses_gs(instruction) => InstructionFlow::Refused(Refusal::UsesGs),
         FlowControl::Next => match instruction.mnemonic() {
-            Mnemonic::Nop | Mnemonic::Endbr64 => Flow::Nop,
-            Mnemonic::Hlt => Flow::Trap,
-            _ => Flow::Next,
+            Mnemonic::Nop | Mnemonic::Endbr64 => InstructionFlow::Nop,
+            Mnemonic::Hlt => InstructionFlow::Trap,
+            _ => InstructionFlow::Next,
         },
         // Control falls through either way, so it is never taken.
         FlowControl::ConditionalBranch
             if instruction.near_branch_target() == instruction.next_ip() =>
         {
-            Flow::Next
+            InstructionFlow::Next
         }
         FlowControl::ConditionalBranch if instruction.is_jcc_short() => {
-            Flow::Cond(bytes[len - 2] & 15)
+            InstructionFlow::Cond(bytes[len - 2] & 15)
         }
         FlowControl::ConditionalBranch if instruction.is_jcc_near() => {
-            Flow::Cond(bytes[len - 5] & 15)
+            InstructionFlow::Cond(bytes[len - 5] & 15)
         }
-        FlowControl::ConditionalBranch => Flow::ShortCond,
+        FlowControl::ConditionalBranch => InstructionFlow::ShortCond,
         FlowControl::Interrupt if bytes[..len].ends_with(&[0xcd, 0x80]) => {
-            Flow::Refused(Refusal::FarTransfer)
+            InstructionFlow::Refused(Refusal::FarTransfer)
         }
-        FlowControl::Interrupt | FlowControl::Exception => Flow::Trap,
+        FlowControl::Interrupt | FlowControl::Exception => InstructionFlow::Trap,
         // Without transactional memory `xbegin` is an invalid instruction, and must stay one.
-        FlowControl::XbeginXabortXend if is_x86_feature_detected!("rtm") => Flow::Abort,
-        FlowControl::XbeginXabortXend => Flow::Trap,
+        FlowControl::XbeginXabortXend if is_x86_feature_detected!("rtm") => InstructionFlow::Abort,
+        FlowControl::XbeginXabortXend => InstructionFlow::Trap,
         _ => match instruction.code() {
-            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => Flow::Jump,
-            Code::Call_rel32_64 => Flow::Call,
-            Code::Jmp_rm64 => Flow::IndirectJump,
-            Code::Call_rm64 => Flow::IndirectCall,
-            Code::Retnq => Flow::Ret(0),
-            Code::Retnq_imm16 => Flow::Ret(instruction.immediate16()),
-            Code::Syscall => Flow::Syscall,
-            Code::Vmcall | Code::Vmmcall => Flow::Trap,
-            _ => Flow::Refused(Refusal::FarTransfer),
+            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => InstructionFlow::Jump,
+            Code::Call_rel32_64 => InstructionFlow::Call,
+            Code::Jmp_rm64 => InstructionFlow::IndirectJump,
+            Code::Call_rm64 => InstructionFlow::IndirectCall,
+            Code::Retnq => InstructionFlow::Ret(0),
+            Code::Retnq_imm16 => InstructionFlow::Ret(instruction.immediate16()),
+            Code::Syscall => InstructionFlow::Syscall,
+            Code::Vmcall | Code::Vmmcall => InstructionFlow::Trap,
+            _ => InstructionFlow::Refused(Refusal::FarTransfer),
         },
     }
 }

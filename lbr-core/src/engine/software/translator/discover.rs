@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
-use super::Host;
-use super::decode::{Decoded, Flow, MAX_LEN};
+use super::TranslatorHost;
+use super::decode::{DecodedInstruction, InstructionFlow, MAX_LEN};
 use crate::engine::software::pages::{PAGE, PageVec, page_vec};
-use crate::engine::software::regions::{Region, VSYSCALL_PAGE};
+use crate::engine::software::regions::{CodeRegion, VSYSCALL_PAGE};
 
 /// Jumps are followed within this many bytes around the start.
 const WINDOW: usize = 128 << 10;
@@ -22,7 +22,7 @@ const LANDING: u8 = 4;
 
 /// How much of the code around an address to translate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Extent {
+pub(super) enum UnitExtent {
     Function,
     /// Up to the first unconditional branch.
     Straight,
@@ -30,7 +30,7 @@ pub(super) enum Extent {
 }
 
 /// The instructions to translate next. Its buffers are used again and again.
-pub(super) struct Unit {
+pub(super) struct TranslationUnit {
     base: u64,
     bytes: PageVec<u8>,
     /// A bit for each page of `bytes` that has been read.
@@ -40,14 +40,15 @@ pub(super) struct Unit {
     notes: PageVec<u8>,
     noted: PageVec<u32>,
     pending: PageVec<u64>,
-    pub(super) instructions: PageVec<Decoded>,
+    pub(super) instructions: PageVec<DecodedInstruction>,
     /// Stretches of `instructions` that follow each other in memory, by address.
     pub(super) runs: PageVec<Range<usize>>,
 }
 
-impl Unit {
+impl TranslationUnit {
     pub(super) fn new() -> Self {
-        let zeros = |len| allocator_api2::vec::from_elem_in(0, len, super::super::pages::Pages);
+        let zeros =
+            |len| allocator_api2::vec::from_elem_in(0, len, super::super::pages::PageAllocator);
         Self {
             base: 0,
             bytes: zeros(WINDOW + PAGE),
@@ -64,16 +65,17 @@ impl Unit {
     /// Gathers the code at `start`, stopping at what `is_translated` already.
     pub(super) fn discover(
         &mut self,
-        host: &impl Host,
-        region: Region,
+        host: &impl TranslatorHost,
+        region: CodeRegion,
         start: u64,
-        extent: Extent,
+        extent: UnitExtent,
         is_translated: impl Fn(u64) -> bool,
     ) {
         self.reset(start);
         let reach = region.start.max(self.base)..region.end.min(self.base + WINDOW as u64);
-        let is_new = |pc| reach.contains(&pc) && (extent != Extent::Function || !is_translated(pc));
-        let limit = if extent == Extent::Instruction {
+        let is_new =
+            |pc| reach.contains(&pc) && (extent != UnitExtent::Function || !is_translated(pc));
+        let limit = if extent == UnitExtent::Instruction {
             1
         } else {
             MAX_INSTRUCTIONS
@@ -82,10 +84,17 @@ impl Unit {
         while let Some(pc) = self.pending.pop() {
             let first = self.instructions.len();
             if !self.has(pc, DECODED) && first < limit {
-                self.decode_run(host, pc, &reach, limit, extent == Extent::Function, &is_new);
+                self.decode_run(
+                    host,
+                    pc,
+                    &reach,
+                    limit,
+                    extent == UnitExtent::Function,
+                    &is_new,
+                );
                 self.runs.push(first..self.instructions.len());
             }
-            if extent == Extent::Function && self.has(pc, DECODED) {
+            if extent == UnitExtent::Function && self.has(pc, DECODED) {
                 self.note(pc, LABEL);
             }
         }
@@ -106,7 +115,7 @@ impl Unit {
 
     fn decode_run(
         &mut self,
-        host: &impl Host,
+        host: &impl TranslatorHost,
         mut pc: u64,
         reach: &Range<u64>,
         limit: usize,
@@ -121,12 +130,17 @@ impl Unit {
             // The last instruction of these bytes may be cut short, so it waits for the next read.
             while pc == first || decoder.position() + MAX_LEN <= bytes.len() {
                 let rest = &bytes[decoder.position()..];
-                let decoded = Decoded::new(&mut decoder, &mut instruction, rest);
+                let decoded = DecodedInstruction::new(&mut decoder, &mut instruction, rest);
                 note(&mut self.notes, &mut self.noted, pc - self.base, DECODED);
                 self.instructions.push(decoded);
                 pc = decoded.next();
                 if follow
-                    && matches!(decoded.flow, Flow::Jump | Flow::Cond(_) | Flow::ShortCond)
+                    && matches!(
+                        decoded.flow,
+                        InstructionFlow::Jump
+                            | InstructionFlow::Cond(_)
+                            | InstructionFlow::ShortCond
+                    )
                     && is_new(decoded.target)
                 {
                     self.pending.push(decoded.target);
@@ -137,7 +151,10 @@ impl Unit {
                 {
                     return;
                 }
-                if matches!(decoded.flow, Flow::Call | Flow::IndirectCall) {
+                if matches!(
+                    decoded.flow,
+                    InstructionFlow::Call | InstructionFlow::IndirectCall
+                ) {
                     if !follow || !is_new(pc) {
                         return;
                     }
@@ -158,7 +175,7 @@ impl Unit {
 
     /// Reads enough for an instruction at `pc`, and returns the part of `bytes` from there that is
     /// now valid.
-    fn read_from(&mut self, host: &impl Host, pc: u64, code_end: u64) -> Range<usize> {
+    fn read_from(&mut self, host: &impl TranslatorHost, pc: u64, code_end: u64) -> Range<usize> {
         let offset = (pc - self.base) as usize;
         let last_page = (offset + MAX_LEN - 1) / PAGE;
         for page in offset / PAGE..=last_page {
@@ -200,7 +217,7 @@ impl Unit {
             .unwrap_or_default();
         self.instructions[first]
             .iter()
-            .filter(|call| call.flow == Flow::Call)
+            .filter(|call| call.flow == InstructionFlow::Call)
             .map(|call| call.target)
     }
 

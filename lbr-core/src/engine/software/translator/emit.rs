@@ -1,20 +1,20 @@
 //! Writing a unit's blocks: labels, probes and ordinary instructions.
 
-use super::arena::{Arena, Reason};
-use super::decode::{Decoded, Flow, MAX_LEN, flags_are_dead, rebase};
-use super::discover::Unit;
-use super::ends::Ends;
-use super::lookup::{Lookup, Pad};
-use super::state::{Boundary, Mark, Span, State};
+use super::arena::{Arena, ExitReason};
+use super::decode::{DecodedInstruction, InstructionFlow, MAX_LEN, flags_are_dead, rebase};
+use super::discover::TranslationUnit;
+use super::ends::BranchEnds;
+use super::lookup::{LandingPad, LookupTables};
+use super::state::{Boundary, CodeMark, MarkKind, RegisterState};
 use super::x86::{JMP, JRCXZ, R10, R11, RCX};
-use super::{Block, Key, Options, Passage, Probe};
-use crate::engine::software::area::{Recording, slot};
+use super::{BlockKey, Passage, ProbeCall, TranslatedBlock, TranslatorOptions};
+use crate::engine::software::area::{RecordingMode, slot};
 use crate::engine::software::pages::{PageMap, PageVec};
-use crate::engine::software::regions::Region;
+use crate::engine::software::regions::CodeRegion;
 use crate::model::BranchKind;
 
 /// What a unit leaves to be done once all its code is written.
-pub(super) enum Loose {
+pub(super) enum Fixup {
     /// The displacement at this offset must point to the unit's own block for `target`.
     Jump {
         displacement: usize,
@@ -23,23 +23,23 @@ pub(super) enum Loose {
     },
     Block {
         pc: u64,
-        block: Block,
+        block: TranslatedBlock,
     },
-    Pad(Pad),
+    Pad(LandingPad),
 }
 
-pub(super) struct Emitter<'a> {
-    pub(super) options: &'a Options,
-    pub(super) unit: &'a Unit,
-    pub(super) region: Region,
+pub(super) struct UnitEmitter<'a> {
+    pub(super) options: &'a TranslatorOptions,
+    pub(super) unit: &'a TranslationUnit,
+    pub(super) region: CodeRegion,
     /// Those in the region, by address.
-    pub(super) probes: &'a [Probe],
+    pub(super) probes: &'a [ProbeCall],
     pub(super) passages: &'a [Passage],
     pub(super) arena: &'a mut Arena,
-    pub(super) blocks: &'a mut PageMap<Key, Block>,
-    pub(super) ends: &'a mut Ends,
-    pub(super) lookup: &'a mut Lookup,
-    pub(super) loose: &'a mut PageVec<Loose>,
+    pub(super) blocks: &'a mut PageMap<BlockKey, TranslatedBlock>,
+    pub(super) ends: &'a mut BranchEnds,
+    pub(super) lookup: &'a mut LookupTables,
+    pub(super) loose: &'a mut PageVec<Fixup>,
     /// The program's next instruction, and the registers now.
     pub(super) at: Boundary,
     /// `r11` holds a value of the program's that its slot does not.
@@ -50,9 +50,9 @@ pub(super) struct Emitter<'a> {
     pub(super) source_written: bool,
 }
 
-impl Emitter<'_> {
+impl UnitEmitter<'_> {
     /// Writes the whole unit, whose first block gets `key` and, if asked, a landing pad.
-    pub(super) fn unit(mut self, key: Key, wants_pad: bool) {
+    pub(super) fn unit(mut self, key: BlockKey, wants_pad: bool) {
         let unit = self.unit;
         for run in &unit.runs {
             let run = &unit.instructions[run.clone()];
@@ -66,7 +66,7 @@ impl Emitter<'_> {
                 if pc == key.pc {
                     self.label(key, wants_pad || unit.is_return_site(pc), &run[index..]);
                 } else if unit.is_label(pc) {
-                    self.label(Key::plain(pc), unit.is_return_site(pc), &run[index..]);
+                    self.label(BlockKey::plain(pc), unit.is_return_site(pc), &run[index..]);
                 }
                 if key.probed {
                     self.at = self.at.probed();
@@ -82,7 +82,7 @@ impl Emitter<'_> {
                 }
                 self.at = Boundary {
                     pc: instruction.next(),
-                    state: self.at.state.without(State::PROBED),
+                    state: self.at.state.without(RegisterState::PROBED),
                 };
             }
         }
@@ -93,47 +93,48 @@ impl Emitter<'_> {
     }
 
     /// Gives a block that has none a landing pad of its own.
-    pub(super) fn pad_for(mut self, mut block: Block) {
+    pub(super) fn pad_for(mut self, mut block: TranslatedBlock) {
         block.pad = self.pad().wrapping_sub(block.entry) as i32;
-        let is_recorded = self.options.recording == Recording::Count;
+        let is_recorded = self.options.recording == RecordingMode::Count;
         self.arena
             .code
             .put(&[JMP])
             .put_relative(block.target(!is_recorded));
-        self.blocks.insert(Key::plain(self.at.pc), block);
+        self.blocks.insert(BlockKey::plain(self.at.pc), block);
         self.publish();
     }
 
     /// Other threads can enter the unit from here on, so its own jumps are tied up first.
     fn publish(self) {
         for loose in self.loose.iter() {
-            if let Loose::Jump {
+            if let Fixup::Jump {
                 displacement,
                 target,
                 taken,
             } = *loose
             {
-                self.arena
-                    .code
-                    .link(displacement, self.blocks[&Key::plain(target)].target(taken));
+                self.arena.code.link(
+                    displacement,
+                    self.blocks[&BlockKey::plain(target)].target(taken),
+                );
             }
         }
         for loose in self.loose.drain(..) {
             match loose {
-                Loose::Jump { .. } => {}
-                Loose::Block { pc, block } => self.arena.link_waiters(pc, block),
-                Loose::Pad(pad) => self.lookup.publish(pad),
+                Fixup::Jump { .. } => {}
+                Fixup::Block { pc, block } => self.arena.link_waiters(pc, block),
+                Fixup::Pad(pad) => self.lookup.publish(pad),
             }
         }
     }
 
-    pub(super) fn mark(&mut self, span: Span) {
+    pub(super) fn mark(&mut self, span: MarkKind) {
         self.mark_as(span, self.at.state);
     }
 
-    pub(super) fn mark_as(&mut self, span: Span, state: State) {
+    pub(super) fn mark_as(&mut self, span: MarkKind, state: RegisterState) {
         let (offset, at) = (self.arena.code.used, Boundary { state, ..self.at });
-        let mark = Mark::new(offset, span, at);
+        let mark = CodeMark::new(offset, span, at);
         match self.arena.marks.last_mut() {
             Some(last) if last.span == span && last.position(offset) == mark.position(offset) => {}
             Some(last) if last.offset == mark.offset => *last = mark,
@@ -143,32 +144,32 @@ impl Emitter<'_> {
 
     /// Puts the cursor in `r11`, as it is wherever a block starts.
     pub(super) fn hold_cursor(&mut self) {
-        if self.at.state.has(State::GUEST_R11) {
-            self.mark(Span::Before);
+        if self.at.state.has(RegisterState::GUEST_R11) {
+            self.mark(MarkKind::Before);
             if std::mem::take(&mut self.r11_changed) {
                 self.arena.code.spill(R11);
             }
             self.arena.code.load(R11, slot!(cursor));
-            self.at.state = self.at.state.without(State::GUEST_R11);
+            self.at.state = self.at.state.without(RegisterState::GUEST_R11);
         }
     }
 
     /// Puts the program's value in `r11`, until the cursor is needed again.
     pub(super) fn hold_guest_r11(&mut self) {
-        if !self.at.state.has(State::GUEST_R11) {
-            self.mark(Span::Before);
+        if !self.at.state.has(RegisterState::GUEST_R11) {
+            self.mark(MarkKind::Before);
             self.arena.code.store(slot!(cursor), R11);
             self.arena.code.reload(R11);
-            self.at.state = self.at.state.with(State::GUEST_R11);
+            self.at.state = self.at.state.with(RegisterState::GUEST_R11);
         }
     }
 
     /// Starts a block, whose instructions are the first of `run`.
-    fn label(&mut self, key: Key, wants_pad: bool, run: &[Decoded]) {
+    fn label(&mut self, key: BlockKey, wants_pad: bool, run: &[DecodedInstruction]) {
         if self.falls {
             self.hold_cursor();
         } else {
-            (self.at.state, self.r11_changed) = (State::default(), false);
+            (self.at.state, self.r11_changed) = (RegisterState::default(), false);
         }
         // Code that can change may no longer overwrite the flags.
         let block = self.prologue(
@@ -177,27 +178,27 @@ impl Emitter<'_> {
         );
         self.blocks.insert(key, block);
         if !key.probed {
-            self.loose.push(Loose::Block { pc: key.pc, block });
+            self.loose.push(Fixup::Block { pc: key.pc, block });
         }
         self.falls = true;
     }
 
     /// Compares the bytes up to the next store, which may rewrite what follows, with those that
     /// were translated.
-    fn verify(&mut self, unit: u64, rest: &[Decoded]) -> u64 {
+    fn verify(&mut self, unit: u64, rest: &[DecodedInstruction]) -> u64 {
         let last = rest
             .iter()
             .find(|instruction| instruction.may_write_memory)
             .or(rest.last());
         let last = last.expect("a run has an instruction");
         let end = last.next();
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
         self.arena.code.spill(RCX);
         self.arena.code.spill(R10);
         let borrowing = self.at.state.borrowing(RCX).borrowing(R10);
-        self.mark_as(Span::Before, borrowing);
+        self.mark_as(MarkKind::Before, borrowing);
         let stale = self.arena.exit(
-            Reason::Stale { unit },
+            ExitReason::Stale { unit },
             Boundary {
                 state: borrowing,
                 ..self.at
@@ -231,7 +232,7 @@ impl Emitter<'_> {
         };
         if !self.at.is_probed() {
             self.hold_cursor();
-            self.mark(Span::Busy);
+            self.mark(MarkKind::Busy);
             self.arena
                 .code
                 .store_constant(slot!(probe), self.probes[index].id);
@@ -241,18 +242,22 @@ impl Emitter<'_> {
     }
 
     /// Writes a conditional's entry before the comparison, so that the CPU can still fuse the two.
-    fn write_source_early(&mut self, instruction: &Decoded, next: Option<&Decoded>) {
+    fn write_source_early(
+        &mut self,
+        instruction: &DecodedInstruction,
+        next: Option<&DecodedInstruction>,
+    ) {
         if let Some(
-            branch @ Decoded {
-                flow: Flow::Cond(_),
+            branch @ DecodedInstruction {
+                flow: InstructionFlow::Cond(_),
                 ..
             },
         ) = next
-            && instruction.flow == Flow::Next
+            && instruction.flow == InstructionFlow::Next
             && self.is_direct(branch.target)
             && !self.loops_to_probe(branch)
             && !self.unit.is_label(branch.pc)
-            && !self.at.state.has(State::GUEST_R11)
+            && !self.at.state.has(RegisterState::GUEST_R11)
         {
             self.write_direct_source(branch, BranchKind::Cond);
             self.source_written = true;
@@ -260,7 +265,7 @@ impl Emitter<'_> {
     }
 
     /// Copies an instruction that is no branch, and returns the address of the copy.
-    pub(super) fn copy(&mut self, instruction: &Decoded) -> u64 {
+    pub(super) fn copy(&mut self, instruction: &DecodedInstruction) -> u64 {
         if instruction.reads_r11 {
             self.hold_guest_r11();
             self.r11_changed |= instruction.may_write_r11;
@@ -272,10 +277,10 @@ impl Emitter<'_> {
         let bytes = self.unit.bytes(instruction.pc..instruction.next());
         let mut address = self.arena.code.here();
         if displacement == 0 {
-            self.mark(Span::Copied);
+            self.mark(MarkKind::Copied);
             self.arena.code.put(bytes);
         } else if let Some(near) = self.arena.code.displacement(len, instruction.target) {
-            self.mark(Span::Copied);
+            self.mark(MarkKind::Copied);
             self.arena
                 .code
                 .put(&bytes[..displacement])
@@ -285,13 +290,13 @@ impl Emitter<'_> {
             let mut copy = [0; MAX_LEN];
             copy[..len].copy_from_slice(bytes);
             let base = rebase(&mut copy[..len], displacement);
-            self.mark(Span::Before);
+            self.mark(MarkKind::Before);
             self.arena.code.spill(base);
-            self.mark_as(Span::Before, self.at.state.borrowing(base));
+            self.mark_as(MarkKind::Before, self.at.state.borrowing(base));
             self.arena.code.constant(base, instruction.target);
             address = self.arena.code.here();
             self.arena.code.put(&copy[..len]);
-            self.mark(Span::Busy);
+            self.mark(MarkKind::Busy);
             self.arena.code.reload(base);
         }
         address

@@ -1,12 +1,12 @@
 //! The ends of branches, which recorded entries refer to by index.
 
-use crate::engine::software::area::Entry;
+use crate::engine::software::area::BranchEntry;
 use crate::engine::software::pages::{PageMap, PageVec, page_vec};
 use crate::model::BranchKind;
 
 /// A branch instruction, or a target of indirect ones.
 #[derive(Debug, Clone, Copy)]
-pub(in super::super) struct End {
+pub(in super::super) struct BranchEnd {
     pub(in super::super) pc: u64,
     /// The tag of its region.
     pub(in super::super) region: u32,
@@ -18,7 +18,7 @@ pub(in super::super) struct End {
     pub(in super::super) interrupted: bool,
 }
 
-impl End {
+impl BranchEnd {
     pub(in super::super) fn new(pc: u64, region: u32, kind: BranchKind) -> Self {
         Self {
             pc,
@@ -31,16 +31,16 @@ impl End {
 }
 
 /// It only grows, so an entry keeps its meaning after its code is gone.
-pub(in super::super) struct Ends {
-    all: PageVec<End>,
+pub(in super::super) struct BranchEnds {
+    all: PageVec<BranchEnd>,
     /// Those that the host added, which would otherwise grow with every signal.
     interned: PageMap<(u64, u32, bool), u32>,
 }
 
-impl Ends {
+impl BranchEnds {
     pub(super) fn new() -> Self {
         let mut all = page_vec();
-        all.push(End::new(0, 0, BranchKind::Unknown));
+        all.push(BranchEnd::new(0, 0, BranchKind::Unknown));
         Self {
             all,
             interned: PageMap::default(),
@@ -51,7 +51,7 @@ impl Ends {
         self.all.len()
     }
 
-    pub(super) fn add(&mut self, end: End) -> u32 {
+    pub(super) fn add(&mut self, end: BranchEnd) -> u32 {
         self.all.push(end);
         self.all.len() as u32 - 1
     }
@@ -62,9 +62,9 @@ impl Ends {
             .interned
             .entry((pc, region, interrupted))
             .or_insert_with(|| {
-                self.all.push(End {
+                self.all.push(BranchEnd {
                     interrupted,
-                    ..End::new(pc, region, BranchKind::Signal)
+                    ..BranchEnd::new(pc, region, BranchKind::Signal)
                 });
                 self.all.len() as u32 - 1
             })
@@ -72,13 +72,13 @@ impl Ends {
 
     /// A wild write by the program can leave any index, which then names no branch.
     #[inline]
-    pub(in super::super) fn get(&self, index: u32) -> End {
+    pub(in super::super) fn get(&self, index: u32) -> BranchEnd {
         *self.all.get(index as usize).unwrap_or(&self.all[0])
     }
 
     /// The source of a branch, and the address and region of its target.
     #[inline]
-    pub(in super::super) fn of(&self, entry: Entry) -> (End, (u64, u32)) {
+    pub(in super::super) fn of(&self, entry: BranchEntry) -> (BranchEnd, (u64, u32)) {
         let source = self.get(entry.source());
         match entry.target() {
             0 => (

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use crate::engine::software::memory_calls::may_rewrite_file;
 use crate::engine::software::pages::{PAGE, PageVec, page_vec};
-use crate::engine::software::shared::Shared;
+use crate::engine::software::shared::SharedMemory;
 
 const SLOTS: usize = 1 << 16;
 /// The size of the memory for the tables, which must lie in the lowest 2 GiB.
@@ -23,26 +23,26 @@ const WHEN_OPENING_FOR_WRITING: u8 = 2;
 const WHEN_SENDING_SIGTRAP: u8 = 3;
 
 #[derive(Clone, Copy)]
-pub(super) struct Pad {
+pub(super) struct LandingPad {
     pub(super) target: u64,
     pub(super) address: u64,
     /// The word through which it passes a branch on.
-    pub(super) next: Shared,
+    pub(super) next: SharedMemory,
 }
 
-pub(super) struct Lookup {
-    slots: Shared,
+pub(super) struct LookupTables {
+    slots: SharedMemory,
     /// A rule for each system call number's low 16 bits.
-    syscalls: Shared,
-    rules: Shared,
+    syscalls: SharedMemory,
+    rules: SharedMemory,
     /// The host's routine for a branch that no pad takes.
     miss: u64,
     /// Oldest first.
-    pads: PageVec<Pad>,
+    pads: PageVec<LandingPad>,
 }
 
-impl Lookup {
-    pub(super) fn new(mut memory: Shared, miss: u64, watched_syscalls: &[i64]) -> Self {
+impl LookupTables {
+    pub(super) fn new(mut memory: SharedMemory, miss: u64, watched_syscalls: &[i64]) -> Self {
         assert!(memory.addresses().end <= 1 << 31);
         let (mut slots, syscalls) = (memory.take(SLOTS * 8), memory.take(SLOTS));
         // SAFETY: they are integers, and no translated code exists yet.
@@ -99,12 +99,12 @@ impl Lookup {
         self.syscalls.address() as u32
     }
 
-    pub(super) fn publish(&mut self, pad: Pad) {
+    pub(super) fn publish(&mut self, pad: LandingPad) {
         self.put_first(&pad);
         self.pads.push(pad);
     }
 
-    fn put_first(&self, pad: &Pad) {
+    fn put_first(&self, pad: &LandingPad) {
         let slot = self.slots.word(slot_of(pad) * 8);
         pad.next
             .word(0)
@@ -113,7 +113,7 @@ impl Lookup {
     }
 
     /// Unlinks pads. A thread that is in one of their chains at worst asks the host needlessly.
-    pub(super) fn withdraw(&mut self, is_void: impl Fn(&Pad) -> bool) {
+    pub(super) fn withdraw(&mut self, is_void: impl Fn(&LandingPad) -> bool) {
         let mut broken = [0u64; SLOTS / 64];
         let (slots, miss) = (self.slots, self.miss);
         self.pads.retain(|pad| {
@@ -134,6 +134,6 @@ impl Lookup {
     }
 }
 
-fn slot_of(pad: &Pad) -> usize {
+fn slot_of(pad: &LandingPad) -> usize {
     pad.target as usize % SLOTS
 }

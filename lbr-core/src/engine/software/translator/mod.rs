@@ -1,8 +1,8 @@
 //! The translator: it turns the program's code into a copy that also records each taken branch.
 //!
 //! It knows nothing of ptrace or of signals, and never calls the global allocator, so it can run
-//! inside the traced process as well as outside it. A [`Host`] reads code and maps memory for it,
-//! and deals with each [`Exit`]. Translated code keeps the program's flags, stack and registers,
+//! inside the traced process as well as outside it. A [`TranslatorHost`] reads code and maps memory for it,
+//! and deals with each [`CacheExit`]. Translated code keeps the program's flags, stack and registers,
 //! except that `r11` holds the cursor.
 
 mod arena;
@@ -20,23 +20,23 @@ mod x87;
 use std::ops::Range;
 
 use arena::Arena;
-pub(super) use arena::{Exit, Reason, Refusal};
-use discover::{Extent, Unit};
-use emit::{Emitter, Loose};
-pub(super) use ends::Ends;
-use lookup::Lookup;
+pub(super) use arena::{CacheExit, ExitReason, Refusal};
+use discover::{TranslationUnit, UnitExtent};
+use emit::{Fixup, UnitEmitter};
+pub(super) use ends::BranchEnds;
+use lookup::LookupTables;
 pub(super) use lookup::TABLE_BYTES;
-use state::State;
-pub(super) use state::{Boundary, Position, take_cursor};
+use state::RegisterState;
+pub(super) use state::{Boundary, CachePosition, take_cursor};
 
-use super::area::{Area, Entry, Gprs, Recording};
+use super::area::{BranchEntry, Gprs, RecordingMode, ThreadArea};
 use super::pages::{PageMap, PageVec, page_vec};
-use super::regions::Region;
-use super::shared::Shared;
+use super::regions::CodeRegion;
+use super::shared::SharedMemory;
 
 /// The smallest arena in which the largest unit fits.
 pub(super) const MIN_ARENA_BYTES: usize = 2 << 20;
-/// What the `exit` slot holds once a thread has reached [`Options::leave_at`]. No arena has an exit
+/// What the `exit` slot holds once a thread has reached [`TranslatorOptions::leave_at`]. No arena has an exit
 /// with this id.
 pub(super) const EXIT_LEFT: u32 = 0xff;
 /// An arena serves the code within this distance of its home.
@@ -47,7 +47,7 @@ const MAX_ARENAS: usize = 32;
 const MOST_UNITS_AHEAD: usize = 64;
 
 /// What the translator needs from whoever runs it.
-pub(super) trait Host {
+pub(super) trait TranslatorHost {
     type Error;
 
     /// Reads one page of the program's code, if it is readable. The last instruction of a region
@@ -55,7 +55,7 @@ pub(super) trait Host {
     fn read_page(&self, address: u64, page: &mut [u8], is_executable: bool) -> bool;
 
     /// Every probe, by address.
-    fn probes(&self) -> &[Probe];
+    fn probes(&self) -> &[ProbeCall];
 
     /// Every passage, by address.
     fn passages(&self) -> &[Passage] {
@@ -63,16 +63,16 @@ pub(super) trait Host {
     }
 
     /// Maps at least [`MIN_ARENA_BYTES`] of executable memory, if possible within 2 GiB of `near`.
-    fn map_arena(&mut self, near: u64) -> Result<Shared, Self::Error>;
+    fn map_arena(&mut self, near: u64) -> Result<SharedMemory, Self::Error>;
 
     /// No new thread will enter this full arena. Once none is left in it, call
     /// [`Translator::drop_arena`].
-    fn arena_is_full(&mut self, arena: Shared);
+    fn arena_is_full(&mut self, arena: SharedMemory);
 }
 
 /// A call to one of the host's routines, before an instruction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Probe {
+pub(super) struct ProbeCall {
     pub(super) address: u64,
     /// What the routine finds in the `probe` slot.
     pub(super) id: u32,
@@ -96,11 +96,11 @@ pub(super) enum PassageKind {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Options {
+pub(super) struct TranslatorOptions {
     /// Also translate the functions that new code is likely to call, for a host whose exits are
     /// slow.
     pub(super) looks_ahead: bool,
-    pub(super) recording: Recording,
+    pub(super) recording: RecordingMode,
     /// Where the address is stored of a routine to call when the stack pointer passes the watched
     /// one.
     pub(super) return_routine: Option<u32>,
@@ -110,8 +110,8 @@ pub(super) struct Options {
     loop_is_fast: bool,
 }
 
-impl Options {
-    pub(super) fn new(recording: Recording) -> Self {
+impl TranslatorOptions {
+    pub(super) fn new(recording: RecordingMode) -> Self {
         let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
         Self {
             looks_ahead: false,
@@ -133,7 +133,7 @@ impl Options {
 
 /// Which translation of an instruction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Key {
+struct BlockKey {
     pc: u64,
     /// The one that leaves out its probe.
     probed: bool,
@@ -141,7 +141,7 @@ struct Key {
     bare_syscall: bool,
 }
 
-impl Key {
+impl BlockKey {
     fn plain(pc: u64) -> Self {
         Self {
             pc,
@@ -158,14 +158,14 @@ impl Key {
     }
 }
 
-impl std::hash::Hash for Key {
+impl std::hash::Hash for BlockKey {
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
         hasher.write_u64(self.pc);
     }
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Block {
+struct TranslatedBlock {
     /// Where a direct branch goes, to be recorded.
     entry: u64,
     /// How far past that the program's own instructions start.
@@ -174,7 +174,7 @@ struct Block {
     pad: i32,
 }
 
-impl Block {
+impl TranslatedBlock {
     fn body(self) -> u64 {
         self.entry + u64::from(self.prologue)
     }
@@ -190,13 +190,13 @@ impl Block {
 }
 
 pub(super) struct Translator {
-    options: Options,
+    options: TranslatorOptions,
     arenas: PageVec<Arena>,
-    blocks: PageMap<Key, Block>,
-    lookup: Lookup,
-    pub(super) ends: Ends,
-    unit: Unit,
-    loose: PageVec<Loose>,
+    blocks: PageMap<BlockKey, TranslatedBlock>,
+    lookup: LookupTables,
+    pub(super) ends: BranchEnds,
+    unit: TranslationUnit,
+    loose: PageVec<Fixup>,
     /// Functions that may be translated before they are called.
     ahead: PageVec<u64>,
 }
@@ -205,8 +205,8 @@ impl Translator {
     /// `tables` is [`TABLE_BYTES`] of zeros. An indirect branch with no pad goes to `miss`, with
     /// its target in `r10`.
     pub(super) fn new(
-        options: Options,
-        tables: Shared,
+        options: TranslatorOptions,
+        tables: SharedMemory,
         miss: u64,
         watched_syscalls: &[i64],
     ) -> Self {
@@ -217,9 +217,9 @@ impl Translator {
             options,
             arenas: page_vec(),
             blocks: PageMap::default(),
-            lookup: Lookup::new(tables, miss, watched_syscalls),
-            ends: Ends::new(),
-            unit: Unit::new(),
+            lookup: LookupTables::new(tables, miss, watched_syscalls),
+            ends: BranchEnds::new(),
+            unit: TranslationUnit::new(),
             loose: page_vec(),
             ahead: page_vec(),
         }
@@ -237,10 +237,10 @@ impl Translator {
 
     /// Where to run the instruction at `pc`, after [`take_cursor`]. With `probed`, its probe does
     /// not fire.
-    pub(super) fn body<H: Host>(
+    pub(super) fn body<H: TranslatorHost>(
         &mut self,
         host: &mut H,
-        region: Region,
+        region: CodeRegion,
         pc: u64,
         probed: bool,
     ) -> Result<u64, H::Error> {
@@ -252,9 +252,9 @@ impl Translator {
         let block = self.block(
             host,
             region,
-            Key {
+            BlockKey {
                 probed,
-                ..Key::plain(pc)
+                ..BlockKey::plain(pc)
             },
             false,
         )?;
@@ -262,14 +262,14 @@ impl Translator {
     }
 
     /// Where an indirect branch to `pc` that missed can go on, with its registers as they are.
-    pub(super) fn pad<H: Host>(
+    pub(super) fn pad<H: TranslatorHost>(
         &mut self,
         host: &mut H,
-        region: Region,
+        region: CodeRegion,
         pc: u64,
     ) -> Result<u64, H::Error> {
         loop {
-            let block = self.block(host, region, Key::plain(pc), true)?;
+            let block = self.block(host, region, BlockKey::plain(pc), true)?;
             if let Some(pad) = block.pad() {
                 return Ok(pad);
             }
@@ -288,27 +288,30 @@ impl Translator {
 
     /// The copy of the `syscall` at `pc`, which runs with the program's registers and the cursor in
     /// its slot.
-    pub(super) fn syscall<H: Host>(
+    pub(super) fn syscall<H: TranslatorHost>(
         &mut self,
         host: &mut H,
-        region: Region,
+        region: CodeRegion,
         pc: u64,
     ) -> Result<Option<u64>, H::Error> {
-        self.block(host, region, Key::plain(pc), false)?;
-        Ok(self.blocks.get(&Key::syscall(pc)).map(|copy| copy.entry))
+        self.block(host, region, BlockKey::plain(pc), false)?;
+        Ok(self
+            .blocks
+            .get(&BlockKey::syscall(pc))
+            .map(|copy| copy.entry))
     }
 
-    fn block<H: Host>(
+    fn block<H: TranslatorHost>(
         &mut self,
         host: &mut H,
-        region: Region,
-        key: Key,
+        region: CodeRegion,
+        key: BlockKey,
         wants_pad: bool,
-    ) -> Result<Block, H::Error> {
+    ) -> Result<TranslatedBlock, H::Error> {
         let extent = match (key.probed, region.mutable) {
-            (true, _) => Extent::Instruction,
-            (false, true) => Extent::Straight,
-            (false, false) => Extent::Function,
+            (true, _) => UnitExtent::Instruction,
+            (false, true) => UnitExtent::Straight,
+            (false, false) => UnitExtent::Function,
         };
         loop {
             if let Some(&block) = self.blocks.get(&key) {
@@ -317,25 +320,25 @@ impl Translator {
             let arena = self.arena_for(host, region)?;
             if !self.translate(host, arena, region, (key, extent), wants_pad) {
                 self.retire(host, arena);
-            } else if extent == Extent::Function && self.options.looks_ahead {
+            } else if extent == UnitExtent::Function && self.options.looks_ahead {
                 self.translate_ahead(host, arena, region);
             }
         }
     }
 
     /// Translates the functions that the last unit is likely to call.
-    fn translate_ahead(&mut self, host: &impl Host, arena: usize, region: Region) {
+    fn translate_ahead(&mut self, host: &impl TranslatorHost, arena: usize, region: CodeRegion) {
         self.ahead.clear();
         self.ahead.extend(self.unit.first_calls());
         let mut budget = MOST_UNITS_AHEAD;
         while let Some(pc) = self.ahead.pop() {
-            if region.contains(pc) && !self.blocks.contains_key(&Key::plain(pc)) {
+            if region.contains(pc) && !self.blocks.contains_key(&BlockKey::plain(pc)) {
                 if budget == 0
                     || !self.translate(
                         host,
                         arena,
                         region,
-                        (Key::plain(pc), Extent::Function),
+                        (BlockKey::plain(pc), UnitExtent::Function),
                         false,
                     )
                 {
@@ -350,15 +353,15 @@ impl Translator {
     /// Translates one unit, if the arena has room for it.
     fn translate(
         &mut self,
-        host: &impl Host,
+        host: &impl TranslatorHost,
         arena: usize,
-        region: Region,
-        (key, extent): (Key, Extent),
+        region: CodeRegion,
+        (key, extent): (BlockKey, UnitExtent),
         wants_pad: bool,
     ) -> bool {
         let blocks = &self.blocks;
         self.unit.discover(host, region, key.pc, extent, |pc| {
-            blocks.contains_key(&Key::plain(pc))
+            blocks.contains_key(&BlockKey::plain(pc))
         });
         let has_room = self.arenas[arena].has_room_for(self.unit.instructions.len());
         if has_room {
@@ -366,7 +369,7 @@ impl Translator {
             let probes = host.probes();
             let from = |address| probes.partition_point(|probe| probe.address < address);
             let probes = &probes[from(region.start)..from(region.end)];
-            Emitter {
+            UnitEmitter {
                 probes,
                 passages: host.passages(),
                 ..self.emitter(arena, region, key.pc)
@@ -376,8 +379,8 @@ impl Translator {
         has_room
     }
 
-    fn emitter(&mut self, arena: usize, region: Region, pc: u64) -> Emitter<'_> {
-        Emitter {
+    fn emitter(&mut self, arena: usize, region: CodeRegion, pc: u64) -> UnitEmitter<'_> {
+        UnitEmitter {
             options: &self.options,
             unit: &self.unit,
             region,
@@ -395,7 +398,11 @@ impl Translator {
         }
     }
 
-    fn arena_for<H: Host>(&mut self, host: &mut H, region: Region) -> Result<usize, H::Error> {
+    fn arena_for<H: TranslatorHost>(
+        &mut self,
+        host: &mut H,
+        region: CodeRegion,
+    ) -> Result<usize, H::Error> {
         let open = || {
             self.arenas
                 .iter()
@@ -413,7 +420,7 @@ impl Translator {
         Ok(self.arenas.len() - 1)
     }
 
-    fn retire(&mut self, host: &mut impl Host, arena: usize) {
+    fn retire(&mut self, host: &mut impl TranslatorHost, arena: usize) {
         self.arenas[arena].retired = true;
         let memory = self.arenas[arena].memory;
         self.blocks
@@ -424,7 +431,7 @@ impl Translator {
     }
 
     /// Forgets a full arena that no thread is in any more, so that its memory can be unmapped.
-    pub(super) fn drop_arena(&mut self, memory: Shared) {
+    pub(super) fn drop_arena(&mut self, memory: SharedMemory) {
         self.arenas
             .retain(|arena| arena.memory.address() != memory.address());
     }
@@ -437,35 +444,35 @@ impl Translator {
 
     /// Forgets the unit at `pc`, whose code has changed.
     pub(super) fn forget_unit(&mut self, pc: u64) {
-        self.blocks.remove(&Key {
+        self.blocks.remove(&BlockKey {
             probed: true,
-            ..Key::plain(pc)
+            ..BlockKey::plain(pc)
         });
         if self
             .blocks
-            .remove(&Key::plain(pc))
+            .remove(&BlockKey::plain(pc))
             .is_some_and(|block| block.pad().is_some())
         {
             self.lookup.withdraw(|pad| pad.target == pc);
         }
     }
 
-    pub(super) fn exit(&self, id: u32) -> Option<Exit> {
+    pub(super) fn exit(&self, id: u32) -> Option<CacheExit> {
         self.arenas.iter().find_map(|arena| arena.exit_by_id(id))
     }
 
     /// Where a thread stands whose instruction pointer is `address`, if that is in the cache.
-    pub(super) fn position(&self, address: u64) -> Option<Position> {
+    pub(super) fn position(&self, address: u64) -> Option<CachePosition> {
         self.arenas.iter().find_map(|arena| arena.position(address))
     }
 
     /// Takes back an indirect branch that has not reached a pad, leaving the program's registers
     /// before it.
-    pub(super) fn undo_lookup(&self, registers: &mut Gprs, area: &mut Area) -> Boundary {
-        let state = State::default()
+    pub(super) fn undo_lookup(&self, registers: &mut Gprs, area: &mut ThreadArea) -> Boundary {
+        let state = RegisterState::default()
             .borrowing(x86::RCX)
             .borrowing(x86::R10)
-            .with(State::PROBED);
+            .with(RegisterState::PROBED);
         Boundary { pc: 0, state }.restore(registers, area);
         let source = self.ends.get(area.pending().source());
         let rsp = &mut registers[usize::from(x86::RSP)];
@@ -481,10 +488,12 @@ impl Translator {
     pub(super) fn finish_lookup(
         &self,
         registers: &mut Gprs,
-        area: &mut Area,
-        entry: impl FnOnce(Entry) -> Entry,
+        area: &mut ThreadArea,
+        entry: impl FnOnce(BranchEntry) -> BranchEntry,
     ) -> Boundary {
-        let state = State::default().borrowing(x86::RCX).borrowing(x86::R10);
+        let state = RegisterState::default()
+            .borrowing(x86::RCX)
+            .borrowing(x86::R10);
         let at = Boundary {
             pc: registers[usize::from(x86::R10)],
             state,

@@ -18,14 +18,14 @@
 //! Where the block overwrites the flags before it reads them, one instruction does, and falling in
 //! hides it in a nop.
 
-use super::Block;
-use super::arena::Reason;
-use super::emit::{Emitter, Loose};
-use super::ends::End;
-use super::lookup::Pad;
-use super::state::{Boundary, Span, State};
+use super::TranslatedBlock;
+use super::arena::ExitReason;
+use super::emit::{Fixup, UnitEmitter};
+use super::ends::BranchEnd;
+use super::lookup::LandingPad;
+use super::state::{Boundary, MarkKind, RegisterState};
 use super::x86::{JMP, JMP_SHORT, JRCXZ, LOOP, R10, R11, RCX};
-use crate::engine::software::area::{COUNTERS, MAX_COUNTERS, Recording, slot};
+use crate::engine::software::area::{COUNTERS, MAX_COUNTERS, RecordingMode, slot};
 use crate::model::BranchKind;
 
 /// The start of a nop whose last four bytes can be anything.
@@ -43,32 +43,32 @@ const ADD: [u8; 4] = [0x49, 0x83, 0xc3, 0x04]; // add r11, 4
 const XCHG_RCX: [u8; 3] = [0x4c, 0x87, 0xd9]; // xchg rcx, r11
 const INC_COUNTER: [u8; 5] = [0x65, 0x4a, 0xff, 0x04, 0xdd]; // inc qword gs:[r11*8+...]
 
-impl Emitter<'_> {
+impl UnitEmitter<'_> {
     /// Whether the next source can have a counter, if it needs one.
     pub(super) fn has_counters_left(&self) -> bool {
-        self.options.recording != Recording::Count || self.ends.len() < MAX_COUNTERS
+        self.options.recording != RecordingMode::Count || self.ends.len() < MAX_COUNTERS
     }
 
     pub(super) fn write_source(&mut self, source: u32) {
         match self.options.recording {
-            Recording::Count => self.arena.code.constant(R11, source.into()),
-            Recording::Ring | Recording::Stream => {
+            RecordingMode::Count => self.arena.code.constant(R11, source.into()),
+            RecordingMode::Ring | RecordingMode::Stream => {
                 _ = self.arena.code.put(&MOV_PENDING_SOURCE).put32(source)
             }
         }
     }
 
     /// Writes what comes before a block's own instructions.
-    pub(super) fn prologue(&mut self, with_pad: bool, flags_are_dead: bool) -> Block {
-        let counts = self.options.recording == Recording::Count;
+    pub(super) fn prologue(&mut self, with_pad: bool, flags_are_dead: bool) -> TranslatedBlock {
+        let counts = self.options.recording == RecordingMode::Count;
         let mut pad = (with_pad && !counts).then(|| self.pad());
-        self.mark(Span::Busy);
+        self.mark(MarkKind::Busy);
         if self.falls {
             let code = &mut self.arena.code;
             match self.options.recording {
-                Recording::Ring if flags_are_dead => _ = code.put(&NOP_OVER_4),
-                Recording::Ring | Recording::Stream => _ = code.put(&LEA_BACK),
-                Recording::Count => code.constant(R11, 0),
+                RecordingMode::Ring if flags_are_dead => _ = code.put(&NOP_OVER_4),
+                RecordingMode::Ring | RecordingMode::Stream => _ = code.put(&LEA_BACK),
+                RecordingMode::Count => code.constant(R11, 0),
             }
         }
         let entry = self.arena.code.here();
@@ -79,7 +79,7 @@ impl Emitter<'_> {
             self.arena.code.land(direct);
         }
         let prologue = (self.arena.code.here() - entry) as u16;
-        Block {
+        TranslatedBlock {
             entry,
             prologue,
             pad: pad.map_or(0, |pad| pad.wrapping_sub(entry) as i32),
@@ -90,28 +90,28 @@ impl Emitter<'_> {
     fn take_branch(&mut self, flags_are_dead: bool) {
         let code = &mut self.arena.code;
         match (self.options.recording, flags_are_dead) {
-            (Recording::Ring, true) => _ = code.put(&ADD_AND_WRAP),
-            (Recording::Ring, false) => _ = code.put(&LEA_FORWARD).put(&WRAP),
-            (Recording::Count, true) => _ = code.put(&INC_COUNTER).put32(COUNTERS),
-            (Recording::Count, false) => {
+            (RecordingMode::Ring, true) => _ = code.put(&ADD_AND_WRAP),
+            (RecordingMode::Ring, false) => _ = code.put(&LEA_FORWARD).put(&WRAP),
+            (RecordingMode::Count, true) => _ = code.put(&INC_COUNTER).put32(COUNTERS),
+            (RecordingMode::Count, false) => {
                 code.spill(R10);
                 code.put(&[0x65, 0x4e, 0x8b, 0x14, 0xdd]).put32(COUNTERS); // mov r10, gs:[r11*8+...]
                 code.put(&[0x4d, 0x8d, 0x52, 0x01]); // lea r10, [r10+1]
                 code.put(&[0x65, 0x4e, 0x89, 0x14, 0xdd]).put32(COUNTERS); // mov gs:[r11*8+...], r10
                 code.reload(R10);
             }
-            (Recording::Stream, true) => {
-                let full = self.arena.exit(Reason::StreamFull, self.at);
+            (RecordingMode::Stream, true) => {
+                let full = self.arena.exit(ExitReason::StreamFull, self.at);
                 self.arena
                     .code
                     .put(&ADD)
                     .put(&[0x0f, 0x84])
                     .put_relative(full); // jz
             }
-            (Recording::Stream, false) => {
-                let swapped = self.at.state.with(State::SWAPPED);
+            (RecordingMode::Stream, false) => {
+                let swapped = self.at.state.with(RegisterState::SWAPPED);
                 code.put(&LEA_FORWARD).put(&XCHG_RCX);
-                self.mark_as(Span::Busy, swapped);
+                self.mark_as(MarkKind::Busy, swapped);
                 self.leave_if_rcx_is_zero(&XCHG_RCX, swapped);
             }
         }
@@ -121,26 +121,26 @@ impl Emitter<'_> {
     ///
     /// Only `jrcxz` tests without changing the flags. It cannot reach the exit, so it lands on a
     /// jump hidden in a nop.
-    fn leave_if_rcx_is_zero(&mut self, then: &[u8], state: State) {
+    fn leave_if_rcx_is_zero(&mut self, then: &[u8], state: RegisterState) {
         let full = self
             .arena
-            .exit(Reason::StreamFull, Boundary { state, ..self.at });
+            .exit(ExitReason::StreamFull, Boundary { state, ..self.at });
         self.arena
             .code
             .put(&[JRCXZ, (then.len() + NOP_OVER_JMP.len()) as u8])
             .put(then);
-        self.mark(Span::Busy);
+        self.mark(MarkKind::Busy);
         self.arena.code.put(&NOP_OVER_JMP);
-        self.mark_as(Span::Busy, state);
+        self.mark_as(MarkKind::Busy, state);
         self.arena.code.put(&[JMP]).put_relative(full);
-        self.mark(Span::Busy);
+        self.mark(MarkKind::Busy);
     }
 
     /// Writes the landing pad for the next instruction, which takes an indirect branch whose target
     /// is in `r10`.
     pub(super) fn pad(&mut self) -> u64 {
         let (pc, next) = (self.at.pc, self.arena.literal(0));
-        self.mark(Span::Busy);
+        self.mark(MarkKind::Busy);
         let code = &mut self.arena.code;
         let address;
         if self.options.loop_is_fast {
@@ -159,8 +159,8 @@ impl Emitter<'_> {
         }
         let target = self
             .ends
-            .add(End::new(pc, self.region.tag, BranchKind::Unknown));
-        if self.options.recording == Recording::Count {
+            .add(BranchEnd::new(pc, self.region.tag, BranchKind::Unknown));
+        if self.options.recording == RecordingMode::Count {
             self.stream_indirect(target);
         } else {
             self.arena.code.put(&MOV_PENDING_TARGET).put32(target);
@@ -168,7 +168,7 @@ impl Emitter<'_> {
         }
         self.arena.code.reload(RCX);
         self.arena.code.reload(R10);
-        self.loose.push(Loose::Pad(Pad {
+        self.loose.push(Fixup::Pad(LandingPad {
             target: pc,
             address,
             next,

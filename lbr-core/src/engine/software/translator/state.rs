@@ -1,17 +1,17 @@
 //! How the registers at a place in the cache relate to the program's own.
 
 use super::x86::{Gpr, R11, RCX};
-use crate::engine::software::area::{Area, Gprs};
+use crate::engine::software::area::{Gprs, ThreadArea};
 
 /// What translated code has done to the registers so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(in super::super) struct State {
+pub(in super::super) struct RegisterState {
     /// A bit for each register, other than `r11`, whose value is in its spill slot.
     borrowed: u16,
     flags: u8,
 }
 
-impl State {
+impl RegisterState {
     /// `r11` holds the program's value, and the cursor is in its slot.
     pub(super) const GUEST_R11: u8 = 1;
     /// `rcx` holds the cursor, and `r11` the program's `rcx`.
@@ -61,7 +61,7 @@ impl State {
 pub(in super::super) struct Boundary {
     /// The instruction that comes next.
     pub(in super::super) pc: u64,
-    pub(super) state: State,
+    pub(super) state: RegisterState,
 }
 
 impl Boundary {
@@ -69,46 +69,46 @@ impl Boundary {
     pub(in super::super) fn plain(pc: u64) -> Self {
         Self {
             pc,
-            state: State::default(),
+            state: RegisterState::default(),
         }
     }
 
     /// The same moment, once the probe on the next instruction has fired.
     pub(in super::super) fn probed(self) -> Self {
         Self {
-            state: self.state.with(State::PROBED),
+            state: self.state.with(RegisterState::PROBED),
             ..self
         }
     }
 
     /// Whether a probe on the next instruction has already fired.
     pub(in super::super) fn is_probed(self) -> bool {
-        self.state.has(State::PROBED)
+        self.state.has(RegisterState::PROBED)
     }
 
     /// Turns a thread's registers into the program's, leaving the cursor in its slot.
-    pub(in super::super) fn restore(self, registers: &mut Gprs, area: &mut Area) {
+    pub(in super::super) fn restore(self, registers: &mut Gprs, area: &mut ThreadArea) {
         self.recover_cursor(registers, area);
         let slots = area.slots();
         for register in (0..16).filter(|register| self.state.borrowed >> register & 1 != 0) {
             registers[register] = slots.spilled[register];
         }
-        if self.state.has(State::AFTER_SYSCALL) {
+        if self.state.has(RegisterState::AFTER_SYSCALL) {
             registers[usize::from(RCX)] = self.pc;
         }
-        if self.state.has(State::ARRIVING) {
+        if self.state.has(RegisterState::ARRIVING) {
             let entry = area.pending();
             area.push(entry);
         }
     }
 
     /// The part of [`restore`](Self::restore) that also works inside a sequence.
-    pub(in super::super) fn recover_cursor(self, registers: &mut Gprs, area: &mut Area) {
+    pub(in super::super) fn recover_cursor(self, registers: &mut Gprs, area: &mut ThreadArea) {
         let slots = area.slots();
-        if self.state.has(State::SWAPPED) {
+        if self.state.has(RegisterState::SWAPPED) {
             registers.swap(RCX.into(), R11.into());
         }
-        if !self.state.has(State::GUEST_R11) {
+        if !self.state.has(RegisterState::GUEST_R11) {
             slots.cursor = std::mem::replace(
                 &mut registers[usize::from(R11)],
                 slots.spilled[usize::from(R11)],
@@ -118,15 +118,15 @@ impl Boundary {
 }
 
 /// Undoes [`Boundary::restore`], for a thread that is about to run the start of a block.
-pub(in super::super) fn take_cursor(registers: &mut Gprs, area: &mut Area) {
+pub(in super::super) fn take_cursor(registers: &mut Gprs, area: &mut ThreadArea) {
     let slots = area.slots();
     slots.spilled[usize::from(R11)] =
         std::mem::replace(&mut registers[usize::from(R11)], slots.cursor);
 }
 
-/// How the code after a [`Mark`] maps to the program's.
+/// How the code after a [`CodeMark`] maps to the program's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Span {
+pub(super) enum MarkKind {
     /// Byte for byte.
     Copied,
     /// All of it prepares for one instruction, and can be abandoned.
@@ -137,18 +137,18 @@ pub(super) enum Span {
 
 /// Describes the code from `offset` up to the next mark.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct CodeMark {
     pub(super) pc: u64,
     pub(super) offset: u32,
     pub(super) borrowed_and_flags: PackedState,
-    pub(super) span: Span,
+    pub(super) span: MarkKind,
 }
 
-/// [`State`] without its padding, which keeps a mark at 16 bytes.
+/// [`RegisterState`] without its padding, which keeps a mark at 16 bytes.
 pub(super) type PackedState = [u8; 3];
 
-impl Mark {
-    pub(super) fn new(offset: usize, span: Span, at: Boundary) -> Self {
+impl CodeMark {
+    pub(super) fn new(offset: usize, span: MarkKind, at: Boundary) -> Self {
         let [low, high] = at.state.borrowed.to_le_bytes();
         Self {
             pc: at.pc,
@@ -159,21 +159,21 @@ impl Mark {
     }
 
     /// Where a thread stands that is stopped at `offset`.
-    pub(super) fn position(&self, offset: usize) -> Position {
+    pub(super) fn position(&self, offset: usize) -> CachePosition {
         let [low, high, flags] = self.borrowed_and_flags;
         let at = Boundary {
             pc: self.pc,
-            state: State {
+            state: RegisterState {
                 borrowed: u16::from_le_bytes([low, high]),
                 flags,
             },
         };
         match (self.span, offset as u64 - u64::from(self.offset)) {
-            (Span::Busy, _) => Position::Busy(at),
-            (Span::Before, _) | (Span::Copied, 0) => Position::At(at),
-            (Span::Copied, bytes) => Position::At(Boundary {
+            (MarkKind::Busy, _) => CachePosition::Busy(at),
+            (MarkKind::Before, _) | (MarkKind::Copied, 0) => CachePosition::At(at),
+            (MarkKind::Copied, bytes) => CachePosition::At(Boundary {
                 pc: at.pc + bytes,
-                state: at.state.without(State::PROBED),
+                state: at.state.without(RegisterState::PROBED),
             }),
         }
     }
@@ -181,7 +181,7 @@ impl Mark {
 
 /// Where a thread in the cache stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in super::super) enum Position {
+pub(in super::super) enum CachePosition {
     /// Between two of the program's instructions.
     At(Boundary),
     /// Inside a sequence. The boundary is good only for finding the cursor and the instruction.

@@ -3,41 +3,46 @@
 //! Whatever can fault comes before a sequence's point of no return, so a fault is always at a
 //! boundary.
 
-use super::arena::Reason;
-use super::decode::{Decoded, Flow};
-use super::emit::{Emitter, Loose};
-use super::ends::End;
-use super::state::{Boundary, Span, State};
+use super::arena::ExitReason;
+use super::decode::{DecodedInstruction, InstructionFlow};
+use super::emit::{Fixup, UnitEmitter};
+use super::ends::BranchEnd;
+use super::state::{Boundary, MarkKind, RegisterState};
 use super::x86::{JMP, JMP_SHORT, JRCXZ, R10, RAX, RCX};
-use super::{Key, PassageKind};
-use crate::engine::software::area::{Again, slot};
+use super::{BlockKey, PassageKind};
+use crate::engine::software::area::{Reentry, slot};
 use crate::model::BranchKind;
 
-impl Emitter<'_> {
-    pub(super) fn instruction(&mut self, instruction: &Decoded) {
+impl UnitEmitter<'_> {
+    pub(super) fn instruction(&mut self, instruction: &DecodedInstruction) {
         self.falls = matches!(
             instruction.flow,
-            Flow::Nop | Flow::Next | Flow::Trap | Flow::Cond(_) | Flow::ShortCond | Flow::Syscall
+            InstructionFlow::Nop
+                | InstructionFlow::Next
+                | InstructionFlow::Trap
+                | InstructionFlow::Cond(_)
+                | InstructionFlow::ShortCond
+                | InstructionFlow::Syscall
         );
         match instruction.flow {
             _ if self.options.leave_at == Some(instruction.pc) => self.go_native(),
-            Flow::Nop => {}
-            Flow::Next | Flow::Trap => _ = self.copy(instruction),
-            Flow::Jump => self.direct(instruction, BranchKind::Jump),
-            Flow::Call => self.direct(instruction, BranchKind::Call),
-            Flow::Cond(condition) => self.conditional(instruction, condition),
-            Flow::ShortCond => self.short_conditional(instruction),
-            Flow::Abort => {
-                self.mark(Span::Before);
+            InstructionFlow::Nop => {}
+            InstructionFlow::Next | InstructionFlow::Trap => _ = self.copy(instruction),
+            InstructionFlow::Jump => self.direct(instruction, BranchKind::Jump),
+            InstructionFlow::Call => self.direct(instruction, BranchKind::Call),
+            InstructionFlow::Cond(condition) => self.conditional(instruction, condition),
+            InstructionFlow::ShortCond => self.short_conditional(instruction),
+            InstructionFlow::Abort => {
+                self.mark(MarkKind::Before);
                 self.arena.code.constant(RAX, 0);
                 self.direct(instruction, BranchKind::Jump);
             }
-            Flow::IndirectJump => self.indirect(instruction, BranchKind::IndirectJump),
-            Flow::IndirectCall => self.indirect(instruction, BranchKind::IndirectCall),
-            Flow::Ret(extra) => self.ret(instruction, extra),
-            Flow::Syscall => self.syscall(instruction),
-            Flow::Undecodable => self.leave(Reason::Undecodable),
-            Flow::Refused(refusal) => self.leave(Reason::Refused(refusal)),
+            InstructionFlow::IndirectJump => self.indirect(instruction, BranchKind::IndirectJump),
+            InstructionFlow::IndirectCall => self.indirect(instruction, BranchKind::IndirectCall),
+            InstructionFlow::Ret(extra) => self.ret(instruction, extra),
+            InstructionFlow::Syscall => self.syscall(instruction),
+            InstructionFlow::Undecodable => self.leave(ExitReason::Undecodable),
+            InstructionFlow::Refused(refusal) => self.leave(ExitReason::Refused(refusal)),
         }
     }
 
@@ -50,13 +55,13 @@ impl Emitter<'_> {
             && self.has_counters_left()
     }
 
-    pub(super) fn write_direct_source(&mut self, branch: &Decoded, kind: BranchKind) {
+    pub(super) fn write_direct_source(&mut self, branch: &DecodedInstruction, kind: BranchKind) {
         let delta = branch.target.wrapping_sub(branch.pc) as i32;
-        let source = self.ends.add(End {
+        let source = self.ends.add(BranchEnd {
             delta,
-            ..End::new(branch.pc, self.region.tag, kind)
+            ..BranchEnd::new(branch.pc, self.region.tag, kind)
         });
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
         self.write_source(source);
     }
 
@@ -69,17 +74,17 @@ impl Emitter<'_> {
     }
 
     /// Whether a branch leads from inside a function back to the probe at its entry.
-    pub(super) fn loops_to_probe(&self, branch: &Decoded) -> bool {
+    pub(super) fn loops_to_probe(&self, branch: &DecodedInstruction) -> bool {
         self.passage_at(branch.pc) == Some(PassageKind::LoopsToProbe)
     }
 
-    fn direct(&mut self, branch: &Decoded, kind: BranchKind) {
+    fn direct(&mut self, branch: &DecodedInstruction, kind: BranchKind) {
         self.hold_cursor();
         if self.loops_to_probe(branch) {
-            self.mark(Span::Before);
+            self.mark(MarkKind::Before);
             self.arena
                 .code
-                .store_constant(slot!(again), Again::ByLoop as u32);
+                .store_constant(slot!(again), Reentry::ByLoop as u32);
         }
         if !self.is_direct(branch.target) {
             self.borrow_for_lookup();
@@ -89,37 +94,37 @@ impl Emitter<'_> {
         self.write_direct_source(branch, kind);
         if kind == BranchKind::Call {
             self.push_return_address(branch);
-            self.mark(Span::Busy);
+            self.mark(MarkKind::Busy);
         }
         self.jump(None, branch.target, true);
     }
 
-    fn conditional(&mut self, branch: &Decoded, condition: u8) {
+    fn conditional(&mut self, branch: &DecodedInstruction, condition: u8) {
         self.hold_cursor();
         let is_written = std::mem::take(&mut self.source_written);
         if is_written || (self.is_direct(branch.target) && !self.loops_to_probe(branch)) {
             if !is_written {
                 self.write_direct_source(branch, BranchKind::Cond);
             }
-            self.mark(Span::Before);
+            self.mark(MarkKind::Before);
             self.jump(Some(condition), branch.target, true);
         } else {
-            self.mark(Span::Before);
+            self.mark(MarkKind::Before);
             let not_taken = self.arena.code.skip(0x70 | condition ^ 1);
             self.direct(branch, BranchKind::Cond);
             self.arena.code.land(not_taken);
         }
     }
 
-    fn short_conditional(&mut self, branch: &Decoded) {
+    fn short_conditional(&mut self, branch: &DecodedInstruction) {
         self.hold_cursor();
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
         self.arena
             .code
             .put(self.unit.bytes(branch.pc..branch.next() - 1))
             .put(&[2]);
         // `loop` has changed rcx by now, so nothing that follows can be abandoned.
-        self.mark(Span::Busy);
+        self.mark(MarkKind::Busy);
         let marks = self.arena.marks.len();
         let not_taken = self.arena.code.skip(JMP_SHORT);
         self.direct(branch, BranchKind::Cond);
@@ -127,7 +132,7 @@ impl Emitter<'_> {
         self.arena.marks.truncate(marks);
     }
 
-    fn indirect(&mut self, branch: &Decoded, kind: BranchKind) {
+    fn indirect(&mut self, branch: &DecodedInstruction, kind: BranchKind) {
         if branch.reads_r11 {
             self.hold_guest_r11();
         }
@@ -138,7 +143,7 @@ impl Emitter<'_> {
     }
 
     /// Turns the `jmp` or `call` into a `mov r10, ...` with the same operand.
-    fn load_target(&mut self, branch: &Decoded) {
+    fn load_target(&mut self, branch: &DecodedInstruction) {
         let bytes = self.unit.bytes(branch.pc..branch.next());
         let opcode = bytes
             .iter()
@@ -175,17 +180,17 @@ impl Emitter<'_> {
         }
     }
 
-    fn ret(&mut self, branch: &Decoded, extra: u16) {
+    fn ret(&mut self, branch: &DecodedInstruction, extra: u16) {
         self.hold_cursor();
         self.borrow_for_lookup();
         let delta = 8 + i32::from(extra);
-        let source = self.ends.add(End {
+        let source = self.ends.add(BranchEnd {
             delta,
-            ..End::new(branch.pc, self.region.tag, BranchKind::Ret)
+            ..BranchEnd::new(branch.pc, self.region.tag, BranchKind::Ret)
         });
         self.write_source(source);
         self.arena.code.put(&[0x41, 0x5a]); // pop r10
-        self.mark(Span::Busy);
+        self.mark(MarkKind::Busy);
         if let Some(PassageKind::ReturnsThrough { routine }) = self.passage_at(branch.pc) {
             self.arena.code.call_routine(routine);
         }
@@ -199,26 +204,26 @@ impl Emitter<'_> {
     }
 
     fn borrow_for_lookup(&mut self) {
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
         self.arena.code.spill(RCX);
         self.arena.code.spill(R10);
         self.at.state = self.at.state.borrowing(R10);
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
     }
 
     /// Takes a branch to the address in `r10`.
-    fn look_up(&mut self, branch: &Decoded, kind: BranchKind) {
+    fn look_up(&mut self, branch: &DecodedInstruction, kind: BranchKind) {
         let delta = if kind.is_call() { -8 } else { 0 };
-        let source = self.ends.add(End {
+        let source = self.ends.add(BranchEnd {
             delta,
-            ..End::new(branch.pc, self.region.tag, kind)
+            ..BranchEnd::new(branch.pc, self.region.tag, kind)
         });
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
         self.write_source(source);
         if kind.is_call() {
             self.push_return_address(branch);
         }
-        self.mark(Span::Busy);
+        self.mark(MarkKind::Busy);
         self.jump_through_table();
     }
 
@@ -231,7 +236,7 @@ impl Emitter<'_> {
 
     /// The stack holds the program's own addresses, which is why unwinding and `longjmp` need no
     /// help.
-    fn push_return_address(&mut self, call: &Decoded) {
+    fn push_return_address(&mut self, call: &DecodedInstruction) {
         if let Ok(low) = i32::try_from(call.next()) {
             self.arena.code.put(&[0x68]).put32(low as u32);
         } else {
@@ -245,11 +250,11 @@ impl Emitter<'_> {
     /// program's.
     pub(super) fn go_on(&mut self) {
         self.hold_cursor();
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
         if !self.region.mutable && self.region.contains(self.at.pc) {
             self.jump(None, self.at.pc, false);
         } else {
-            self.leave(Reason::Untranslated);
+            self.leave(ExitReason::Untranslated);
         }
         self.falls = false;
     }
@@ -264,7 +269,7 @@ impl Emitter<'_> {
         let arena = &mut *self.arena;
         let block = self
             .blocks
-            .get(&Key::plain(target))
+            .get(&BlockKey::plain(target))
             .map(|block| block.target(taken));
         if let Some(address) = block.filter(|address| arena.memory.addresses().contains(address)) {
             match arena
@@ -276,7 +281,7 @@ impl Emitter<'_> {
                 None => arena.code.put(near).put_relative(address),
             }
         } else if self.unit.is_label(target) {
-            self.loose.push(Loose::Jump {
+            self.loose.push(Fixup::Jump {
                 displacement: arena.code.put(near).used,
                 target,
                 taken,
@@ -284,11 +289,11 @@ impl Emitter<'_> {
             arena.code.put32(0);
         } else {
             let state = if taken {
-                State::default().with(State::ARRIVING)
+                RegisterState::default().with(RegisterState::ARRIVING)
             } else {
-                State::default()
+                RegisterState::default()
             };
-            let exit = arena.exit(Reason::Untranslated, Boundary { pc: target, state });
+            let exit = arena.exit(ExitReason::Untranslated, Boundary { pc: target, state });
             arena.code.align_for_link(near.len());
             let displacement = arena.code.put(near).used;
             arena.code.put_relative(exit);
@@ -298,7 +303,7 @@ impl Emitter<'_> {
 
     fn go_native(&mut self) {
         self.hold_guest_r11();
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
         self.arena
             .code
             .store_constant(super::super::area::slot!(exit), super::EXIT_LEFT);
@@ -307,30 +312,30 @@ impl Emitter<'_> {
         self.falls = false;
     }
 
-    fn leave(&mut self, reason: Reason) {
+    fn leave(&mut self, reason: ExitReason) {
         let exit = self.arena.exit(reason, self.at);
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
         self.arena.code.put(&[JMP]).put_relative(exit);
     }
 
     /// `syscall` overwrites `rcx` and `r11`, so both are free before it.
-    fn syscall(&mut self, instruction: &Decoded) {
+    fn syscall(&mut self, instruction: &DecodedInstruction) {
         self.hold_guest_r11();
         self.r11_changed = true;
-        self.mark(Span::Before);
+        self.mark(MarkKind::Before);
         let code = &mut self.arena.code;
         code.put(&[0x0f, 0xb7, 0xc8, 0x0f, 0xb6, 0x89]); // movzx ecx, ax; movzx ecx, byte [rcx+table]
         code.put32(self.lookup.syscalls_address());
         code.put(&[0x88, 0xcd, 0x88, 0xd1, 0x0f, 0xb6, 0x89]); // mov ch, cl; mov cl, dl; movzx ecx, byte [rcx+rules]
         code.put32(self.lookup.rules_address()).put(&[JRCXZ, 5]);
         let address = code.here() + 5;
-        self.leave(Reason::Syscall {
+        self.leave(ExitReason::Syscall {
             instruction: address,
         });
         self.arena.code.put(&[0x0f, 0x05]);
         self.blocks.insert(
-            Key::syscall(instruction.pc),
-            super::Block {
+            BlockKey::syscall(instruction.pc),
+            super::TranslatedBlock {
                 entry: address,
                 prologue: 0,
                 pad: 0,
@@ -338,9 +343,12 @@ impl Emitter<'_> {
         );
         self.at = Boundary {
             pc: instruction.next(),
-            state: self.at.state.without(State::PROBED),
+            state: self.at.state.without(RegisterState::PROBED),
         };
-        self.mark_as(Span::Before, self.at.state.with(State::AFTER_SYSCALL));
+        self.mark_as(
+            MarkKind::Before,
+            self.at.state.with(RegisterState::AFTER_SYSCALL),
+        );
         self.arena.code.constant(RCX, instruction.next());
     }
 }

@@ -4,7 +4,7 @@
 //! iced-x86's encoder allocates, so it cannot be used here; a test decodes these with it instead.
 
 use crate::engine::software::area::slot;
-use crate::engine::software::shared::Shared;
+use crate::engine::software::shared::SharedMemory;
 
 /// A general register, by its encoding.
 pub(in super::super) type Gpr = u8;
@@ -17,14 +17,14 @@ pub(in super::super) const R11: Gpr = 11;
 const GS: u8 = 0x65;
 
 /// Memory that is filled from its start.
-pub(super) struct Code {
-    pub(super) memory: Shared,
+pub(super) struct CodeBuffer {
+    pub(super) memory: SharedMemory,
     pub(super) used: usize,
     populated: usize,
 }
 
-impl Code {
-    pub(super) fn new(memory: Shared) -> Self {
+impl CodeBuffer {
+    pub(super) fn new(memory: SharedMemory) -> Self {
         Self {
             memory,
             used: 0,
@@ -214,10 +214,11 @@ mod tests {
 
     use super::*;
 
-    fn disassemble(write: impl FnOnce(&mut Code)) -> String {
+    fn disassemble(write: impl FnOnce(&mut CodeBuffer)) -> String {
         let mut bytes = [0; 256];
         // SAFETY: `bytes` outlives `code`.
-        let mut code = Code::new(unsafe { Shared::new(bytes.as_mut_ptr(), 0x1000, bytes.len()) });
+        let mut code =
+            CodeBuffer::new(unsafe { SharedMemory::new(bytes.as_mut_ptr(), 0x1000, bytes.len()) });
         write(&mut code);
         let mut text = String::new();
         for instruction in Decoder::with_ip(64, &bytes[..code.used], 0x1000, 0) {

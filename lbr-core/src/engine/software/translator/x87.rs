@@ -21,9 +21,9 @@ use std::ops::RangeInclusive;
 
 use iced_x86::{Code, Decoder, DecoderOptions};
 
-use super::decode::{Decoded, Flow};
-use super::emit::Emitter;
-use super::state::Span;
+use super::decode::{DecodedInstruction, InstructionFlow};
+use super::emit::UnitEmitter;
+use super::state::MarkKind;
 use super::x86::{JMP_SHORT, JRCXZ, R10, RAX, RCX};
 use crate::engine::software::area::slot;
 
@@ -92,17 +92,22 @@ fn prefix_len(bytes: &[u8]) -> usize {
     bytes.iter().take_while(is_prefix).count()
 }
 
-impl Emitter<'_> {
+impl UnitEmitter<'_> {
     #[inline]
-    pub(super) fn pointer_use(&self, instruction: &Decoded) -> Option<PointerUse> {
-        if instruction.flow != Flow::Next {
+    pub(super) fn pointer_use(&self, instruction: &DecodedInstruction) -> Option<PointerUse> {
+        if instruction.flow != InstructionFlow::Next {
             return None;
         }
         pointer_use(self.unit.bytes(instruction.pc..instruction.next()))
     }
 
     /// Copies an instruction that uses the pointer. `rest` is what follows it in its run.
-    pub(super) fn copy_x87(&mut self, instruction: &Decoded, usage: PointerUse, rest: &[Decoded]) {
+    pub(super) fn copy_x87(
+        &mut self,
+        instruction: &DecodedInstruction,
+        usage: PointerUse,
+        rest: &[DecodedInstruction],
+    ) {
         self.falls = true;
         match usage {
             PointerUse::Sets if self.is_set_again(rest) => _ = self.copy(instruction),
@@ -115,12 +120,15 @@ impl Emitter<'_> {
     }
 
     /// Whether `rest` is sure to set the pointer before anything can read it.
-    fn is_set_again(&self, rest: &[Decoded]) -> bool {
+    fn is_set_again(&self, rest: &[DecodedInstruction]) -> bool {
         if self.region.mutable {
             return false;
         }
         for instruction in rest {
-            if !matches!(instruction.flow, Flow::Next | Flow::Nop) {
+            if !matches!(
+                instruction.flow,
+                InstructionFlow::Next | InstructionFlow::Nop
+            ) {
                 return false;
             }
             if let Some(usage) = self.pointer_use(instruction) {
@@ -131,8 +139,8 @@ impl Emitter<'_> {
     }
 
     /// The note comes first, so that the whole sequence can be abandoned.
-    fn copy_and_note(&mut self, instruction: &Decoded) {
-        self.mark(Span::Before);
+    fn copy_and_note(&mut self, instruction: &DecodedInstruction) {
+        self.mark(MarkKind::Before);
         self.store_word(slot!(x87_own), instruction.pc);
         let halves = self.store_word(slot!(x87_copy), 0);
 
@@ -151,15 +159,15 @@ impl Emitter<'_> {
         [low, code.used - 4]
     }
 
-    fn correct_saved_pointer(&mut self, save: &Decoded, offset: u8, bytes: u8) {
-        self.mark(Span::Busy);
+    fn correct_saved_pointer(&mut self, save: &DecodedInstruction, offset: u8, bytes: u8) {
+        self.mark(MarkKind::Busy);
         for register in [RAX, RCX, R10] {
             self.arena.code.spill(register);
         }
         let has_fs = self.load_operand_address(save);
 
         // Moves the saved pointer to or from `register`.
-        let access = |code: &mut super::x86::Code, opcode: u8, register: u8| {
+        let access = |code: &mut super::x86::CodeBuffer, opcode: u8, register: u8| {
             if has_fs {
                 code.put(&[FS]);
             }
@@ -194,7 +202,7 @@ impl Emitter<'_> {
 
     /// Puts the address of the instruction's operand in `r10`, and says whether it is relative to
     /// `fs`.
-    fn load_operand_address(&mut self, instruction: &Decoded) -> bool {
+    fn load_operand_address(&mut self, instruction: &DecodedInstruction) -> bool {
         let bytes = self.unit.bytes(instruction.pc..instruction.next());
         let (prefixes, rest) = bytes.split_at(prefix_len(bytes));
         let code = &mut self.arena.code;
