@@ -4,6 +4,7 @@ pub(crate) mod bytes;
 mod error;
 mod input;
 pub(crate) mod lines;
+pub(crate) mod loop_erasure;
 mod near;
 pub(crate) mod repeats;
 mod safe;

@@ -1,5 +1,8 @@
+//! What the hits of a group have in common, and how it is read from a snapshot.
+
 use std::hash::{Hash, Hasher};
 
+use crate::base::loop_erasure::{RouteLeg, erase_loop};
 use crate::model::{Branch, BranchKind, Edge, Place, Snapshot, ThreadId, Value};
 
 /// Something that hits may have in common.
@@ -103,38 +106,66 @@ fn distinct(branches: &[Branch], path: &mut Vec<Edge>, slots: &mut Vec<u32>) {
 /// Reads the route of the call that `branches` end with. Returns whether they reach back to its
 /// start.
 fn own_route(branches: &[Branch], path: &mut Vec<Edge>) -> bool {
-    let (mut own, mut depth, mut whole) = (Vec::new(), 0, false);
+    let (own, is_whole) = own_jumps(branches);
+    let Some(oldest) = own.first() else {
+        return is_whole;
+    };
+
+    // The stack may not show where the first leg began, so any jump to below its end is a loop.
+    let mut first = Place::new(oldest.from.module, 0);
+    let mut legs = Vec::with_capacity(own.len());
+    for edge in own {
+        let last = end_of_run(first, edge.from);
+        first = erase_loop(&mut legs, 0, first, last);
+        legs.push(RouteLeg {
+            first,
+            last,
+            data: edge,
+        });
+        first = edge.to;
+    }
+
+    let last = match branches.last() {
+        Some(newest) if newest.kind == BranchKind::Ret => end_of_run(first, newest.from.place),
+        _ => first,
+    };
+    erase_loop(&mut legs, 0, first, last);
+
+    path.extend(legs.iter().map(|leg| leg.data));
+    is_whole
+}
+
+/// `last`, unless entries are missing and code cannot have run straight to there from `first`.
+fn end_of_run(first: Place, last: Place) -> Place {
+    if first.module == last.module && first <= last {
+        last
+    } else {
+        first
+    }
+}
+
+/// The jumps that the newest call made itself, oldest first, and whether its start was seen.
+fn own_jumps(branches: &[Branch]) -> (Vec<Edge>, bool) {
+    let mut jumps = Vec::new();
+    let mut is_whole = false;
+    // Going back in time, a return leads into a callee and a call leads out of it.
+    let mut depth = 0;
     for (age, branch) in branches.iter().rev().enumerate() {
         match branch.kind {
-            BranchKind::Ret => depth += usize::from(age > 0),
-            kind if kind.is_call() && depth == 0 => whole = true,
+            // The newest is the call's own return.
+            BranchKind::Ret if age == 0 => {}
+            BranchKind::Ret => depth += 1,
+            kind if kind.is_call() && depth == 0 => is_whole = true,
             kind if kind.is_call() => depth -= 1,
             BranchKind::Interrupt | BranchKind::Signal | BranchKind::Syscall => {}
-            _ if depth == 0 => own.push(branch.edge()),
+            _ if depth == 0 => jumps.push(branch.edge()),
             _ => {}
         }
-        if whole || branch.gap_before {
+        if is_whole || branch.gap_before {
             break;
         }
     }
-    // The code that ran straight before each branch of `path`; the first starts at the unknown
-    // entry.
-    let mut starts: Vec<Option<Place>> = vec![None];
-    for edge in own.into_iter().rev() {
-        path.push(edge);
-        let reenters = |(start, end): (&Option<Place>, &Edge)| {
-            end.from.module == edge.to.module
-                && start.map_or(edge.to <= edge.from, |start| start <= edge.to)
-                && edge.to <= end.from
-        };
-        match starts.iter().zip(path.iter()).position(reenters) {
-            // It is back where it has been: erase the loop.
-            Some(earlier) => {
-                path.truncate(earlier);
-                starts.truncate(earlier + 1);
-            }
-            None => starts.push(Some(edge.to)),
-        }
-    }
-    whole
+
+    jumps.reverse();
+    (jumps, is_whole)
 }
