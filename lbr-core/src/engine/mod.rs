@@ -31,6 +31,8 @@ pub(crate) mod software;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod choice;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod following;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod hardware;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io;
 
-use super::{Follower, OPTIONS, State};
+use super::{Follower, OPTIONS, ThreadState};
 use crate::Result;
 use crate::linux::process::{ProcStatus, Tracee, attach_error, is_kernel_worker, threads_of};
 
@@ -59,17 +59,18 @@ impl Follower<'_> {
     fn follows(&self, tid: i32) -> bool {
         self.threads
             .get(&tid)
-            .is_some_and(|thread| !matches!(thread.state, State::Exiting))
+            .is_some_and(|thread| !matches!(thread.state, ThreadState::Exiting))
     }
 
     fn note_seized(&mut self, tid: i32) {
         let wants_stop = self.engine.on_seized(self.root, Tracee(tid));
-        self.add(tid, self.root, State::Seized).owes_stop = wants_stop;
+        self.add(tid, self.root, ThreadState::Seized).owes_stop = wants_stop;
         if wants_stop && Tracee(tid).interrupt().is_err() {
             // It was in `exec` when it was seized, and has its process's id by now.
             self.threads.remove(&tid);
             if Tracee(self.root).interrupt().is_ok() {
-                self.add(self.root, self.root, State::Seized).owes_stop = true;
+                self.add(self.root, self.root, ThreadState::Seized)
+                    .owes_stop = true;
             }
         }
     }

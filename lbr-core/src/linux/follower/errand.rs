@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
 
-use super::Stop;
+use super::{ErrandEnd, ThreadStop};
 use crate::linux::process::{Memory, NO_SYSCALL, Registers, Tracee, VectorState, signal_bit};
 
 /// A called function returns here, and faults, since Linux maps nothing this low.
@@ -27,18 +27,9 @@ pub(crate) enum Errand {
     /// Calls a function with no arguments. The thread's registers, the vector ones too, stay as
     /// they were.
     Call { function: u64, rsp: u64 },
-    /// Runs the thread's own next instructions, until [`has_arrived`](super::Engine::has_arrived).
+    /// Runs the thread's own next instructions, until [`has_arrived`](super::StopHandler::has_arrived).
     /// It ends in a stop from which a signal can be delivered.
     Step,
-}
-
-/// How an errand went.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ErrandEnd {
-    /// It ended with this in `rax`.
-    Done(u64),
-    /// It faulted, or took too long.
-    Failed,
 }
 
 impl Errand {
@@ -60,13 +51,13 @@ impl Errand {
     }
 }
 
-pub(super) enum Progress {
+pub(super) enum ErrandProgress {
     GoesOn,
     Ended(ErrandEnd),
 }
 
 /// An errand, and what to put back after it.
-pub(super) struct Underway {
+pub(super) struct ErrandUnderway {
     errand: Errand,
     pid: i32,
     began: Instant,
@@ -78,7 +69,7 @@ pub(super) struct Underway {
     taken: Vec<libc::siginfo_t>,
 }
 
-impl Underway {
+impl ErrandUnderway {
     pub(super) fn begin(pid: i32, tracee: Tracee, errand: Errand) -> io::Result<Self> {
         let mut underway = Self {
             errand,
@@ -139,24 +130,24 @@ impl Underway {
     pub(super) fn on_stop(
         &mut self,
         tracee: Tracee,
-        stop: Stop,
+        stop: ThreadStop,
         has_arrived: impl FnOnce(u64) -> bool,
-    ) -> io::Result<Progress> {
+    ) -> io::Result<ErrandProgress> {
         let end = match stop {
             // It cannot be blocked. The thread takes it, and makes up for the stop afterwards.
-            Stop::Signal(SIGSTOP) => return self.resume(tracee, SIGSTOP),
-            Stop::Signal(_) => self.on_signal(tracee, has_arrived)?,
-            Stop::Syscall if self.has_entered_syscall => {
+            ThreadStop::Signal(SIGSTOP) => return self.resume(tracee, SIGSTOP),
+            ThreadStop::Signal(_) => self.on_signal(tracee, has_arrived)?,
+            ThreadStop::Syscall if self.has_entered_syscall => {
                 Some(ErrandEnd::Done(tracee.registers()?.rax))
             }
-            Stop::Syscall => {
+            ThreadStop::Syscall => {
                 self.has_entered_syscall = true;
                 None
             }
             _ => self.is_overdue().then_some(ErrandEnd::Failed),
         };
         match end {
-            Some(end) => self.put_back(tracee).map(|()| Progress::Ended(end)),
+            Some(end) => self.put_back(tracee).map(|()| ErrandProgress::Ended(end)),
             None => self.resume(tracee, 0),
         }
     }
@@ -181,13 +172,13 @@ impl Underway {
         })
     }
 
-    fn resume(&self, tracee: Tracee, signal: i32) -> io::Result<Progress> {
+    fn resume(&self, tracee: Tracee, signal: i32) -> io::Result<ErrandProgress> {
         match self.errand {
             Errand::Syscall { .. } => tracee.resume_to_syscall(signal)?,
             Errand::Call { .. } => tracee.resume(signal)?,
             Errand::Step => tracee.step(signal)?,
         }
-        Ok(Progress::GoesOn)
+        Ok(ErrandProgress::GoesOn)
     }
 
     fn put_back(&self, tracee: Tracee) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::{Company, Follower, State};
+use super::{Company, Follower, ThreadState};
 use crate::linux::process::{ProcStatus, Tracee};
 
 /// How long a thread that is ready to go waits for its company, of which one may be asleep in the
@@ -54,7 +54,10 @@ impl Follower<'_> {
         for (&tid, thread) in &self.threads {
             if !matches!(
                 thread.state,
-                State::OnErrand(_) | State::Waiting | State::Leaving(_) | State::Exiting
+                ThreadState::OnErrand(_)
+                    | ThreadState::Waiting
+                    | ThreadState::Leaving(_)
+                    | ThreadState::Exiting
             ) {
                 // This fails only if the thread has been killed.
                 let _ = Tracee(tid).interrupt();
@@ -72,14 +75,14 @@ impl Follower<'_> {
         let mut has_waiting = false;
         for (&tid, thread) in &self.threads {
             match thread.state {
-                State::Leaving(departure) => {
+                ThreadState::Leaving(departure) => {
                     leaving.push((tid, thread.pid, thread.order, departure))
                 }
                 // A parent in `vfork` may be waiting for one of those that we hold.
-                State::Vforking | State::Launching | State::Exiting => {}
+                ThreadState::Vforking | ThreadState::Launching | ThreadState::Exiting => {}
                 _ => _ = unready_processes.insert(thread.pid),
             }
-            has_waiting |= matches!(thread.state, State::Waiting);
+            has_waiting |= matches!(thread.state, ThreadState::Waiting);
         }
         self.holds_threads = has_waiting || !leaving.is_empty();
 
@@ -107,7 +110,7 @@ impl Follower<'_> {
         let is_overdue = self.stragglers_are_overdue();
         let mut vanished = Vec::new();
         for (&tid, thread) in &self.threads {
-            if let State::OnErrand(errand) = &thread.state {
+            if let ThreadState::OnErrand(errand) = &thread.state {
                 errand.recall_if_overdue(Tracee(tid));
             }
             if is_overdue {
@@ -133,11 +136,12 @@ impl Follower<'_> {
     pub(super) fn is_finished(&self) -> bool {
         self.over_since.is_some()
             && self.threads.values().all(|thread| match thread.state {
-                State::Exiting => true,
-                State::Launching | State::Seized | State::Expected | State::Vforking => {
-                    self.stragglers_are_overdue()
-                }
-                State::Running => {
+                ThreadState::Exiting => true,
+                ThreadState::Launching
+                | ThreadState::Seized
+                | ThreadState::Expected
+                | ThreadState::Vforking => self.stragglers_are_overdue(),
+                ThreadState::Running => {
                     self.stragglers_are_overdue() && self.engine.threads_run_natively()
                 }
                 _ => false,

@@ -1,8 +1,8 @@
 //! Following a target's threads with ptrace, for both engines.
 //!
 //! One loop collects every pending report from the kernel and serves them in turn. Nothing else
-//! waits for a thread: at each stop the [`Engine`] says what comes [`Next`], and the thread's
-//! [`State`] remembers it until its next report.
+//! waits for a thread: at each stop the [`StopHandler`] says what comes [`Next`], and the thread's
+//! [`ThreadState`] remembers it until its next report.
 //!
 //! ```text
 //!   Launching ---> Execing <------------------ exec --------+
@@ -28,29 +28,30 @@
 //! report puts the state right.
 
 mod attach;
-mod engine;
 mod errand;
+mod handler;
 mod leaving;
 mod restart;
 mod serve;
+mod stop;
 mod ticker;
 mod turns;
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-pub(crate) use engine::{Company, Engine, Next, Pace, Stop};
-pub(crate) use errand::{Errand, ErrandEnd, send_again};
+pub(crate) use errand::{Errand, send_again};
+pub(crate) use handler::{Company, Next, Pace, StopHandler};
 pub(crate) use restart::{next_instruction, start_over, undo_spurious_eintr, will_restart};
+pub(crate) use stop::{ErrandEnd, ThreadStop};
 use ticker::Ticker;
 use turns::Turns;
 
 use super::process::{Launched, ProcStatus, Tracee, attach_error, raise_file_limit, wait_for_any};
 use crate::Result;
-use crate::engine::outcome::Command;
-use crate::engine::{Request, Target};
 
 /// Report every new thread, process and program, and each thread's end, and tell system-call stops
 /// apart.
@@ -65,8 +66,29 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
 /// The longest that reports are served without a look for new ones.
 const COLLECT_EVERY: Duration = Duration::from_micros(500);
 
+/// What to follow, with every thread and process that it starts.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Followee<'a> {
+    /// A program to start, with its arguments.
+    Launch {
+        words: &'a [OsString],
+        /// Send its standard output to standard error.
+        divert_stdout: bool,
+    },
+    /// The running process that has a thread with this id.
+    Attach(i32),
+}
+
+/// What became of a launched command.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum LaunchEnd {
+    /// It was let go, and runs on as the caller's child with this id.
+    LetGo(i32),
+    Ended(ExitStatus),
+}
+
 /// What a thread was last told to do, and so what its next report means.
-enum State {
+enum ThreadState {
     /// The command, before its `exec`. The engine hears nothing of it yet.
     Launching,
     /// Part of a running process, and not yet stopped since it was seized.
@@ -81,7 +103,7 @@ enum State {
     /// Job control has stopped it.
     Listening,
     /// It is doing something for the engine, unseen by its program.
-    OnErrand(Box<errand::Underway>),
+    OnErrand(Box<errand::ErrandUnderway>),
     /// It is held until another thread has got on.
     Waiting,
     /// It is held, with its program's own registers, until the others are ready to go too.
@@ -90,11 +112,11 @@ enum State {
     Exiting,
 }
 
-struct Followed {
+struct FollowedThread {
     pid: i32,
     /// Counts up in the order in which threads became known.
     order: u64,
-    state: State,
+    state: ThreadState,
     /// How it was last resumed.
     pace: Pace,
     /// It was run through a stop that it must get again: one for job control, or an interrupt.
@@ -103,9 +125,9 @@ struct Followed {
 }
 
 struct Follower<'a> {
-    engine: &'a mut dyn Engine,
+    engine: &'a mut dyn StopHandler,
     ticker: &'a Ticker,
-    threads: HashMap<i32, Followed>,
+    threads: HashMap<i32, FollowedThread>,
     turns: Turns,
     last_order: u64,
     /// The process that was launched or attached to.
@@ -119,24 +141,31 @@ struct Follower<'a> {
     over_since: Option<Instant>,
 }
 
-/// Follows the request's command or process until it ends, the engine has enough, or the request's
-/// `stop` is set.
+/// Follows a command or a process until it ends, the engine has enough, or `must_end` says so.
+/// Returns `None` for a process that was attached to.
 ///
 /// An error means that the capture never began.
-pub(crate) fn follow(request: &Request, engine: &mut dyn Engine) -> Result<Command> {
-    // The calling thread is the command's parent, since the end of the follower's would set off
-    // `PR_SET_PDEATHSIG`.
-    let mut launched = None;
-    let root = match &request.target {
-        Target::Command(words) => {
-            launched
-                .insert(Launched::fork(words, request.divert_stdout)?)
-                .pid
+pub(crate) fn follow(
+    followee: Followee<'_>,
+    engine: &mut dyn StopHandler,
+    must_end: impl Fn() -> bool + Sync,
+) -> Result<Option<LaunchEnd>> {
+    let (root, mut launched) = match followee {
+        Followee::Launch {
+            words,
+            divert_stdout,
+        } => {
+            // The calling thread is the command's parent, since the end of the follower's thread
+            // would set off `PR_SET_PDEATHSIG`.
+            let command = Launched::fork(words, divert_stdout)?;
+            log::info!("launching {words:?} as process {}", command.pid);
+            (command.pid, Some(command))
         }
-        Target::Process(id) => ProcStatus::of(*id as i32)
-            .number("Tgid")
-            .unwrap_or(*id as i32),
-        Target::System => return Ok(Command::None),
+        Followee::Attach(tid) => {
+            let pid = ProcStatus::of(tid).number("Tgid").unwrap_or(tid);
+            log::info!("attaching to process {pid}");
+            (pid, None)
+        }
     };
     // Each traced process takes file descriptors.
     raise_file_limit();
@@ -158,14 +187,17 @@ pub(crate) fn follow(request: &Request, engine: &mut dyn Engine) -> Result<Comma
             Some(command) => follower.launch(command)?,
             None => follower.seize_new_threads()?,
         }
-        follower.run(&request.stop);
+        follower.run(&must_end);
         Ok(follower.root_status)
     })?;
 
     match (launched, status) {
-        (Some(mut command), Some(status)) => command.exec_result().map(|()| Command::Ended(status)),
-        (Some(_), None) => Ok(Command::Running(root)),
-        (None, _) => Ok(Command::None),
+        (Some(mut command), Some(status)) => {
+            command.exec_result()?;
+            Ok(Some(LaunchEnd::Ended(status)))
+        }
+        (Some(_), None) => Ok(Some(LaunchEnd::LetGo(root))),
+        (None, _) => Ok(None),
     }
 }
 
@@ -174,13 +206,13 @@ impl Follower<'_> {
         Tracee(self.root)
             .seize(OPTIONS)
             .map_err(|error| attach_error(self.root, error))?;
-        self.add(self.root, self.root, State::Launching);
+        self.add(self.root, self.root, ThreadState::Launching);
         self.engine.on_root(self.root);
         command.start();
         Ok(())
     }
 
-    fn run(&mut self, stop: &crate::engine::Stop) {
+    fn run(&mut self, must_end: &dyn Fn() -> bool) {
         let mut last_tick = Instant::now();
         while !(self.turns.is_empty() && self.is_finished()) && self.collect() {
             self.serve_some();
@@ -190,7 +222,7 @@ impl Follower<'_> {
                 self.engine.on_tick();
                 last_tick = Instant::now();
                 self.forget_vanished();
-                if stop.is_requested() || self.root_has_ended() {
+                if must_end() || self.root_has_ended() {
                     self.wind_down();
                 }
             }
@@ -234,9 +266,9 @@ impl Follower<'_> {
             let mut next_round = 0;
             if let Some(thread) = self.threads.get_mut(&tracee.0) {
                 next_round = thread.next_round;
-                if matches!(thread.state, State::Waiting | State::Leaving(_)) {
+                if matches!(thread.state, ThreadState::Waiting | ThreadState::Leaving(_)) {
                     // It was killed while we held it.
-                    thread.state = State::Running;
+                    thread.state = ThreadState::Running;
                 }
             }
             self.turns.add(tracee, status, next_round);
@@ -261,9 +293,9 @@ impl Follower<'_> {
         }
     }
 
-    fn add(&mut self, tid: i32, pid: i32, state: State) -> &mut Followed {
+    fn add(&mut self, tid: i32, pid: i32, state: ThreadState) -> &mut FollowedThread {
         self.last_order += 1;
-        let thread = Followed {
+        let thread = FollowedThread {
             pid,
             order: self.last_order,
             state,
@@ -277,8 +309,9 @@ impl Follower<'_> {
     /// Whether a root that is no longer traced has ended. What it leaves running in the background
     /// is not part of it.
     fn root_has_ended(&self) -> bool {
-        let will_report =
-            |thread: &Followed| thread.pid == self.root && !matches!(thread.state, State::Exiting);
+        let will_report = |thread: &FollowedThread| {
+            thread.pid == self.root && !matches!(thread.state, ThreadState::Exiting)
+        };
         if self.threads.values().any(will_report) {
             return false;
         }

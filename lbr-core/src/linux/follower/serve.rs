@@ -6,9 +6,9 @@
 
 use std::io;
 
-use super::errand::{Progress, Underway};
+use super::errand::{ErrandProgress, ErrandUnderway};
 use super::leaving::Departure;
-use super::{Follower, Next, Pace, State, Stop, undo_spurious_eintr};
+use super::{Follower, Next, Pace, ThreadState, ThreadStop, undo_spurious_eintr};
 use crate::linux::process::{ProcStatus, Status, Tracee};
 
 impl Follower<'_> {
@@ -23,7 +23,7 @@ impl Follower<'_> {
                 }
             }
             Status::Exiting => {
-                self.thread(tid).state = State::Exiting;
+                self.thread(tid).state = ThreadState::Exiting;
                 self.engine.on_exiting(tracee);
                 let _ = tracee.resume(0);
             }
@@ -31,25 +31,25 @@ impl Follower<'_> {
                 // Whichever thread made the call, it now has its process's id (ptrace(2),
                 // "execve(2) under ptrace").
                 self.threads.retain(|_, thread| thread.pid != tid);
-                self.add(tid, tid, State::Execing);
+                self.add(tid, tid, ThreadState::Execing);
                 self.engine.on_exec(tid);
                 let _ = tracee.resume_to_syscall(0);
             }
             Status::Spawned { is_vfork } => {
                 let child = self.expect_child_of(tracee);
-                self.ask_engine(tracee, Stop::Spawned(child));
+                self.ask_engine(tracee, ThreadStop::Spawned(child));
                 if is_vfork && let Some(parent) = self.threads.get_mut(&tid) {
-                    parent.state = State::Vforking;
+                    parent.state = ThreadState::Vforking;
                 }
             }
             Status::VforkDone => {
                 let pace = self.thread(tid).pace;
                 self.carry_out(tracee, Next::Run { pace, signal: 0 });
             }
-            Status::Signal(signal) => self.on_stop(tracee, Stop::Signal(signal)),
-            Status::Syscall => self.on_stop(tracee, Stop::Syscall),
-            Status::GroupStop => self.on_stop(tracee, Stop::JobControl),
-            Status::Interrupted => self.on_stop(tracee, Stop::Interrupted),
+            Status::Signal(signal) => self.on_stop(tracee, ThreadStop::Signal(signal)),
+            Status::Syscall => self.on_stop(tracee, ThreadStop::Syscall),
+            Status::GroupStop => self.on_stop(tracee, ThreadStop::JobControl),
+            Status::Interrupted => self.on_stop(tracee, ThreadStop::Interrupted),
         }
     }
 
@@ -61,19 +61,19 @@ impl Follower<'_> {
         let waiting = self
             .threads
             .iter()
-            .filter(|(_, thread)| matches!(thread.state, State::Waiting));
+            .filter(|(_, thread)| matches!(thread.state, ThreadState::Waiting));
         let mut waiting: Vec<_> = waiting.map(|(&tid, thread)| (thread.order, tid)).collect();
         waiting.sort_unstable();
         for (_, tid) in waiting {
-            self.ask_engine(Tracee(tid), Stop::Turn);
+            self.ask_engine(Tracee(tid), ThreadStop::Turn);
         }
     }
 
     /// A new thread may stop before its parent reports it, and a parent that is killed never does.
-    fn thread(&mut self, tid: i32) -> &mut super::Followed {
+    fn thread(&mut self, tid: i32) -> &mut super::FollowedThread {
         if !self.threads.contains_key(&tid) {
             let pid = ProcStatus::of(tid).number("Tgid").unwrap_or(tid);
-            self.add(tid, pid, State::Expected);
+            self.add(tid, pid, ThreadState::Expected);
         }
         self.threads.get_mut(&tid).expect("just added")
     }
@@ -89,30 +89,36 @@ impl Follower<'_> {
             let pid = status
                 .number("Tgid")
                 .filter(|_| status.is_traced_by_this_thread())?;
-            self.add(child, pid, State::Expected);
+            self.add(child, pid, ThreadState::Expected);
         }
         Some(child)
     }
 
-    fn on_stop(&mut self, tracee: Tracee, stop: Stop) {
+    fn on_stop(&mut self, tracee: Tracee, stop: ThreadStop) {
         let thread = self.thread(tracee.0);
-        match (std::mem::replace(&mut thread.state, State::Running), stop) {
-            (State::Launching, _) => {
-                thread.state = State::Launching;
+        match (
+            std::mem::replace(&mut thread.state, ThreadState::Running),
+            stop,
+        ) {
+            (ThreadState::Launching, _) => {
+                thread.state = ThreadState::Launching;
                 let _ = match stop {
-                    Stop::JobControl => tracee.listen(),
-                    Stop::Signal(signal) => tracee.resume(signal),
+                    ThreadStop::JobControl => tracee.listen(),
+                    ThreadStop::Signal(signal) => tracee.resume(signal),
                     _ => tracee.resume(0),
                 };
             }
-            (State::Execing, Stop::Syscall) => self.ask_engine(tracee, Stop::Started),
-            (State::OnErrand(errand), _) => {
-                thread.owes_stop |= matches!(stop, Stop::Interrupted | Stop::JobControl);
+            (ThreadState::Execing, ThreadStop::Syscall) => {
+                self.ask_engine(tracee, ThreadStop::Started)
+            }
+            (ThreadState::OnErrand(errand), _) => {
+                thread.owes_stop |=
+                    matches!(stop, ThreadStop::Interrupted | ThreadStop::JobControl);
                 self.continue_errand(tracee, errand, stop);
             }
-            (_, Stop::Interrupted | Stop::JobControl) => {
-                thread.owes_stop = stop == Stop::JobControl;
-                if stop == Stop::Interrupted {
+            (_, ThreadStop::Interrupted | ThreadStop::JobControl) => {
+                thread.owes_stop = stop == ThreadStop::JobControl;
+                if stop == ThreadStop::Interrupted {
                     let _ = undo_spurious_eintr(tracee);
                 }
                 self.ask_engine(tracee, stop);
@@ -121,17 +127,24 @@ impl Follower<'_> {
         }
     }
 
-    fn continue_errand(&mut self, tracee: Tracee, mut errand: Box<Underway>, stop: Stop) {
+    fn continue_errand(
+        &mut self,
+        tracee: Tracee,
+        mut errand: Box<ErrandUnderway>,
+        stop: ThreadStop,
+    ) {
         match errand.on_stop(tracee, stop, |address| {
             self.engine.has_arrived(tracee, address)
         }) {
-            Ok(Progress::GoesOn) => self.thread(tracee.0).state = State::OnErrand(errand),
-            Ok(Progress::Ended(end)) => self.ask_engine(tracee, Stop::Errand(end)),
+            Ok(ErrandProgress::GoesOn) => {
+                self.thread(tracee.0).state = ThreadState::OnErrand(errand)
+            }
+            Ok(ErrandProgress::Ended(end)) => self.ask_engine(tracee, ThreadStop::Errand(end)),
             Err(_) => {}
         }
     }
 
-    fn ask_engine(&mut self, tracee: Tracee, stop: Stop) {
+    fn ask_engine(&mut self, tracee: Tracee, stop: ThreadStop) {
         let pid = self.thread(tracee.0).pid;
         let next = self.engine.on_stop(pid, tracee, stop);
         self.carry_out(tracee, next);
@@ -151,30 +164,30 @@ impl Follower<'_> {
                 }
                 thread.pace = pace;
                 let _ = resume(tracee, pace, signal);
-                State::Running
+                ThreadState::Running
             }
             Next::RunUndisturbed { pace } => {
                 thread.pace = pace;
                 thread.owes_stop = true;
                 let _ = resume(tracee, pace, 0);
-                State::Running
+                ThreadState::Running
             }
             Next::Listen => {
                 thread.owes_stop = false;
                 let _ = tracee.listen();
-                State::Listening
+                ThreadState::Listening
             }
-            Next::Errand(errand) => match Underway::begin(thread.pid, tracee, errand) {
-                Ok(underway) => State::OnErrand(Box::new(underway)),
-                Err(_) => State::Running,
+            Next::Errand(errand) => match ErrandUnderway::begin(thread.pid, tracee, errand) {
+                Ok(underway) => ThreadState::OnErrand(Box::new(underway)),
+                Err(_) => ThreadState::Running,
             },
-            Next::Wait => State::Waiting,
+            Next::Wait => ThreadState::Waiting,
             Next::Leave { company, signal } => {
-                State::Leaving(Departure::new(company, signal, false))
+                ThreadState::Leaving(Departure::new(company, signal, false))
             }
-            Next::LeaveLast { company } => State::Leaving(Departure::new(company, 0, true)),
+            Next::LeaveLast { company } => ThreadState::Leaving(Departure::new(company, 0, true)),
             Next::Detach { signal } => return self.detach(tracee, signal),
-            Next::Dying => State::Running,
+            Next::Dying => ThreadState::Running,
         };
     }
 
@@ -182,7 +195,7 @@ impl Follower<'_> {
         match tracee.detach(signal) {
             Ok(()) => _ = self.threads.remove(&tracee.0),
             // It is still ours, and others may be waiting for us to take note of its death.
-            Err(_) => self.thread(tracee.0).state = State::Running,
+            Err(_) => self.thread(tracee.0).state = ThreadState::Running,
         }
     }
 }

@@ -22,9 +22,9 @@ use tracer::Tracer;
 
 use super::unsupported;
 use crate::engine::detect::Machine;
+use crate::engine::following;
 use crate::engine::outcome::Command;
 use crate::engine::{Outcome, Request, Snap, Target, Triggers};
-use crate::linux::follower;
 use crate::model::{Engine, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
@@ -68,7 +68,7 @@ pub(super) fn run<'a>(
         session.disarm();
         Command::None
     } else {
-        follower::follow(request, &mut Tracer::new(&mut session))?
+        following::follow(request, &mut Tracer::new(&mut session))?
     };
     Ok(Outcome::new(Engine::Hardware, command).cut_short_by(session.finish().err()))
 }

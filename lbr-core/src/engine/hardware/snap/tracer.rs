@@ -10,7 +10,9 @@ use super::process::Process;
 use crate::Result;
 use crate::engine::hardware::bpf::{CallKey, HOLD_SIGNALS};
 use crate::linux::follower;
-use crate::linux::follower::{Company, Errand, ErrandEnd, Next, Pace, Stop, undo_spurious_eintr};
+use crate::linux::follower::{
+    Company, Errand, ErrandEnd, Next, Pace, ThreadStop, undo_spurious_eintr,
+};
 use crate::linux::process::{Memory, NO_SYSCALL, ProcStatus, Registers, SYSCALL_BYTES, Tracee};
 
 const KCMP_VM: i32 = 1;
@@ -41,7 +43,7 @@ enum RefusedTrace {
     OfAnother,
 }
 
-impl follower::Engine for Tracer<'_, '_> {
+impl follower::StopHandler for Tracer<'_, '_> {
     fn on_root(&mut self, _: i32) {}
 
     /// A running process is armed without being stopped, unless it has resolvers to run.
@@ -57,7 +59,7 @@ impl follower::Engine for Tracer<'_, '_> {
                 .is_some_and(Process::has_due_resolvers)
     }
 
-    fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> Next {
+    fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: ThreadStop) -> Next {
         // A call on a stopped thread fails only if it has been killed.
         self.handle(pid, tracee, stop).unwrap_or(Next::Dying)
     }
@@ -112,15 +114,15 @@ impl<'s, 'a> Tracer<'s, 'a> {
         }
     }
 
-    fn handle(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> io::Result<Next> {
+    fn handle(&mut self, pid: i32, tracee: Tracee, stop: ThreadStop) -> io::Result<Next> {
         let tid = tracee.0;
         let is_wanted = !self.is_winding_down && !self.given_up.contains(&pid);
         let armed = match stop {
             _ if !is_wanted => Ok(()),
-            Stop::Started => self.arm_new_program(pid),
-            Stop::Interrupted | Stop::JobControl => self.adopt(pid, tid),
+            ThreadStop::Started => self.arm_new_program(pid),
+            ThreadStop::Interrupted | ThreadStop::JobControl => self.adopt(pid, tid),
             // The parent may be gone by the child's own first stop.
-            Stop::Spawned(Some(child)) => match ProcStatus::of(child).number("Tgid") {
+            ThreadStop::Spawned(Some(child)) => match ProcStatus::of(child).number("Tgid") {
                 Some(childs_pid) => self.adopt(childs_pid, child),
                 None => Ok(()),
             },
@@ -129,16 +131,16 @@ impl<'s, 'a> Tracer<'s, 'a> {
         self.session.note(armed);
 
         match stop {
-            Stop::Spawned(_) => Ok(run(0)),
-            Stop::Signal(signal) => self.on_signal(pid, tracee, signal),
-            Stop::Errand(end) => {
+            ThreadStop::Spawned(_) => Ok(run(0)),
+            ThreadStop::Signal(signal) => self.on_signal(pid, tracee, signal),
+            ThreadStop::Errand(end) => {
                 let held_call = self.take_answer(pid, tid, end);
                 self.go_on(pid, tracee, held_call)
             }
             _ if !is_wanted => self.leave(pid, tracee, 0),
-            Stop::JobControl => Ok(Next::Listen),
-            Stop::Interrupted => self.go_on(pid, tracee, None),
-            Stop::Started | Stop::Syscall | Stop::Turn => Ok(run(0)),
+            ThreadStop::JobControl => Ok(Next::Listen),
+            ThreadStop::Interrupted => self.go_on(pid, tracee, None),
+            ThreadStop::Started | ThreadStop::Syscall | ThreadStop::Turn => Ok(run(0)),
         }
     }
 

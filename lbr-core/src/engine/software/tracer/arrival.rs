@@ -15,7 +15,7 @@ use super::thread::{Phase, SpaceId, Task, Thread};
 use super::trail::Trail;
 use crate::engine::software::area::{ProbeHit, ThreadArea};
 use crate::engine::software::translator::Boundary;
-use crate::linux::follower::{Company, Errand, Next, Pace, Stop, next_instruction};
+use crate::linux::follower::{Company, Errand, Next, Pace, ThreadStop, next_instruction};
 use crate::linux::process::{Registers, SYSCALL_BYTES, Tracee, auxiliary_value};
 use crate::model::ThreadId;
 
@@ -43,18 +43,18 @@ pub(super) enum Origin {
 
 impl Tracer<'_> {
     /// A stop of a thread that is not in any space.
-    pub(super) fn on_arrival_stop(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> Next {
+    pub(super) fn on_arrival_stop(&mut self, pid: i32, tracee: Tracee, stop: ThreadStop) -> Next {
         let tid = tracee.0;
         let mut arrival = match (self.arrivals.remove(&tid), stop) {
             (Some(arrival), _) => arrival,
             // A seized thread may have other business before its first interrupt.
-            (None, Stop::Signal(signal)) => {
+            (None, ThreadStop::Signal(signal)) => {
                 return Next::Run {
                     pace: Pace::Free,
                     signal,
                 };
             }
-            (None, Stop::Spawned(_) | Stop::Syscall) => {
+            (None, ThreadStop::Spawned(_) | ThreadStop::Syscall) => {
                 return Next::Run {
                     pace: Pace::Free,
                     signal: 0,
@@ -65,7 +65,7 @@ impl Tracer<'_> {
                 Err(_) => return Next::Dying,
             },
         };
-        if let Stop::Errand(end) = stop {
+        if let ThreadStop::Errand(end) = stop {
             match (
                 &mut arrival.process,
                 self.space_to_join(pid, &arrival.heritage),
@@ -292,7 +292,7 @@ impl Tracer<'_> {
         }
         let thread = self.new_thread(arrival, id, area);
         self.threads.insert(tid, thread);
-        Ok(self.serve_thread(tid, Stop::Turn))
+        Ok(self.serve_thread(tid, ThreadStop::Turn))
     }
 
     fn new_thread(&mut self, arrival: &mut Arrival, id: SpaceId, mut area: ThreadArea) -> Thread {

@@ -7,7 +7,7 @@ use super::Tracer;
 use super::arrival::{Arrival, Origin};
 use super::dispatch::Dispatch;
 use super::spawn::{Heritage, clone_flags};
-use crate::linux::follower::Stop;
+use crate::linux::follower::ThreadStop;
 use crate::linux::process::{Memory, ProcStatus, Registers, Tracee, has_restartable_sequences};
 use crate::model::ThreadId;
 use crate::{Error, ErrorKind, Result};
@@ -16,7 +16,12 @@ use crate::{Error, ErrorKind, Result};
 const USER_CS_64: u64 = 0x33;
 
 impl Tracer<'_> {
-    pub(super) fn greet(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> io::Result<Arrival> {
+    pub(super) fn greet(
+        &mut self,
+        pid: i32,
+        tracee: Tracee,
+        stop: ThreadStop,
+    ) -> io::Result<Arrival> {
         let registers = tracee.registers()?;
         let mut arrival = Arrival {
             id: ThreadId {
@@ -33,7 +38,7 @@ impl Tracer<'_> {
             must_leave: false,
             is_cleaning_up: false,
         };
-        if stop == Stop::Started {
+        if stop == ThreadStop::Started {
             self.greet_program(&mut arrival);
         } else if let Some(heritage) = self.session.tickets.claim(registers.gs_base) {
             arrival.registers.gs_base = 0;

@@ -46,9 +46,9 @@ use space::Space;
 use spawn::Heritage;
 use thread::{SpaceId, Stopped, Thread};
 
-use crate::engine::{Outcome, Request, Target, Triggers};
+use crate::engine::{Outcome, Request, Target, Triggers, following};
 use crate::linux::follower;
-use crate::linux::follower::{Next, Stop};
+use crate::linux::follower::{Next, ThreadStop};
 use crate::linux::process::Tracee;
 use crate::model::{Engine, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
@@ -99,11 +99,11 @@ pub(super) fn run(
     if let Target::Process(pid) = request.target {
         tracer.session.prepare_for(pid as i32);
     }
-    let command = follower::follow(request, &mut tracer)?;
+    let command = following::follow(request, &mut tracer)?;
     Ok(Outcome::new(Engine::Software, command).cut_short_by(tracer.session.finish()))
 }
 
-impl follower::Engine for Tracer<'_> {
+impl follower::StopHandler for Tracer<'_> {
     fn on_root(&mut self, pid: i32) {
         self.session.root = pid;
     }
@@ -112,7 +112,7 @@ impl follower::Engine for Tracer<'_> {
         true
     }
 
-    fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> Next {
+    fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: ThreadStop) -> Next {
         if self.threads.contains_key(&tracee.0) {
             self.serve_thread(tracee.0, stop)
         } else {
@@ -202,7 +202,7 @@ impl<'s> Tracer<'s> {
     }
 
     /// Deals with a stop of a thread, and then does what that left for the other threads.
-    fn serve_thread(&mut self, tid: i32, stop: Stop) -> Next {
+    fn serve_thread(&mut self, tid: i32, stop: ThreadStop) -> Next {
         let Some(mut stopped) = self.stopped(tid) else {
             return Next::Dying;
         };

@@ -10,7 +10,7 @@ use super::syscalls::Pending;
 use super::trail::Trail;
 use crate::engine::software::area::{Gprs, ThreadArea};
 use crate::engine::software::translator::Boundary;
-use crate::linux::follower::{ErrandEnd, Next, Pace, Stop};
+use crate::linux::follower::{ErrandEnd, Next, Pace, ThreadStop};
 use crate::linux::process::{Registers, Tracee};
 use crate::model::ThreadId;
 use crate::{Error, ErrorKind};
@@ -103,7 +103,7 @@ pub(super) struct Stopped<'a, 's> {
 }
 
 impl Stopped<'_, '_> {
-    pub(super) fn serve(&mut self, stop: Stop) -> Next {
+    pub(super) fn serve(&mut self, stop: ThreadStop) -> Next {
         let mut result = self.on_stop(stop);
         loop {
             match result {
@@ -126,19 +126,19 @@ impl Stopped<'_, '_> {
         }
     }
 
-    fn on_stop(&mut self, stop: Stop) -> Attempt<Next> {
+    fn on_stop(&mut self, stop: ThreadStop) -> Attempt<Next> {
         match stop {
-            Stop::Signal(signal) => self.on_signal(signal),
-            Stop::Syscall => self.on_syscall_stop(),
-            Stop::Spawned(_) => self.on_spawned(),
-            Stop::Interrupted | Stop::JobControl | Stop::Started => {
-                self.on_interrupt(stop == Stop::JobControl)
+            ThreadStop::Signal(signal) => self.on_signal(signal),
+            ThreadStop::Syscall => self.on_syscall_stop(),
+            ThreadStop::Spawned(_) => self.on_spawned(),
+            ThreadStop::Interrupted | ThreadStop::JobControl | ThreadStop::Started => {
+                self.on_interrupt(stop == ThreadStop::JobControl)
             }
-            Stop::Errand(end) => {
+            ThreadStop::Errand(end) => {
                 self.on_errand_end(end)?;
                 self.pursue(self.thread.task.unwrap_or(Task::Enter))
             }
-            Stop::Turn => self.pursue(self.thread.task.unwrap_or(Task::Enter)),
+            ThreadStop::Turn => self.pursue(self.thread.task.unwrap_or(Task::Enter)),
         }
     }
 

@@ -2,11 +2,11 @@
 
 use std::process::ExitStatus;
 
-use super::{Errand, ErrandEnd};
+use super::{Errand, ThreadStop};
 use crate::linux::process::Tracee;
 
 /// The part of a capture that is particular to one engine. No method may wait for a traced thread.
-pub(crate) trait Engine: Send {
+pub(crate) trait StopHandler: Send {
     /// This is the process that was launched or attached to.
     fn on_root(&mut self, pid: i32);
 
@@ -15,14 +15,14 @@ pub(crate) trait Engine: Send {
 
     /// A thread of the process `pid` is stopped. The first stop of a new one is `Interrupted` or
     /// `JobControl`.
-    fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: Stop) -> Next;
+    fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: ThreadStop) -> Next;
 
     /// Whether a thread on [`Errand::Step`], which now stands at `address`, has gone far enough.
     fn has_arrived(&mut self, _tracee: Tracee, _address: u64) -> bool {
         true
     }
 
-    /// A process has replaced its program, which has ended all its threads. [`Stop::Started`] comes
+    /// A process has replaced its program, which has ended all its threads. [`ThreadStop::Started`] comes
     /// next.
     fn on_exec(&mut self, pid: i32);
 
@@ -47,27 +47,6 @@ pub(crate) trait Engine: Send {
     /// Whether its threads could run on without it, so that the end need not wait for one that does
     /// not stop.
     fn threads_run_natively(&self) -> bool;
-}
-
-/// Why a thread is stopped.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stop {
-    /// It is at the first instruction of a new program.
-    Started,
-    /// It is new, was interrupted, or was woken by `SIGCONT`.
-    Interrupted,
-    /// Job control has stopped its process.
-    JobControl,
-    /// This signal is about to be delivered.
-    Signal(i32),
-    /// It is entering or leaving a system call.
-    Syscall,
-    /// It has made this thread or process, and is still inside the call, so it can only run on.
-    Spawned(Option<i32>),
-    /// It is back from an errand.
-    Errand(ErrandEnd),
-    /// It was told to wait, and other threads have got on since.
-    Turn,
 }
 
 /// How far a resumed thread may go before it stops again.
@@ -95,7 +74,7 @@ pub(crate) enum Next {
     /// It stays in its job-control stop.
     Listen,
     Errand(Errand),
-    /// It stays where it is until [`Stop::Turn`].
+    /// It stays where it is until [`ThreadStop::Turn`].
     Wait,
     /// It is let go together with its `company`, so that none of them finds another still traced.
     Leave {
