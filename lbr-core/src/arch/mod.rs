@@ -3,7 +3,12 @@
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod cpu;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod lbr;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod models;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-pub use cpu::{Cpu, Lbr, LbrKind};
+pub use {
+    cpu::Cpu,
+    lbr::{Lbr, LbrKind},
+};

@@ -1,8 +1,8 @@
 //! Intel's family 6 before architectural LBR, where no CPUID leaf describes the recorder.
 
-use super::{Lbr, LbrKind};
+use super::lbr::{Lbr, LbrKind};
 
-pub(crate) fn model_specific(model: u8, stepping: u8) -> Option<Lbr> {
+pub(super) fn model_specific(model: u8, stepping: u8) -> Option<Lbr> {
     // Each generation has the abilities of the one before.
     let (depth, generation) = match model {
         0x0f | 0x16 | 0x17 | 0x1d => (4, 0),                // Core 2

@@ -9,13 +9,13 @@ use crate::{Error, Result};
 /// Something to [`read`](super::read): a file, or a stream that is read once from start to end.
 pub struct Input<'a> {
     name: String,
-    source: Source<'a>,
+    source: InputSource<'a>,
     progress: Arc<AtomicU64>,
     wants_call_stacks: bool,
     programs: Vec<PathBuf>,
 }
 
-enum Source<'a> {
+enum InputSource<'a> {
     File(File, u64),
     Bytes(io::Cursor<&'a [u8]>),
     Stream(Box<dyn Read + 'a>),
@@ -41,13 +41,13 @@ impl<'a> Input<'a> {
         let file = File::open(path).map_err(failed)?;
         let source = match file.metadata().map_err(failed)? {
             found if found.is_dir() => return Err(failed(io::ErrorKind::IsADirectory.into())),
-            found if found.is_file() && found.len() > 0 => Source::File(file, found.len()),
-            _ => Source::Stream(Box::new(file)),
+            found if found.is_file() && found.len() > 0 => InputSource::File(file, found.len()),
+            _ => InputSource::Stream(Box::new(file)),
         };
         Ok(Self::new(name, source))
     }
 
-    fn new(name: String, source: Source<'a>) -> Self {
+    fn new(name: String, source: InputSource<'a>) -> Self {
         Self {
             name,
             source,
@@ -59,12 +59,12 @@ impl<'a> Input<'a> {
 
     /// A recording in memory, which messages call `name`.
     pub fn from_bytes(name: impl Into<String>, bytes: &'a [u8]) -> Self {
-        Self::new(name.into(), Source::Bytes(io::Cursor::new(bytes)))
+        Self::new(name.into(), InputSource::Bytes(io::Cursor::new(bytes)))
     }
 
     /// A stream, which messages call `name`.
     pub fn from_reader(name: impl Into<String>, reader: impl Read + 'a) -> Self {
-        Self::new(name.into(), Source::Stream(Box::new(reader)))
+        Self::new(name.into(), InputSource::Stream(Box::new(reader)))
     }
 
     /// Accepts samples that have call stacks and no history of branches, which are otherwise an
@@ -97,11 +97,11 @@ impl<'a> Input<'a> {
 
     /// Copies a stream to a temporary file.
     pub(crate) fn make_seekable(&mut self) -> io::Result<()> {
-        if let Source::Stream(stream) = &mut self.source {
+        if let InputSource::Stream(stream) = &mut self.source {
             let mut file = tempfile::tempfile()?;
             let size = io::copy(stream, &mut file)?;
             file.rewind()?;
-            self.source = Source::File(file, size);
+            self.source = InputSource::File(file, size);
         }
         Ok(())
     }
@@ -114,9 +114,9 @@ impl<'a> Input<'a> {
     /// Its size in bytes, unless it is a stream.
     pub fn size(&self) -> Option<u64> {
         match &self.source {
-            Source::File(_, size) => Some(*size),
-            Source::Bytes(bytes) => Some(bytes.get_ref().len() as u64),
-            Source::Stream(_) => None,
+            InputSource::File(_, size) => Some(*size),
+            InputSource::Bytes(bytes) => Some(bytes.get_ref().len() as u64),
+            InputSource::Stream(_) => None,
         }
     }
 
@@ -134,7 +134,7 @@ impl<'a> Input<'a> {
     pub(crate) fn peek(&mut self, length: u64) -> io::Result<Vec<u8>> {
         let mut head = Vec::new();
         self.take(length).read_to_end(&mut head)?;
-        if let Source::Stream(stream) = &mut self.source {
+        if let InputSource::Stream(stream) = &mut self.source {
             let rest = std::mem::replace(stream, Box::new(io::empty()));
             *stream = Box::new(io::Cursor::new(head.clone()).chain(rest));
             self.progress.store(0, Ordering::Relaxed);
@@ -148,9 +148,9 @@ impl<'a> Input<'a> {
 impl Read for Input<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = match &mut self.source {
-            Source::File(file, _) => file.read(buffer),
-            Source::Bytes(bytes) => bytes.read(buffer),
-            Source::Stream(stream) => stream.read(buffer),
+            InputSource::File(file, _) => file.read(buffer),
+            InputSource::Bytes(bytes) => bytes.read(buffer),
+            InputSource::Stream(stream) => stream.read(buffer),
         }?;
         self.progress.fetch_add(length as u64, Ordering::Relaxed);
         Ok(length)
@@ -160,9 +160,9 @@ impl Read for Input<'_> {
 impl Seek for Input<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = match &mut self.source {
-            Source::File(file, _) => file.seek(to),
-            Source::Bytes(bytes) => bytes.seek(to),
-            Source::Stream(_) => Err(io::ErrorKind::NotSeekable.into()),
+            InputSource::File(file, _) => file.seek(to),
+            InputSource::Bytes(bytes) => bytes.seek(to),
+            InputSource::Stream(_) => Err(io::ErrorKind::NotSeekable.into()),
         }?;
         self.progress.store(position, Ordering::Relaxed);
         Ok(position)

@@ -28,7 +28,7 @@ pub(crate) fn utf16_order(head: &[u8]) -> Option<Utf16Order> {
 }
 
 /// One line, as it was before it was quoted, coloured or re-encoded.
-pub(crate) struct Line<'a> {
+pub(crate) struct InputLine<'a> {
     pub(crate) text: &'a str,
     pub(crate) number: u64,
     /// Where it starts, in bytes of UTF-8.
@@ -37,7 +37,7 @@ pub(crate) struct Line<'a> {
     pub(crate) is_unfinished: bool,
 }
 
-pub(crate) struct Lines<'a> {
+pub(crate) struct LineReader<'a> {
     input: BufReader<Box<dyn Read + 'a>>,
     raw: Vec<u8>,
     cleaned: String,
@@ -46,7 +46,7 @@ pub(crate) struct Lines<'a> {
     offset: u64,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> LineReader<'a> {
     pub(crate) fn new(input: &'a mut Input<'_>) -> io::Result<Self> {
         let input: Box<dyn Read> = match utf16_order(&input.peek(32)?) {
             Some(order) => Box::new(Utf16 {
@@ -69,7 +69,7 @@ impl<'a> Lines<'a> {
     }
 
     /// The next line. One that is longer than [`LONGEST_LINE`] is cut a little after that.
-    pub(crate) fn next(&mut self) -> io::Result<Option<Line<'_>>> {
+    pub(crate) fn next(&mut self) -> io::Result<Option<InputLine<'_>>> {
         if std::mem::take(&mut self.after_return) && self.input.fill_buf()?.starts_with(b"\n") {
             self.input.consume(1);
             self.offset += 1;
@@ -106,7 +106,7 @@ impl<'a> Lines<'a> {
                 &self.cleaned
             }
         };
-        Ok(Some(Line {
+        Ok(Some(InputLine {
             text: unquoted(text),
             number: self.number,
             offset,
@@ -192,7 +192,7 @@ pub(crate) fn each_line(
 ) -> Result<()> {
     let name = input.name().to_owned();
     let read_error = |error| Error::io(format_args!("read {name}"), error);
-    let mut lines = Lines::new(input).map_err(read_error)?;
+    let mut lines = LineReader::new(input).map_err(read_error)?;
     while let Some(line) = lines.next().map_err(read_error)? {
         visit(line.text)?;
     }

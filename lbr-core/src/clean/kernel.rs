@@ -15,8 +15,8 @@
 //! ```
 
 use super::entry::{can_fall_through, is_kernel};
-use super::names::{Role, Spot};
-use super::stack::Stack;
+use super::names::{CodeRole, KernelPosition};
+use super::stack::WorkingStack;
 use super::{Entry, thunks};
 use crate::model::{Address, Branch, BranchKind, KindSet, Modules, Place, RemovalReason, Snapshot};
 
@@ -61,17 +61,17 @@ pub fn kernel_snapshot(
     modules: &Modules,
     snapshot: &mut Snapshot,
 ) {
-    let mut stack = Stack::new(raw, capture.filtered != Some(false));
+    let mut stack = WorkingStack::new(raw, capture.filtered != Some(false));
     thunks::fold(&mut stack, modules);
     let hops: Vec<_> = stack
         .kept
         .iter()
-        .map(|slot| Hop::new(&slot.branch, modules))
+        .map(|slot| NamedBranch::new(&slot.branch, modules))
         .collect();
     let filtered = capture.filtered.unwrap_or_else(|| looks_filtered(&hops));
     snapshot.filtered = filtered || capture.keep != KindSet::ALL;
 
-    let mut noise = Noise {
+    let mut noise = NoiseFinder {
         marks: vec![false; hops.len()],
         hops: &hops,
         filtered,
@@ -113,44 +113,47 @@ pub(crate) fn overwritten(snapshot: &Snapshot) -> bool {
 }
 
 /// A branch, with the part that each end plays.
-struct Hop {
+struct NamedBranch {
     branch: Branch,
-    from: Spot,
-    to: Spot,
+    from: KernelPosition,
+    to: KernelPosition,
 }
 
-impl Hop {
+impl NamedBranch {
     fn new(branch: &Branch, modules: &Modules) -> Self {
         Self {
             branch: *branch,
-            from: Spot::of(branch.from, modules),
-            to: Spot::of(branch.to, modules),
+            from: KernelPosition::of(branch.from, modules),
+            to: KernelPosition::of(branch.to, modules),
         }
     }
 
-    fn touches(&self, test: impl Fn(Role) -> bool) -> bool {
+    fn touches(&self, test: impl Fn(CodeRole) -> bool) -> bool {
         test(self.from.role) || test(self.to.role)
     }
 
     /// Whether one of lbr's programs was running already. Its only backward branch marks its start.
     fn is_inside_own_program(&self) -> bool {
         match (self.from.role, self.to.role) {
-            (Role::OwnProgram, Role::OwnProgram) => self.to.offset > self.from.offset,
-            (Role::OwnProgram, _) => true,
-            (from, Role::OwnProgram) => self.to.offset > 0 && !from.is_capture(),
+            (CodeRole::OwnProgram, CodeRole::OwnProgram) => self.to.offset > self.from.offset,
+            (CodeRole::OwnProgram, _) => true,
+            (from, CodeRole::OwnProgram) => self.to.offset > 0 && !from.is_capture(),
             _ => false,
         }
     }
 
     /// Whether it goes from outside capture code to the start of a door.
     fn enters(&self) -> bool {
-        let is_outside = matches!(self.from.role, Role::Ordinary | Role::Helper | Role::Thunk);
+        let is_outside = matches!(
+            self.from.role,
+            CodeRole::Ordinary | CodeRole::Helper | CodeRole::Thunk
+        );
         is_outside && self.to.role.is_door() && self.to.offset == 0
     }
 }
 
 /// A whole history has both calls and branches into the middle of a function.
-fn looks_filtered(hops: &[Hop]) -> bool {
+fn looks_filtered(hops: &[NamedBranch]) -> bool {
     let has_call = hops
         .iter()
         .any(|hop| hop.to.offset == 0 && !hop.to.role.is_door());
@@ -166,7 +169,8 @@ fn is_break(older: &Branch, newer: &Branch, modules: &Modules) -> bool {
     }
     // Names alone do not say which function lies after which.
     let comparable = older.to.runtime.is_some() && newer.from.runtime.is_some()
-        || Spot::of(older.to, modules).function == Spot::of(newer.from, modules).function;
+        || KernelPosition::of(older.to, modules).function
+            == KernelPosition::of(newer.from, modules).function;
     let is_system_call = |name: &str| name.starts_with("entry_SYSCALL");
     let in_entry = |address: Address| {
         modules
@@ -176,26 +180,30 @@ fn is_break(older: &Branch, newer: &Branch, modules: &Modules) -> bool {
     // Architectural LBR drops the entry from user code, so the system call starts with no branch
     // into it.
     comparable && !can_fall_through(older.to, newer.from)
-        || in_entry(newer.from) && Spot::of(older.to, modules).role == Role::InterruptReturn
+        || in_entry(newer.from)
+            && KernelPosition::of(older.to, modules).role == CodeRole::InterruptReturn
 }
 
-struct Noise<'a> {
+struct NoiseFinder<'a> {
     /// Oldest first.
-    hops: &'a [Hop],
+    hops: &'a [NamedBranch],
     marks: Vec<bool>,
     filtered: bool,
     breakpoints: &'a [Place],
 }
 
-impl Noise<'_> {
+impl NoiseFinder<'_> {
     /// Marks the capture that took this snapshot, and returns the position at which it begins.
     fn mark_newest(&mut self) -> usize {
-        let is_ours = |role: Role| role.is_capture() || role == Role::Program;
-        let may_be_ours = |hop: &&Hop| {
+        let is_ours = |role: CodeRole| role.is_capture() || role == CodeRole::Program;
+        let may_be_ours = |hop: &&NamedBranch| {
             hop.touches(is_ours)
-                || [hop.from, hop.to]
-                    .iter()
-                    .all(|end| matches!(end.role, Role::Helper | Role::Thunk | Role::Unnamed))
+                || [hop.from, hop.to].iter().all(|end| {
+                    matches!(
+                        end.role,
+                        CodeRole::Helper | CodeRole::Thunk | CodeRole::Unnamed
+                    )
+                })
         };
         let count = self.hops.len();
         let run = count - self.hops.iter().rev().take_while(may_be_ours).count();
@@ -231,7 +239,7 @@ impl Noise<'_> {
     fn mark_earlier(&mut self, end: usize) {
         for position in 0..end {
             let hop = &self.hops[position];
-            if !hop.touches(Role::is_capture) || self.is_return(position) {
+            if !hop.touches(CodeRole::is_capture) || self.is_return(position) {
                 continue;
             }
             let start = if hop.enters() {
@@ -261,10 +269,10 @@ impl Noise<'_> {
     }
 
     fn absorb(&mut self, position: usize, neighbour: usize) {
-        let is_shared = |end: Spot| {
+        let is_shared = |end: KernelPosition| {
             matches!(
                 end.role,
-                Role::Helper | Role::Thunk | Role::Program | Role::InterruptReturn
+                CodeRole::Helper | CodeRole::Thunk | CodeRole::Program | CodeRole::InterruptReturn
             )
         };
         let hop = &self.hops[position];
@@ -275,8 +283,8 @@ impl Noise<'_> {
     fn is_entry(&self, position: usize) -> bool {
         let hop = &self.hops[position];
         // A kernel that hides its trampolines' names still shows the patch site that calls one.
-        let calls_unnamed = hop.from.role == Role::Ordinary
-            && hop.to.role == Role::Unnamed
+        let calls_unnamed = hop.from.role == CodeRole::Ordinary
+            && hop.to.role == CodeRole::Unnamed
             && hop.from.function.is_some()
             && hop.from.offset <= LAST_PATCH_SITE;
         hop.enters() || calls_unnamed
@@ -289,18 +297,19 @@ impl Noise<'_> {
         if hop.from.role.is_capture()
             || matches!(
                 hop.from.role,
-                Role::InterruptReturn | Role::Program | Role::Unnamed
+                CodeRole::InterruptReturn | CodeRole::Program | CodeRole::Unnamed
             )
         {
             return false;
         }
-        let past_patch_site = hop.from.role == Role::Ordinary && hop.from.offset > LAST_PATCH_SITE;
+        let past_patch_site =
+            hop.from.role == CodeRole::Ordinary && hop.from.offset > LAST_PATCH_SITE;
         match hop.to.role {
-            Role::ReturnTrampoline => hop.to.offset == 0,
-            Role::Trampoline if hop.to.offset > 0 => self.ends_the_probed_call(position),
+            CodeRole::ReturnTrampoline => hop.to.offset == 0,
+            CodeRole::Trampoline if hop.to.offset > 0 => self.ends_the_probed_call(position),
             // Old listings credit a trampoline's addresses to the wrong name.
-            Role::Trampoline => past_patch_site && hop.branch.kind == BranchKind::Unknown,
-            Role::Capture => {
+            CodeRole::Trampoline => past_patch_site && hop.branch.kind == BranchKind::Unknown,
+            CodeRole::Capture => {
                 past_patch_site
                     && hop.to.offset == 0
                     && self.hops.get(position + 1).is_some_and(|next| {
@@ -318,24 +327,24 @@ impl Noise<'_> {
     fn ends_the_probed_call(&self, position: usize) -> bool {
         let landing = &self.hops[position];
         let earlier = self.hops[..position].iter().rev();
-        let is_the_call = |hop: &&Hop| {
+        let is_the_call = |hop: &&NamedBranch| {
             hop.from.function == landing.to.function
                 && hop.from.offset + CALL_SIZE == landing.to.offset
         };
         if let Some(call) = earlier.clone().find(is_the_call) {
             return !call.to.role.is_capture()
-                && !matches!(call.to.role, Role::Program | Role::Unnamed);
+                && !matches!(call.to.role, CodeRole::Program | CodeRole::Unnamed);
         }
         let inside = earlier.take_while(|hop| !self.filtered && !hop.from.role.is_capture());
         inside
             .chain([landing])
-            .any(|hop| hop.from.role == Role::Ordinary)
+            .any(|hop| hop.from.role == CodeRole::Ordinary)
     }
 
     /// A tracepoint's site is reached by a jump that is only there while the tracepoint is on.
     fn start_of_site(&self, anchor: usize) -> usize {
         let site = &self.hops[anchor];
-        if site.to.role != Role::Dispatcher || self.filtered {
+        if site.to.role != CodeRole::Dispatcher || self.filtered {
             return anchor;
         }
         let is_local = |position: &usize| {
@@ -350,8 +359,8 @@ impl Noise<'_> {
 
     /// Where capture code called out, for the branch at `position` to come back to it.
     fn start_of_excursion(&self, position: usize) -> usize {
-        let is_before = |hop: &Hop| {
-            hop.touches(Role::is_capture) || self.breakpoints.contains(&hop.branch.to.place)
+        let is_before = |hop: &NamedBranch| {
+            hop.touches(CodeRole::is_capture) || self.breakpoints.contains(&hop.branch.to.place)
         };
         self.hops[..position]
             .iter()
@@ -365,15 +374,15 @@ impl Noise<'_> {
         let (hop, later) = (&self.hops[position], &self.hops[position + 1..end]);
         let more = if self.filtered || hop.to.role.is_capture() {
             0
-        } else if hop.from.role == Role::Trap {
+        } else if hop.from.role == CodeRole::Trap {
             later
                 .iter()
-                .position(|hop| hop.from.role == Role::InterruptReturn)
+                .position(|hop| hop.from.role == CodeRole::InterruptReturn)
                 .map_or(0, |last| last + 1)
-        } else if hop.to.role == Role::Helper && hop.to.offset == 0 {
+        } else if hop.to.role == CodeRole::Helper && hop.to.offset == 0 {
             later
                 .iter()
-                .take_while(|hop| hop.from.role == Role::Helper)
+                .take_while(|hop| hop.from.role == CodeRole::Helper)
                 .count()
         } else {
             0

@@ -3,7 +3,7 @@
 use crate::model::{Address, ModuleKind, Modules};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum CodeRole {
     /// The traced kernel's own code.
     Ordinary,
     /// An address in the kernel that has no name: generated code, which next to capture code is
@@ -34,9 +34,9 @@ pub(super) enum Role {
 }
 
 /// The first match counts. A `*` at either end stands for any text.
-const ROLES: &[(Role, &[&str])] = &[
+const ROLES: &[(CodeRole, &[&str])] = &[
     (
-        Role::Thunk,
+        CodeRole::Thunk,
         &[
             "__x86_indirect_*",
             "*_return_thunk",
@@ -45,7 +45,7 @@ const ROLES: &[(Role, &[&str])] = &[
         ],
     ),
     (
-        Role::ReturnTrampoline,
+        CodeRole::ReturnTrampoline,
         &[
             "*rethook_trampoline",
             "*kretprobe_trampoline",
@@ -53,7 +53,7 @@ const ROLES: &[(Role, &[&str])] = &[
         ],
     ),
     (
-        Role::Trampoline,
+        CodeRole::Trampoline,
         &[
             "bpf_trampoline_*",
             "ftrace_trampoline",
@@ -64,7 +64,7 @@ const ROLES: &[(Role, &[&str])] = &[
         ],
     ),
     (
-        Role::Dispatcher,
+        CodeRole::Dispatcher,
         &[
             "__bpf_trace_*",
             "__traceiter_*",
@@ -73,9 +73,9 @@ const ROLES: &[(Role, &[&str])] = &[
             "__SCT__tp_func_*",
         ],
     ),
-    (Role::Trap, &["asm_exc_debug", "asm_exc_int3"]),
+    (CodeRole::Trap, &["asm_exc_debug", "asm_exc_int3"]),
     (
-        Role::Capture,
+        CodeRole::Capture,
         &[
             "__bpf_prog_enter*",
             "__bpf_prog_exit*",
@@ -108,7 +108,7 @@ const ROLES: &[(Role, &[&str])] = &[
         ],
     ),
     (
-        Role::Program,
+        CodeRole::Program,
         &[
             "bpf_prog_*",
             "bpf_get_smp_processor_id",
@@ -120,7 +120,7 @@ const ROLES: &[(Role, &[&str])] = &[
         ],
     ),
     (
-        Role::Helper,
+        CodeRole::Helper,
         &[
             "migrate_disable",
             "migrate_enable",
@@ -143,7 +143,7 @@ const ROLES: &[(Role, &[&str])] = &[
         ],
     ),
     (
-        Role::InterruptReturn,
+        CodeRole::InterruptReturn,
         &[
             "native_irq_return_iret",
             "native_iret",
@@ -152,9 +152,9 @@ const ROLES: &[(Role, &[&str])] = &[
     ),
 ];
 
-fn role_of(name: &str) -> Role {
+fn role_of(name: &str) -> CodeRole {
     if name.starts_with("bpf_prog_") && name.ends_with("_lbr") {
-        return Role::OwnProgram;
+        return CodeRole::OwnProgram;
     }
     let matches = |pattern: &&str| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
         (Some(end), _) => name.ends_with(end),
@@ -164,10 +164,10 @@ fn role_of(name: &str) -> Role {
     ROLES
         .iter()
         .find(|(_, patterns)| patterns.iter().any(matches))
-        .map_or(Role::Ordinary, |&(role, _)| role)
+        .map_or(CodeRole::Ordinary, |&(role, _)| role)
 }
 
-impl Role {
+impl CodeRole {
     /// Whether the code runs only because of a probe.
     pub fn is_capture(self) -> bool {
         matches!(self, Self::Capture | Self::OwnProgram) || self.is_door()
@@ -184,23 +184,23 @@ impl Role {
 
 /// An address, as a position in a function.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Spot {
-    pub role: Role,
+pub(super) struct KernelPosition {
+    pub role: CodeRole,
     /// Where the function starts, if it has a name.
     pub function: Option<u64>,
     pub offset: u64,
 }
 
-impl Spot {
+impl KernelPosition {
     pub fn of(address: Address, modules: &Modules) -> Self {
         let Some(symbol) = modules.symbol_at(address.place) else {
             let in_kernel = super::entry::is_kernel(address)
                 || modules.get(address.place.module).kind == ModuleKind::Kernel;
             return Self {
                 role: if in_kernel {
-                    Role::Unnamed
+                    CodeRole::Unnamed
                 } else {
-                    Role::Ordinary
+                    CodeRole::Ordinary
                 },
                 function: None,
                 offset: 0,
@@ -219,6 +219,6 @@ impl Spot {
 /// Whether a frame at the top of a kernel stack belongs to the probe that read the stack.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) fn is_probe_frame(frame: Address, modules: &Modules) -> bool {
-    let role = Spot::of(frame, modules).role;
-    role.is_capture() || matches!(role, Role::Program | Role::Unnamed)
+    let role = KernelPosition::of(frame, modules).role;
+    role.is_capture() || matches!(role, CodeRole::Program | CodeRole::Unnamed)
 }

@@ -3,20 +3,20 @@ use super::entry::is_skylake_duplicate;
 use crate::model::{Branch, KindSet, RemovalReason, Removed, Snapshot};
 
 /// A snapshot while it is being cleaned.
-pub(super) struct Stack {
+pub(super) struct WorkingStack {
     /// The entries that are still in, oldest first.
-    pub kept: Vec<Slot>,
+    pub kept: Vec<IndexedBranch>,
     removed: Vec<Removed>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Slot {
+pub(super) struct IndexedBranch {
     /// Its position in the raw stack.
     pub index: usize,
     pub branch: Branch,
 }
 
-impl Stack {
+impl WorkingStack {
     /// Starts with what needs no names: empty, stale, wrong-path and duplicated entries.
     pub fn new(raw: &[Entry], filtered: bool) -> Self {
         let mut stack = Self {
@@ -24,7 +24,7 @@ impl Stack {
             removed: Vec::new(),
         };
         for (index, entry) in raw.iter().enumerate().rev() {
-            let slot = Slot {
+            let slot = IndexedBranch {
                 index,
                 branch: entry.branch,
             };
@@ -47,7 +47,7 @@ impl Stack {
     }
 
     /// Records that `slot`, which is no longer in `kept`, went for `reason`.
-    pub fn report(&mut self, slot: Slot, reason: RemovalReason) {
+    pub fn report(&mut self, slot: IndexedBranch, reason: RemovalReason) {
         self.removed
             .push(Removed::new(slot.index, slot.branch, reason));
     }

@@ -1,11 +1,11 @@
-use super::names::{Role, Spot};
-use super::stack::{Slot, Stack};
+use super::names::{CodeRole, KernelPosition};
+use super::stack::{IndexedBranch, WorkingStack};
 use crate::model::{Address, BranchKind, Modules, RemovalReason};
 
 /// Folds each trip through a thunk into the branch that began it, so that a return through
 /// `__x86_return_thunk` is credited to the function that returned.
-pub(super) fn fold(stack: &mut Stack, modules: &Modules) {
-    let in_thunk = |address: Address| Spot::of(address, modules).role == Role::Thunk;
+pub(super) fn fold(stack: &mut WorkingStack, modules: &Modules) {
+    let in_thunk = |address: Address| KernelPosition::of(address, modules).role == CodeRole::Thunk;
     let slots = std::mem::take(&mut stack.kept);
     let mut rest = &slots[..];
     while let [first, later @ ..] = rest {
@@ -35,7 +35,7 @@ pub(super) fn fold(stack: &mut Stack, modules: &Modules) {
     }
 }
 
-fn join(trip: &[Slot], indirect: bool) -> Slot {
+fn join(trip: &[IndexedBranch], indirect: bool) -> IndexedBranch {
     let mut joined = trip[0];
     let branches = || trip.iter().map(|slot| slot.branch);
     joined.branch.to = trip[trip.len() - 1].branch.to;

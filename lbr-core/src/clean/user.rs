@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use super::Entry;
 use super::entry::{can_fall_through, hide_source, is_kernel};
-use super::stack::Stack;
+use super::stack::WorkingStack;
 use crate::model::{Address, Branch, KindSet, RemovalReason, Snapshot};
 
 /// How a snapshot of user code was taken.
@@ -33,7 +33,7 @@ impl Default for UserCapture<'_> {
 /// Fills `snapshot.branches` and `snapshot.removed` from a stack of user branches, newest first.
 pub fn user_snapshot(raw: &[Entry], capture: &UserCapture<'_>, snapshot: &mut Snapshot) {
     snapshot.filtered = capture.filtered || capture.keep != KindSet::ALL;
-    let mut stack = Stack::new(raw, capture.filtered);
+    let mut stack = WorkingStack::new(raw, capture.filtered);
     remove_returns_to_user(&mut stack, capture);
     let displaced = |address: Address| capture.uprobe_page.contains(&address.into());
     stack.remove(RemovalReason::Capture, |_, branch| {
@@ -52,7 +52,7 @@ pub fn user_snapshot(raw: &[Entry], capture: &UserCapture<'_>, snapshot: &mut Sn
 
 /// Each return from the kernel takes a slot. Most resume where the program left off, so that
 /// nothing is missing; one that goes elsewhere, as for a signal, leaves a gap.
-fn remove_returns_to_user(stack: &mut Stack, capture: &UserCapture<'_>) {
+fn remove_returns_to_user(stack: &mut WorkingStack, capture: &UserCapture<'_>) {
     let mut reached = None;
     for slot in &mut stack.kept {
         let Branch { from, to, .. } = slot.branch;

@@ -2,7 +2,7 @@
 
 use super::{Mode, Request, Target, Triggers, hardware};
 use crate::Result;
-use crate::engine::detect::Machine;
+use crate::linux::machine::Machine;
 use crate::model::{Engine, Event, Sink};
 
 /// The machine to record on if the hardware engine takes the request, and `None` for the software

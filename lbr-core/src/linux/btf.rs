@@ -35,7 +35,7 @@ pub(crate) struct Btf {
 
 /// The three words that every type starts with, and where the rest of it lies.
 #[derive(Debug, Clone, Copy)]
-struct Type {
+struct BtfType {
     kind: u8,
     items: usize,
     flag: bool,
@@ -85,10 +85,10 @@ impl Btf {
         Some(self)
     }
 
-    fn get(&self, id: u32) -> Option<Type> {
+    fn get(&self, id: u32) -> Option<BtfType> {
         let at = *self.starts.get((id as usize).checked_sub(1)?)?;
         let info = word(&self.types, at + 4)?;
-        Some(Type {
+        Some(BtfType {
             kind: (info >> 24) as u8 & 0x1f,
             items: info as usize & 0xffff,
             flag: info >> 31 != 0,
@@ -104,7 +104,7 @@ impl Btf {
     }
 
     /// The last type of this kind and name, which is a module's own if it has one.
-    fn find(&self, kind: u8, name: &str) -> Option<(u32, Type)> {
+    fn find(&self, kind: u8, name: &str) -> Option<(u32, BtfType)> {
         let offset =
             memchr::memmem::rfind(&self.strings, format!("\0{name}\0").as_bytes())? as u32 + 1;
         let wanted = offset.to_le_bytes();
@@ -115,8 +115,8 @@ impl Btf {
     }
 
     /// The type behind any typedefs and qualifiers.
-    fn plain(&self, id: u32) -> Option<Type> {
-        let is_alias = |ty: &Type| {
+    fn plain(&self, id: u32) -> Option<BtfType> {
+        let is_alias = |ty: &BtfType| {
             matches!(
                 ty.kind,
                 kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::RESTRICT | kind::TYPE_TAG

@@ -9,7 +9,13 @@ pub(crate) mod btf;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod follower;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) mod machine;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod perf_event;
 pub(crate) mod perf_records;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod process;
+
+/// The bytes in a page of memory.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) const PAGE: usize = 4096;

@@ -10,20 +10,20 @@ use memmap2::{MmapOptions, MmapRaw};
 pub(crate) use perf_event_open_sys::bindings as abi;
 use perf_event_open_sys::ioctls;
 
-use super::bpf::sys::Program;
-use crate::linux::perf_records::Layout;
+use super::PAGE;
+use super::bpf::sys::BpfProgram;
+use crate::linux::perf_records::RecordLayout;
 
-pub(crate) type Attr = abi::perf_event_attr;
-pub(crate) const PAGE: usize = 4096;
+pub(crate) type PerfAttr = abi::perf_event_attr;
 
 /// Where an event counts: in one thread, on one CPU, or in one thread while it is on one CPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Scope {
+pub(crate) struct EventScope {
     pub thread: Option<i32>,
     pub cpu: Option<u32>,
 }
 
-impl Scope {
+impl EventScope {
     pub const THIS_THREAD: Self = Self::thread(0);
 
     pub const fn thread(tid: i32) -> Self {
@@ -41,22 +41,22 @@ impl Scope {
     }
 }
 
-pub(crate) fn attr(kind: u32, config: u64) -> Attr {
-    Attr {
+pub(crate) fn attr(kind: u32, config: u64) -> PerfAttr {
+    PerfAttr {
         type_: kind,
         size: abi::PERF_ATTR_SIZE_VER7,
         config,
-        ..Attr::default()
+        ..PerfAttr::default()
     }
 }
 
 /// An open event. It ends, with whatever is attached to it, when this is dropped or the process
 /// dies.
 #[derive(Debug)]
-pub(crate) struct Event(File);
+pub(crate) struct PerfEvent(File);
 
-impl Event {
-    pub fn open(mut attr: Attr, scope: Scope) -> io::Result<Self> {
+impl PerfEvent {
+    pub fn open(mut attr: PerfAttr, scope: EventScope) -> io::Result<Self> {
         let (pid, cpu) = (
             scope.thread.unwrap_or(-1),
             scope.cpu.map_or(-1, |cpu| cpu as i32),
@@ -78,7 +78,7 @@ impl Event {
     }
 
     /// An execute breakpoint, still off.
-    pub fn breakpoint(address: u64, scope: Scope) -> io::Result<Self> {
+    pub fn breakpoint(address: u64, scope: EventScope) -> io::Result<Self> {
         let mut attr = attr(abi::PERF_TYPE_BREAKPOINT, 0);
         attr.sample_period = 1;
         attr.bp_type = abi::HW_BREAKPOINT_X;
@@ -96,7 +96,7 @@ impl Event {
         let mut attr = probe_attr("uprobe")?;
         attr.uprobe_path = file.as_ptr() as u64;
         attr.probe_offset = offset;
-        Self::open(attr, Scope::thread(tid))
+        Self::open(attr, EventScope::thread(tid))
     }
 
     /// A kprobe or kretprobe, still off. A program on it runs on every CPU, whichever one the event
@@ -105,11 +105,11 @@ impl Event {
         let mut attr = probe_attr("kprobe")?;
         attr.config = at_return.into();
         attr.kprobe_addr = address;
-        Self::open(attr, Scope::cpu(cpu))
+        Self::open(attr, EventScope::cpu(cpu))
     }
 
     /// Turns the event on, to run `program` at each hit.
-    pub fn running(self, program: &Program) -> io::Result<Self> {
+    pub fn running(self, program: &BpfProgram) -> io::Result<Self> {
         // SAFETY: the request takes a number.
         check(unsafe { ioctls::SET_BPF(self.as_raw_fd(), program.as_raw_fd() as u32) })?;
         self.enable().map(|()| self)
@@ -149,7 +149,7 @@ impl Event {
     }
 }
 
-impl AsRawFd for Event {
+impl AsRawFd for PerfEvent {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()
     }
@@ -163,7 +163,7 @@ fn check(result: i32) -> io::Result<()> {
     }
 }
 
-fn probe_attr(source: &str) -> io::Result<Attr> {
+fn probe_attr(source: &str) -> io::Result<PerfAttr> {
     let number =
         std::fs::read_to_string(format!("/sys/bus/event_source/devices/{source}/type")).ok();
     let number = number.and_then(|number| number.trim().parse().ok());
@@ -177,15 +177,15 @@ fn probe_attr(source: &str) -> io::Result<Attr> {
 
 /// The records of an event.
 #[derive(Debug)]
-pub(crate) struct Ring {
+pub(crate) struct PerfRing {
     memory: MmapRaw,
     /// The record being read, since one may wrap around the end.
     record: Vec<u8>,
 }
 
-impl Ring {
+impl PerfRing {
     /// `pages` is a power of two.
-    pub fn map(event: &Event, pages: usize) -> io::Result<Self> {
+    pub fn map(event: &PerfEvent, pages: usize) -> io::Result<Self> {
         Ok(Self {
             memory: MmapOptions::new()
                 .len((1 + pages) * PAGE)
@@ -234,14 +234,14 @@ impl Ring {
 }
 
 /// How to read the records of an event that was opened with `attr`.
-pub(crate) fn layout(attr: &Attr, name: &str) -> Layout {
-    let Attr {
+pub(crate) fn layout(attr: &PerfAttr, name: &str) -> RecordLayout {
+    let PerfAttr {
         sample_type,
         read_format,
         branch_sample_type,
         ..
     } = *attr;
-    Layout {
+    RecordLayout {
         name: Some(name.into()),
         sample_type,
         read_format,

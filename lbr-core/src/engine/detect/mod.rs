@@ -13,16 +13,11 @@
 //! }
 //! ```
 
-mod explain;
-mod machine;
 mod selftest;
 mod trial;
 
-pub use machine::{Machine, Pmu};
 pub use selftest::{Check, Verdict, self_test};
 pub use trial::Ability;
 
 pub use crate::arch::{Cpu, Lbr, LbrKind};
-
-#[cfg(test)]
-pub(crate) mod tests;
+pub use crate::linux::machine::{Machine, Pmu};

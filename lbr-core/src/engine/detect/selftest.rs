@@ -92,9 +92,9 @@ pub fn self_test(machine: &Machine) -> Vec<Check> {
             "this CPU records through a breakpoint's handler",
         ))),
     };
-    let function = || Points::kernel(KernelTrigger::Function("__x64_sys_getpgid".into()));
+    let function = || TestTriggers::kernel(KernelTrigger::Function("__x64_sys_getpgid".into()));
     let tracepoint = || {
-        Points::kernel(KernelTrigger::Tracepoint {
+        TestTriggers::kernel(KernelTrigger::Tracepoint {
             category: "raw_syscalls".into(),
             name: "sys_enter".into(),
         })
@@ -157,7 +157,7 @@ fn user(engine: Engine, sites: u64, at_return: bool) -> Finding {
     let (snapshots, _) = snapshots(
         engine,
         snap,
-        Points {
+        TestTriggers {
             sites,
             kernel: Vec::new(),
         },
@@ -206,7 +206,7 @@ fn user(engine: Engine, sites: u64, at_return: bool) -> Finding {
 }
 
 /// The newest branch must enter or leave the function, unless a filter hides it.
-fn kernel(points: Points, via: KernelProbe, at_return: bool) -> Finding {
+fn kernel(points: TestTriggers, via: KernelProbe, at_return: bool) -> Finding {
     let is_function = matches!(points.kernel[0], KernelTrigger::Function(_));
     let snap = Snap {
         hits: Hits::All,
@@ -289,7 +289,7 @@ fn offsets(branch: &Branch) -> (u64, u64) {
 fn snapshots(
     engine: Engine,
     snap: Snap,
-    mut points: Points,
+    mut points: TestTriggers,
 ) -> std::result::Result<(Vec<Snapshot>, Modules), String> {
     let mut snapshots = Vec::new();
     let mut sink = |event: Event<'_>| {
@@ -355,12 +355,12 @@ fn write_program() -> std::io::Result<File> {
 }
 
 /// Triggers on the first instructions of `target`, or in the kernel.
-struct Points {
+struct TestTriggers {
     sites: u64,
     kernel: Vec<KernelTrigger>,
 }
 
-impl Points {
+impl TestTriggers {
     fn kernel(trigger: KernelTrigger) -> Self {
         Self {
             sites: 0,
@@ -369,7 +369,7 @@ impl Points {
     }
 }
 
-impl Triggers for Points {
+impl Triggers for TestTriggers {
     fn sites_in(&mut self, module: ModuleId, file: &Path, _: &mut dyn Sink) -> Result<Vec<Site>> {
         let is_program = std::fs::read(file).is_ok_and(|bytes| bytes.ends_with(program::CODE));
         let site = |offset| {

@@ -1,9 +1,9 @@
-use super::Machine;
-use crate::arch::LbrKind;
-use crate::engine::hardware;
-use crate::engine::hardware::Level;
+//! What a machine and its user may be able to do, and the trial of each.
+
+use crate::Result;
+use crate::engine::hardware::trial;
+use crate::linux::machine::Machine;
 use crate::linux::process::{Launched, Tracee, attach_error};
-use crate::{Error, ErrorKind, Result};
 
 /// Something that a machine and its user may be able to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,54 +27,25 @@ impl Machine {
     /// # Errors
     /// With what stands in the way, and how to remove it.
     pub fn check(&self, ability: Ability) -> Result<()> {
-        match ability {
-            Ability::Software => {
-                let child = Launched::fork(&["true".into()], false)?;
-                Tracee(child.pid)
-                    .seize(0)
-                    .map_err(|error| attach_error(child.pid, error))
-            }
-            Ability::Sample => self.check_recording(hardware::samples_show_a_known_loop),
-            Ability::SampleKernel => self
-                .check(Ability::Sample)
-                .and_then(|()| hardware::try_event(self, Level::Kernel, None)),
-            Ability::SampleSystem => self.check(Ability::Sample).and_then(|()| {
-                hardware::try_event(self, Level::User, self.online.first().copied())
-            }),
-            Ability::Snapshot => {
-                if let Some(obstacle) = self.depth().and_then(|_| self.snapshot_obstacle()) {
-                    return Err(obstacle);
-                }
-                // The stricter permission comes first, so that one remedy is enough.
-                if self.depth().is_some() {
-                    hardware::try_snapshot_helper()?;
-                }
-                self.check(Ability::Sample)
-            }
+        let result = match ability {
+            Ability::Software => try_ptrace(),
+            Ability::Sample => trial::user_sampling(self),
+            Ability::SampleKernel => trial::kernel_sampling(self),
+            Ability::SampleSystem => trial::system_sampling(self),
+            Ability::Snapshot => trial::snapshots(self),
+        };
+        match &result {
+            Ok(()) => log::debug!("trial of {ability:?}: works"),
+            Err(why) => log::debug!("trial of {ability:?}: {}", why.cause()),
         }
+        result
     }
+}
 
-    /// A virtual unit may open and then record nothing, so only a known answer counts.
-    pub(super) fn check_recording(
-        &self,
-        finds_known_branch: impl FnOnce(&Self) -> Result<bool>,
-    ) -> Result<()> {
-        if self.depth().is_none() {
-            return Err(self.explain_absence());
-        }
-        if self.cpu.lbr.is_some_and(|lbr| lbr.kind == LbrKind::AmdBrs) {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                "this CPU has only AMD's BRS, which lbr does not drive",
-            )
-            .with_remedy(
-                "record with `perf record -b -e cpu/branch-brs/ -c 1000037`, and give lbr the file",
-            ));
-        }
-        if finds_known_branch(self)? {
-            Ok(())
-        } else {
-            Err(self.explain_silence())
-        }
-    }
+/// Seizes a child that never gets to run its command.
+fn try_ptrace() -> Result<()> {
+    let child = Launched::fork(&["true".into()], false)?;
+    Tracee(child.pid)
+        .seize(0)
+        .map_err(|error| attach_error(child.pid, error))
 }

@@ -3,20 +3,18 @@
 mod bpf;
 pub(crate) mod in_process;
 mod kallsyms;
-mod record;
-mod recording;
+mod sampling;
+mod setup;
 mod snap;
 mod stacks;
+pub(super) mod trial;
 
-pub(crate) use bpf::try_snapshot_helper;
-pub(crate) use in_process::samples_show_a_known_loop;
-pub(crate) use record::filtered;
-pub use recording::Level;
-pub(crate) use recording::try_event;
+pub(crate) use sampling::filtered;
+pub use setup::Level;
 pub use stacks::BranchStacks;
 
 use super::{Mode, Outcome, Request, Triggers};
-use crate::engine::detect::{Ability, Machine};
+use crate::linux::machine::Machine;
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
@@ -29,7 +27,7 @@ pub(crate) fn check(
     match &request.mode {
         Mode::Snap(snap) => {
             snap::check(request, snap, triggers)?;
-            machine.check(Ability::Snapshot)?;
+            trial::snapshots(machine)?;
             match (snap.depth, machine.depth()) {
                 (Some(wanted), Some(depth)) if wanted > depth => Err(unsupported(format!(
                     "this CPU's LBR holds {depth} branches, not {wanted}"
@@ -42,7 +40,7 @@ pub(crate) fn check(
             "hardware samples a run, and cannot follow every branch of it",
         )
         .with_remedy("use `--engine software`")),
-        Mode::Record(record) => record::check(machine, request, record),
+        Mode::Record(record) => sampling::check(machine, request, record),
     }?;
     machine.cpus_with_pmus(request.cpus.as_deref()).map(drop)
 }
@@ -64,7 +62,7 @@ pub(crate) fn run(
             modules,
             sink,
         ),
-        Mode::Record(record) => record::run(machine, request, record, modules, sink),
+        Mode::Record(record) => sampling::run(machine, request, record, modules, sink),
     }
 }
 

@@ -1,11 +1,13 @@
-use super::bpf::{Hook, Options, Probe, Program, Record, Ring, Shared, Step};
-use super::recording::{Level, Recording};
-use super::snap::{RawStacks, Space};
-use super::{bpf, unsupported};
+use super::bpf::{
+    BpfHook, BpfProgram, BpfRing, HitRecord, ProgramJob, ProgramOptions, ProgramSpec, SharedMaps,
+};
+use super::setup::{LbrSetup, Level};
+use super::snap::{ProcessCode, RawStacks};
+use super::{bpf, trial, unsupported};
 use crate::clean::UserCapture;
-use crate::engine::detect::{Ability, Machine};
 use crate::linux::btf::Btf;
-use crate::linux::perf_event::Event;
+use crate::linux::machine::Machine;
+use crate::linux::perf_event::PerfEvent;
 use crate::linux::process::ModuleFinder;
 use crate::model::{Engine, KindSet, Modules, Snapshot};
 use crate::{Error, Result, clean};
@@ -27,10 +29,10 @@ use crate::{Error, Result, clean};
 /// # Ok::<(), lbr_core::Error>(())
 /// ```
 pub struct BranchStacks {
-    events: Vec<Event>,
-    recording: Recording,
-    program: Program,
-    ring: Ring,
+    events: Vec<PerfEvent>,
+    recording: LbrSetup,
+    program: BpfProgram,
+    ring: BpfRing,
     raw: RawStacks,
     finder: ModuleFinder,
     taken: u64,
@@ -48,15 +50,15 @@ impl BranchStacks {
         keep: KindSet,
         modules: &Modules,
     ) -> Result<Self> {
-        machine.check(Ability::Snapshot)?;
-        let recording = Recording { level, keep };
-        let options = Options {
+        trial::snapshots(machine)?;
+        let recording = LbrSetup { level, keep };
+        let options = ProgramOptions {
             hits: 1..=1,
             system_wide: true,
-            ..Options::new(machine, recording)
+            ..ProgramOptions::new(machine, recording)
         };
-        let (shared, ring) = Shared::new(options, Btf::of_kernel().as_ref())?;
-        let program = Probe::new(Step::Now, Hook::RawTracepoint)
+        let (shared, ring) = SharedMaps::new(options, Btf::of_kernel().as_ref())?;
+        let program = ProgramSpec::new(ProgramJob::Now, BpfHook::RawTracepoint)
             .load(&shared)
             .map_err(bpf::explain)?;
         Ok(Self {
@@ -85,19 +87,19 @@ impl BranchStacks {
         self.program
             .run()
             .map_err(|error| Error::io("take a snapshot", error))?;
-        if self.events.iter().any(Event::was_evicted) {
+        if self.events.iter().any(PerfEvent::was_evicted) {
             return Err(unsupported("another profiler has taken the LBR")
                 .with_remedy("stop it, and open the events again"));
         }
         self.taken += 1;
         let (mut snapshot, mut space) = (
             Snapshot::new(Engine::Hardware, self.taken),
-            Space::default(),
+            ProcessCode::default(),
         );
         space.refresh(std::process::id() as i32, &mut self.finder);
         let (filtered, keep) = (self.recording.is_filtered(), self.recording.keep);
         self.ring.drain(|bytes| {
-            let record = Record::new(bytes);
+            let record = HitRecord::new(bytes);
             record.header.describe(&mut snapshot);
             let raw = self
                 .raw

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::encode::{Definitions, Encoder};
+use super::encode::{Definitions, RecordEncoder};
 use super::{
     LARGEST_CHUNK, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, stack_weight, string_weight, tag,
 };
@@ -20,7 +20,7 @@ pub(super) struct Catalog {
     open_chunk: Vec<u8>,
     /// A record was left out because no reader would take it.
     pub(super) overflowed: bool,
-    source: Source,
+    source: ModuleNumbers,
     numbers: HashMap<Module, u64>,
     /// The module number and start of each symbol written.
     symbols: HashSet<(u64, u64)>,
@@ -34,7 +34,7 @@ pub(super) struct Catalog {
 
 /// All that is keyed by the ids of one [`Modules`].
 #[derive(Default)]
-struct Source {
+struct ModuleNumbers {
     modules: Modules,
     /// What to store in place of a module.
     stand_ins: HashMap<Module, Module>,
@@ -51,15 +51,15 @@ impl Catalog {
     pub(super) fn switch_to(&mut self, modules: &Modules, stand_ins: HashMap<Module, Module>) {
         self.add_late_symbols();
         self.forget();
-        self.source = Source {
+        self.source = ModuleNumbers {
             modules: modules.clone(),
             stand_ins,
-            ..Source::default()
+            ..ModuleNumbers::default()
         };
     }
 
-    pub(super) fn record(&mut self, tag: u64, fill: impl FnOnce(&mut Encoder<'_, Self>)) {
-        let mut encoder = Encoder::new(self);
+    pub(super) fn record(&mut self, tag: u64, fill: impl FnOnce(&mut RecordEncoder<'_, Self>)) {
+        let mut encoder = RecordEncoder::new(self);
         fill(&mut encoder);
         let Some(body) = encoder
             .finish()

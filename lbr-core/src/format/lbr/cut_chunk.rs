@@ -3,7 +3,7 @@
 //! lz4_flex takes only whole blocks. The layout is that of `doc/lz4_Block_format.md` in LZ4's
 //! source: sequences of a token, literal bytes, and a match that repeats earlier output.
 
-use crate::base::bytes::Bytes;
+use crate::base::bytes::ByteReader;
 
 /// A length of this much in a token goes on in the bytes that follow.
 const LONG: u8 = 15;
@@ -17,7 +17,7 @@ pub(super) fn unpack(stored: &[u8], size: usize) -> Vec<u8> {
         .iter()
         .rposition(|&byte| byte != 0)
         .map_or(0, |last| last + 1);
-    let mut stored = Bytes(&stored[..written]);
+    let mut stored = ByteReader(&stored[..written]);
 
     let mut records = Vec::new();
     while records.len() < size && take_sequence(&mut stored, &mut records, size).is_some() {}
@@ -26,7 +26,7 @@ pub(super) fn unpack(stored: &[u8], size: usize) -> Vec<u8> {
 }
 
 /// `None` once the bytes run out or make no sense.
-fn take_sequence(stored: &mut Bytes<'_>, records: &mut Vec<u8>, size: usize) -> Option<()> {
+fn take_sequence(stored: &mut ByteReader<'_>, records: &mut Vec<u8>, size: usize) -> Option<()> {
     let token = *stored.0.split_off_first()?;
 
     let literals = take_length(stored, token >> 4)?.min(stored.0.len());
@@ -42,7 +42,7 @@ fn take_sequence(stored: &mut Bytes<'_>, records: &mut Vec<u8>, size: usize) -> 
     Some(())
 }
 
-fn take_length(stored: &mut Bytes<'_>, in_token: u8) -> Option<usize> {
+fn take_length(stored: &mut ByteReader<'_>, in_token: u8) -> Option<usize> {
     let mut length = usize::from(in_token);
     let mut goes_on = in_token == LONG;
     while goes_on {

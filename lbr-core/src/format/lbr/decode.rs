@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{LONGEST_LIST, flag};
-use crate::base::bytes::Bytes;
+use crate::base::bytes::ByteReader;
 use crate::model::{
     Address, AddressSpace, Branch, BranchKind, Call, Counts, Crash, Detour, Edge, Engine, IntType,
     Mapping, ModuleId, Place, RemovalReason, Removed, Run, RuntimeAddress, Sample, Snapshot,
@@ -13,23 +13,23 @@ use crate::model::{
 
 /// What earlier records have defined.
 #[derive(Default)]
-pub(super) struct Tables {
+pub(super) struct DefinedTables {
     pub(super) modules: Vec<ModuleId>,
     pub(super) strings: Vec<Arc<str>>,
     pub(super) stacks: Vec<Arc<[Address]>>,
 }
 
-pub(super) struct Decoder<'a> {
-    tables: &'a Tables,
-    body: Bytes<'a>,
+pub(super) struct RecordDecoder<'a> {
+    tables: &'a DefinedTables,
+    body: ByteReader<'a>,
     previous: Option<Address>,
 }
 
-impl<'a> Decoder<'a> {
-    pub(super) fn new(tables: &'a Tables, body: &'a [u8]) -> Self {
+impl<'a> RecordDecoder<'a> {
+    pub(super) fn new(tables: &'a DefinedTables, body: &'a [u8]) -> Self {
         Self {
             tables,
-            body: Bytes(body),
+            body: ByteReader(body),
             previous: None,
         }
     }

@@ -15,14 +15,14 @@ pub(super) trait Definitions {
     fn stack(&mut self, frames: &std::sync::Arc<[Address]>) -> u64;
 }
 
-pub(super) struct Encoder<'a, D> {
+pub(super) struct RecordEncoder<'a, D> {
     definitions: &'a mut D,
     body: Vec<u8>,
     previous: Option<Address>,
     too_long: bool,
 }
 
-impl<'a, D: Definitions> Encoder<'a, D> {
+impl<'a, D: Definitions> RecordEncoder<'a, D> {
     pub(super) fn new(definitions: &'a mut D) -> Self {
         Self {
             definitions,

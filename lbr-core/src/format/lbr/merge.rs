@@ -26,7 +26,7 @@ pub fn merge<W: Write + Send>(
 ) -> Result<W> {
     let mut parts = Vec::new();
     for path in paths {
-        parts.push(Part::survey(path.as_ref(), messages)?);
+        parts.push(MergeInput::survey(path.as_ref(), messages)?);
     }
     let exact = parts.iter().find(|part| part.has_counts);
     if let (Some(exact), Some(sampled)) = (exact, parts.iter().find(|part| part.has_stacks)) {
@@ -45,7 +45,7 @@ pub fn merge<W: Write + Send>(
     }
     let keep_trips = lacks_trips.is_none();
 
-    let names = Names::new(&parts);
+    let names = MergedNames::new(&parts);
     let mut writer = LbrWriter::new(out, &Modules::default());
     writer.set_origin(&common_origin(&parts));
     for mut part in parts {
@@ -67,7 +67,7 @@ pub fn merge<W: Write + Send>(
 }
 
 /// What a first reading of one input found.
-struct Part<'a> {
+struct MergeInput<'a> {
     path: &'a Path,
     name: String,
     /// A copy of what cannot be opened again. Files are closed, since there may be thousands.
@@ -79,7 +79,7 @@ struct Part<'a> {
     has_trips: bool,
 }
 
-impl<'a> Part<'a> {
+impl<'a> MergeInput<'a> {
     fn survey(path: &'a Path, messages: &mut dyn Sink) -> Result<Self> {
         let mut input = Input::open(path)?;
         let (name, is_stream) = (input.name().to_owned(), input.size().is_none());
@@ -136,15 +136,15 @@ impl<'a> Part<'a> {
 /// One name for each module. Every choice is a minimum or a set, so that order and grouping do not
 /// matter.
 #[derive(Default)]
-struct Names {
+struct MergedNames {
     paths: BTreeMap<BuildId, PathBuf>,
     kernel_bases: BTreeSet<u64>,
 }
 
-impl Names {
-    fn new(parts: &[Part<'_>]) -> Self {
+impl MergedNames {
+    fn new(parts: &[MergeInput<'_>]) -> Self {
         let mut names = Self::default();
-        for (module, base) in parts.iter().flat_map(Part::modules) {
+        for (module, base) in parts.iter().flat_map(MergeInput::modules) {
             names.kernel_bases.extend(base);
             if let (ModuleKind::File, Some(id)) = (module.kind, module.build_id) {
                 let path = names.paths.entry(id).or_insert_with(|| module.path.clone());
@@ -154,7 +154,7 @@ impl Names {
         names
     }
 
-    fn stand_ins(&self, part: &Part<'_>) -> HashMap<Module, Module> {
+    fn stand_ins(&self, part: &MergeInput<'_>) -> HashMap<Module, Module> {
         let renamed = part.modules().filter_map(|(module, base)| {
             let path = match base {
                 // A kernel's offsets are run-time addresses, which mean other code after each boot.
@@ -177,7 +177,7 @@ impl Names {
 }
 
 /// What all the parts agree on.
-fn common_origin(parts: &[Part<'_>]) -> Origin {
+fn common_origin(parts: &[MergeInput<'_>]) -> Origin {
     fn common<T: PartialEq + Default>(a: T, b: T) -> T {
         if a == b { a } else { T::default() }
     }

@@ -1,12 +1,12 @@
 use std::io::{self, Read};
 
-use super::decode::{Decoder, Tables};
+use super::decode::{DefinedTables, RecordDecoder};
 use super::{
     CHUNK_HEADER, LARGEST_CHUNK, MAGIC, MODULE_KINDS, MOST_MODULES, MOST_REMEMBERED, VERSION,
     checksum, cut_chunk, stack_weight, string_weight, tag,
 };
 use crate::base::Input;
-use crate::base::bytes::{Bytes, path_from_bytes};
+use crate::base::bytes::{ByteReader, path_from_bytes};
 use crate::format::{Origin, damage};
 use crate::model::{BuildId, Event, Module, Modules, Sample, Sink, StoredSymbol, Trips};
 use crate::{Error, ErrorKind, Result};
@@ -32,16 +32,16 @@ pub(crate) fn read(
     };
     let (mut header, mut stored, mut records) = (Vec::new(), Vec::new(), Vec::new());
     next(MAGIC.len() + 4, &mut header)?;
-    check_version(&name, Bytes(&header).at(MAGIC.len()).u32())?;
+    check_version(&name, ByteReader(&header).at(MAGIC.len()).u32())?;
 
-    let mut reader = Reader::new(modules);
+    let mut reader = LbrReader::new(modules);
     let mut offset = header.len() as u64;
     let what = loop {
         if !next(CHUNK_HEADER, &mut header)? {
             break "it was never finished, or is cut short";
         }
         let [stored_size, size, sum] =
-            [0, 4, 8].map(|at| Bytes(&header).at(at).u32().unwrap_or(0) as usize);
+            [0, 4, 8].map(|at| ByteReader(&header).at(at).u32().unwrap_or(0) as usize);
         if stored_size > 2 * LARGEST_CHUNK
             || size > LARGEST_CHUNK.min(stored_size * BEST_COMPRESSION)
         {
@@ -87,9 +87,9 @@ fn check_version(name: &str, version: Option<u32>) -> Result<()> {
     }
 }
 
-struct Reader<'a> {
+struct LbrReader<'a> {
     modules: &'a Modules,
-    tables: Tables,
+    tables: DefinedTables,
     remembered: usize,
     sample: Sample,
     origin: Origin,
@@ -98,7 +98,7 @@ struct Reader<'a> {
     ended: bool,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> LbrReader<'a> {
     fn new(modules: &'a Modules) -> Self {
         let (tables, sample, origin) = Default::default();
         Self {
@@ -115,7 +115,7 @@ impl<'a> Reader<'a> {
 
     /// `None` if a record is malformed.
     fn chunk(&mut self, records: &[u8], sink: &mut dyn Sink) -> Result<Option<()>> {
-        let mut records = Bytes(records);
+        let mut records = ByteReader(records);
         while !records.0.is_empty() {
             let tag = records.varint();
             let body = records.varint().and_then(|length| records.take(length));
@@ -132,7 +132,7 @@ impl<'a> Reader<'a> {
 
     /// Takes what is of use in the first part of a chunk.
     fn cut_chunk(&mut self, records: &[u8], sink: &mut dyn Sink) -> Result<()> {
-        let mut records = Bytes(records);
+        let mut records = ByteReader(records);
         while let (Some(tag), Some(length)) = (records.varint(), records.varint()) {
             let Some(body) = records.take(length) else {
                 return self.cut_record(tag, records.0, sink);
@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
         if !matches!(tag, tag::COUNTS | tag::SAMPLED_COUNTS) || self.has_counts {
             return Ok(());
         }
-        let Some(counts) = Decoder::new(&self.tables, body).cut_counts() else {
+        let Some(counts) = RecordDecoder::new(&self.tables, body).cut_counts() else {
             return Ok(());
         };
         self.has_events = true;
@@ -164,7 +164,7 @@ impl<'a> Reader<'a> {
     }
 
     fn record(&mut self, tag: u64, body: &[u8], sink: &mut dyn Sink) -> Option<Result<()>> {
-        let mut decoder = Decoder::new(&self.tables, body);
+        let mut decoder = RecordDecoder::new(&self.tables, body);
         let sent = match tag {
             tag::SAMPLE => decoder
                 .sample(&mut self.sample)
@@ -187,21 +187,23 @@ impl<'a> Reader<'a> {
     }
 
     fn definition(&mut self, tag: u64, body: &[u8]) -> Option<()> {
-        let mut body = Decoder::new(&self.tables, body);
+        let mut body = RecordDecoder::new(&self.tables, body);
         match tag {
             tag::END => self.ended = true,
             tag::ORIGIN => {
-                let command = body.list(Decoder::text)?;
+                let command = body.list(RecordDecoder::text)?;
                 self.origin = Origin {
                     command,
-                    cpu: body.option(Decoder::text)?,
-                    kernel: body.option(Decoder::text)?,
+                    cpu: body.option(RecordDecoder::text)?,
+                    kernel: body.option(RecordDecoder::text)?,
                 };
             }
             tag::MODULE => {
                 let mut module =
                     Module::new(body.choice(&MODULE_KINDS)?, path_from_bytes(body.bytes()?));
-                module.build_id = body.option(Decoder::bytes)?.map(|id| BuildId(id.to_vec()));
+                module.build_id = body
+                    .option(RecordDecoder::bytes)?
+                    .map(|id| BuildId(id.to_vec()));
                 self.tables.modules.push(self.modules.intern(module));
             }
             tag::SYMBOL => {
@@ -216,7 +218,7 @@ impl<'a> Reader<'a> {
                 self.tables.strings.push(text.into());
             }
             tag::STACK => {
-                let frames = body.list(Decoder::address)?;
+                let frames = body.list(RecordDecoder::address)?;
                 self.remembered += stack_weight(frames.len());
                 self.tables.stacks.push(frames.into());
             }

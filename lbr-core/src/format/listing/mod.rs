@@ -24,11 +24,11 @@ const MOST_ENTRIES: usize = 1024;
 
 /// Whether `line` is an entry of a listing.
 pub(crate) fn is_entry(line: &str) -> bool {
-    Line::parse(line).is_some()
+    ListingLine::parse(line).is_some()
 }
 
 /// Turns the lines of a listing into cleaned snapshots.
-pub(crate) struct Reader {
+pub(crate) struct ListingReader {
     modules: Modules,
     functions: NamedFunctions,
     /// The snapshot being read, in the order of the text.
@@ -41,7 +41,7 @@ pub(crate) struct Reader {
     snapshots: u64,
 }
 
-impl Reader {
+impl ListingReader {
     pub(crate) fn new(modules: &Modules) -> Self {
         Self {
             modules: modules.clone(),
@@ -56,8 +56,8 @@ impl Reader {
 
     /// Takes the next line, which is ignored unless it is an entry.
     pub(crate) fn line(&mut self, text: &str, sink: &mut dyn Sink) -> Result<()> {
-        let Some(line) = Line::parse(text) else {
-            if Line::starts_like_one(text) {
+        let Some(line) = ListingLine::parse(text) else {
+            if ListingLine::starts_like_one(text) {
                 let hit = self.snapshots + 1;
                 sink.event(Event::Warning(&format!(
                     "snapshot {hit} has an entry that is cut short or damaged; it is left out"
@@ -129,23 +129,23 @@ impl Reader {
         sink.event(Event::Snapshot(&snapshot))
     }
 
-    fn address(&mut self, end: End<'_>) -> Address {
+    fn address(&mut self, end: ListingEnd<'_>) -> Address {
         match end {
-            End::Bare(address) => Address::unmapped(RuntimeAddress(address)),
-            End::Named(name, offset) => self.functions.place(name, offset).into(),
+            ListingEnd::Bare(address) => Address::unmapped(RuntimeAddress(address)),
+            ListingEnd::Named(name, offset) => self.functions.place(name, offset).into(),
         }
     }
 }
 
 /// One entry.
-struct Line<'a> {
+struct ListingLine<'a> {
     number: Option<u32>,
     newest_first: bool,
-    from: End<'a>,
-    to: End<'a>,
+    from: ListingEnd<'a>,
+    to: ListingEnd<'a>,
 }
 
-impl<'a> Line<'a> {
+impl<'a> ListingLine<'a> {
     fn parse(text: &'a str) -> Option<Self> {
         let text = text.trim();
         if let Some((_, rest)) = text.split_once("ID:") {
@@ -158,8 +158,8 @@ impl<'a> Line<'a> {
             return Some(Self {
                 number: Some(number.parse().ok()?),
                 newest_first: true,
-                from: End::parse(from)?,
-                to: End::parse(to)?,
+                from: ListingEnd::parse(from)?,
+                to: ListingEnd::parse(to)?,
             });
         }
         let (number, rest) = match text.strip_prefix("[#") {
@@ -169,7 +169,7 @@ impl<'a> Line<'a> {
             None => (None, text),
         };
         let (from, to) = rest.split_once(" -> ")?;
-        let (from, to) = (End::in_column(from)?, End::in_column(to)?);
+        let (from, to) = (ListingEnd::in_column(from)?, ListingEnd::in_column(to)?);
         Some(Self {
             number,
             newest_first: false,
@@ -187,12 +187,12 @@ impl<'a> Line<'a> {
 
 /// One end of a branch.
 #[derive(Clone, Copy)]
-enum End<'a> {
+enum ListingEnd<'a> {
     Named(&'a str, u64),
     Bare(u64),
 }
 
-impl<'a> End<'a> {
+impl<'a> ListingEnd<'a> {
     /// `name+12`, `name+0xc`, `name+0xc/0x40`, `0xffff...`, or a placeholder in angle brackets.
     fn parse(word: &'a str) -> Option<Self> {
         let number = |digits: &str| match digits.strip_prefix("0x") {

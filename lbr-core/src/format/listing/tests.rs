@@ -22,7 +22,7 @@ impl Listing {
             }
             Ok(())
         };
-        let mut reader = Reader::new(&modules);
+        let mut reader = ListingReader::new(&modules);
         text.lines()
             .for_each(|line| reader.line(line, &mut sink).unwrap());
         reader.finish(&mut sink).unwrap();

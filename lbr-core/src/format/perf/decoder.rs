@@ -1,28 +1,28 @@
 use std::sync::Arc;
 
-use super::Processes;
-use super::processes::Locator;
+use super::PerfProcesses;
+use super::processes::ProcessLocator;
 use crate::clean::Entry;
 use crate::linux::perf_records::abi::FIRST_CONTEXT_MARKER;
 use crate::linux::perf_records::record::RawSample;
-use crate::linux::perf_records::{Layout, Record};
+use crate::linux::perf_records::{PerfRecord, RecordLayout};
 use crate::model::{Address, Event, Modules, Sample, Sink};
 use crate::{Result, clean};
 
 /// Turns records, in time order, into cleaned samples.
 #[derive(Debug)]
-pub(crate) struct Decoder {
-    pub(crate) processes: Processes,
+pub(crate) struct PerfDecoder {
+    pub(crate) processes: PerfProcesses,
     sample: Sample,
     lost: u64,
     lost_samples: u64,
     throttles: u64,
 }
 
-impl Decoder {
+impl PerfDecoder {
     pub(crate) fn new(modules: &Modules) -> Self {
         Self {
-            processes: Processes::new(modules),
+            processes: PerfProcesses::new(modules),
             sample: Sample::default(),
             lost: 0,
             lost_samples: 0,
@@ -32,25 +32,25 @@ impl Decoder {
 
     pub(crate) fn take(
         &mut self,
-        record: Record<'_>,
-        layout: &Layout,
+        record: PerfRecord<'_>,
+        layout: &RecordLayout,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         match record {
-            Record::Sample(raw) => sink.event(Event::Sample(self.sample(&raw, layout)))?,
-            Record::Mmap(mmap) => drop(self.processes.mmap(&mmap)),
-            Record::Comm { thread, name } => {
+            PerfRecord::Sample(raw) => sink.event(Event::Sample(self.sample(&raw, layout)))?,
+            PerfRecord::Mmap(mmap) => drop(self.processes.mmap(&mmap)),
+            PerfRecord::Comm { thread, name } => {
                 self.processes
                     .set_comm(thread, Some(String::from_utf8_lossy(name).into()));
             }
-            Record::Fork { child, parent } => self.processes.fork(child, parent),
-            Record::Exit(thread) => self.processes.exit(thread),
-            Record::Lost(count) => self.lost = self.lost.saturating_add(count),
-            Record::LostSamples(count) => {
+            PerfRecord::Fork { child, parent } => self.processes.fork(child, parent),
+            PerfRecord::Exit(thread) => self.processes.exit(thread),
+            PerfRecord::Lost(count) => self.lost = self.lost.saturating_add(count),
+            PerfRecord::LostSamples(count) => {
                 self.lost_samples = self.lost_samples.saturating_add(count)
             }
-            Record::Throttle => self.throttles += 1,
-            Record::KernelSymbol {
+            PerfRecord::Throttle => self.throttles += 1,
+            PerfRecord::KernelSymbol {
                 start,
                 length,
                 name,
@@ -58,7 +58,7 @@ impl Decoder {
                 self.processes
                     .add_kernel_symbol(start..start.saturating_add(length.into()), name);
             }
-            Record::Other => {}
+            PerfRecord::Other => {}
         }
         Ok(())
     }
@@ -77,7 +77,7 @@ impl Decoder {
         }
     }
 
-    fn sample(&mut self, raw: &RawSample<'_>, layout: &Layout) -> &Sample {
+    fn sample(&mut self, raw: &RawSample<'_>, layout: &RecordLayout) -> &Sample {
         let sample = &mut self.sample;
         sample.event.clone_from(&layout.name);
         (sample.time_ns, sample.thread, sample.cpu) = (raw.time_ns, raw.thread, raw.cpu);
@@ -114,8 +114,8 @@ fn words(entry: &[u8; 24]) -> [u64; 3] {
 
 fn call_stack(
     raw: &RawSample<'_>,
-    layout: &Layout,
-    locator: &mut Locator<'_>,
+    layout: &RecordLayout,
+    locator: &mut ProcessLocator<'_>,
 ) -> Option<Arc<[Address]>> {
     let chain = raw.call_chain.iter().map(|word| u64::from_le_bytes(*word));
     let mut frames: Vec<u64> = chain

@@ -2,21 +2,21 @@
 
 use std::path::PathBuf;
 
-use crate::base::bytes::{Bytes, path_from_bytes};
+use crate::base::bytes::{ByteReader, path_from_bytes};
 use crate::linux::perf_records::abi::misc;
 use crate::model::BuildId;
 
-pub(super) fn string(bytes: &mut Bytes<'_>) -> Option<String> {
+pub(super) fn string(bytes: &mut ByteReader<'_>) -> Option<String> {
     let length = bytes.u32()?;
-    Some(String::from_utf8_lossy(Bytes(bytes.take(length.into())?).c_string()).into())
+    Some(String::from_utf8_lossy(ByteReader(bytes.take(length.into())?).c_string()).into())
 }
 
-pub(super) fn strings(mut bytes: Bytes<'_>) -> Option<Vec<String>> {
+pub(super) fn strings(mut bytes: ByteReader<'_>) -> Option<Vec<String>> {
     (0..bytes.u32()?).map(|_| string(&mut bytes)).collect()
 }
 
 /// The name of each event, in order.
-pub(super) fn event_names(mut bytes: Bytes<'_>) -> Option<Vec<String>> {
+pub(super) fn event_names(mut bytes: ByteReader<'_>) -> Option<Vec<String>> {
     let (count, attr_size) = (bytes.u32()?, bytes.u32()?);
     let name = |_| {
         bytes.take(attr_size.into())?;
@@ -27,9 +27,9 @@ pub(super) fn event_names(mut bytes: Bytes<'_>) -> Option<Vec<String>> {
 }
 
 /// Takes one `perf_record_header_build_id`.
-pub(super) fn build_id(bytes: &mut Bytes<'_>) -> Option<(PathBuf, BuildId)> {
+pub(super) fn build_id(bytes: &mut ByteReader<'_>) -> Option<(PathBuf, BuildId)> {
     let (_kind, misc, size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
-    let mut body = Bytes(bytes.take(size.checked_sub(8)?.into())?);
+    let mut body = ByteReader(bytes.take(size.checked_sub(8)?.into())?);
     let (_pid, id) = (body.u32()?, body.take(24)?);
     let length = if misc & misc::BUILD_ID_SIZE != 0 {
         usize::from(id[20]).min(20)

@@ -3,11 +3,11 @@
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
-use super::stream::Stream;
+use super::stream::PerfStream;
 use crate::base::Input;
-use crate::base::bytes::Bytes;
+use crate::base::bytes::ByteReader;
 use crate::format::{Origin, damage};
-use crate::linux::perf_records::Layout;
+use crate::linux::perf_records::RecordLayout;
 use crate::linux::perf_records::abi::{FILE_HEADER, MAGIC, feature};
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
@@ -37,16 +37,16 @@ pub(crate) fn read(
         )
         .with_remedy("convert it with `perf script -F pid,ip,brstack --show-mmap-events`"));
     }
-    let mut stream = Stream::new(&name, input.wants_call_stacks(), modules, sink);
+    let mut stream = PerfStream::new(&name, input.wants_call_stacks(), modules, sink);
     let read_error = |error| Error::io(format_args!("read {name}"), error);
-    if Bytes(&header).at(8).u64() == Some(PIPE_HEADER) {
+    if ByteReader(&header).at(8).u64() == Some(PIPE_HEADER) {
         io::copy(&mut input.take(PIPE_HEADER), &mut io::sink()).map_err(read_error)?;
         return stream.read(BufReader::with_capacity(1 << 17, input), PIPE_HEADER, None);
     }
 
     input.make_seekable().map_err(read_error)?;
     let damaged = || damage::error(&name, "its header is damaged or cut short");
-    let header = Header::parse(&header).ok_or_else(damaged)?;
+    let header = PerfFileHeader::parse(&header).ok_or_else(damaged)?;
     read_attrs(input, &header, &mut stream).ok_or_else(damaged)?;
     // A recorder that is killed never comes back to fill in the size, or to write the features.
     let data_end = header
@@ -74,21 +74,21 @@ pub(crate) fn read(
     )
 }
 
-struct Header {
+struct PerfFileHeader {
     attr_size: u64,
-    attrs: Section,
-    data: Section,
+    attrs: PerfSection,
+    data: PerfSection,
     /// The first 64 bits of the set, which hold all that we read.
     features: u64,
 }
 
-impl Header {
+impl PerfFileHeader {
     fn parse(header: &[u8]) -> Option<Self> {
-        let mut bytes = Bytes(header).at(16);
+        let mut bytes = ByteReader(header).at(16);
         let (attr_size, attrs, data) = (
             bytes.u64()?,
-            Section::parse(&mut bytes)?,
-            Section::parse(&mut bytes)?,
+            PerfSection::parse(&mut bytes)?,
+            PerfSection::parse(&mut bytes)?,
         );
         Some(Self {
             attr_size,
@@ -100,13 +100,13 @@ impl Header {
 }
 
 #[derive(Clone, Copy)]
-struct Section {
+struct PerfSection {
     start: u64,
     size: u64,
 }
 
-impl Section {
-    fn parse(bytes: &mut Bytes<'_>) -> Option<Self> {
+impl PerfSection {
+    fn parse(bytes: &mut ByteReader<'_>) -> Option<Self> {
         Some(Self {
             start: bytes.u64()?,
             size: bytes.u64()?,
@@ -126,16 +126,20 @@ impl Section {
     }
 }
 
-fn read_attrs(input: &mut Input<'_>, header: &Header, stream: &mut Stream<'_>) -> Option<()> {
+fn read_attrs(
+    input: &mut Input<'_>,
+    header: &PerfFileHeader,
+    stream: &mut PerfStream<'_>,
+) -> Option<()> {
     let attr_size = usize::try_from(header.attr_size)
         .ok()
         .filter(|&size| size > 16)?;
     let mut id_bytes_left = LARGEST_SECTION.min(input.size()?);
     for entry in header.attrs.read(input)?.chunks_exact(attr_size) {
         let (attr, ids) = entry.split_at(attr_size - 16);
-        let ids = Section::parse(&mut Bytes(ids))?;
+        let ids = PerfSection::parse(&mut ByteReader(ids))?;
         id_bytes_left = id_bytes_left.checked_sub(ids.size)?;
-        stream.add_event(Layout::from_attr(attr)?, &ids.read(input)?);
+        stream.add_event(RecordLayout::from_attr(attr)?, &ids.read(input)?);
     }
     Some(())
 }
@@ -144,18 +148,21 @@ fn read_features(
     input: &mut Input<'_>,
     present: u64,
     table: u64,
-    stream: &mut Stream<'_>,
+    stream: &mut PerfStream<'_>,
 ) -> Option<()> {
     use feature::*;
     for feature in [BUILD_IDS, KERNEL_RELEASE, CPU_NAME, COMMAND, EVENT_NAMES] {
         if present >> feature & 1 != 0 {
             let earlier = u64::from((present & ((1 << feature) - 1)).count_ones());
-            let entry = Section {
+            let entry = PerfSection {
                 start: table + 16 * earlier,
                 size: 16,
             }
             .read(input)?;
-            stream.add_feature(feature, &Section::parse(&mut Bytes(&entry))?.read(input)?);
+            stream.add_feature(
+                feature,
+                &PerfSection::parse(&mut ByteReader(&entry))?.read(input)?,
+            );
         }
     }
     Some(())

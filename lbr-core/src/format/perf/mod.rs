@@ -1,6 +1,6 @@
 //! perf.data, and the way from perf's records to events.
 //!
-//! A [`Decoder`] follows each process's mappings and turns samples into events. The hardware engine
+//! A [`PerfDecoder`] follows each process's mappings and turns samples into events. The hardware engine
 //! gives it the records of a live ring. Only `file`, `stream` and what they use know of perf.data.
 
 mod decoder;
@@ -10,6 +10,6 @@ mod processes;
 mod stream;
 mod zstd;
 
-pub(crate) use decoder::Decoder;
+pub(crate) use decoder::PerfDecoder;
 pub(super) use file::{is_perf_data, read};
-pub(crate) use processes::{PERF_KERNEL, Processes};
+pub(crate) use processes::{PERF_KERNEL, PerfProcesses};

@@ -21,10 +21,10 @@ const EXITS_REMEMBERED: usize = 4096;
 
 /// The code mappings and thread names of each process, as records change them.
 #[derive(Debug)]
-pub(crate) struct Processes {
+pub(crate) struct PerfProcesses {
     modules: Modules,
-    processes: HashMap<u32, Process>,
-    threads: HashMap<u32, Thread>,
+    processes: HashMap<u32, PerfProcess>,
+    threads: HashMap<u32, PerfThread>,
     exits: VecDeque<ThreadId>,
     build_ids: HashMap<PathBuf, BuildId>,
     last_mapped: u32,
@@ -34,19 +34,19 @@ pub(crate) struct Processes {
 }
 
 #[derive(Debug, Default)]
-struct Process {
+struct PerfProcess {
     space: Arc<AddressSpace>,
     threads: usize,
 }
 
 #[derive(Debug, Default)]
-struct Thread {
+struct PerfThread {
     pid: u32,
     comm: Option<Arc<str>>,
     exited: bool,
 }
 
-impl Processes {
+impl PerfProcesses {
     pub(crate) fn new(modules: &Modules) -> Self {
         Self {
             modules: modules.clone(),
@@ -148,7 +148,7 @@ impl Processes {
         pid: u32,
         name: &[u8],
         build_id: Option<BuildId>,
-    ) -> (ModuleId, Offsets) {
+    ) -> (ModuleId, OffsetBase) {
         let memory: [&[u8]; 5] = [
             b"//anon",
             b"/dev/zero",
@@ -166,7 +166,7 @@ impl Processes {
             return (
                 self.modules
                     .intern(Module::new(kind, format!("[jit:{pid}]"))),
-                Offsets::Addresses,
+                OffsetBase::Addresses,
             );
         }
         let build_id = build_id.or_else(|| self.build_ids.get(&path_from_bytes(name)).cloned());
@@ -178,9 +178,9 @@ impl Processes {
         (
             self.modules.intern(module),
             if kind == ModuleKind::Vdso {
-                Offsets::FromZero
+                OffsetBase::FromZero
             } else {
-                Offsets::InFile
+                OffsetBase::InFile
             },
         )
     }
@@ -188,7 +188,7 @@ impl Processes {
     pub(crate) fn set_comm(&mut self, thread: ThreadId, comm: Option<Arc<str>>) {
         let earlier = self.threads.insert(
             thread.tid,
-            Thread {
+            PerfThread {
                 pid: thread.pid,
                 comm,
                 exited: false,
@@ -242,10 +242,10 @@ impl Processes {
     }
 
     /// Finds the modules of addresses in one process; with no `pid`, in the one mapped last.
-    pub(crate) fn locator(&mut self, pid: Option<u32>) -> Locator<'_> {
+    pub(crate) fn locator(&mut self, pid: Option<u32>) -> ProcessLocator<'_> {
         let (kernel, pid) = (self.kernel(), pid.unwrap_or(self.last_mapped));
         let space = self.processes.get(&pid).map(|process| &*process.space);
-        Locator {
+        ProcessLocator {
             space,
             kernel,
             kernel_start: self.kernel_start,
@@ -256,13 +256,13 @@ impl Processes {
 
 /// What the offsets of a module count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Offsets {
+pub(crate) enum OffsetBase {
     InFile,
     FromZero,
     Addresses,
 }
 
-impl Offsets {
+impl OffsetBase {
     fn at_start_of(self, mmap: &Mmap<'_>) -> u64 {
         match self {
             Self::InFile => mmap.offset,
@@ -274,14 +274,14 @@ impl Offsets {
 
 /// One process's view of addresses. Neighbouring entries mostly share a mapping, so it tries the
 /// last one first.
-pub(crate) struct Locator<'a> {
+pub(crate) struct ProcessLocator<'a> {
     space: Option<&'a AddressSpace>,
     kernel: ModuleId,
     kernel_start: u64,
     last: Mapping,
 }
 
-impl Locator<'_> {
+impl ProcessLocator<'_> {
     #[inline(always)]
     pub(crate) fn locate(&mut self, address: u64) -> Address {
         let address = RuntimeAddress(address);

@@ -5,11 +5,11 @@ use std::io::{self, Read};
 use foldhash::HashMap;
 
 use super::zstd::Inflater;
-use super::{Decoder, features};
-use crate::base::bytes::Bytes;
+use super::{PerfDecoder, features};
+use crate::base::bytes::ByteReader;
 use crate::format::{Origin, damage, no_branch_stacks};
 use crate::linux::perf_records::abi::{feature, kind};
-use crate::linux::perf_records::{Layout, Record, TimeOrder};
+use crate::linux::perf_records::{PerfRecord, RecordLayout, TimeOrder};
 use crate::model::{Event, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
@@ -20,12 +20,12 @@ const LARGEST_ROUND: usize = 256 << 20;
 /// are safe.
 const SMALLEST_COMPRESSED_ROUND: usize = 8 << 20;
 
-pub(super) struct Stream<'a> {
+pub(super) struct PerfStream<'a> {
     name: &'a str,
     wants_call_stacks: bool,
     sink: &'a mut dyn Sink,
-    decoder: Decoder,
-    events: Vec<Layout>,
+    decoder: PerfDecoder,
+    events: Vec<RecordLayout>,
     event_of_id: HashMap<u64, u32>,
     order: TimeOrder,
     round_limit: usize,
@@ -37,21 +37,21 @@ pub(super) struct Stream<'a> {
 }
 
 /// Why reading stopped early.
-enum Halt {
+enum StreamHalt {
     Damage(&'static str),
     Error(Error),
 }
 
-impl From<Error> for Halt {
+impl From<Error> for StreamHalt {
     fn from(error: Error) -> Self {
         Self::Error(error)
     }
 }
 
-const CUT_SHORT: Halt = Halt::Damage("it ends too soon");
-const BAD_RECORD: Halt = Halt::Damage("a record is malformed");
+const CUT_SHORT: StreamHalt = StreamHalt::Damage("it ends too soon");
+const BAD_RECORD: StreamHalt = StreamHalt::Damage("a record is malformed");
 
-impl<'a> Stream<'a> {
+impl<'a> PerfStream<'a> {
     pub(super) fn new(
         name: &'a str,
         wants_call_stacks: bool,
@@ -62,7 +62,7 @@ impl<'a> Stream<'a> {
             name,
             wants_call_stacks,
             sink,
-            decoder: Decoder::new(modules),
+            decoder: PerfDecoder::new(modules),
             events: Vec::new(),
             event_of_id: HashMap::default(),
             order: TimeOrder::default(),
@@ -79,7 +79,7 @@ impl<'a> Stream<'a> {
         self.sink.event(Event::Warning(text))
     }
 
-    pub(super) fn add_event(&mut self, layout: Layout, ids: &[u8]) {
+    pub(super) fn add_event(&mut self, layout: RecordLayout, ids: &[u8]) {
         let index = self.events.len() as u32;
         self.event_of_id.extend(
             ids.as_chunks()
@@ -91,7 +91,7 @@ impl<'a> Stream<'a> {
     }
 
     pub(super) fn add_feature(&mut self, feature: u64, bytes: &[u8]) {
-        let mut bytes = Bytes(bytes);
+        let mut bytes = ByteReader(bytes);
         match feature {
             feature::BUILD_IDS => {
                 while let Some((path, id)) = features::build_id(&mut bytes) {
@@ -134,7 +134,7 @@ impl<'a> Stream<'a> {
             }
             match self.read_record(&mut input, &mut record) {
                 Ok(size) => position = position.saturating_add(size),
-                Err(Halt::Error(error)) => return Err(error),
+                Err(StreamHalt::Error(error)) => return Err(error),
                 Err(damage) => break Some(damage),
             }
         };
@@ -154,8 +154,8 @@ impl<'a> Stream<'a> {
         } = &mut self;
         order.finish(|event, record| deliver(decoder, &events[event as usize], record, *sink))?;
         match halt {
-            Some(Halt::Error(error)) => return Err(error),
-            Some(Halt::Damage(what)) => {
+            Some(StreamHalt::Error(error)) => return Err(error),
+            Some(StreamHalt::Damage(what)) => {
                 damage::report(self.name, position, what, self.has_samples, self.sink)?
             }
             None if self.has_entries || self.wants_call_stacks => {}
@@ -170,11 +170,11 @@ impl<'a> Stream<'a> {
         &mut self,
         input: &mut impl io::BufRead,
         buffer: &mut [u8],
-    ) -> Result<u64, Halt> {
+    ) -> Result<u64, StreamHalt> {
         let name = self.name;
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::UnexpectedEof => CUT_SHORT,
-            _ => Halt::Error(Error::io(format_args!("read {name}"), error)),
+            _ => StreamHalt::Error(Error::io(format_args!("read {name}"), error)),
         };
         // Most records are the kernel's and lie whole in the input's buffer, so they need no copy.
         if let Ok(buffered) = input.fill_buf()
@@ -188,7 +188,7 @@ impl<'a> Stream<'a> {
         input.read_exact(&mut buffer[..8]).map_err(failed)?;
         let (kind, size) = header(buffer).ok_or(BAD_RECORD)?;
         input.read_exact(&mut buffer[8..size]).map_err(failed)?;
-        let mut body = Bytes(&buffer[8..size]);
+        let mut body = ByteReader(&buffer[8..size]);
         let trailing = match kind {
             kind::HEADER_TRACING_DATA => body.u32().ok_or(BAD_RECORD)?.into(),
             kind::AUXTRACE => body.u64().ok_or(BAD_RECORD)?,
@@ -214,12 +214,12 @@ impl<'a> Stream<'a> {
         Ok(size as u64 + trailing)
     }
 
-    fn inflate(&mut self) -> Result<(), Halt> {
+    fn inflate(&mut self) -> Result<(), StreamHalt> {
         let mut inflated = std::mem::take(&mut self.inflated);
         while let Some(inflater) = &mut self.inflater
             && inflater
                 .inflate_block(&mut inflated)
-                .map_err(|_| Halt::Damage("it does not decompress"))?
+                .map_err(|_| StreamHalt::Damage("it does not decompress"))?
         {
             let mut rest = &inflated[..];
             while rest.len() >= 8 {
@@ -235,13 +235,16 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    fn take(&mut self, kind: u32, record: &[u8]) -> Result<(), Halt> {
-        let mut body = Bytes(record).at(8);
+    fn take(&mut self, kind: u32, record: &[u8]) -> Result<(), StreamHalt> {
+        let mut body = ByteReader(record).at(8);
         match kind {
             ..kind::HEADER_ATTR => self.take_from_kernel(record)?,
             kind::HEADER_ATTR => {
                 let attr = body.at(4).u32().and_then(|size| body.take(size.into()));
-                self.add_event(attr.and_then(Layout::from_attr).ok_or(BAD_RECORD)?, body.0);
+                self.add_event(
+                    attr.and_then(RecordLayout::from_attr).ok_or(BAD_RECORD)?,
+                    body.0,
+                );
             }
             kind::HEADER_BUILD_ID => self.add_feature(feature::BUILD_IDS, record),
             kind::HEADER_FEATURE => self.add_feature(body.u64().ok_or(BAD_RECORD)?, body.0),
@@ -265,7 +268,7 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    fn take_from_kernel(&mut self, record: &[u8]) -> Result<(), Halt> {
+    fn take_from_kernel(&mut self, record: &[u8]) -> Result<(), StreamHalt> {
         let first = self.events.first().ok_or(BAD_RECORD)?;
         let id = if self.events.len() > 1 {
             first.id_of(record)
@@ -278,9 +281,9 @@ impl<'a> Stream<'a> {
             .unwrap_or(0);
         let layout = &self.events[event as usize];
         // Parsed again when its turn comes; damage must be found here, where its position is known.
-        match Record::parse(record, layout).ok_or(BAD_RECORD)? {
-            Record::Other => return Ok(()),
-            Record::Sample(sample) => {
+        match PerfRecord::parse(record, layout).ok_or(BAD_RECORD)? {
+            PerfRecord::Other => return Ok(()),
+            PerfRecord::Sample(sample) => {
                 if !std::mem::replace(&mut self.has_samples, true) {
                     self.check_events()?;
                 }
@@ -313,9 +316,9 @@ impl<'a> Stream<'a> {
     }
 
     fn check_events(&self) -> Result<()> {
-        if self.wants_call_stacks || self.events.iter().any(Layout::has_history) {
+        if self.wants_call_stacks || self.events.iter().any(RecordLayout::has_history) {
             Ok(())
-        } else if self.events.iter().any(Layout::is_call_stack) {
+        } else if self.events.iter().any(RecordLayout::is_call_stack) {
             let cause = format!(
                 "{} holds call stacks (--call-graph lbr), not a history of branches",
                 self.name
@@ -330,17 +333,17 @@ impl<'a> Stream<'a> {
 }
 
 fn deliver(
-    decoder: &mut Decoder,
-    layout: &Layout,
+    decoder: &mut PerfDecoder,
+    layout: &RecordLayout,
     record: &[u8],
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    Record::parse(record, layout).map_or(Ok(()), |record| decoder.take(record, layout, sink))
+    PerfRecord::parse(record, layout).map_or(Ok(()), |record| decoder.take(record, layout, sink))
 }
 
 /// A record's kind and size.
 fn header(record: &[u8]) -> Option<(u32, usize)> {
-    let (kind, size) = (Bytes(record).u32()?, Bytes(record).at(6).u16()?);
+    let (kind, size) = (ByteReader(record).u32()?, ByteReader(record).at(6).u16()?);
     // Other recorders add kinds of their own, but none this high.
     (size >= 8 && (1..1 << 16).contains(&kind)).then_some((kind, size.into()))
 }

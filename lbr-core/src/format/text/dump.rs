@@ -15,9 +15,9 @@
 use super::damaged_lines::DamagedLines;
 use super::entry;
 use super::entry::take_hex;
-use super::places::Places;
+use super::places::TextPlaces;
 use super::side_band::SideBand;
-use crate::base::lines::Line;
+use crate::base::lines::InputLine;
 use crate::clean::Entry;
 use crate::format::no_branch_stacks;
 use crate::linux::perf_records::abi::FIRST_CONTEXT_MARKER;
@@ -48,7 +48,7 @@ pub(super) fn is_entry(line: &str) -> bool {
 
 /// What the numbered lines that come next are.
 #[derive(Clone, Copy, PartialEq)]
-enum List {
+enum DumpedList {
     /// No heading has said, as when only entries were copied.
     Unknown,
     Entries,
@@ -56,12 +56,12 @@ enum List {
     Other,
 }
 
-pub(super) struct Dump {
-    places: Places,
+pub(super) struct DumpReader {
+    places: TextPlaces,
     sample: Sample,
     entries: Vec<DumpedEntry>,
     frames: Vec<Address>,
-    list: List,
+    list: DumpedList,
     /// How many entries the sample's heading announced.
     announced: Option<usize>,
     /// The number that the next entry should have.
@@ -82,14 +82,14 @@ pub(super) struct Dump {
     damage: DamagedLines,
 }
 
-impl Dump {
-    pub(super) fn new(places: Places) -> Self {
+impl DumpReader {
+    pub(super) fn new(places: TextPlaces) -> Self {
         Self {
             places,
             sample: Sample::default(),
             entries: Vec::new(),
             frames: Vec::new(),
-            list: List::Unknown,
+            list: DumpedList::Unknown,
             announced: None,
             next_number: 0,
             raw_record: Vec::new(),
@@ -105,7 +105,7 @@ impl Dump {
         }
     }
 
-    pub(super) fn take(&mut self, line: &Line<'_>, sink: &mut dyn Sink) -> Result<()> {
+    pub(super) fn take(&mut self, line: &InputLine<'_>, sink: &mut dyn Sink) -> Result<()> {
         let text = line.text.trim_ascii();
         if text.starts_with(ITEM) && !text.starts_with("......") {
             self.take_item(text, line, sink)?;
@@ -178,13 +178,13 @@ impl Dump {
         &mut self,
         columns: &str,
         record: &str,
-        line: &Line<'_>,
+        line: &InputLine<'_>,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if self.announced.is_some() || !self.entries.is_empty() {
             self.send(sink)?;
         }
-        (self.list, self.is_call_stack) = (List::Other, false);
+        (self.list, self.is_call_stack) = (DumpedList::Other, false);
         self.frames.clear();
 
         if let Some(fields) = record.strip_prefix("SAMPLE(") {
@@ -226,13 +226,18 @@ impl Dump {
         self.sample.ip = ip.map(|ip| self.places.address(ip));
     }
 
-    fn take_heading(&mut self, text: &str, line: &Line<'_>, sink: &mut dyn Sink) -> Result<()> {
-        self.list = List::Other;
+    fn take_heading(
+        &mut self,
+        text: &str,
+        line: &InputLine<'_>,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        self.list = DumpedList::Other;
         if text.starts_with("... LBR call chain:") || text.starts_with("... branch callstack:") {
             // Old versions go on to print the open calls under the heading of a history.
             (self.is_call_stack, self.has_call_stacks) = (true, true);
         } else if text.starts_with("... FP chain:") || text.starts_with("... chain:") {
-            self.list = List::Frames;
+            self.list = DumpedList::Frames;
         } else if let Some(count) = text
             .strip_prefix(BRANCH_STACK)
             .filter(|_| !self.is_call_stack)
@@ -240,7 +245,7 @@ impl Dump {
             if self.announced.is_some() || !self.entries.is_empty() {
                 self.send(sink)?;
             }
-            self.list = List::Entries;
+            self.list = DumpedList::Entries;
             self.announced = Some(count.trim().parse().unwrap_or(usize::MAX));
             self.position = (line.number, line.offset);
         } else if let Some(thread) = text.strip_prefix("... thread: ") {
@@ -254,9 +259,9 @@ impl Dump {
         Ok(())
     }
 
-    fn take_item(&mut self, text: &str, line: &Line<'_>, sink: &mut dyn Sink) -> Result<()> {
+    fn take_item(&mut self, text: &str, line: &InputLine<'_>, sink: &mut dyn Sink) -> Result<()> {
         let item = split_item(text);
-        if self.list == List::Frames {
+        if self.list == DumpedList::Frames {
             let frame = item.and_then(|(_, mut text)| take_address(&mut text));
             if let Some(frame @ 1..FIRST_CONTEXT_MARKER) = frame
                 && self.frames.len() < LARGEST_RECORD
@@ -268,7 +273,7 @@ impl Dump {
         let entry = item.and_then(|(number, text)| Some((number, DumpedEntry::parse(text)?)));
         let Some((number, entry)) = entry.filter(|_| !self.is_call_stack) else {
             // Under a heading, the count that it announced shows the damage.
-            if self.list == List::Unknown {
+            if self.list == DumpedList::Unknown {
                 self.damage.add(line.number, line.offset);
             }
             return Ok(());
@@ -308,7 +313,7 @@ impl Dump {
         self.entries.clear();
         self.frames.clear();
         self.raw_record.clear();
-        (self.list, self.announced, self.next_number) = (List::Unknown, None, 0);
+        (self.list, self.announced, self.next_number) = (DumpedList::Unknown, None, 0);
         Ok(())
     }
 

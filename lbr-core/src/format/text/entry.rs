@@ -12,13 +12,13 @@ const BUILD_ID_LENGTHS: std::ops::RangeInclusive<usize> = 4..=128;
 
 /// One end of a branch, with the `(dso)` that may follow it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct End<'a> {
-    pub(super) spot: Spot<'a>,
+pub(super) struct TextEnd<'a> {
+    pub(super) spot: TextSpot<'a>,
     pub(super) dso: Option<&'a str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Spot<'a> {
+pub(super) enum TextSpot<'a> {
     Number(u64),
     /// `BUILDID:0xADDRESS`, as llvm-profgen takes it.
     InBuild(&'a str, u64),
@@ -27,7 +27,7 @@ pub(super) enum Spot<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Flags {
+pub(super) struct TextFlags {
     pub(super) mispredicted: Option<bool>,
     pub(super) cycles: Option<u32>,
     pub(super) kind: BranchKind,
@@ -37,7 +37,7 @@ pub(super) struct Flags {
     pub(super) fields: u8,
 }
 
-impl Flags {
+impl TextFlags {
     #[inline(always)]
     pub(super) fn entry(self, from: Address, to: Address) -> Entry {
         let Self {
@@ -60,9 +60,9 @@ impl Flags {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct TextEntry<'a> {
-    pub(super) from: End<'a>,
-    pub(super) to: End<'a>,
-    pub(super) flags: Flags,
+    pub(super) from: TextEnd<'a>,
+    pub(super) to: TextEnd<'a>,
+    pub(super) flags: TextFlags,
 }
 
 /// Takes hex digits off the front of `text`.
@@ -139,18 +139,18 @@ pub(super) fn starts_numeric(text: &str) -> bool {
 }
 
 #[inline]
-fn take_number<'a>(text: &mut &'a str) -> Option<End<'a>> {
+fn take_number<'a>(text: &mut &'a str) -> Option<TextEnd<'a>> {
     if let Some(digits) = text.strip_prefix("0x") {
         *text = digits;
-        return Some(End {
-            spot: Spot::Number(take_hex(text)?),
+        return Some(TextEnd {
+            spot: TextSpot::Number(take_hex(text)?),
             dso: take_dso(text),
         });
     }
     let (build_id, rest) = split_build_id(text);
     *text = rest.strip_prefix("0x")?;
-    Some(End {
-        spot: Spot::InBuild(build_id?, take_hex(text)?),
+    Some(TextEnd {
+        spot: TextSpot::InBuild(build_id?, take_hex(text)?),
         dso: take_dso(text),
     })
 }
@@ -183,7 +183,7 @@ impl PlainEntries {
 
     /// Gives the two ends of the entry that `bytes` starts with, its flags and the rest.
     #[inline(always)]
-    pub(super) fn split<'a>(&mut self, bytes: &'a [u8]) -> Option<(u64, u64, Flags, &'a [u8])> {
+    pub(super) fn split<'a>(&mut self, bytes: &'a [u8]) -> Option<(u64, u64, TextFlags, &'a [u8])> {
         let (from, rest) = self.address(bytes.strip_prefix(b"0x")?)?;
         let (to, rest) = self.address(rest.strip_prefix(b"/0x")?)?;
         let (flags, rest) = split_flags(rest).filter(|_| !rest.starts_with(b" ("))?;
@@ -242,7 +242,7 @@ pub(super) fn take_symbolic<'a>(text: &mut &'a str) -> Option<TextEntry<'a>> {
 }
 
 /// The first `name+0x1f` or `[unknown]` that a slash follows, and what comes after the slash.
-fn split_named(text: &str) -> Option<(End<'_>, &str)> {
+fn split_named(text: &str) -> Option<(TextEnd<'_>, &str)> {
     memchr::memchr2_iter(b'+', b'[', text.as_bytes())
         .take(256)
         .find_map(|at| {
@@ -251,16 +251,16 @@ fn split_named(text: &str) -> Option<(End<'_>, &str)> {
                 rest = after;
                 // The name is kept for the sake of the columns before a line's first entry.
                 if name.is_empty() {
-                    Spot::Unknown
+                    TextSpot::Unknown
                 } else {
-                    Spot::Named(&text[..at + UNKNOWN.len()], 0)
+                    TextSpot::Named(&text[..at + UNKNOWN.len()], 0)
                 }
             } else {
                 rest = rest.strip_prefix("+0x")?;
-                Spot::Named(name, take_hex(&mut rest)?)
+                TextSpot::Named(name, take_hex(&mut rest)?)
             };
             let dso = take_dso(&mut rest);
-            Some((End { spot, dso }, rest.strip_prefix('/')?))
+            Some((TextEnd { spot, dso }, rest.strip_prefix('/')?))
         })
 }
 
@@ -283,15 +283,15 @@ fn starts_with_flags(text: &str) -> bool {
     )
 }
 
-fn take_flags(text: &mut &str) -> Option<Flags> {
+fn take_flags(text: &mut &str) -> Option<TextFlags> {
     let (flags, rest) = split_flags(text.as_bytes())?;
     *text = &text[text.len() - rest.len()..];
     Some(flags)
 }
 
 #[inline(always)]
-fn split_flags(mut rest: &[u8]) -> Option<(Flags, &[u8])> {
-    let mut flags = Flags {
+fn split_flags(mut rest: &[u8]) -> Option<(TextFlags, &[u8])> {
+    let mut flags = TextFlags {
         mispredicted: None,
         cycles: None,
         kind: BranchKind::Unknown,

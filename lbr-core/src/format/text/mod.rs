@@ -12,16 +12,16 @@ mod script;
 mod side_band;
 mod totals;
 
-use dump::Dump;
+use dump::DumpReader;
 use lone_number::LoneNumber;
-use places::Places;
-use program::Program;
-use script::Script;
-use totals::Totals;
+use places::TextPlaces;
+use program::GivenProgram;
+use script::ScriptReader;
+use totals::TotalsReader;
 
 use super::{listing, no_branch_stacks, unknown_format};
 use crate::base::Input;
-use crate::base::lines::{self, LONGEST_LINE, Line, Lines};
+use crate::base::lines::{self, InputLine, LONGEST_LINE, LineReader};
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
@@ -35,9 +35,9 @@ pub(super) fn is_text(head: &[u8]) -> bool {
 pub(super) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<()> {
     let (name, programs) = (input.name().to_owned(), input.programs().to_vec());
     let read_error = |error| Error::io(format_args!("read {name}"), error);
-    let mut reader = Reader::Script(Script::new(Places::new(modules, &programs)));
+    let mut reader = TextReader::Script(ScriptReader::new(TextPlaces::new(modules, &programs)));
     let mut preamble = Preamble::default();
-    let mut lines = Lines::new(input).map_err(read_error)?;
+    let mut lines = LineReader::new(input).map_err(read_error)?;
     while preamble.size < LONGEST_PREAMBLE
         && let Some(line) = lines.next().map_err(read_error)?
     {
@@ -52,54 +52,54 @@ pub(super) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink
         }
 
         // Text is taken for that of `perf script` until a line shows otherwise.
-        if let Reader::Script(script) = &mut reader {
+        if let TextReader::Script(script) = &mut reader {
             if script.has_branches() {
                 script.take(&line, sink)?;
                 continue;
             } else if dump::is_dump(line.text) {
-                let places = std::mem::replace(script.places(), Places::new(modules, &[]));
-                reader = Reader::Dump(Dump::new(places));
+                let places = std::mem::replace(script.places(), TextPlaces::new(modules, &[]));
+                reader = TextReader::Dump(DumpReader::new(places));
             } else if let Some(length) = preamble.number.filter(|_| totals::is_row(line.text)) {
-                let mut totals = Totals::new(modules, Program::open_all(&programs));
+                let mut totals = TotalsReader::new(modules, GivenProgram::open_all(&programs));
                 if let Some(context) = &preamble.context {
                     totals.start_context(context);
                 }
                 totals.start_list(length);
-                reader = Reader::Totals(totals);
+                reader = TextReader::Totals(totals);
             } else if script.take(&line, sink)? {
                 continue;
             } else if listing::is_entry(line.text) {
-                reader = Reader::Listing(listing::Reader::new(modules));
+                reader = TextReader::Listing(listing::ListingReader::new(modules));
             } else {
                 preamble.add(&line);
             }
         }
         match &mut reader {
-            Reader::Script(_) => {}
-            Reader::Dump(dump) => dump.take(&line, sink)?,
-            Reader::Totals(totals) => totals.take(&line),
-            Reader::Listing(listing) => listing.line(line.text, sink)?,
+            TextReader::Script(_) => {}
+            TextReader::Dump(dump) => dump.take(&line, sink)?,
+            TextReader::Totals(totals) => totals.take(&line),
+            TextReader::Listing(listing) => listing.line(line.text, sink)?,
         }
     }
 
     match reader {
-        Reader::Script(script) if script.has_branches() => script.finish(&name, sink),
-        Reader::Script(script) if script.looks_like_perf() => Err(no_branch_stacks(&name).with_remedy(
+        TextReader::Script(script) if script.has_branches() => script.finish(&name, sink),
+        TextReader::Script(script) if script.looks_like_perf() => Err(no_branch_stacks(&name).with_remedy(
             "record with `perf record -b`, and print with `perf script -F +brstack --show-mmap-events`",
         )),
-        Reader::Script(_) => Err(unknown_format(&name)),
-        Reader::Dump(dump) => dump.finish(&name, sink),
-        Reader::Totals(totals) => totals.finish(&name, sink),
-        Reader::Listing(listing) => listing.finish(sink),
+        TextReader::Script(_) => Err(unknown_format(&name)),
+        TextReader::Dump(dump) => dump.finish(&name, sink),
+        TextReader::Totals(totals) => totals.finish(&name, sink),
+        TextReader::Listing(listing) => listing.finish(sink),
     }
 }
 
 /// The reader for each form of text.
-enum Reader {
-    Script(Script),
-    Dump(Dump),
-    Totals(Totals),
-    Listing(listing::Reader),
+enum TextReader {
+    Script(ScriptReader),
+    Dump(DumpReader),
+    Totals(TotalsReader),
+    Listing(listing::ListingReader),
 }
 
 /// What came before the form was known.
@@ -112,7 +112,7 @@ struct Preamble {
 }
 
 impl Preamble {
-    fn add(&mut self, line: &Line<'_>) {
+    fn add(&mut self, line: &InputLine<'_>) {
         /// So that empty lines count too.
         const LEAST_LINE: usize = 16;
         self.size += LEAST_LINE + line.text.len();

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
-use super::entry::{End, Spot, take_hex};
-use super::program::Program;
+use super::entry::{TextEnd, TextSpot, take_hex};
+use super::program::GivenProgram;
 use super::side_band::SideBand;
 use crate::Result;
 use crate::base::list;
 use crate::format::named::NamedFunctions;
-use crate::format::perf::Processes;
+use crate::format::perf::PerfProcesses;
 use crate::linux::perf_records::Mmap;
 use crate::model::{
     Address, Event, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress, Sink,
@@ -27,31 +27,31 @@ const LOWEST_LIBRARY: u64 = 1 << 32;
 const KERNEL_HALF: u64 = 1 << 63;
 const MOST_IDS_LISTED: usize = 3;
 
-pub(super) struct Places {
+pub(super) struct TextPlaces {
     modules: Modules,
-    processes: Processes,
+    processes: PerfProcesses,
     /// The process whose addresses are being looked up.
     pid: u32,
     /// The last mapping that held one of them.
     recent: Mapping,
     /// The files that the user named.
-    given: Vec<Program>,
+    given: Vec<GivenProgram>,
     /// Programs that are always loaded at the same address, and so need no mmap line.
-    fixed: Vec<Program>,
+    fixed: Vec<GivenProgram>,
     /// The one of `given` that is position-independent, but whose link-time addresses the text may
     /// hold.
     unplaced: Option<usize>,
     /// Its path, once an address was taken for one of those.
     assumed: Option<PathBuf>,
     has_mmaps: bool,
-    builds: HashMap<Box<str>, Build>,
+    builds: HashMap<Box<str>, BuildTarget>,
     dsos: HashMap<Box<str>, Dso>,
     named: HashMap<Box<str>, NamedFunctions>,
 }
 
 /// What a build id before an address stands for.
 #[derive(Clone, Copy)]
-enum Build {
+enum BuildTarget {
     /// An index into `given`, and that file's module.
     Given(usize, ModuleId),
     /// No file says where its code lies, so its offsets are the addresses themselves.
@@ -67,12 +67,12 @@ struct Dso {
     by_address: Option<ModuleId>,
 }
 
-impl Places {
+impl TextPlaces {
     pub(super) fn new(modules: &Modules, programs: &[PathBuf]) -> Self {
-        let given = Program::open_all(programs);
+        let given = GivenProgram::open_all(programs);
         Self {
             modules: modules.clone(),
-            processes: Processes::new(modules),
+            processes: PerfProcesses::new(modules),
             pid: EVERY_PROCESS,
             recent: Mapping::new(0..0, ModuleId::UNMAPPED, 0),
             fixed: given
@@ -80,7 +80,7 @@ impl Places {
                 .filter(|program| program.is_fixed)
                 .cloned()
                 .collect(),
-            unplaced: Program::main_of(&given).filter(|&main| !given[main].is_fixed),
+            unplaced: GivenProgram::main_of(&given).filter(|&main| !given[main].is_fixed),
             given,
             assumed: None,
             has_mmaps: false,
@@ -131,7 +131,7 @@ impl Places {
         let missing = self
             .builds
             .iter()
-            .filter(|(_, build)| matches!(build, Build::Missing(_)));
+            .filter(|(_, build)| matches!(build, BuildTarget::Missing(_)));
         let mut ids: Vec<_> = missing.map(|(id, _)| id).collect();
         if ids.is_empty() {
             return Ok(());
@@ -165,13 +165,13 @@ impl Places {
     }
 
     #[inline]
-    pub(super) fn end(&mut self, End { spot, dso }: End<'_>) -> Address {
+    pub(super) fn end(&mut self, TextEnd { spot, dso }: TextEnd<'_>) -> Address {
         match (spot, dso) {
-            (Spot::Number(number), None) => self.address(number),
-            (Spot::Number(number), Some(dso)) => self.number_in(number, dso, false),
-            (Spot::InBuild(id, number), _) => self.address_in(Some(id), number),
-            (Spot::Named(name, offset), _) => self.functions(dso).place(name, offset).into(),
-            (Spot::Unknown, _) => self.functions(dso).unknown().into(),
+            (TextSpot::Number(number), None) => self.address(number),
+            (TextSpot::Number(number), Some(dso)) => self.number_in(number, dso, false),
+            (TextSpot::InBuild(id, number), _) => self.address_in(Some(id), number),
+            (TextSpot::Named(name, offset), _) => self.functions(dso).place(name, offset).into(),
+            (TextSpot::Unknown, _) => self.functions(dso).unknown().into(),
         }
     }
 
@@ -244,22 +244,22 @@ impl Places {
             .copied()
             .unwrap_or_else(|| self.add_build(id))
         {
-            Build::Given(index, module) => match self.given[index].offset_of(number) {
+            BuildTarget::Given(index, module) => match self.given[index].offset_of(number) {
                 Some(offset) => Address::new(Place::new(module, offset), runtime),
                 None => Address::unmapped(runtime),
             },
-            Build::Missing(module) => Address::new(Place::new(module, number), runtime),
+            BuildTarget::Missing(module) => Address::new(Place::new(module, number), runtime),
         }
     }
 
-    fn add_build(&mut self, id: &str) -> Build {
+    fn add_build(&mut self, id: &str) -> BuildTarget {
         let build = match self
             .given
             .iter()
             .position(|program| program.has_build_id(id))
         {
-            Some(index) => Build::Given(index, self.given[index].intern(&self.modules)),
-            None => Build::Missing(
+            Some(index) => BuildTarget::Given(index, self.given[index].intern(&self.modules)),
+            None => BuildTarget::Missing(
                 self.modules
                     .intern(Module::new(ModuleKind::Anonymous, format!("[{id}]"))),
             ),
@@ -345,7 +345,7 @@ impl Places {
             by_address.filter(|_| self.dsos.values().all(|dso| !self.is_fixed(dso.file)));
         let mut program = match by_name.or(by_address) {
             Some(program) => program.clone(),
-            None => Program::open(path)?,
+            None => GivenProgram::open(path)?,
         };
         if !program.is_fixed {
             return None;

@@ -9,7 +9,7 @@ use super::entry::{split_build_id, take_hex};
 const MOST_WORDS: usize = 24;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Prefix<'a> {
+pub(super) struct SamplePrefix<'a> {
     pub(super) comm: Option<&'a str>,
     /// With no `tid`, this may be either.
     pub(super) pid: Option<u32>,
@@ -23,7 +23,7 @@ pub(super) struct Prefix<'a> {
     pub(super) rest: &'a str,
 }
 
-impl<'a> Prefix<'a> {
+impl<'a> SamplePrefix<'a> {
     pub(super) fn parse(text: &'a str) -> Self {
         let mut words = [""; MOST_WORDS];
         let count = words
@@ -136,14 +136,14 @@ mod tests {
 
     #[test]
     fn columns_are_told_apart() {
-        let full = Prefix::parse(
+        let full = SamplePrefix::parse(
             "     Web Content  12/34 [003] 5.000060:   250 cycles:u:   401136 main+0x2 (/bin/a)",
         );
         let (comm, event) = (Some("Web Content"), Some("cycles:u"));
         let (pid, tid, cpu, time_ns) = (Some(12), Some(34), Some(3), Some(5_000_060_000));
         assert_eq!(
             full,
-            Prefix {
+            SamplePrefix {
                 comm,
                 pid,
                 tid,
@@ -156,7 +156,7 @@ mod tests {
             }
         );
 
-        let ids = |text| (Prefix::parse(text).pid, Prefix::parse(text).ip);
+        let ids = |text| (SamplePrefix::parse(text).pid, SamplePrefix::parse(text).ip);
         assert_eq!(ids("           400670"), (None, Some(0x400670)));
         assert_eq!(ids(" 400670 "), (Some(400670), None));
         assert_eq!(

@@ -10,7 +10,7 @@ use object::{Endianness, Object, elf};
 use crate::model::{BuildId, Mapping, Module, ModuleId, ModuleKind, Modules, RuntimeAddress};
 
 #[derive(Clone)]
-pub(super) struct Program {
+pub(super) struct GivenProgram {
     pub(super) module: Module,
     /// It is not position-independent, so it always runs at the linker's addresses.
     pub(super) is_fixed: bool,
@@ -21,7 +21,7 @@ pub(super) struct Program {
     code: Vec<(Range<u64>, u64)>,
 }
 
-impl Program {
+impl GivenProgram {
     /// `None` unless `file` is an ELF file with code in it.
     pub(super) fn open(file: &Path) -> Option<Self> {
         // The path may come from a recording, and opening a pipe would block.

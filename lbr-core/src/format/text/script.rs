@@ -4,14 +4,14 @@
 use std::sync::Arc;
 
 use super::damaged_lines::{DamagedLines, OTHER_FORM};
-use super::entry::{End, Flags, PlainEntries, Spot, TextEntry};
+use super::entry::{PlainEntries, TextEnd, TextEntry, TextFlags, TextSpot};
 use super::lone_number::{LoneNumber, NARROWEST_ADDRESS_COLUMN};
-use super::places::Places;
-use super::prefix::Prefix;
+use super::places::TextPlaces;
+use super::prefix::SamplePrefix;
 use super::side_band::SideBand;
 use super::{dump, entry, totals};
 use crate::base::counted;
-use crate::base::lines::Line;
+use crate::base::lines::InputLine;
 use crate::clean::Entry;
 use crate::format::listing;
 use crate::model::{Address, Event, RemovalReason, Sample, Sink};
@@ -25,13 +25,13 @@ const SHORTEST_ADDRESS: usize = 4;
 /// was taken.
 const SHORTEST_SURE_ADDRESS: usize = 6;
 
-pub(super) struct Script {
-    places: Places,
+pub(super) struct ScriptReader {
+    places: TextPlaces,
     /// The sample being read. It is held back, since the next line may go on with it.
     sample: Sample,
     raw: Vec<Entry>,
     frames: Vec<Address>,
-    held: Held,
+    held: UnfinishedSample,
     /// How many fields a whole entry has.
     fields: u8,
     has_branches: bool,
@@ -52,7 +52,7 @@ pub(super) struct Script {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Held {
+enum UnfinishedSample {
     Nothing,
     /// Columns or a call chain, whose entries come on a later line.
     Header,
@@ -63,14 +63,14 @@ enum Held {
     Whole,
 }
 
-impl Script {
-    pub(super) fn new(places: Places) -> Self {
+impl ScriptReader {
+    pub(super) fn new(places: TextPlaces) -> Self {
         Self {
             places,
             sample: Sample::default(),
             raw: Vec::new(),
             frames: Vec::new(),
-            held: Held::Nothing,
+            held: UnfinishedSample::Nothing,
             fields: 0,
             has_branches: false,
             has_full_lines: false,
@@ -84,7 +84,7 @@ impl Script {
         }
     }
 
-    pub(super) fn places(&mut self) -> &mut Places {
+    pub(super) fn places(&mut self) -> &mut TextPlaces {
         &mut self.places
     }
 
@@ -97,7 +97,7 @@ impl Script {
     }
 
     /// Takes the next line. True if it held branches or mappings.
-    pub(super) fn take(&mut self, line: &Line<'_>, sink: &mut dyn Sink) -> Result<bool> {
+    pub(super) fn take(&mut self, line: &InputLine<'_>, sink: &mut dyn Sink) -> Result<bool> {
         let text = line.text.trim_ascii_start();
         if text.is_empty() {
             return Ok(false);
@@ -144,7 +144,7 @@ impl Script {
     fn take_side_band(
         &mut self,
         record: SideBand<'_>,
-        line: &Line<'_>,
+        line: &InputLine<'_>,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         self.looks_like_perf = true;
@@ -158,13 +158,13 @@ impl Script {
     }
 
     /// A repeat count, a frame of a call chain, the columns above a call chain, or prose.
-    fn take_other(&mut self, whole: &Line<'_>, sink: &mut dyn Sink) -> Result<()> {
+    fn take_other(&mut self, whole: &InputLine<'_>, sink: &mut dyn Sink) -> Result<()> {
         let line = whole.text;
         if let Some(number) = LoneNumber::parse(line) {
             // In a chain whose frames have lost their padding, only the first number can be a
             // count.
             let in_bare_chain =
-                self.held == Held::Header && !self.frames.is_empty() && !self.is_padded;
+                self.held == UnfinishedSample::Header && !self.frames.is_empty() && !self.is_padded;
             let follows_another = in_bare_chain || self.pending.is_some();
             let is_frame =
                 number.is_padded_as_frame() || follows_another && number.digits >= SHORTEST_ADDRESS;
@@ -182,7 +182,7 @@ impl Script {
             && word.contains(|c: char| c.is_ascii_digit());
         let frame = entry::take_frame(&mut rest)
             .filter(|_| (is_padded(line) || is_bare) && (rest.is_empty() || rest.starts_with(' ')));
-        let prefix = Prefix::parse(line);
+        let prefix = SamplePrefix::parse(line);
         if let Some(frame) = frame.filter(|_| prefix.time_ns.is_none() && prefix.event.is_none()) {
             let dso = rest
                 .strip_suffix(')')
@@ -190,7 +190,7 @@ impl Script {
             self.take_frame(line, frame, dso, sink)?;
         } else if prefix.is_header() {
             self.looks_like_perf |= prefix.time_ns.is_some();
-            self.start(&prefix, Held::Header, sink)?;
+            self.start(&prefix, UnfinishedSample::Header, sink)?;
         } else {
             // A number that prose follows is part of the prose.
             self.pending = None;
@@ -210,9 +210,9 @@ impl Script {
         dso: Option<&str>,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        if self.held != Held::Header || self.pending.is_some() {
+        if self.held != UnfinishedSample::Header || self.pending.is_some() {
             let column = self.take_pending_column(|number| number.is_column_above_frame(line));
-            self.start(&column.unwrap_or_default(), Held::Header, sink)?;
+            self.start(&column.unwrap_or_default(), UnfinishedSample::Header, sink)?;
         }
         self.is_padded |= is_padded(line) && line.starts_with([' ', '\t']);
         if dso != Some("inlined") && self.frames.len() < MOST_JOINED {
@@ -228,14 +228,14 @@ impl Script {
     fn take_pending_column(
         &mut self,
         is_column: impl Fn(LoneNumber) -> bool,
-    ) -> Option<Prefix<'static>> {
+    ) -> Option<SamplePrefix<'static>> {
         let number = self.pending?;
         let pid = u32::try_from(number.value).ok()?;
         if is_column(number) || number.fills_a_column() && self.places.knows(pid) {
             self.pending = None;
-            return Some(Prefix {
+            return Some(SamplePrefix {
                 pid: Some(pid),
-                ..Prefix::default()
+                ..SamplePrefix::default()
             });
         }
         None
@@ -265,17 +265,18 @@ impl Script {
         let mut after = rest;
         let newest = entry::take_numeric(&mut after);
         let is_single = newest.is_none() || !entry::starts_numeric(after.trim_ascii_start());
-        let mut prefix = Prefix::parse(columns);
+        let mut prefix = SamplePrefix::parse(columns);
         if let (Some(_), Some(newest)) = (prefix.pid, newest)
-            && let (Spot::Number(from), Spot::Number(to)) = (newest.from.spot, newest.to.spot)
+            && let (TextSpot::Number(from), TextSpot::Number(to)) =
+                (newest.from.spot, newest.to.spot)
             && let Some(number) =
                 LoneNumber::parse(columns).filter(|number| number.digits >= SHORTEST_ADDRESS)
             && let Some(ip) = number.as_address_near([from, to])
         {
             // An address that has no letter and has lost its padding looks like a pid.
-            prefix = Prefix {
+            prefix = SamplePrefix {
                 ip: Some(ip),
-                ..Prefix::default()
+                ..SamplePrefix::default()
             };
         }
         self.open(&prefix, is_single, sink)?;
@@ -292,7 +293,7 @@ impl Script {
         after = rest;
         let mut has_build_ids = false;
         while let Some(entry) = entry::take_numeric(&mut after) {
-            has_build_ids |= matches!(entry.from.spot, Spot::InBuild(..));
+            has_build_ids |= matches!(entry.from.spot, TextSpot::InBuild(..));
             if !self.push(entry, std::mem::take(&mut sets_shape)) {
                 return Ok(false);
             }
@@ -318,14 +319,14 @@ impl Script {
             return Ok(false);
         };
         let (columns, spot) = match first.from.spot {
-            Spot::Named(text, offset) => split_first_source(text, offset, &entries),
+            TextSpot::Named(text, offset) => split_first_source(text, offset, &entries),
             other => ("", other),
         };
         entries[0].from.spot = spot;
         self.open(
-            &Prefix {
+            &SamplePrefix {
                 ip: None,
-                ..Prefix::parse(columns)
+                ..SamplePrefix::parse(columns)
             },
             entries.len() == 1,
             sink,
@@ -338,32 +339,43 @@ impl Script {
     }
 
     /// Decides whether a line's entries go on with the sample that is held, or start another.
-    fn open(&mut self, prefix: &Prefix<'_>, is_single: bool, sink: &mut dyn Sink) -> Result<()> {
-        let has_columns = Prefix {
+    fn open(
+        &mut self,
+        prefix: &SamplePrefix<'_>,
+        is_single: bool,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let has_columns = SamplePrefix {
             rest: "",
             ..*prefix
-        } != Prefix::default();
+        } != SamplePrefix::default();
         self.has_full_lines |= !is_single;
         let alone = if self.has_full_lines {
-            Held::Whole
+            UnfinishedSample::Whole
         } else {
-            Held::Column
+            UnfinishedSample::Column
         };
         if let Some(column) = self.take_pending_column(LoneNumber::is_column_above_entries) {
-            self.start(&column, Held::Header, sink)?;
+            self.start(&column, UnfinishedSample::Header, sink)?;
         }
         match self.held {
-            _ if has_columns => self.start(prefix, Held::WithColumns, sink)?,
-            _ if self.pending.is_some() => self.start(prefix, Held::Whole, sink)?,
-            Held::Header => self.held = Held::Whole,
-            Held::WithColumns if self.raw.len() < MOST_JOINED => {}
-            Held::Column if alone == Held::Column && self.raw.len() < MOST_JOINED => {}
+            _ if has_columns => self.start(prefix, UnfinishedSample::WithColumns, sink)?,
+            _ if self.pending.is_some() => self.start(prefix, UnfinishedSample::Whole, sink)?,
+            UnfinishedSample::Header => self.held = UnfinishedSample::Whole,
+            UnfinishedSample::WithColumns if self.raw.len() < MOST_JOINED => {}
+            UnfinishedSample::Column
+                if alone == UnfinishedSample::Column && self.raw.len() < MOST_JOINED => {}
             _ => self.start(prefix, alone, sink)?,
         }
         Ok(())
     }
 
-    fn start(&mut self, prefix: &Prefix<'_>, held: Held, sink: &mut dyn Sink) -> Result<()> {
+    fn start(
+        &mut self,
+        prefix: &SamplePrefix<'_>,
+        held: UnfinishedSample,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         fn update(name: &mut Option<Arc<str>>, text: Option<&str>) {
             if name.as_deref() != text {
                 *name = text.map(Arc::from);
@@ -386,7 +398,7 @@ impl Script {
     /// False if an entry with these flags was cut short. One that another follows `sets_shape` for
     /// the rest.
     #[inline]
-    fn is_whole(&mut self, flags: Flags, sets_shape: bool) -> bool {
+    fn is_whole(&mut self, flags: TextFlags, sets_shape: bool) -> bool {
         if sets_shape || !self.has_branches {
             (self.fields, self.has_branches) = (flags.fields.min(4), true);
         }
@@ -399,7 +411,7 @@ impl Script {
         if is_whole {
             let mut entry = flags.entry(self.places.end(from), self.places.end(to));
             // All code without a name shares one place, within which nothing ran straight.
-            entry.branch.gap_before = from.spot == Spot::Unknown;
+            entry.branch.gap_before = from.spot == TextSpot::Unknown;
             self.raw.push(entry);
         }
         is_whole
@@ -423,9 +435,9 @@ impl Script {
     }
 
     fn send(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        let held = std::mem::replace(&mut self.held, Held::Nothing);
+        let held = std::mem::replace(&mut self.held, UnfinishedSample::Nothing);
         if !self.raw.is_empty() {
-            if held == Held::Column && is_oldest_first(&self.raw) {
+            if held == UnfinishedSample::Column && is_oldest_first(&self.raw) {
                 self.raw.reverse();
             }
             let times = self.settle_count();
@@ -487,12 +499,12 @@ fn split_first_source<'a>(
     text: &'a str,
     offset: u64,
     entries: &[TextEntry<'a>],
-) -> (&'a str, Spot<'a>) {
+) -> (&'a str, TextSpot<'a>) {
     if let Some(columns) = entry::before_unknown(text) {
-        return (columns, Spot::Unknown);
+        return (columns, TextSpot::Unknown);
     }
-    let name_of = |end: End<'a>| {
-        if let Spot::Named(name, _) = end.spot {
+    let name_of = |end: TextEnd<'a>| {
+        if let TextSpot::Named(name, _) = end.spot {
             Some(name)
         } else {
             None
@@ -510,20 +522,23 @@ fn split_first_source<'a>(
         .skip(1)
         .filter_map(name_of);
     let name = before.or_else(|| names.filter(ends_text).max_by_key(|name| name.len()));
-    let prefix = Prefix::parse(text);
+    let prefix = SamplePrefix::parse(text);
     match name {
-        Some(name) => (&text[..text.len() - name.len()], Spot::Named(name, offset)),
+        Some(name) => (
+            &text[..text.len() - name.len()],
+            TextSpot::Named(name, offset),
+        ),
         None if prefix.ip.is_some()
             || text.starts_with("  ")
                 && prefix
                     .rest
                     .starts_with(|first: char| first.is_ascii_digit()) =>
         {
-            (text, Spot::Unknown)
+            (text, TextSpot::Unknown)
         }
         None => (
             &text[..text.len() - prefix.rest.len()],
-            Spot::Named(prefix.rest, offset),
+            TextSpot::Named(prefix.rest, offset),
         ),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsRawFd;
 
-use super::sys::Map;
+use super::sys::{BpfInstruction, BpfMap};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reg {
@@ -23,19 +23,19 @@ pub(crate) enum Reg {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Source {
+pub(crate) enum RegOrImm {
     Reg(Reg),
     /// Extended to 64 bits with its sign.
     Imm(i32),
 }
 
-impl From<Reg> for Source {
+impl From<Reg> for RegOrImm {
     fn from(register: Reg) -> Self {
         Self::Reg(register)
     }
 }
 
-impl From<i32> for Source {
+impl From<i32> for RegOrImm {
     fn from(number: i32) -> Self {
         Self::Imm(number)
     }
@@ -52,7 +52,7 @@ impl At {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Op {
+pub(crate) enum AluOp {
     Add = 0x00,
     Sub = 0x10,
     Mul = 0x20,
@@ -67,7 +67,7 @@ pub(crate) enum Op {
 
 /// An unsigned comparison.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Test {
+pub(crate) enum JumpTest {
     Equal = 0x10,
     Above = 0x20,
     NotEqual = 0x50,
@@ -76,7 +76,7 @@ pub(crate) enum Test {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Helper {
+pub(crate) enum BpfHelper {
     MapLookup = 1,
     MapUpdate = 2,
     MapDelete = 3,
@@ -100,29 +100,19 @@ pub(crate) enum Helper {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Label(usize);
-
-#[repr(C)]
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Instruction {
-    pub code: u8,
-    /// The destination in the low half, and the source in the high.
-    pub registers: u8,
-    pub offset: i16,
-    pub immediate: i32,
-}
+pub(crate) struct BpfLabel(usize);
 
 #[derive(Debug, Default)]
-pub(crate) struct Asm {
-    code: Vec<Instruction>,
+pub(crate) struct BpfAssembler {
+    code: Vec<BpfInstruction>,
     labels: Vec<usize>,
-    jumps: Vec<(usize, Label)>,
+    jumps: Vec<(usize, BpfLabel)>,
 }
 
-impl Asm {
+impl BpfAssembler {
     fn push(&mut self, code: u8, destination: Reg, source: u8, offset: i32, immediate: i32) {
         let offset = i16::try_from(offset).expect("a displacement fits in 16 bits");
-        self.code.push(Instruction {
+        self.code.push(BpfInstruction {
             code,
             registers: destination as u8 | source << 4,
             offset,
@@ -130,10 +120,10 @@ impl Asm {
         });
     }
 
-    fn push_with(&mut self, code: u8, destination: Reg, source: Source) {
+    fn push_with(&mut self, code: u8, destination: Reg, source: RegOrImm) {
         match source {
-            Source::Reg(source) => self.push(code | 0x08, destination, source as u8, 0, 0),
-            Source::Imm(number) => self.push(code, destination, 0, 0, number),
+            RegOrImm::Reg(source) => self.push(code | 0x08, destination, source as u8, 0, 0),
+            RegOrImm::Imm(number) => self.push(code, destination, 0, 0, number),
         }
     }
 
@@ -143,24 +133,24 @@ impl Asm {
         self.push(0, Reg::R0, 0, 0, (number >> 32) as i32);
     }
 
-    pub fn op(&mut self, op: Op, destination: Reg, source: impl Into<Source>) {
+    pub fn op(&mut self, op: AluOp, destination: Reg, source: impl Into<RegOrImm>) {
         self.push_with(0x07 | op as u8, destination, source.into());
     }
 
-    pub fn mov(&mut self, destination: Reg, source: impl Into<Source>) {
-        self.op(Op::Move, destination, source);
+    pub fn mov(&mut self, destination: Reg, source: impl Into<RegOrImm>) {
+        self.op(AluOp::Move, destination, source);
     }
 
     pub fn constant(&mut self, destination: Reg, number: u64) {
         self.push_wide(destination, 0, number);
     }
 
-    pub fn map(&mut self, destination: Reg, map: &Map) {
+    pub fn map(&mut self, destination: Reg, map: &BpfMap) {
         self.push_wide(destination, 1, map.as_raw_fd() as u64);
     }
 
     /// The address of the only value of an array, with no helper call and so no branch.
-    pub fn map_value(&mut self, destination: Reg, map: &Map) {
+    pub fn map_value(&mut self, destination: Reg, map: &BpfMap) {
         self.push_wide(destination, 2, map.as_raw_fd() as u64);
     }
 
@@ -170,7 +160,7 @@ impl Asm {
 
     pub fn address_of(&mut self, destination: Reg, at: At) {
         self.mov(destination, at.0);
-        self.op(Op::Add, destination, at.1);
+        self.op(AluOp::Add, destination, at.1);
     }
 
     pub fn load(&mut self, destination: Reg, at: At) {
@@ -181,10 +171,10 @@ impl Asm {
         self.push(0x61, destination, at.0 as u8, at.1, 0);
     }
 
-    pub fn store(&mut self, at: At, source: impl Into<Source>) {
+    pub fn store(&mut self, at: At, source: impl Into<RegOrImm>) {
         match source.into() {
-            Source::Reg(source) => self.push(0x7b, at.0, source as u8, at.1, 0),
-            Source::Imm(number) => self.push(0x7a, at.0, 0, at.1, number),
+            RegOrImm::Reg(source) => self.push(0x7b, at.0, source as u8, at.1, 0),
+            RegOrImm::Imm(number) => self.push(0x7a, at.0, 0, at.1, number),
         }
     }
 
@@ -201,31 +191,37 @@ impl Asm {
         self.push(0xdb, at.0, amount as u8, at.1, 0x01);
     }
 
-    pub fn call(&mut self, helper: Helper) {
+    pub fn call(&mut self, helper: BpfHelper) {
         self.push(0x85, Reg::R0, 0, 0, helper as i32);
     }
 
-    pub fn label(&mut self) -> Label {
+    pub fn label(&mut self) -> BpfLabel {
         self.labels.push(usize::MAX);
-        Label(self.labels.len() - 1)
+        BpfLabel(self.labels.len() - 1)
     }
 
-    pub fn bind(&mut self, label: Label) {
+    pub fn bind(&mut self, label: BpfLabel) {
         self.labels[label.0] = self.code.len();
     }
 
-    pub fn jump(&mut self, target: Label) {
+    pub fn jump(&mut self, target: BpfLabel) {
         self.jumps.push((self.code.len(), target));
         self.push(0x05, Reg::R0, 0, 0, 0);
     }
 
-    pub fn jump_if(&mut self, left: Reg, test: Test, right: impl Into<Source>, target: Label) {
+    pub fn jump_if(
+        &mut self,
+        left: Reg,
+        test: JumpTest,
+        right: impl Into<RegOrImm>,
+        target: BpfLabel,
+    ) {
         self.jumps.push((self.code.len(), target));
         self.push_with(0x05 | test as u8, left, right.into());
     }
 
     /// Ends the program, which returns R0.
-    pub fn finish(mut self) -> Vec<Instruction> {
+    pub fn finish(mut self) -> Vec<BpfInstruction> {
         self.push(0x95, Reg::R0, 0, 0, 0);
         for (at, label) in self.jumps {
             let distance = self.labels[label.0] as isize - at as isize - 1;

@@ -4,15 +4,15 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::sys::Map;
-use crate::linux::perf_event::PAGE;
+use super::sys::BpfMap;
+use crate::linux::PAGE;
 
 const BUSY: u32 = 1 << 31;
 const HEADER: usize = 8;
 
 /// The reading end of a BPF ring buffer.
 #[derive(Debug)]
-pub(crate) struct Ring {
+pub(crate) struct BpfRing {
     /// Starts with our position.
     consumer: MmapRaw,
     /// A page that starts with the kernel's position, then the data twice over, so that no record
@@ -21,8 +21,8 @@ pub(crate) struct Ring {
     size: usize,
 }
 
-impl Ring {
-    pub(crate) fn map(map: &Map, size: usize) -> io::Result<Self> {
+impl BpfRing {
+    pub(crate) fn map(map: &BpfMap, size: usize) -> io::Result<Self> {
         let consumer = MmapOptions::new().len(PAGE).map_raw(map.as_raw_fd())?;
         let producer = MmapOptions::new()
             .offset(PAGE as u64)

@@ -5,11 +5,10 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
-use super::asm::Instruction;
 use crate::{Error, ErrorKind};
 
 #[derive(Clone, Copy)]
-enum Command {
+enum BpfCommand {
     CreateMap = 0,
     Lookup = 1,
     Update = 2,
@@ -20,9 +19,9 @@ enum Command {
 }
 
 /// `union bpf_attr`, filled in by byte offset.
-struct Attr([u8; 128]);
+struct BpfAttr([u8; 128]);
 
-impl Attr {
+impl BpfAttr {
     fn new() -> Self {
         Self([0; 128])
     }
@@ -42,7 +41,7 @@ impl Attr {
 
     /// # Safety
     /// Each pointer must be valid for what `command` does with it.
-    unsafe fn call(&mut self, command: Command) -> io::Result<i32> {
+    unsafe fn call(&mut self, command: BpfCommand) -> io::Result<i32> {
         // SAFETY: passed on to the caller.
         match unsafe {
             libc::syscall(
@@ -59,7 +58,7 @@ impl Attr {
 
     /// # Safety
     /// As for `call`, and `command` must return a new descriptor.
-    unsafe fn open(mut self, command: Command) -> io::Result<OwnedFd> {
+    unsafe fn open(mut self, command: BpfCommand) -> io::Result<OwnedFd> {
         // SAFETY: passed on to the caller.
         unsafe { self.call(command).map(|fd| OwnedFd::from_raw_fd(fd)) }
     }
@@ -74,13 +73,13 @@ pub(crate) enum MapKind {
 }
 
 #[derive(Debug)]
-pub(crate) struct Map {
+pub(crate) struct BpfMap {
     fd: OwnedFd,
     key_size: usize,
     value_size: usize,
 }
 
-impl Map {
+impl BpfMap {
     pub fn new(
         kind: MapKind,
         key_size: usize,
@@ -93,7 +92,7 @@ impl Map {
         } else {
             0
         };
-        let attr = Attr::new()
+        let attr = BpfAttr::new()
             .number(0, kind as u32)
             .number(4, key_size as u32)
             .number(8, value_size as u32);
@@ -102,7 +101,7 @@ impl Map {
             attr.number(12, entries as u32)
                 .number(16, flags)
                 .bytes(28, b"lbr")
-                .open(Command::CreateMap)
+                .open(BpfCommand::CreateMap)
         }?;
         Ok(Self {
             fd,
@@ -116,14 +115,19 @@ impl Map {
         Self::new(MapKind::Array, size_of::<u32>(), value_size, 1)
     }
 
-    fn element(&self, command: Command, key: &[u64], value: Option<&mut [u64]>) -> io::Result<()> {
+    fn element(
+        &self,
+        command: BpfCommand,
+        key: &[u64],
+        value: Option<&mut [u64]>,
+    ) -> io::Result<()> {
         assert!(
             size_of_val(key) >= self.key_size
                 && value
                     .as_ref()
                     .is_none_or(|value| size_of_val(*value) == self.value_size)
         );
-        let attr = Attr::new()
+        let attr = BpfAttr::new()
             .number(0, self.as_raw_fd() as u32)
             .pointer(8, key.as_ptr());
         let value = value.map_or(std::ptr::null_mut(), <[u64]>::as_mut_ptr);
@@ -133,22 +137,22 @@ impl Map {
 
     pub fn get<const WORDS: usize>(&self, key: &[u64]) -> Option<[u64; WORDS]> {
         let mut value = [0; WORDS];
-        self.element(Command::Lookup, key, Some(&mut value))
+        self.element(BpfCommand::Lookup, key, Some(&mut value))
             .ok()
             .map(|()| value)
     }
 
     pub fn set<const WORDS: usize>(&self, key: &[u64], mut value: [u64; WORDS]) -> io::Result<()> {
-        self.element(Command::Update, key, Some(&mut value))
+        self.element(BpfCommand::Update, key, Some(&mut value))
     }
 
     pub fn remove(&self, key: &[u64]) {
         // A key that is not there is as good as removed.
-        let _ = self.element(Command::Delete, key, None);
+        let _ = self.element(BpfCommand::Delete, key, None);
     }
 }
 
-impl AsRawFd for Map {
+impl AsRawFd for BpfMap {
     fn as_raw_fd(&self) -> RawFd {
         self.fd.as_raw_fd()
     }
@@ -156,7 +160,7 @@ impl AsRawFd for Map {
 
 /// What a program can be attached to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Hook {
+pub(crate) enum BpfHook {
     Breakpoint,
     /// A kprobe, kretprobe or uprobe.
     Probe,
@@ -168,25 +172,36 @@ pub(crate) enum Hook {
     EventTracepoint,
 }
 
+/// `struct bpf_insn`.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct BpfInstruction {
+    pub code: u8,
+    /// The destination in the low half, and the source in the high.
+    pub registers: u8,
+    pub offset: i16,
+    pub immediate: i32,
+}
+
 #[derive(Debug)]
-pub(crate) struct Program(OwnedFd);
+pub(crate) struct BpfProgram(OwnedFd);
 
 /// Keeps a program attached.
 #[derive(Debug)]
-pub(crate) struct Link(#[allow(dead_code, reason = "held until it is dropped")] OwnedFd);
+pub(crate) struct BpfLink(#[allow(dead_code, reason = "held until it is dropped")] OwnedFd);
 
-impl Program {
-    pub(crate) fn load(hook: Hook, code: &[Instruction]) -> io::Result<Self> {
+impl BpfProgram {
+    pub(crate) fn load(hook: BpfHook, code: &[BpfInstruction]) -> io::Result<Self> {
         let (kind, attach_kind, function) = match hook {
-            Hook::Probe => (2, 0, 0),
-            Hook::EventTracepoint => (5, 0, 0),
-            Hook::Breakpoint => (7, 0, 0),
-            Hook::RawTracepoint => (17, 0, 0),
-            Hook::Fentry(function) => (26, 24, function),
-            Hook::Fexit(function) => (26, 25, function),
+            BpfHook::Probe => (2, 0, 0),
+            BpfHook::EventTracepoint => (5, 0, 0),
+            BpfHook::Breakpoint => (7, 0, 0),
+            BpfHook::RawTracepoint => (17, 0, 0),
+            BpfHook::Fentry(function) => (26, 24, function),
+            BpfHook::Fexit(function) => (26, 25, function),
         };
         let attr = || {
-            let attr = Attr::new()
+            let attr = BpfAttr::new()
                 .number(0, kind)
                 .number(4, code.len() as u32)
                 .pointer(8, code.as_ptr());
@@ -197,10 +212,10 @@ impl Program {
                 .number(68, attach_kind)
                 .number(108, function)
         };
-        let load = |attr: &dyn Fn() -> Attr| loop {
+        let load = |attr: &dyn Fn() -> BpfAttr| loop {
             // SAFETY: the code, the licence and any log outlive the call, and their sizes are as
             // given.
-            match unsafe { attr().open(Command::Load) } {
+            match unsafe { attr().open(BpfCommand::Load) } {
                 // The verifier gives up when a signal arrives.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 result => return result,
@@ -222,30 +237,30 @@ impl Program {
 
     /// Attaches to the raw tracepoint of this name, or with none to the function that the program
     /// was loaded for.
-    pub fn attach(&self, tracepoint: Option<&str>) -> io::Result<Link> {
+    pub fn attach(&self, tracepoint: Option<&str>) -> io::Result<BpfLink> {
         let name = tracepoint.map(CString::new).transpose()?;
-        let attr = Attr::new().pointer(
+        let attr = BpfAttr::new().pointer(
             0,
             name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr()),
         );
         // SAFETY: the name outlives the call.
         unsafe {
             attr.number(8, self.as_raw_fd() as u32)
-                .open(Command::OpenRawTracepoint)
-                .map(Link)
+                .open(BpfCommand::OpenRawTracepoint)
+                .map(BpfLink)
         }
     }
 
     /// Runs a raw-tracepoint program here and now, and gives its result.
     pub fn run(&self) -> io::Result<i32> {
-        let mut attr = Attr::new().number(0, self.as_raw_fd() as u32);
+        let mut attr = BpfAttr::new().number(0, self.as_raw_fd() as u32);
         // SAFETY: no pointer is passed.
-        unsafe { attr.call(Command::TestRun) }?;
+        unsafe { attr.call(BpfCommand::TestRun) }?;
         Ok(i32::from_ne_bytes(attr.0.as_chunks().0[1]))
     }
 }
 
-impl AsRawFd for Program {
+impl AsRawFd for BpfProgram {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()
     }

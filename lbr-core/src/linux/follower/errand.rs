@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
 
 use super::{ErrandEnd, ThreadStop};
-use crate::linux::process::{Memory, NO_SYSCALL, Registers, Tracee, VectorState, signal_bit};
+use crate::linux::process::{
+    NO_SYSCALL, ProcessMemory, Registers, Tracee, VectorState, signal_bit,
+};
 
 /// A called function returns here, and faults, since Linux maps nothing this low.
 const RETURN_ADDRESS: u64 = 0x10;
@@ -34,7 +36,7 @@ pub(crate) enum Errand {
 
 impl Errand {
     /// A call of `function`, on a stack that is free below `stack_top`.
-    pub(crate) fn call(memory: &Memory, function: u64, stack_top: u64) -> io::Result<Self> {
+    pub(crate) fn call(memory: &ProcessMemory, function: u64, stack_top: u64) -> io::Result<Self> {
         // As after a `call` instruction from a frame that is aligned to 16 bytes.
         let rsp = (stack_top & !15).wrapping_sub(8);
         memory.write(rsp, &RETURN_ADDRESS.to_ne_bytes())?;

@@ -9,25 +9,25 @@ use std::io;
 use super::errand::{ErrandProgress, ErrandUnderway};
 use super::leaving::Departure;
 use super::{Follower, Next, Pace, ThreadState, ThreadStop, undo_spurious_eintr};
-use crate::linux::process::{ProcStatus, Status, Tracee};
+use crate::linux::process::{ProcStatus, Tracee, WaitStatus};
 
 impl Follower<'_> {
-    pub(super) fn serve(&mut self, tracee: Tracee, status: Status) {
+    pub(super) fn serve(&mut self, tracee: Tracee, status: WaitStatus) {
         let tid = tracee.0;
         match status {
-            Status::Ended(exit) => {
+            WaitStatus::Ended(exit) => {
                 self.threads.remove(&tid);
                 self.engine.on_gone(tid, Some(exit));
                 if tid == self.root {
                     self.root_status = Some(exit);
                 }
             }
-            Status::Exiting => {
+            WaitStatus::Exiting => {
                 self.thread(tid).state = ThreadState::Exiting;
                 self.engine.on_exiting(tracee);
                 let _ = tracee.resume(0);
             }
-            Status::Exec => {
+            WaitStatus::Exec => {
                 // Whichever thread made the call, it now has its process's id (ptrace(2),
                 // "execve(2) under ptrace").
                 self.threads.retain(|_, thread| thread.pid != tid);
@@ -35,21 +35,21 @@ impl Follower<'_> {
                 self.engine.on_exec(tid);
                 let _ = tracee.resume_to_syscall(0);
             }
-            Status::Spawned { is_vfork } => {
+            WaitStatus::Spawned { is_vfork } => {
                 let child = self.expect_child_of(tracee);
                 self.ask_engine(tracee, ThreadStop::Spawned(child));
                 if is_vfork && let Some(parent) = self.threads.get_mut(&tid) {
                     parent.state = ThreadState::Vforking;
                 }
             }
-            Status::VforkDone => {
+            WaitStatus::VforkDone => {
                 let pace = self.thread(tid).pace;
                 self.carry_out(tracee, Next::Run { pace, signal: 0 });
             }
-            Status::Signal(signal) => self.on_stop(tracee, ThreadStop::Signal(signal)),
-            Status::Syscall => self.on_stop(tracee, ThreadStop::Syscall),
-            Status::GroupStop => self.on_stop(tracee, ThreadStop::JobControl),
-            Status::Interrupted => self.on_stop(tracee, ThreadStop::Interrupted),
+            WaitStatus::Signal(signal) => self.on_stop(tracee, ThreadStop::Signal(signal)),
+            WaitStatus::Syscall => self.on_stop(tracee, ThreadStop::Syscall),
+            WaitStatus::GroupStop => self.on_stop(tracee, ThreadStop::JobControl),
+            WaitStatus::Interrupted => self.on_stop(tracee, ThreadStop::Interrupted),
         }
     }
 

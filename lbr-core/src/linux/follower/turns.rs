@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use crate::linux::process::{Status, Tracee};
+use crate::linux::process::{Tracee, WaitStatus};
 
 /// A stop costs one round more for each time that it took this much of the tracer's CPU time.
 const QUICK_STOP: Duration = Duration::from_millis(1);
@@ -37,7 +37,7 @@ pub(super) fn next_round(round: Round, took: Duration) -> Round {
 #[derive(Default)]
 pub(super) struct Turns {
     /// In the order in which they came, each with the round in which it is due.
-    pending: Vec<(Round, Tracee, Status)>,
+    pending: Vec<(Round, Tracee, WaitStatus)>,
     /// Being idle earns a thread no round before this one.
     now: Round,
 }
@@ -48,11 +48,11 @@ impl Turns {
     }
 
     /// Adds a report of a thread that is not due before the round `earliest`.
-    pub(super) fn add(&mut self, tracee: Tracee, status: Status, earliest: Round) {
+    pub(super) fn add(&mut self, tracee: Tracee, status: WaitStatus, earliest: Round) {
         // A thread that was killed in one stop reports again, and its first report then says
         // nothing about it.
         self.pending.retain(|&(_, other, earlier)| {
-            other != tracee || matches!(earlier, Status::Ended(_) | Status::Exec)
+            other != tracee || matches!(earlier, WaitStatus::Ended(_) | WaitStatus::Exec)
         });
         let own_earlier = self
             .pending
@@ -64,7 +64,7 @@ impl Turns {
     }
 
     /// The next report, and its round.
-    pub(super) fn take(&mut self) -> Option<(Round, Tracee, Status)> {
+    pub(super) fn take(&mut self) -> Option<(Round, Tracee, WaitStatus)> {
         let first = (0..self.pending.len()).min_by_key(|&index| self.pending[index].0)?;
         self.now = self.pending[first].0;
         Some(self.pending.remove(first))
@@ -81,7 +81,7 @@ mod tests {
         for (tid, took_ms) in [(1, 30), (2, 0), (3, 30)] {
             turns.add(
                 Tracee(tid),
-                Status::Syscall,
+                WaitStatus::Syscall,
                 next_round(0, Duration::from_millis(took_ms)),
             );
         }
@@ -94,10 +94,10 @@ mod tests {
     #[test]
     fn a_stop_is_dropped_when_its_thread_has_been_killed_since() {
         let mut turns = Turns::default();
-        for status in [Status::Syscall, Status::Exec, Status::Exiting] {
+        for status in [WaitStatus::Syscall, WaitStatus::Exec, WaitStatus::Exiting] {
             turns.add(Tracee(1), status, 0);
         }
         let left = Vec::from_iter(std::iter::from_fn(|| turns.take()).map(|(.., status)| status));
-        assert_eq!(left, [Status::Exec, Status::Exiting]);
+        assert_eq!(left, [WaitStatus::Exec, WaitStatus::Exiting]);
     }
 }

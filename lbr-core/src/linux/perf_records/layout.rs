@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
 use super::abi::{SAMPLE_ID_ALL, branches, field, kind};
-use crate::base::bytes::Bytes;
+use crate::base::bytes::ByteReader;
 
 /// What an event's attributes say about its records.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Layout {
+pub(crate) struct RecordLayout {
     /// The counter's name.
     pub(crate) name: Option<Arc<str>>,
     pub(crate) sample_type: u64,
@@ -15,10 +15,10 @@ pub(crate) struct Layout {
     pub(crate) sample_id_all: bool,
 }
 
-impl Layout {
+impl RecordLayout {
     /// Reads a `perf_event_attr` of any age.
     pub(crate) fn from_attr(attr: &[u8]) -> Option<Self> {
-        let word = |offset| Bytes(attr).at(offset).u64();
+        let word = |offset| ByteReader(attr).at(offset).u64();
         let flags = word(40)?;
         Some(Self {
             name: None,
@@ -70,7 +70,7 @@ impl Layout {
     /// record.
     fn find(&self, record: &[u8], field: u64, before: u64, after: u64) -> Option<u64> {
         let size = |fields: u64| 8 * (self.sample_type & fields).count_ones() as usize;
-        let offset = match Bytes(record).u32().filter(|_| self.has(field))? {
+        let offset = match ByteReader(record).u32().filter(|_| self.has(field))? {
             kind::SAMPLE => 8 + size(before),
             _ if self.sample_id_all => record
                 .len()
@@ -78,6 +78,6 @@ impl Layout {
                 .filter(|&offset| offset >= 8)?,
             _ => return None,
         };
-        Bytes(record).at(offset).u64()
+        ByteReader(record).at(offset).u64()
     }
 }

@@ -1,12 +1,12 @@
 //! The records that a perf event writes, whether they come from a live ring or a perf.data file.
 //!
-//! Bytes become a [`Record`] by their event's [`Layout`], and [`TimeOrder`] merges the CPUs' records.
+//! Bytes become a [`PerfRecord`] by their event's [`RecordLayout`], and [`TimeOrder`] merges the CPUs' records.
 
 pub(crate) mod abi;
 mod layout;
 mod order;
 pub(crate) mod record;
 
-pub(crate) use layout::Layout;
+pub(crate) use layout::RecordLayout;
 pub(crate) use order::TimeOrder;
-pub(crate) use record::{Mmap, Record};
+pub(crate) use record::{Mmap, PerfRecord};

@@ -9,13 +9,13 @@ pub(crate) struct TimeOrder {
     /// The bytes of the two rounds, which take turns.
     rounds: [Vec<u8>; 2],
     current: usize,
-    waiting: Vec<Waiting>,
+    waiting: Vec<WaitingRecord>,
     newest: u64,
     newest_of_last_round: u64,
 }
 
 #[derive(Debug)]
-struct Waiting {
+struct WaitingRecord {
     time: u64,
     tag: u32,
     round: u8,
@@ -28,7 +28,7 @@ impl TimeOrder {
     pub(crate) fn push(&mut self, time: u64, tag: u32, record: &[u8]) {
         let bytes = &mut self.rounds[self.current];
         let (round, start, length) = (self.current as u8, bytes.len(), record.len());
-        self.waiting.push(Waiting {
+        self.waiting.push(WaitingRecord {
             time,
             tag,
             round,
@@ -53,7 +53,7 @@ impl TimeOrder {
         let ready = self
             .waiting
             .partition_point(|record| record.time <= self.newest_of_last_round);
-        let bytes = |record: &Waiting| {
+        let bytes = |record: &WaitingRecord| {
             &self.rounds[usize::from(record.round)][record.start..][..record.length]
         };
         let taken = self.waiting[..ready]

@@ -1,11 +1,11 @@
-use super::Layout;
+use super::RecordLayout;
 use super::abi::{PROT_EXEC, branches, field, kind, misc};
-use crate::base::bytes::Bytes;
+use crate::base::bytes::ByteReader;
 use crate::model::ThreadId;
 
 /// One record from the kernel.
 #[derive(Debug)]
-pub(crate) enum Record<'a> {
+pub(crate) enum PerfRecord<'a> {
     Sample(RawSample<'a>),
     /// A mapping of code.
     Mmap(Mmap<'a>),
@@ -21,7 +21,7 @@ pub(crate) enum Record<'a> {
     Exit(ThreadId),
     /// Records that did not fit in the ring.
     Lost(u64),
-    /// Samples that were dropped. perf repeats the total of [`Record::Lost`] in these at the end of
+    /// Samples that were dropped. perf repeats the total of [`PerfRecord::Lost`] in these at the end of
     /// a file.
     LostSamples(u64),
     Throttle,
@@ -57,11 +57,11 @@ pub(crate) struct Mmap<'a> {
     pub(crate) path: &'a [u8],
 }
 
-impl<'a> Record<'a> {
+impl<'a> PerfRecord<'a> {
     /// Reads a whole record, header included; `None` if it is shorter than its fields.
     #[inline(always)]
-    pub(crate) fn parse(record: &'a [u8], layout: &Layout) -> Option<Self> {
-        let mut bytes = Bytes(record);
+    pub(crate) fn parse(record: &'a [u8], layout: &RecordLayout) -> Option<Self> {
+        let mut bytes = ByteReader(record);
         let (kind, misc, _size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
         Some(match kind {
             kind::SAMPLE => Self::Sample(parse_sample(bytes, layout)?),
@@ -99,14 +99,14 @@ impl<'a> Record<'a> {
     }
 }
 
-fn thread(bytes: &mut Bytes<'_>) -> Option<ThreadId> {
+fn thread(bytes: &mut ByteReader<'_>) -> Option<ThreadId> {
     Some(ThreadId {
         pid: bytes.u32()?,
         tid: bytes.u32()?,
     })
 }
 
-fn parse_mmap(mut bytes: Bytes<'_>, kind: u32, misc: u16) -> Option<Record<'_>> {
+fn parse_mmap(mut bytes: ByteReader<'_>, kind: u32, misc: u16) -> Option<PerfRecord<'_>> {
     let (pid, start, length, offset) = (
         thread(&mut bytes)?.pid,
         bytes.u64()?,
@@ -133,14 +133,14 @@ fn parse_mmap(mut bytes: Bytes<'_>, kind: u32, misc: u16) -> Option<Record<'_>> 
     }
     mmap.path = bytes.c_string();
     Some(if is_code {
-        Record::Mmap(mmap)
+        PerfRecord::Mmap(mmap)
     } else {
-        Record::Other
+        PerfRecord::Other
     })
 }
 
 #[inline(always)]
-fn parse_sample<'a>(mut bytes: Bytes<'a>, layout: &Layout) -> Option<RawSample<'a>> {
+fn parse_sample<'a>(mut bytes: ByteReader<'a>, layout: &RecordLayout) -> Option<RawSample<'a>> {
     let mut word = |field| {
         if layout.has(field) {
             bytes.u64().map(Some)
@@ -182,7 +182,7 @@ fn parse_sample<'a>(mut bytes: Bytes<'a>, layout: &Layout) -> Option<RawSample<'
     Some(sample)
 }
 
-fn skip_counter_values(bytes: &mut Bytes<'_>, read_format: u64) -> Option<()> {
+fn skip_counter_values(bytes: &mut ByteReader<'_>, read_format: u64) -> Option<()> {
     const TIMES: u64 = 0b00011;
     const GROUP: u64 = 0b01000;
     const ID_AND_LOST: u64 = 0b10100;

@@ -5,12 +5,12 @@ use std::os::unix::fs::FileExt;
 /// A traced process's memory, whatever its protection. It stays with the program that ran when it
 /// was opened.
 #[derive(Debug)]
-pub(crate) struct Memory {
+pub(crate) struct ProcessMemory {
     bytes: File,
     kept_maps: Option<File>,
 }
 
-impl Memory {
+impl ProcessMemory {
     pub(crate) fn open(tid: i32) -> io::Result<Self> {
         let bytes = File::options()
             .read(true)

@@ -13,12 +13,12 @@ pub(crate) use launch::Launched;
 pub(crate) use maps::{
     MapsLine, ModuleFinder, has_restartable_sequences, read_maps, restore_moved_code,
 };
-pub(crate) use memory::Memory;
+pub(crate) use memory::ProcessMemory;
 pub(crate) use ptrace::{
-    NO_SYSCALL, Registers, SYSCALL_BYTES, Status, Tracee, VectorState, attach_error, signal_bit,
+    NO_SYSCALL, Registers, SYSCALL_BYTES, Tracee, VectorState, WaitStatus, attach_error,
     wait_for_any,
 };
-pub(crate) use status::ProcStatus;
+pub(crate) use status::{ProcStatus, signal_bit};
 
 /// The threads of a process, or none if it has gone.
 pub(crate) fn threads_of(pid: i32) -> Vec<i32> {

@@ -17,11 +17,6 @@ pub(crate) const SYSCALL_BYTES: u64 = 2;
 /// restart one.
 pub(crate) const NO_SYSCALL: u64 = u64::MAX;
 
-/// A signal's bit in a mask.
-pub(crate) const fn signal_bit(signal: i32) -> u64 {
-    1 << (signal - 1)
-}
-
 /// Every register beside the general ones, as one of the kernel's register sets.
 pub(crate) struct VectorState {
     set: usize,
@@ -45,7 +40,7 @@ pub(crate) struct Tracee(pub(crate) i32);
 
 /// Why `wait` reported a thread.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Status {
+pub(crate) enum WaitStatus {
     /// It is gone.
     Ended(ExitStatus),
     /// This signal is about to be delivered.
@@ -66,7 +61,7 @@ pub(crate) enum Status {
     Interrupted,
 }
 
-impl Status {
+impl WaitStatus {
     fn decode(status: i32) -> Self {
         if !libc::WIFSTOPPED(status) {
             return Self::Ended(ExitStatus::from_raw(status));
@@ -89,14 +84,14 @@ impl Status {
 
 /// The next report from a child or tracee of the calling thread. Fails with `Interrupted` at a
 /// signal.
-pub(crate) fn wait_for_any(block: bool) -> io::Result<Option<(Tracee, Status)>> {
+pub(crate) fn wait_for_any(block: bool) -> io::Result<Option<(Tracee, WaitStatus)>> {
     let flags = libc::__WALL | libc::__WNOTHREAD | if block { 0 } else { libc::WNOHANG };
     let mut status = 0;
     // SAFETY: `status` is valid for the write.
     match unsafe { libc::waitpid(-1, &mut status, flags) } {
         -1 => Err(io::Error::last_os_error()),
         0 => Ok(None),
-        tid => Ok(Some((Tracee(tid), Status::decode(status)))),
+        tid => Ok(Some((Tracee(tid), WaitStatus::decode(status)))),
     }
 }
 

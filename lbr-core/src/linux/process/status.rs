@@ -1,6 +1,9 @@
 //! `/proc/TID/status`.
 
-use super::signal_bit;
+/// A signal's bit in a mask.
+pub(crate) const fn signal_bit(signal: i32) -> u64 {
+    1 << (signal - 1)
+}
 
 /// The file's text, which is empty if there is no such thread.
 pub(crate) struct ProcStatus(String);

@@ -2,7 +2,7 @@
 //! are.
 
 use crate::linux::bpf::asm::Reg::{R0, R1, R2};
-use crate::linux::bpf::asm::{Asm, At, Op};
+use crate::linux::bpf::asm::{AluOp, At, BpfAssembler};
 use crate::model::{BinaryOp, Condition, Operand, UnaryOp};
 
 /// Words that are enough for any condition of fewer than 2^16 terms.
@@ -10,14 +10,14 @@ pub(super) const TEMPORARIES: usize = 16;
 
 /// Where a condition finds its operands, and room for its own use.
 #[derive(Clone, Copy)]
-pub(super) struct Places {
+pub(super) struct OperandPlaces {
     pub args: At,
     pub ret: At,
     pub temporaries: At,
 }
 
 /// Leaves the condition's value in R0.
-pub(super) fn compile(asm: &mut Asm, condition: &Condition, places: Places) {
+pub(super) fn compile(asm: &mut BpfAssembler, condition: &Condition, places: OperandPlaces) {
     match condition {
         Condition::Constant(number) => asm.constant(R0, *number),
         Condition::Register(Operand::Arg(index @ 0..6)) => {
@@ -28,12 +28,12 @@ pub(super) fn compile(asm: &mut Asm, condition: &Condition, places: Places) {
         Condition::Cast(ty, inner) => {
             compile(asm, inner, places);
             let unused = 64 - 8 * i32::from(ty.bytes());
-            asm.op(Op::ShiftLeft, R0, unused);
+            asm.op(AluOp::ShiftLeft, R0, unused);
             asm.op(
                 if ty.is_signed() {
-                    Op::ShiftRightSigned
+                    AluOp::ShiftRightSigned
                 } else {
-                    Op::ShiftRight
+                    AluOp::ShiftRight
                 },
                 R0,
                 unused,
@@ -43,8 +43,8 @@ pub(super) fn compile(asm: &mut Asm, condition: &Condition, places: Places) {
             compile(asm, inner, places);
             match op {
                 UnaryOp::Not => is_zero(asm),
-                UnaryOp::Negate => asm.op(Op::Mul, R0, -1),
-                UnaryOp::Complement => asm.op(Op::Xor, R0, -1),
+                UnaryOp::Negate => asm.op(AluOp::Mul, R0, -1),
+                UnaryOp::Complement => asm.op(AluOp::Xor, R0, -1),
             }
         }
         Condition::Binary(op, left, right) => {
@@ -61,7 +61,7 @@ pub(super) fn compile(asm: &mut Asm, condition: &Condition, places: Places) {
             compile(
                 asm,
                 second,
-                Places {
+                OperandPlaces {
                     temporaries: places.temporaries.plus(8),
                     ..places
                 },
@@ -84,81 +84,81 @@ pub(super) fn terms(condition: &Condition) -> usize {
 }
 
 /// R0 = R0 `op` R1.
-fn combine(asm: &mut Asm, op: BinaryOp) {
+fn combine(asm: &mut BpfAssembler, op: BinaryOp) {
     let mut shift = |op| {
-        asm.op(Op::And, R1, 63);
+        asm.op(AluOp::And, R1, 63);
         asm.op(op, R0, R1);
     };
     match op {
-        BinaryOp::ShiftLeft => shift(Op::ShiftLeft),
+        BinaryOp::ShiftLeft => shift(AluOp::ShiftLeft),
         BinaryOp::ShiftRight { signed } => shift(if signed {
-            Op::ShiftRightSigned
+            AluOp::ShiftRightSigned
         } else {
-            Op::ShiftRight
+            AluOp::ShiftRight
         }),
-        BinaryOp::Add => asm.op(Op::Add, R0, R1),
-        BinaryOp::Subtract => asm.op(Op::Sub, R0, R1),
-        BinaryOp::Multiply => asm.op(Op::Mul, R0, R1),
-        BinaryOp::BitAnd => asm.op(Op::And, R0, R1),
-        BinaryOp::BitOr => asm.op(Op::Or, R0, R1),
-        BinaryOp::BitXor => asm.op(Op::Xor, R0, R1),
+        BinaryOp::Add => asm.op(AluOp::Add, R0, R1),
+        BinaryOp::Subtract => asm.op(AluOp::Sub, R0, R1),
+        BinaryOp::Multiply => asm.op(AluOp::Mul, R0, R1),
+        BinaryOp::BitAnd => asm.op(AluOp::And, R0, R1),
+        BinaryOp::BitOr => asm.op(AluOp::Or, R0, R1),
+        BinaryOp::BitXor => asm.op(AluOp::Xor, R0, R1),
         BinaryOp::Equal => {
-            asm.op(Op::Xor, R0, R1);
+            asm.op(AluOp::Xor, R0, R1);
             is_zero(asm);
         }
         BinaryOp::NotEqual => {
-            asm.op(Op::Xor, R0, R1);
+            asm.op(AluOp::Xor, R0, R1);
             is_not_zero(asm);
         }
         BinaryOp::Less { signed } => is_less(asm, signed),
         BinaryOp::LessOrEqual { signed } => {
             swap(asm);
             is_less(asm, signed);
-            asm.op(Op::Xor, R0, 1);
+            asm.op(AluOp::Xor, R0, 1);
         }
         BinaryOp::Or => {
-            asm.op(Op::Or, R0, R1);
+            asm.op(AluOp::Or, R0, R1);
             is_not_zero(asm);
         }
         BinaryOp::And => {
             is_not_zero(asm);
             swap(asm);
             is_not_zero(asm);
-            asm.op(Op::And, R0, R1);
+            asm.op(AluOp::And, R0, R1);
         }
     }
 }
 
-fn swap(asm: &mut Asm) {
+fn swap(asm: &mut BpfAssembler) {
     asm.mov(R2, R0);
     asm.mov(R0, R1);
     asm.mov(R1, R2);
 }
 
 /// Either a number or its negation has the top bit set, unless it is 0.
-fn is_not_zero(asm: &mut Asm) {
+fn is_not_zero(asm: &mut BpfAssembler) {
     asm.mov(R2, 0);
-    asm.op(Op::Sub, R2, R0);
-    asm.op(Op::Or, R0, R2);
-    asm.op(Op::ShiftRight, R0, 63);
+    asm.op(AluOp::Sub, R2, R0);
+    asm.op(AluOp::Or, R0, R2);
+    asm.op(AluOp::ShiftRight, R0, 63);
 }
 
-fn is_zero(asm: &mut Asm) {
+fn is_zero(asm: &mut BpfAssembler) {
     is_not_zero(asm);
-    asm.op(Op::Xor, R0, 1);
+    asm.op(AluOp::Xor, R0, 1);
 }
 
 /// Where the top bits agree, that of the difference is the answer; where not, that of one side is.
-fn is_less(asm: &mut Asm, signed: bool) {
+fn is_less(asm: &mut BpfAssembler, signed: bool) {
     use crate::linux::bpf::asm::Reg::R3;
     asm.mov(R2, R0);
-    asm.op(Op::Sub, R2, R1);
+    asm.op(AluOp::Sub, R2, R1);
     asm.mov(R3, if signed { R0 } else { R1 });
-    asm.op(Op::Xor, R3, R2);
-    asm.op(Op::Xor, R0, R1);
-    asm.op(Op::And, R0, R3);
-    asm.op(Op::Xor, R0, R2);
-    asm.op(Op::ShiftRight, R0, 63);
+    asm.op(AluOp::Xor, R3, R2);
+    asm.op(AluOp::Xor, R0, R1);
+    asm.op(AluOp::And, R0, R3);
+    asm.op(AluOp::Xor, R0, R2);
+    asm.op(AluOp::ShiftRight, R0, 63);
 }
 
 #[cfg(test)]
@@ -168,12 +168,13 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::linux::bpf::asm::{Instruction, Reg};
+    use crate::linux::bpf::asm::Reg;
+    use crate::linux::bpf::sys::BpfInstruction;
     use crate::model::IntType;
 
     /// Runs straight-line BPF, by the instruction set's definition. The frame register indexes
     /// `memory`.
-    fn interpret(code: &[Instruction], memory: &mut [u64]) -> u64 {
+    fn interpret(code: &[BpfInstruction], memory: &mut [u64]) -> u64 {
         let mut registers = [0u64; 11];
         for (at, instruction) in code.iter().enumerate() {
             let (to, from) = (
@@ -256,8 +257,8 @@ mod tests {
 
         #[test]
         fn compiled_conditions_mean_what_the_reference_does(condition in condition(), args in prop::array::uniform6(number()), ret in number()) {
-            let (mut asm, word) = (Asm::default(), |index: i32| At(Reg::Frame, 8 * index));
-            compile(&mut asm, &condition, Places { args: word(0), ret: word(6), temporaries: word(7) });
+            let (mut asm, word) = (BpfAssembler::default(), |index: i32| At(Reg::Frame, 8 * index));
+            compile(&mut asm, &condition, OperandPlaces { args: word(0), ret: word(6), temporaries: word(7) });
             let mut memory = [&args[..], &[ret], &[0; TEMPORARIES]].concat();
             prop_assert_eq!(interpret(&asm.finish(), &mut memory), condition.evaluate(&args, ret));
         }

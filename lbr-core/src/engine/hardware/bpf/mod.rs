@@ -6,10 +6,9 @@ mod programs;
 mod record;
 mod shared;
 
-pub(super) use programs::{Context, HOLD_SIGNALS, Probe, Step, restart_program};
-pub(super) use record::{CallKey, Header, Record, RecordKind};
-pub(crate) use shared::try_snapshot_helper;
-pub(super) use shared::{Options, Shared};
+pub(super) use programs::{ArgumentSource, HOLD_SIGNALS, ProgramJob, ProgramSpec, restart_program};
+pub(super) use record::{CallKey, HitHeader, HitKind, HitRecord};
+pub(super) use shared::{ProgramOptions, SharedMaps};
 
-pub(super) use crate::linux::bpf::ring::Ring;
-pub(super) use crate::linux::bpf::sys::{Hook, Link, Program, explain};
+pub(super) use crate::linux::bpf::ring::BpfRing;
+pub(super) use crate::linux::bpf::sys::{BpfHook, BpfLink, BpfProgram, explain};

@@ -1,6 +1,6 @@
 //! What a program sends through the ring. Both sides take their offsets from here.
 
-use crate::linux::perf_event::PAGE;
+use crate::linux::PAGE;
 use crate::model::{Snapshot, ThreadId};
 
 /// No x86 CPU has a deeper stack.
@@ -9,7 +9,7 @@ pub(super) const ENTRY_SIZE: usize = 24;
 pub(super) const ENTRIES_SIZE: usize = MOST_ENTRIES * ENTRY_SIZE;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum RecordKind {
+pub(crate) enum HitKind {
     /// A trigger was hit.
     Snapshot,
     /// The thread got a signal from itself or from a fault, which may turn out to be fatal.
@@ -44,7 +44,7 @@ pub(crate) struct CallState {
 
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Header {
+pub(crate) struct HitHeader {
     pub(super) kind: u64,
     pub hit: u64,
     pub time: u64,
@@ -74,13 +74,13 @@ pub(crate) struct Header {
     pub(super) frames_room: u64,
 }
 
-impl Header {
-    pub fn kind(&self) -> RecordKind {
+impl HitHeader {
+    pub fn kind(&self) -> HitKind {
         [
-            RecordKind::Snapshot,
-            RecordKind::Signal,
-            RecordKind::Hold,
-            RecordKind::NewCaller,
+            HitKind::Snapshot,
+            HitKind::Signal,
+            HitKind::Hold,
+            HitKind::NewCaller,
         ][self.kind as usize]
     }
 
@@ -125,17 +125,17 @@ impl Header {
 }
 
 /// A header, followed by branch entries, kernel frames and whole pages of the user stack.
-pub(crate) struct Record<'a> {
-    pub header: Header,
+pub(crate) struct HitRecord<'a> {
+    pub header: HitHeader,
     rest: &'a [u8],
 }
 
-impl<'a> Record<'a> {
+impl<'a> HitRecord<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        let (header, rest) = bytes.split_at(size_of::<Header>());
+        let (header, rest) = bytes.split_at(size_of::<HitHeader>());
         // SAFETY: there are enough bytes, and any bytes make a valid header.
         Self {
-            header: unsafe { header.as_ptr().cast::<Header>().read_unaligned() },
+            header: unsafe { header.as_ptr().cast::<HitHeader>().read_unaligned() },
             rest,
         }
     }

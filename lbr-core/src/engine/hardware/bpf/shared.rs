@@ -5,14 +5,14 @@ use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 
 use super::record::{CallKey, CallState};
-use super::{Ring, restart_program};
-use crate::engine::detect::Machine;
-use crate::engine::hardware::recording::{Level, Recording};
+use crate::engine::hardware::setup::{LbrSetup, Level};
 use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3};
-use crate::linux::bpf::asm::{Asm, At, Helper, Test};
-use crate::linux::bpf::sys::{Hook, Map, MapKind, Program, explain};
+use crate::linux::bpf::asm::{At, BpfAssembler, BpfHelper, JumpTest};
+use crate::linux::bpf::ring::BpfRing;
+use crate::linux::bpf::sys::{BpfHook, BpfMap, BpfProgram, MapKind, explain};
 use crate::linux::btf::Btf;
-use crate::{Error, ErrorKind, Result};
+use crate::linux::machine::Machine;
+use crate::{Error, Result};
 
 /// Past this many open calls, the oldest are forgotten and their returns missed.
 const MOST_OPEN_CALLS: usize = 1 << 16;
@@ -20,7 +20,7 @@ const MOST_KEYS: usize = 1 << 16;
 const ROOT_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Options {
+pub(crate) struct ProgramOptions {
     /// The hits that are sent, numbered from 1.
     pub hits: RangeInclusive<u64>,
     /// Only hits on these CPUs count.
@@ -36,9 +36,9 @@ pub(crate) struct Options {
     pub stack: bool,
 }
 
-impl Options {
+impl ProgramOptions {
     /// Every hit of the traced processes, on entry.
-    pub fn new(machine: &Machine, recording: Recording) -> Self {
+    pub fn new(machine: &Machine, recording: LbrSetup) -> Self {
         Self {
             hits: 1..=u64::MAX,
             cpus: None,
@@ -70,23 +70,23 @@ impl DriverState {
             valid: btf.member(ty, "lbr_stack")?,
         };
         // Without CONFIG_KALLSYMS_ALL, the kernel cannot find its own variable.
-        let mut asm = Asm::default();
+        let mut asm = BpfAssembler::default();
         state.count_valid(&mut asm);
-        Program::load(Hook::RawTracepoint, &asm.finish())
+        BpfProgram::load(BpfHook::RawTracepoint, &asm.finish())
             .ok()
             .map(|_| state)
     }
 
     /// R0 = the number of valid entries in the last snapshot on this CPU. With no event, nothing
     /// was read.
-    pub fn count_valid(self, asm: &mut Asm) {
+    pub fn count_valid(self, asm: &mut BpfAssembler) {
         let done = asm.label();
         asm.kernel_variable(R1, self.variable);
-        asm.call(Helper::ThisCpuPointer);
+        asm.call(BpfHelper::ThisCpuPointer);
         asm.mov(R3, R0);
         asm.mov(R0, 0);
         asm.load_u32(R2, At(R3, self.users));
-        asm.jump_if(R2, Test::Equal, 0, done);
+        asm.jump_if(R2, JumpTest::Equal, 0, done);
         asm.load(R0, At(R3, self.valid));
         asm.bind(done);
     }
@@ -112,28 +112,28 @@ impl TaskFields {
 }
 
 #[derive(Debug)]
-pub(crate) struct Shared {
-    pub options: Options,
-    pub(super) ring: Map,
+pub(crate) struct SharedMaps {
+    pub options: ProgramOptions,
+    pub(super) ring: BpfMap,
     /// The hits so far, and the snapshots for which the ring had no room.
-    pub(super) counters: Map,
+    pub(super) counters: BpfMap,
     /// The processes whose hits count.
-    pub(super) traced: Map,
+    pub(super) traced: BpfMap,
     /// The calls that have not returned yet.
-    pub(super) calls: Map,
+    pub(super) calls: BpfMap,
     /// Each process, return address and site for which a probe waits.
-    pub(super) callers: Map,
+    pub(super) callers: BpfMap,
     pub(super) driver: Option<DriverState>,
     pub(super) task: Option<TaskFields>,
     /// The device and inode of lbr's pid namespace, unless that is the outermost.
     pub(super) namespace: Option<(u64, u64)>,
 }
 
-impl Shared {
+impl SharedMaps {
     pub(super) const HITS: i32 = 0;
     pub(super) const LOST: i32 = 8;
 
-    pub fn new(options: Options, btf: Option<&Btf>) -> Result<(Self, Ring)> {
+    pub fn new(options: ProgramOptions, btf: Option<&Btf>) -> Result<(Self, BpfRing)> {
         let wanted = options
             .hits
             .end()
@@ -154,22 +154,22 @@ impl Shared {
             .map(|file| (file.dev(), file.ino()));
         let create = || -> io::Result<_> {
             let shared = Self {
-                ring: Map::new(MapKind::Ring, 0, 0, ring_size)?,
-                counters: Map::single(16)?,
-                traced: Map::new(MapKind::Hash, 8, 8, MOST_KEYS)?,
-                calls: Map::new(
+                ring: BpfMap::new(MapKind::Ring, 0, 0, ring_size)?,
+                counters: BpfMap::single(16)?,
+                traced: BpfMap::new(MapKind::Hash, 8, 8, MOST_KEYS)?,
+                calls: BpfMap::new(
                     MapKind::LruHash,
                     size_of::<CallKey>(),
                     size_of::<CallState>(),
                     open_calls,
                 )?,
-                callers: Map::new(MapKind::Hash, 24, 8, MOST_KEYS)?,
+                callers: BpfMap::new(MapKind::Hash, 24, 8, MOST_KEYS)?,
                 driver: btf.and_then(DriverState::find),
                 task: btf.and_then(TaskFields::find),
                 namespace: namespace.filter(|&(_, inode)| inode != ROOT_PID_NAMESPACE),
                 options,
             };
-            Ring::map(&shared.ring, ring_size).map(|ring| (shared, ring))
+            BpfRing::map(&shared.ring, ring_size).map(|ring| (shared, ring))
         };
         create().map_err(explain)
     }
@@ -209,20 +209,4 @@ impl Shared {
             let _ = self.calls.set(&key, call);
         }
     }
-}
-
-/// Whether this user may load a program, and the kernel gives it a branch stack.
-pub(crate) fn try_snapshot_helper() -> Result<()> {
-    if restart_program(Hook::RawTracepoint)
-        .and_then(|program| program.run())
-        .map_err(explain)?
-        < 0
-    {
-        return Err(Error::new(
-            ErrorKind::Unavailable,
-            "this kernel takes no snapshots of this CPU's LBR",
-        )
-        .with_remedy("boot a newer kernel; for user code, `--engine software` needs no LBR"));
-    }
-    Ok(())
 }

@@ -10,33 +10,33 @@ use std::arch::asm;
 pub(crate) use repeat::Repeater;
 pub(crate) use sled::Sled;
 
-use super::recording::{Counter, Level, Recording};
-use super::snap::Space;
+use super::setup::{LbrSetup, Level, SampledCounter};
+use super::snap::ProcessCode;
 use crate::clean::{Entry, UserCapture};
-use crate::engine::detect::{Machine, Pmu};
+use crate::linux::machine::{Machine, Pmu};
 use crate::linux::perf_event;
-use crate::linux::perf_event::{Event, Ring, Scope};
-use crate::linux::perf_records::{Layout, Record};
+use crate::linux::perf_event::{EventScope, PerfEvent, PerfRing};
+use crate::linux::perf_records::{PerfRecord, RecordLayout};
 use crate::linux::process::ModuleFinder;
 use crate::model::{Branch, Engine, KindSet, Modules, Snapshot};
 use crate::{Error, Result, clean};
 
-const EVERYTHING: Recording = Recording {
+const EVERYTHING: LbrSetup = LbrSetup {
     level: Level::User,
     keep: KindSet::ALL,
 };
 
 /// A sampling event of this thread on one type of core, off at first.
 struct Sampler {
-    event: Event,
-    ring: Ring,
-    layout: Layout,
+    event: PerfEvent,
+    ring: PerfRing,
+    layout: RecordLayout,
 }
 
 impl Sampler {
     fn for_each_pmu(
         machine: &Machine,
-        counter: Counter,
+        counter: SampledCounter,
         period: u64,
         pages: usize,
     ) -> Result<Vec<Self>> {
@@ -50,7 +50,7 @@ impl Sampler {
     fn open(
         machine: &Machine,
         pmu: &Pmu,
-        counter: Counter,
+        counter: SampledCounter,
         period: u64,
         pages: usize,
     ) -> Result<Self> {
@@ -58,8 +58,8 @@ impl Sampler {
 
         attr.sample_period = period;
         attr.set_disabled(1);
-        let event = EVERYTHING.open(machine, attr, Scope::THIS_THREAD)?;
-        let ring = Ring::map(&event, pages).map_err(|error| {
+        let event = EVERYTHING.open(machine, attr, EventScope::THIS_THREAD)?;
+        let ring = PerfRing::map(&event, pages).map_err(|error| {
             Error::io("map a ring for samples", error)
                 .with_remedy("raise the limit on locked memory (`ulimit -l`)")
         })?;
@@ -74,14 +74,14 @@ impl Sampler {
     fn drain(&mut self, mut take: impl FnMut(&[[u64; 3]])) -> u64 {
         let mut lost = 0;
         self.ring
-            .drain(|bytes| match Record::parse(bytes, &self.layout) {
-                Some(Record::Sample(sample)) => {
+            .drain(|bytes| match PerfRecord::parse(bytes, &self.layout) {
+                Some(PerfRecord::Sample(sample)) => {
                     let words = |entry: &[u8; 24]| {
                         std::array::from_fn(|index| u64::from_ne_bytes(entry.as_chunks().0[index]))
                     };
                     take(&sample.entries.iter().map(words).collect::<Vec<_>>());
                 }
-                Some(Record::Lost(count)) => lost += count,
+                Some(PerfRecord::Lost(count)) => lost += count,
                 _ => {}
             });
         lost
@@ -91,14 +91,14 @@ impl Sampler {
 /// This process's mappings.
 struct OwnCode {
     finder: ModuleFinder,
-    space: Space,
+    space: ProcessCode,
 }
 
 impl OwnCode {
     fn new(modules: &Modules) -> Self {
         Self {
             finder: ModuleFinder::new(modules.clone()),
-            space: Space::default(),
+            space: ProcessCode::default(),
         }
     }
 
@@ -128,7 +128,7 @@ impl OwnCode {
 
 /// Counts the mispredicted branches of the user code in the thread that opened it. It needs no LBR.
 #[cfg(feature = "criterion")]
-pub(crate) struct MispredictCounter(Vec<Event>);
+pub(crate) struct MispredictCounter(Vec<PerfEvent>);
 
 #[cfg(feature = "criterion")]
 impl MispredictCounter {
@@ -136,11 +136,11 @@ impl MispredictCounter {
         let open = |pmu| {
             let mut attr = EVERYTHING.attr(
                 pmu,
-                Counter::Generic(perf_event::abi::PERF_COUNT_HW_BRANCH_MISSES),
+                SampledCounter::Generic(perf_event::abi::PERF_COUNT_HW_BRANCH_MISSES),
             );
             (attr.sample_type, attr.branch_sample_type) = (0, 0);
             attr.set_pinned(1);
-            EVERYTHING.open(machine, attr, Scope::THIS_THREAD)
+            EVERYTHING.open(machine, attr, EventScope::THIS_THREAD)
         };
         if machine.pmus.is_empty() {
             return Err(Error::new(
@@ -161,7 +161,7 @@ impl MispredictCounter {
         let total = self
             .0
             .iter()
-            .map(Event::count)
+            .map(PerfEvent::count)
             .sum::<std::io::Result<u64>>();
         total.map_err(|error| {
             Error::io(
@@ -175,7 +175,7 @@ impl MispredictCounter {
 /// Whether sampling a loop finds the loop's branch.
 pub(crate) fn samples_show_a_known_loop(machine: &Machine) -> Result<bool> {
     const ATTEMPTS: usize = 200;
-    let mut samplers = Sampler::for_each_pmu(machine, Counter::CYCLES, 20_011, 2)?;
+    let mut samplers = Sampler::for_each_pmu(machine, SampledCounter::CYCLES, 20_011, 2)?;
     samplers
         .iter()
         .try_for_each(|sampler| sampler.event.enable())

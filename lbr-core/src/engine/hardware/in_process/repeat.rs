@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::markers::{Markers, Stretch, ioctls, spin};
 use super::{EVERYTHING, OwnCode, Sampler};
-use crate::engine::detect::Machine;
-use crate::engine::hardware::recording::Counter;
+use crate::engine::hardware::setup::SampledCounter;
 use crate::engine::software::in_process::MarkerFn;
-use crate::linux::perf_event::{Event, abi};
+use crate::linux::machine::Machine;
+use crate::linux::perf_event::{PerfEvent, abi};
 use crate::model::Modules;
 use crate::{Error, Result};
 
@@ -27,7 +27,7 @@ const RING_PAGES: usize = 32;
 
 /// Samples the thread that opened it.
 pub(crate) struct Repeater {
-    _keep_alive: Vec<Event>,
+    _keep_alive: Vec<PerfEvent>,
     samplers: Vec<Sampler>,
     markers: Markers,
     code: OwnCode,
@@ -41,8 +41,12 @@ pub(crate) struct Repeater {
 impl Repeater {
     pub fn open(machine: &Machine, modules: &Modules) -> Result<Self> {
         let keep_alive = EVERYTHING.keep_on_for_thread(machine, 0)?;
-        let samplers =
-            Sampler::for_each_pmu(machine, Counter::BRANCHES, LONGEST_PERIOD, RING_PAGES)?;
+        let samplers = Sampler::for_each_pmu(
+            machine,
+            SampledCounter::BRANCHES,
+            LONGEST_PERIOD,
+            RING_PAGES,
+        )?;
         let (depth, padding) = (
             machine.depth().unwrap_or(0) as u32,
             Box::new(AtomicU32::new(1)),

@@ -8,10 +8,10 @@ use iced_x86::code_asm::eax;
 
 use super::markers::{Markers, Stretch, ioctls};
 use super::{EVERYTHING, OwnCode, Sampler};
-use crate::engine::detect::Machine;
-use crate::engine::hardware::recording::Counter;
+use crate::engine::hardware::setup::SampledCounter;
 use crate::engine::software::in_process::MarkerFn;
-use crate::linux::perf_event::{Event, abi};
+use crate::linux::machine::Machine;
+use crate::linux::perf_event::{PerfEvent, abi};
 use crate::model::Modules;
 use crate::{Error, ErrorKind, Result};
 
@@ -25,7 +25,7 @@ const HIDDEN_SLOTS: usize = 4;
 
 /// Captures on the thread that opened it.
 pub(crate) struct Sled {
-    _keep_alive: Vec<Event>,
+    _keep_alive: Vec<PerfEvent>,
     samplers: Vec<Sampler>,
     markers: Markers,
     code: OwnCode,
@@ -35,7 +35,7 @@ pub(crate) struct Sled {
 impl Sled {
     pub fn open(machine: &Machine, modules: &Modules) -> Result<Self> {
         let keep_alive = EVERYTHING.keep_on_for_thread(machine, 0)?;
-        let samplers = Sampler::for_each_pmu(machine, Counter::INSTRUCTIONS, PERIOD, 2)?;
+        let samplers = Sampler::for_each_pmu(machine, SampledCounter::INSTRUCTIONS, PERIOD, 2)?;
         let markers = Markers::new(&|_| Ok(()), &|asm| {
             ioctls(asm, &samplers, abi::REFRESH, 1)?;
             (0..SLED_INSTRUCTIONS).try_for_each(|_| asm.imul_2(eax, eax))

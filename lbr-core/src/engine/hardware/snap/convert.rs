@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::code::ProcessCode;
 use super::kernel::KernelProbes;
-use super::space::Space;
-use super::tools::Tools;
+use super::tools::ArmingTools;
 use crate::clean;
 use crate::clean::{Entry, KernelCapture, UserCapture};
-use crate::engine::hardware::bpf::{CallKey, Header, Record, RecordKind};
+use crate::engine::hardware::bpf::{CallKey, HitHeader, HitKind, HitRecord};
 use crate::engine::{Site, SiteKind};
 use crate::model::{
     Address, Call, Crash, Engine, IntType, Modules, RuntimeAddress, Snapshot, StackCopy, Value,
@@ -26,7 +26,7 @@ pub(crate) struct RawStacks {
 impl RawStacks {
     pub fn read(
         &mut self,
-        record: &Record<'_>,
+        record: &HitRecord<'_>,
         mut locate: impl FnMut(u64) -> Address,
     ) -> Vec<Entry> {
         let entry = |[from, to, flags]: [u64; 3]| Entry::from_perf(locate(from), locate(to), flags);
@@ -43,7 +43,7 @@ impl RawStacks {
     }
 }
 
-pub(super) struct Converter<'a> {
+pub(super) struct SnapshotBuilder<'a> {
     modules: &'a Modules,
     raw: RawStacks,
     last_stacks: HashMap<i32, Arc<StackCopy>>,
@@ -57,7 +57,7 @@ struct HeldCall {
     went_on: u64,
 }
 
-impl<'a> Converter<'a> {
+impl<'a> SnapshotBuilder<'a> {
     pub fn new(modules: &'a Modules) -> Self {
         let (raw, last_stacks, held_calls) = Default::default();
         Self {
@@ -68,7 +68,7 @@ impl<'a> Converter<'a> {
         }
     }
 
-    pub fn call_is_held(&mut self, record: &Record<'_>, space: &Space) {
+    pub fn call_is_held(&mut self, record: &HitRecord<'_>, space: &ProcessCode) {
         if self.held_calls.len() == MOST_REMEMBERED {
             self.held_calls.clear();
         }
@@ -92,7 +92,7 @@ impl<'a> Converter<'a> {
     /// Puts back what led to a held call, if the newer entries leave room. They reach back to the
     /// hold unless the thread was switched out again, or the stack filled up with returns from the
     /// kernel, which Linux hides.
-    fn restore_history(&mut self, header: &Header, raw: &mut Vec<Entry>, depth: usize) {
+    fn restore_history(&mut self, header: &HitHeader, raw: &mut Vec<Entry>, depth: usize) {
         let held = self
             .held_calls
             .remove(&header.key)
@@ -114,10 +114,10 @@ impl<'a> Converter<'a> {
 
     pub fn user(
         &mut self,
-        record: &Record<'_>,
-        space: &Space,
+        record: &HitRecord<'_>,
+        space: &ProcessCode,
         probed_branches: &[Address],
-        tools: &Tools<'_>,
+        tools: &ArmingTools<'_>,
     ) -> Snapshot {
         let (header, recording) = (&record.header, tools.recording);
         let mut snapshot = self.begin(record, space, tools);
@@ -131,7 +131,7 @@ impl<'a> Converter<'a> {
             probed_branches,
         };
         clean::user_snapshot(&raw, &capture, &mut snapshot);
-        if header.kind() == RecordKind::Signal {
+        if header.kind() == HitKind::Signal {
             let fault = header.fault_address().map(RuntimeAddress);
             snapshot.crash = Some(Crash::new(
                 header.signal as i32,
@@ -146,10 +146,10 @@ impl<'a> Converter<'a> {
 
     pub fn kernel(
         &mut self,
-        record: &Record<'_>,
-        space: &Space,
+        record: &HitRecord<'_>,
+        space: &ProcessCode,
         kernel: &mut KernelProbes,
-        tools: &Tools<'_>,
+        tools: &ArmingTools<'_>,
     ) -> Snapshot {
         let mut snapshot = self.begin(record, space, tools);
         let site = &tools.sites[record.header.site()];
@@ -199,11 +199,16 @@ impl<'a> Converter<'a> {
         cut_to_depth(snapshot, tools)
     }
 
-    fn begin(&mut self, record: &Record<'_>, space: &Space, tools: &Tools<'_>) -> Snapshot {
+    fn begin(
+        &mut self,
+        record: &HitRecord<'_>,
+        space: &ProcessCode,
+        tools: &ArmingTools<'_>,
+    ) -> Snapshot {
         let header = &record.header;
         let mut snapshot = Snapshot::new(Engine::Hardware, header.hit);
         header.describe(&mut snapshot);
-        if header.kind() == RecordKind::Snapshot {
+        if header.kind() == HitKind::Snapshot {
             let site = &tools.sites[header.site()];
             snapshot.trigger = Some(site.name.clone());
             snapshot.call = call(header, site, tools.snap.at_return);
@@ -217,8 +222,8 @@ impl<'a> Converter<'a> {
 
     /// Hits within one system call have the same user stack, and share one copy so that it is
     /// unwound once.
-    fn stack_copy(&mut self, record: &Record<'_>, space: &Space) -> Arc<StackCopy> {
-        let (&Header { ip, sp, bp, .. }, bytes) = (&record.header, record.user_stack());
+    fn stack_copy(&mut self, record: &HitRecord<'_>, space: &ProcessCode) -> Arc<StackCopy> {
+        let (&HitHeader { ip, sp, bp, .. }, bytes) = (&record.header, record.user_stack());
         let last = self.last_stacks.get(&record.header.tid());
         if let Some(same) =
             last.filter(|last| (last.ip, last.sp, last.bp, &last.bytes[..]) == (ip, sp, bp, bytes))
@@ -240,7 +245,7 @@ impl<'a> Converter<'a> {
     }
 }
 
-fn call(header: &Header, site: &Site, at_return: bool) -> Call {
+fn call(header: &HitHeader, site: &Site, at_return: bool) -> Call {
     let untyped = site.kind == SiteKind::Entry || site.condition.is_some();
     let types = site
         .signature
@@ -270,7 +275,7 @@ fn call(header: &Header, site: &Site, at_return: bool) -> Call {
     }
 }
 
-fn cut_to_depth(mut snapshot: Snapshot, tools: &Tools<'_>) -> Snapshot {
+fn cut_to_depth(mut snapshot: Snapshot, tools: &ArmingTools<'_>) -> Snapshot {
     let extra = snapshot
         .branches
         .len()

@@ -3,16 +3,18 @@
 use std::{fs, io};
 
 use super::process::DEBUG_REGISTERS;
-use super::tools::Tools;
+use super::tools::ArmingTools;
 use crate::base::{list, near_matches};
-use crate::engine::detect::Machine;
-use crate::engine::hardware::bpf::{Context, Hook, Link, Probe, Program, Step};
+use crate::engine::hardware::bpf::{
+    ArgumentSource, BpfHook, BpfLink, BpfProgram, ProgramJob, ProgramSpec,
+};
 use crate::engine::hardware::kallsyms::{Kallsyms, KernelNames};
 use crate::engine::hardware::unsupported;
 use crate::engine::{KernelProbe, KernelTrigger, Request, Site, SiteKind, Snap, Target};
 use crate::linux::btf::Btf;
+use crate::linux::machine::Machine;
 use crate::linux::perf_event;
-use crate::linux::perf_event::{Event, Scope, abi};
+use crate::linux::perf_event::{EventScope, PerfEvent, abi};
 use crate::model::{BranchKind, IntType, KindSet, Modules, Place, Signature};
 use crate::{Error, ErrorKind, Result, model};
 
@@ -23,7 +25,7 @@ const TRACEFS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 /// number.
 const SYSCALL_RECORD_WORDS: i32 = 16;
 
-struct Function {
+struct KernelFunction {
     name: String,
     place: Place,
     btf_id: Option<u32>,
@@ -33,9 +35,9 @@ struct Function {
 }
 
 /// What the triggers mean in the running kernel.
-pub(super) struct Plan {
+pub(super) struct KernelPlan {
     names: KernelNames,
-    functions: Vec<Function>,
+    functions: Vec<KernelFunction>,
     tracepoints: Vec<(String, String)>,
 }
 
@@ -45,16 +47,16 @@ pub(super) struct KernelProbes {
     /// The sites that are caught by breakpoint. A traced thread needs them set in its own debug
     /// registers.
     pub breakpoints: Vec<usize>,
-    held: Held,
+    held: Attachments,
 }
 
 #[derive(Default)]
-struct Held {
-    events: Vec<Event>,
-    links: Vec<Link>,
+struct Attachments {
+    events: Vec<PerfEvent>,
+    links: Vec<BpfLink>,
 }
 
-impl Plan {
+impl KernelPlan {
     pub fn new(
         triggers: &[KernelTrigger],
         snap: &Snap,
@@ -103,7 +105,7 @@ impl Plan {
         for function in &mut plan.functions {
             let works = |way: &&KernelProbe| match way {
                 KernelProbe::Breakpoint => {
-                    Event::breakpoint(function.place.offset.0, Scope::THIS_THREAD).is_ok()
+                    PerfEvent::breakpoint(function.place.offset.0, EventScope::THIS_THREAD).is_ok()
                 }
                 KernelProbe::Fentry => function.btf_id.is_some(),
                 KernelProbe::Kprobe => true,
@@ -162,7 +164,7 @@ impl Plan {
         for (name, address, btf_id, signature) in found.iter().map(describe).collect::<Vec<_>>() {
             let place = self.names.locate(address).place;
             if self.functions.iter().all(|known| known.place != place) {
-                self.functions.push(Function {
+                self.functions.push(KernelFunction {
                     name,
                     place,
                     btf_id,
@@ -180,7 +182,7 @@ impl Plan {
         // A probe takes 14 to 28 branches, and a kprobe over 32 before Linux 6.10 inlined the
         // helper.
         let is_shallow = machine.depth().is_some_and(|depth| depth <= 16);
-        let overwrites = |function: &Function| match function.ways.first() {
+        let overwrites = |function: &KernelFunction| match function.ways.first() {
             Some(KernelProbe::Kprobe) => is_shallow || machine.kernel_is_before(6, 10),
             Some(KernelProbe::Fentry) => is_shallow,
             _ => false,
@@ -190,11 +192,11 @@ impl Plan {
         overwritten.then(|| KindSet::from_iter([BranchKind::Cond]))
     }
 
-    pub fn arm(self, request: &Request, tools: &mut Tools<'_>) -> Result<KernelProbes> {
+    pub fn arm(self, request: &Request, tools: &mut ArmingTools<'_>) -> Result<KernelProbes> {
         let mut probes = KernelProbes {
             names: self.names,
             breakpoints: Vec::new(),
-            held: Held::default(),
+            held: Attachments::default(),
         };
         if request.target == Target::System {
             probes.held.events = tools
@@ -252,7 +254,7 @@ impl Plan {
         // exist by now.
         let is_filtered = tools.recording.is_filtered();
         for &site in probes.breakpoints.iter().filter(|_| is_filtered) {
-            tools.program(site, Step::Hit, Hook::Breakpoint)?;
+            tools.program(site, ProgramJob::Hit, BpfHook::Breakpoint)?;
         }
         if is_filtered
             || probes.breakpoints.len() < self.functions.len()
@@ -280,7 +282,7 @@ fn add_site(
     name: &str,
     kind: SiteKind,
     signature: Option<Signature>,
-    tools: &mut Tools<'_>,
+    tools: &mut ArmingTools<'_>,
 ) -> Result<usize> {
     let condition = match &mut tools.triggers {
         Some(triggers) => triggers.condition(name, signature.as_ref(), tools.sink)?,
@@ -295,12 +297,12 @@ fn add_site(
 
 fn load(
     site: usize,
-    step: Step,
-    hook: Hook,
-    context: Context,
-    tools: &Tools<'_>,
-) -> io::Result<Program> {
-    Probe {
+    step: ProgramJob,
+    hook: BpfHook,
+    context: ArgumentSource,
+    tools: &ArmingTools<'_>,
+) -> io::Result<BpfProgram> {
+    ProgramSpec {
         step,
         hook,
         context,
@@ -311,8 +313,8 @@ fn load(
     .load(&tools.shared)
 }
 
-fn words(offset: i32, signature: Option<&Signature>) -> Context {
-    Context::Words {
+fn words(offset: i32, signature: Option<&Signature>) -> ArgumentSource {
+    ArgumentSource::Words {
         offset,
         count: signature.map_or(6, |signature| signature.args.len()),
     }
@@ -321,22 +323,32 @@ fn words(offset: i32, signature: Option<&Signature>) -> Context {
 impl KernelProbes {
     fn arm_function(
         &mut self,
-        function: &Function,
+        function: &KernelFunction,
         site: usize,
         way: KernelProbe,
         request: &Request,
-        tools: &Tools<'_>,
+        tools: &ArmingTools<'_>,
     ) -> io::Result<()> {
-        let (address, snap, mut held) = (function.place.offset.0, tools.snap, Held::default());
+        let (address, snap, mut held) =
+            (function.place.offset.0, tools.snap, Attachments::default());
         match way {
             KernelProbe::Breakpoint if request.target == Target::System => {
-                let program = load(site, Step::Hit, Hook::Breakpoint, Context::Registers, tools)?;
+                let program = load(
+                    site,
+                    ProgramJob::Hit,
+                    BpfHook::Breakpoint,
+                    ArgumentSource::Registers,
+                    tools,
+                )?;
                 for &cpu in request.cpus.as_ref().unwrap_or(&tools.machine.online) {
-                    held.events
-                        .push(Event::breakpoint(address, Scope::cpu(cpu))?.running(&program)?);
+                    held.events.push(
+                        PerfEvent::breakpoint(address, EventScope::cpu(cpu))?.running(&program)?,
+                    );
                 }
             }
-            KernelProbe::Breakpoint => drop(Event::breakpoint(address, Scope::THIS_THREAD)?),
+            KernelProbe::Breakpoint => {
+                drop(PerfEvent::breakpoint(address, EventScope::THIS_THREAD)?)
+            }
             KernelProbe::Fentry => {
                 let id = function
                     .btf_id
@@ -354,24 +366,29 @@ impl KernelProbes {
                 };
                 // A program at the entry costs history, so it is there only for the clock.
                 if snap.slower_than.is_some() {
-                    attach(Step::Enter, Hook::Fentry(id))?;
+                    attach(ProgramJob::Enter, BpfHook::Fentry(id))?;
                 }
                 if snap.at_return {
-                    attach(Step::Return, Hook::Fexit(id))
+                    attach(ProgramJob::Return, BpfHook::Fexit(id))
                 } else {
-                    attach(Step::Hit, Hook::Fentry(id))
+                    attach(ProgramJob::Hit, BpfHook::Fentry(id))
                 }?;
             }
             KernelProbe::Kprobe => {
                 for &step in if snap.at_return {
-                    &[Step::Enter, Step::Return][..]
+                    &[ProgramJob::Enter, ProgramJob::Return][..]
                 } else {
-                    &[Step::Hit]
+                    &[ProgramJob::Hit]
                 } {
-                    let program = load(site, step, Hook::Probe, Context::Registers, tools)?;
+                    let program =
+                        load(site, step, BpfHook::Probe, ArgumentSource::Registers, tools)?;
                     held.events.push(
-                        Event::kprobe(address, step == Step::Return, tools.machine.online[0])?
-                            .running(&program)?,
+                        PerfEvent::kprobe(
+                            address,
+                            step == ProgramJob::Return,
+                            tools.machine.online[0],
+                        )?
+                        .running(&program)?,
                     );
                 }
             }
@@ -383,7 +400,12 @@ impl KernelProbes {
         Ok(())
     }
 
-    fn arm_tracepoint(&mut self, category: &str, name: &str, tools: &mut Tools<'_>) -> Result<()> {
+    fn arm_tracepoint(
+        &mut self,
+        category: &str,
+        name: &str,
+        tools: &mut ArmingTools<'_>,
+    ) -> Result<()> {
         let events = TRACEFS
             .iter()
             .map(|root| format!("{root}/events"))
@@ -414,19 +436,31 @@ impl KernelProbes {
             tools,
         )?;
         let attached = match id {
-            Some(id) if is_system_call => {
-                load(site, Step::Hit, Hook::EventTracepoint, context, tools).and_then(|program| {
-                    let event = Event::open(
-                        perf_event::attr(abi::PERF_TYPE_TRACEPOINT, id),
-                        Scope::cpu(tools.machine.online[0]),
-                    )?;
-                    event
-                        .running(&program)
-                        .map(|event| self.held.events.push(event))
-                })
-            }
+            Some(id) if is_system_call => load(
+                site,
+                ProgramJob::Hit,
+                BpfHook::EventTracepoint,
+                context,
+                tools,
+            )
+            .and_then(|program| {
+                let event = PerfEvent::open(
+                    perf_event::attr(abi::PERF_TYPE_TRACEPOINT, id),
+                    EventScope::cpu(tools.machine.online[0]),
+                )?;
+                event
+                    .running(&program)
+                    .map(|event| self.held.events.push(event))
+            }),
             None if events.is_some() => Err(io::ErrorKind::NotFound.into()),
-            _ => load(site, Step::Hit, Hook::RawTracepoint, context, tools).and_then(|program| {
+            _ => load(
+                site,
+                ProgramJob::Hit,
+                BpfHook::RawTracepoint,
+                context,
+                tools,
+            )
+            .and_then(|program| {
                 program
                     .attach(Some(name))
                     .map(|link| self.held.links.push(link))
@@ -440,8 +474,8 @@ impl KernelProbes {
 
     /// Stops the probes; the names stay for the snapshots that are still queued.
     pub fn disarm(&mut self) -> bool {
-        let evicted = self.held.events.iter().any(Event::was_evicted);
-        self.held = Held::default();
+        let evicted = self.held.events.iter().any(PerfEvent::was_evicted);
+        self.held = Attachments::default();
         evicted
     }
 }

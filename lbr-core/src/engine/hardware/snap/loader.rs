@@ -2,8 +2,8 @@ use std::fs::File;
 
 use object::{Object, ObjectSegment, ObjectSymbol};
 
-use super::space::Space;
-use crate::linux::process::{Memory, auxiliary_value};
+use super::code::ProcessCode;
+use crate::linux::process::{ProcessMemory, auxiliary_value};
 use crate::model::Place;
 
 /// `r_debug::r_state`, and its value once the list of libraries is complete.
@@ -12,15 +12,15 @@ const CONSISTENT: u32 = 0;
 
 /// The dynamic loader's interface for debuggers.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Loader {
+pub(super) struct DynamicLoader {
     /// An empty function that it calls before and after each change to the loaded libraries.
     pub hook: u64,
     state: Option<u64>,
 }
 
-impl Loader {
+impl DynamicLoader {
     /// `None` for a static program.
-    pub fn find(tid: i32, space: &Space) -> Option<Self> {
+    pub fn find(tid: i32, space: &ProcessCode) -> Option<Self> {
         let (mapping, path) = match auxiliary_value(tid, libc::AT_BASE)? {
             // The loader may have been run as the program.
             0 => space.file_at(auxiliary_value(tid, libc::AT_ENTRY)?)?,
@@ -54,7 +54,7 @@ impl Loader {
     pub fn is_consistent(self, tid: i32) -> bool {
         let state = self
             .state
-            .and_then(|address| Memory::open(tid).ok()?.read_word(address).ok());
+            .and_then(|address| ProcessMemory::open(tid).ok()?.read_word(address).ok());
         state.is_none_or(|state| state as u32 == CONSISTENT)
     }
 }

@@ -4,27 +4,27 @@
 //! only to hold a thread while it needs arming, which is when it is new, has a new program, or has
 //! loaded a library.
 
+mod capture;
+mod code;
 mod convert;
 mod kernel;
 mod loader;
 mod process;
-mod session;
-mod space;
 mod tools;
 mod tracer;
 
 use std::time::Duration;
 
+use capture::SnapCapture;
+pub(super) use code::ProcessCode;
 pub(super) use convert::RawStacks;
-use session::Session;
-pub(super) use space::Space;
-use tracer::Tracer;
+use tracer::ArmingTracer;
 
 use super::unsupported;
-use crate::engine::detect::Machine;
 use crate::engine::following;
 use crate::engine::outcome::Command;
 use crate::engine::{Outcome, Request, Snap, Target, Triggers};
+use crate::linux::machine::Machine;
 use crate::model::{Engine, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
@@ -59,16 +59,16 @@ pub(super) fn run<'a>(
     modules: &'a Modules,
     sink: &'a mut dyn Sink,
 ) -> Result<Outcome> {
-    let mut session = Session::new(machine, request, snap, triggers, modules, sink)?;
+    let mut capture = SnapCapture::new(machine, request, snap, triggers, modules, sink)?;
     let command = if request.target == Target::System {
-        while !session.is_over() {
+        while !capture.is_over() {
             std::thread::sleep(DRAIN_EVERY);
-            session.drain();
+            capture.drain();
         }
-        session.disarm();
+        capture.disarm();
         Command::None
     } else {
-        following::follow(request, &mut Tracer::new(&mut session))?
+        following::follow(request, &mut ArmingTracer::new(&mut capture))?
     };
-    Ok(Outcome::new(Engine::Hardware, command).cut_short_by(session.finish().err()))
+    Ok(Outcome::new(Engine::Hardware, command).cut_short_by(capture.finish().err()))
 }

@@ -9,13 +9,13 @@ use std::os::unix::fs::FileExt;
 
 use iced_x86::{Decoder, FlowControl};
 
-use super::loader::Loader;
-use super::space::Space;
-use super::tools::Tools;
-use crate::engine::hardware::bpf::{Hook, Step};
+use super::code::ProcessCode;
+use super::loader::DynamicLoader;
+use super::tools::ArmingTools;
+use crate::engine::hardware::bpf::{BpfHook, ProgramJob};
 use crate::engine::{Site, SiteKind};
-use crate::linux::perf_event::{Event, Scope};
-use crate::linux::process::{MapsLine, Memory, restore_moved_code};
+use crate::linux::perf_event::{EventScope, PerfEvent};
+use crate::linux::process::{MapsLine, ProcessMemory, restore_moved_code};
 use crate::model::{Address, RuntimeAddress};
 use crate::{Error, ErrorKind, Result};
 
@@ -28,17 +28,17 @@ const NO_SITE: usize = i32::MAX as usize;
 
 /// A program that should run at an address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-struct Probe {
+struct UserProbe {
     at: Address,
     site: usize,
-    step: Step,
+    step: ProgramJob,
 }
 
-enum Means {
+enum ProbeMeans {
     /// A breakpoint in each thread.
     Breakpoint,
     Uprobe {
-        _event: Event,
+        _event: PerfEvent,
         is_branch: bool,
         /// The byte that the kernel has replaced with an `int3`.
         first_byte: u8,
@@ -47,24 +47,24 @@ enum Means {
     Nothing,
 }
 
-struct Thread {
-    keep_alive: Vec<Event>,
-    breakpoints: HashMap<Probe, Event>,
+struct ArmedThread {
+    keep_alive: Vec<PerfEvent>,
+    breakpoints: HashMap<UserProbe, PerfEvent>,
 }
 
-pub(super) struct Process {
+pub(super) struct ArmedProcess {
     pid: i32,
-    pub space: Space,
-    threads: BTreeMap<i32, Thread>,
-    probes: Vec<(Probe, Means)>,
-    loader: Option<Loader>,
+    pub space: ProcessCode,
+    threads: BTreeMap<i32, ArmedThread>,
+    probes: Vec<(UserProbe, ProbeMeans)>,
+    loader: Option<DynamicLoader>,
     /// The libraries that the program links are mapped and relocated.
     loaded: bool,
     /// The ifunc resolvers to ask when a thread next stops.
-    due: Vec<Probe>,
+    due: Vec<UserProbe>,
 }
 
-impl Process {
+impl ArmedProcess {
     pub fn new(pid: i32) -> Self {
         let (space, threads, probes, due) = Default::default();
         Self {
@@ -83,15 +83,15 @@ impl Process {
         &mut self,
         running: bool,
         kernel_breakpoints: &[usize],
-        tools: &mut Tools<'_>,
+        tools: &mut ArmingTools<'_>,
     ) -> Result<()> {
         for &site in kernel_breakpoints {
             let place = tools.sites[site].place;
             self.arm(
-                Probe {
+                UserProbe {
                     at: Address::new(place, RuntimeAddress(place.offset.0)),
                     site,
-                    step: Step::Hit,
+                    step: ProgramJob::Hit,
                 },
                 tools,
             )?;
@@ -100,13 +100,13 @@ impl Process {
         if !tools.wants_user_code() {
             return Ok(());
         }
-        self.loader = Loader::find(self.any_thread(), &self.space);
+        self.loader = DynamicLoader::find(self.any_thread(), &self.space);
         if let Some(loader) = self.loader {
             self.arm(
-                Probe {
+                UserProbe {
                     at: self.space.locate(loader.hook, None),
                     site: NO_SITE,
-                    step: Step::Hold,
+                    step: ProgramJob::Hold,
                 },
                 tools,
             )?;
@@ -128,26 +128,26 @@ impl Process {
         &mut self,
         parent: &Self,
         borrows_memory: bool,
-        tools: &mut Tools<'_>,
+        tools: &mut ArmingTools<'_>,
     ) -> Result<()> {
         (self.space, self.loader, self.loaded) =
             (parent.space.clone(), parent.loader, parent.loaded);
         for (probe, means) in parent
             .probes
             .iter()
-            .filter(|(probe, _)| probe.step != Step::Return)
+            .filter(|(probe, _)| probe.step != ProgramJob::Return)
         {
             match means {
-                Means::Breakpoint => self.arm(*probe, tools)?,
-                Means::Uprobe { .. } if !borrows_memory => self.arm(*probe, tools)?,
-                _ => self.probes.push((*probe, Means::Nothing)),
+                ProbeMeans::Breakpoint => self.arm(*probe, tools)?,
+                ProbeMeans::Uprobe { .. } if !borrows_memory => self.arm(*probe, tools)?,
+                _ => self.probes.push((*probe, ProbeMeans::Nothing)),
             }
         }
         Ok(())
     }
 
     /// Takes everything down.
-    pub fn release(mut self, tools: &mut Tools<'_>) -> Result<()> {
+    pub fn release(mut self, tools: &mut ArmingTools<'_>) -> Result<()> {
         self.mend_moved_code(self.any_thread());
         self.disarm(|_| true, tools);
         self.thread_ids()
@@ -161,9 +161,9 @@ impl Process {
         let mut mended = Vec::new();
         for (probe, means) in &self.probes {
             let address = u64::from(probe.at);
-            if let Means::Uprobe { first_byte, .. } = means
+            if let ProbeMeans::Uprobe { first_byte, .. } = means
                 && is_in_moved_code(tid, address)
-                && Memory::open(tid)
+                && ProcessMemory::open(tid)
                     .and_then(|memory| memory.write(address, &[*first_byte]))
                     .is_ok()
             {
@@ -186,24 +186,24 @@ impl Process {
             .unwrap_or(self.pid)
     }
 
-    pub fn refresh(&mut self, tools: &mut Tools<'_>) {
+    pub fn refresh(&mut self, tools: &mut ArmingTools<'_>) {
         self.space
             .refresh_through(self.pid, self.any_thread(), &mut tools.finder);
     }
 
-    pub fn add_thread(&mut self, tid: i32, tools: &mut Tools<'_>) -> Result<()> {
+    pub fn add_thread(&mut self, tid: i32, tools: &mut ArmingTools<'_>) -> Result<()> {
         let keep_alive = match tools.recording.keep_on_for_thread(tools.machine, tid) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             opened => opened?,
         };
-        let mut thread = Thread {
+        let mut thread = ArmedThread {
             keep_alive,
             breakpoints: HashMap::new(),
         };
         for (probe, _) in self
             .probes
             .iter()
-            .filter(|(_, means)| matches!(means, Means::Breakpoint))
+            .filter(|(_, means)| matches!(means, ProbeMeans::Breakpoint))
         {
             if !thread.set_breakpoint(tid, *probe, tools)? {
                 tools.warn_once(
@@ -215,11 +215,11 @@ impl Process {
         Ok(())
     }
 
-    pub fn remove_thread(&mut self, tid: i32, tools: &mut Tools<'_>) -> Result<()> {
+    pub fn remove_thread(&mut self, tid: i32, tools: &mut ArmingTools<'_>) -> Result<()> {
         if self
             .threads
             .remove(&tid)
-            .is_some_and(|thread| thread.keep_alive.iter().any(Event::was_evicted))
+            .is_some_and(|thread| thread.keep_alive.iter().any(PerfEvent::was_evicted))
         {
             tools.warn_once(
                 "another profiler took the LBR away, so some snapshots are empty".into(),
@@ -229,13 +229,13 @@ impl Process {
     }
 
     /// A thread is held at `ip`, which is the loader's hook or a resolver.
-    pub fn held_at(&mut self, ip: u64, tid: i32, tools: &mut Tools<'_>) -> Result<()> {
+    pub fn held_at(&mut self, ip: u64, tid: i32, tools: &mut ArmingTools<'_>) -> Result<()> {
         let Some(loader) = self.loader.filter(|loader| loader.hook == ip) else {
             let holds = self
                 .probes
                 .iter()
                 .map(|(probe, _)| *probe)
-                .filter(|probe| probe.step == Step::Hold);
+                .filter(|probe| probe.step == ProgramJob::Hold);
             self.due
                 .extend(holds.filter(|probe| u64::from(probe.at) == ip));
             return Ok(());
@@ -260,20 +260,20 @@ impl Process {
         }
     }
 
-    fn finish_loading(&mut self, tools: &mut Tools<'_>) -> Result<()> {
+    fn finish_loading(&mut self, tools: &mut ArmingTools<'_>) -> Result<()> {
         if !std::mem::replace(&mut self.loaded, true) {
             // These have been run already, or will be only at the first call.
             let holds = self
                 .probes
                 .iter()
                 .map(|(probe, _)| *probe)
-                .filter(|probe| probe.step == Step::Hold);
+                .filter(|probe| probe.step == ProgramJob::Hold);
             self.due.extend(holds.filter(|probe| probe.site != NO_SITE));
         }
         tools.program_loaded()
     }
 
-    fn arm_mapped_code(&mut self, tools: &mut Tools<'_>) -> Result<()> {
+    fn arm_mapped_code(&mut self, tools: &mut ArmingTools<'_>) -> Result<()> {
         for (mapping, file) in self.space.files.clone() {
             for site in tools.sites_in(mapping.place.module, &file)? {
                 let Site { place, kind, .. } = tools.sites[site];
@@ -281,19 +281,19 @@ impl Process {
                     continue;
                 };
                 let step = if kind == SiteKind::Resolver {
-                    Step::Hold
+                    ProgramJob::Hold
                 } else {
                     first_step(tools)
                 };
-                let probe = Probe {
+                let probe = UserProbe {
                     at: Address::new(place, address),
                     site,
                     step,
                 };
                 match (self.has(probe), step) {
                     (true, _) => {}
-                    (false, Step::Hold) if !self.loaded => {
-                        self.probes.push((probe, Means::Nothing))
+                    (false, ProgramJob::Hold) if !self.loaded => {
+                        self.probes.push((probe, ProbeMeans::Nothing))
                     }
                     (false, _) => self.arm(probe, tools)?,
                 }
@@ -303,10 +303,10 @@ impl Process {
     }
 
     /// Two names for one instruction make one trigger.
-    fn has(&self, wanted: Probe) -> bool {
-        let is_same = |probe: &Probe| (probe.at, probe.step) == (wanted.at, wanted.step);
+    fn has(&self, wanted: UserProbe) -> bool {
+        let is_same = |probe: &UserProbe| (probe.at, probe.step) == (wanted.at, wanted.step);
         self.probes.iter().any(|(probe, _)| {
-            is_same(probe) && (probe.step != Step::Return || probe.site == wanted.site)
+            is_same(probe) && (probe.step != ProgramJob::Return || probe.site == wanted.site)
         })
     }
 
@@ -315,10 +315,10 @@ impl Process {
     }
 
     /// The address and site of a resolver that can be run now. It is no longer watched.
-    pub fn take_due_resolver(&mut self, tools: &mut Tools<'_>) -> Option<(u64, usize)> {
+    pub fn take_due_resolver(&mut self, tools: &mut ArmingTools<'_>) -> Option<(u64, usize)> {
         let due = self.due.pop()?;
         self.disarm(|probe| *probe == due, tools);
-        self.probes.push((due, Means::Nothing));
+        self.probes.push((due, ProbeMeans::Nothing));
         Some((due.at.into(), due.site))
     }
 
@@ -327,7 +327,7 @@ impl Process {
         &mut self,
         site: usize,
         function: u64,
-        tools: &mut Tools<'_>,
+        tools: &mut ArmingTools<'_>,
     ) -> Result<()> {
         let at = self.space.locate(function, None);
         let site = tools.add_site(Site {
@@ -335,7 +335,7 @@ impl Process {
             kind: SiteKind::Entry,
             ..tools.sites[site].clone()
         });
-        let probe = Probe {
+        let probe = UserProbe {
             at,
             site,
             step: first_step(tools),
@@ -349,14 +349,19 @@ impl Process {
 
     /// Waits at `caller` for calls of `site` to return. That catches the real `ret`, after any tail
     /// call, and leaves the stack as it is, which exceptions need.
-    pub fn arm_return(&mut self, site: usize, caller: u64, tools: &mut Tools<'_>) -> Result<()> {
+    pub fn arm_return(
+        &mut self,
+        site: usize,
+        caller: u64,
+        tools: &mut ArmingTools<'_>,
+    ) -> Result<()> {
         if !self.space.holds(caller) {
             self.refresh(tools);
         }
-        let probe = Probe {
+        let probe = UserProbe {
             at: self.space.locate(caller, None),
             site,
-            step: Step::Return,
+            step: ProgramJob::Return,
         };
         if !self.has(probe) && self.space.holds(caller) {
             self.arm(probe, tools)?;
@@ -368,7 +373,7 @@ impl Process {
         let on_branches = self.probes.iter().filter(|(_, means)| {
             matches!(
                 means,
-                Means::Uprobe {
+                ProbeMeans::Uprobe {
                     is_branch: true,
                     ..
                 }
@@ -377,9 +382,9 @@ impl Process {
         on_branches.map(|(probe, _)| probe.at).collect()
     }
 
-    fn arm(&mut self, probe: Probe, tools: &mut Tools<'_>) -> Result<()> {
+    fn arm(&mut self, probe: UserProbe, tools: &mut ArmingTools<'_>) -> Result<()> {
         let means = if self.set_breakpoints(probe, tools)? {
-            Means::Breakpoint
+            ProbeMeans::Breakpoint
         } else {
             match self.set_uprobe(probe, tools) {
                 Ok(means) => means,
@@ -388,7 +393,7 @@ impl Process {
                         .sites
                         .get(probe.site)
                         .map_or("the loader", |site| &site.name);
-                    let what = if probe.step == Step::Return {
+                    let what = if probe.step == ProgramJob::Return {
                         "a return of"
                     } else {
                         "a copy of"
@@ -398,7 +403,7 @@ impl Process {
                          `--engine software` has no such limit",
                         probe.at.place.offset
                     ))?;
-                    Means::Nothing
+                    ProbeMeans::Nothing
                 }
             }
         };
@@ -406,12 +411,12 @@ impl Process {
         Ok(())
     }
 
-    fn disarm(&mut self, goes: impl Fn(&Probe) -> bool, tools: &Tools<'_>) {
+    fn disarm(&mut self, goes: impl Fn(&UserProbe) -> bool, tools: &ArmingTools<'_>) {
         for (probe, _) in self.probes.extract_if(.., |(probe, _)| goes(probe)) {
             self.threads
                 .values_mut()
                 .for_each(|thread| drop(thread.breakpoints.remove(&probe)));
-            if probe.step == Step::Return {
+            if probe.step == ProgramJob::Return {
                 tools
                     .shared
                     .forget_caller(self.pid, probe.at.into(), probe.site);
@@ -420,11 +425,11 @@ impl Process {
     }
 
     /// In every thread, or in none.
-    fn set_breakpoints(&mut self, probe: Probe, tools: &mut Tools<'_>) -> Result<bool> {
+    fn set_breakpoints(&mut self, probe: UserProbe, tools: &mut ArmingTools<'_>) -> Result<bool> {
         let mut all = self
             .probes
             .iter()
-            .filter(|(_, means)| matches!(means, Means::Breakpoint))
+            .filter(|(_, means)| matches!(means, ProbeMeans::Breakpoint))
             .count()
             < DEBUG_REGISTERS;
         for (&tid, thread) in &mut self.threads {
@@ -438,12 +443,16 @@ impl Process {
         Ok(all)
     }
 
-    fn set_uprobe(&self, probe: Probe, tools: &mut Tools<'_>) -> Result<Means, String> {
+    fn set_uprobe(
+        &self,
+        probe: UserProbe,
+        tools: &mut ArmingTools<'_>,
+    ) -> Result<ProbeMeans, String> {
         let refused = |error: io::Error| format!("a uprobe is refused ({error})");
         if self
             .probes
             .iter()
-            .filter(|(_, means)| matches!(means, Means::Uprobe { .. }))
+            .filter(|(_, means)| matches!(means, ProbeMeans::Uprobe { .. }))
             .count()
             == MOST_UPROBES
         {
@@ -463,18 +472,18 @@ impl Process {
         let file =
             CString::new(file.as_os_str().as_bytes()).map_err(|error| refused(error.into()))?;
         let (tid, mut code) = (self.any_thread(), [0; 15]);
-        Memory::open(tid)
+        ProcessMemory::open(tid)
             .map_err(refused)?
             .read(probe.at.into(), &mut code);
         // Another uprobe's `int3` hides the instruction, which then counts as a branch.
         let is_branch = Decoder::new(64, &code, 0).decode().flow_control() != FlowControl::Next;
         tools.prepare_for_uprobes().map_err(refused)?;
         let program = tools
-            .program(probe.site, probe.step, Hook::Probe)
+            .program(probe.site, probe.step, BpfHook::Probe)
             .map_err(|error| error.cause().to_owned())?;
-        let event = Event::uprobe(&file, probe.at.place.offset.0, tid)
+        let event = PerfEvent::uprobe(&file, probe.at.place.offset.0, tid)
             .and_then(|event| event.running(program));
-        Ok(Means::Uprobe {
+        Ok(ProbeMeans::Uprobe {
             _event: event.map_err(refused)?,
             is_branch,
             first_byte: first_byte[0],
@@ -492,19 +501,24 @@ fn is_in_moved_code(tid: i32, address: u64) -> bool {
     line_in(&as_it_is) != line_in(&restore_moved_code(tid, &as_it_is))
 }
 
-fn first_step(tools: &Tools<'_>) -> Step {
+fn first_step(tools: &ArmingTools<'_>) -> ProgramJob {
     if tools.snap.at_return {
-        Step::Enter
+        ProgramJob::Enter
     } else {
-        Step::Hit
+        ProgramJob::Hit
     }
 }
 
-impl Thread {
+impl ArmedThread {
     /// False if no debug register is free.
-    fn set_breakpoint(&mut self, tid: i32, probe: Probe, tools: &mut Tools<'_>) -> Result<bool> {
-        let program = tools.program(probe.site, probe.step, Hook::Breakpoint)?;
-        match Event::breakpoint(probe.at.into(), Scope::thread(tid))
+    fn set_breakpoint(
+        &mut self,
+        tid: i32,
+        probe: UserProbe,
+        tools: &mut ArmingTools<'_>,
+    ) -> Result<bool> {
+        let program = tools.program(probe.site, probe.step, BpfHook::Breakpoint)?;
+        match PerfEvent::breakpoint(probe.at.into(), EventScope::thread(tid))
             .and_then(|event| event.running(program))
         {
             Ok(event) => drop(self.breakpoints.insert(probe, event)),

@@ -4,13 +4,15 @@ use std::io;
 use std::path::Path;
 
 use crate::Result;
-use crate::engine::detect::Machine;
 use crate::engine::hardware::bpf;
-use crate::engine::hardware::bpf::{Hook, Link, Probe, Program, Shared, Step};
-use crate::engine::hardware::recording::Recording;
+use crate::engine::hardware::bpf::{
+    BpfHook, BpfLink, BpfProgram, ProgramJob, ProgramSpec, SharedMaps,
+};
+use crate::engine::hardware::setup::LbrSetup;
 use crate::engine::jit_names::JitNames;
 use crate::engine::{Site, SiteKind, Snap, Triggers};
 use crate::linux::btf::Btf;
+use crate::linux::machine::Machine;
 use crate::linux::process::ModuleFinder;
 use crate::model::{Event, ModuleId, Sink};
 
@@ -18,11 +20,11 @@ use crate::model::{Event, ModuleId, Sink};
 const AFTER_UPROBE_STEP: &str = "arch_uprobe_post_xol";
 
 /// What arming any process takes.
-pub(super) struct Tools<'a> {
+pub(super) struct ArmingTools<'a> {
     pub machine: &'a Machine,
     pub snap: &'a Snap,
-    pub recording: Recording,
-    pub shared: Shared,
+    pub recording: LbrSetup,
+    pub shared: SharedMaps,
     pub btf: Option<Btf>,
     pub finder: ModuleFinder,
     pub jit_names: JitNames,
@@ -30,18 +32,18 @@ pub(super) struct Tools<'a> {
     pub sink: &'a mut dyn Sink,
     /// Programs and records refer to a site by its index here.
     pub sites: Vec<Site>,
-    pub cache: Cache,
+    pub cache: ArmingCache,
 }
 
 #[derive(Default)]
-pub(super) struct Cache {
+pub(super) struct ArmingCache {
     sites_by_module: HashMap<ModuleId, Vec<usize>>,
-    programs: HashMap<(usize, Step, Hook), Program>,
-    restart_after_step: Option<Link>,
+    programs: HashMap<(usize, ProgramJob, BpfHook), BpfProgram>,
+    restart_after_step: Option<BpfLink>,
     warnings: HashSet<String>,
 }
 
-impl Tools<'_> {
+impl ArmingTools<'_> {
     pub fn warn_once(&mut self, warning: String) -> Result<()> {
         if self.cache.warnings.contains(&warning) {
             return Ok(());
@@ -97,7 +99,7 @@ impl Tools<'_> {
     }
 
     /// The program for a breakpoint or uprobe, which all threads and processes share.
-    pub fn program(&mut self, site: usize, step: Step, hook: Hook) -> Result<&Program> {
+    pub fn program(&mut self, site: usize, step: ProgramJob, hook: BpfHook) -> Result<&BpfProgram> {
         match self.cache.programs.entry((site, step, hook)) {
             Entry::Occupied(loaded) => Ok(loaded.into_mut()),
             Entry::Vacant(slot) => {
@@ -109,11 +111,11 @@ impl Tools<'_> {
                     .sites
                     .get(site)
                     .map(|site| (site.place.offset.0, &site.shape));
-                let program = Probe {
+                let program = ProgramSpec {
                     site,
                     condition,
                     function,
-                    ..Probe::new(step, hook)
+                    ..ProgramSpec::new(step, hook)
                 }
                 .load(&self.shared);
                 Ok(slot.insert(program.map_err(bpf::explain)?))
@@ -133,7 +135,7 @@ impl Tools<'_> {
                 io::Error::other("without the kernel's BTF, a uprobe would stop the LBR")
             })?;
             self.cache.restart_after_step =
-                Some(bpf::restart_program(Hook::Fentry(id))?.attach(None)?);
+                Some(bpf::restart_program(BpfHook::Fentry(id))?.attach(None)?);
         }
         Ok(())
     }

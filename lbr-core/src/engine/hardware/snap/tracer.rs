@@ -5,32 +5,34 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::process::ExitStatus;
 
-use super::Session;
-use super::process::Process;
+use super::SnapCapture;
+use super::process::ArmedProcess;
 use crate::Result;
 use crate::engine::hardware::bpf::{CallKey, HOLD_SIGNALS};
 use crate::linux::follower;
 use crate::linux::follower::{
     Company, Errand, ErrandEnd, Next, Pace, ThreadStop, undo_spurious_eintr,
 };
-use crate::linux::process::{Memory, NO_SYSCALL, ProcStatus, Registers, SYSCALL_BYTES, Tracee};
+use crate::linux::process::{
+    NO_SYSCALL, ProcStatus, ProcessMemory, Registers, SYSCALL_BYTES, Tracee,
+};
 
 const KCMP_VM: i32 = 1;
 /// A resolver runs below the red zone of whatever the thread was running.
 const STACK_MARGIN: u64 = 256;
 
-pub(super) struct Tracer<'s, 'a> {
-    session: &'s mut Session<'a>,
+pub(super) struct ArmingTracer<'s, 'a> {
+    capture: &'s mut SnapCapture<'a>,
     /// The process of each thread that is armed.
     owners: HashMap<i32, i32>,
     /// The threads that are running a resolver.
-    resolving: HashMap<i32, Resolving>,
+    resolving: HashMap<i32, RunningResolver>,
     /// The processes that have asked for another tracer.
     given_up: HashSet<i32>,
     is_winding_down: bool,
 }
 
-struct Resolving {
+struct RunningResolver {
     site: usize,
     /// The call at whose entry the thread was held.
     held_call: Option<CallKey>,
@@ -43,20 +45,20 @@ enum RefusedTrace {
     OfAnother,
 }
 
-impl follower::StopHandler for Tracer<'_, '_> {
+impl follower::StopHandler for ArmingTracer<'_, '_> {
     fn on_root(&mut self, _: i32) {}
 
     /// A running process is armed without being stopped, unless it has resolvers to run.
     fn on_seized(&mut self, pid: i32, tracee: Tracee) -> bool {
-        let is_first = !self.session.processes.contains_key(&pid);
+        let is_first = !self.capture.processes.contains_key(&pid);
         let adopted = self.adopt(pid, tracee.0);
-        self.session.note(adopted);
+        self.capture.note(adopted);
         is_first
             && self
-                .session
+                .capture
                 .processes
                 .get(&pid)
-                .is_some_and(Process::has_due_resolvers)
+                .is_some_and(ArmedProcess::has_due_resolvers)
     }
 
     fn on_stop(&mut self, pid: i32, tracee: Tracee, stop: ThreadStop) -> Next {
@@ -65,36 +67,36 @@ impl follower::StopHandler for Tracer<'_, '_> {
     }
 
     fn on_exec(&mut self, pid: i32) {
-        self.session.drain();
+        self.capture.drain();
         self.owners.retain(|_, owner| *owner != pid);
         self.resolving.remove(&pid);
         let released = self.release(pid);
-        self.session.note(released);
+        self.capture.note(released);
     }
 
     /// The last chance to see a process's mappings.
     fn on_exiting(&mut self, tracee: Tracee) {
-        if let Some(process) = self.session.processes.get_mut(&tracee.0) {
-            process.refresh(&mut self.session.tools);
+        if let Some(process) = self.capture.processes.get_mut(&tracee.0) {
+            process.refresh(&mut self.capture.tools);
         }
     }
 
     fn on_gone(&mut self, tid: i32, status: Option<ExitStatus>) {
         let removed = self.remove(tid, status);
-        self.session.note(removed);
+        self.capture.note(removed);
     }
 
     fn on_tick(&mut self) {
-        self.session.drain();
+        self.capture.drain();
     }
 
     fn has_enough(&self) -> bool {
-        self.is_winding_down || self.session.is_over()
+        self.is_winding_down || self.capture.is_over()
     }
 
     fn wind_down(&mut self) {
         self.is_winding_down = true;
-        self.session.disarm();
+        self.capture.disarm();
     }
 
     fn threads_run_natively(&self) -> bool {
@@ -102,11 +104,11 @@ impl follower::StopHandler for Tracer<'_, '_> {
     }
 }
 
-impl<'s, 'a> Tracer<'s, 'a> {
-    pub(super) fn new(session: &'s mut Session<'a>) -> Self {
+impl<'s, 'a> ArmingTracer<'s, 'a> {
+    pub(super) fn new(capture: &'s mut SnapCapture<'a>) -> Self {
         let (owners, resolving, given_up) = Default::default();
         Self {
-            session,
+            capture,
             owners,
             resolving,
             given_up,
@@ -128,7 +130,7 @@ impl<'s, 'a> Tracer<'s, 'a> {
             },
             _ => Ok(()),
         };
-        self.session.note(armed);
+        self.capture.note(armed);
 
         match stop {
             ThreadStop::Spawned(_) => Ok(run(0)),
@@ -148,8 +150,8 @@ impl<'s, 'a> Tracer<'s, 'a> {
         let mut hold = None;
         if HOLD_SIGNALS.contains(&signal) {
             // The record of a hold was queued before its signal was sent.
-            self.session.drain();
-            hold = self.session.held.remove(&(tracee.0, signal));
+            self.capture.drain();
+            hold = self.capture.held.remove(&(tracee.0, signal));
         }
         // Only a BPF program makes the kernel send SIGSTOP in its own name.
         let is_ours = hold.is_some()
@@ -175,7 +177,7 @@ impl<'s, 'a> Tracer<'s, 'a> {
     /// Returns whether a thread has trapped at a uprobe's `int3` that its program has moved, and is
     /// now before it.
     fn step_back_from_moved_uprobe(&mut self, pid: i32, tracee: Tracee) -> io::Result<bool> {
-        let Some(process) = self.session.processes.get(&pid) else {
+        let Some(process) = self.capture.processes.get(&pid) else {
             return Ok(false);
         };
         let registers = tracee.registers()?;
@@ -187,8 +189,8 @@ impl<'s, 'a> Tracer<'s, 'a> {
         }
         let text = "the program has moved its code away from lbr's uprobes, whose hits are missed from there; \
                     `--engine software` follows it";
-        let warned = self.session.tools.warn_once(text.into());
-        self.session.note(warned);
+        let warned = self.capture.tools.warn_once(text.into());
+        self.capture.note(warned);
         tracee
             .set_registers(&Registers { rip, ..registers })
             .map(|()| true)
@@ -203,46 +205,46 @@ impl<'s, 'a> Tracer<'s, 'a> {
             return self.make_way_for_tracer(pid, tracee, refused);
         }
 
-        let session = &mut *self.session;
-        if let Some(process) = session.processes.get_mut(&pid)
-            && let Some((resolver, site)) = process.take_due_resolver(&mut session.tools)
+        let capture = &mut *self.capture;
+        if let Some(process) = capture.processes.get_mut(&pid)
+            && let Some((resolver, site)) = process.take_due_resolver(&mut capture.tools)
         {
             let stack_top = tracee.registers()?.rsp.wrapping_sub(STACK_MARGIN);
-            match Memory::open(tracee.0)
+            match ProcessMemory::open(tracee.0)
                 .and_then(|memory| Errand::call(&memory, resolver, stack_top))
             {
                 Ok(errand) => {
                     self.resolving
-                        .insert(tracee.0, Resolving { site, held_call });
+                        .insert(tracee.0, RunningResolver { site, held_call });
                     return Ok(Next::Errand(errand));
                 }
                 Err(error) if tracee.was_killed() => return Err(error),
-                Err(error) => session.note(Err(crate::Error::io("run an ifunc's resolver", error))),
+                Err(error) => capture.note(Err(crate::Error::io("run an ifunc's resolver", error))),
             }
         }
         if let Some(call) = held_call {
-            session.release_call(call);
+            capture.release_call(call);
         }
         Ok(run(0))
     }
 
     /// Arms the function that a resolver has picked. Returns the call at which its thread was held.
     fn take_answer(&mut self, pid: i32, tid: i32, end: ErrandEnd) -> Option<CallKey> {
-        let Resolving { site, held_call } = self.resolving.remove(&tid)?;
-        let session = &mut *self.session;
-        let process = session.processes.get_mut(&pid)?;
+        let RunningResolver { site, held_call } = self.resolving.remove(&tid)?;
+        let capture = &mut *self.capture;
+        let process = capture.processes.get_mut(&pid)?;
         let armed = match end {
             ErrandEnd::Done(function) if process.space.holds(function) => {
-                process.arm_implementation(site, function, &mut session.tools)
+                process.arm_implementation(site, function, &mut capture.tools)
             }
             _ => {
-                let name = &session.tools.sites[site].name;
-                session.tools.warn_once(format!(
+                let name = &capture.tools.sites[site].name;
+                capture.tools.warn_once(format!(
                     "the resolver of {name} named no function, so it is not armed"
                 ))
             }
         };
-        session.note(armed);
+        capture.note(armed);
         held_call
     }
 
@@ -261,14 +263,14 @@ impl<'s, 'a> Tracer<'s, 'a> {
                 "the program uses ptrace itself, so from there it ran on untraced by lbr"
             }
         };
-        let warned = self.session.tools.warn_once(text.into());
-        self.session.note(warned);
-        self.session.drain();
+        let warned = self.capture.tools.warn_once(text.into());
+        self.capture.note(warned);
+        self.capture.drain();
 
         if refused == RefusedTrace::OfItself {
             self.given_up.insert(pid);
             let released = self.release(pid);
-            self.session.note(released);
+            self.capture.note(released);
         } else {
             self.is_winding_down = true;
         }
@@ -276,16 +278,16 @@ impl<'s, 'a> Tracer<'s, 'a> {
     }
 
     fn leave(&mut self, pid: i32, tracee: Tracee, signal: i32) -> io::Result<Next> {
-        self.session.tools.shared.forget_process(pid);
+        self.capture.tools.shared.forget_process(pid);
         let refused = take_back_refused_trace(tracee)?;
 
         // A hold from just before the probes went must be swallowed, or it could stop the target
         // for good.
-        self.session.drain();
+        self.capture.drain();
         let status = ProcStatus::of(tracee.0);
         let is_held_by = |hold| {
             let may_be_ours =
-                hold == libc::SIGSTOP || self.session.held.contains_key(&(tracee.0, hold));
+                hold == libc::SIGSTOP || self.capture.held.contains_key(&(tracee.0, hold));
             may_be_ours && status.has_signal("SigPnd", hold) && !status.has_signal("SigBlk", hold)
         };
         if HOLD_SIGNALS.into_iter().any(is_held_by) {
@@ -317,58 +319,58 @@ impl<'s, 'a> Tracer<'s, 'a> {
         if self.owners.insert(tid, pid).is_some() {
             return Ok(());
         }
-        let session = &mut *self.session;
-        if let Some(process) = session.processes.get_mut(&pid) {
-            return process.add_thread(tid, &mut session.tools);
+        let capture = &mut *self.capture;
+        if let Some(process) = capture.processes.get_mut(&pid) {
+            return process.add_thread(tid, &mut capture.tools);
         }
 
-        let mut process = Process::new(pid);
-        process.add_thread(tid, &mut session.tools)?;
+        let mut process = ArmedProcess::new(pid);
+        process.add_thread(tid, &mut capture.tools)?;
         let parent = ProcStatus::of(tid).number("PPid").unwrap_or(0);
-        let Some(known) = session.processes.get(&parent) else {
-            return arm(pid, process, true, session);
+        let Some(known) = capture.processes.get(&parent) else {
+            return arm(pid, process, true, capture);
         };
         // SAFETY: the call only compares two processes.
         let borrows_memory =
             unsafe { libc::syscall(libc::SYS_kcmp, pid, parent, KCMP_VM, 0usize, 0usize) } == 0;
-        process.inherit(known, borrows_memory, &mut session.tools)?;
-        session.processes.insert(pid, process);
-        session.tools.shared.trace_process(pid)
+        process.inherit(known, borrows_memory, &mut capture.tools)?;
+        capture.processes.insert(pid, process);
+        capture.tools.shared.trace_process(pid)
     }
 
     fn arm_new_program(&mut self, pid: i32) -> Result<()> {
         self.owners.insert(pid, pid);
-        let mut process = Process::new(pid);
-        process.add_thread(pid, &mut self.session.tools)?;
-        arm(pid, process, false, self.session)
+        let mut process = ArmedProcess::new(pid);
+        process.add_thread(pid, &mut self.capture.tools)?;
+        arm(pid, process, false, self.capture)
     }
 
     fn remove(&mut self, tid: i32, exit: Option<ExitStatus>) -> Result<()> {
-        let session = &mut *self.session;
-        session.held.retain(|&(held, _), _| held != tid);
+        let capture = &mut *self.capture;
+        capture.held.retain(|&(held, _), _| held != tid);
         self.resolving.remove(&tid);
         self.given_up.remove(&tid);
         let Some(pid) = self.owners.remove(&tid) else {
             return Ok(());
         };
         if tid != pid {
-            let process = session.processes.get_mut(&pid);
+            let process = capture.processes.get_mut(&pid);
             return process.map_or(Ok(()), |process| {
-                process.remove_thread(tid, &mut session.tools)
+                process.remove_thread(tid, &mut capture.tools)
             });
         }
 
-        session.drain();
+        capture.drain();
         if let Some(exit) = exit {
-            session.report_death(pid, exit)?;
+            capture.report_death(pid, exit)?;
         }
         self.release(pid)
     }
 
     fn release(&mut self, pid: i32) -> Result<()> {
-        self.session.tools.shared.forget_process(pid);
-        let process = self.session.processes.remove(&pid);
-        process.map_or(Ok(()), |process| process.release(&mut self.session.tools))
+        self.capture.tools.shared.forget_process(pid);
+        let process = self.capture.processes.remove(&pid);
+        process.map_or(Ok(()), |process| process.release(&mut self.capture.tools))
     }
 }
 
@@ -379,14 +381,19 @@ fn run(signal: i32) -> Next {
     }
 }
 
-fn arm(pid: i32, mut process: Process, running: bool, session: &mut Session<'_>) -> Result<()> {
-    let kernel_breakpoints = session
+fn arm(
+    pid: i32,
+    mut process: ArmedProcess,
+    running: bool,
+    capture: &mut SnapCapture<'_>,
+) -> Result<()> {
+    let kernel_breakpoints = capture
         .kernel
         .as_ref()
         .map_or(&[][..], |kernel| &kernel.breakpoints);
-    process.arm_program(running, kernel_breakpoints, &mut session.tools)?;
-    session.processes.insert(pid, process);
-    session.tools.shared.trace_process(pid)
+    process.arm_program(running, kernel_breakpoints, &mut capture.tools)?;
+    capture.processes.insert(pid, process);
+    capture.tools.shared.trace_process(pid)
 }
 
 /// If a thread's `ptrace` call has just failed because of us, puts the thread back before it.

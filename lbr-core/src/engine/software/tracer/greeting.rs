@@ -8,7 +8,9 @@ use super::arrival::{Arrival, Origin};
 use super::dispatch::Dispatch;
 use super::spawn::{Heritage, clone_flags};
 use crate::linux::follower::ThreadStop;
-use crate::linux::process::{Memory, ProcStatus, Registers, Tracee, has_restartable_sequences};
+use crate::linux::process::{
+    ProcStatus, ProcessMemory, Registers, Tracee, has_restartable_sequences,
+};
 use crate::model::ThreadId;
 use crate::{Error, ErrorKind, Result};
 
@@ -81,7 +83,7 @@ impl Tracer<'_> {
             // since.
             arrival.must_leave = true;
             arrival.heritage.parent = self.space_of(self.session.root);
-            let flags = Memory::open(tid)
+            let flags = ProcessMemory::open(tid)
                 .map(|memory| clone_flags(registers.orig_rax as i64, registers, &memory));
             arrival.is_cleaning_up = !flags.is_ok_and(|flags| flags & libc::CLONE_VM as u64 == 0);
         } else if !self.session.output.is_over

@@ -15,11 +15,11 @@ use super::seccomp::Filters;
 use super::segment::{Footprint, Segment};
 use crate::engine::software::shared::SharedMemory;
 use crate::linux::follower::{Errand, ErrandEnd};
-use crate::linux::process::{MapsLine, Memory};
+use crate::linux::process::{MapsLine, ProcessMemory};
 use crate::{Error, Result};
 
 pub(super) struct Process {
-    pub(super) memory: Memory,
+    pub(super) memory: ProcessMemory,
     pub(super) filters: Filters,
     /// The instruction with which its threads make our system calls.
     pub(super) syscall_at: u64,
@@ -49,7 +49,7 @@ pub(super) enum Sequel {
 impl Process {
     pub(super) fn open(tid: i32, filters: Filters) -> io::Result<Self> {
         let mut process = Self {
-            memory: Memory::open(tid)?,
+            memory: ProcessMemory::open(tid)?,
             filters,
             syscall_at: 0,
             segments: Vec::new(),

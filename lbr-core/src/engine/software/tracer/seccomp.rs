@@ -10,7 +10,7 @@ use libc::*;
 
 use super::halt::untraceable;
 use crate::Result;
-use crate::linux::process::{Memory, ProcStatus, Tracee};
+use crate::linux::process::{ProcStatus, ProcessMemory, Tracee};
 
 /// From include/uapi/linux/audit.h.
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
@@ -46,7 +46,7 @@ impl Filter {
     }
 
     /// The filter that a `sock_fprog` describes, unless the kernel would refuse to read it too.
-    pub(super) fn read(memory: &Memory, program: u64) -> Option<Self> {
+    pub(super) fn read(memory: &ProcessMemory, program: u64) -> Option<Self> {
         let len = memory.read_word(program).ok()? as u16;
         let mut bytes = vec![0; usize::from(len) * size_of::<sock_filter>()];
         let is_whole =

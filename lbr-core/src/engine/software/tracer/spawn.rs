@@ -16,7 +16,7 @@ use super::syscalls::Pending;
 use super::thread::{Phase, SpaceId, Stopped};
 use crate::engine::software::area::ProbeHit;
 use crate::linux::follower::Next;
-use crate::linux::process::{Memory, Registers};
+use crate::linux::process::{ProcessMemory, Registers};
 use crate::model::{Branch, Place};
 
 pub(super) const SPAWNS: [i64; 4] = [SYS_clone, SYS_clone3, SYS_fork, SYS_vfork];
@@ -65,7 +65,7 @@ impl Tickets {
 
 /// The flags of a call that makes a thread or a process, with the registers of the parent or of the
 /// child.
-pub(super) fn clone_flags(number: i64, registers: &Registers, memory: &Memory) -> u64 {
+pub(super) fn clone_flags(number: i64, registers: &Registers, memory: &ProcessMemory) -> u64 {
     match number {
         _ if number == SYS_clone => registers.rdi,
         _ if number == SYS_clone3 => memory.read_word(registers.rdi).unwrap_or(0),

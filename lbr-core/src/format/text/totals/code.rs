@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, OpKind};
 
 use super::Pairs;
-use crate::format::text::program::Program;
+use crate::format::text::program::GivenProgram;
 
 const PAGE: u64 = 0x1000;
 
-pub(super) struct Code<'a> {
-    program: &'a Program,
+pub(super) struct ProfiledCode<'a> {
+    program: &'a GivenProgram,
     /// The program's file, if its instructions can be decoded.
     bytes: Option<Vec<u8>>,
     /// The address that the profile's numbers count from.
     base: u64,
 }
 
-impl<'a> Code<'a> {
+impl<'a> ProfiledCode<'a> {
     /// The file does not say what its numbers count from, so this takes the base under which most
     /// of `branches` are branches of the program. `None` if under each, most are not.
-    pub(super) fn fit(program: &'a Program, branches: &Pairs) -> Option<Self> {
+    pub(super) fn fit(program: &'a GivenProgram, branches: &Pairs) -> Option<Self> {
         let bases = [
             // llvm-profgen's default.
             program.extent().start / PAGE * PAGE,

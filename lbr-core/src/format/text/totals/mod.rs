@@ -17,14 +17,14 @@ mod code;
 
 use std::collections::BTreeMap;
 
-use code::Code;
+use code::ProfiledCode;
 
 use super::damaged_lines::{DamagedLines, OTHER_FORM};
 use super::entry::{find_numeric, split_build_id, take_hex};
 use super::lone_number::LoneNumber;
-use super::program::Program;
+use super::program::GivenProgram;
 use crate::base::counted;
-use crate::base::lines::Line;
+use crate::base::lines::InputLine;
 use crate::format::no_branch_stacks;
 use crate::model::{BranchKind, Counts, Edge, Event, ModuleId, Modules, Place, Run, Sink};
 use crate::{Error, ErrorKind, Result};
@@ -32,7 +32,7 @@ use crate::{Error, ErrorKind, Result};
 /// Counts by pairs of numbers.
 type Pairs = BTreeMap<(u64, u64), u64>;
 
-enum Row {
+enum TotalsRow {
     Run(u64, u64),
     Branch(u64, u64),
     Address,
@@ -40,20 +40,23 @@ enum Row {
 
 /// Whether `line` is a run or a branch with its count.
 pub(super) fn is_row(line: &str) -> bool {
-    matches!(parse_row(line), Some((Row::Run(..) | Row::Branch(..), _)))
+    matches!(
+        parse_row(line),
+        Some((TotalsRow::Run(..) | TotalsRow::Branch(..), _))
+    )
 }
 
-fn parse_row(line: &str) -> Option<(Row, u64)> {
+fn parse_row(line: &str) -> Option<(TotalsRow, u64)> {
     let mut rest = line.trim_ascii();
     let first = take_hex(&mut rest)?;
     let row = if let Some(after) = rest.strip_prefix("->") {
         rest = after;
-        Row::Branch(first, take_hex(&mut rest)?)
+        TotalsRow::Branch(first, take_hex(&mut rest)?)
     } else if let Some(after) = rest.strip_prefix('-') {
         rest = after;
-        Row::Run(first, take_hex(&mut rest)?)
+        TotalsRow::Run(first, take_hex(&mut rest)?)
     } else {
-        Row::Address
+        TotalsRow::Address
     };
     Some((row, rest.strip_prefix(':')?.parse().ok()?))
 }
@@ -63,9 +66,9 @@ pub(super) fn is_context(line: &str) -> bool {
     line.starts_with('[') && line.ends_with(']')
 }
 
-pub(super) struct Totals {
+pub(super) struct TotalsReader {
     modules: Modules,
-    program: Option<Program>,
+    program: Option<GivenProgram>,
     runs: Pairs,
     branches: Pairs,
     has_contexts: bool,
@@ -80,11 +83,11 @@ pub(super) struct Totals {
     other_form: DamagedLines,
 }
 
-impl Totals {
-    pub(super) fn new(modules: &Modules, mut programs: Vec<Program>) -> Self {
+impl TotalsReader {
+    pub(super) fn new(modules: &Modules, mut programs: Vec<GivenProgram>) -> Self {
         Self {
             modules: modules.clone(),
-            program: Program::main_of(&programs).map(|main| programs.swap_remove(main)),
+            program: GivenProgram::main_of(&programs).map(|main| programs.swap_remove(main)),
             runs: Pairs::new(),
             branches: Pairs::new(),
             has_contexts: false,
@@ -97,7 +100,7 @@ impl Totals {
         }
     }
 
-    pub(super) fn take(&mut self, line: &Line<'_>) {
+    pub(super) fn take(&mut self, line: &InputLine<'_>) {
         if let Some((row, count)) = parse_row(line.text) {
             match self.expected.checked_sub(1) {
                 Some(left) => self.expected = left,
@@ -141,12 +144,12 @@ impl Totals {
         };
     }
 
-    fn add(&mut self, row: Row, count: u64) {
+    fn add(&mut self, row: TotalsRow, count: u64) {
         let sum = match row {
             _ if self.is_foreign => return self.foreign_rows += 1,
-            Row::Run(first, last) => self.runs.entry((first, last)).or_default(),
-            Row::Branch(from, to) => self.branches.entry((from, to)).or_default(),
-            Row::Address => return,
+            TotalsRow::Run(first, last) => self.runs.entry((first, last)).or_default(),
+            TotalsRow::Branch(from, to) => self.branches.entry((from, to)).or_default(),
+            TotalsRow::Address => return,
         };
         *sum = sum.saturating_add(count);
     }
@@ -181,8 +184,8 @@ impl Totals {
         sink.event(Event::SampledCounts(&counts))
     }
 
-    fn counts_in(&self, program: &Program, name: &str) -> Result<Counts> {
-        let Some(code) = Code::fit(program, &self.branches) else {
+    fn counts_in(&self, program: &GivenProgram, name: &str) -> Result<Counts> {
+        let Some(code) = ProfiledCode::fit(program, &self.branches) else {
             let cause = format!(
                 "the branches in {name} are not those of {}",
                 program.module.path.display()

@@ -34,7 +34,7 @@ const PATH_BYTES: usize = libc::PATH_MAX as usize + 64;
 /// line of its file.
 pub(super) fn write_with_moved_code(tid: i32, text: &[u8], mut write: impl FnMut(&[u8])) {
     let (mut rest, mut previous_inode) = (text, 0);
-    let mut files = Files::default();
+    let mut files = FileCursor::default();
     for line_text in text.split_inclusive(|&byte| byte == b'\n') {
         rest = &rest[line_text.len()..];
         let Some(line) = MapsLine::all(line_text).next() else {
@@ -50,7 +50,7 @@ pub(super) fn write_with_moved_code(tid: i32, text: &[u8], mut write: impl FnMut
             // program that lld has linked, all have.
             && (mapped.offset != 0 || mapped.inode == previous_inode)
             && mapped.inode != line.inode
-            && let Some(elf) = elf.get_or_init(|| Elf::open(tid, mapped))
+            && let Some(elf) = elf.get_or_init(|| ElfSegments::open(tid, mapped))
         {
             origin = offset_in_file(tid, &line, mapped, elf).map(|offset| (mapped, offset));
         }
@@ -76,17 +76,17 @@ fn may_be_copy(line: &MapsLine<'_>) -> bool {
 /// Finds the first mapping of a file past a line. It is kept, since a JIT may have thousands of
 /// regions before it.
 #[derive(Default)]
-struct Files<'a> {
+struct FileCursor<'a> {
     next: Option<NextFile<'a>>,
     is_exhausted: bool,
 }
 
 struct NextFile<'a> {
     mapped: MapsLine<'a>,
-    elf: OnceCell<Option<Elf>>,
+    elf: OnceCell<Option<ElfSegments>>,
 }
 
-impl<'a> Files<'a> {
+impl<'a> FileCursor<'a> {
     fn after(&mut self, line: &MapsLine<'_>, rest: &'a [u8]) -> Option<&NextFile<'a>> {
         let is_ahead = self
             .next
@@ -120,7 +120,12 @@ fn write_line(
 }
 
 /// Where `line` starts in the file that `mapped` maps, if it holds that file's code.
-fn offset_in_file(tid: i32, line: &MapsLine<'_>, mapped: &MapsLine<'_>, elf: &Elf) -> Option<u64> {
+fn offset_in_file(
+    tid: i32,
+    line: &MapsLine<'_>,
+    mapped: &MapsLine<'_>,
+    elf: &ElfSegments,
+) -> Option<u64> {
     // A page of the file may belong to two segments, so `mapped` can be either.
     for segment in elf.segments() {
         let offsets =
@@ -186,13 +191,13 @@ fn holds_code(
 }
 
 /// A file with its program headers.
-struct Elf {
+struct ElfSegments {
     file: File,
     /// Those that the file does not have are of type `PT_NULL`.
     headers: [Elf64_Phdr; MOST_HEADERS],
 }
 
-impl Elf {
+impl ElfSegments {
     fn open(tid: i32, mapped: &MapsLine<'_>) -> Option<Self> {
         let file = open_mapped(tid, mapped)?;
         let mut bytes = [0; size_of::<Elf64_Ehdr>()];

@@ -1,4 +1,4 @@
-//! The programs. Each fills in a [`Header`] on its stack, tests it, and sends it with a snapshot.
+//! The programs. Each fills in a [`HitHeader`] on its stack, tests it, and sends it with a snapshot.
 
 mod reading;
 mod sending;
@@ -9,12 +9,12 @@ use std::mem::offset_of;
 use libc::user_regs_struct as Registers;
 
 use super::condition;
-use super::record::{CallState, ENTRIES_SIZE, ENTRY_SIZE, Header, RecordKind};
-use super::shared::Shared;
+use super::record::{CallState, ENTRIES_SIZE, ENTRY_SIZE, HitHeader, HitKind};
+use super::shared::SharedMaps;
 use crate::engine::Shape;
 use crate::linux::bpf::asm::Reg::{Frame, R0, R1, R2, R3, R4, R6, R7, R9};
-use crate::linux::bpf::asm::{Asm, At, Helper, Label, Op, Reg, Test};
-use crate::linux::bpf::sys::{Hook, Map, Program};
+use crate::linux::bpf::asm::{AluOp, At, BpfAssembler, BpfHelper, BpfLabel, JumpTest, Reg};
+use crate::linux::bpf::sys::{BpfHook, BpfMap, BpfProgram};
 use crate::model::Condition;
 
 /// Stop a thread for its tracer. The first is ignored by default, so one that outlives lbr does no
@@ -29,20 +29,20 @@ const CONTEXT: Reg = R6;
 /// This CPU's early snapshot, when the kernel is being recorded.
 const SCRATCH: Reg = R7;
 
-const HEADER: At = At(Frame, -(size_of::<Header>() as i32));
+const HEADER: At = At(Frame, -(size_of::<HitHeader>() as i32));
 const NEWEST_ENTRY: At = At(Frame, HEADER.1 - ENTRY_SIZE as i32);
 const TEMPORARIES: At = At(Frame, NEWEST_ENTRY.1 - 8 * condition::TEMPORARIES as i32);
 
 macro_rules! field {
     ($($name:ident).+) => {
-        HEADER.plus(offset_of!(Header, $($name).+))
+        HEADER.plus(offset_of!(HitHeader, $($name).+))
     };
 }
 use field;
 
 /// What a program does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Step {
+pub(crate) enum ProgramJob {
     /// Takes a snapshot where it is.
     Hit,
     /// Remembers a call, for `Return`.
@@ -61,7 +61,7 @@ pub(crate) enum Step {
 
 /// Where a program finds the arguments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Context {
+pub(crate) enum ArgumentSource {
     Registers,
     /// In this many words, which start at this offset.
     Words {
@@ -71,29 +71,29 @@ pub(crate) enum Context {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Probe<'a> {
-    pub step: Step,
-    pub hook: Hook,
-    pub context: Context,
+pub(crate) struct ProgramSpec<'a> {
+    pub step: ProgramJob,
+    pub hook: BpfHook,
+    pub context: ArgumentSource,
     pub site: usize,
     pub condition: Option<&'a Condition>,
     /// For a site in user code, its offset and the shape of its function.
     pub function: Option<(u64, &'a Shape)>,
 }
 
-impl Probe<'_> {
-    pub fn new(step: Step, hook: Hook) -> Self {
+impl ProgramSpec<'_> {
+    pub fn new(step: ProgramJob, hook: BpfHook) -> Self {
         Self {
             step,
             hook,
-            context: Context::Registers,
+            context: ArgumentSource::Registers,
             site: 0,
             condition: None,
             function: None,
         }
     }
 
-    pub fn load(self, shared: &Shared) -> io::Result<Program> {
+    pub fn load(self, shared: &SharedMaps) -> io::Result<BpfProgram> {
         if self
             .condition
             .is_some_and(|condition| condition::terms(condition) > MOST_TERMS)
@@ -102,8 +102,8 @@ impl Probe<'_> {
                 "the condition has more than {MOST_TERMS} terms"
             )));
         }
-        let mut asm = Asm::default();
-        let mut emitter = Emitter {
+        let mut asm = BpfAssembler::default();
+        let mut emitter = ProgramEmitter {
             done: asm.label(),
             asm,
             probe: self,
@@ -111,75 +111,75 @@ impl Probe<'_> {
         };
         // Each program has its own, so one that interrupts another overwrites nothing.
         let slots = shared.options.possible_cpus.next_power_of_two() as usize;
-        let early = shared.options.in_kernel && self.step != Step::Enter;
+        let early = shared.options.in_kernel && self.step != ProgramJob::Enter;
         let scratch = early
-            .then(|| Map::single(slots << SCRATCH_SHIFT))
+            .then(|| BpfMap::single(slots << SCRATCH_SHIFT))
             .transpose()?;
         emitter.begin(scratch.as_ref(), slots);
         match self.step {
-            Step::Hit => emitter.hit(),
-            Step::Enter => emitter.enter(),
-            Step::Return => emitter.leave(),
-            Step::Hold => {
+            ProgramJob::Hit => emitter.hit(),
+            ProgramJob::Enter => emitter.enter(),
+            ProgramJob::Return => emitter.leave(),
+            ProgramJob::Hold => {
                 emitter.read_position(CONTEXT);
-                emitter.hold(RecordKind::Hold);
+                emitter.hold(HitKind::Hold);
             }
-            Step::HoldAfterSyscall => emitter.hold(RecordKind::Hold),
-            Step::Signal => emitter.signal(),
-            Step::Now => emitter.send(RecordKind::Snapshot),
+            ProgramJob::HoldAfterSyscall => emitter.hold(HitKind::Hold),
+            ProgramJob::Signal => emitter.signal(),
+            ProgramJob::Now => emitter.send(HitKind::Snapshot),
         }
         emitter.asm.bind(emitter.done);
         emitter.mark_end();
         let mut asm = emitter.asm;
         asm.mov(R0, 0);
-        Program::load(self.hook, &asm.finish())
+        BpfProgram::load(self.hook, &asm.finish())
     }
 }
 
 /// A program that only switches the LBR back on, and returns what the snapshot helper did.
-pub(crate) fn restart_program(hook: Hook) -> io::Result<Program> {
-    let mut asm = Asm::default();
+pub(crate) fn restart_program(hook: BpfHook) -> io::Result<BpfProgram> {
+    let mut asm = BpfAssembler::default();
     take_snapshot(&mut asm, NEWEST_ENTRY, ENTRY_SIZE);
-    if hook != Hook::RawTracepoint {
+    if hook != BpfHook::RawTracepoint {
         asm.mov(R0, 0);
     }
-    Program::load(hook, &asm.finish())
+    BpfProgram::load(hook, &asm.finish())
 }
 
-fn take_snapshot(asm: &mut Asm, into: At, size: usize) {
+fn take_snapshot(asm: &mut BpfAssembler, into: At, size: usize) {
     asm.address_of(R1, into);
     asm.mov(R2, size as i32);
     asm.mov(R3, 0);
-    asm.call(Helper::BranchSnapshot);
+    asm.call(BpfHelper::BranchSnapshot);
 }
 
-struct Emitter<'a> {
-    asm: Asm,
-    done: Label,
-    probe: Probe<'a>,
-    shared: &'a Shared,
+struct ProgramEmitter<'a> {
+    asm: BpfAssembler,
+    done: BpfLabel,
+    probe: ProgramSpec<'a>,
+    shared: &'a SharedMaps,
 }
 
-impl Emitter<'_> {
-    fn begin(&mut self, scratch: Option<&Map>, slots: usize) {
+impl ProgramEmitter<'_> {
+    fn begin(&mut self, scratch: Option<&BpfMap>, slots: usize) {
         let asm = &mut self.asm;
         asm.mov(CONTEXT, R1);
         if let Some(scratch) = scratch {
             // Every branch taken before this snapshot pushes one of the kernel's own out.
-            asm.call(Helper::Cpu);
-            asm.op(Op::And, R0, slots as i32 - 1);
-            asm.op(Op::ShiftLeft, R0, SCRATCH_SHIFT);
+            asm.call(BpfHelper::Cpu);
+            asm.op(AluOp::And, R0, slots as i32 - 1);
+            asm.op(AluOp::ShiftLeft, R0, SCRATCH_SHIFT);
             asm.map_value(SCRATCH, scratch);
-            asm.op(Op::Add, SCRATCH, R0);
+            asm.op(AluOp::Add, SCRATCH, R0);
             take_snapshot(asm, At(SCRATCH, 0), ENTRIES_SIZE);
             asm.mov(R9, R0);
-        } else if !self.shared.options.in_kernel && self.probe.hook != Hook::RawTracepoint {
+        } else if !self.shared.options.in_kernel && self.probe.hook != BpfHook::RawTracepoint {
             // A breakpoint switches Intel's LBR off, and only the helper switches it on: so even
             // for a discarded hit.
             take_snapshot(asm, NEWEST_ENTRY, ENTRY_SIZE);
         }
         self.mark_start();
-        (0..size_of::<Header>())
+        (0..size_of::<HitHeader>())
             .step_by(8)
             .for_each(|offset| self.asm.store(HEADER.plus(offset), 0));
         if scratch.is_some() {
@@ -188,13 +188,16 @@ impl Emitter<'_> {
         self.asm.store(field!(key.site), self.probe.site as i32);
         self.identify_thread();
         let runs_for_all = self.shared.options.in_kernel
-            || matches!(self.probe.step, Step::Signal | Step::HoldAfterSyscall);
-        if runs_for_all && self.probe.step != Step::Now {
+            || matches!(
+                self.probe.step,
+                ProgramJob::Signal | ProgramJob::HoldAfterSyscall
+            );
+        if runs_for_all && self.probe.step != ProgramJob::Now {
             self.require_traced_process();
         }
-        self.asm.call(Helper::Time);
+        self.asm.call(BpfHelper::Time);
         self.asm.store(field!(time), R0);
-        self.asm.call(Helper::Cpu);
+        self.asm.call(BpfHelper::Cpu);
         self.asm.store(field!(cpu), R0);
     }
 
@@ -216,7 +219,7 @@ impl Emitter<'_> {
     fn mark_end(&mut self) {
         if self.shared.options.in_kernel && self.shared.options.filtered {
             let end = self.asm.label();
-            self.asm.call(Helper::ThreadIds);
+            self.asm.call(BpfHelper::ThreadIds);
             self.always_branch(end);
             self.asm.mov(R0, 0);
             self.asm.bind(end);
@@ -224,24 +227,24 @@ impl Emitter<'_> {
     }
 
     /// The verifier would make a plain jump of a test whose outcome it knows.
-    fn always_branch(&mut self, target: Label) {
+    fn always_branch(&mut self, target: BpfLabel) {
         self.asm.map_value(R1, &self.shared.counters);
-        self.asm.load(R1, At(R1, Shared::HITS));
-        self.asm.jump_if(R1, Test::NotEqual, -1, target);
+        self.asm.load(R1, At(R1, SharedMaps::HITS));
+        self.asm.jump_if(R1, JumpTest::NotEqual, -1, target);
     }
 
     fn describe_snapshot(&mut self, size: Reg) {
         self.asm.store(field!(entries_size), size);
         if let Some(driver) = self.shared.driver {
             driver.count_valid(&mut self.asm);
-            self.asm.op(Op::Add, R0, 1);
+            self.asm.op(AluOp::Add, R0, 1);
             self.asm.store(field!(valid), R0);
         }
     }
 
     fn identify_thread(&mut self) {
         let asm = &mut self.asm;
-        asm.call(Helper::ThreadIds);
+        asm.call(BpfHelper::ThreadIds);
         asm.store(field!(key.task), R0);
         let Some((device, inode)) = self.shared.namespace else {
             return asm.store(field!(ids), R0);
@@ -250,13 +253,13 @@ impl Emitter<'_> {
         asm.constant(R2, inode);
         asm.address_of(R3, field!(ids));
         asm.mov(R4, 8);
-        asm.call(Helper::ThreadIdsInNamespace);
+        asm.call(BpfHelper::ThreadIdsInNamespace);
     }
 
     /// Leaves the process id in R1, and in the first temporary.
     fn process_id(&mut self) {
         self.asm.load(R1, field!(ids));
-        self.asm.op(Op::ShiftRight, R1, 32);
+        self.asm.op(AluOp::ShiftRight, R1, 32);
         self.asm.store(TEMPORARIES, R1);
     }
 
@@ -264,14 +267,14 @@ impl Emitter<'_> {
         self.process_id();
         if self.shared.options.system_wide {
             self.asm
-                .jump_if(R1, Test::Equal, std::process::id() as i32, self.done);
+                .jump_if(R1, JumpTest::Equal, std::process::id() as i32, self.done);
         } else {
-            self.on_map(Helper::MapLookup, &self.shared.traced, TEMPORARIES);
-            self.asm.jump_if(R0, Test::Equal, 0, self.done);
+            self.on_map(BpfHelper::MapLookup, &self.shared.traced, TEMPORARIES);
+            self.asm.jump_if(R0, JumpTest::Equal, 0, self.done);
         }
     }
 
-    fn on_map(&mut self, helper: Helper, map: &Map, key: At) {
+    fn on_map(&mut self, helper: BpfHelper, map: &BpfMap, key: At) {
         self.asm.map(R1, map);
         self.asm.address_of(R2, key);
         self.asm.call(helper);
@@ -290,9 +293,9 @@ impl Emitter<'_> {
         for &jump in &shape.jumps_to_entry {
             self.asm.load(R1, NEWEST_ENTRY);
             self.asm.load(R2, field!(ip));
-            self.asm.op(Op::Sub, R1, R2);
+            self.asm.op(AluOp::Sub, R1, R2);
             self.asm.constant(R2, jump.wrapping_sub(entry));
-            self.asm.jump_if(R1, Test::Equal, R2, self.done);
+            self.asm.jump_if(R1, JumpTest::Equal, R2, self.done);
         }
     }
 
@@ -309,20 +312,20 @@ impl Emitter<'_> {
         self.asm.copy(field!(call.entered), field!(time), 8);
         self.asm.address_of(R3, field!(call));
         self.asm.mov(R4, 0);
-        self.on_map(Helper::MapUpdate, &self.shared.calls, field!(key));
+        self.on_map(BpfHelper::MapUpdate, &self.shared.calls, field!(key));
         if !self.shared.options.in_kernel {
             self.process_id();
             self.asm.copy(TEMPORARIES.plus(8), field!(call.caller), 8);
             self.asm.store(TEMPORARIES.plus(16), self.probe.site as i32);
-            self.on_map(Helper::MapLookup, &self.shared.callers, TEMPORARIES);
-            self.asm.jump_if(R0, Test::NotEqual, 0, self.done);
-            self.hold(RecordKind::NewCaller);
+            self.on_map(BpfHelper::MapLookup, &self.shared.callers, TEMPORARIES);
+            self.asm.jump_if(R0, JumpTest::NotEqual, 0, self.done);
+            self.hold(HitKind::NewCaller);
         }
     }
 
     fn leave(&mut self) {
         let options = &self.shared.options;
-        if self.probe.context == Context::Registers {
+        if self.probe.context == ArgumentSource::Registers {
             self.recall_entry();
             self.copy_register(field!(ret), CONTEXT, offset_of!(Registers, rax));
         } else {
@@ -332,7 +335,7 @@ impl Emitter<'_> {
             self.read_arguments();
             self.asm.mov(R1, CONTEXT);
             self.asm.address_of(R2, field!(ret));
-            self.asm.call(Helper::ReturnValue);
+            self.asm.call(BpfHelper::ReturnValue);
         }
         if !options.in_kernel {
             self.read_position(CONTEXT);
@@ -341,20 +344,20 @@ impl Emitter<'_> {
         if let Some(limit) = options.slower_than_ns {
             self.asm.load(R1, field!(time));
             self.asm.load(R2, field!(call.entered));
-            self.asm.op(Op::Sub, R1, R2);
+            self.asm.op(AluOp::Sub, R1, R2);
             self.asm.constant(R2, limit);
-            self.asm.jump_if(R1, Test::AtMost, R2, self.done);
+            self.asm.jump_if(R1, JumpTest::AtMost, R2, self.done);
         }
         self.test_and_send();
     }
 
     fn recall_entry(&mut self) {
         self.read_frame(8);
-        self.on_map(Helper::MapLookup, &self.shared.calls, field!(key));
-        self.asm.jump_if(R0, Test::Equal, 0, self.done);
+        self.on_map(BpfHelper::MapLookup, &self.shared.calls, field!(key));
+        self.asm.jump_if(R0, JumpTest::Equal, 0, self.done);
         self.asm
             .copy(field!(call), At(R0, 0), size_of::<CallState>());
-        self.on_map(Helper::MapDelete, &self.shared.calls, field!(key));
+        self.on_map(BpfHelper::MapDelete, &self.shared.calls, field!(key));
     }
 
     /// A call that `longjmp` or an exception left is still remembered, and a jump may reach its
@@ -364,52 +367,52 @@ impl Emitter<'_> {
         let (asm, done) = (&mut self.asm, self.done);
         asm.load(R1, field!(ip));
         asm.load(R2, field!(call.caller));
-        asm.jump_if(R1, Test::NotEqual, R2, done);
+        asm.jump_if(R1, JumpTest::NotEqual, R2, done);
         if !self.shared.options.filtered {
             let real = asm.label();
             asm.load(R2, NEWEST_ENTRY.plus(8));
-            asm.jump_if(R1, Test::NotEqual, R2, real);
+            asm.jump_if(R1, JumpTest::NotEqual, R2, real);
             asm.load(R2, NEWEST_ENTRY.plus(16));
-            asm.op(Op::ShiftRight, R2, 20);
-            asm.op(Op::And, R2, 0xf);
-            asm.op(Op::Sub, R2, 1);
-            asm.jump_if(R2, Test::Below, LAST_JUMP_TYPE, done);
+            asm.op(AluOp::ShiftRight, R2, 20);
+            asm.op(AluOp::And, R2, 0xf);
+            asm.op(AluOp::Sub, R2, 1);
+            asm.jump_if(R2, JumpTest::Below, LAST_JUMP_TYPE, done);
             asm.bind(real);
         }
     }
 
-    fn hold(&mut self, kind: RecordKind) {
+    fn hold(&mut self, kind: HitKind) {
         let [gentle, firm] = HOLD_SIGNALS;
         self.asm.store(field!(signal), gentle);
         if let Some(task) = self.shared.task {
             let chosen = self.asm.label();
-            self.asm.call(Helper::CurrentTaskTyped);
+            self.asm.call(BpfHelper::CurrentTaskTyped);
             self.asm.load(R1, At(R0, task.blocked_signals));
-            self.asm.op(Op::And, R1, 1 << (gentle - 1));
-            self.asm.jump_if(R1, Test::Equal, 0, chosen);
+            self.asm.op(AluOp::And, R1, 1 << (gentle - 1));
+            self.asm.jump_if(R1, JumpTest::Equal, 0, chosen);
             self.asm.store(field!(signal), firm);
             self.asm.bind(chosen);
         }
         self.send(kind);
         self.asm.load(R1, field!(signal));
-        self.asm.call(Helper::SignalThread);
+        self.asm.call(BpfHelper::SignalThread);
     }
 
     /// Runs at `signal_generate`, whose arguments are the signal, its details and the task that
     /// gets it. Delivery would be too late: the thread stops for its tracer first, which wipes its
     /// history.
     fn signal(&mut self) {
-        self.asm.call(Helper::CurrentTask);
+        self.asm.call(BpfHelper::CurrentTask);
         self.asm.load(R1, At(CONTEXT, 16));
-        self.asm.jump_if(R0, Test::NotEqual, R1, self.done);
+        self.asm.jump_if(R0, JumpTest::NotEqual, R1, self.done);
         self.asm.load(R1, At(CONTEXT, 0));
         HOLD_SIGNALS
             .into_iter()
-            .for_each(|signal| self.asm.jump_if(R1, Test::Equal, signal, self.done));
+            .for_each(|signal| self.asm.jump_if(R1, JumpTest::Equal, signal, self.done));
         self.asm.store(field!(signal), R1);
         self.asm.load(R3, At(CONTEXT, 8));
-        self.read(Helper::ReadKernel, field!(signal_info), 24);
+        self.read(BpfHelper::ReadKernel, field!(signal_info), 24);
         self.read_user_position();
-        self.send(RecordKind::Signal);
+        self.send(HitKind::Signal);
     }
 }

@@ -4,14 +4,14 @@ use std::mem::offset_of;
 
 use libc::user_regs_struct as Registers;
 
-use super::{CONTEXT, Context, Emitter, HEADER, field};
-use crate::engine::hardware::bpf::record::Header;
+use super::{ArgumentSource, CONTEXT, HEADER, ProgramEmitter, field};
+use crate::engine::hardware::bpf::record::HitHeader;
 use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3};
-use crate::linux::bpf::asm::{At, Helper, Op, Reg};
+use crate::linux::bpf::asm::{AluOp, At, BpfHelper, Reg};
 
-impl Emitter<'_> {
+impl ProgramEmitter<'_> {
     /// Reads memory at the address in R3. A failure leaves zeros, and an error in R0.
-    pub(super) fn read(&mut self, helper: Helper, into: At, size: usize) {
+    pub(super) fn read(&mut self, helper: BpfHelper, into: At, size: usize) {
         self.asm.address_of(R1, into);
         self.asm.mov(R2, size as i32);
         self.asm.call(helper);
@@ -29,18 +29,18 @@ impl Emitter<'_> {
 
     /// Reads where user code was when it entered the kernel.
     pub(super) fn read_user_position(&mut self) {
-        self.asm.call(Helper::CurrentTaskTyped);
+        self.asm.call(BpfHelper::CurrentTaskTyped);
         self.asm.mov(R1, R0);
-        self.asm.call(Helper::UserRegisters);
+        self.asm.call(BpfHelper::UserRegisters);
         self.read_position(R0);
     }
 
     pub(super) fn read_arguments(&mut self) {
-        if let Context::Words { offset, count } = self.probe.context {
+        if let ArgumentSource::Words { offset, count } = self.probe.context {
             // Read as plain memory, because the verifier forbids arithmetic on what it knows to be
             // pointers.
             self.asm.address_of(R3, At(CONTEXT, offset));
-            return self.read(Helper::ReadKernel, field!(call.args), 8 * count.min(6));
+            return self.read(BpfHelper::ReadKernel, field!(call.args), 8 * count.min(6));
         }
         let registers = [
             offset_of!(Registers, rdi),
@@ -56,7 +56,7 @@ impl Emitter<'_> {
         if !self.shared.options.in_kernel {
             self.read_position(CONTEXT);
             self.asm.load(R3, field!(sp));
-            self.read(Helper::ReadUser, field!(call.caller), 8);
+            self.read(BpfHelper::ReadUser, field!(call.caller), 8);
         }
     }
 
@@ -66,19 +66,19 @@ impl Emitter<'_> {
     fn read_goroutine_frame(&mut self, popped: i32) {
         let goroutine = At(CONTEXT, offset_of!(Registers, r14) as i32);
         self.asm.load(R3, goroutine);
-        self.asm.op(Op::Add, R3, 8);
-        self.read(Helper::ReadUser, field!(key.frame), 8);
+        self.asm.op(AluOp::Add, R3, 8);
+        self.read(BpfHelper::ReadUser, field!(key.frame), 8);
 
         self.asm.load(R1, field!(key.frame));
         self.asm
             .load(R2, At(CONTEXT, offset_of!(Registers, rsp) as i32));
-        self.asm.op(Op::Sub, R1, R2);
-        self.asm.op(Op::Add, R1, popped);
+        self.asm.op(AluOp::Sub, R1, R2);
+        self.asm.op(AluOp::Add, R1, popped);
         // The low half of the task is its thread, and the depth takes its place.
         self.asm.load(R2, field!(key.task));
-        self.asm.op(Op::ShiftRight, R2, 32);
-        self.asm.op(Op::ShiftLeft, R2, 32);
-        self.asm.op(Op::Or, R1, R2);
+        self.asm.op(AluOp::ShiftRight, R2, 32);
+        self.asm.op(AluOp::ShiftLeft, R2, 32);
+        self.asm.op(AluOp::Or, R1, R2);
         self.asm.store(field!(key.task), R1);
         self.asm.copy(field!(key.frame), goroutine, 8);
     }
@@ -91,10 +91,10 @@ impl Emitter<'_> {
             .is_some_and(|(_, shape)| shape.moving_stack_returns.is_some())
         {
             self.read_goroutine_frame(popped);
-        } else if self.probe.context == Context::Registers {
+        } else if self.probe.context == ArgumentSource::Registers {
             self.asm
                 .load(R1, At(CONTEXT, offset_of!(Registers, rsp) as i32));
-            self.asm.op(Op::Sub, R1, popped);
+            self.asm.op(AluOp::Sub, R1, popped);
             self.asm.store(field!(key.frame), R1);
         } else {
             // A trampoline gives both of its programs the same context, on the call's own stack.

@@ -2,14 +2,14 @@
 
 use std::mem::offset_of;
 
-use super::{CONTEXT, Emitter, HEADER, SCRATCH, TEMPORARIES, field, take_snapshot};
+use super::{CONTEXT, HEADER, ProgramEmitter, SCRATCH, TEMPORARIES, field, take_snapshot};
 use crate::engine::hardware::bpf::condition;
-use crate::engine::hardware::bpf::condition::Places;
-use crate::engine::hardware::bpf::record::{ENTRIES_SIZE, Header, RecordKind};
-use crate::engine::hardware::bpf::shared::{Shared, TaskFields};
+use crate::engine::hardware::bpf::condition::OperandPlaces;
+use crate::engine::hardware::bpf::record::{ENTRIES_SIZE, HitHeader, HitKind};
+use crate::engine::hardware::bpf::shared::{SharedMaps, TaskFields};
+use crate::linux::PAGE;
 use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3, R4, R5, R8};
-use crate::linux::bpf::asm::{At, Helper, Op, Reg, Test};
-use crate::linux::perf_event::PAGE;
+use crate::linux::bpf::asm::{AluOp, At, BpfHelper, JumpTest, Reg};
 
 const MOST_FRAMES: usize = 64;
 /// Enough to get past the probe's own frames to the function's caller.
@@ -18,14 +18,14 @@ const STACK_PAGES: usize = 9;
 
 const RECORD: Reg = R8;
 
-impl Emitter<'_> {
+impl ProgramEmitter<'_> {
     pub(super) fn test_and_send(&mut self) {
         let (asm, options, done) = (&mut self.asm, &self.shared.options, self.done);
         if let Some(cpus) = &options.cpus {
             let chosen = asm.label();
             asm.load(R1, field!(cpu));
             cpus.iter()
-                .for_each(|&cpu| asm.jump_if(R1, Test::Equal, cpu as i32, chosen));
+                .for_each(|&cpu| asm.jump_if(R1, JumpTest::Equal, cpu as i32, chosen));
             asm.jump(done);
             asm.bind(chosen);
         }
@@ -33,42 +33,42 @@ impl Emitter<'_> {
             condition::compile(
                 asm,
                 test,
-                Places {
+                OperandPlaces {
                     args: field!(call.args),
                     ret: field!(ret),
                     temporaries: TEMPORARIES,
                 },
             );
-            asm.jump_if(R0, Test::Equal, 0, done);
+            asm.jump_if(R0, JumpTest::Equal, 0, done);
         }
         asm.map_value(R1, &self.shared.counters);
         asm.mov(R0, 1);
-        asm.fetch_add(At(R1, Shared::HITS), R0);
-        asm.op(Op::Add, R0, 1);
+        asm.fetch_add(At(R1, SharedMaps::HITS), R0);
+        asm.op(AluOp::Add, R0, 1);
         asm.store(field!(hit), R0);
         asm.constant(R1, *options.hits.start());
-        asm.jump_if(R0, Test::Below, R1, done);
+        asm.jump_if(R0, JumpTest::Below, R1, done);
         asm.constant(R1, *options.hits.end());
-        asm.jump_if(R0, Test::Above, R1, done);
+        asm.jump_if(R0, JumpTest::Above, R1, done);
         if options.in_kernel && options.stack {
             self.read_user_position();
         }
-        self.send(RecordKind::Snapshot);
+        self.send(HitKind::Snapshot);
     }
 
-    pub(super) fn send(&mut self, kind: RecordKind) {
+    pub(super) fn send(&mut self, kind: HitKind) {
         // Waking lbr would make it compete for this CPU, and a context switch wipes the history. It
         // polls instead.
         const NO_WAKEUP: i32 = 1;
         let options = &self.shared.options;
-        let has_snapshot = kind != RecordKind::Hold;
+        let has_snapshot = kind != HitKind::Hold;
         let frames = match (options.in_kernel, options.stack) {
             (false, _) => 0,
             (true, false) => FRAMES_TO_CALLER,
             (true, true) => MOST_FRAMES,
         };
         let pages = if options.stack { STACK_PAGES } else { 0 };
-        let size = size_of::<Header>()
+        let size = size_of::<HitHeader>()
             + if has_snapshot {
                 ENTRIES_SIZE + 8 * frames + PAGE * pages
             } else {
@@ -79,32 +79,32 @@ impl Emitter<'_> {
         self.asm.map(R1, &self.shared.ring);
         self.asm.mov(R2, size as i32);
         self.asm.mov(R3, 0);
-        self.asm.call(Helper::RingReserve);
-        self.asm.jump_if(R0, Test::NotEqual, 0, reserved);
+        self.asm.call(BpfHelper::RingReserve);
+        self.asm.jump_if(R0, JumpTest::NotEqual, 0, reserved);
         self.asm.map_value(R1, &self.shared.counters);
         self.asm.mov(R0, 1);
-        self.asm.fetch_add(At(R1, Shared::LOST), R0);
+        self.asm.fetch_add(At(R1, SharedMaps::LOST), R0);
         self.asm.jump(self.done);
         self.asm.bind(reserved);
         self.asm.mov(RECORD, R0);
         if has_snapshot {
-            let entries = At(RECORD, size_of::<Header>() as i32);
+            let entries = At(RECORD, size_of::<HitHeader>() as i32);
             self.write_entries(entries);
             self.write_kernel_frames(entries.plus(ENTRIES_SIZE), frames);
             self.write_user_stack(entries.plus(ENTRIES_SIZE + 8 * frames), pages);
-            self.read(Helper::Comm, field!(comm), 16);
+            self.read(BpfHelper::Comm, field!(comm), 16);
         }
         self.asm.store(field!(kind), kind as i32);
-        self.asm.copy(At(RECORD, 0), HEADER, size_of::<Header>());
+        self.asm.copy(At(RECORD, 0), HEADER, size_of::<HitHeader>());
         self.asm.mov(R1, RECORD);
         self.asm.mov(R2, NO_WAKEUP);
-        self.asm.call(Helper::RingSubmit);
+        self.asm.call(BpfHelper::RingSubmit);
     }
 
     fn write_entries(&mut self, into: At) {
         if self.shared.options.in_kernel {
             self.asm.mov(R3, SCRATCH);
-            self.read(Helper::ReadKernel, into, ENTRIES_SIZE);
+            self.read(BpfHelper::ReadKernel, into, ENTRIES_SIZE);
         } else {
             take_snapshot(&mut self.asm, into, ENTRIES_SIZE);
             self.describe_snapshot(R0);
@@ -118,10 +118,10 @@ impl Emitter<'_> {
             ..
         }) = self.shared.task
         {
-            self.asm.call(Helper::CurrentTaskTyped);
+            self.asm.call(BpfHelper::CurrentTaskTyped);
             self.asm.load(R1, At(R0, voluntary));
             self.asm.load(R2, At(R0, forced));
-            self.asm.op(Op::Add, R1, R2);
+            self.asm.op(AluOp::Add, R1, R2);
             self.asm.store(field!(switches), R1);
         }
     }
@@ -132,7 +132,7 @@ impl Emitter<'_> {
             self.asm.address_of(R2, into);
             self.asm.mov(R3, 8 * frames as i32);
             self.asm.mov(R4, 0);
-            self.asm.call(Helper::KernelStack);
+            self.asm.call(BpfHelper::KernelStack);
             self.asm.store(field!(frames_size), R0);
             self.asm.store(field!(frames_room), 8 * frames as i32);
         }
@@ -143,12 +143,12 @@ impl Emitter<'_> {
         let end = self.asm.label();
         for page in 0..pages {
             self.asm.load(R5, field!(sp));
-            self.asm.op(Op::And, R5, -(PAGE as i32));
+            self.asm.op(AluOp::And, R5, -(PAGE as i32));
             self.asm.address_of(R3, At(R5, (page * PAGE) as i32));
-            self.read(Helper::ReadUser, into.plus(page * PAGE), PAGE);
+            self.read(BpfHelper::ReadUser, into.plus(page * PAGE), PAGE);
             // After a stack overflow, the first page is the one that does not exist.
             if page > 0 {
-                self.asm.jump_if(R0, Test::NotEqual, 0, end);
+                self.asm.jump_if(R0, JumpTest::NotEqual, 0, end);
             }
             self.asm
                 .store(field!(stack_size), ((page + 1) * PAGE) as i32);

@@ -4,7 +4,7 @@ use std::io;
 
 use super::Machine;
 use crate::arch::LbrKind;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 const USE_SOFTWARE: &str = "for user code, `--engine software` needs no LBR";
 
@@ -13,8 +13,32 @@ fn unavailable(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
 }
 
 impl Machine {
+    /// A virtual unit may open and then record nothing, so only a known answer counts.
+    pub(crate) fn check_recording(
+        &self,
+        finds_known_branch: impl FnOnce(&Self) -> Result<bool>,
+    ) -> Result<()> {
+        if self.depth().is_none() {
+            return Err(self.explain_absence());
+        }
+        if self.cpu.lbr.is_some_and(|lbr| lbr.kind == LbrKind::AmdBrs) {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "this CPU has only AMD's BRS, which lbr does not drive",
+            )
+            .with_remedy(
+                "record with `perf record -b -e cpu/branch-brs/ -c 1000037`, and give lbr the file",
+            ));
+        }
+        if finds_known_branch(self)? {
+            Ok(())
+        } else {
+            Err(self.explain_silence())
+        }
+    }
+
     /// Why the kernel drives no branch recorder here.
-    pub(super) fn explain_absence(&self) -> Error {
+    fn explain_absence(&self) -> Error {
         let bare_metal = format!(
             "run on bare metal, or under KVM with `-cpu host` on a host from Haswell to Ice Lake; {USE_SOFTWARE}"
         );
@@ -90,7 +114,7 @@ impl Machine {
     }
 
     /// An event opened, but gave no branch that the trial took.
-    pub(super) fn explain_silence(&self) -> Error {
+    fn explain_silence(&self) -> Error {
         let remedy = match self.cpu.hypervisor {
             Some(_) => {
                 "the hypervisor does not pass the LBR through, or the host is using it: run on bare metal"
@@ -104,7 +128,7 @@ impl Machine {
     }
 
     /// What rules out snapshots on a machine that can sample.
-    pub(super) fn snapshot_obstacle(&self) -> Option<Error> {
+    pub(crate) fn snapshot_obstacle(&self) -> Option<Error> {
         let lbr = self.cpu.lbr?;
         let (major, minor) = if lbr.kind == LbrKind::AmdLbrV2 {
             (6, 10)

@@ -2,7 +2,8 @@ use std::{fs, io};
 
 use raw_cpuid::CpuIdResult;
 
-use super::*;
+use super::Machine;
+use crate::arch::LbrKind;
 
 type Leaves = Vec<(u32, [u32; 4])>;
 

@@ -8,7 +8,7 @@ use crate::model::{Address, AddressSpace, Mapping, RuntimeAddress};
 
 /// The code of one process, as it was when last looked at.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Space {
+pub(crate) struct ProcessCode {
     /// It keeps what has been unmapped since, because queued snapshots may lie there.
     pub code: Arc<AddressSpace>,
     /// What is mapped now, each with a path that opens its file.
@@ -18,7 +18,7 @@ pub(crate) struct Space {
     pub has_jit: bool,
 }
 
-impl Space {
+impl ProcessCode {
     /// Looks again, unless the process has gone.
     pub fn refresh(&mut self, pid: i32, finder: &mut ModuleFinder) {
         self.refresh_through(pid, pid, finder);

@@ -4,39 +4,40 @@ use std::collections::{HashMap, HashSet};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use super::convert::Converter;
-use super::kernel::{KernelProbes, Plan};
-use super::process::Process;
-use super::space::Space;
-use super::tools::Tools;
-use crate::engine::detect::Machine;
+use super::code::ProcessCode;
+use super::convert::SnapshotBuilder;
+use super::kernel::{KernelPlan, KernelProbes};
+use super::process::ArmedProcess;
+use super::tools::ArmingTools;
 use crate::engine::hardware::bpf;
 use crate::engine::hardware::bpf::{
-    CallKey, Hook, Link, Options, Probe, Record, RecordKind, Ring, Shared, Step,
+    BpfHook, BpfLink, BpfRing, CallKey, HitKind, HitRecord, ProgramJob, ProgramOptions,
+    ProgramSpec, SharedMaps,
 };
 use crate::engine::hardware::kallsyms::is_kernel;
-use crate::engine::hardware::recording::{Level, Recording};
+use crate::engine::hardware::setup::{LbrSetup, Level};
 use crate::engine::jit_names::JitNames;
 use crate::engine::{Hits, Request, Snap, Target, Triggers};
 use crate::linux::btf::Btf;
+use crate::linux::machine::Machine;
 use crate::linux::process::{ModuleFinder, monotonic_ns};
 use crate::model::{BranchKind, Event, Modules, Sink, Snapshot};
 use crate::{Error, Result, clean};
 
-pub(super) struct Session<'a> {
+pub(super) struct SnapCapture<'a> {
     pub request: &'a Request,
-    pub tools: Tools<'a>,
+    pub tools: ArmingTools<'a>,
     pub kernel: Option<KernelProbes>,
-    pub processes: HashMap<i32, Process>,
+    pub processes: HashMap<i32, ArmedProcess>,
     /// Each thread and the signal with which a program holds it, and the call that the thread is
     /// about to make.
     pub held: HashMap<(i32, i32), Option<CallKey>>,
-    ring: Option<Ring>,
-    converter: Converter<'a>,
+    ring: Option<BpfRing>,
+    converter: SnapshotBuilder<'a>,
     /// For each process, its last two signals. Whether one is fatal shows only later.
     signals: HashMap<i32, Vec<Snapshot>>,
-    _signal_probe: Option<Link>,
-    _ptrace_probe: Option<Link>,
+    _signal_probe: Option<BpfLink>,
+    _ptrace_probe: Option<BpfLink>,
     delivered: u64,
     lost: u64,
     crashes: u64,
@@ -45,9 +46,9 @@ pub(super) struct Session<'a> {
 
 /// Holds each traced thread that calls `ptrace`, so that lbr can get out of its way. Without
 /// fentry, such calls fail.
-fn watch_ptrace(shared: &Shared, btf: &Btf) -> Option<Link> {
+fn watch_ptrace(shared: &SharedMaps, btf: &Btf) -> Option<BpfLink> {
     let (function, _) = btf.function("__x64_sys_ptrace")?;
-    Probe::new(Step::HoldAfterSyscall, Hook::Fentry(function))
+    ProgramSpec::new(ProgramJob::HoldAfterSyscall, BpfHook::Fentry(function))
         .load(shared)
         .ok()?
         .attach(None)
@@ -56,17 +57,17 @@ fn watch_ptrace(shared: &Shared, btf: &Btf) -> Option<Link> {
 
 /// What holds for one pass over the ring.
 #[derive(Default)]
-struct Batch {
+struct DrainBatch {
     snapshots: Vec<Snapshot>,
     /// The processes whose mappings have been read again.
     refreshed: HashSet<i32>,
     /// Those whose JIT's names have been.
     named: HashSet<i32>,
     /// The mappings of processes that are not traced.
-    strangers: HashMap<i32, Space>,
+    strangers: HashMap<i32, ProcessCode>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> SnapCapture<'a> {
     pub fn new(
         machine: &'a Machine,
         request: &'a Request,
@@ -81,9 +82,9 @@ impl<'a> Session<'a> {
             .map(|triggers| triggers.kernel_triggers())
             .filter(|list| !list.is_empty());
         let plan = in_kernel
-            .map(|list| Plan::new(list, snap, machine, btf.as_ref(), modules))
+            .map(|list| KernelPlan::new(list, snap, machine, btf.as_ref(), modules))
             .transpose()?;
-        let mut recording = Recording {
+        let mut recording = LbrSetup {
             level: if plan.is_some() {
                 Level::Kernel
             } else {
@@ -102,18 +103,18 @@ impl<'a> Session<'a> {
         } else {
             u64::MAX
         };
-        let options = Options {
+        let options = ProgramOptions {
             hits: snap.skip.saturating_add(1)..=last,
             cpus: request.cpus.clone(),
             system_wide: request.target == Target::System,
             at_return: snap.at_return,
             slower_than_ns: snap.slower_than.map(|limit| limit.as_nanos() as u64),
             stack: snap.stack,
-            ..Options::new(machine, recording)
+            ..ProgramOptions::new(machine, recording)
         };
-        let (shared, ring) = Shared::new(options, btf.as_ref())?;
+        let (shared, ring) = SharedMaps::new(options, btf.as_ref())?;
         let watch_signals = || {
-            Probe::new(Step::Signal, Hook::RawTracepoint)
+            ProgramSpec::new(ProgramJob::Signal, BpfHook::RawTracepoint)
                 .load(&shared)?
                 .attach(Some("signal_generate"))
         };
@@ -128,7 +129,7 @@ impl<'a> Session<'a> {
             .and_then(|btf| watch_ptrace(&shared, btf));
         let (finder, (sites, cache)) = (ModuleFinder::new(modules.clone()), Default::default());
         let jit_names = JitNames::new(modules.clone());
-        let mut tools = Tools {
+        let mut tools = ArmingTools {
             jit_names,
             machine,
             snap,
@@ -145,7 +146,7 @@ impl<'a> Session<'a> {
         Ok(Self {
             kernel: plan.map(|plan| plan.arm(request, &mut tools)).transpose()?,
             ring: Some(ring),
-            converter: Converter::new(modules),
+            converter: SnapshotBuilder::new(modules),
             _signal_probe: signal_probe,
             _ptrace_probe: ptrace_probe,
             delivered: 0,
@@ -177,8 +178,8 @@ impl<'a> Session<'a> {
         let Some(mut ring) = self.ring.take_if(|_| self.failure.is_none()) else {
             return;
         };
-        let mut batch = Batch::default();
-        let taken = ring.drain(|bytes| self.take(&Record::new(bytes), &mut batch));
+        let mut batch = DrainBatch::default();
+        let taken = ring.drain(|bytes| self.take(&HitRecord::new(bytes), &mut batch));
         self.ring = Some(ring);
         // Two CPUs may queue their snapshots in the other order than they numbered them.
         batch.snapshots.sort_by_key(|snapshot| snapshot.hit);
@@ -190,23 +191,23 @@ impl<'a> Session<'a> {
         self.note(result);
     }
 
-    fn take(&mut self, record: &Record<'_>, batch: &mut Batch) -> Result<()> {
+    fn take(&mut self, record: &HitRecord<'_>, batch: &mut DrainBatch) -> Result<()> {
         let (header, tools) = (&record.header, &mut self.tools);
         let (pid, tid) = (header.pid(), header.tid());
         let mut process = self.processes.get_mut(&pid);
-        if let kind @ (RecordKind::Hold | RecordKind::NewCaller) = header.kind() {
+        if let kind @ (HitKind::Hold | HitKind::NewCaller) = header.kind() {
             if self
                 .held
                 .insert(
                     (tid, header.signal as i32),
-                    (kind == RecordKind::NewCaller).then_some(header.key),
+                    (kind == HitKind::NewCaller).then_some(header.key),
                 )
                 .is_some()
             {
                 tools.warn_once("a thread blocks SIGURG, with which lbr holds it while arming, so its first hits in a new library or from a new caller may be missed".into())?;
             }
             return match process {
-                Some(process) if kind == RecordKind::Hold => process.held_at(header.ip, tid, tools),
+                Some(process) if kind == HitKind::Hold => process.held_at(header.ip, tid, tools),
                 Some(process) => {
                     process.arm_return(header.site(), header.call.caller, tools)?;
                     self.converter.call_is_held(record, &process.space);
@@ -231,7 +232,7 @@ impl<'a> Session<'a> {
         let space = match &process {
             Some(process) => &process.space,
             None => batch.strangers.entry(pid).or_insert_with(|| {
-                let mut space = Space::default();
+                let mut space = ProcessCode::default();
                 space.refresh(pid, &mut tools.finder);
                 space
             }),
@@ -249,7 +250,7 @@ impl<'a> Session<'a> {
                 self.converter.user(record, space, &probed_branches, tools)
             }
         };
-        if header.kind() == RecordKind::Signal {
+        if header.kind() == HitKind::Signal {
             let signals = self.signals.entry(pid).or_default();
             signals.drain(..signals.len().saturating_sub(1));
             signals.push(snapshot);

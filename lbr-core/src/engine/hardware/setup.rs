@@ -1,9 +1,9 @@
 //! What the LBR is told to record, and the events that keep it recording.
 
 use crate::Result;
-use crate::engine::detect::{Machine, Pmu};
+use crate::linux::machine::{Machine, Pmu};
 use crate::linux::perf_event;
-use crate::linux::perf_event::{Attr, Event, Scope, abi};
+use crate::linux::perf_event::{EventScope, PerfAttr, PerfEvent, abi};
 use crate::model::{BranchKind, KindSet};
 
 /// The code whose branches are recorded.
@@ -20,13 +20,13 @@ pub enum Level {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Recording {
+pub(super) struct LbrSetup {
     pub level: Level,
     /// The kinds that are wanted, of which the hardware may record more.
     pub keep: KindSet,
 }
 
-impl Recording {
+impl LbrSetup {
     fn kind_bits(self) -> u32 {
         let bits = [
             (BranchKind::Cond, abi::PERF_SAMPLE_BRANCH_COND),
@@ -53,13 +53,13 @@ impl Recording {
     }
 
     /// A counter on `pmu` whose samples hold a branch stack.
-    pub fn attr(self, pmu: &Pmu, counter: Counter) -> Attr {
+    pub fn attr(self, pmu: &Pmu, counter: SampledCounter) -> PerfAttr {
         let mut attr = match (counter, pmu.hybrid_type) {
-            (Counter::Generic(id), hybrid) => perf_event::attr(
+            (SampledCounter::Generic(id), hybrid) => perf_event::attr(
                 abi::PERF_TYPE_HARDWARE,
                 u64::from(hybrid.unwrap_or(0)) << 32 | u64::from(id),
             ),
-            (Counter::Raw(code), hybrid) => {
+            (SampledCounter::Raw(code), hybrid) => {
                 perf_event::attr(hybrid.unwrap_or(abi::PERF_TYPE_RAW), code)
             }
         };
@@ -77,76 +77,72 @@ impl Recording {
         attr
     }
 
-    pub fn open(self, machine: &Machine, attr: Attr, scope: Scope) -> Result<Event> {
+    pub fn open(self, machine: &Machine, attr: PerfAttr, scope: EventScope) -> Result<PerfEvent> {
         let paranoid = match (scope.thread, self.level) {
             (None, _) => 0,
             (_, Level::User) => 2,
             _ => 1,
         };
-        Event::open(attr, scope).map_err(|error| machine.explain_open(error, paranoid))
+        PerfEvent::open(attr, scope).map_err(|error| machine.explain_open(error, paranoid))
     }
 
     /// Some kernels set the LBR up only for a sampling event, so this one samples, though almost
     /// never. It is pinned, because taking turns with other events would switch the LBR off
     /// unnoticed.
-    fn keep_alive(self, pmu: &Pmu) -> Attr {
-        let mut attr = self.attr(pmu, Counter::CYCLES);
+    fn keep_alive(self, pmu: &Pmu) -> PerfAttr {
+        let mut attr = self.attr(pmu, SampledCounter::CYCLES);
         attr.sample_period = 1 << 62;
         attr.set_pinned(1);
         attr
     }
 
     /// Keeps the LBR on while a thread runs, on whichever type of core.
-    pub fn keep_on_for_thread(self, machine: &Machine, tid: i32) -> Result<Vec<Event>> {
+    pub fn keep_on_for_thread(self, machine: &Machine, tid: i32) -> Result<Vec<PerfEvent>> {
         machine
             .pmus
             .iter()
-            .map(|pmu| self.open(machine, self.keep_alive(pmu), Scope::thread(tid)))
+            .map(|pmu| self.open(machine, self.keep_alive(pmu), EventScope::thread(tid)))
             .collect()
     }
 
     /// Keeps the LBR on for the `chosen` CPUs, or all of them.
-    pub fn keep_on_for_cpus(self, machine: &Machine, chosen: Option<&[u32]>) -> Result<Vec<Event>> {
+    pub fn keep_on_for_cpus(
+        self,
+        machine: &Machine,
+        chosen: Option<&[u32]>,
+    ) -> Result<Vec<PerfEvent>> {
         self.per_cpu(machine, chosen)?
             .into_iter()
             .map(|(attr, scope)| self.open(machine, attr, scope))
             .collect()
     }
 
-    fn per_cpu(self, machine: &Machine, chosen: Option<&[u32]>) -> Result<Vec<(Attr, Scope)>> {
+    fn per_cpu(
+        self,
+        machine: &Machine,
+        chosen: Option<&[u32]>,
+    ) -> Result<Vec<(PerfAttr, EventScope)>> {
         Ok(machine
             .cpus_with_pmus(chosen)?
             .into_iter()
-            .map(|(cpu, pmu)| (self.keep_alive(pmu), Scope::cpu(cpu)))
+            .map(|(cpu, pmu)| (self.keep_alive(pmu), EventScope::cpu(cpu)))
             .collect())
     }
 }
 
 /// What a sampling event counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Counter {
+pub(super) enum SampledCounter {
     /// One that perf knows on every CPU.
     Generic(u32),
     /// The CPU's own code for one.
     Raw(u64),
 }
 
-impl Counter {
+impl SampledCounter {
     pub const CYCLES: Self = Self::Generic(abi::PERF_COUNT_HW_CPU_CYCLES);
     pub const BRANCHES: Self = Self::Generic(abi::PERF_COUNT_HW_BRANCH_INSTRUCTIONS);
     pub const INSTRUCTIONS: Self = Self::Generic(abi::PERF_COUNT_HW_INSTRUCTIONS);
-}
-
-/// Whether an event opens on `cpu`, or else in this thread.
-pub(crate) fn try_event(machine: &Machine, level: Level, cpu: Option<u32>) -> Result<()> {
-    let recording = Recording {
-        level,
-        keep: KindSet::ALL,
-    };
-    match cpu {
-        Some(cpu) => recording.keep_on_for_cpus(machine, Some(&[cpu])).map(drop),
-        None => recording.keep_on_for_thread(machine, 0).map(drop),
-    }
 }
 
 #[cfg(test)]
@@ -156,8 +152,8 @@ mod tests {
     #[test]
     fn each_core_of_a_hybrid_cpu_gets_an_event_of_its_own_unit() {
         let (machine, recording) = (
-            crate::engine::detect::tests::hybrid(),
-            Recording {
+            crate::linux::machine::tests::hybrid(),
+            LbrSetup {
                 level: Level::Kernel,
                 keep: KindSet::ALL,
             },

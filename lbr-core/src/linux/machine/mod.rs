@@ -1,3 +1,9 @@
+//! What a machine is: its CPU, its kernel and their performance monitoring units.
+
+mod explain;
+#[cfg(test)]
+pub(crate) mod tests;
+
 use std::fs;
 use std::path::Path;
 
@@ -45,7 +51,7 @@ impl Machine {
         Self::read(CpuIdReaderNative, Path::new("/"))
     }
 
-    pub(super) fn read(cpuid: impl CpuIdReader, root: &Path) -> Self {
+    fn read(cpuid: impl CpuIdReader, root: &Path) -> Self {
         let text = |path: &str| Some(fs::read_to_string(root.join(path)).ok()?.trim().to_owned());
         let cpus = |path: &str| text(path).map(|list| parse_cpus(&list));
         let online = cpus("sys/devices/system/cpu/online").unwrap_or_else(|| vec![0]);

@@ -4,15 +4,16 @@ use std::os::fd::AsRawFd;
 use std::{fs, io};
 
 use super::kallsyms::{KernelNames, is_kernel, kernel_build_id};
-use super::recording::{Counter, Level, Recording};
+use super::setup::{LbrSetup, Level, SampledCounter};
+use super::trial;
 use crate::base::list;
-use crate::engine::detect::{Ability, Machine, Pmu};
 use crate::engine::jit_names::JitNames;
 use crate::engine::outcome::Command;
 use crate::engine::{Outcome, Rate, Request, Target};
-use crate::format::perf::{Decoder, PERF_KERNEL};
-use crate::linux::perf_event::{Attr, Event, Ring, Scope, abi};
-use crate::linux::perf_records::{Layout, Mmap, Record, TimeOrder};
+use crate::format::perf::{PERF_KERNEL, PerfDecoder};
+use crate::linux::machine::{Machine, Pmu};
+use crate::linux::perf_event::{EventScope, PerfAttr, PerfEvent, PerfRing, abi};
+use crate::linux::perf_records::{Mmap, PerfRecord, RecordLayout, TimeOrder};
 use crate::linux::process::{Launched, MapsLine, ModuleFinder, ProcStatus};
 use crate::linux::{perf_event, process};
 use crate::model::{
@@ -36,14 +37,14 @@ const COUNTERS: [(&str, u32); 7] = [
 ];
 
 /// What to sample on, and how often.
-struct Sampling {
+struct SamplingPlan {
     name: String,
-    counter: Counter,
-    recording: Recording,
+    counter: SampledCounter,
+    recording: LbrSetup,
     rate: Rate,
 }
 
-impl Sampling {
+impl SamplingPlan {
     fn new(request: &Request, options: &engine::Record) -> Result<Self> {
         let usage = |cause: String| Error::new(ErrorKind::Usage, cause);
         let event = options.event.as_deref().unwrap_or("cycles");
@@ -58,11 +59,11 @@ impl Sampling {
         let generic = COUNTERS
             .iter()
             .find(|known| known.0 == name)
-            .map(|known| Counter::Generic(known.1));
+            .map(|known| SampledCounter::Generic(known.1));
         let raw = || {
             u64::from_str_radix(name.strip_prefix('r')?, 16)
                 .ok()
-                .map(Counter::Raw)
+                .map(SampledCounter::Raw)
         };
         let level = match levels {
             "u" => Some(Level::User),
@@ -100,7 +101,7 @@ impl Sampling {
         Ok(Self {
             name: format!("{name}:{levels}"),
             counter,
-            recording: Recording {
+            recording: LbrSetup {
                 level,
                 keep: request.filter,
             },
@@ -108,7 +109,7 @@ impl Sampling {
         })
     }
 
-    fn attr(&self, pmu: &Pmu, machine: &Machine, target: &Target) -> Attr {
+    fn attr(&self, pmu: &Pmu, machine: &Machine, target: &Target) -> PerfAttr {
         let mut attr = self.recording.attr(pmu, self.counter);
         attr.sample_type |= u64::from(
             abi::PERF_SAMPLE_IP
@@ -124,13 +125,13 @@ impl Sampling {
         attr.set_build_id((!machine.kernel_is_before(5, 12)).into());
         attr.clockid = libc::CLOCK_MONOTONIC;
         for set in [
-            Attr::set_disabled,
-            Attr::set_mmap,
-            Attr::set_mmap2,
-            Attr::set_comm,
-            Attr::set_task,
-            Attr::set_sample_id_all,
-            Attr::set_use_clockid,
+            PerfAttr::set_disabled,
+            PerfAttr::set_mmap,
+            PerfAttr::set_mmap2,
+            PerfAttr::set_comm,
+            PerfAttr::set_task,
+            PerfAttr::set_sample_id_all,
+            PerfAttr::set_use_clockid,
         ] {
             set(&mut attr, 1);
         }
@@ -139,27 +140,30 @@ impl Sampling {
 }
 
 pub(super) fn check(machine: &Machine, request: &Request, options: &engine::Record) -> Result<()> {
-    machine.check(match Sampling::new(request, options)?.recording.level {
-        _ if request.target == Target::System => Ability::SampleSystem,
-        Level::User => Ability::Sample,
-        _ => Ability::SampleKernel,
-    })
+    let level = SamplingPlan::new(request, options)?.recording.level;
+    if request.target == Target::System {
+        trial::system_sampling(machine)
+    } else if level == Level::User {
+        trial::user_sampling(machine)
+    } else {
+        trial::kernel_sampling(machine)
+    }
 }
 
 /// The events on one CPU, which share a ring.
-struct Source {
-    events: Vec<Event>,
-    ring: Ring,
-    layout: Layout,
+struct CpuSampler {
+    events: Vec<PerfEvent>,
+    ring: PerfRing,
+    layout: RecordLayout,
 }
 
-impl Source {
+impl CpuSampler {
     /// `None` if every one of `threads` has ended.
     fn open(
         cpu: u32,
         pmu: &Pmu,
         threads: &[Option<i32>],
-        sampling: &Sampling,
+        sampling: &SamplingPlan,
         machine: &Machine,
         target: &Target,
     ) -> Result<Option<Self>> {
@@ -168,7 +172,7 @@ impl Source {
             sampling.recording.open(
                 machine,
                 attr,
-                Scope {
+                EventScope {
                     thread,
                     cpu: Some(cpu),
                 },
@@ -185,8 +189,8 @@ impl Source {
         };
         let mapped = RING_PAGES[1..]
             .iter()
-            .fold(Ring::map(first, RING_PAGES[0]), |ring, &pages| {
-                ring.or_else(|_| Ring::map(first, pages))
+            .fold(PerfRing::map(first, RING_PAGES[0]), |ring, &pages| {
+                ring.or_else(|_| PerfRing::map(first, pages))
             });
         let ring = mapped.map_err(|error| {
             Error::io("map a ring for samples", error).with_remedy(
@@ -217,7 +221,7 @@ pub(super) fn run(
     modules: &Modules,
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
-    let (sampling, target) = (Sampling::new(request, options)?, &request.target);
+    let (sampling, target) = (SamplingPlan::new(request, options)?, &request.target);
     let mut launched = None;
     let threads: Vec<_> = match target {
         Target::Command(command) => {
@@ -236,7 +240,7 @@ pub(super) fn run(
     process::raise_file_limit();
     let cpus = machine.cpus_with_pmus(request.cpus.as_deref())?.into_iter();
     let sources = cpus.filter_map(|(cpu, pmu)| {
-        Source::open(cpu, pmu, &threads, &sampling, machine, target).transpose()
+        CpuSampler::open(cpu, pmu, &threads, &sampling, machine, target).transpose()
     });
     let mut sources: Vec<_> = sources.collect::<Result<_>>()?;
     if let (Target::Process(pid), true) = (target, sources.is_empty()) {
@@ -245,14 +249,14 @@ pub(super) fn run(
             io::Error::from_raw_os_error(libc::ESRCH),
         ));
     }
-    let mut reader = Reader::new(sampling.recording, modules, sink)?;
+    let mut reader = SampleReader::new(sampling.recording, modules, sink)?;
     if let Some(launched) = &mut launched {
         launched.start();
         launched.exec_result()?;
     } else {
         let mut events = sources.iter().flat_map(|source| &source.events);
         events
-            .try_for_each(Event::enable)
+            .try_for_each(PerfEvent::enable)
             .map_err(|error| Error::io("start sampling", error))?;
         reader.learn_running(target);
     }
@@ -260,7 +264,7 @@ pub(super) fn run(
     let mut command = launched
         .as_ref()
         .map_or(Command::None, |launched| Command::Running(launched.pid));
-    let poll_for = |source: &Source| libc::pollfd {
+    let poll_for = |source: &CpuSampler| libc::pollfd {
         fd: source.events[0].as_raw_fd(),
         events: libc::POLLIN,
         revents: 0,
@@ -273,7 +277,7 @@ pub(super) fn run(
     loop {
         let over =
             request.stop.is_requested() || has_ended(target, launched.as_ref(), &mut command);
-        for (tag, Source { ring, layout, .. }) in (0..).zip(&mut sources) {
+        for (tag, CpuSampler { ring, layout, .. }) in (0..).zip(&mut sources) {
             ring.drain(|record| order.push(layout.time_of(record).unwrap_or(0), tag, record));
         }
         reader.jit_names.catch_up_with_all();
@@ -307,16 +311,16 @@ fn has_ended(target: &Target, launched: Option<&Launched>, command: &mut Command
     matches!(command, Command::Ended(_))
 }
 
-struct Reader<'a> {
-    decoder: Decoder,
+struct SampleReader<'a> {
+    decoder: PerfDecoder,
     finder: ModuleFinder,
     jit_names: JitNames,
-    output: Output<'a>,
+    output: SampleOutput<'a>,
 }
 
-impl<'a> Reader<'a> {
-    fn new(recording: Recording, modules: &Modules, sink: &'a mut dyn Sink) -> Result<Self> {
-        let mut decoder = Decoder::new(modules);
+impl<'a> SampleReader<'a> {
+    fn new(recording: LbrSetup, modules: &Modules, sink: &'a mut dyn Sink) -> Result<Self> {
+        let mut decoder = PerfDecoder::new(modules);
         kernel_build_id()
             .into_iter()
             .for_each(|id| decoder.processes.set_build_id(PERF_KERNEL.into(), id));
@@ -336,7 +340,7 @@ impl<'a> Reader<'a> {
             decoder,
             finder: ModuleFinder::new(modules.clone()),
             jit_names: JitNames::new(modules.clone()),
-            output: Output {
+            output: SampleOutput {
                 sink,
                 names,
                 keep: recording.keep,
@@ -416,10 +420,10 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn take(&mut self, bytes: &[u8], layout: &Layout) -> Result<()> {
-        match Record::parse(bytes, layout) {
+    fn take(&mut self, bytes: &[u8], layout: &RecordLayout) -> Result<()> {
+        match PerfRecord::parse(bytes, layout) {
             // The kernel gives a build id only if its page happens to be in memory.
-            Some(Record::Mmap(Mmap {
+            Some(PerfRecord::Mmap(Mmap {
                 pid,
                 start,
                 length,
@@ -451,13 +455,13 @@ impl<'a> Reader<'a> {
 }
 
 /// Stores the kernel's names, and applies the filter that hardware only approximates.
-struct Output<'a> {
+struct SampleOutput<'a> {
     sink: &'a mut dyn Sink,
     names: Option<KernelNames>,
     keep: KindSet,
 }
 
-impl Sink for Output<'_> {
+impl Sink for SampleOutput<'_> {
     fn event(&mut self, event: model::Event<'_>) -> Result<()> {
         let model::Event::Sample(sample) = event else {
             return self.sink.event(event);
