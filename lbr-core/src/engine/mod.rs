@@ -34,6 +34,8 @@ mod choice;
 mod following;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod hardware;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) mod in_process;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub use hardware::{BranchStacks, Level};

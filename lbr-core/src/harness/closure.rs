@@ -1,11 +1,10 @@
 //! Running a closure between two markers, and telling its branches from those of getting there.
 
-use std::cell::Cell;
+use std::arch::{asm, naked_asm};
 use std::ops::Range;
 
-use crate::Result;
-use crate::engine::software::in_process::{MarkerFn, Retention, SoftwareCapture, stop_marker};
-use crate::model::{Branch, BranchKind, KindSet};
+use crate::engine::in_process::MarkerFn;
+use crate::model::{Branch, BranchKind};
 
 /// Calls `start`, the closure and `stop`. With optimisation the closure is inlined, and listings
 /// show this name.
@@ -29,45 +28,38 @@ pub(super) unsafe fn body<T, F: FnOnce() -> T>(
     value
 }
 
-/// What surrounds a closure's own branches.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Frame {
-    /// The closure's crate is unoptimised, so [`body`] calls it.
-    is_called: bool,
+/// How [`body`] runs a closure, which decides what surrounds the closure's own branches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum ClosureLinkage {
+    /// Only the markers' branches do.
+    Inlined,
+    /// Its crate is unoptimised, so there is also a call and a return.
+    Called,
 }
 
-impl Frame {
-    /// Finds out by tracing an empty closure, which is compiled along with `F` because it is
-    /// generic in it.
-    pub(super) fn of<F>() -> Result<Self> {
-        thread_local! {
-            static KNOWN: [Cell<(usize, bool)>; 16] = const { [const { Cell::new((0, false)) }; 16] };
-        }
-        let key = Self::measure::<F> as fn() -> Result<Self> as usize;
-        let slot = key / 16 % 16;
-        if let (known, is_called) = KNOWN.with(|known| known[slot].get())
-            && known == key
-        {
-            return Ok(Self { is_called });
-        }
-        Self::measure::<F>()
-            .inspect(|frame| KNOWN.with(|known| known[slot].set((key, frame.is_called))))
-    }
-
+impl ClosureLinkage {
+    /// Finds out for closures of type `F`, with neither engine.
+    ///
+    /// It has [`body`] run a closure that reads the stack pointer. Only an inlined one reads that
+    /// of `body` itself.
     #[expect(
         clippy::extra_unused_type_parameters,
-        reason = "it puts the closure in the caller's crate"
+        reason = "it has our closure compiled in the crate of `F`, with that crate's optimisation"
     )]
-    fn measure<F>() -> Result<Self> {
-        let mut session = SoftwareCapture::begin(Retention::Last {
-            depth: 1,
-            filter: KindSet::ALL,
-        })?;
-        // SAFETY: the session is this thread's, and has not been started.
-        unsafe { body(session.start_marker(), stop_marker, || ()) };
-        Ok(Self {
-            is_called: session.finish()?.len() > 2,
-        })
+    pub(super) fn of<F>() -> Self {
+        let read_stack_pointer = || {
+            let rsp: u64;
+            // SAFETY: it only reads a register.
+            unsafe { asm!("mov {}, rsp", out(reg) rsp, options(nomem, nostack, preserves_flags)) };
+            rsp
+        };
+        // SAFETY: the stop marker gets a pointer to the closure's value, which is a `u64`.
+        let distance = unsafe { body(do_nothing, subtract_stack_pointer, read_stack_pointer) };
+        if distance == 0 {
+            Self::Inlined
+        } else {
+            Self::Called
+        }
     }
 
     /// The closure's own among the `branches` of a sample, which may have been taken before the
@@ -81,10 +73,12 @@ impl Frame {
         if has_stop {
             return self.own(branches.len(), has_start, |index| branches[index]);
         }
-        let way_in = if has_start {
-            1 + usize::from(self.is_called)
-        } else {
-            0
+
+        // The return from the start marker, and perhaps the call of the closure.
+        let way_in = match (has_start, self) {
+            (false, _) => 0,
+            (true, Self::Inlined) => 1,
+            (true, Self::Called) => 2,
         };
         way_in.min(branches.len())..branches.len()
     }
@@ -97,26 +91,44 @@ impl Frame {
         has_start: bool,
         get: impl Fn(usize) -> Branch,
     ) -> Range<usize> {
-        let mut own = usize::from(has_start)..len.saturating_sub(1);
-        if !self.is_called {
-            return own.start.min(own.end)..own.end;
-        }
-        // A function, or a closure that could be called again, is called through a shim of the
-        // compiler's.
-        for _ in 0..2 {
-            let Some(ret) = own.rfind(|&index| get(index).kind == BranchKind::Ret) else {
-                break;
-            };
-            if has_start {
-                own.find(|&index| get(index).kind == BranchKind::Call);
+        let mut start = usize::from(has_start);
+        let mut end = len.saturating_sub(1);
+        let is_a = |kind, index| get(index).kind == kind;
+
+        // Leave out the outermost call and return. If they are a shim's, leave out the next too.
+        if self == Self::Called {
+            for _ in 0..2 {
+                let Some(ret) = (start..end).rfind(|&index| is_a(BranchKind::Ret, index)) else {
+                    end = start.min(end);
+                    break;
+                };
+                end = ret;
+                if has_start {
+                    let call = (start..end).find(|&index| is_a(BranchKind::Call, index));
+                    start = call.map_or(end, |call| call + 1);
+                }
+                if !leaves_shim(get(ret)) {
+                    break;
+                }
             }
-            let function = super::symbols().function_at(get(ret).from.place);
-            if !function.is_some_and(|function| {
-                function.name.contains("FnOnce") && function.name.contains("::call_once")
-            }) {
-                break;
-            }
         }
-        own.start.min(own.end)..own.end
+        start.min(end)..end
     }
+}
+
+/// Whether `ret` is in the shim through which the compiler calls a function, or a closure that
+/// could be called again, as an `FnOnce`.
+fn leaves_shim(ret: Branch) -> bool {
+    let function = super::symbols().function_at(ret.from.place);
+    function.is_some_and(|function| {
+        function.name.contains("FnOnce") && function.name.contains("::call_once")
+    })
+}
+
+extern "C" fn do_nothing(_: *mut ()) {}
+
+/// Subtracts its caller's stack pointer from the word at `value`.
+#[unsafe(naked)]
+unsafe extern "C" fn subtract_stack_pointer(value: *mut ()) {
+    naked_asm!("lea rax, [rsp + 8]", "sub [rdi], rax", "ret")
 }

@@ -43,8 +43,8 @@ pub use run_profile::RunProfile;
 pub use trace::Trace;
 
 use crate::Result;
+use crate::engine::in_process::modules;
 use crate::engine::jit_names::JitNames;
-use crate::engine::software::in_process::modules;
 use crate::format::{LbrFile, Origin};
 use crate::model::{Event, ModuleKind, Sink};
 use crate::symbols::{Search, Symbolizer};

@@ -1,7 +1,10 @@
+//! The recorder: its settings, and handing each closure to the engine that they choose.
+
+use std::ops::Range;
 use std::time::Duration;
 
-use super::closure::{Frame, body};
-use super::hardware::{Budget, Hardware};
+use super::closure::{ClosureLinkage, body};
+use super::hardware::{HardwareRecorder, SampleBudget};
 use super::{RunProfile, Trace};
 use crate::engine::software::in_process::{
     RecordedBranches, Retention, SoftwareCapture, stop_marker,
@@ -11,7 +14,7 @@ use crate::model::{BranchKind, Engine, KindSet};
 use crate::{Error, ErrorKind, Result};
 
 const DEFAULT_ROUTE_LIMIT: usize = 1 << 25;
-const DEFAULT_BUDGET: Budget = Budget {
+const DEFAULT_BUDGET: SampleBudget = SampleBudget {
     samples: 2000,
     time: Duration::from_secs(3),
 };
@@ -29,8 +32,8 @@ const DEFAULT_BUDGET: Budget = Budget {
 /// ```
 #[derive(Debug)]
 pub struct Recorder {
-    hardware: Option<Hardware>,
-    budget: Budget,
+    hardware: Option<HardwareRecorder>,
+    budget: SampleBudget,
     depth: usize,
     filter: KindSet,
     route_limit: usize,
@@ -41,7 +44,7 @@ pub struct Recorder {
 #[must_use]
 pub struct RecorderBuilder {
     engine: Engine,
-    budget: Budget,
+    budget: SampleBudget,
     depth: Option<usize>,
     filter: KindSet,
     route_limit: usize,
@@ -62,7 +65,7 @@ impl RecorderBuilder {
     /// default is 2000, or 3 s.
     pub fn sample_budget(self, samples: usize, time: Duration) -> Self {
         Self {
-            budget: Budget { samples, time },
+            budget: SampleBudget { samples, time },
             ..self
         }
     }
@@ -100,9 +103,11 @@ impl RecorderBuilder {
     /// # Errors
     /// If the engine cannot do what was asked.
     pub fn build(self) -> Result<Recorder> {
-        let hardware = (self.engine == Engine::Hardware)
-            .then(Hardware::open)
-            .transpose()?;
+        let hardware = if self.engine == Engine::Hardware {
+            Some(HardwareRecorder::open()?)
+        } else {
+            None
+        };
         let depth = match &hardware {
             Some(hardware) => hardware.check_depth(self.depth)?,
             None => check_depth(self.depth.unwrap_or(DEFAULT_DEPTH))?,
@@ -160,22 +165,16 @@ impl Recorder {
         if let Some(hardware) = &mut self.hardware {
             return hardware.capture(depth, filter, closure);
         }
-        in_software(
-            Retention::Last { depth, filter },
-            closure,
-            |recorded, own| {
-                let first = recorded
-                    .has_start()
-                    .then(|| recorded.get(own.start.saturating_sub(1)).to.place);
-                let (branches, is_truncated) = recorded.last(own, depth, filter);
-                Trace::new(
-                    Engine::Software,
-                    branches,
-                    first.filter(|_| !is_truncated),
-                    filter,
-                )
-            },
-        )
+
+        let retention = Retention::Last { depth, filter };
+        in_software(retention, closure, |recorded, own| {
+            let way_in = own.start.saturating_sub(1);
+            let (branches, is_truncated) = recorded.last(own, depth, filter);
+            // Only a whole trace says where the closure began.
+            let is_whole = recorded.has_start() && !is_truncated;
+            let first = is_whole.then(|| recorded.get(way_in).to.place);
+            Trace::new(Engine::Software, branches, first, filter)
+        })
     }
 
     /// Runs `closure` once, and returns its value and the exact counts of all its branches.
@@ -191,10 +190,11 @@ impl Recorder {
             )
             .with_remedy("call `sample`, or use the software engine"));
         }
-        let keep = Retention::Counts {
+
+        let retention = Retention::Counts {
             route_limit: self.route_limit,
         };
-        let (value, whole) = in_software(keep, closure, |recorded, own| {
+        let (value, whole) = in_software(retention, closure, |recorded, own| {
             recorded.whole(own, self.filter)
         })?;
         Ok((value, RunProfile::exact(whole, self.filter)?))
@@ -226,23 +226,24 @@ impl Recorder {
     ) -> Result<RunProfile> {
         match &self.hardware {
             Some(hardware) => hardware.sample(self.budget, self.filter, setup, routine),
-            None => Hardware::open()?.sample(self.budget, self.filter, setup, routine),
+            None => HardwareRecorder::open()?.sample(self.budget, self.filter, setup, routine),
         }
     }
 }
 
 /// Traces `closure`, and gives `collect` what was recorded and which of that is the closure's own.
 fn in_software<T, F: FnOnce() -> T, R>(
-    keep: Retention,
+    retention: Retention,
     closure: F,
-    collect: impl FnOnce(RecordedBranches<'_>, std::ops::Range<usize>) -> R,
+    collect: impl FnOnce(RecordedBranches<'_>, Range<usize>) -> R,
 ) -> Result<(T, R)> {
-    let frame = Frame::of::<F>()?;
-    let mut session = SoftwareCapture::begin(keep)?;
-    // SAFETY: the session is this thread's, and has not been started.
-    let value = unsafe { body(session.start_marker(), stop_marker, closure) };
-    let recorded = session.finish()?;
-    let own = frame.own(recorded.len(), recorded.has_start(), |index| {
+    let linkage = ClosureLinkage::of::<F>();
+    let mut capture = SoftwareCapture::begin(retention)?;
+    // SAFETY: the capture is this thread's, and has not been started.
+    let value = unsafe { body(capture.start_marker(), stop_marker, closure) };
+
+    let recorded = capture.finish()?;
+    let own = linkage.own(recorded.len(), recorded.has_start(), |index| {
         recorded.get(index)
     });
     Ok((value, collect(recorded, own)))

@@ -7,7 +7,8 @@ use crate::Result;
 use crate::analysis::profile::{Profile, ProfileBuilder};
 use crate::analysis::report::{Focus, Report};
 use crate::analysis::{Graph, Loops, TripCounter, executed_conditionals};
-use crate::engine::software::in_process::{WholeRun, modules};
+use crate::engine::in_process::modules;
+use crate::engine::software::in_process::WholeRun;
 use crate::model::{Edge, Event, KindSet, Place, Sample, Sink, Steps};
 use crate::symbols::Symbolizer;
 

@@ -60,8 +60,10 @@ fn as_an_ordinary_user() {
         .sample_budget(200, Duration::from_secs(100))
         .build()
         .unwrap();
-    captures_known_branches(&mut recorder, &machine);
-    samples_only_the_routine(&mut recorder, &machine);
+    where_software_is_refused(|| {
+        captures_known_branches(&mut recorder, &machine);
+        samples_only_the_routine(&mut recorder, &machine);
+    });
 
     let sleeps = recorder.capture(|| {
         // SAFETY: it only sleeps.
@@ -103,6 +105,22 @@ fn as_an_ordinary_user() {
         // The emulated predictor misses the last trip of each loop.
         assert!(measure(10) >= 100 && measure(1000) < 60);
     }
+}
+
+/// Runs `body` while this thread has a use for `gs`, which the software engine needs for itself.
+fn where_software_is_refused(body: impl FnOnce()) {
+    const ARCH_SET_GS: i32 = 0x1001; // asm/prctl.h
+    let set_gs = |base: u64| {
+        // SAFETY: nothing here reads through gs.
+        let result = unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_SET_GS, base) };
+        assert_eq!(result, 0);
+    };
+
+    set_gs(0x1000);
+    body();
+    let error = lbr_core::capture(|| ()).unwrap_err();
+    assert!(error.cause().contains("gs register"), "{error}");
+    set_gs(0);
 }
 
 fn captures_known_branches(recorder: &mut Recorder, machine: &Machine) {

@@ -1,5 +1,7 @@
-//! The LBR of the calling thread, with no privilege. Only a sample can read it, so each use here
-//! arranges for one.
+//! The LBR of the calling thread, with no privilege.
+//!
+//! Only a sample can read it, so each use here arranges for one: a [`Sled`] for one at the end of a
+//! closure, and a [`Repeater`] for many in the course of repeated runs.
 
 mod markers;
 mod repeat;
@@ -26,14 +28,20 @@ const EVERYTHING: LbrSetup = LbrSetup {
     keep: KindSet::ALL,
 };
 
+/// A `struct perf_branch_entry` (linux/perf_event.h): from, to, and flags.
+type PerfBranchWords = [u64; 3];
+
+/// The size of a ring that only ever holds a few samples.
+const SMALL_RING_PAGES: usize = 2;
+
 /// A sampling event of this thread on one type of core, off at first.
-struct Sampler {
+struct ThreadSampler {
     event: PerfEvent,
     ring: PerfRing,
     layout: RecordLayout,
 }
 
-impl Sampler {
+impl ThreadSampler {
     fn for_each_pmu(
         machine: &Machine,
         counter: SampledCounter,
@@ -55,9 +63,9 @@ impl Sampler {
         pages: usize,
     ) -> Result<Self> {
         let mut attr = EVERYTHING.attr(pmu, counter);
-
         attr.sample_period = period;
         attr.set_disabled(1);
+
         let event = EVERYTHING.open(machine, attr, EventScope::THIS_THREAD)?;
         let ring = PerfRing::map(&event, pages).map_err(|error| {
             Error::io("map a ring for samples", error)
@@ -71,7 +79,7 @@ impl Sampler {
     }
 
     /// Passes each sample's entries to `take`, and returns how many samples were lost.
-    fn drain(&mut self, mut take: impl FnMut(&[[u64; 3]])) -> u64 {
+    fn drain(&mut self, mut take: impl FnMut(&[PerfBranchWords])) -> u64 {
         let mut lost = 0;
         self.ring
             .drain(|bytes| match PerfRecord::parse(bytes, &self.layout) {
@@ -88,13 +96,13 @@ impl Sampler {
     }
 }
 
-/// This process's mappings.
-struct OwnCode {
+/// This process's mappings, which place the addresses in a sample.
+struct OwnMappings {
     finder: ModuleFinder,
     space: ProcessCode,
 }
 
-impl OwnCode {
+impl OwnMappings {
     fn new(modules: &Modules) -> Self {
         Self {
             finder: ModuleFinder::new(modules.clone()),
@@ -107,14 +115,13 @@ impl OwnCode {
             .refresh(std::process::id() as i32, &mut self.finder);
     }
 
-    /// Oldest first.
-    fn clean(&mut self, entries: &[[u64; 3]]) -> Vec<Branch> {
-        if entries
-            .iter()
-            .any(|&[_, to, _]| to != 0 && !self.space.holds(to))
-        {
+    /// The branches in a sample's entries, oldest first.
+    fn clean(&mut self, entries: &[PerfBranchWords]) -> Vec<Branch> {
+        let leads_to_new_code = |&[_, to, _]: &PerfBranchWords| to != 0 && !self.space.holds(to);
+        if entries.iter().any(leads_to_new_code) {
             self.refresh();
         }
+
         let locate = |address| self.space.locate(address, None);
         let raw: Vec<_> = entries
             .iter()
@@ -175,17 +182,43 @@ impl MispredictCounter {
 /// Whether sampling a loop finds the loop's branch.
 pub(crate) fn samples_show_a_known_loop(machine: &Machine) -> Result<bool> {
     const ATTEMPTS: usize = 200;
-    let mut samplers = Sampler::for_each_pmu(machine, SampledCounter::CYCLES, 20_011, 2)?;
-    samplers
-        .iter()
-        .try_for_each(|sampler| sampler.event.enable())
-        .map_err(|error| Error::io("start sampling", error))?;
-    Ok((0..ATTEMPTS).any(|_| {
-        let start: u64;
-        // SAFETY: the loop touches only its two registers and the flags.
-        unsafe { asm!("lea {0}, [rip]", "2: dec {1:e}", "jnz 2b", out(reg) start, inout(reg) 50_000 => _, options(nomem, nostack)) };
+    /// In cycles. A run of the loop lasts a few times as long.
+    const PERIOD: u64 = 20_011;
+
+    let mut samplers =
+        ThreadSampler::for_each_pmu(machine, SampledCounter::CYCLES, PERIOD, SMALL_RING_PAGES)?;
+    for sampler in &samplers {
+        let enabled = sampler.event.enable();
+        enabled.map_err(|error| Error::io("start sampling", error))?;
+    }
+
+    for _ in 0..ATTEMPTS {
+        let loop_start = run_known_loop();
         let mut found = false;
-        samplers.iter_mut().for_each(|sampler| _ = sampler.drain(|entries| found |= entries.iter().any(|entry| entry[1] == start)));
-        found
-    }))
+        for sampler in &mut samplers {
+            sampler.drain(|entries| found |= entries.iter().any(|&[_, to, _]| to == loop_start));
+        }
+        if found {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Runs a loop, and returns the address that its branch leads to.
+fn run_known_loop() -> u64 {
+    const TRIPS: u32 = 50_000;
+    let start;
+    // SAFETY: the loop touches only its two registers and the flags.
+    unsafe {
+        asm!(
+            "lea {start}, [rip]",
+            "2: dec {trips:e}",
+            "jnz 2b",
+            start = out(reg) start,
+            trips = inout(reg) TRIPS => _,
+            options(nomem, nostack),
+        );
+    }
+    start
 }

@@ -4,10 +4,10 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::markers::{Markers, Stretch, ioctls, spin};
-use super::{EVERYTHING, OwnCode, Sampler};
+use super::markers::{MarkedBranches, MarkerCode, ioctls, spin};
+use super::{EVERYTHING, OwnMappings, ThreadSampler};
 use crate::engine::hardware::setup::SampledCounter;
-use crate::engine::software::in_process::MarkerFn;
+use crate::engine::in_process::MarkerFn;
 use crate::linux::machine::Machine;
 use crate::linux::perf_event::{PerfEvent, abi};
 use crate::model::Modules;
@@ -18,19 +18,23 @@ const PERIODS: [u64; 7] = [211, 1_009, 5_003, 25_013, 125_003, 625_007, 3_125_00
 const LONGEST_PERIOD: u64 = 15_625_007;
 /// More than this would disturb a run, and overflow the ring.
 const MOST_SAMPLES_A_RUN: u64 = 32;
+/// The most trips that chance adds to the stop marker's loop.
 const MOST_JITTER: u64 = 32;
-/// On Haswell and some others, Linux lets no counter overflow within 32 events of being switched
-/// on. The samples that this delays must pile up in a loop of ours, and not at one point of the
-/// routine.
+/// The trips of the start marker's loop.
+///
+/// On Haswell and some others, Linux lets no counter overflow within 32 events of being switched on
+/// (`hsw_limit_period` in arch/x86/events/intel/core.c). The samples that this delays must pile up
+/// in a loop of ours, and not at one point of the routine.
 static RUN_UP: AtomicU32 = AtomicU32::new(40);
 const RING_PAGES: usize = 32;
 
 /// Samples the thread that opened it.
 pub(crate) struct Repeater {
+    /// They keep the LBR recording while the samplers are off.
     _keep_alive: Vec<PerfEvent>,
-    samplers: Vec<Sampler>,
-    markers: Markers,
-    code: OwnCode,
+    samplers: Vec<ThreadSampler>,
+    markers: MarkerCode,
+    mappings: OwnMappings,
     /// The trips of the stop marker's loop, which keeps a run's last branches in view for as long
     /// as any other.
     padding: Box<AtomicU32>,
@@ -41,18 +45,20 @@ pub(crate) struct Repeater {
 impl Repeater {
     pub fn open(machine: &Machine, modules: &Modules) -> Result<Self> {
         let keep_alive = EVERYTHING.keep_on_for_thread(machine, 0)?;
-        let samplers = Sampler::for_each_pmu(
+        let samplers = ThreadSampler::for_each_pmu(
             machine,
             SampledCounter::BRANCHES,
             LONGEST_PERIOD,
             RING_PAGES,
         )?;
-        let (depth, padding) = (
-            machine.depth().unwrap_or(0) as u32,
-            Box::new(AtomicU32::new(1)),
-        );
-        let markers = Markers::new(
-            &|asm| ioctls(asm, &samplers, abi::ENABLE, 0).and_then(|()| spin(asm, &RUN_UP)),
+        let depth = machine.depth().unwrap_or(0) as u32;
+        let padding = Box::new(AtomicU32::new(1));
+
+        let markers = MarkerCode::new(
+            &|asm| {
+                ioctls(asm, &samplers, abi::ENABLE, 0)?;
+                spin(asm, &RUN_UP)
+            },
             &|asm| {
                 spin(asm, &padding)?;
                 ioctls(asm, &samplers, abi::DISABLE, 0)
@@ -62,7 +68,7 @@ impl Repeater {
             _keep_alive: keep_alive,
             samplers,
             markers,
-            code: OwnCode::new(modules),
+            mappings: OwnMappings::new(modules),
             padding,
             depth,
             runs: 0,
@@ -73,7 +79,10 @@ impl Repeater {
     /// lost.
     ///
     /// The first run shows how long one is, which sets the period for the others.
-    pub fn run(&mut self, run: impl FnOnce(MarkerFn, MarkerFn)) -> Result<(Vec<Stretch>, u64)> {
+    pub fn run(
+        &mut self,
+        run: impl FnOnce(MarkerFn, MarkerFn),
+    ) -> Result<(Vec<MarkedBranches>, u64)> {
         let (start, stop) = self.markers.functions();
         // Were every run as long as the next, the samples could all fall on the same few branches.
         let jitter = BuildHasherDefault::<DefaultHasher>::new().hash_one(self.runs) % MOST_JITTER;
@@ -81,6 +90,7 @@ impl Repeater {
             .store(self.depth + 1 + jitter as u32, Ordering::Relaxed);
         self.runs += 1;
         run(start, stop);
+
         let (mut stacks, mut lost) = (Vec::new(), 0);
         for sampler in &mut self.samplers {
             lost += sampler.drain(|entries| stacks.push(entries.to_vec()));
@@ -88,32 +98,34 @@ impl Repeater {
         if self.runs == 1 {
             self.set_period()
                 .map_err(|error| Error::io("set the sampling period", error))?;
-            self.code.refresh();
+            self.mappings.refresh();
             return Ok((Vec::new(), 0));
         }
-        let stretches = stacks
-            .iter()
-            .map(|entries| self.markers.between(&self.code.clean(entries)));
-        Ok((
-            stretches
-                .filter(|stretch| !stretch.branches.is_empty())
-                .collect(),
-            lost,
-        ))
+
+        let mut samples = Vec::new();
+        for entries in &stacks {
+            let marked = self.markers.between(&self.mappings.clean(entries));
+            if !marked.branches.is_empty() {
+                samples.push(marked);
+            }
+        }
+        Ok((samples, lost))
     }
 
+    /// Chooses the shortest period that suits a run as long as the first.
     fn set_period(&self) -> std::io::Result<()> {
-        let branches = self
-            .samplers
-            .iter()
-            .map(|sampler| sampler.event.count())
-            .sum::<std::io::Result<u64>>()?;
+        let mut branches = 0;
+        for sampler in &self.samplers {
+            branches += sampler.event.count()?;
+        }
         let period = PERIODS
             .into_iter()
             .find(|period| period * MOST_SAMPLES_A_RUN >= branches)
             .unwrap_or(LONGEST_PERIOD);
-        self.samplers
-            .iter()
-            .try_for_each(|sampler| sampler.event.set_period(period))
+
+        for sampler in &self.samplers {
+            sampler.event.set_period(period)?;
+        }
+        Ok(())
     }
 }

@@ -9,7 +9,8 @@ use super::gate::{EXIT_SIGNAL, GateLayout, SPAWN_STUB_BYTES};
 use super::handlers::HandlerScans;
 use super::log::{BranchLog, Retention};
 use super::own_process::InProcessHost;
-use super::{MarkerFn, gate, handlers, own_process, stop_marker, x87};
+use super::{gate, handlers, own_process, stop_marker, x87};
+use crate::engine::in_process::{MarkerFn, modules};
 use crate::engine::software::area::{AreaPlan, BranchEntry, Gprs, RecordingMode, ThreadArea};
 use crate::engine::software::locator::BranchLocator;
 use crate::engine::software::memory_calls::{ChangedMemory, is_about_gs};
@@ -216,7 +217,7 @@ impl ThreadEngine {
         };
         let cause = match pc.map(|pc| self.locator.live_address(&self.regions, pc).place) {
             Some(place) => {
-                let module = own_process::modules().get(place.module);
+                let module = modules().get(place.module);
                 format!(
                     "the closure {what} ({}+{}), so it ran on untraced",
                     module.name(),

@@ -21,15 +21,12 @@ use std::sync::{Mutex, PoisonError};
 use engine::ThreadEngine;
 use log::BranchLog;
 pub(crate) use log::Retention;
-pub(crate) use own_process::modules;
 
 use super::area::{MAX_RING_DEPTH, RecordingMode};
 use super::counter::{CountedSpan, totals};
+use crate::Result;
+use crate::engine::in_process::{CaptureGuard, MarkerFn};
 use crate::model::{Branch, Counts, Edge, KindSet, Place};
-use crate::{Error, ErrorKind, Result};
-
-/// A function whose argument is only there to be opaque to the optimiser.
-pub(crate) type MarkerFn = unsafe extern "C" fn(*mut ());
 
 /// Natively it does nothing, and its translation jumps to it.
 #[unsafe(naked)]
@@ -58,28 +55,6 @@ fn idle() -> std::sync::MutexGuard<'static, Vec<&'static mut ThreadEngine>> {
 
 thread_local! {
     static HELD: HeldEngines = HeldEngines::default();
-    static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Marks the calling thread as capturing, with either engine, until it is dropped.
-pub(crate) struct CaptureGuard(std::marker::PhantomData<*const ()>);
-
-impl CaptureGuard {
-    pub(crate) fn take() -> Result<Self> {
-        if IS_CAPTURING.replace(true) {
-            return Err(
-                Error::new(ErrorKind::Usage, "this thread is already inside a capture")
-                    .with_remedy("capture in the outer closure or in the inner one, not in both"),
-            );
-        }
-        Ok(Self(std::marker::PhantomData))
-    }
-}
-
-impl Drop for CaptureGuard {
-    fn drop(&mut self) {
-        IS_CAPTURING.set(false);
-    }
 }
 
 /// One capture on the calling thread.

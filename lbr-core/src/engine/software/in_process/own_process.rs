@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::io;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
+use crate::engine::in_process::modules;
 use crate::engine::software::locator::BranchLocator;
 use crate::engine::software::memory_calls::{ARCH_GET_GS, ARCH_SET_GS};
 use crate::engine::software::pages::{PAGE, PageVec, append, page_vec};
@@ -12,16 +13,9 @@ use crate::engine::software::regions::{CodeRegions, place_near};
 use crate::engine::software::shared::SharedMemory;
 use crate::engine::software::translator::{ProbeCall, TranslatorHost};
 use crate::linux::process::{MapsLine, ModuleFinder};
-use crate::model::{Modules, ThreadId};
+use crate::model::ThreadId;
 
 const ARENA_BYTES: usize = 32 << 20;
-
-static MODULES: LazyLock<Modules> = LazyLock::new(Modules::default);
-
-/// The modules that every capture in this process refers to.
-pub(crate) fn modules() -> &'static Modules {
-    &MODULES
-}
 
 pub(super) fn this_thread() -> ThreadId {
     // SAFETY: no preconditions.
@@ -34,7 +28,7 @@ pub(super) fn this_thread() -> ThreadId {
 /// Identifies the modules of new regions. It allocates, so it runs after the trace.
 pub(super) fn catch_up(locator: &mut BranchLocator, regions: &CodeRegions) {
     static FINDER: LazyLock<Mutex<ModuleFinder>> =
-        LazyLock::new(|| ModuleFinder::new(MODULES.clone()).into());
+        LazyLock::new(|| ModuleFinder::new(modules().clone()).into());
     if locator.is_behind(regions) {
         let mut finder = FINDER.lock().unwrap_or_else(PoisonError::into_inner);
         locator.catch_up(regions, &mut finder, this_thread(), |_, _| {});

@@ -4,12 +4,12 @@
 //! `SIGTRAP`, so the few kinds of instruction that follow a sequence's point of no return are
 //! interpreted instead.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
+use crate::arch::decode::{MAX_INSTRUCTION_BYTES, instruction_at};
 use crate::engine::software::area::Gprs;
 use crate::engine::software::translator::x86::{RCX, RSP};
 
-const LONGEST_INSTRUCTION: usize = 15;
 const ZERO_FLAG: u64 = 1 << 6;
 
 /// The registers of an interrupted thread.
@@ -28,8 +28,8 @@ impl InterruptedCpu {
     pub(super) unsafe fn step(&mut self, slots: u64) -> Option<()> {
         // SAFETY: our code never ends within an instruction's length of the end of its mapping.
         let bytes =
-            unsafe { std::slice::from_raw_parts(self.rip as *const u8, LONGEST_INSTRUCTION) };
-        let instruction = Decoder::with_ip(64, bytes, self.rip, DecoderOptions::NONE).decode();
+            unsafe { std::slice::from_raw_parts(self.rip as *const u8, MAX_INSTRUCTION_BYTES) };
+        let instruction = instruction_at(bytes, self.rip);
         self.rip = InstructionStep {
             cpu: self,
             instruction: &instruction,
