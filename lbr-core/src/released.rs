@@ -29,7 +29,8 @@ pub mod export {
 
 /// See [`analysis::group`](crate::analysis::group).
 pub mod group {
-    pub use crate::analysis::group::{Failure, Group, GroupBy, GroupReport, Groups, Key, Parting};
+    pub use crate::analysis::group::{Failure, Group, GroupBy, Groups, Key, Parting};
+    pub use crate::render::text::GroupReport;
 }
 
 /// See [`render::json`](crate::render::json).

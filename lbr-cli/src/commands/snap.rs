@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use lbr_core::analysis::group::{GroupBy, GroupReport, Groups};
+use lbr_core::analysis::group::{GroupBy, Groups};
 use lbr_core::engine::trigger::{Expression, TriggerSet};
 use lbr_core::engine::{Hits, KernelProbe, Mode, Snap, Triggers};
 use lbr_core::format::Origin;
 use lbr_core::model::{Event, Modules, Sink};
 use lbr_core::render::json;
+use lbr_core::render::text::GroupReport;
 use lbr_core::render::text::{Listing, counted, list};
 use lbr_core::symbols::Unwinder;
 use lbr_core::{Error, ErrorKind, Result};

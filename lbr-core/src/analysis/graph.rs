@@ -108,6 +108,12 @@ pub struct GraphLoop {
     pub totals: Loop,
 }
 
+impl Instruction {
+    pub(crate) fn may_be_conditional(&self) -> bool {
+        matches!(self.kind, Some(BranchKind::Cond | BranchKind::Unknown))
+    }
+}
+
 impl LinkKind {
     /// The name used in JSON.
     pub fn name(self) -> &'static str {
@@ -132,6 +138,26 @@ impl Graph {
             .iter()
             .position(|block| block.start.place == self.function.entry)
             .unwrap_or(0)
+    }
+
+    /// The loop whose header is the block at this index.
+    pub(crate) fn loop_headed_by(&self, block: usize) -> Option<&Loop> {
+        let innermost = &self.loops[self.blocks[block].in_loop?];
+        (innermost.header == block).then_some(&innermost.totals)
+    }
+
+    /// How often the block at this index ran on into the next.
+    pub(crate) fn fall_throughs(&self, block: usize) -> u64 {
+        let mut links = self.links_from(block).iter();
+        let link = links.find(|link| link.kind == LinkKind::FallThrough);
+        link.map_or(0, |link| link.count)
+    }
+
+    /// The share of times that a conditional branch of `block` was taken, if it ran.
+    pub(crate) fn taken_share(&self, block: usize, instruction: &Instruction) -> Option<f64> {
+        let taken = instruction.taken.count;
+        let executed = taken.saturating_add(self.fall_throughs(block));
+        (instruction.may_be_conditional() && executed > 0).then(|| taken as f64 / executed as f64)
     }
 
     /// A short name for a place in this function, such as `+0x1c`. Not escaped.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::buckets;
 use super::recording::total;
 use super::sampled::Seen;
 use super::shape::{Nest, Shape};
-use super::trips::buckets;
 use super::{Measure, SourceLine};
 use crate::analysis::profile::Profile;
 use crate::symbols::{Function, Location};

@@ -219,6 +219,6 @@ fn after(place: Place, bytes: u64) -> Place {
 }
 
 /// A sum that no file can make overflow.
-pub(super) fn total(counts: impl IntoIterator<Item = u64>) -> u64 {
+pub(crate) fn total(counts: impl IntoIterator<Item = u64>) -> u64 {
     counts.into_iter().fold(0, u64::saturating_add)
 }

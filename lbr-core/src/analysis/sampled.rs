@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
+use super::buckets;
 use super::recording::Recording;
 use super::shape::Shape;
-use super::trips::buckets;
 use crate::analysis::profile::stacks::Entry;
 use crate::model::{BranchKind, Place};
 

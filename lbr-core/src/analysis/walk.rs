@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use super::SourceLine;
 use super::source::Sources;
-use crate::analysis::thunks::Thunks;
-use crate::base::repeats::fold;
-use crate::model::{Branch, BranchKind, Snapshot};
-use crate::render::text::{Listing, summary};
+use crate::base::repeats::{FoldedLine, fold};
+use crate::model::{Branch, BranchKind};
 use crate::symbols::{Location, Symbolizer};
 
 /// The way that one thread went, oldest step first.
@@ -89,99 +87,87 @@ impl Stop {
 }
 
 impl Walk {
-    /// The way to a snapshot's trigger.
-    pub fn new(snapshot: &Snapshot, symbols: &Symbolizer) -> Self {
-        let folded = Thunks::new(symbols).fold(&snapshot.branches, &snapshot.removed);
-        let folded = folded.map(|folded| Snapshot {
-            branches: folded.branches,
-            removed: folded.removed,
-            ..snapshot.clone()
-        });
-        let snapshot = folded.as_ref().unwrap_or(snapshot);
-        let heading = Listing::new(snapshot, symbols).heading(snapshot);
-        let end = match (&snapshot.crash, &snapshot.trigger) {
-            (Some(crash), _) => Some(summary::crash(crash, symbols).replace("  <- crash", "")),
-            (None, Some(trigger)) if snapshot.call.has_returned() => {
-                Some(format!("trigger: {trigger} returns"))
-            }
-            (None, trigger) => trigger
-                .as_ref()
-                .map(|trigger| format!("trigger: {trigger}")),
-        };
-        let caption = [heading.1]
-            .into_iter()
-            .chain(summary::call(snapshot))
-            .collect::<Vec<_>>()
-            .join("   ");
-        Self {
-            title: heading.0,
-            caption: caption.replace("   ", " · ").replace(" = ", "="),
-            end,
-            ..Self::of_branches(&snapshot.branches, symbols)
-        }
-    }
-
-    /// Branches alone, given oldest first, such as a sample's.
-    pub fn of_branches(branches: &[Branch], symbols: &Symbolizer) -> Self {
-        let folded = Thunks::new(symbols).fold(branches, &[]);
-        let branches = folded.as_ref().map_or(branches, |folded| &folded.branches);
-        let sources = Sources::new(symbols);
+    /// The steps of `branches`, given oldest first. `render::text` adds the words around them.
+    pub(crate) fn untitled(branches: &[Branch], symbols: &Symbolizer) -> Self {
+        // A branch whose key holds its index equals no other, so no repeat spans a gap.
         let keys = branches
             .iter()
             .enumerate()
             .map(|(index, branch)| (branch.edge(), branch.gap_before.then_some(index)));
-        let (mut steps, mut repeats, mut open) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, line) in fold(keys).into_iter().enumerate() {
-            repeats.extend((line.times > 1).then_some(Repeat {
-                first: index,
-                last: index,
-                times: line.times,
-            }));
-            open.extend(
-                line.cycles
-                    .iter()
-                    .filter(|cycle| cycle.first)
-                    .map(|_| index),
-            );
-            for cycle in line.cycles.iter().rev().filter(|cycle| cycle.last) {
-                repeats.extend(open.pop().map(|first| Repeat {
-                    first,
-                    last: index,
-                    times: cycle.times,
-                }));
-            }
-            let branch = branches[line.items[0]];
-            let [from, to] = [branch.from, branch.to]
-                .map(|end| Stop::new(symbols.locate(end), symbols, &sources));
-            let descent = match branch.kind {
-                BranchKind::Call | BranchKind::IndirectCall => Some(1),
-                BranchKind::Ret => Some(-1),
-                _ if from.function == to.function => None,
-                BranchKind::Cond | BranchKind::Jump | BranchKind::IndirectJump => Some(0),
-                _ => Some(
-                    to.location
-                        .offset
-                        .map_or(0, |offset| if offset == 0 { 1 } else { -1 }),
-                ),
-            };
-            let mut items = line.items;
+        let lines = fold(keys);
+        let repeats = repeats_in(&lines);
+
+        let sources = Sources::new(symbols);
+        let mut steps = Vec::new();
+        for FoldedLine { mut items, .. } in lines {
             items.sort_unstable();
-            let branches = items.iter().map(|&item| branches[item]).collect();
+            let branch = branches[items[0]];
+            let from = Stop::new(symbols.locate(branch.from), symbols, &sources);
+            let to = Stop::new(symbols.locate(branch.to), symbols, &sources);
             steps.push(WalkStep {
                 number: items[0] + 1,
-                branches,
+                branches: items.iter().map(|&item| branches[item]).collect(),
+                descent: descent(branch.kind, &from, &to),
                 from,
                 to,
-                descent,
             });
         }
-        let caption = crate::base::counted(branches.len() as u64, "branch", "branches");
+
         Self {
-            title: "Branches".into(),
-            caption,
+            title: String::new(),
+            caption: String::new(),
             steps,
             repeats,
             end: None,
         }
+    }
+}
+
+/// Inner ones first.
+fn repeats_in(lines: &[FoldedLine]) -> Vec<Repeat> {
+    let mut repeats = Vec::new();
+    // The first line of each cycle that has begun and not ended.
+    let mut open = Vec::new();
+    for (index, line) in lines.iter().enumerate() {
+        if line.times > 1 {
+            repeats.push(Repeat {
+                first: index,
+                last: index,
+                times: line.times,
+            });
+        }
+        for cycle in &line.cycles {
+            if cycle.first {
+                open.push(index);
+            }
+        }
+        for cycle in line.cycles.iter().rev() {
+            if cycle.last
+                && let Some(first) = open.pop()
+            {
+                repeats.push(Repeat {
+                    first,
+                    last: index,
+                    times: cycle.times,
+                });
+            }
+        }
+    }
+    repeats
+}
+
+/// See [`WalkStep::descent`].
+fn descent(kind: BranchKind, from: &Stop, to: &Stop) -> Option<i8> {
+    match kind {
+        BranchKind::Call | BranchKind::IndirectCall => Some(1),
+        BranchKind::Ret => Some(-1),
+        _ if from.function == to.function => None,
+        BranchKind::Cond | BranchKind::Jump | BranchKind::IndirectJump => Some(0),
+        // The kind does not tell. A call lands at a function's top, and a return in its middle.
+        _ => match to.location.offset {
+            Some(0) => Some(1),
+            Some(_) => Some(-1),
+            None => Some(0),
+        },
     }
 }

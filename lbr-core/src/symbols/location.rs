@@ -2,8 +2,6 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::ser::{Serialize, SerializeStruct, Serializer};
-
 use crate::base::safe;
 use crate::model::{BranchKind, Edge, ElfAddress, Module, ModuleKind, Place, RuntimeAddress};
 
@@ -144,48 +142,5 @@ impl fmt::Display for Location {
             .into_iter()
             .fold(self.label(), |label, source| format!("{label} {source}"));
         f.pad(&safe(&label))
-    }
-}
-
-impl Serialize for Location {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let kind = self.module.kind;
-        let in_file = matches!(kind, ModuleKind::File | ModuleKind::Vdso);
-        let known = !matches!(kind, ModuleKind::Unmapped | ModuleKind::Named);
-        // Totals have no run-time address, and without this nothing would tell such places apart.
-        let by_offset =
-            (!in_file && kind != ModuleKind::Named).then_some(RuntimeAddress(self.place.offset.0));
-        let runtime = self
-            .runtime_address
-            .filter(|_| kind != ModuleKind::Named)
-            .or(by_offset);
-        let mut object = serializer.serialize_struct("Location", 10)?;
-        object.serialize_field("module", &known.then(|| self.module.path.to_string_lossy()))?;
-        object.serialize_field(
-            "file_offset",
-            &in_file.then(|| self.place.offset.to_string()),
-        )?;
-        object.serialize_field("address", &self.address.map(|address| address.to_string()))?;
-        object.serialize_field(
-            "runtime_address",
-            &runtime.map(|address| address.to_string()),
-        )?;
-        object.serialize_field("symbol", &self.symbol.as_deref())?;
-        object.serialize_field("mangled", &self.mangled.as_deref())?;
-        object.serialize_field("offset", &self.offset)?;
-        object.serialize_field("file", &self.file.as_deref())?;
-        object.serialize_field("line", &self.line)?;
-        object.serialize_field("inlined", &self.inlined)?;
-        object.end()
-    }
-}
-
-impl Serialize for Inlined {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut object = serializer.serialize_struct("Inlined", 3)?;
-        object.serialize_field("function", &*self.function)?;
-        object.serialize_field("call_file", &self.call_file.as_deref())?;
-        object.serialize_field("call_line", &self.call_line)?;
-        object.end()
     }
 }

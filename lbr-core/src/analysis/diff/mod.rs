@@ -4,7 +4,6 @@ mod align;
 mod graph;
 mod lines;
 mod path;
-mod report;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -140,6 +139,13 @@ impl LineTotals {
 
 /// A loop in each recording in which it went round.
 pub type LoopChange = Pair<Option<Loop>>;
+
+impl LoopChange {
+    pub(crate) fn iterations(&self) -> Pair<u64> {
+        self.as_ref()
+            .map(|own| own.as_ref().map_or(0, |own| own.iterations))
+    }
+}
 
 /// The functions that go by one name, hottest first.
 type Namesakes<'a> = Pair<Vec<&'a HotFunction>>;

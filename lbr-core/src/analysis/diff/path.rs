@@ -14,6 +14,13 @@ pub struct StepChange {
     pub times: Pair<u64>,
 }
 
+impl StepChange {
+    /// Whether the snapshots disagree on it.
+    pub fn differs(&self) -> bool {
+        self.times.before != self.times.after
+    }
+}
+
 /// The steps of both walks in one list, from the oldest that they share.
 pub(super) fn compare(walks: Pair<&Walk>) -> Vec<StepChange> {
     let Pair { before, after } = walks.map(|walk| &walk.steps);

@@ -1,16 +1,17 @@
 //! Counts hits by their path, caller, thread or result, in bounded memory.
 
+mod failures;
 mod key;
 mod parting;
-mod report;
+pub(super) mod routes;
 
+pub(crate) use failures::GroupFailures;
 use foldhash::HashMap;
 pub use key::{GroupBy, Key};
 pub use parting::{Failure, Parting};
-pub use report::GroupReport;
 
 use crate::Result;
-use crate::model::{Event, Sink, Snapshot};
+use crate::model::{Event, Sink, Snapshot, Value};
 
 /// Hits with further keys are counted together.
 const MOST_GROUPS: usize = 10_000;
@@ -28,6 +29,13 @@ pub struct Group {
     pub count: u64,
     /// The earliest of them.
     pub example: Snapshot,
+}
+
+impl Group {
+    /// What its calls returned, if that is part of its key.
+    fn ret(&self) -> Option<Value> {
+        self.key.as_ref()?.ret
+    }
 }
 
 /// A [`Sink`] that counts snapshots by key and keeps one of each. It ignores other events.
@@ -121,7 +129,7 @@ impl Sink for Groups {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Address, Branch, BranchKind, Engine, IntType, RuntimeAddress, Value};
+    use crate::model::{Address, Branch, BranchKind, Engine, IntType, RuntimeAddress};
 
     fn returning(ret: i64, branches: &[(u64, u64, BranchKind)]) -> Snapshot {
         let mut snapshot = Snapshot::new(Engine::Hardware, 1);

@@ -1,4 +1,4 @@
-//! The hottest branches and functions of a [`Profile`], as text, JSON or CSV.
+//! The hottest branches and functions of a [`Profile`].
 //!
 //! ```no_run
 //! # fn example(profile: &lbr_core::analysis::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
@@ -12,9 +12,7 @@
 //! # Ok(()) }
 //! ```
 
-mod data;
 mod focus;
-mod terminal;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -50,6 +48,14 @@ pub struct FunctionRow {
     pub totals: EdgeTotals,
     /// How often other code branched to its entry, or it called itself.
     pub calls: u64,
+}
+
+/// An indirect call or jump, with all its targets.
+#[derive(Default)]
+pub(crate) struct IndirectBranch<'a> {
+    pub totals: EdgeTotals,
+    /// The commonest first.
+    pub targets: Vec<&'a EdgeRow>,
 }
 
 /// A profile's branches and functions, hottest first. The order does not depend on how the profile
@@ -147,6 +153,75 @@ impl<'a> Report<'a> {
     pub fn unmapped_share(&self) -> f64 {
         self.unmapped as f64 / self.taken.max(1) as f64
     }
+
+    pub(crate) fn profile(&self) -> &'a Profile {
+        self.profile
+    }
+
+    pub(crate) fn symbols(&self) -> &'a Symbolizer {
+        self.symbols
+    }
+
+    /// All taken branches, in focus or not.
+    pub(crate) fn taken(&self) -> u64 {
+        self.taken
+    }
+
+    /// Those whose source lies in no known mapping.
+    pub(crate) fn unmapped(&self) -> u64 {
+        self.unmapped
+    }
+
+    /// The share of its executions in which a branch went this way, if it has a choice.
+    pub(crate) fn taken_share(&self, row: &EdgeRow) -> Option<f64> {
+        let kind = row.edge.kind;
+        if !matches!(kind, BranchKind::Cond | BranchKind::Unknown) && !is_indirect(kind) {
+            return None;
+        }
+        let share = row.totals.count as f64 / self.executed(row)?.max(1) as f64;
+        Some(share.min(1.0))
+    }
+
+    /// The branches in focus that were mispredicted, most often first.
+    pub(crate) fn mispredicted(&self) -> Vec<&EdgeRow> {
+        let times = |row: &EdgeRow| row.totals.mispredicts.map_or(0, |missed| missed.sum);
+        let mut rows: Vec<_> = self.edges.iter().filter(|row| times(row) > 0).collect();
+        rows.sort_by_key(|row| Reverse(times(row)));
+        rows
+    }
+
+    /// The indirect branches in focus that have several targets, most taken first.
+    ///
+    /// The rare ones, such as the loader's, would crowd out the program's, so they must be asked
+    /// for.
+    pub(crate) fn indirect_branches(&self, with_rare: bool) -> Vec<IndirectBranch<'_>> {
+        /// A branch is rare if the busiest is taken this many times as often.
+        const RARE: u64 = 100;
+
+        let mut branches: Vec<IndirectBranch<'_>> = Vec::new();
+        let mut index_of = HashMap::default();
+        for row in self.edges.iter().filter(|row| is_indirect(row.edge.kind)) {
+            let index = *index_of.entry(row.edge.from).or_insert(branches.len());
+            if index == branches.len() {
+                branches.push(IndirectBranch::default());
+            }
+            branches[index].totals += row.totals;
+            branches[index].targets.push(row);
+        }
+        branches.sort_by_key(|branch| Reverse(branch.totals.count));
+
+        let least = match branches.first() {
+            Some(busiest) if !with_rare => busiest.totals.count / RARE,
+            _ => 0,
+        };
+        // One target, as in a PLT, says nothing that the list of branches does not.
+        branches.retain(|branch| branch.targets.len() > 1 && branch.totals.count >= least);
+        branches
+    }
+}
+
+fn is_indirect(kind: BranchKind) -> bool {
+    matches!(kind, BranchKind::IndirectCall | BranchKind::IndirectJump)
 }
 
 /// Each module's position by path and build id; ids follow the order in which modules happened to

@@ -1,6 +1,5 @@
 //! Exact trip counts, from the stream of every branch that the software engine sends on request.
 
-pub(super) mod buckets;
 mod path;
 mod points;
 

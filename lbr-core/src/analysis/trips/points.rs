@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::buckets;
+use crate::analysis::buckets;
 use crate::model::{Place, Trips};
 
 /// A place as one number that sorts like it. User addresses have 47 bits.

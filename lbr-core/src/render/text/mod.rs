@@ -1,13 +1,26 @@
 //! Text for people to read in a terminal.
 
-mod listing;
+// What the rest are made of.
 mod style;
-pub(crate) mod summary;
 mod table;
 
+// One snapshot or sample.
+mod listing;
+mod summary;
+mod walk;
+
+// The results of analyses.
+mod annotation;
+mod arrows;
+mod diff;
+mod graph;
+mod groups;
+mod loops;
+mod report;
+
+pub use groups::GroupReport;
 pub use listing::Listing;
 pub use style::{Colour, Style};
-pub(crate) use table::{Table, csv_text};
 
 pub use crate::base::{
     compact, counted, duration, list, near_matches, percent, safe, shorten, thousands,

@@ -1,3 +1,5 @@
+//! Terminal colours.
+
 use std::borrow::Cow;
 
 /// Whether text may carry terminal colours.
@@ -32,6 +34,7 @@ impl Style {
         if self == Self::Plain || text.is_empty() {
             return text.into();
         }
+
         let code = match colour {
             Colour::Bold => 1,
             Colour::Dim => 2,

@@ -1,95 +1,154 @@
-//! Rows in aligned columns, and rows of CSV.
+//! Rows in aligned columns.
 
 use std::fmt;
+
+use unicode_width::UnicodeWidthStr;
 
 use super::{Colour, Style};
 use crate::base::safe;
 
-/// Text in columns under a heading. Cells are made safe, and a column with nothing in it is left
-/// out.
-pub(crate) struct Table {
-    /// Each column's name, and whether it is aligned right.
-    columns: Vec<(String, bool)>,
-    rows: Vec<Vec<(String, Option<Colour>)>>,
+const COLUMN_GAP: &str = "  ";
+
+/// Text in columns under a heading. A column with nothing in it is left out.
+pub(super) struct TextTable {
+    columns: Vec<TableColumn>,
+    rows: Vec<Vec<TableCell>>,
     style: Style,
 }
 
-impl Table {
-    /// A name that starts with `>` is that of a column aligned right.
-    pub fn new<S: AsRef<str>>(names: impl IntoIterator<Item = S>, style: Style) -> Self {
-        let column = |name: S| {
-            (
-                name.as_ref().trim_start_matches('>').into(),
-                name.as_ref().starts_with('>'),
-            )
-        };
+pub(super) struct TableColumn {
+    name: &'static str,
+    is_right_aligned: bool,
+}
+
+pub(super) fn left(name: &'static str) -> TableColumn {
+    TableColumn {
+        name,
+        is_right_aligned: false,
+    }
+}
+
+pub(super) fn right(name: &'static str) -> TableColumn {
+    TableColumn {
+        name,
+        is_right_aligned: true,
+    }
+}
+
+/// Its text is safe to send to a terminal.
+#[derive(Default)]
+pub(super) struct TableCell {
+    text: String,
+    colour: Option<Colour>,
+}
+
+pub(super) fn coloured(colour: impl Into<Option<Colour>>, text: impl AsRef<str>) -> TableCell {
+    TableCell {
+        text: safe(text.as_ref()).into_owned(),
+        colour: colour.into(),
+    }
+}
+
+pub(super) fn plain(text: impl AsRef<str>) -> TableCell {
+    coloured(None, text)
+}
+
+pub(super) fn dim(text: impl AsRef<str>) -> TableCell {
+    coloured(Colour::Dim, text)
+}
+
+impl TableCell {
+    pub fn dimmed(self) -> Self {
         Self {
-            columns: names.into_iter().map(column).collect(),
+            colour: Some(Colour::Dim),
+            ..self
+        }
+    }
+}
+
+impl TextTable {
+    pub fn new(columns: impl IntoIterator<Item = TableColumn>, style: Style) -> Self {
+        Self {
+            columns: columns.into_iter().collect(),
             rows: Vec::new(),
             style,
         }
     }
 
-    pub fn row(&mut self, cells: impl IntoIterator<Item = (String, Option<Colour>)>) {
-        self.rows.push(
-            cells
-                .into_iter()
-                .map(|(text, colour)| (safe(&text).into(), colour))
-                .collect(),
-        );
+    /// Adds a row, which may have fewer cells than there are columns.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = TableCell>) {
+        self.rows.push(cells.into_iter().collect());
+    }
+
+    /// The rows without the heading, and without newlines.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let widths = self.cell_widths();
+        self.rows.iter().map(move |row| self.line(row, &widths))
+    }
+
+    /// The width of each column's widest cell on a terminal, where a character may be double wide.
+    fn cell_widths(&self) -> Vec<usize> {
+        let mut widths = vec![0; self.columns.len()];
+        for row in &self.rows {
+            for (width, cell) in widths.iter_mut().zip(row) {
+                *width = cell.text.width().max(*width);
+            }
+        }
+        widths
+    }
+
+    fn line(&self, row: &[TableCell], widths: &[usize]) -> String {
+        let mut line = String::new();
+        for ((cell, column), &width) in row.iter().zip(&self.columns).zip(widths) {
+            if width == 0 {
+                continue;
+            }
+            let padding = " ".repeat(width - cell.text.width());
+            let text = match cell.colour {
+                Some(colour) => self.style.paint(colour, &cell.text),
+                None => cell.text.as_str().into(),
+            };
+            if column.is_right_aligned {
+                line.extend([&padding, &*text, COLUMN_GAP]);
+            } else {
+                line.extend([&*text, &padding, COLUMN_GAP]);
+            }
+        }
+        line.truncate(line.trim_end().len());
+        line
     }
 }
 
-impl fmt::Display for Table {
+impl fmt::Display for TextTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = |(column, (name, _)): (usize, &(String, bool))| {
-            let widest = self
-                .rows
-                .iter()
-                .filter_map(|row| Some(row.get(column)?.0.chars().count()))
-                .max();
-            widest
-                .filter(|&widest| widest > 0)
-                .map(|widest| widest.max(name.chars().count()))
-        };
-        let widths: Vec<_> = self.columns.iter().enumerate().map(width).collect();
-        let heading: Vec<_> = self
-            .columns
-            .iter()
-            .map(|(name, _)| (name.clone(), Some(Colour::Dim)))
-            .collect();
-        for row in [&heading].into_iter().chain(&self.rows) {
-            let mut line = String::new();
-            for (((text, colour), width), &(_, right)) in row.iter().zip(&widths).zip(&self.columns)
-            {
-                let Some(padding) = width.map(|width| width - text.chars().count()) else {
-                    continue;
-                };
-                let (before, after) = if right {
-                    (padding, 2)
-                } else {
-                    (0, padding + 2)
-                };
-                let text = colour.map_or(text.into(), |colour| self.style.paint(colour, text));
-                line += &format!("{:before$}{text}{:after$}", "", "");
+        let mut widths = self.cell_widths();
+        for (width, column) in widths.iter_mut().zip(&self.columns) {
+            if *width > 0 {
+                *width = column.name.width().max(*width);
             }
-            writeln!(f, "{}", line.trim_end())?;
+        }
+
+        let heading: Vec<_> = self.columns.iter().map(|column| dim(column.name)).collect();
+        writeln!(f, "{}", self.line(&heading, &widths))?;
+        for row in &self.rows {
+            writeln!(f, "{}", self.line(row, &widths))?;
         }
         Ok(())
     }
 }
 
-/// A CSV field that a spreadsheet reads as text, never as a formula.
-pub(crate) fn csv_text(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) {
-        "'"
-    } else {
-        ""
-    };
-    let text = format!("{guard}{}", safe(text));
-    if text.contains([',', '"', ';']) {
-        format!("\"{}\"", text.replace('"', "\"\""))
-    } else {
-        text
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_and_combining_characters_keep_columns_aligned() {
+        let mut table = TextTable::new([left("name"), left("empty"), right("n")], Style::Plain);
+        table.row(["合計値", "", "1"].map(plain));
+        table.row(["cafe\u{301}", "", "20"].map(plain));
+        assert_eq!(
+            table.to_string(),
+            "name     n\n合計値   1\ncafe\u{301}    20\n"
+        );
     }
 }

@@ -31,6 +31,11 @@ pub(crate) fn greatest(trips: u64) -> u64 {
     least(index(trips) + 1) - 1
 }
 
+/// Whether `trips` has a bucket to itself.
+pub(crate) fn is_exact(trips: u64) -> bool {
+    greatest(trips) == trips
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

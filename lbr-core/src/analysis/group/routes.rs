@@ -1,9 +1,10 @@
 //! The routes that calls took through one function, laid over its graph.
 
-use super::nesting::Neighbours;
-use super::{Analysis, Graph, Link, LinkKind};
-use crate::analysis::group::{Failure, Group, Parting};
+use super::Group;
+use super::parting::{Failure, Parting};
+use crate::analysis::nesting::Neighbours;
 use crate::analysis::profile::{Profile, ProfileBuilder};
+use crate::analysis::{Analysis, Graph, Link, LinkKind};
 use crate::model::{BranchKind, Counts, Edge, Event, ModuleId, Place, Run, Sink, Value};
 use crate::symbols::{Function, Symbolizer};
 

@@ -1,0 +1,193 @@
+//! Groups of hits as text.
+
+use std::fmt;
+
+use foldhash::HashMap;
+
+use super::listing::Listing;
+use super::{Colour, Style};
+use crate::analysis::group::{Group, GroupFailures, Parting};
+use crate::base::{counted, safe, thousands};
+use crate::model::Edge;
+use crate::symbols::{Symbolizer, abbreviated};
+
+/// Groups for people and programs to read. Its `Display` is a table of them, then an example of
+/// each.
+#[derive(Debug, Clone)]
+pub struct GroupReport<'a> {
+    groups: &'a [Group],
+    pub(in crate::render) symbols: &'a Symbolizer,
+    pub(in crate::render) failures: GroupFailures,
+    rows: usize,
+    style: Style,
+    raw: bool,
+}
+
+impl<'a> GroupReport<'a> {
+    /// A report on `groups`, given largest first.
+    pub fn new(groups: &'a [Group], symbols: &'a Symbolizer) -> Self {
+        Self {
+            groups,
+            symbols,
+            failures: GroupFailures::new(groups, symbols),
+            rows: usize::MAX,
+            style: Style::Plain,
+            raw: false,
+        }
+    }
+
+    /// Shows only this many groups.
+    #[must_use]
+    pub fn top(self, rows: usize) -> Self {
+        Self { rows, ..self }
+    }
+
+    /// As [`Listing::style`].
+    #[must_use]
+    pub fn style(self, style: Style) -> Self {
+        Self { style, ..self }
+    }
+
+    /// As [`Listing::raw`].
+    #[must_use]
+    pub fn raw(self, raw: bool) -> Self {
+        Self { raw, ..self }
+    }
+
+    /// The failing group that parts from the succeeding ones soonest, and where.
+    pub fn first_parting(&self) -> Option<(&'a Group, Parting)> {
+        let (index, parting) = self.failures.first_parting()?;
+        Some((&self.groups[index], parting))
+    }
+
+    pub(in crate::render) fn shown(&self) -> &'a [Group] {
+        &self.groups[..self.rows.min(self.groups.len())]
+    }
+
+    /// A group's key in words. `path_numbers` gives equal paths equal numbers.
+    fn describe(&self, index: usize, path_numbers: &mut HashMap<&'a [Edge], usize>) -> String {
+        let group = &self.groups[index];
+        let Some(key) = &group.key else {
+            return "all further keys, for which there was no room".into();
+        };
+
+        let mut parts = Vec::new();
+        if let Some(path) = &key.path {
+            let next = path_numbers.len() + 1;
+            let number = path_numbers.entry(path).or_insert(next);
+            let remark = if key.partial { " (its end only)" } else { "" };
+            parts.push(format!("path {number}{remark}"));
+        }
+        if let Some(ret) = key.ret {
+            parts.push(format!("ret {ret}"));
+        }
+        if let Some(caller) = key.caller {
+            parts.push(format!(
+                "called from {:#}",
+                self.symbols.locate_caller(caller)
+            ));
+        }
+        if let Some(thread) = key.thread {
+            parts.push(match &group.example.comm {
+                Some(comm) => format!("thread {} ({})", thread.tid, safe(comm)),
+                None => format!("thread {}", thread.tid),
+            });
+        }
+        if let Some(parting) = self.failures.parting(index) {
+            parts.push(format!("parts at {:#}", self.symbols.locate(parting.at)));
+        }
+
+        if parts.is_empty() {
+            "not known".into()
+        } else {
+            parts.join(", ")
+        }
+    }
+
+    fn write_table(&self, f: &mut fmt::Formatter<'_>, keys: &[String]) -> fmt::Result {
+        let total = hits_in(self.groups);
+        let hits = counted(total, "hit", "hits");
+        let groups = counted(self.groups.len() as u64, "group", "groups");
+        let title = format!("{hits} in {groups}");
+        writeln!(f, "{}\n", self.style.paint(Colour::Bold, &title))?;
+
+        let width = thousands(total).len().max("hits".len());
+        let heading = format!("group  {:>width$}   share  key", "hits");
+        writeln!(f, "{}", self.style.paint(Colour::Dim, &heading))?;
+        for (number, (group, key)) in (1..).zip(self.groups.iter().zip(keys)) {
+            let hits = thousands(group.count);
+            let share = 100.0 * group.count as f64 / total as f64;
+            writeln!(f, "{number:5}  {hits:>width$}  {share:5.1}%  {key}")?;
+        }
+
+        let hidden = &self.groups[keys.len()..];
+        if !hidden.is_empty() {
+            let hits = thousands(hits_in(hidden));
+            let groups = counted(hidden.len() as u64, "smaller group", "smaller groups");
+            writeln!(f, "       {hits:>width$}          in {groups}")?;
+        }
+        Ok(())
+    }
+
+    fn write_parting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(rule) = self.failures.rule else {
+            return Ok(());
+        };
+        let mut keys = self.groups.iter().filter_map(|group| group.key.as_ref());
+        if keys.all(|key| key.path.is_none()) {
+            return Ok(());
+        }
+        let Some((_, parting)) = self.first_parting() else {
+            return writeln!(
+                f,
+                "\nno recorded branch of the function's own tells failing calls ({rule}) \
+                 from succeeding ones"
+            );
+        };
+
+        let locate = |place| abbreviated(self.symbols.locate(place));
+        let at = locate(parting.at);
+        let heading = format!("failing calls ({rule}) first part from succeeding ones at {at:#}");
+        writeln!(f, "\n{}", self.style.paint(Colour::Bold, &heading))?;
+        for (who, target) in [
+            ("failing", parting.failing),
+            ("succeeding", parting.succeeding),
+        ] {
+            match target {
+                Some(target) => writeln!(f, "  {who} calls jump to {:#}", locate(target))?,
+                None => writeln!(f, "  {who} calls fall through")?,
+            }
+        }
+        Ok(())
+    }
+
+    fn write_examples(&self, f: &mut fmt::Formatter<'_>, keys: &[String]) -> fmt::Result {
+        for (number, (group, key)) in (1..).zip(self.groups.iter().zip(keys)) {
+            let hits = counted(group.count, "hit", "hits");
+            let heading = format!("== group {number}: {hits}, {key}");
+            writeln!(f, "\n{}", self.style.paint(Colour::Bold, &heading))?;
+
+            let example = Listing::new(&group.example, self.symbols);
+            write!(f, "{}", example.style(self.style).raw(self.raw))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for GroupReport<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut path_numbers = HashMap::default();
+        let mut keys = Vec::new();
+        for index in 0..self.shown().len() {
+            keys.push(self.describe(index, &mut path_numbers));
+        }
+
+        self.write_table(f, &keys)?;
+        self.write_parting(f)?;
+        self.write_examples(f, &keys)
+    }
+}
+
+fn hits_in(groups: &[Group]) -> u64 {
+    groups.iter().map(|group| group.count).sum()
+}
