@@ -1,0 +1,203 @@
+//! What all the traced processes have in common: the request, its probes, and where results go.
+
+mod clock;
+mod output;
+mod plan;
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use clock::TscClock;
+pub(super) use clock::{TscScale, ticks_now};
+use output::CaptureOutput;
+use plan::CapturePlan;
+
+use super::process::SharedSegment;
+use super::routines::{HitSelection, ProbeKind, Routines};
+use crate::engine::jit_names::JitNames;
+use crate::engine::software::pages::PAGE;
+use crate::engine::{Hits, Request, Site, SiteKind, Triggers};
+use crate::linux::process::{MapsLine, ModuleFinder, read_maps};
+use crate::model::{Edge, Event, ModuleId, Modules, Sink};
+use crate::{Error, Result};
+
+/// A site, with the index of its routine. Its own index is its probe's id.
+pub(crate) struct ArmedSite {
+    pub(crate) site: Site,
+    pub(crate) routine: usize,
+}
+
+pub(crate) struct TracerCapture<'a> {
+    pub(crate) plan: CapturePlan,
+    pub(crate) selection: HitSelection,
+    pub(crate) clock: TscClock,
+    pub(crate) routines: Routines,
+    pub(crate) finder: ModuleFinder,
+    pub(crate) jit_names: JitNames,
+    pub(crate) armed: Vec<ArmedSite>,
+    armed_in: HashMap<ModuleId, Range<usize>>,
+    /// Holds the number of hits so far, unless there is no System V memory to be had.
+    pub(crate) hit_counter: Option<Arc<SharedSegment>>,
+    private_hit_counter: AtomicU64,
+    triggers: Option<&'a mut dyn Triggers>,
+    pub(crate) output: CaptureOutput<'a>,
+    /// Every edge of any thread's [`Steps`](crate::model::Steps), and the index of each.
+    pub(crate) edges: (Vec<Edge>, HashMap<Edge, u32>),
+    /// Watched calls that never returned.
+    pub(crate) calls_abandoned: u64,
+    /// The process that was launched or attached to.
+    pub(crate) root: i32,
+    /// The processes that have `SIGTRAP` ignored, as far as they know.
+    pub(crate) ignoring_sigtrap: HashSet<u32>,
+}
+
+impl<'a> TracerCapture<'a> {
+    pub(crate) fn new(
+        request: &Request,
+        triggers: Option<&'a mut dyn Triggers>,
+        modules: &Modules,
+        sink: &'a mut dyn Sink,
+    ) -> Result<Self> {
+        let (plan, clock) = (CapturePlan::new(request)?, TscClock::new());
+        let selection = plan.selection(&clock);
+        let wanted = plan.snap.as_ref().and_then(|snap| match snap.hits {
+            Hits::First(count) if !snap.on_crash => Some(count),
+            _ => None,
+        });
+        Ok(Self {
+            routines: Routines::new(selection)?,
+            finder: ModuleFinder::new(modules.clone()),
+            jit_names: JitNames::new(modules.clone()),
+            armed: Vec::new(),
+            armed_in: HashMap::new(),
+            hit_counter: SharedSegment::system_v(PAGE).ok(),
+            private_hit_counter: AtomicU64::new(0),
+            triggers,
+            output: CaptureOutput::new(sink, !plan.area.batches_hits, selection.skip, wanted),
+            edges: Default::default(),
+            calls_abandoned: 0,
+            root: 0,
+            ignoring_sigtrap: HashSet::new(),
+            plan,
+            selection,
+            clock,
+        })
+    }
+
+    /// Finds the sites in a running process before it is stopped, since reading debug information
+    /// can take seconds.
+    pub(crate) fn prepare_for(&mut self, pid: i32) {
+        let maps = read_maps(pid).unwrap_or_default();
+        for line in MapsLine::all(&maps).filter(|line| line.executable && line.is_file()) {
+            let module = self.finder.mapping(pid, pid, &line).place.module;
+            self.probes_in(module, &line.file(pid));
+        }
+    }
+
+    /// The ids of the probes in a module.
+    pub(crate) fn probes_in(&mut self, module: ModuleId, file: &Path) -> Range<usize> {
+        if let Some(ids) = self.armed_in.get(&module) {
+            return ids.clone();
+        }
+        let first = self.armed.len();
+        if let Err(error) = self.arm(module, file) {
+            self.output.fail(error);
+        }
+        self.armed_in
+            .entry(module)
+            .or_insert(first..self.armed.len())
+            .clone()
+    }
+
+    fn arm(&mut self, module: ModuleId, file: &Path) -> Result<()> {
+        let Some(triggers) = &mut self.triggers else {
+            return Ok(());
+        };
+        let watches_returns = self.plan.area.watches_returns;
+        for mut site in triggers.sites_in(module, file, self.output.sink)? {
+            if !watches_returns {
+                site.shape.moving_stack_returns = None;
+            }
+            let kind = match site.kind {
+                SiteKind::Inside if watches_returns => {
+                    let name = site.name;
+                    self.output.warn(format!(
+                        "{name} is not a function's entry, so it has no return to wait for"
+                    ));
+                    continue;
+                }
+                SiteKind::Inside => ProbeKind::Inside,
+                _ if site.shape.moving_stack_returns.is_some() => ProbeKind::CallOnMovingStack,
+                _ if watches_returns => ProbeKind::Call,
+                _ => ProbeKind::Entry,
+            };
+            let routine = self.routines.for_probe(site.condition.as_ref(), kind)?;
+            self.armed.push(ArmedSite { site, routine });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_triggers(&self) -> bool {
+        self.triggers.is_some()
+    }
+
+    pub(crate) fn program_loaded(&mut self) {
+        if let Some(triggers) = &mut self.triggers
+            && let Err(error) = triggers.program_loaded(self.output.sink)
+        {
+            self.output.fail(error);
+        }
+    }
+
+    /// Adds to the number of hits so far, and returns the sum.
+    fn add_hits(&self, hits: u64) -> u64 {
+        let shared = self.hit_counter.as_ref().map(|segment| segment.view(0));
+        let counter = shared
+            .as_ref()
+            .map_or(&self.private_hit_counter, |shared| shared.word(0));
+        counter.fetch_add(hits, Ordering::Relaxed) + hits
+    }
+
+    /// Numbers a hit that no probe has numbered.
+    pub(crate) fn count_hit(&self) -> u64 {
+        self.add_hits(1)
+    }
+
+    pub(crate) fn on_tick(&mut self) {
+        self.output.send_those_due();
+        let last_selected = self.selection.skip.saturating_add(self.selection.count);
+        self.output
+            .close_old_gap(self.add_hits(0).min(last_selected));
+    }
+
+    /// Sends what is left to say, and returns the first failure.
+    pub(crate) fn finish(&mut self) -> Option<Error> {
+        self.jit_names.catch_up_with_all();
+        self.output.finish();
+        let keeps_all = self
+            .plan
+            .snap
+            .as_ref()
+            .is_some_and(|snap| !matches!(snap.hits, Hits::Last(_)));
+        let selected = self
+            .add_hits(0)
+            .saturating_sub(self.selection.skip)
+            .min(self.selection.count);
+        if keeps_all && selected > self.output.delivered {
+            // Their threads were killed in the instant between numbering them and logging them.
+            self.output
+                .send(Event::Lost(selected - self.output.delivered));
+        }
+        if self.calls_abandoned > 0 {
+            let count = self.calls_abandoned;
+            let text = format!(
+                "{count} of the calls never returned: longjmp, an exception or a change of stack left them"
+            );
+            self.output.send(Event::Note(&text));
+        }
+        self.output.failure.take()
+    }
+}

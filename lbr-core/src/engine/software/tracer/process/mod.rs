@@ -1,0 +1,166 @@
+//! A traced process as the kernel sees it: its memory, its sandbox, and the engine's memory in it.
+
+mod chores;
+mod mapping;
+mod rewriting;
+mod seccomp;
+mod segment;
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use mapping::OrderUnderway;
+pub(super) use mapping::{SegmentOrder, SegmentPurpose};
+pub(super) use rewriting::WritableFiles;
+pub(super) use seccomp::{SeccompFilter, SeccompFilters, SeccompRequest};
+pub(super) use segment::{SegmentFootprint, SharedSegment};
+
+use super::holdup::untraceable;
+use crate::engine::software::shared::SharedMemory;
+use crate::linux::follower::Errand;
+use crate::linux::process::{MapsLine, ProcessMemory};
+use crate::{Error, Result};
+
+pub(crate) struct TracedProcess {
+    pub(crate) memory: ProcessMemory,
+    pub(crate) filters: SeccompFilters,
+    /// The instruction with which its threads make our system calls.
+    pub(crate) syscall_at: u64,
+    /// The engine's memory, each with its address in the process.
+    pub(crate) segments: Vec<(u64, Arc<SharedSegment>)>,
+    /// Of every segment that was made for it, by which they are found in a forked copy.
+    pub(crate) footprints: Vec<SegmentFootprint>,
+    /// Memory that was asked for, and has come or been refused.
+    pub(crate) delivered: Vec<(SegmentPurpose, Result<SharedMemory>)>,
+    /// It has asked for all that it maps from now on to be locked.
+    pub(crate) locks_future_memory: bool,
+    /// The function that was called last, and its result.
+    answer: Option<(u64, Option<u64>)>,
+    /// The first is being done, or is next.
+    chores: VecDeque<(Errand, ChoreSequel)>,
+    /// The thread that does them.
+    worker: i32,
+}
+
+/// What is to be done with a chore's result.
+pub(crate) enum ChoreSequel {
+    Nothing,
+    Map(OrderUnderway),
+    Answer { function: u64 },
+}
+
+impl TracedProcess {
+    pub(crate) fn open(tid: i32, filters: SeccompFilters) -> io::Result<Self> {
+        let mut process = Self {
+            memory: ProcessMemory::open(tid)?,
+            filters,
+            syscall_at: 0,
+            segments: Vec::new(),
+            footprints: Vec::new(),
+            delivered: Vec::new(),
+            locks_future_memory: false,
+            answer: None,
+            chores: VecDeque::new(),
+            worker: 0,
+        };
+        process.memory.keep_maps(tid)?;
+        Ok(process)
+    }
+
+    /// Makes our system calls with an instruction of the program's, for the times when it has none
+    /// of our code.
+    pub(crate) fn borrow_syscall_instruction(&mut self, tid: i32) -> io::Result<()> {
+        self.syscall_at = self.find_in_code(tid, &[0x0f, 0x05])?;
+        Ok(())
+    }
+
+    /// The address of these bytes in the program's own code.
+    pub(crate) fn find_in_code(&self, tid: i32, wanted: &[u8]) -> io::Result<u64> {
+        const STRIDE: usize = 8192;
+        let maps = self.memory.maps(tid)?;
+        let mut lines: Vec<_> = MapsLine::all(&maps)
+            .filter(|line| line.executable && !self.owns(line))
+            .collect();
+        // The vDSO is small, and the least likely to be unmapped; generated code may change at any
+        // time.
+        lines.sort_by_key(|line| (line.name != b"[vdso]", !line.is_file()));
+
+        let mut bytes = [0; STRIDE];
+        for line in lines {
+            for start in line.range.clone().step_by(STRIDE) {
+                let in_line = STRIDE.min((line.range.end - start) as usize);
+                let len = self.memory.read(start, &mut bytes[..in_line]);
+                if let Some(offset) = memchr::memmem::find(&bytes[..len], wanted) {
+                    return Ok(start + offset as u64);
+                }
+            }
+        }
+        Err(io::Error::other("it has no code that lbr can read"))
+    }
+
+    /// Whether a line of its maps is the engine's own memory.
+    pub(crate) fn owns(&self, line: &MapsLine<'_>) -> bool {
+        self.overlaps(line.range.clone())
+            || self
+                .footprints
+                .iter()
+                .any(|footprint| footprint.matches(line))
+    }
+
+    /// Whether any of `range` is the engine's own memory.
+    pub(crate) fn overlaps(&self, range: Range<u64>) -> bool {
+        let mut ours = self
+            .segments
+            .iter()
+            .map(|(address, segment)| segment.view(*address).addresses());
+        ours.any(|ours| ours.start < range.end && range.start < ours.end)
+    }
+
+    /// Has a thread take one of the engine's segments out of the process.
+    pub(crate) fn unmap(&mut self, tid: i32, range: Range<u64>) {
+        self.segments.retain(|(address, _)| *address != range.start);
+        self.unmap_all_of(tid, &[range]);
+    }
+
+    /// Has a thread take all the engine's memory out of the process, that which it inherited too.
+    pub(crate) fn unmap_everything(&mut self, tid: i32) -> io::Result<()> {
+        let maps = self.memory.maps(tid)?;
+        let ours: Vec<_> = MapsLine::all(&maps)
+            .filter(|line| self.owns(line))
+            .map(|line| line.range)
+            .collect();
+        if !ours.is_empty() {
+            self.borrow_syscall_instruction(tid)?;
+        }
+        for neighbours in ours.chunk_by(|lower, upper| lower.end == upper.start) {
+            self.unmap_all_of(tid, neighbours);
+        }
+        Ok(())
+    }
+
+    /// If the process may make neither call, the memory just stays.
+    fn unmap_all_of(&mut self, tid: i32, neighbours: &[Range<u64>]) {
+        let (first, last) = (&neighbours[0], &neighbours[neighbours.len() - 1]);
+        if !self.add_syscall(
+            tid,
+            libc::SYS_munmap,
+            &[first.start, last.end - first.start],
+            ChoreSequel::Nothing,
+        ) {
+            for range in neighbours {
+                self.add_syscall(tid, libc::SYS_shmdt, &[range.start], ChoreSequel::Nothing);
+            }
+        }
+    }
+}
+
+/// Why [`TracedProcess::open`] failed.
+pub(crate) fn unreadable(error: io::Error) -> Error {
+    if error.kind() != io::ErrorKind::PermissionDenied {
+        return Error::io("read the program's memory", error);
+    }
+    untraceable("keeps its memory from lbr, as one does whose file may not be read")
+        .with_remedy("run lbr as root")
+}

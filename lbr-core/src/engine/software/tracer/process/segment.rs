@@ -1,0 +1,152 @@
+//! Memory shared with traced processes, as the tracer has it mapped.
+//!
+//! System V memory is the first choice, because it takes no file descriptor from the program, needs
+//! one injected call, and is not subject to the limit on file sizes. Where that is closed, the
+//! process makes the memory itself.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::{io, ptr};
+
+use crate::engine::software::shared::SharedMemory;
+use crate::linux::process::{MapsLine, ProcStatus};
+
+const SHM_NORESERVE: i32 = 0o10000;
+
+/// The kernel frees it when the last process has unmapped it.
+#[derive(Debug)]
+pub(crate) struct SharedSegment {
+    host: *mut libc::c_void,
+    footprint: SegmentFootprint,
+}
+
+// SAFETY: it is plain memory that belongs to no thread.
+unsafe impl Send for SharedSegment {}
+// SAFETY: as above; all access goes through `SharedMemory`.
+unsafe impl Sync for SharedSegment {}
+
+/// How a segment shows in a process's maps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct SegmentFootprint {
+    /// For System V memory, its id.
+    inode: u64,
+    len: usize,
+}
+
+impl SegmentFootprint {
+    pub(crate) fn matches(self, line: &MapsLine<'_>) -> bool {
+        let is_our_kind = [&b"/SYSV00000000"[..], b"/memfd: ", b"/dev/zero "]
+            .iter()
+            .any(|name| line.name.starts_with(name));
+        is_our_kind
+            && line.inode == self.inode
+            && line.range.end - line.range.start == self.len as u64
+    }
+}
+
+impl SharedSegment {
+    pub(crate) fn system_v(len: usize) -> io::Result<Arc<Self>> {
+        // SAFETY: a new private segment, attached wherever there is room.
+        unsafe {
+            let id = libc::shmget(libc::IPC_PRIVATE, len, 0o700 | SHM_NORESERVE);
+            if id == -1 {
+                return Err(io::Error::last_os_error());
+            }
+            let segment = Self::mapped_at(libc::shmat(id, ptr::null(), 0), id as u64, len);
+            // Linux lets others attach to a removed segment, and this way none is left behind.
+            libc::shmctl(id, libc::IPC_RMID, ptr::null_mut());
+            segment
+        }
+    }
+
+    /// Maps the empty memfd that a thread has just made.
+    pub(crate) fn of_memfd(tid: i32, descriptor: u64, len: usize) -> io::Result<Arc<Self>> {
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/{tid}/fd/{descriptor}"))?;
+        let metadata = file.metadata()?;
+        // Another thread may have closed the descriptor and opened a file of its own.
+        if metadata.nlink() != 0 || metadata.len() != 0 {
+            return Err(io::Error::from_raw_os_error(libc::EBADF));
+        }
+        file.set_len(len as u64)?;
+        Self::of_file(&file, len)
+    }
+
+    /// Maps the shared anonymous memory that a thread has just mapped, which takes `CAP_SYS_ADMIN`.
+    pub(crate) fn of_mapping(tid: i32, address: u64, len: usize) -> io::Result<Arc<Self>> {
+        let path = format!(
+            "/proc/{tid}/map_files/{address:x}-{:x}",
+            address + len as u64
+        );
+        Self::of_file(&File::options().read(true).write(true).open(path)?, len)
+    }
+
+    fn of_file(file: &File, len: usize) -> io::Result<Arc<Self>> {
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new mapping disturbs nothing.
+        let host = unsafe {
+            libc::mmap(
+                ptr::null_mut(),
+                len,
+                protection,
+                libc::MAP_SHARED,
+                file.as_raw_fd(),
+                0,
+            )
+        };
+        Self::mapped_at(host, file.metadata()?.ino(), len)
+    }
+
+    fn mapped_at(host: *mut libc::c_void, inode: u64, len: usize) -> io::Result<Arc<Self>> {
+        if host == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Arc::new(Self {
+            host,
+            footprint: SegmentFootprint { inode, len },
+        }))
+    }
+
+    pub(crate) fn footprint(&self) -> SegmentFootprint {
+        self.footprint
+    }
+
+    /// What `shmat` takes.
+    pub(crate) fn system_v_id(&self) -> u64 {
+        self.footprint.inode
+    }
+
+    /// The segment, for a process that has it at `address`. The view must not outlive `self`.
+    pub(crate) fn view(&self, address: u64) -> SharedMemory {
+        // SAFETY: it stays mapped until `self` is dropped.
+        unsafe { SharedMemory::new(self.host.cast(), address, self.footprint.len) }
+    }
+
+    /// Lets a thread's user attach System V memory, since root may trace a process of another user.
+    pub(crate) fn hand_to_owner_of(&self, tid: i32) {
+        let status = ProcStatus::of(tid);
+        let effective_user = status
+            .field("Uid")
+            .and_then(|ids| ids.split_whitespace().nth(1)?.parse().ok());
+        let Some(user) = effective_user else { return };
+        let id = self.system_v_id() as i32;
+        // SAFETY: all zeros is a valid `shmid_ds`, which the first call fills.
+        unsafe {
+            let mut description: libc::shmid_ds = std::mem::zeroed();
+            libc::shmctl(id, libc::IPC_STAT, &mut description);
+            description.shm_perm.uid = user;
+            libc::shmctl(id, libc::IPC_SET, &mut description);
+        }
+    }
+}
+
+impl Drop for SharedSegment {
+    fn drop(&mut self) {
+        // SAFETY: it was mapped here, and `munmap` detaches System V memory too.
+        unsafe { libc::munmap(self.host, self.footprint.len) };
+    }
+}

@@ -1,0 +1,248 @@
+//! The code that probes call: it tests, numbers and logs a hit, and traps only when the tracer must
+//! look.
+
+use std::mem::offset_of;
+
+use iced_x86::code_asm::*;
+
+use super::gate::{EXIT_DETOUR, EXIT_ENTERED, EXIT_RETURNED};
+use super::pieces::{
+    Assembled, HIT_BYTES, SAVED, copy_hit, field, read_tsc, restore, restore_flags, save,
+    save_flags, watch,
+};
+use super::predicate::{ARGUMENTS, OperandSource, spilled_rcx};
+use super::{moving_stacks, predicate};
+use crate::engine::software::area::{CURSOR_STEP, ProbeHit, Reentry, slot};
+use crate::engine::software::assembly::gs;
+use crate::model::Condition;
+
+/// `mov rax, [rax]`, with which a probe reads its function's return address.
+pub(crate) const LOAD_CALLER: [u8; 3] = [0x48, 0x8b, 0x00];
+/// What a probe stands at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ProbeKind {
+    Inside,
+    Entry,
+    /// The entry of a function whose return is the hit.
+    Call,
+    CallOnMovingStack,
+}
+
+/// The routine for a probe.
+pub(super) fn routine(
+    asm: &mut CodeAssembler,
+    condition: Option<&Condition>,
+    kind: ProbeKind,
+) -> Assembled {
+    once_for_each_call(asm, |asm| match kind {
+        ProbeKind::Inside => on_hit(asm, condition, false),
+        ProbeKind::Entry => on_hit(asm, condition, true),
+        ProbeKind::Call | ProbeKind::CallOnMovingStack => on_call(asm, condition, kind),
+    })
+}
+
+/// Saves the flags and runs `body`, unless the thread is at its probe for the second time in one
+/// call.
+fn once_for_each_call(
+    asm: &mut CodeAssembler,
+    body: impl FnOnce(&mut CodeAssembler) -> Assembled,
+) -> Assembled {
+    let (mut first_time, mut again, mut detour) =
+        (asm.create_label(), asm.create_label(), asm.create_label());
+    let how = dword_ptr(slot!(again)).gs();
+    save_flags(asm)?;
+    asm.cmp(how, Reentry::No as u32)?;
+    asm.jne(again)?;
+    asm.set_label(&mut first_time)?;
+    body(asm)?;
+
+    asm.set_label(&mut again)?;
+    asm.cmp(how, Reentry::ByLoop as u32)?;
+    asm.jne(detour)?;
+    asm.mov(how, Reentry::No as u32)?;
+    restore_flags(asm)?;
+    asm.ret()?;
+
+    // Only the tracer can tell the way back from a handler from a new call at the same depth.
+    asm.set_label(&mut detour)?;
+    asm.mov(rax, gs(slot!(guest_rsp)))?;
+    asm.cmp(rax, gs(slot!(detour_rsp)))?;
+    asm.jne(first_time)?;
+    restore_flags(asm)?;
+    leave_for_gate(asm, EXIT_DETOUR)
+}
+
+/// A probe whose hit is now.
+fn on_hit(asm: &mut CodeAssembler, condition: Option<&Condition>, at_entry: bool) -> Assembled {
+    let mut done = asm.create_label();
+    // Most hits fail their test, so it comes before all else.
+    if let Some(condition) = condition {
+        let mut passed = asm.create_label();
+        asm.mov(spilled_rcx(), rcx)?;
+        predicate::compile(asm, condition, OperandSource::Live)?;
+        asm.mov(rcx, spilled_rcx())?;
+        asm.test(rax, rax)?;
+        asm.jnz(passed)?;
+        restore_flags(asm)?;
+        asm.ret()?;
+        asm.set_label(&mut passed)?;
+    }
+
+    SAVED.iter().try_for_each(|&register| asm.push(register))?;
+    asm.mov(rax, gs(slot!(next_hit)))?;
+    store_arguments(asm)?;
+    number(asm, done)?;
+    describe_call(asm, at_entry)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, cursor)), r11)?;
+    read_tsc(asm)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, tsc)), rax)?;
+    asm.add(gs(slot!(next_hit)), HIT_BYTES)?;
+    trap_if_due(asm, EXIT_ENTERED)?;
+
+    asm.set_label(&mut done)?;
+    restore(asm)?;
+    asm.ret()
+}
+
+/// A probe at the entry of a function whose return is the hit: it adds an open call.
+fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKind) -> Assembled {
+    let (mut too_deep, mut done, mut test) =
+        (asm.create_label(), asm.create_label(), asm.create_label());
+    SAVED.iter().try_for_each(|&register| asm.push(register))?;
+    asm.mov(rax, gs(slot!(innermost_call)))?;
+    asm.cmp(rax, gs(slot!(last_call)))?;
+    asm.jae(too_deep)?;
+    asm.add(rax, HIT_BYTES)?;
+    store_arguments(asm)?;
+    describe_call(asm, true)?;
+    asm.lea(rax, ptr(test))?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, test)), rax)?;
+    read_tsc(asm)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, tsc)), rax)?;
+    asm.sub(rax, gs(slot!(paused_ticks)))?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, entry_tsc)), rax)?;
+
+    if kind == ProbeKind::CallOnMovingStack {
+        moving_stacks::store_call(asm)?;
+    } else {
+        asm.mov(gs(slot!(innermost_call)), rsi)?;
+        watch(asm)?;
+    }
+    asm.set_label(&mut done)?;
+    restore(asm)?;
+    asm.ret()?;
+
+    asm.set_label(&mut too_deep)?;
+    asm.inc(gs(slot!(calls_lost)))?;
+    asm.jmp(done)?;
+
+    asm.set_label(&mut test)?;
+    predicate::compile(
+        asm,
+        condition.unwrap_or(&Condition::Constant(1)),
+        OperandSource::Stored,
+    )?;
+    asm.ret()
+}
+
+/// Called from a landing pad when the stack pointer has passed an open call. Those that it has
+/// passed have returned if the target, in `r10`, is their return address; otherwise `longjmp`
+/// or an exception skipped them.
+pub(super) fn on_return(asm: &mut CodeAssembler, slower_than: Option<u64>) -> Assembled {
+    let (mut next, mut abandoned, mut done) =
+        (asm.create_label(), asm.create_label(), asm.create_label());
+    save(asm)?;
+    asm.set_label(&mut next)?;
+    asm.mov(rsi, gs(slot!(innermost_call)))?;
+    asm.mov(rax, gs(slot!(guest_rsp)))?;
+    asm.cmp(rax, field(rsi, offset_of!(ProbeHit, sp)))?;
+    asm.jbe(done)?;
+    asm.sub(gs(slot!(innermost_call)), HIT_BYTES)?;
+    asm.cmp(r10, field(rsi, offset_of!(ProbeHit, return_address)))?;
+    asm.jne(abandoned)?;
+    asm.mov(rax, field(rsp, 8 * (SAVED.len() + 1)))?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, ret)), rax)?;
+    asm.call(field(rsi, offset_of!(ProbeHit, test)))?;
+    asm.test(rax, rax)?;
+    asm.jz(next)?;
+    read_tsc(asm)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, tsc)), rax)?;
+    // The call's start moves up by as long as the thread has been paused since.
+    asm.mov(rcx, gs(slot!(paused_ticks)))?;
+    asm.add(field(rsi, offset_of!(ProbeHit, entry_tsc)), rcx)?;
+    if let Some(ticks) = slower_than {
+        asm.sub(rax, field(rsi, offset_of!(ProbeHit, entry_tsc)))?;
+        asm.mov(rcx, ticks)?;
+        asm.cmp(rax, rcx)?;
+        asm.jle(next)?;
+    }
+    number(asm, next)?;
+    // The return itself is written, but not yet counted.
+    asm.lea(rax, r11 + CURSOR_STEP as i32)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, cursor)), rax)?;
+    asm.mov(rdx, gs(slot!(next_hit)))?;
+    copy_hit(asm, rdx, rsi)?;
+    asm.add(gs(slot!(next_hit)), HIT_BYTES)?;
+    asm.jmp(next)?;
+    asm.set_label(&mut abandoned)?;
+    asm.inc(gs(slot!(calls_abandoned)))?;
+    asm.jmp(next)?;
+    asm.set_label(&mut done)?;
+    watch(asm)?;
+    trap_if_due(asm, EXIT_RETURNED)?;
+    restore(asm)?;
+    asm.ret()
+}
+
+/// Gives the hit at `rsi` its number, or goes to `unwanted`.
+fn number(asm: &mut CodeAssembler, unwanted: CodeLabel) -> Assembled {
+    asm.mov(rcx, gs(slot!(hit_counter)))?;
+    asm.mov(eax, 1)?;
+    asm.lock().xadd(qword_ptr(rcx), rax)?;
+    asm.lea(rdx, rax + 1)?;
+    asm.sub(rax, gs(slot!(hits_to_skip)))?;
+    asm.jb(unwanted)?;
+    asm.cmp(rax, gs(slot!(hits_to_take)))?;
+    asm.jae(unwanted)?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, number)), rdx)
+}
+
+/// Stores the argument registers in the hit at `rax`, and moves its address to `rsi`.
+fn store_arguments(asm: &mut CodeAssembler) -> Assembled {
+    for (index, register) in ARGUMENTS.into_iter().enumerate() {
+        asm.mov(field(rax, offset_of!(ProbeHit, args) + 8 * index), register)?;
+    }
+    asm.mov(rsi, rax)
+}
+
+fn describe_call(asm: &mut CodeAssembler, at_entry: bool) -> Assembled {
+    asm.mov(eax, dword_ptr(slot!(probe)).gs())?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, probe)), rax)?;
+    asm.mov(rax, gs(slot!(guest_rsp)))?;
+    asm.mov(field(rsi, offset_of!(ProbeHit, sp)), rax)?;
+    if at_entry {
+        asm.db(&LOAD_CALLER)?;
+        asm.mov(field(rsi, offset_of!(ProbeHit, return_address)), rax)?;
+    }
+    Ok(())
+}
+
+/// Leaves for the gate if the log has reached its limit.
+fn trap_if_due(asm: &mut CodeAssembler, exit: u32) -> Assembled {
+    let mut not_yet = asm.create_label();
+    asm.mov(rax, gs(slot!(next_hit)))?;
+    asm.cmp(rax, gs(slot!(hit_limit)))?;
+    asm.jb(not_yet)?;
+    restore(asm)?;
+    leave_for_gate(asm, exit)?;
+    asm.set_label(&mut not_yet)?;
+    asm.zero_bytes()
+}
+
+/// For a routine that has restored the registers.
+fn leave_for_gate(asm: &mut CodeAssembler, exit: u32) -> Assembled {
+    asm.pop(gs(slot!(resume)))?;
+    asm.mov(rsp, gs(slot!(guest_rsp)))?;
+    asm.mov(dword_ptr(slot!(exit)).gs(), exit)?;
+    asm.jmp(gs(slot!(gate)))
+}

@@ -1,0 +1,198 @@
+//! One traced address space: its code cache, its modules and its probes.
+
+mod arming;
+mod code;
+mod host;
+mod layout;
+
+use layout::{FirstSegments, RESOLVER_STACK_BYTES, VECTOR_BYTES};
+
+use super::abi::{EXECS, SPAWNS};
+use super::capture::TracerCapture;
+use super::holdup::Attempt;
+use super::process::{SegmentOrder, SegmentPurpose, TracedProcess, WritableFiles};
+use super::routines::moving_calls_bytes;
+use crate::engine::software::area::ThreadArea;
+use crate::engine::software::locator::BranchLocator;
+use crate::engine::software::memory_calls::ChangedMemory;
+use crate::engine::software::pages::PAGE;
+use crate::engine::software::regions::CodeRegions;
+use crate::engine::software::shared::SharedMemory;
+use crate::engine::software::translator::{
+    Passage, ProbeCall, TABLE_BYTES, Translator, TranslatorOptions,
+};
+use crate::model::{Place, ThreadId};
+
+const MAX_AREAS_BYTES: usize = 1 << 30;
+
+pub(crate) type SpaceId = u64;
+
+pub(crate) struct TracedSpace {
+    pub(crate) translator: Translator,
+    pub(crate) regions: CodeRegions,
+    pub(crate) locator: BranchLocator,
+    pub(crate) process: TracedProcess,
+    pub(crate) writers: WritableFiles,
+    /// Both are sorted by address.
+    pub(crate) probes: Vec<ProbeCall>,
+    pub(crate) passages: Vec<Passage>,
+    /// Ifunc resolvers that have not run yet, each with its probe's id.
+    pub(crate) resolvers: Vec<(u64, usize)>,
+    /// The loader ran them before we came.
+    pub(crate) resolvers_are_due: bool,
+    /// The functions that they chose, which a forked child inherits.
+    pub(crate) chosen: Vec<(Place, usize)>,
+    /// The address at which the program and its libraries will have been loaded, until it is
+    /// reached.
+    pub(crate) loading: Option<u64>,
+
+    pub(crate) routines: SharedMemory,
+    /// The address of each routine.
+    pub(crate) vectors: SharedMemory,
+    pub(crate) routines_copied: usize,
+    pub(crate) resolver_stack: SharedMemory,
+    moving_calls: SharedMemory,
+    hit_counter: u64,
+    /// It could not map the counter that all processes share, so the tracer numbers its hits.
+    pub(crate) has_own_hit_counter: bool,
+    unused_areas: SharedMemory,
+    free_areas: Vec<ThreadArea>,
+    arena_bytes: usize,
+    full_arenas: Vec<SharedMemory>,
+
+    pub(crate) threads: usize,
+    /// Translations have become void, so every thread must leave and enter afresh.
+    pub(crate) wants_recall: bool,
+    /// Threads that may still be running void translations.
+    pub(crate) recalled: usize,
+    /// The thread for whose system call the others of its process are held.
+    pub(crate) soloist: Option<ThreadId>,
+    /// Its threads are to be let go.
+    pub(crate) is_leaving: bool,
+    /// Its last thread is taking our memory out of the process.
+    pub(crate) is_dismantled: bool,
+    /// How often it was denied `rseq`. `None` for a process that we attached to: once glibc has had
+    /// it for one thread, it aborts if it cannot have it for the next.
+    pub(crate) rseq_calls: Option<u32>,
+    /// Some of its code is generated at run time.
+    pub(crate) has_jit: bool,
+}
+
+/// Beside those that change memory, and those that start threads and programs.
+const WATCHED: [i64; 13] = [
+    libc::SYS_rt_sigreturn,
+    libc::SYS_rt_sigaction,
+    libc::SYS_arch_prctl,
+    libc::SYS_prctl,
+    libc::SYS_rseq,
+    libc::SYS_seccomp,
+    libc::SYS_ptrace,
+    libc::SYS_exit,
+    libc::SYS_mlockall,
+    libc::SYS_munlockall,
+    libc::SYS_open,
+    libc::SYS_openat2,
+    libc::SYS_tkill,
+];
+
+impl TracedSpace {
+    pub(crate) fn new(
+        capture: &TracerCapture<'_>,
+        mut process: TracedProcess,
+        layout: FirstSegments,
+    ) -> Self {
+        let FirstSegments {
+            routines,
+            tables: mut rest,
+            hit_counter,
+        } = layout;
+        let plan = capture.plan.area;
+        let tables = rest.take(TABLE_BYTES);
+        let vectors = rest.take(VECTOR_BYTES);
+        let resolver_stack = rest.take(RESOLVER_STACK_BYTES);
+        let moving_calls = rest.take(moving_calls_bytes(plan.watches_returns));
+        let own_hit_counter = rest.take(PAGE);
+        process.syscall_at = routines.address() + capture.routines.syscall;
+
+        let mut options = TranslatorOptions::new(plan.recording);
+        options.looks_ahead = true;
+        options.return_routine = plan.watches_returns.then_some(vectors.address() as u32);
+        let watched = [&WATCHED[..], &SPAWNS, &EXECS, &ChangedMemory::CALLS].concat();
+        let translator = Translator::new(options, tables, routines.address(), &watched);
+        translator.watch_by_third_argument();
+
+        let mut space = Self {
+            translator,
+            regions: CodeRegions::new(),
+            locator: BranchLocator::default(),
+            process,
+            writers: WritableFiles::default(),
+            probes: Vec::new(),
+            passages: Vec::new(),
+            resolvers: Vec::new(),
+            resolvers_are_due: false,
+            chosen: Vec::new(),
+            loading: None,
+            routines,
+            vectors,
+            routines_copied: 0,
+            resolver_stack,
+            moving_calls,
+            hit_counter: hit_counter.unwrap_or(own_hit_counter).address(),
+            has_own_hit_counter: hit_counter.is_none(),
+            unused_areas: rest,
+            free_areas: Vec::new(),
+            arena_bytes: capture.plan.arena_bytes,
+            full_arenas: Vec::new(),
+            threads: 0,
+            wants_recall: false,
+            recalled: 0,
+            soloist: None,
+            is_leaving: false,
+            is_dismantled: false,
+            rseq_calls: Some(0),
+            has_jit: false,
+        };
+        space.copy_routines(capture);
+        space
+    }
+
+    pub(crate) fn add_thread(
+        &mut self,
+        capture: &TracerCapture<'_>,
+        tid: i32,
+    ) -> Attempt<ThreadArea> {
+        let (plan, bytes) = (capture.plan.area, capture.plan.area.bytes());
+        if self.free_areas.is_empty() && self.unused_areas.len() < bytes {
+            let len = bytes * self.threads.clamp(1, (MAX_AREAS_BYTES / bytes).max(1));
+            let order = SegmentOrder::new(SegmentPurpose::Threads, len, None);
+            self.unused_areas = self.process.new_segment_for(
+                tid,
+                SegmentPurpose::Threads,
+                |_| Ok(order.clone()),
+            )?;
+        }
+        let gate = self.routines.address() + capture.routines.gate.start;
+        let mut area = self
+            .free_areas
+            .pop()
+            .unwrap_or_else(|| ThreadArea::new(self.unused_areas.take(bytes), plan, gate));
+
+        area.clear();
+        let slots = area.slots();
+        slots.moving_calls = self.moving_calls.address();
+        slots.hit_counter = self.hit_counter;
+        (slots.hits_to_skip, slots.hits_to_take) = match self.has_own_hit_counter {
+            true => (0, u64::MAX),
+            false => (capture.selection.skip, capture.selection.count),
+        };
+        self.threads += 1;
+        Ok(area)
+    }
+
+    pub(crate) fn remove_thread(&mut self, area: ThreadArea, was_recalled: bool) {
+        self.free_areas.push(area);
+        self.threads -= 1;
+        self.recalled -= usize::from(was_recalled);
+    }
+}

@@ -1,0 +1,178 @@
+//! What each stop of a traced thread leads to.
+
+mod coming_out;
+mod dispatch;
+mod entering;
+mod locking;
+mod release;
+mod signals;
+mod sigtrap;
+mod solo;
+mod spawn;
+mod syscalls;
+mod traps;
+
+use super::capture::TracerCapture;
+use super::holdup::{Attempt, Holdup, overwritten};
+use super::space::TracedSpace;
+use super::thread::{HeritageTickets, StopTask, ThreadPhase, TracedThread};
+use crate::linux::follower::{ErrandEnd, Next, Pace, ThreadStop};
+use crate::linux::process::Registers;
+
+/// A stopped thread, with all that handling its stop can touch.
+pub(super) struct StoppedThread<'a, 's> {
+    pub(super) capture: &'a mut TracerCapture<'s>,
+    pub(super) tickets: &'a mut HeritageTickets,
+    pub(super) space: &'a mut TracedSpace,
+    pub(super) thread: &'a mut TracedThread,
+}
+
+impl StoppedThread<'_, '_> {
+    pub(super) fn serve(&mut self, stop: ThreadStop) -> Next {
+        let mut result = self.on_stop(stop);
+        loop {
+            match result {
+                Ok(next) => {
+                    self.thread.task = None;
+                    return next;
+                }
+                Err(Holdup::Errand(errand)) => return Next::Errand(errand),
+                Err(Holdup::Wait) => return Next::Wait,
+                Err(Holdup::Failed(_)) if self.thread.tracee.was_killed() => return Next::Dying,
+                Err(Holdup::Failed(error)) => self.let_process_go(Some(error)),
+            }
+            if std::mem::replace(&mut self.thread.has_failed, true) {
+                // SAFETY: a thread that we trace. Its own registers are lost, so it must not run
+                // on.
+                unsafe { libc::kill(self.thread.tracee.0, libc::SIGKILL) };
+                return Next::Dying;
+            }
+            result = self.pursue(StopTask::Enter);
+        }
+    }
+
+    fn on_stop(&mut self, stop: ThreadStop) -> Attempt<Next> {
+        match stop {
+            ThreadStop::Signal(signal) => self.on_signal(signal),
+            ThreadStop::Syscall => self.on_syscall_stop(),
+            ThreadStop::Spawned(_) => self.on_spawned(),
+            ThreadStop::Interrupted | ThreadStop::JobControl | ThreadStop::Started => {
+                self.on_interrupt(stop == ThreadStop::JobControl)
+            }
+            ThreadStop::Errand(end) => {
+                self.on_errand_end(end)?;
+                self.pursue(self.thread.task.unwrap_or(StopTask::Enter))
+            }
+            ThreadStop::Turn => self.pursue(self.thread.task.unwrap_or(StopTask::Enter)),
+        }
+    }
+
+    /// Works on `task`, and remembers it in case that halts.
+    pub(super) fn pursue(&mut self, task: StopTask) -> Attempt<Next> {
+        self.thread.task = Some(task);
+        match task {
+            StopTask::Trap => self.on_trap(),
+            StopTask::Syscall { instruction } => self.on_syscall(instruction),
+            StopTask::MakeSyscall { instruction, phase } => {
+                self.finish_chores()?;
+                self.run_in_cache(
+                    Registers {
+                        rip: instruction,
+                        ..self.thread.registers
+                    },
+                    phase,
+                )
+            }
+            StopTask::Enter => self.enter(),
+            StopTask::Solo => self.make_solo_call(),
+            StopTask::Deliver(delivery) => self.deliver(delivery),
+            StopTask::Release(farewell) => self.go_on_releasing(farewell),
+        }
+    }
+
+    fn on_errand_end(&mut self, end: ErrandEnd) -> Attempt {
+        if !matches!(self.thread.phase, ThreadPhase::Stepping { .. }) {
+            self.space.process.on_errand_end(self.thread.tracee.0, end);
+            return Ok(());
+        }
+        self.thread.phase = ThreadPhase::Running;
+        self.load_registers()?;
+        if end == ErrandEnd::Failed
+            && self.is_busy(self.thread.registers.rip)
+            && !self.skip_unreadable_caller()?
+        {
+            return Err(overwritten().into());
+        }
+        Ok(())
+    }
+
+    /// It was interrupted or, with `by_job_control`, stopped.
+    fn on_interrupt(&mut self, by_job_control: bool) -> Attempt<Next> {
+        self.load_registers()?;
+        if by_job_control && self.space.soloist == Some(self.thread.id) {
+            // The threads that are held for its call must stop too. It makes the call anew when it
+            // is continued.
+            return self.pursue(StopTask::Enter);
+        }
+        if !self.must_come_out() {
+            return Ok(if by_job_control {
+                Next::Listen
+            } else {
+                self.resume(0)
+            });
+        }
+        let has_trapped =
+            self.routine_offset(self.thread.registers.rip) == self.capture.routines.gate.trapped();
+        if has_trapped || self.thread.out.is_some() {
+            return Ok(Next::RunUndisturbed { pace: self.pace() });
+        }
+        self.pursue(StopTask::Enter)
+    }
+
+    /// It is at its last stop, perhaps in the middle of an errand, whose registers are not its own.
+    pub(super) fn on_exiting(&mut self) {
+        let has_own_registers =
+            self.thread.task.is_none() || matches!(self.thread.phase, ThreadPhase::Stepping { .. });
+        if self.thread.out.is_none() && (!has_own_registers || self.load_registers().is_ok()) {
+            // What cannot be recovered is left out.
+            let _ = self.take_out();
+        }
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.capture.output.is_over || self.space.is_leaving
+    }
+
+    pub(super) fn must_come_out(&self) -> bool {
+        self.thread.recalled || self.is_leaving()
+    }
+
+    /// It is out, so it runs no void translation.
+    pub(super) fn note_return(&mut self) {
+        self.space.recalled -= usize::from(std::mem::take(&mut self.thread.recalled));
+    }
+
+    pub(super) fn finish_chores(&self) -> Attempt {
+        self.space.process.finish_chores(self.thread.tracee.0)
+    }
+
+    /// Lets it go on as it was, delivering `signal` unless that is 0.
+    pub(super) fn resume(&self, signal: i32) -> Next {
+        if self.thread.recalled {
+            // This fails only if the thread has been killed.
+            let _ = self.thread.tracee.interrupt();
+        }
+        Next::Run {
+            pace: self.pace(),
+            signal,
+        }
+    }
+
+    fn pace(&self) -> Pace {
+        match self.thread.phase {
+            ThreadPhase::EnteringSyscall(_) | ThreadPhase::InSyscall(_) => Pace::ToSyscall,
+            ThreadPhase::Delivering | ThreadPhase::Faulting { .. } => Pace::Step,
+            ThreadPhase::Running | ThreadPhase::Stepping { .. } => Pace::Free,
+        }
+    }
+}
