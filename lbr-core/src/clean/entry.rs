@@ -1,3 +1,7 @@
+//! One slot of a raw branch stack, and what can be told of it without any names.
+
+use crate::linux::KERNEL_HALF;
+use crate::linux::perf_records::abi::entry as bits;
 use crate::model::{Address, Branch, BranchKind, RemovalReason, RuntimeAddress};
 
 /// Compilers make no longer stretch of code without a taken branch, so a longer one means entries
@@ -15,7 +19,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// A slot against which nothing is known.
+    /// A slot with no known reason to be removed.
     pub fn new(branch: Branch) -> Self {
         Self {
             branch,
@@ -26,22 +30,18 @@ impl Entry {
     /// A `perf_branch_entry`, whose third word is `flags`. Unknown bits are ignored.
     #[inline(always)]
     pub fn from_perf(from: Address, to: Address, flags: u64) -> Self {
-        const WRONG_PATH: u64 = 1;
-        // The compiler makes branches of the `match`, which this table spares every import.
-        const KINDS: [BranchKind; 16] = {
-            let (mut kinds, mut number) = ([BranchKind::Unknown; 16], 0);
-            while number < kinds.len() {
-                kinds[number] = perf_kind(number);
-                number += 1;
-            }
-            kinds
-        };
-        let mut branch = Branch::new(from, to, KINDS[(flags >> 20 & 0xf) as usize]);
-        branch.cycles = Some((flags >> 4) as u32 & 0xffff).filter(|&cycles| cycles != 0);
-        branch.mispredicted = (flags & 3 != 0).then_some(flags & 1 != 0);
+        let perf_type = (flags >> bits::TYPE_SHIFT) & bits::TYPE_MASK;
+        let cycles = ((flags >> bits::CYCLES_SHIFT) & bits::CYCLES_MASK) as u32;
+        let speculation = (flags >> bits::SPEC_SHIFT) & bits::SPEC_MASK;
+        let tells_prediction = flags & (bits::MISPREDICTED | bits::PREDICTED) != 0;
+
+        let mut branch = Branch::new(from, to, PERF_KINDS[perf_type as usize]);
+        // A CPU that does not count cycles leaves 0.
+        branch.cycles = (cycles != 0).then_some(cycles);
+        branch.mispredicted = tells_prediction.then_some(flags & bits::MISPREDICTED != 0);
         Self {
             branch,
-            removal: (flags >> 24 & 3 == WRONG_PATH).then_some(RemovalReason::WrongPath),
+            removal: (speculation == bits::SPEC_WRONG_PATH).then_some(RemovalReason::WrongPath),
         }
     }
 
@@ -57,24 +57,32 @@ impl Entry {
     }
 }
 
-/// The meaning of a `PERF_BR_*` number.
-const fn perf_kind(number: usize) -> BranchKind {
-    match number {
-        1 => BranchKind::Cond,
-        2 => BranchKind::Jump,
-        3 => BranchKind::IndirectJump,
-        4 | 9 => BranchKind::Call,
-        5 => BranchKind::IndirectCall,
-        6 | 10 => BranchKind::Ret,
-        7 | 8 => BranchKind::Syscall,
-        11..=13 => BranchKind::Interrupt,
-        _ => BranchKind::Unknown,
-    }
-}
+/// The meaning of each `PERF_BR_*` number (include/uapi/linux/perf_event.h). It is a table because
+/// a `match` compiles to branches, which slow every import.
+const PERF_KINDS: [BranchKind; 16] = [
+    BranchKind::Unknown,      // UNKNOWN
+    BranchKind::Cond,         // COND
+    BranchKind::Jump,         // UNCOND
+    BranchKind::IndirectJump, // IND
+    BranchKind::Call,         // CALL
+    BranchKind::IndirectCall, // IND_CALL
+    BranchKind::Ret,          // RET
+    BranchKind::Syscall,      // SYSCALL
+    BranchKind::Syscall,      // SYSRET
+    BranchKind::Call,         // COND_CALL
+    BranchKind::Ret,          // COND_RET
+    BranchKind::Interrupt,    // ERET
+    BranchKind::Interrupt,    // IRQ
+    BranchKind::Interrupt,    // SERROR
+    BranchKind::Unknown,      // NO_TX
+    BranchKind::Unknown,      // EXTEND_ABI
+];
 
 #[inline]
 pub(super) fn is_kernel(address: Address) -> bool {
-    address.runtime.is_some_and(|runtime| runtime.0 >> 63 == 1)
+    address
+        .runtime
+        .is_some_and(|runtime| runtime.0 >= KERNEL_HALF)
 }
 
 /// `branch` without its kernel source, which a recording of user code must not give away.
@@ -92,8 +100,9 @@ pub(super) fn can_fall_through(first: Address, last: Address) -> bool {
         && last.place.offset.0.wrapping_sub(first.place.offset.0) <= LONGEST_RUN
 }
 
-/// Skylake and its descendants sometimes log the newest branch twice. A loop of one block looks the
-/// same, so only a branch that cannot follow itself counts.
+/// Skylake and its descendants sometimes log the newest branch twice (`NeedsSkylakeFix` in LLVM
+/// BOLT's `DataAggregator.cpp`). A loop of one block looks the same, so only a branch that cannot
+/// follow itself counts.
 #[inline]
 pub(super) fn is_skylake_duplicate(newest: &Branch, before: &Branch) -> bool {
     (newest.from, newest.to) == (before.from, before.to)

@@ -2,7 +2,13 @@
 //! removal.
 //!
 //! Everything here is a pure function. Raw stacks are newest first, as the hardware gives them;
-//! results are oldest first.
+//! results are oldest first. There is one way in for each source of stacks:
+//!
+//! | Source | Function |
+//! |---|---|
+//! | A sample | [`sample()`] |
+//! | A snapshot of user code | [`user_snapshot`] |
+//! | A snapshot of kernel code | [`kernel_snapshot`] |
 //!
 //! ```
 //! use lbr_core::clean::{self, Entry};
@@ -19,6 +25,7 @@
 mod entry;
 mod kernel;
 mod names;
+mod noise;
 mod sample;
 mod stack;
 mod stale;

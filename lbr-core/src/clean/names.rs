@@ -1,5 +1,6 @@
 //! What part a kernel function plays in taking a snapshot, told by its name.
 
+use super::entry::is_kernel;
 use crate::model::{Address, ModuleKind, Modules};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,8 +16,8 @@ pub(super) enum CodeRole {
     Helper,
     /// The last instruction of an interrupt.
     InterruptReturn,
-    /// A BPF program or perf's own code: ours when it leads to the snapshot, and perhaps another's
-    /// elsewhere.
+    /// A BPF program or perf's own code. It is part of the capture when it leads to the snapshot;
+    /// elsewhere it may be working for another tool.
     Program,
     /// One of lbr's own programs. It has no loop, and marks its start and end so that they show
     /// under any filter.
@@ -153,18 +154,26 @@ const ROLES: &[(CodeRole, &[&str])] = &[
 ];
 
 fn role_of(name: &str) -> CodeRole {
+    // The kernel calls a program `bpf_prog_TAG_NAME`, and lbr names all of its own `lbr`.
     if name.starts_with("bpf_prog_") && name.ends_with("_lbr") {
         return CodeRole::OwnProgram;
     }
-    let matches = |pattern: &&str| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
-        (Some(end), _) => name.ends_with(end),
-        (_, Some(start)) => name.starts_with(start),
-        _ => name == *pattern,
-    };
-    ROLES
-        .iter()
-        .find(|(_, patterns)| patterns.iter().any(matches))
-        .map_or(CodeRole::Ordinary, |&(role, _)| role)
+    for &(role, patterns) in ROLES {
+        if patterns.iter().any(|pattern| matches(pattern, name)) {
+            return role;
+        }
+    }
+    CodeRole::Ordinary
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    if let Some(end) = pattern.strip_prefix('*') {
+        name.ends_with(end)
+    } else if let Some(start) = pattern.strip_suffix('*') {
+        name.starts_with(start)
+    } else {
+        name == pattern
+    }
 }
 
 impl CodeRole {
@@ -188,24 +197,27 @@ pub(super) struct KernelPosition {
     pub role: CodeRole,
     /// Where the function starts, if it has a name.
     pub function: Option<u64>,
+    /// The distance from there, or 0 if it has no name.
     pub offset: u64,
 }
 
 impl KernelPosition {
     pub fn of(address: Address, modules: &Modules) -> Self {
         let Some(symbol) = modules.symbol_at(address.place) else {
-            let in_kernel = super::entry::is_kernel(address)
-                || modules.get(address.place.module).kind == ModuleKind::Kernel;
+            let in_kernel =
+                is_kernel(address) || modules.get(address.place.module).kind == ModuleKind::Kernel;
+            let role = if in_kernel {
+                CodeRole::Unnamed
+            } else {
+                CodeRole::Ordinary
+            };
             return Self {
-                role: if in_kernel {
-                    CodeRole::Unnamed
-                } else {
-                    CodeRole::Ordinary
-                },
+                role,
                 function: None,
                 offset: 0,
             };
         };
+
         // Clones such as `kprobe_perf_func.cold` play the part of their original.
         let role = role_of(symbol.name.split('.').next().unwrap_or_default());
         Self {

@@ -1,3 +1,5 @@
+//! Cleaning a sample. Every entry of every import passes through here, so it is written for speed.
+
 use super::Entry;
 use super::entry::{hide_source, is_kernel, is_skylake_duplicate};
 use crate::model::{Address, Branch, BranchKind, RemovalReason, Removed, RuntimeAddress, Sample};
@@ -20,7 +22,8 @@ pub(crate) fn sample_from(
     mut slot: impl FnMut(usize) -> Entry,
     sample: &mut Sample,
 ) {
-    // Overwriting the last sample's branches keeps the loop's state in registers.
+    // Nearly every sample needs nothing removed, so first try a plain copy. Overwriting the last
+    // sample's branches, where `push` would check for room, keeps the loop's state in registers.
     let nowhere = Address::unmapped(RuntimeAddress(0));
     sample
         .branches
@@ -30,7 +33,7 @@ pub(crate) fn sample_from(
     for (index, branch) in sample.branches.iter_mut().rev().enumerate() {
         let entry = slot(index);
         *branch = entry.branch;
-        if entry.own_removal().is_some() || is_kernel(branch.from) && !is_kernel(branch.to) {
+        if entry.own_removal().is_some() || (is_kernel(branch.from) && !is_kernel(branch.to)) {
             is_ordinary = false;
             break;
         }
@@ -39,26 +42,31 @@ pub(crate) fn sample_from(
         sample.branches.clear();
         remove_odd_entries(length, &mut slot, sample);
     }
-    if let [.., before, newest] = &sample.branches[..]
-        && !sample.filtered
-        && sample
-            .removed
-            .last()
-            .is_none_or(|removed| removed.index > 1)
-        && is_skylake_duplicate(newest, before)
-    {
-        sample.removed.extend(
-            sample
-                .branches
-                .pop()
-                .map(|newest| Removed::new(0, newest, RemovalReason::Duplicate)),
-        );
+    remove_duplicate(sample);
+}
+
+#[inline(always)]
+fn remove_duplicate(sample: &mut Sample) {
+    let [.., before, newest] = &sample.branches[..] else {
+        return;
+    };
+    // The two must have been the newest two slots, and with no filter to hide what lay between.
+    let lost_a_newer_slot = sample
+        .removed
+        .last()
+        .is_some_and(|removed| removed.index <= 1);
+    if !sample.filtered && !lost_a_newer_slot && is_skylake_duplicate(newest, before) {
+        let duplicate = Removed::new(0, *newest, RemovalReason::Duplicate);
+        sample.removed.push(duplicate);
+        sample.branches.pop();
     }
 }
 
+/// The slow way, for a sample with empty, wrong-path or kernel entries.
 #[inline(never)]
 fn remove_odd_entries(length: usize, slot: &mut impl FnMut(usize) -> Entry, sample: &mut Sample) {
     let user_only = !(0..length).any(|index| is_kernel(slot(index).branch.to));
+
     let mut gap = false;
     for index in (0..length).rev() {
         let entry = slot(index);
@@ -74,8 +82,10 @@ fn remove_odd_entries(length: usize, slot: &mut impl FnMut(usize) -> Entry, samp
                 RemovalReason::Kernel,
             ));
         } else {
-            if std::mem::take(&mut gap) {
-                (branch.gap_before, branch.cycles) = (true, None);
+            if gap {
+                branch.gap_before = true;
+                branch.cycles = None;
+                gap = false;
             }
             sample.branches.push(branch);
         }

@@ -1,8 +1,9 @@
+//! A snapshot while it is being cleaned: the entries that are still in, and those that went.
+
 use super::Entry;
 use super::entry::is_skylake_duplicate;
 use crate::model::{Branch, KindSet, RemovalReason, Removed, Snapshot};
 
-/// A snapshot while it is being cleaned.
 pub(super) struct WorkingStack {
     /// The entries that are still in, oldest first.
     pub kept: Vec<IndexedBranch>,
@@ -28,15 +29,11 @@ impl WorkingStack {
                 index,
                 branch: entry.branch,
             };
-            let is_copy = index == 0
-                && !filtered
-                && stack.kept.last().is_some_and(|before| {
-                    before.index == 1 && is_skylake_duplicate(&slot.branch, &before.branch)
-                });
-            match entry
-                .own_removal()
-                .or(is_copy.then_some(RemovalReason::Duplicate))
-            {
+            let mut removal = entry.own_removal();
+            if removal.is_none() && !filtered && stack.repeats_the_last_entry(slot) {
+                removal = Some(RemovalReason::Duplicate);
+            }
+            match removal {
                 // A slot that holds nothing is no entry, so there is nothing to report.
                 Some(RemovalReason::Empty) => {}
                 Some(reason) => stack.report(slot, reason),
@@ -44,6 +41,14 @@ impl WorkingStack {
             }
         }
         stack
+    }
+
+    /// Whether `slot` is the newest, and a false copy of the one just before it.
+    fn repeats_the_last_entry(&self, slot: IndexedBranch) -> bool {
+        let Some(before) = self.kept.last() else {
+            return false;
+        };
+        slot.index == 0 && before.index == 1 && is_skylake_duplicate(&slot.branch, &before.branch)
     }
 
     /// Records that `slot`, which is no longer in `kept`, went for `reason`.
@@ -55,16 +60,21 @@ impl WorkingStack {
     /// Removes the entries at the positions that `goes` picks. The entry after one loses its cycle
     /// count, which was measured from the branch that went.
     pub fn remove(&mut self, reason: RemovalReason, mut goes: impl FnMut(usize, &Branch) -> bool) {
-        let (mut follows_removal, mut gap) = (false, false);
+        let mut follows_removal = false;
+        // A gap before a removed entry passes to the next one that stays.
+        let mut inherits_gap = false;
         for (position, mut slot) in std::mem::take(&mut self.kept).into_iter().enumerate() {
             if goes(position, &slot.branch) {
-                (follows_removal, gap) = (true, gap || slot.branch.gap_before);
+                follows_removal = true;
+                inherits_gap |= slot.branch.gap_before;
                 self.report(slot, reason);
                 continue;
             }
-            if std::mem::take(&mut follows_removal) {
+            if follows_removal {
                 slot.branch.cycles = None;
-                slot.branch.gap_before |= std::mem::take(&mut gap);
+                slot.branch.gap_before |= inherits_gap;
+                follows_removal = false;
+                inherits_gap = false;
             }
             self.kept.push(slot);
         }
@@ -76,7 +86,8 @@ impl WorkingStack {
         for position in 1..self.kept.len() {
             if is_break(&self.kept[position - 1].branch, &self.kept[position].branch) {
                 let branch = &mut self.kept[position].branch;
-                (branch.gap_before, branch.cycles) = (true, None);
+                branch.gap_before = true;
+                branch.cycles = None;
             }
         }
     }
@@ -89,6 +100,8 @@ impl WorkingStack {
         if let Some(oldest) = self.kept.first_mut() {
             oldest.branch.gap_before = false;
         }
+
+        // Oldest first, like the branches.
         self.removed
             .sort_by_key(|removed| std::cmp::Reverse(removed.index));
         snapshot.branches = self.kept.into_iter().map(|slot| slot.branch).collect();

@@ -1,4 +1,7 @@
-//! The snapshot helper always copies a whole stack, however few of its entries are valid.
+//! Finding the entries that are left over from an earlier read.
+//!
+//! The snapshot helper always copies a whole stack, however few of its entries are valid
+//! (`__intel_pmu_snapshot_branch_stack` in arch/x86/events/intel/core.c).
 
 use super::Entry;
 use crate::model::RemovalReason;
@@ -16,32 +19,39 @@ pub(super) fn cut_stale_tail(raw: &mut [Entry], valid: usize) {
 /// with the slots of `previous`, the last one read on that CPU. A real loop looks the same, so the
 /// entries are kept.
 pub(crate) fn doubt_stale_tail(raw: &mut [Entry], previous: &[Entry]) {
-    let same = |a: &Entry, b: &Entry| {
-        (a.branch.from, a.branch.to, a.branch.cycles)
-            == (b.branch.from, b.branch.to, b.branch.cycles)
-    };
     let filled = raw
         .iter()
         .take_while(|entry| entry.own_removal() != Some(RemovalReason::Empty))
         .count();
     cut_stale_tail(raw, filled);
-    let raw = &mut raw[..filled];
-    let unchanged = match previous.get(..filled) {
-        Some(previous) => raw
-            .iter()
-            .zip(previous)
-            .rev()
-            .take_while(|(new, old)| same(new, old))
-            .count(),
-        None => 0,
-    };
-    let copies = raw[..filled - unchanged]
-        .windows(2)
-        .rev()
-        .take_while(|pair| same(&pair[0], &pair[1]))
-        .count();
-    let run = if copies > 0 { copies + 1 } else { 0 };
-    for entry in raw.iter_mut().rev().take(run + unchanged) {
+
+    let unchanged = unchanged_at_end(&raw[..filled], previous);
+    let repeated = repeated_at_end(&raw[..filled - unchanged]);
+    for entry in &mut raw[filled - unchanged - repeated..filled] {
         entry.branch.doubtful = true;
     }
+}
+
+/// How many of the oldest entries equal those in the same slots of `previous`.
+fn unchanged_at_end(raw: &[Entry], previous: &[Entry]) -> usize {
+    if previous.len() < raw.len() {
+        return 0;
+    }
+    let oldest_first = raw.iter().zip(previous).rev();
+    oldest_first
+        .take_while(|(new, old)| is_same(new, old))
+        .count()
+}
+
+/// How often the oldest entry stands at the end, or 0 if it does only once.
+fn repeated_at_end(raw: &[Entry]) -> usize {
+    match raw.chunk_by(is_same).next_back() {
+        Some(run) if run.len() > 1 => run.len(),
+        _ => 0,
+    }
+}
+
+fn is_same(a: &Entry, b: &Entry) -> bool {
+    let (a, b) = (&a.branch, &b.branch);
+    a.from == b.from && a.to == b.to && a.cycles == b.cycles
 }

@@ -1,3 +1,5 @@
+//! Cleaning, against a model of what the hardware and the kernel do to a stack.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -129,15 +131,26 @@ fn kernel_read(slots: &[Option<Entry>], buffer: &mut [Entry]) -> usize {
     valid
 }
 
+fn extras() -> impl Strategy<Value = Vec<Extra>> {
+    const CHOICES: &[Extra] = &[
+        Extra::None,
+        Extra::None,
+        Extra::WrongPath,
+        Extra::ReturnToUser,
+        Extra::HiddenReturn,
+    ];
+    prop::collection::vec(prop::sample::select(CHOICES), 1..40)
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn no_unmarked_entry_did_not_happen(
-        extras in prop::collection::vec(prop::sample::select(&[Extra::None, Extra::None, Extra::WrongPath, Extra::ReturnToUser, Extra::HiddenReturn][..]), 1..40),
-        duplicate: bool,
-        count_is_known: bool,
-    ) {
+    fn no_unmarked_entry_did_not_happen(extras in extras(), duplicate: bool, count_is_known: bool) {
         let (mut real, mut slots) = (Vec::new(), Vec::new());
         for (step, extra) in (1..).zip(&extras) {
             let at = step * 0x100;
@@ -154,10 +167,15 @@ proptest! {
         slots.reverse();
         slots.truncate(32);
 
-        let previous: Vec<_> = (0..32).map(|slot| entry(0x7000_0000 + slot, 0x7100_0000, 0)).collect();
+        let stale = |slot| entry(0x7000_0000 + slot, 0x7100_0000, 0);
+        let previous: Vec<_> = (0..32).map(stale).collect();
         let mut raw = previous.clone();
         let valid = kernel_read(&slots, &mut raw);
-        if count_is_known { cut_stale_tail(&mut raw, valid) } else { doubt_stale_tail(&mut raw, &previous) }
+        if count_is_known {
+            cut_stale_tail(&mut raw, valid);
+        } else {
+            doubt_stale_tail(&mut raw, &previous);
+        }
         let mut snapshot = Snapshot::new(Engine::Hardware, 1);
         user_snapshot(&raw, &UserCapture::default(), &mut snapshot);
 

@@ -1,3 +1,5 @@
+//! Cleaning a snapshot of user code, to which only the kernel and its uprobes add entries.
+
 use std::ops::Range;
 
 use super::Entry;
@@ -35,36 +37,53 @@ pub fn user_snapshot(raw: &[Entry], capture: &UserCapture<'_>, snapshot: &mut Sn
     snapshot.filtered = capture.filtered || capture.keep != KindSet::ALL;
     let mut stack = WorkingStack::new(raw, capture.filtered);
     remove_returns_to_user(&mut stack, capture);
-    let displaced = |address: Address| capture.uprobe_page.contains(&address.into());
     stack.remove(RemovalReason::Capture, |_, branch| {
-        displaced(branch.from) || displaced(branch.to)
+        capture.is_in_uprobe_page(branch.from) || capture.is_in_uprobe_page(branch.to)
     });
+
+    // Under a filter, branches are missing between any two neighbours.
     if !capture.filtered {
         stack.mark_gaps(|older, newer| {
-            let ran = |probed: &Address| {
-                (u64::from(older.to)..newer.from.into()).contains(&(*probed).into())
-            };
-            !can_fall_through(older.to, newer.from) || capture.probed_branches.iter().any(ran)
+            !can_fall_through(older.to, newer.from)
+                || capture.has_probed_branch_between(older.to, newer.from)
         });
     }
     stack.finish(capture.keep, snapshot);
 }
 
-/// Each return from the kernel takes a slot. Most resume where the program left off, so that
-/// nothing is missing; one that goes elsewhere, as for a signal, leaves a gap.
+impl UserCapture<'_> {
+    fn is_in_uprobe_page(&self, address: Address) -> bool {
+        self.uprobe_page.contains(&address.into())
+    }
+
+    /// Such a branch may have been taken, and would have left no entry.
+    fn has_probed_branch_between(&self, start: Address, end: Address) -> bool {
+        let run = u64::from(start)..u64::from(end);
+        self.probed_branches
+            .iter()
+            .any(|&probed| run.contains(&probed.into()))
+    }
+}
+
+/// Each return from the kernel takes a slot, because the hardware filters by the privilege level of
+/// a branch's destination (arch/x86/events/utils.c). Most resume where the program left off, so
+/// that nothing is missing; one that goes elsewhere, as for a signal, leaves a gap.
 fn remove_returns_to_user(stack: &mut WorkingStack, capture: &UserCapture<'_>) {
-    let mut reached = None;
+    let mut last_destination = None;
     for slot in &mut stack.kept {
         let Branch { from, to, .. } = slot.branch;
         if is_kernel(from) {
             slot.branch = hide_source(slot.branch);
-            if capture.uprobe_page.contains(&to.into()) {
+            // After a displaced instruction, the program goes on from where it was before.
+            if capture.is_in_uprobe_page(to) {
                 continue;
             }
-            slot.branch.gap_before |=
-                !capture.filtered && reached.is_some_and(|at| !can_fall_through(at, to));
+            let goes_elsewhere = last_destination.is_some_and(|last| !can_fall_through(last, to));
+            if goes_elsewhere && !capture.filtered {
+                slot.branch.gap_before = true;
+            }
         }
-        reached = Some(to);
+        last_destination = Some(to);
     }
     stack.remove(RemovalReason::Kernel, |_, branch| is_kernel(branch.from));
 }

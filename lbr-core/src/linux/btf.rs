@@ -1,10 +1,26 @@
 //! The kernel's own type information: function ids for fentry, signatures, and two fields of the
 //! LBR driver.
+//!
+//! The layouts are those of include/uapi/linux/btf.h.
 
 use std::fs;
 
+use crate::base::bytes::ByteReader;
 use crate::model::{IntType, Signature};
 
+const MAGIC: [u8; 2] = 0xeb9f_u16.to_le_bytes();
+/// The sizes of `btf_type`, `btf_member` and `btf_param`.
+const TYPE_SIZE: usize = 12;
+const MEMBER_SIZE: usize = 12;
+const PARAMETER_SIZE: usize = 8;
+/// Ends a chain of typedefs that leads back to itself.
+const LONGEST_ALIAS_CHAIN: usize = 32;
+/// A call passes this many arguments in registers, and takes two of them for a value at most (psABI
+/// 3.2.3).
+const ARGUMENT_REGISTERS: usize = 6;
+const LARGEST_IN_REGISTERS: u32 = 16;
+
+/// `BTF_KIND_*`.
 mod kind {
     pub const INT: u8 = 1;
     pub const POINTER: u8 = 2;
@@ -36,15 +52,55 @@ pub(crate) struct Btf {
 /// The three words that every type starts with, and where the rest of it lies.
 #[derive(Debug, Clone, Copy)]
 struct BtfType {
+    name_offset: u32,
     kind: u8,
+    /// How many members, parameters or values follow.
     items: usize,
+    /// For an enum, that it is signed.
     flag: bool,
+    /// The size of a type that has one of its own, and otherwise the id of the type referred to.
     size_or_type: u32,
     rest: usize,
 }
 
+impl BtfType {
+    fn parse(types: &[u8], at: usize) -> Option<Self> {
+        let info = word(types, at + 4)?;
+        Some(Self {
+            name_offset: word(types, at)?,
+            kind: (info >> 24) as u8 & 0x1f,
+            items: info as usize & 0xffff,
+            flag: info >> 31 != 0,
+            size_or_type: word(types, at + 8)?,
+            rest: at + TYPE_SIZE,
+        })
+    }
+
+    /// Where the next type starts; `None` after a kind that is newer than this reader.
+    fn end(self) -> Option<usize> {
+        let rest_size = match self.kind {
+            kind::INT | kind::VARIABLE | kind::DECLARATION_TAG => 4,
+            kind::ARRAY => 12,
+            kind::STRUCT | kind::UNION => MEMBER_SIZE * self.items,
+            kind::PROTOTYPE => PARAMETER_SIZE * self.items,
+            kind::SECTION | kind::ENUM64 => 12 * self.items,
+            kind::ENUM => 8 * self.items,
+            ..=kind::ENUM64 => 0,
+            _ => return None,
+        };
+        Some(self.rest + rest_size)
+    }
+
+    fn is_alias(self) -> bool {
+        matches!(
+            self.kind,
+            kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::RESTRICT | kind::TYPE_TAG
+        )
+    }
+}
+
 fn word(bytes: &[u8], at: usize) -> Option<u32> {
-    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+    ByteReader(bytes).at(at).u32()
 }
 
 impl Btf {
@@ -58,43 +114,29 @@ impl Btf {
             .extended(&fs::read(format!("/sys/kernel/btf/{module}")).ok()?)
     }
 
+    /// Adds the types and strings of a file.
     fn extended(mut self, file: &[u8]) -> Option<Self> {
-        let body = file
-            .strip_prefix(&[0x9f, 0xeb])
-            .and(file.get(word(file, 4)? as usize..))?;
-        let section = |at| {
-            body.get(word(file, at)? as usize..)?
-                .get(..word(file, at + 4)? as usize)
+        let mut header = ByteReader(file.strip_prefix(&MAGIC)?);
+        let _version_and_flags = header.u16()?;
+        let body = file.get(header.u32()? as usize..)?;
+        let mut next_section = || {
+            let (offset, length) = (header.u32()?, header.u32()?);
+            body.get(offset as usize..)?.get(..length as usize)
         };
+
         let mut at = self.types.len();
-        self.types.extend_from_slice(section(8)?);
-        self.strings.extend_from_slice(section(16)?);
-        while at + 12 <= self.types.len() {
+        self.types.extend_from_slice(next_section()?);
+        self.strings.extend_from_slice(next_section()?);
+        while let Some(ty) = BtfType::parse(&self.types, at) {
             self.starts.push(at);
-            let items = usize::from(self.types[at + 4]) | usize::from(self.types[at + 5]) << 8;
-            at += 12
-                + match self.types[at + 7] & 0x1f {
-                    kind::INT | kind::VARIABLE | kind::DECLARATION_TAG => 4,
-                    kind::ARRAY => 12,
-                    kind::STRUCT | kind::UNION | kind::SECTION | kind::ENUM64 => 12 * items,
-                    kind::ENUM | kind::PROTOTYPE => 8 * items,
-                    ..=kind::ENUM64 => 0,
-                    _ => return None,
-                };
+            at = ty.end()?;
         }
         Some(self)
     }
 
     fn get(&self, id: u32) -> Option<BtfType> {
         let at = *self.starts.get((id as usize).checked_sub(1)?)?;
-        let info = word(&self.types, at + 4)?;
-        Some(BtfType {
-            kind: (info >> 24) as u8 & 0x1f,
-            items: info as usize & 0xffff,
-            flag: info >> 31 != 0,
-            size_or_type: word(&self.types, at + 8)?,
-            rest: at + 12,
-        })
+        BtfType::parse(&self.types, at)
     }
 
     fn is_named(&self, name_offset: u32, name: &str) -> bool {
@@ -105,26 +147,28 @@ impl Btf {
 
     /// The last type of this kind and name, which is a module's own if it has one.
     fn find(&self, kind: u8, name: &str) -> Option<(u32, BtfType)> {
-        let offset =
-            memchr::memmem::rfind(&self.strings, format!("\0{name}\0").as_bytes())? as u32 + 1;
-        let wanted = offset.to_le_bytes();
-        let index = self.starts.iter().rposition(|&at| {
-            self.types[at + 7] & 0x1f == kind && self.types[at..at + 4] == wanted
-        })?;
-        Some((index as u32 + 1, self.get(index as u32 + 1)?))
+        // Each string is stored once, so types can be told by the offsets of their names.
+        let between_zeros = format!("\0{name}\0");
+        let name_offset = memchr::memmem::rfind(&self.strings, between_zeros.as_bytes())? + 1;
+        for id in (1..=self.starts.len() as u32).rev() {
+            let ty = self.get(id)?;
+            if ty.kind == kind && ty.name_offset as usize == name_offset {
+                return Some((id, ty));
+            }
+        }
+        None
     }
 
     /// The type behind any typedefs and qualifiers.
-    fn plain(&self, id: u32) -> Option<BtfType> {
-        let is_alias = |ty: &BtfType| {
-            matches!(
-                ty.kind,
-                kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::RESTRICT | kind::TYPE_TAG
-            )
-        };
-        std::iter::successors(self.get(id), |ty| self.get(ty.size_or_type))
-            .take(32)
-            .find(|ty| !is_alias(ty))
+    fn plain(&self, mut id: u32) -> Option<BtfType> {
+        for _ in 0..LONGEST_ALIAS_CHAIN {
+            let ty = self.get(id)?;
+            if !ty.is_alias() {
+                return Some(ty);
+            }
+            id = ty.size_or_type;
+        }
+        None
     }
 
     /// A per-CPU variable's id, and that of its type.
@@ -140,10 +184,16 @@ impl Btf {
     /// The offset in bytes of a member of a structure.
     pub fn member(&self, structure: u32, name: &str) -> Option<i32> {
         let structure = self.plain(structure).filter(|ty| ty.kind == kind::STRUCT)?;
-        let mut members = (0..structure.items).map(|index| structure.rest + 12 * index);
-        let member = members
-            .find(|&at| word(&self.types, at).is_some_and(|offset| self.is_named(offset, name)))?;
-        Some((word(&self.types, member + 8)? & 0xff_ffff) as i32 / 8)
+        for index in 0..structure.items {
+            let mut member = ByteReader(&self.types).at(structure.rest + MEMBER_SIZE * index);
+            let (name_offset, _type, position) = (member.u32()?, member.u32()?, member.u32()?);
+            if self.is_named(name_offset, name) {
+                // `BTF_MEMBER_BIT_OFFSET`: the top byte may hold the size of a bit field.
+                let bit_offset = position & 0xff_ffff;
+                return Some(bit_offset as i32 / 8);
+            }
+        }
+        None
     }
 
     /// A function's id and signature.
@@ -162,12 +212,15 @@ impl Btf {
         let prototype = self
             .plain(prototype)
             .filter(|ty| ty.kind == kind::PROTOTYPE)?;
-        let parameters = (skipped..prototype.items)
-            .filter_map(|index| word(&self.types, prototype.rest + 8 * index + 4));
-        let args = parameters
-            .flat_map(|parameter| self.registers(parameter))
-            .take(6)
-            .collect();
+
+        let mut args = Vec::new();
+        for index in skipped..prototype.items {
+            // A parameter is a name and a type.
+            if let Some(ty) = word(&self.types, prototype.rest + PARAMETER_SIZE * index + 4) {
+                args.extend(self.registers(ty));
+            }
+        }
+        args.truncate(ARGUMENT_REGISTERS);
         Some(Signature {
             args,
             ret: self.registers(prototype.size_or_type).first().copied(),
@@ -179,18 +232,24 @@ impl Btf {
         let Some(ty) = self.plain(id) else {
             return Vec::new();
         };
-        let integer =
-            |signed| if signed { IntType::Signed } else { IntType::Unsigned }(ty.size_or_type as u8);
-        match (ty.kind, ty.size_or_type) {
-            (kind::POINTER, _) => vec![IntType::Pointer],
-            (kind::INT, ..=8) => {
-                vec![integer(
-                    word(&self.types, ty.rest).is_some_and(|encoding| encoding >> 24 & 1 != 0),
-                )]
+        let size = ty.size_or_type;
+        let is_signed = match ty.kind {
+            kind::POINTER => return vec![IntType::Pointer],
+            kind::INT if size <= 8 => {
+                /// `BTF_INT_SIGNED`, in its place in the word after the type.
+                const SIGNED: u32 = 1 << 24;
+                word(&self.types, ty.rest).is_some_and(|encoding| encoding & SIGNED != 0)
             }
-            (kind::ENUM | kind::ENUM64, _) => vec![integer(ty.flag)],
-            (_, size @ ..=16) => vec![IntType::Unknown; size.div_ceil(8) as usize],
-            _ => Vec::new(),
+            kind::ENUM | kind::ENUM64 => ty.flag,
+            _ if size <= LARGEST_IN_REGISTERS => {
+                return vec![IntType::Unknown; size.div_ceil(8) as usize];
+            }
+            _ => return Vec::new(),
+        };
+        if is_signed {
+            vec![IntType::Signed(size as u8)]
+        } else {
+            vec![IntType::Unsigned(size as u8)]
         }
     }
 }

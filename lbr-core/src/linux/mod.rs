@@ -19,3 +19,11 @@ pub(crate) mod process;
 /// The bytes in a page of memory.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) const PAGE: usize = 4096;
+
+/// The kernel's addresses start here: they have the top bit set, and those of user code do not.
+pub(crate) const KERNEL_HALF: u64 = 1 << 63;
+
+/// What a file of one value in `/sys` or `/proc` holds, if it is there and well formed.
+pub(crate) fn read_value<T: std::str::FromStr>(file: impl AsRef<std::path::Path>) -> Option<T> {
+    std::fs::read_to_string(file).ok()?.trim().parse().ok()
+}

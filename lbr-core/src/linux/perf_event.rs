@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 pub(crate) use perf_event_open_sys::bindings as abi;
-use perf_event_open_sys::ioctls;
+use perf_event_open_sys::{ioctls, perf_event_open};
 
-use super::PAGE;
 use super::bpf::sys::BpfProgram;
+use super::{KERNEL_HALF, PAGE, read_value};
 use crate::linux::perf_records::RecordLayout;
 
 pub(crate) type PerfAttr = abi::perf_event_attr;
@@ -57,24 +57,17 @@ pub(crate) struct PerfEvent(File);
 
 impl PerfEvent {
     pub fn open(mut attr: PerfAttr, scope: EventScope) -> io::Result<Self> {
-        let (pid, cpu) = (
-            scope.thread.unwrap_or(-1),
-            scope.cpu.map_or(-1, |cpu| cpu as i32),
-        );
-        // SAFETY: `attr` is initialised and no smaller than its `size`; a new descriptor has no
-        // other owner.
-        unsafe {
-            match perf_event_open_sys::perf_event_open(
-                &mut attr,
-                pid,
-                cpu,
-                -1,
-                abi::PERF_FLAG_FD_CLOEXEC.into(),
-            ) {
-                -1 => Err(io::Error::last_os_error()),
-                fd => Ok(Self(File::from_raw_fd(fd))),
-            }
-        }
+        const ANY: i32 = -1;
+        const NO_GROUP: i32 = -1;
+        let tid = scope.thread.unwrap_or(ANY);
+        let cpu = scope.cpu.map_or(ANY, |cpu| cpu as i32);
+        let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
+
+        // SAFETY: `attr` is initialised and no smaller than its `size`.
+        let fd = unsafe { perf_event_open(&mut attr, tid, cpu, NO_GROUP, flags) };
+        check(fd)?;
+        // SAFETY: a new descriptor has no other owner.
+        Ok(Self(unsafe { File::from_raw_fd(fd) }))
     }
 
     /// An execute breakpoint, still off.
@@ -84,9 +77,10 @@ impl PerfEvent {
         attr.bp_type = abi::HW_BREAKPOINT_X;
         attr.bp_addr = address;
         attr.bp_len = size_of::<u64>() as u64;
-        attr.set_exclude_kernel((address >> 63) ^ 1);
+        attr.set_exclude_kernel((address < KERNEL_HALF).into());
         attr.set_exclude_hv(1);
         attr.set_disabled(1);
+        // After `exec`, the address would be in another program.
         attr.set_remove_on_exec(scope.thread.is_some().into());
         Self::open(attr, scope)
     }
@@ -112,7 +106,8 @@ impl PerfEvent {
     pub fn running(self, program: &BpfProgram) -> io::Result<Self> {
         // SAFETY: the request takes a number.
         check(unsafe { ioctls::SET_BPF(self.as_raw_fd(), program.as_raw_fd() as u32) })?;
-        self.enable().map(|()| self)
+        self.enable()?;
+        Ok(self)
     }
 
     pub fn enable(&self) -> io::Result<()> {
@@ -132,9 +127,8 @@ impl PerfEvent {
 
     pub fn count(&self) -> io::Result<u64> {
         let mut count = [0; 8];
-        (&self.0)
-            .read_exact(&mut count)
-            .map(|()| u64::from_ne_bytes(count))
+        (&self.0).read_exact(&mut count)?;
+        Ok(u64::from_ne_bytes(count))
     }
 
     /// Sends the records to the ring of `other`.
@@ -163,19 +157,16 @@ fn check(result: i32) -> io::Result<()> {
     }
 }
 
+/// Kprobes and uprobes have no fixed event type: sysfs tells the one that they got at boot.
 fn probe_attr(source: &str) -> io::Result<PerfAttr> {
-    let number =
-        std::fs::read_to_string(format!("/sys/bus/event_source/devices/{source}/type")).ok();
-    let number = number.and_then(|number| number.trim().parse().ok());
-    let mut attr = attr(
-        number.ok_or_else(|| io::Error::other(format!("this kernel has no {source}s")))?,
-        0,
-    );
+    let event_type = read_value(format!("/sys/bus/event_source/devices/{source}/type"))
+        .ok_or_else(|| io::Error::other(format!("this kernel has no {source}s")))?;
+    let mut attr = attr(event_type, 0);
     attr.set_disabled(1);
     Ok(attr)
 }
 
-/// The records of an event.
+/// The records of an event: a page with the positions of both sides, and then the data.
 #[derive(Debug)]
 pub(crate) struct PerfRing {
     memory: MmapRaw,
@@ -208,20 +199,23 @@ impl PerfRing {
     /// Passes each waiting record, header included, to `take`.
     pub fn drain(&mut self, mut take: impl FnMut(&[u8])) {
         const TAIL: usize = std::mem::offset_of!(abi::perf_event_mmap_page, data_tail);
-        let (head, mut tail) = (
-            self.head().load(Ordering::Acquire),
-            self.word(TAIL).load(Ordering::Relaxed),
-        );
+        const HEADER: usize = size_of::<abi::perf_event_header>();
+        const LENGTH: usize = std::mem::offset_of!(abi::perf_event_header, size);
+        let head = self.head().load(Ordering::Acquire);
+        let mut tail = self.word(TAIL).load(Ordering::Relaxed);
         let size = self.memory.len() - PAGE;
         // SAFETY: the range is inside the mapping, and the kernel leaves it alone until the tail
         // moves past it.
         let bytes = |start: usize, length| unsafe {
             std::slice::from_raw_parts(self.memory.as_ptr().add(PAGE + start), length)
         };
+
         while tail < head {
             let start = tail as usize % size;
-            let header = bytes(start, 8);
-            let length = usize::from(u16::from_ne_bytes([header[6], header[7]])).clamp(8, size);
+            let header = bytes(start, HEADER);
+            let length = u16::from_ne_bytes([header[LENGTH], header[LENGTH + 1]]);
+            let length = usize::from(length).clamp(HEADER, size);
+
             let before_end = length.min(size - start);
             self.record.clear();
             self.record.extend_from_slice(bytes(start, before_end));
@@ -235,17 +229,11 @@ impl PerfRing {
 
 /// How to read the records of an event that was opened with `attr`.
 pub(crate) fn layout(attr: &PerfAttr, name: &str) -> RecordLayout {
-    let PerfAttr {
-        sample_type,
-        read_format,
-        branch_sample_type,
-        ..
-    } = *attr;
     RecordLayout {
         name: Some(name.into()),
-        sample_type,
-        read_format,
-        branch_sample_type,
+        sample_type: attr.sample_type,
+        read_format: attr.read_format,
+        branch_sample_type: attr.branch_sample_type,
         sample_id_all: attr.sample_id_all() != 0,
     }
 }

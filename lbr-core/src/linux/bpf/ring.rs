@@ -1,3 +1,5 @@
+//! Reading a BPF ring buffer.
+
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -7,7 +9,10 @@ use memmap2::{MmapOptions, MmapRaw};
 use super::sys::BpfMap;
 use crate::linux::PAGE;
 
+/// Set in a record's length while it is being written: `BPF_RINGBUF_BUSY_BIT` in
+/// include/uapi/linux/bpf.h.
 const BUSY: u32 = 1 << 31;
+/// `BPF_RINGBUF_HDR_SZ`. Records are also aligned to it.
 const HEADER: usize = 8;
 
 /// The reading end of a BPF ring buffer.
@@ -45,7 +50,9 @@ impl BpfRing {
                 &*self.producer.as_ptr().cast::<AtomicU64>(),
             )
         };
-        let (mut position, end) = (ours.load(Ordering::Relaxed), theirs.load(Ordering::Acquire));
+        let mut position = ours.load(Ordering::Relaxed);
+        let end = theirs.load(Ordering::Acquire);
+
         while position < end {
             let start = self
                 .producer
@@ -60,11 +67,12 @@ impl BpfRing {
                 std::thread::yield_now();
                 continue;
             }
+
             // SAFETY: the record is complete, and the kernel leaves it alone until our position
             // moves past it.
-            let result =
-                take(unsafe { std::slice::from_raw_parts(start.add(HEADER), length as usize) });
-            position += (HEADER + length as usize).next_multiple_of(8) as u64;
+            let record = unsafe { std::slice::from_raw_parts(start.add(HEADER), length as usize) };
+            let result = take(record);
+            position += (HEADER + record.len()).next_multiple_of(HEADER) as u64;
             ours.store(position, Ordering::Release);
             result?;
         }

@@ -1,12 +1,55 @@
 //! The `bpf` system call. Nothing is pinned, so every object ends with its descriptor, even at
 //! `kill -9`.
+//!
+//! Every number here is from include/uapi/linux/bpf.h.
 
 use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
+use crate::base::bytes::ByteReader;
 use crate::{Error, ErrorKind};
 
+/// The name of every map and program. Cleaning knows lbr's programs by it.
+const OBJECT_NAME: &[u8] = b"lbr";
+
+/// The offsets of the members of `union bpf_attr`, by command.
+mod member {
+    // `CreateMap`
+    pub const MAP_TYPE: usize = 0;
+    pub const KEY_SIZE: usize = 4;
+    pub const VALUE_SIZE: usize = 8;
+    pub const MAX_ENTRIES: usize = 12;
+    pub const MAP_FLAGS: usize = 16;
+    pub const MAP_NAME: usize = 28;
+
+    // `Lookup`, `Update` and `Delete`
+    pub const MAP_FD: usize = 0;
+    pub const KEY: usize = 8;
+    pub const VALUE: usize = 16;
+
+    // `Load`
+    pub const PROG_TYPE: usize = 0;
+    pub const INSN_CNT: usize = 4;
+    pub const INSNS: usize = 8;
+    pub const LICENSE: usize = 16;
+    pub const LOG_LEVEL: usize = 24;
+    pub const LOG_SIZE: usize = 28;
+    pub const LOG_BUF: usize = 32;
+    pub const PROG_NAME: usize = 48;
+    pub const EXPECTED_ATTACH_TYPE: usize = 68;
+    pub const ATTACH_BTF_ID: usize = 108;
+
+    // `TestRun`
+    pub const TEST_PROG_FD: usize = 0;
+    pub const TEST_RETVAL: usize = 4;
+
+    // `OpenRawTracepoint`
+    pub const TRACEPOINT_NAME: usize = 0;
+    pub const TRACEPOINT_PROG_FD: usize = 8;
+}
+
+/// `enum bpf_cmd`.
 #[derive(Clone, Copy)]
 enum BpfCommand {
     CreateMap = 0,
@@ -19,6 +62,7 @@ enum BpfCommand {
 }
 
 /// `union bpf_attr`, filled in by byte offset.
+#[derive(Clone, Copy)]
 struct BpfAttr([u8; 128]);
 
 impl BpfAttr {
@@ -42,15 +86,10 @@ impl BpfAttr {
     /// # Safety
     /// Each pointer must be valid for what `command` does with it.
     unsafe fn call(&mut self, command: BpfCommand) -> io::Result<i32> {
+        let (start, size) = (self.0.as_mut_ptr(), self.0.len());
         // SAFETY: passed on to the caller.
-        match unsafe {
-            libc::syscall(
-                libc::SYS_bpf,
-                command as usize,
-                self.0.as_mut_ptr(),
-                self.0.len(),
-            )
-        } {
+        let result = unsafe { libc::syscall(libc::SYS_bpf, command as usize, start, size) };
+        match result {
             -1 => Err(io::Error::last_os_error()),
             result => Ok(result as i32),
         }
@@ -64,6 +103,7 @@ impl BpfAttr {
     }
 }
 
+/// `enum bpf_map_type`.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum MapKind {
     Hash = 1,
@@ -86,6 +126,7 @@ impl BpfMap {
         value_size: usize,
         entries: usize,
     ) -> io::Result<Self> {
+        /// `BPF_F_NO_PREALLOC`.
         const ALLOCATE_ON_DEMAND: u32 = 1;
         let flags = if matches!(kind, MapKind::Hash) {
             ALLOCATE_ON_DEMAND
@@ -93,16 +134,14 @@ impl BpfMap {
             0
         };
         let attr = BpfAttr::new()
-            .number(0, kind as u32)
-            .number(4, key_size as u32)
-            .number(8, value_size as u32);
+            .number(member::MAP_TYPE, kind as u32)
+            .number(member::KEY_SIZE, key_size as u32)
+            .number(member::VALUE_SIZE, value_size as u32)
+            .number(member::MAX_ENTRIES, entries as u32)
+            .number(member::MAP_FLAGS, flags)
+            .bytes(member::MAP_NAME, OBJECT_NAME);
         // SAFETY: no pointer is passed.
-        let fd = unsafe {
-            attr.number(12, entries as u32)
-                .number(16, flags)
-                .bytes(28, b"lbr")
-                .open(BpfCommand::CreateMap)
-        }?;
+        let fd = unsafe { attr.open(BpfCommand::CreateMap) }?;
         Ok(Self {
             fd,
             key_size,
@@ -121,25 +160,28 @@ impl BpfMap {
         key: &[u64],
         value: Option<&mut [u64]>,
     ) -> io::Result<()> {
-        assert!(
-            size_of_val(key) >= self.key_size
-                && value
-                    .as_ref()
-                    .is_none_or(|value| size_of_val(*value) == self.value_size)
-        );
-        let attr = BpfAttr::new()
-            .number(0, self.as_raw_fd() as u32)
-            .pointer(8, key.as_ptr());
-        let value = value.map_or(std::ptr::null_mut(), <[u64]>::as_mut_ptr);
+        assert!(size_of_val(key) >= self.key_size);
+        let value = match value {
+            Some(value) => {
+                assert_eq!(size_of_val(value), self.value_size);
+                value.as_mut_ptr()
+            }
+            None => std::ptr::null_mut(),
+        };
+        let mut attr = BpfAttr::new()
+            .number(member::MAP_FD, self.as_raw_fd() as u32)
+            .pointer(member::KEY, key.as_ptr())
+            .pointer(member::VALUE, value);
         // SAFETY: the key and the value are as large as the kernel expects.
-        unsafe { attr.pointer(16, value).call(command).map(drop) }
+        unsafe { attr.call(command) }?;
+        Ok(())
     }
 
     pub fn get<const WORDS: usize>(&self, key: &[u64]) -> Option<[u64; WORDS]> {
         let mut value = [0; WORDS];
         self.element(BpfCommand::Lookup, key, Some(&mut value))
-            .ok()
-            .map(|()| value)
+            .ok()?;
+        Some(value)
     }
 
     pub fn set<const WORDS: usize>(&self, key: &[u64], mut value: [u64; WORDS]) -> io::Result<()> {
@@ -172,6 +214,30 @@ pub(crate) enum BpfHook {
     EventTracepoint,
 }
 
+impl BpfHook {
+    /// Its `BPF_PROG_TYPE_*`.
+    fn program_type(self) -> u32 {
+        match self {
+            Self::Probe => 2,                       // KPROBE
+            Self::EventTracepoint => 5,             // TRACEPOINT
+            Self::Breakpoint => 7,                  // PERF_EVENT
+            Self::RawTracepoint => 17,              // RAW_TRACEPOINT
+            Self::Fentry(_) | Self::Fexit(_) => 26, // TRACING
+        }
+    }
+
+    /// Its `enum bpf_attach_type` and its function's BTF id, or zeros where it has no function.
+    fn attachment(self) -> (u32, u32) {
+        const TRACE_FENTRY: u32 = 24;
+        const TRACE_FEXIT: u32 = 25;
+        match self {
+            Self::Fentry(function) => (TRACE_FENTRY, function),
+            Self::Fexit(function) => (TRACE_FEXIT, function),
+            _ => (0, 0),
+        }
+    }
+}
+
 /// `struct bpf_insn`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
@@ -192,71 +258,72 @@ pub(crate) struct BpfLink(#[allow(dead_code, reason = "held until it is dropped"
 
 impl BpfProgram {
     pub(crate) fn load(hook: BpfHook, code: &[BpfInstruction]) -> io::Result<Self> {
-        let (kind, attach_kind, function) = match hook {
-            BpfHook::Probe => (2, 0, 0),
-            BpfHook::EventTracepoint => (5, 0, 0),
-            BpfHook::Breakpoint => (7, 0, 0),
-            BpfHook::RawTracepoint => (17, 0, 0),
-            BpfHook::Fentry(function) => (26, 24, function),
-            BpfHook::Fexit(function) => (26, 25, function),
+        let (attach_type, function) = hook.attachment();
+        let attr = BpfAttr::new()
+            .number(member::PROG_TYPE, hook.program_type())
+            .number(member::INSN_CNT, code.len() as u32)
+            .pointer(member::INSNS, code.as_ptr())
+            // The snapshot helper is only for programs whose licence is compatible with the GPL.
+            .pointer(member::LICENSE, c"Dual MIT/GPL".as_ptr())
+            .bytes(member::PROG_NAME, OBJECT_NAME)
+            .number(member::EXPECTED_ATTACH_TYPE, attach_type)
+            .number(member::ATTACH_BTF_ID, function);
+        // SAFETY: the code and the licence outlive the call, and the code's size is as given.
+        let error = match unsafe { Self::verify(attr) } {
+            Ok(program) => return Ok(program),
+            Err(error) => error,
         };
-        let attr = || {
-            let attr = BpfAttr::new()
-                .number(0, kind)
-                .number(4, code.len() as u32)
-                .pointer(8, code.as_ptr());
-            // The snapshot helper is only for programs under a licence that is compatible with the
-            // GPL.
-            attr.pointer(16, c"Dual MIT/GPL".as_ptr())
-                .bytes(48, b"lbr")
-                .number(68, attach_kind)
-                .number(108, function)
-        };
-        let load = |attr: &dyn Fn() -> BpfAttr| loop {
-            // SAFETY: the code, the licence and any log outlive the call, and their sizes are as
-            // given.
-            match unsafe { attr().open(BpfCommand::Load) } {
+
+        // Load it again, this time to hear the verifier's reason.
+        let mut log = vec![0u8; 1 << 20];
+        let attr = attr
+            .number(member::LOG_LEVEL, 1)
+            .number(member::LOG_SIZE, log.len() as u32)
+            .pointer(member::LOG_BUF, log.as_mut_ptr());
+        // SAFETY: as above, and so for the log.
+        let _ = unsafe { Self::verify(attr) };
+        let log = String::from_utf8_lossy(ByteReader(&log).c_string());
+        log::debug!("the kernel refuses a program for {hook:?}: {error}\n{log}");
+
+        // The log ends with statistics, and the reason comes just before them.
+        match log.lines().rfind(|line| !line.starts_with("processed ")) {
+            Some(reason) => Err(io::Error::other(format!("the BPF verifier says: {reason}"))),
+            None => Err(error),
+        }
+    }
+
+    /// # Safety
+    /// Each pointer in `attr` must be valid for loading a program.
+    unsafe fn verify(attr: BpfAttr) -> io::Result<Self> {
+        loop {
+            // SAFETY: passed on to the caller.
+            match unsafe { attr.open(BpfCommand::Load) } {
                 // The verifier gives up when a signal arrives.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                result => return result,
+                result => return result.map(Self),
             }
-        };
-        load(&attr).map(Self).map_err(|error| {
-            let mut log = vec![0u8; 1 << 20];
-            let (size, start) = (log.len() as u32, log.as_mut_ptr());
-            let _ = load(&|| attr().number(24, 1).number(28, size).pointer(32, start));
-            let log =
-                String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default())
-                    .into_owned();
-            match log.lines().rfind(|line| !line.starts_with("processed ")) {
-                Some(verdict) => io::Error::other(format!("the BPF verifier says: {verdict}")),
-                None => error,
-            }
-        })
+        }
     }
 
     /// Attaches to the raw tracepoint of this name, or with none to the function that the program
     /// was loaded for.
     pub fn attach(&self, tracepoint: Option<&str>) -> io::Result<BpfLink> {
         let name = tracepoint.map(CString::new).transpose()?;
-        let attr = BpfAttr::new().pointer(
-            0,
-            name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr()),
-        );
+        let name_or_null = name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr());
+        let attr = BpfAttr::new()
+            .pointer(member::TRACEPOINT_NAME, name_or_null)
+            .number(member::TRACEPOINT_PROG_FD, self.as_raw_fd() as u32);
         // SAFETY: the name outlives the call.
-        unsafe {
-            attr.number(8, self.as_raw_fd() as u32)
-                .open(BpfCommand::OpenRawTracepoint)
-                .map(BpfLink)
-        }
+        unsafe { attr.open(BpfCommand::OpenRawTracepoint) }.map(BpfLink)
     }
 
     /// Runs a raw-tracepoint program here and now, and gives its result.
     pub fn run(&self) -> io::Result<i32> {
-        let mut attr = BpfAttr::new().number(0, self.as_raw_fd() as u32);
+        let mut attr = BpfAttr::new().number(member::TEST_PROG_FD, self.as_raw_fd() as u32);
         // SAFETY: no pointer is passed.
         unsafe { attr.call(BpfCommand::TestRun) }?;
-        Ok(i32::from_ne_bytes(attr.0.as_chunks().0[1]))
+        let result = attr.0[member::TEST_RETVAL..].first_chunk();
+        Ok(i32::from_ne_bytes(*result.expect("it lies in the union")))
     }
 }
 

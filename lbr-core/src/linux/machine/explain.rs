@@ -1,4 +1,4 @@
-//! From the kernel's bare error numbers to a cause and a remedy.
+//! Why a machine cannot record branches, as a cause and a remedy.
 
 use std::io;
 
@@ -13,7 +13,8 @@ fn unavailable(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
 }
 
 impl Machine {
-    /// A virtual unit may open and then record nothing, so only a known answer counts.
+    /// Whether branches are really recorded. A virtual machine's event may open and then record
+    /// nothing, so only finding a known branch counts.
     pub(crate) fn check_recording(
         &self,
         finds_known_branch: impl FnOnce(&Self) -> Result<bool>,
@@ -22,11 +23,8 @@ impl Machine {
             return Err(self.explain_absence());
         }
         if self.cpu.lbr.is_some_and(|lbr| lbr.kind == LbrKind::AmdBrs) {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
+            return Err(unavailable(
                 "this CPU has only AMD's BRS, which lbr does not drive",
-            )
-            .with_remedy(
                 "record with `perf record -b -e cpu/branch-brs/ -c 1000037`, and give lbr the file",
             ));
         }
@@ -40,7 +38,8 @@ impl Machine {
     /// Why the kernel drives no branch recorder here.
     fn explain_absence(&self) -> Error {
         let bare_metal = format!(
-            "run on bare metal, or under KVM with `-cpu host` on a host from Haswell to Ice Lake; {USE_SOFTWARE}"
+            "run on bare metal, or under KVM with `-cpu host` on a host from Haswell to Ice Lake; \
+             {USE_SOFTWARE}"
         );
         match (&self.cpu.hypervisor, self.cpu.lbr) {
             _ if self.paranoid.is_none() => unavailable(
@@ -65,7 +64,8 @@ impl Machine {
                     lbr.kind, self.kernel
                 ),
                 format!(
-                    "boot a newer kernel, and look for `Performance Events` in `dmesg`; {USE_SOFTWARE}"
+                    "boot a newer kernel, and look for `Performance Events` in `dmesg`; \
+                     {USE_SOFTWARE}"
                 ),
             ),
         }
@@ -83,17 +83,20 @@ impl Machine {
             Some(libc::EACCES | libc::EPERM) => match self.paranoid {
                 Some(level) if level > paranoid => unavailable(
                     format!(
-                        "kernel.perf_event_paranoid is {level}, which forbids this to ordinary users"
+                        "kernel.perf_event_paranoid is {level}, which forbids this to ordinary \
+                         users"
                     ),
                     format!(
                         "run lbr as root, or `sudo sysctl kernel.perf_event_paranoid={paranoid}`"
                     ),
                 ),
                 _ => unavailable(
-                    "perf events are forbidden here, by a sandbox or because the process is another user's",
+                    "perf events are forbidden here, by a sandbox or because the process is \
+                     another user's",
                     "run lbr as root; in a container, add `--cap-add=PERFMON`",
                 ),
             },
+            // `x86_add_exclusive` in arch/x86/events/core.c.
             Some(libc::EBUSY) => unavailable(
                 "Intel PT or BTS is in use, which rules out the LBR on this CPU",
                 "stop the other tracer",
@@ -117,7 +120,8 @@ impl Machine {
     fn explain_silence(&self) -> Error {
         let remedy = match self.cpu.hypervisor {
             Some(_) => {
-                "the hypervisor does not pass the LBR through, or the host is using it: run on bare metal"
+                "the hypervisor does not pass the LBR through, or the host is using it: run on \
+                 bare metal"
             }
             None => "stop other profilers that hold the LBR, and debuggers of this process",
         };
@@ -130,6 +134,7 @@ impl Machine {
     /// What rules out snapshots on a machine that can sample.
     pub(crate) fn snapshot_obstacle(&self) -> Option<Error> {
         let lbr = self.cpu.lbr?;
+        // The first release in which `bpf_get_branch_snapshot` reads this kind of recorder.
         let (major, minor) = if lbr.kind == LbrKind::AmdLbrV2 {
             (6, 10)
         } else {

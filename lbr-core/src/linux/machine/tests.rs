@@ -1,3 +1,5 @@
+//! Detection, on made-up CPUID leaves and a made-up `/sys`.
+
 use std::{fs, io};
 
 use raw_cpuid::CpuIdResult;

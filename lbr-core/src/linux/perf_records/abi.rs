@@ -3,6 +3,8 @@
 
 pub(crate) const MAGIC: &[u8] = b"PERFILE2";
 pub(crate) const FILE_HEADER: u64 = 104;
+/// The size of `perf_event_header`, with which every record starts.
+pub(crate) const RECORD_HEADER: usize = 8;
 /// The process to which the kernel's mappings belong.
 pub(crate) const KERNEL_PID: u32 = u32::MAX;
 
@@ -38,6 +40,24 @@ pub(crate) mod branches {
     pub(crate) const SOME_KINDS: u64 = 0b11_0100_1111_0000;
 }
 
+/// `struct perf_branch_entry`: a source, a destination, and a word of flags with these bits.
+pub(crate) mod entry {
+    pub(crate) const SIZE: usize = 24;
+
+    pub(crate) const MISPREDICTED: u64 = 1 << 0;
+    pub(crate) const PREDICTED: u64 = 1 << 1;
+    pub(crate) const CYCLES_SHIFT: u32 = 4;
+    pub(crate) const CYCLES_MASK: u64 = 0xffff;
+    /// The field that holds a `PERF_BR_*` number.
+    pub(crate) const TYPE_SHIFT: u32 = 20;
+    pub(crate) const TYPE_MASK: u64 = 0xf;
+    /// The field that tells how the branch was speculated.
+    pub(crate) const SPEC_SHIFT: u32 = 24;
+    pub(crate) const SPEC_MASK: u64 = 0b11;
+    pub(crate) const SPEC_WRONG_PATH: u64 = 1;
+}
+
+/// The bit among the flags of `perf_event_attr`.
 pub(crate) const SAMPLE_ID_ALL: u64 = 1 << 18;
 
 /// Values of `perf_event_header::type`. From 64 on they are written by the perf tool, not the

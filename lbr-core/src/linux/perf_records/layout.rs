@@ -1,6 +1,8 @@
+//! Which fields an event's records have, and where they lie.
+
 use std::sync::Arc;
 
-use super::abi::{SAMPLE_ID_ALL, branches, field, kind};
+use super::abi::{RECORD_HEADER, SAMPLE_ID_ALL, branches, field, kind};
 use crate::base::bytes::ByteReader;
 
 /// What an event's attributes say about its records.
@@ -18,18 +20,24 @@ pub(crate) struct RecordLayout {
 impl RecordLayout {
     /// Reads a `perf_event_attr` of any age.
     pub(crate) fn from_attr(attr: &[u8]) -> Option<Self> {
+        // The offsets of its members. The first versions end before the last of these.
+        const SAMPLE_TYPE: usize = 24;
+        const READ_FORMAT: usize = 32;
+        const FLAGS: usize = 40;
+        const BRANCH_SAMPLE_TYPE: usize = 72;
+
         let word = |offset| ByteReader(attr).at(offset).u64();
-        let flags = word(40)?;
+        let flags = word(FLAGS)?;
         Some(Self {
             name: None,
-            sample_type: word(24)?,
-            read_format: word(32)?,
-            branch_sample_type: word(72).unwrap_or(0),
+            sample_type: word(SAMPLE_TYPE)?,
+            read_format: word(READ_FORMAT)?,
+            branch_sample_type: word(BRANCH_SAMPLE_TYPE).unwrap_or(0),
             sample_id_all: flags & SAMPLE_ID_ALL != 0,
         })
     }
 
-    pub(crate) fn has(&self, field: u64) -> bool {
+    pub(super) fn has(&self, field: u64) -> bool {
         self.sample_type & field != 0
     }
 
@@ -66,17 +74,21 @@ impl RecordLayout {
             .or_else(|| self.find(record, ID, IP | TID | TIME | ADDR, STREAM_ID | CPU))
     }
 
-    /// A field that follows `before` in a sample, and that `after` follow at the end of any other
-    /// record.
+    /// Reads `field`. A sample starts with its fields, of which `before` come before this one. Any
+    /// other record ends with them, and there `after` come after it.
     fn find(&self, record: &[u8], field: u64, before: u64, after: u64) -> Option<u64> {
-        let size = |fields: u64| 8 * (self.sample_type & fields).count_ones() as usize;
-        let offset = match ByteReader(record).u32().filter(|_| self.has(field))? {
-            kind::SAMPLE => 8 + size(before),
-            _ if self.sample_id_all => record
-                .len()
-                .checked_sub(8 + size(after))
-                .filter(|&offset| offset >= 8)?,
-            _ => return None,
+        const WORD: usize = size_of::<u64>();
+        if !self.has(field) {
+            return None;
+        }
+        let size = |fields: u64| WORD * (self.sample_type & fields).count_ones() as usize;
+        let offset = if ByteReader(record).u32()? == kind::SAMPLE {
+            RECORD_HEADER + size(before)
+        } else if self.sample_id_all {
+            let offset = record.len().checked_sub(WORD + size(after));
+            offset.filter(|&offset| offset >= RECORD_HEADER)?
+        } else {
+            return None;
         };
         ByteReader(record).at(offset).u64()
     }

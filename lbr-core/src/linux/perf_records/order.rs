@@ -1,6 +1,11 @@
+//! Putting the records from several CPUs' rings into time order.
+
 use crate::Result;
 
-/// Puts records from several CPUs' rings into time order.
+/// How many records ahead of the one being taken memory is asked for.
+const PREFETCH_DISTANCE: usize = 2;
+
+/// Holds records back until no older one can come.
 ///
 /// A round is one pass over all the rings. Nothing in a later round is older than the newest record
 /// of the round before this one, so at most two rounds are held.
@@ -56,17 +61,17 @@ impl TimeOrder {
         let bytes = |record: &WaitingRecord| {
             &self.rounds[usize::from(record.round)][record.start..][..record.length]
         };
-        let taken = self.waiting[..ready]
-            .iter()
-            .enumerate()
-            .try_for_each(|(index, record)| {
-                self.waiting
-                    .get(index + 2)
-                    .map(bytes)
-                    .into_iter()
-                    .for_each(prefetch);
-                take(record.tag, bytes(record))
-            });
+        let mut taken = Ok(());
+        for (index, record) in self.waiting[..ready].iter().enumerate() {
+            if let Some(soon) = self.waiting.get(index + PREFETCH_DISTANCE) {
+                prefetch(bytes(soon));
+            }
+            taken = take(record.tag, bytes(record));
+            if taken.is_err() {
+                break;
+            }
+        }
+
         self.waiting.drain(..ready);
         self.newest_of_last_round = self.newest;
         self.current ^= 1;
@@ -85,10 +90,13 @@ impl TimeOrder {
 /// quarter of the time.
 fn prefetch(_record: &[u8]) {
     #[cfg(target_arch = "x86_64")]
-    for line in _record.chunks(64).take(16) {
+    {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has the instruction, and it changes nothing that a program can
-        // see.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+        const CACHE_LINE: usize = 64;
+        const MOST_LINES: usize = 16;
+        for line in _record.chunks(CACHE_LINE).take(MOST_LINES) {
+            // SAFETY: every x86-64 CPU has the instruction, and it has no visible effect.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+        }
     }
 }

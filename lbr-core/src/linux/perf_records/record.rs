@@ -1,5 +1,7 @@
+//! Parsing one record. `enum perf_event_type` in include/uapi/linux/perf_event.h gives the layouts.
+
 use super::RecordLayout;
-use super::abi::{PROT_EXEC, branches, field, kind, misc};
+use super::abi::{PROT_EXEC, branches, entry, field, kind, misc};
 use crate::base::bytes::ByteReader;
 use crate::model::ThreadId;
 
@@ -21,8 +23,7 @@ pub(crate) enum PerfRecord<'a> {
     Exit(ThreadId),
     /// Records that did not fit in the ring.
     Lost(u64),
-    /// Samples that were dropped. perf repeats the total of [`PerfRecord::Lost`] in these at the end of
-    /// a file.
+    /// Samples that were dropped. At the end of a file, perf repeats the total of `Lost` in these.
     LostSamples(u64),
     Throttle,
     /// A BPF program or a trampoline was loaded.
@@ -43,7 +44,7 @@ pub(crate) struct RawSample<'a> {
     /// Innermost first, with markers between the kernel's part and the user's.
     pub(crate) call_chain: &'a [[u8; 8]],
     /// `perf_branch_entry`s, newest first.
-    pub(crate) entries: &'a [[u8; 24]],
+    pub(crate) entries: &'a [[u8; entry::SIZE]],
 }
 
 #[derive(Debug, Default)]
@@ -70,21 +71,19 @@ impl<'a> PerfRecord<'a> {
                 thread: thread(&mut bytes)?,
                 name: bytes.c_string(),
             },
-            kind::FORK | kind::EXIT => {
-                let (pid, ppid, tid, ptid) =
-                    (bytes.u32()?, bytes.u32()?, bytes.u32()?, bytes.u32()?);
-                let child = ThreadId { pid, tid };
-                let parent = (misc & misc::FORK_SYNTHESISED == 0).then_some(ThreadId {
-                    pid: ppid,
-                    tid: ptid,
-                });
-                if kind == kind::FORK {
-                    Self::Fork { child, parent }
-                } else {
-                    Self::Exit(child)
+            kind::FORK => {
+                let (child, parent) = thread_and_parent(bytes)?;
+                let is_real = misc & misc::FORK_SYNTHESISED == 0;
+                Self::Fork {
+                    child,
+                    parent: is_real.then_some(parent),
                 }
             }
-            kind::LOST => Self::Lost(bytes.at(8).u64()?),
+            kind::EXIT => Self::Exit(thread_and_parent(bytes)?.0),
+            kind::LOST => {
+                let (_event_id, count) = (bytes.u64()?, bytes.u64()?);
+                Self::Lost(count)
+            }
             kind::LOST_SAMPLES if misc & misc::DROPPED_BY_FILTER == 0 => {
                 Self::LostSamples(bytes.u64()?)
             }
@@ -92,6 +91,7 @@ impl<'a> PerfRecord<'a> {
             kind::KSYMBOL => Self::KernelSymbol {
                 start: bytes.u64()?,
                 length: bytes.u32()?,
+                // Its type and flags lie between.
                 name: bytes.at(4).c_string(),
             },
             _ => Self::Other,
@@ -106,27 +106,33 @@ fn thread(bytes: &mut ByteReader<'_>) -> Option<ThreadId> {
     })
 }
 
+fn thread_and_parent(mut bytes: ByteReader<'_>) -> Option<(ThreadId, ThreadId)> {
+    let (pid, parent_pid) = (bytes.u32()?, bytes.u32()?);
+    let (tid, parent_tid) = (bytes.u32()?, bytes.u32()?);
+    let parent = ThreadId {
+        pid: parent_pid,
+        tid: parent_tid,
+    };
+    Some((ThreadId { pid, tid }, parent))
+}
+
 fn parse_mmap(mut bytes: ByteReader<'_>, kind: u32, misc: u16) -> Option<PerfRecord<'_>> {
-    let (pid, start, length, offset) = (
-        thread(&mut bytes)?.pid,
-        bytes.u64()?,
-        bytes.u64()?,
-        bytes.u64()?,
-    );
     let mut mmap = Mmap {
-        pid,
-        start,
-        length,
-        offset,
+        pid: thread(&mut bytes)?.pid,
+        start: bytes.u64()?,
+        length: bytes.u64()?,
+        offset: bytes.u64()?,
         ..Mmap::default()
     };
+
     let mut is_code = misc & misc::MMAP_DATA == 0;
     if kind == kind::MMAP2 {
-        let (identity, protection, _flags) = (bytes.take(24)?, bytes.u32()?, bytes.u32()?);
+        // The file's device and inode, or else a length, three bytes of padding and a build id.
+        let identity = bytes.take(24)?;
+        let (protection, _flags) = (bytes.u32()?, bytes.u32()?);
         if misc & misc::MMAP_BUILD_ID != 0 {
-            mmap.build_id = identity[4..]
-                .get(..identity[0].into())
-                .filter(|id| !id.is_empty());
+            let (length, padded_id) = (usize::from(identity[0]), &identity[4..]);
+            mmap.build_id = padded_id.get(..length).filter(|id| !id.is_empty());
         }
         // Some writers leave the protection at 0.
         is_code &= protection == 0 || protection & PROT_EXEC != 0;
@@ -139,8 +145,10 @@ fn parse_mmap(mut bytes: ByteReader<'_>, kind: u32, misc: u16) -> Option<PerfRec
     })
 }
 
+/// The fields come in the order in which `perf_output_sample` writes them (kernel/events/core.c).
 #[inline(always)]
 fn parse_sample<'a>(mut bytes: ByteReader<'a>, layout: &RecordLayout) -> Option<RawSample<'a>> {
+    // The outer `None` is for a record that is cut short, the inner for a field not asked for.
     let mut word = |field| {
         if layout.has(field) {
             bytes.u64().map(Some)
@@ -161,6 +169,7 @@ fn parse_sample<'a>(mut bytes: ByteReader<'a>, layout: &RecordLayout) -> Option<
     word(field::STREAM_ID)?;
     sample.cpu = word(field::CPU)?.map(|cpu| cpu as u32);
     word(field::PERIOD)?;
+
     if layout.has(field::READ) {
         skip_counter_values(&mut bytes, layout.read_format)?;
     }
@@ -174,6 +183,7 @@ fn parse_sample<'a>(mut bytes: ByteReader<'a>, layout: &RecordLayout) -> Option<
     }
     if layout.has(field::BRANCH_STACK) {
         let count = bytes.u64()?;
+        // A sample with no stack has no index either.
         if count > 0 && layout.branch_sample_type & branches::HW_INDEX != 0 {
             bytes.u64()?;
         }
@@ -183,6 +193,7 @@ fn parse_sample<'a>(mut bytes: ByteReader<'a>, layout: &RecordLayout) -> Option<
 }
 
 fn skip_counter_values(bytes: &mut ByteReader<'_>, read_format: u64) -> Option<()> {
+    // Bits of `enum perf_event_read_format`. Times come once, ids and losses for each counter.
     const TIMES: u64 = 0b00011;
     const GROUP: u64 = 0b01000;
     const ID_AND_LOST: u64 = 0b10100;
@@ -192,11 +203,7 @@ fn skip_counter_values(bytes: &mut ByteReader<'_>, read_format: u64) -> Option<(
     } else {
         1
     };
-    bytes
-        .items::<8>(
-            counters
-                .checked_mul(1 + words(ID_AND_LOST))?
-                .checked_add(words(TIMES))?,
-        )
-        .map(drop)
+    let in_counters = counters.checked_mul(1 + words(ID_AND_LOST))?;
+    bytes.items::<8>(in_counters.checked_add(words(TIMES))?)?;
+    Some(())
 }
