@@ -167,7 +167,7 @@ proptest! {
         slots.reverse();
         slots.truncate(32);
 
-        let stale = |slot| entry(0x7000_0000 + slot, 0x7100_0000, 0);
+        let stale = |slot: u64| entry(0x7000_0000 + slot, 0x7100_0000, 0);
         let previous: Vec<_> = (0..32).map(stale).collect();
         let mut raw = previous.clone();
         let valid = kernel_read(&slots, &mut raw);

@@ -14,6 +14,7 @@
 //! ```
 
 mod selftest;
+mod test_program;
 mod trial;
 
 pub use selftest::{Check, Verdict, self_test};

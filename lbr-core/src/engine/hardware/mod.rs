@@ -1,4 +1,14 @@
 //! The hardware engine. `docs/hardware-engine.md` says why it is built this way.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `setup` | What the LBR is told to record, and the events that keep it on |
+//! | `trial` | Finding out what works on this machine |
+//! | `sampling` | `lbr record`: branch stacks from a sampling event |
+//! | `snap` | `lbr snap`: arming triggers, and turning their hits into snapshots |
+//! | `bpf` | The programs that run in the kernel at a hit |
+//! | `stacks` | Snapshots on demand, for library users |
+//! | `in_process` | A closure's branches, with no privilege |
 
 mod bpf;
 pub(crate) mod in_process;
@@ -28,21 +38,23 @@ pub(crate) fn check(
         Mode::Snap(snap) => {
             snap::check(request, snap, triggers)?;
             trial::snapshots(machine)?;
-            match (snap.depth, machine.depth()) {
-                (Some(wanted), Some(depth)) if wanted > depth => Err(unsupported(format!(
-                    "this CPU's LBR holds {depth} branches, not {wanted}"
-                ))
-                .with_remedy("lower --depth, or use `--engine software`")),
-                _ => Ok(()),
+            if let (Some(wanted), Some(depth)) = (snap.depth, machine.depth())
+                && wanted > depth
+            {
+                let cause = format!("this CPU's LBR holds {depth} branches, not {wanted}");
+                let remedy = "lower --depth, or use `--engine software`";
+                return Err(unsupported(cause).with_remedy(remedy));
             }
         }
-        Mode::Record(record) if record.steps => Err(unsupported(
-            "hardware samples a run, and cannot follow every branch of it",
-        )
-        .with_remedy("use `--engine software`")),
-        Mode::Record(record) => sampling::check(machine, request, record),
-    }?;
-    machine.cpus_with_pmus(request.cpus.as_deref()).map(drop)
+        Mode::Record(record) if record.steps => {
+            let cause = "hardware samples a run, and cannot follow every branch of it";
+            return Err(unsupported(cause).with_remedy("use `--engine software`"));
+        }
+        Mode::Record(record) => sampling::check(machine, request, record)?,
+    }
+    // The chosen CPUs must be online.
+    machine.cpus_with_pmus(request.cpus.as_deref())?;
+    Ok(())
 }
 
 /// Runs a request that passed [`check`].
@@ -54,14 +66,11 @@ pub(crate) fn run(
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
     match &request.mode {
-        Mode::Snap(snap) => snap::run(
-            machine,
-            request,
-            snap,
-            triggers.map(|it| it as _),
-            modules,
-            sink,
-        ),
+        Mode::Snap(snap) => {
+            // The cast shortens the trait object's lifetime to that of the other arguments.
+            let triggers = triggers.map(|triggers| triggers as &mut dyn Triggers);
+            snap::run(machine, request, snap, triggers, modules, sink)
+        }
         Mode::Record(record) => sampling::run(machine, request, record, modules, sink),
     }
 }

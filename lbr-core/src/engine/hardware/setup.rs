@@ -6,6 +6,12 @@ use crate::linux::perf_event;
 use crate::linux::perf_event::{EventScope, PerfAttr, PerfEvent, abi};
 use crate::model::{BranchKind, KindSet};
 
+/// The highest `kernel.perf_event_paranoid` at which anyone may record each of these (the kernel's
+/// `perf_allow_kernel` and `perf_allow_cpu`).
+pub(super) const PARANOID_FOR_OWN_CODE: i32 = 2;
+const PARANOID_FOR_KERNEL: i32 = 1;
+const PARANOID_FOR_WHOLE_CPUS: i32 = 0;
+
 /// The code whose branches are recorded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -19,6 +25,7 @@ pub enum Level {
     Both,
 }
 
+/// Which branches the LBR records.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct LbrSetup {
     pub level: Level,
@@ -27,6 +34,7 @@ pub(super) struct LbrSetup {
 }
 
 impl LbrSetup {
+    /// The narrowest of the hardware's filters that passes every wanted kind.
     fn kind_bits(self) -> u32 {
         let bits = [
             (BranchKind::Cond, abi::PERF_SAMPLE_BRANCH_COND),
@@ -35,10 +43,12 @@ impl LbrSetup {
             (BranchKind::IndirectJump, abi::PERF_SAMPLE_BRANCH_IND_JUMP),
             (BranchKind::Ret, abi::PERF_SAMPLE_BRANCH_ANY_RETURN),
         ];
-        let wanted = bits
-            .iter()
-            .filter(|(kind, _)| self.keep.contains(*kind))
-            .fold(0, |all, (_, bit)| all | bit);
+        let mut wanted = 0;
+        for (kind, bit) in bits {
+            if self.keep.contains(kind) {
+                wanted |= bit;
+            }
+        }
         // No filter picks direct jumps.
         if wanted == 0 || self.keep.contains(BranchKind::Jump) {
             abi::PERF_SAMPLE_BRANCH_ANY
@@ -55,14 +65,17 @@ impl LbrSetup {
     /// A counter on `pmu` whose samples hold a branch stack.
     pub fn attr(self, pmu: &Pmu, counter: SampledCounter) -> PerfAttr {
         let mut attr = match (counter, pmu.hybrid_type) {
-            (SampledCounter::Generic(id), hybrid) => perf_event::attr(
-                abi::PERF_TYPE_HARDWARE,
-                u64::from(hybrid.unwrap_or(0)) << 32 | u64::from(id),
-            ),
+            // On a hybrid CPU, the high half of a generic event chooses its unit (`perf_init_event`
+            // in kernel/events/core.c).
+            (SampledCounter::Generic(id), hybrid) => {
+                let unit = u64::from(hybrid.unwrap_or(0)) << abi::PERF_PMU_TYPE_SHIFT;
+                perf_event::attr(abi::PERF_TYPE_HARDWARE, unit | u64::from(id))
+            }
             (SampledCounter::Raw(code), hybrid) => {
                 perf_event::attr(hybrid.unwrap_or(abi::PERF_TYPE_RAW), code)
             }
         };
+
         let levels = match self.level {
             Level::User => abi::PERF_SAMPLE_BRANCH_USER,
             Level::Kernel => abi::PERF_SAMPLE_BRANCH_KERNEL,
@@ -79,16 +92,18 @@ impl LbrSetup {
 
     pub fn open(self, machine: &Machine, attr: PerfAttr, scope: EventScope) -> Result<PerfEvent> {
         let paranoid = match (scope.thread, self.level) {
-            (None, _) => 0,
-            (_, Level::User) => 2,
-            _ => 1,
+            (None, _) => PARANOID_FOR_WHOLE_CPUS,
+            (_, Level::User) => PARANOID_FOR_OWN_CODE,
+            _ => PARANOID_FOR_KERNEL,
         };
         PerfEvent::open(attr, scope).map_err(|error| machine.explain_open(error, paranoid))
     }
 
-    /// Some kernels set the LBR up only for a sampling event, so this one samples, though almost
-    /// never. It is pinned, because taking turns with other events would switch the LBR off
-    /// unnoticed.
+    /// An event whose only purpose is that the LBR is on.
+    ///
+    /// Before Linux commit ef493f4b122d, some kernels set the LBR up only for a sampling event, so
+    /// this one samples, though almost never. It is pinned, because taking turns with other events
+    /// would switch the LBR off unnoticed.
     fn keep_alive(self, pmu: &Pmu) -> PerfAttr {
         let mut attr = self.attr(pmu, SampledCounter::CYCLES);
         attr.sample_period = 1 << 62;
@@ -122,11 +137,11 @@ impl LbrSetup {
         machine: &Machine,
         chosen: Option<&[u32]>,
     ) -> Result<Vec<(PerfAttr, EventScope)>> {
-        Ok(machine
-            .cpus_with_pmus(chosen)?
-            .into_iter()
-            .map(|(cpu, pmu)| (self.keep_alive(pmu), EventScope::cpu(cpu)))
-            .collect())
+        let mut events = Vec::new();
+        for (cpu, pmu) in machine.cpus_with_pmus(chosen)? {
+            events.push((self.keep_alive(pmu), EventScope::cpu(cpu)));
+        }
+        Ok(events)
     }
 }
 
@@ -151,25 +166,19 @@ mod tests {
 
     #[test]
     fn each_core_of_a_hybrid_cpu_gets_an_event_of_its_own_unit() {
-        let (machine, recording) = (
-            crate::linux::machine::tests::hybrid(),
-            LbrSetup {
-                level: Level::Kernel,
-                keep: KindSet::ALL,
-            },
-        );
-        let events = recording.per_cpu(&machine, None).unwrap();
+        let machine = crate::linux::machine::tests::hybrid();
+        let setup = LbrSetup {
+            level: Level::Kernel,
+            keep: KindSet::ALL,
+        };
+        let events = setup.per_cpu(&machine, None).unwrap();
         let units: Vec<_> = events
             .iter()
             .map(|(attr, scope)| (scope.cpu.unwrap(), attr.config >> 32))
             .collect();
         assert_eq!(units, [(0, 4), (1, 4), (2, 10), (4, 10)]);
         assert_eq!(
-            recording
-                .per_cpu(&machine, Some(&[3]))
-                .err()
-                .unwrap()
-                .cause(),
+            setup.per_cpu(&machine, Some(&[3])).err().unwrap().cause(),
             "CPU 3 is not online"
         );
     }

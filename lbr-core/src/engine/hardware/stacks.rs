@@ -1,3 +1,5 @@
+//! Snapshots of the calling thread's LBR, on demand.
+
 use super::bpf::{
     BpfHook, BpfProgram, BpfRing, HitRecord, ProgramJob, ProgramOptions, ProgramSpec, SharedMaps,
 };
@@ -22,7 +24,8 @@ use crate::{Error, Result, clean};
 /// use lbr_core::model::{KindSet, Modules};
 ///
 /// let machine = lbr_core::engine::detect::Machine::detect();
-/// let mut stacks = BranchStacks::open(&machine, None, Level::User, KindSet::ALL, &Modules::default())?;
+/// let modules = Modules::default();
+/// let mut stacks = BranchStacks::open(&machine, None, Level::User, KindSet::ALL, &modules)?;
 /// for branch in stacks.snapshot()?.branches {
 ///     println!("{:#x} -> {:#x}", u64::from(branch.from), u64::from(branch.to));
 /// }
@@ -30,7 +33,7 @@ use crate::{Error, Result, clean};
 /// ```
 pub struct BranchStacks {
     events: Vec<PerfEvent>,
-    recording: LbrSetup,
+    setup: LbrSetup,
     program: BpfProgram,
     ring: BpfRing,
     raw: RawStacks,
@@ -51,22 +54,22 @@ impl BranchStacks {
         modules: &Modules,
     ) -> Result<Self> {
         trial::snapshots(machine)?;
-        let recording = LbrSetup { level, keep };
+        let setup = LbrSetup { level, keep };
         let options = ProgramOptions {
             hits: 1..=1,
             system_wide: true,
-            ..ProgramOptions::new(machine, recording)
+            ..ProgramOptions::new(machine, setup)
         };
         let (shared, ring) = SharedMaps::new(options, Btf::of_kernel().as_ref())?;
         let program = ProgramSpec::new(ProgramJob::Now, BpfHook::RawTracepoint)
             .load(&shared)
             .map_err(bpf::explain)?;
         Ok(Self {
-            events: recording.keep_on_for_cpus(machine, cpus)?,
+            events: setup.keep_on_for_cpus(machine, cpus)?,
             finder: ModuleFinder::new(modules.clone()),
             raw: RawStacks::default(),
             taken: 0,
-            recording,
+            setup,
             program,
             ring,
         })
@@ -78,7 +81,7 @@ impl BranchStacks {
     /// # Errors
     /// If another profiler has taken the LBR away, or if the level is not [`Level::User`].
     pub fn snapshot(&mut self) -> Result<Snapshot> {
-        if self.recording.level != Level::User {
+        if self.setup.level != Level::User {
             return Err(unsupported(
                 "the kernel's last branches would be those of this very request",
             )
@@ -91,28 +94,23 @@ impl BranchStacks {
             return Err(unsupported("another profiler has taken the LBR")
                 .with_remedy("stop it, and open the events again"));
         }
+
         self.taken += 1;
-        let (mut snapshot, mut space) = (
-            Snapshot::new(Engine::Hardware, self.taken),
-            ProcessCode::default(),
-        );
+        let mut snapshot = Snapshot::new(Engine::Hardware, self.taken);
+        let mut space = ProcessCode::default();
         space.refresh(std::process::id() as i32, &mut self.finder);
-        let (filtered, keep) = (self.recording.is_filtered(), self.recording.keep);
+        let capture = UserCapture {
+            filtered: self.setup.is_filtered(),
+            keep: self.setup.keep,
+            ..UserCapture::default()
+        };
         self.ring.drain(|bytes| {
             let record = HitRecord::new(bytes);
             record.header.describe(&mut snapshot);
             let raw = self
                 .raw
                 .read(&record, |address| space.locate(address, None));
-            clean::user_snapshot(
-                &raw,
-                &UserCapture {
-                    filtered,
-                    keep,
-                    ..UserCapture::default()
-                },
-                &mut snapshot,
-            );
+            clean::user_snapshot(&raw, &capture, &mut snapshot);
             Ok::<_, Error>(())
         })?;
         Ok(snapshot)

@@ -88,7 +88,7 @@ impl From<i32> for RegOrImm {
 pub(crate) struct At(pub Reg, pub i32);
 
 impl At {
-    pub fn plus(self, bytes: usize) -> Self {
+    pub const fn plus(self, bytes: usize) -> Self {
         Self(self.0, self.1 + bytes as i32)
     }
 }

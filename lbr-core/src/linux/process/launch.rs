@@ -10,12 +10,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::{Error, ErrorKind, Result};
 
+/// The child's exit codes where lbr went away before letting it start, and where `exec` failed.
+const NEVER_STARTED: i32 = 125;
+const EXEC_FAILED: i32 = 127;
+
 /// A forked child. Dropping it before [`start`](Self::start) ends the child.
 #[derive(Debug)]
 pub(crate) struct Launched {
     pub(crate) pid: i32,
     program: OsString,
+    /// The child waits for a byte from here.
     go: Option<PipeWriter>,
+    /// A successful `exec` closes this; after a failed one, the child writes its errno.
     exec_errno: PipeReader,
 }
 
@@ -64,8 +70,10 @@ impl Launched {
 
     /// Lets the child go on to its `exec`.
     pub(crate) fn start(&mut self) {
-        // A child that has died already is reported by `wait`.
-        let _ = self.go.take().map(|mut go| go.write_all(&[1]));
+        if let Some(mut go) = self.go.take() {
+            // A child that has died already is reported by `wait`.
+            let _ = go.write_all(&[1]);
+        }
     }
 
     /// The command's status, if it has ended. For a command that is not traced.
@@ -151,9 +159,10 @@ unsafe fn run_child(
             match libc::read(wait, (&raw mut byte).cast(), 1) {
                 1 => break,
                 -1 if *libc::__errno_location() == libc::EINTR => {}
-                _ => libc::_exit(125),
+                _ => libc::_exit(NEVER_STARTED),
             }
         }
+
         if !SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed) {
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         }
@@ -162,6 +171,6 @@ unsafe fn run_child(
         }
         libc::execvp(argv[0], argv.as_ptr());
         libc::write(report, libc::__errno_location().cast(), size_of::<i32>());
-        libc::_exit(127)
+        libc::_exit(EXEC_FAILED)
     }
 }

@@ -14,13 +14,12 @@ use std::path::{Path, PathBuf};
 use object::Object;
 use object::read::elf::{FileHeader, ProgramHeader};
 
+use crate::linux::PAGE;
 use crate::model::{BuildId, KeptFile, Mapping, Module, ModuleId, ModuleKind, Modules};
 
 pub(crate) fn read_maps(tid: i32) -> io::Result<Vec<u8>> {
-    Ok(restore_moved_code(
-        tid,
-        &fs::read(format!("/proc/{tid}/maps"))?,
-    ))
+    let text = fs::read(format!("/proc/{tid}/maps"))?;
+    Ok(restore_moved_code(tid, &text))
 }
 
 /// The maps of `tid`, with code that was [`moved`] onto huge pages shown as its file's again.
@@ -52,6 +51,7 @@ impl<'a> MapsLine<'a> {
         moved::write_with_moved_code(tid, text, write);
     }
 
+    /// `START-END PERMISSIONS OFFSET DEVICE INODE NAME`, as in proc_pid_maps(5).
     fn parse(line: &'a [u8]) -> Option<Self> {
         let number =
             |digits: &[u8], radix| u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
@@ -78,6 +78,11 @@ impl<'a> MapsLine<'a> {
         let is_memory =
             self.name.starts_with(b"/dev/zero") || self.name.starts_with(b"/anon_hugepage");
         self.inode != 0 && !self.shared && self.name.starts_with(b"/") && !is_memory
+    }
+
+    /// Whether it is neither a file nor the kernel's own code, such as `[vdso]` and `[vsyscall]`.
+    pub(crate) fn may_be_jit(&self) -> bool {
+        !self.is_file() && !self.name.starts_with(b"[v")
     }
 
     fn path(&self) -> &'a Path {
@@ -141,41 +146,36 @@ impl ModuleFinder {
         } else if line.name == b"[vdso]" {
             (self.modules.intern(own_vdso()), 0)
         } else {
-            (
-                self.modules
-                    .intern(Module::new(ModuleKind::Anonymous, format!("[jit:{pid}]"))),
-                line.range.start,
-            )
+            let jit = Module::new(ModuleKind::Anonymous, format!("[jit:{pid}]"));
+            (self.modules.intern(jit), line.range.start)
         };
         Mapping::new(line.range.clone(), module, offset)
     }
 
     fn file_module(&mut self, tid: i32, line: &MapsLine<'_>) -> ModuleId {
-        let file = line.file(tid);
-        let changed = fs::metadata(&file)
-            .ok()
-            .map(|file| (file.ctime(), file.ctime_nsec()));
-        let may_keep = self.files.len() < MOST_KEPT_FILES;
-        *self
-            .files
-            .entry((line.path().into(), line.inode, changed))
-            .or_insert_with(|| {
-                let (mut module, file) = (
-                    Module::new(ModuleKind::File, line.path()),
-                    File::open(file).ok(),
-                );
-                module.build_id = file
-                    .as_ref()
-                    .and_then(|file| build_id(&object::ReadCache::new(file)));
-                let id = self.modules.intern(module);
-                if let Some(kept) = file
-                    .filter(|_| may_keep)
-                    .and_then(|file| KeptFile::of(&file))
-                {
-                    self.modules.keep_file(id, kept);
-                }
-                id
-            })
+        let path = line.file(tid);
+        let metadata = fs::metadata(&path).ok();
+        let changed = metadata.map(|file| (file.ctime(), file.ctime_nsec()));
+        let version = (line.path().to_owned(), line.inode, changed);
+        if let Some(&known) = self.files.get(&version) {
+            return known;
+        }
+
+        let mut module = Module::new(ModuleKind::File, line.path());
+        let file = File::open(path).ok();
+        if let Some(file) = &file {
+            module.build_id = build_id(&object::ReadCache::new(file));
+        }
+        let id = self.modules.intern(module);
+
+        // Its path may name another file by the time that its symbols are read.
+        if self.files.len() < MOST_KEPT_FILES
+            && let Some(kept) = file.as_ref().and_then(KeptFile::of)
+        {
+            self.modules.keep_file(id, kept);
+        }
+        self.files.insert(version, id);
+        id
     }
 }
 
@@ -194,13 +194,15 @@ impl KeptFile {
 /// Whether any module of a process has code that the kernel must know by address.
 pub(crate) fn has_restartable_sequences(tid: i32) -> bool {
     let maps = read_maps(tid).unwrap_or_default();
-    let files = MapsLine::all(&maps).filter(|line| line.executable && line.is_file());
-    files
-        .filter_map(|line| File::open(line.file(tid)).ok())
-        .any(|file| {
-            object::File::parse(&object::ReadCache::new(file))
-                .is_ok_and(|elf| elf.section_by_name("__rseq_cs").is_some())
-        })
+    for line in MapsLine::all(&maps).filter(|line| line.executable && line.is_file()) {
+        if let Ok(file) = File::open(line.file(tid))
+            && let Ok(elf) = object::File::parse(&object::ReadCache::new(file))
+            && elf.section_by_name("__rseq_cs").is_some()
+        {
+            return true;
+        }
+    }
+    false
 }
 
 /// Every 64-bit process has the same vDSO as this one.
@@ -213,7 +215,7 @@ fn own_vdso() -> Module {
         if start.is_null() {
             &[]
         } else {
-            std::slice::from_raw_parts(start, 4096)
+            std::slice::from_raw_parts(start, PAGE)
         }
     };
     module.build_id = build_id(first_page);

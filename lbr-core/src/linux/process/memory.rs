@@ -1,3 +1,5 @@
+//! Another process's memory, through `/proc/TID/mem`.
+
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
@@ -34,12 +36,14 @@ impl ProcessMemory {
 
     /// The text of its maps; `tid` is any of its live threads.
     pub(crate) fn maps(&self, tid: i32) -> io::Result<Vec<u8>> {
-        super::read_maps(tid).or_else(|error| {
-            let (mut kept, mut text) = (self.kept_maps.as_ref().ok_or(error)?, Vec::new());
-            kept.rewind()?;
-            kept.read_to_end(&mut text)?;
-            Ok(super::maps::restore_moved_code(tid, &text))
-        })
+        let fresh = super::read_maps(tid);
+        let (Err(_), Some(mut kept)) = (&fresh, self.kept_maps.as_ref()) else {
+            return fresh;
+        };
+        let mut text = Vec::new();
+        kept.rewind()?;
+        kept.read_to_end(&mut text)?;
+        Ok(super::restore_moved_code(tid, &text))
     }
 
     /// Reads up to the first unmapped byte, and returns how many were read.
@@ -49,9 +53,8 @@ impl ProcessMemory {
 
     pub(crate) fn read_word(&self, address: u64) -> io::Result<u64> {
         let mut bytes = [0; 8];
-        self.bytes
-            .read_exact_at(&mut bytes, address)
-            .map(|()| u64::from_ne_bytes(bytes))
+        self.bytes.read_exact_at(&mut bytes, address)?;
+        Ok(u64::from_ne_bytes(bytes))
     }
 
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {

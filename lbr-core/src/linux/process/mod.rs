@@ -20,14 +20,25 @@ pub(crate) use ptrace::{
 };
 pub(crate) use status::{ProcStatus, signal_bit};
 
+use crate::base::bytes::ByteReader;
+
 /// The threads of a process, or none if it has gone.
 pub(crate) fn threads_of(pid: i32) -> Vec<i32> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task"))
-        .into_iter()
+    ids_in(&format!("/proc/{pid}/task"))
+}
+
+pub(crate) fn all_processes() -> Vec<i32> {
+    ids_in("/proc")
+}
+
+/// The entries of a folder whose names are numbers.
+fn ids_in(folder: &str) -> Vec<i32> {
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    entries
         .flatten()
-        .flatten();
-    tasks
-        .filter_map(|task| task.file_name().to_str()?.parse().ok())
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect()
 }
 
@@ -56,17 +67,13 @@ pub(crate) fn comm_of(tid: i32) -> Option<Arc<str>> {
 /// An entry of a process's auxiliary vector, such as `AT_ENTRY`.
 pub(crate) fn auxiliary_value(pid: i32, key: u64) -> Option<u64> {
     let vector = fs::read(format!("/proc/{pid}/auxv")).ok()?;
-    let words: Vec<u64> = vector
-        .as_chunks()
-        .0
-        .iter()
-        .map(|word| u64::from_ne_bytes(*word))
-        .collect();
-    words
-        .as_chunks()
-        .0
-        .iter()
-        .find_map(|&[found, value]| (found == key).then_some(value))
+    let mut pairs = ByteReader(&vector);
+    loop {
+        let (found, value) = (pairs.u64()?, pairs.u64()?);
+        if found == key {
+            return Some(value);
+        }
+    }
 }
 
 /// Lets this process open as many files and events as its hard limit allows. Call it after forking

@@ -66,7 +66,10 @@ impl WaitStatus {
         if !libc::WIFSTOPPED(status) {
             return Self::Ended(ExitStatus::from_raw(status));
         }
-        match (status >> 16, libc::WSTOPSIG(status)) {
+        // Both are from ptrace(2). The second needs `PTRACE_O_TRACESYSGOOD`.
+        const EVENT_SHIFT: u32 = 16;
+        const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
+        match (status >> EVENT_SHIFT, libc::WSTOPSIG(status)) {
             (libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_CLONE, _) => {
                 Self::Spawned { is_vfork: false }
             }
@@ -76,7 +79,7 @@ impl WaitStatus {
             (libc::PTRACE_EVENT_EXIT, _) => Self::Exiting,
             (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Self::Interrupted,
             (libc::PTRACE_EVENT_STOP, _) => Self::GroupStop,
-            (_, signal) if signal == libc::SIGTRAP | 0x80 => Self::Syscall,
+            (_, SYSCALL_TRAP) => Self::Syscall,
             (_, signal) => Self::Signal(signal),
         }
     }
@@ -105,16 +108,9 @@ impl Tracee {
     /// # Safety
     /// `data` must be valid for what `request` reads or writes.
     unsafe fn request_at<T>(self, request: u32, address: usize, data: *const T) -> io::Result<()> {
+        let (request, tid) = (request as usize, self.0 as usize);
         // SAFETY: passed on to the caller.
-        match unsafe {
-            libc::syscall(
-                libc::SYS_ptrace,
-                request as usize,
-                self.0 as usize,
-                address,
-                data,
-            )
-        } {
+        match unsafe { libc::syscall(libc::SYS_ptrace, request, tid, address, data) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),
         }
@@ -139,7 +135,7 @@ impl Tracee {
     /// Whether it has been killed since it stopped. It may have got as far as its exit stop, where
     /// calls work again.
     pub(crate) fn was_killed(self) -> bool {
-        const EXIT_STOP: i32 = libc::SIGTRAP | libc::PTRACE_EVENT_EXIT << 8;
+        const EXIT_STOP: i32 = libc::SIGTRAP | (libc::PTRACE_EVENT_EXIT << 8);
         match self.signal_info() {
             Ok(info) => info.si_code == EXIT_STOP,
             Err(error) => error.raw_os_error() == Some(libc::ESRCH),
@@ -234,24 +230,16 @@ impl Tracee {
             k: 0,
         };
         let mut filter = vec![empty; libc::BPF_MAXINSNS as usize];
-        let request = PTRACE_SECCOMP_GET_FILTER as usize;
+        let (request, tid) = (PTRACE_SECCOMP_GET_FILTER as usize, self.0 as usize);
         // SAFETY: the buffer holds the longest filter.
-        match unsafe {
-            libc::syscall(
-                libc::SYS_ptrace,
-                request,
-                self.0 as usize,
-                index,
-                filter.as_mut_ptr(),
-            )
-        } {
+        match unsafe { libc::syscall(libc::SYS_ptrace, request, tid, index, filter.as_mut_ptr()) } {
             -1 => return Err(io::Error::last_os_error()),
             len => filter.truncate(len as usize),
         }
         Ok(filter)
     }
 
-    /// Its mode, selector, start and length of syscall user dispatch. Linux tells from 6.4 on.
+    /// The mode, selector, start and length of its syscall user dispatch. It needs Linux 6.4.
     pub(crate) fn dispatch_settings(self) -> io::Result<[u64; 4]> {
         // SAFETY: the request fills as many bytes as its address says.
         unsafe {
@@ -314,6 +302,8 @@ pub(crate) fn attach_error(pid: i32, error: io::Error) -> Error {
         ))
         .with_remedy("detach that debugger or tracer first");
     }
+
+    // Yama's levels: 1 allows only descendants, 2 only root, and 3 nobody (ptrace(2)).
     let ours = status.number("PPid") == Some(std::process::id() as i32);
     let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let remedy = match (yama.trim(), ours) {

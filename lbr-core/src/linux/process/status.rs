@@ -1,4 +1,4 @@
-//! `/proc/TID/status`.
+//! What `/proc/TID/status` says of a thread.
 
 /// A signal's bit in a mask.
 pub(crate) const fn signal_bit(signal: i32) -> u64 {

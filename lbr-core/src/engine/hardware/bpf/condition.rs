@@ -1,12 +1,15 @@
 //! `--if`, as BPF. The code has no jumps, so the verifier follows one path however many tests there
 //! are.
 
-use crate::linux::bpf::asm::Reg::{R0, R1, R2};
-use crate::linux::bpf::asm::{AluOp, At, BpfAssembler};
+use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3};
+use crate::linux::bpf::asm::{AluOp, At, BpfAssembler, WORD};
 use crate::model::{BinaryOp, Condition, Operand, UnaryOp};
 
-/// Words that are enough for any condition of fewer than 2^16 terms.
+/// The words of stack for intermediate values: enough for any condition of fewer than 2^16 terms.
 pub(super) const TEMPORARIES: usize = 16;
+
+/// Shifting by this much leaves only the top bit.
+const TOP_BIT: i32 = 63;
 
 /// Where a condition finds its operands, and room for its own use.
 #[derive(Clone, Copy)]
@@ -21,23 +24,16 @@ pub(super) fn compile(asm: &mut BpfAssembler, condition: &Condition, places: Ope
     match condition {
         Condition::Constant(number) => asm.constant(R0, *number),
         Condition::Register(Operand::Arg(index @ 0..6)) => {
-            asm.load(R0, places.args.plus(8 * usize::from(*index)))
+            asm.load(R0, places.args.plus(WORD * usize::from(*index)))
         }
         Condition::Register(Operand::Arg(_)) => asm.mov(R0, 0),
         Condition::Register(Operand::Ret) => asm.load(R0, places.ret),
         Condition::Cast(ty, inner) => {
             compile(asm, inner, places);
-            let unused = 64 - 8 * i32::from(ty.bytes());
-            asm.op(AluOp::ShiftLeft, R0, unused);
-            asm.op(
-                if ty.is_signed() {
-                    AluOp::ShiftRightSigned
-                } else {
-                    AluOp::ShiftRight
-                },
-                R0,
-                unused,
-            );
+            // Shifting up and back extends the value with zeros, or with its sign.
+            let unused_bits = 64 - 8 * i32::from(ty.bytes());
+            asm.op(AluOp::ShiftLeft, R0, unused_bits);
+            asm.op(shift_right(ty.is_signed()), R0, unused_bits);
         }
         Condition::Unary(op, inner) => {
             compile(asm, inner, places);
@@ -58,18 +54,19 @@ pub(super) fn compile(asm: &mut BpfAssembler, condition: &Condition, places: Ope
             };
             compile(asm, first, places);
             asm.store(places.temporaries, R0);
-            compile(
-                asm,
-                second,
-                OperandPlaces {
-                    temporaries: places.temporaries.plus(8),
-                    ..places
-                },
-            );
+            let further_on = OperandPlaces {
+                temporaries: places.temporaries.plus(WORD),
+                ..places
+            };
+            compile(asm, second, further_on);
+
+            // The left side goes into R0, and the right into R1.
             if left_first {
                 asm.mov(R1, R0);
+                asm.load(R0, places.temporaries);
+            } else {
+                asm.load(R1, places.temporaries);
             }
-            asm.load(if left_first { R0 } else { R1 }, places.temporaries);
             combine(asm, *op);
         }
     }
@@ -85,17 +82,9 @@ pub(super) fn terms(condition: &Condition) -> usize {
 
 /// R0 = R0 `op` R1.
 fn combine(asm: &mut BpfAssembler, op: BinaryOp) {
-    let mut shift = |op| {
-        asm.op(AluOp::And, R1, 63);
-        asm.op(op, R0, R1);
-    };
     match op {
-        BinaryOp::ShiftLeft => shift(AluOp::ShiftLeft),
-        BinaryOp::ShiftRight { signed } => shift(if signed {
-            AluOp::ShiftRightSigned
-        } else {
-            AluOp::ShiftRight
-        }),
+        BinaryOp::ShiftLeft => shift(asm, AluOp::ShiftLeft),
+        BinaryOp::ShiftRight { signed } => shift(asm, shift_right(signed)),
         BinaryOp::Add => asm.op(AluOp::Add, R0, R1),
         BinaryOp::Subtract => asm.op(AluOp::Sub, R0, R1),
         BinaryOp::Multiply => asm.op(AluOp::Mul, R0, R1),
@@ -129,6 +118,20 @@ fn combine(asm: &mut BpfAssembler, op: BinaryOp) {
     }
 }
 
+fn shift_right(signed: bool) -> AluOp {
+    if signed {
+        AluOp::ShiftRightSigned
+    } else {
+        AluOp::ShiftRight
+    }
+}
+
+/// The count is taken modulo 64.
+fn shift(asm: &mut BpfAssembler, op: AluOp) {
+    asm.op(AluOp::And, R1, 63);
+    asm.op(op, R0, R1);
+}
+
 fn swap(asm: &mut BpfAssembler) {
     asm.mov(R2, R0);
     asm.mov(R0, R1);
@@ -140,7 +143,7 @@ fn is_not_zero(asm: &mut BpfAssembler) {
     asm.mov(R2, 0);
     asm.op(AluOp::Sub, R2, R0);
     asm.op(AluOp::Or, R0, R2);
-    asm.op(AluOp::ShiftRight, R0, 63);
+    asm.op(AluOp::ShiftRight, R0, TOP_BIT);
 }
 
 fn is_zero(asm: &mut BpfAssembler) {
@@ -148,9 +151,12 @@ fn is_zero(asm: &mut BpfAssembler) {
     asm.op(AluOp::Xor, R0, 1);
 }
 
-/// Where the top bits agree, that of the difference is the answer; where not, that of one side is.
+/// R0 = R0 < R1.
+///
+/// If the two have the same top bit, the answer is the top bit of their difference. If not, it is
+/// that of R0 for signed numbers, and of R1 for unsigned ones. So it is the top bit of
+/// `difference ^ ((R0 ^ R1) & (that_side ^ difference))`.
 fn is_less(asm: &mut BpfAssembler, signed: bool) {
-    use crate::linux::bpf::asm::Reg::R3;
     asm.mov(R2, R0);
     asm.op(AluOp::Sub, R2, R1);
     asm.mov(R3, if signed { R0 } else { R1 });
@@ -158,7 +164,7 @@ fn is_less(asm: &mut BpfAssembler, signed: bool) {
     asm.op(AluOp::Xor, R0, R1);
     asm.op(AluOp::And, R0, R3);
     asm.op(AluOp::Xor, R0, R2);
-    asm.op(AluOp::ShiftRight, R0, 63);
+    asm.op(AluOp::ShiftRight, R0, TOP_BIT);
 }
 
 #[cfg(test)]
@@ -193,7 +199,10 @@ mod tests {
                     u64::from(instruction.immediate as u32) | (code[at + 1].immediate as u64) << 32
                 }
                 0x71 => memory[word],
-                0x73 => (memory[word] = b, a).1,
+                0x73 => {
+                    memory[word] = b;
+                    a
+                }
                 0x07 => a.wrapping_add(b),
                 0x17 => a.wrapping_sub(b),
                 0x27 => a.wrapping_mul(b),
@@ -242,23 +251,41 @@ mod tests {
             })),
         ];
         leaf.prop_recursive(5, 30, 2, move |inner| {
-            let types = [IntType::Signed(1), IntType::Signed(4), IntType::Unsigned(2), IntType::Pointer];
-            let unary = [UnaryOp::Not, UnaryOp::Negate, UnaryOp::Complement];
-            prop_oneof![
-                1 => (select(types.to_vec()), inner.clone()).prop_map(|(ty, a)| Condition::Cast(ty, a.into())),
-                1 => (select(unary.to_vec()), inner.clone()).prop_map(|(op, a)| Condition::Unary(op, a.into())),
-                5 => (select(binary.clone()), inner.clone(), inner).prop_map(|(op, a, b)| Condition::Binary(op, a.into(), b.into())),
-            ]
+            let types = vec![
+                IntType::Signed(1),
+                IntType::Signed(4),
+                IntType::Unsigned(2),
+                IntType::Pointer,
+            ];
+            let unary = vec![UnaryOp::Not, UnaryOp::Negate, UnaryOp::Complement];
+            let cast =
+                (select(types), inner.clone()).prop_map(|(ty, a)| Condition::Cast(ty, a.into()));
+            let unary =
+                (select(unary), inner.clone()).prop_map(|(op, a)| Condition::Unary(op, a.into()));
+            let binary = (select(binary.clone()), inner.clone(), inner)
+                .prop_map(|(op, a, b)| Condition::Binary(op, a.into(), b.into()));
+            prop_oneof![1 => cast, 1 => unary, 5 => binary]
         })
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn compiled_conditions_mean_what_the_reference_does(condition in condition(), args in prop::array::uniform6(number()), ret in number()) {
-            let (mut asm, word) = (BpfAssembler::default(), |index: i32| At(Reg::Frame, 8 * index));
-            compile(&mut asm, &condition, OperandPlaces { args: word(0), ret: word(6), temporaries: word(7) });
+        fn compiled_conditions_mean_what_the_reference_does(
+            condition in condition(),
+            args in prop::array::uniform6(number()),
+            ret in number(),
+        ) {
+            let mut asm = BpfAssembler::default();
+            let word = |index: i32| At(Reg::Frame, 8 * index);
+            let places = OperandPlaces { args: word(0), ret: word(6), temporaries: word(7) };
+            compile(&mut asm, &condition, places);
             let mut memory = [&args[..], &[ret], &[0; TEMPORARIES]].concat();
             prop_assert_eq!(interpret(&asm.finish(), &mut memory), condition.evaluate(&args, ret));
         }

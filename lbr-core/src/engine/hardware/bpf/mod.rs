@@ -1,5 +1,8 @@
 //! The BPF programs that take snapshots, emitted as instructions so that building lbr needs no
 //! clang.
+//!
+//! `programs` emits them, with `condition` for `--if`. `shared` holds the maps through which lbr
+//! steers them, and `record` says what they send back.
 
 mod condition;
 mod programs;

@@ -1,11 +1,13 @@
 //! What a program sends through the ring. Both sides take their offsets from here.
 
+use crate::base::bytes::ByteReader;
 use crate::linux::PAGE;
+use crate::linux::perf_records::abi;
 use crate::model::{Snapshot, ThreadId};
 
 /// No x86 CPU has a deeper stack.
-pub(super) const MOST_ENTRIES: usize = 32;
-pub(super) const ENTRY_SIZE: usize = 24;
+const MOST_ENTRIES: usize = 32;
+pub(super) const ENTRY_SIZE: usize = abi::entry::SIZE;
 pub(super) const ENTRIES_SIZE: usize = MOST_ENTRIES * ENTRY_SIZE;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,9 +44,11 @@ pub(crate) struct CallState {
     pub entered: u64,
 }
 
+/// The start of every record. Its fields are whole words, since a program moves nothing smaller.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct HitHeader {
+    /// A [`HitKind`].
     pub(super) kind: u64,
     pub hit: u64,
     pub time: u64,
@@ -66,22 +70,24 @@ pub(crate) struct HitHeader {
     pub signal: u64,
     /// The start of the signal's `siginfo_t`.
     pub(super) signal_info: [u64; 3],
-    /// The bytes of entries, of kernel frames and of user stack that follow, and the room for the
-    /// frames.
+    /// How many bytes of entries follow, or the error of the helper that should have written them.
     pub(super) entries_size: u64,
+    /// The same for the kernel's frames, and for the user's stack.
     pub(super) frames_size: u64,
     pub(super) stack_size: u64,
+    /// The bytes set aside for the frames, after which the user's stack starts.
     pub(super) frames_room: u64,
 }
 
 impl HitHeader {
     pub fn kind(&self) -> HitKind {
-        [
+        const BY_NUMBER: [HitKind; 4] = [
             HitKind::Snapshot,
             HitKind::Signal,
             HitKind::Hold,
             HitKind::NewCaller,
-        ][self.kind as usize]
+        ];
+        BY_NUMBER[self.kind as usize]
     }
 
     pub fn pid(&self) -> i32 {
@@ -98,17 +104,14 @@ impl HitHeader {
 
     /// Says when, where and in which thread the snapshot was taken.
     pub fn describe(&self, snapshot: &mut Snapshot) {
-        let comm = self
-            .comm
-            .split(|&byte| byte == 0)
-            .next()
-            .unwrap_or_default();
+        let comm = ByteReader(&self.comm).c_string();
         snapshot.comm = Some(String::from_utf8_lossy(comm).into());
         snapshot.thread = Some(ThreadId {
             pid: self.pid() as u32,
             tid: self.tid() as u32,
         });
-        (snapshot.time_ns, snapshot.cpu) = (Some(self.time), Some(self.cpu as u32));
+        snapshot.time_ns = Some(self.time);
+        snapshot.cpu = Some(self.cpu as u32);
     }
 
     pub fn valid_entries(&self) -> Option<usize> {
@@ -117,9 +120,10 @@ impl HitHeader {
 
     /// The address whose use caused the signal, where the CPU reports one.
     pub fn fault_address(&self) -> Option<u64> {
-        let [_, code, address] = self.signal_info;
-        let is_fault = matches!(self.signal as i32, libc::SIGSEGV | libc::SIGBUS)
-            && (1..libc::SI_KERNEL).contains(&(code as i32));
+        let [_number_and_errno, code, address] = self.signal_info;
+        // Other codes say that a process sent it, or that the kernel did and has no address.
+        let has_fault_code = (1..libc::SI_KERNEL).contains(&(code as i32));
+        let is_fault = has_fault_code && matches!(self.signal as i32, libc::SIGSEGV | libc::SIGBUS);
         is_fault.then_some(address)
     }
 }
@@ -140,7 +144,7 @@ impl<'a> HitRecord<'a> {
         }
     }
 
-    /// The bytes at `start`, of which a helper said that it wrote `size`, or gave an error instead.
+    /// `size` bytes at `start`. A helper's error is negative, so as a size it gives no bytes.
     fn part(&self, start: usize, size: u64) -> &'a [u8] {
         self.rest
             .get(start..)
@@ -158,11 +162,8 @@ impl<'a> HitRecord<'a> {
 
     /// Source, destination and flags, newest first.
     pub fn entries(&self) -> Vec<[u64; 3]> {
-        Self::words(self.part(0, self.header.entries_size))
-            .collect::<Vec<_>>()
-            .as_chunks()
-            .0
-            .to_vec()
+        let words: Vec<_> = Self::words(self.part(0, self.header.entries_size)).collect();
+        words.as_chunks().0.to_vec()
     }
 
     /// Innermost first.

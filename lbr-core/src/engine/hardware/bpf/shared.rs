@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use super::record::{CallKey, CallState};
 use crate::engine::hardware::setup::{LbrSetup, Level};
 use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3};
-use crate::linux::bpf::asm::{At, BpfAssembler, BpfHelper, JumpTest};
+use crate::linux::bpf::asm::{At, BpfAssembler, BpfHelper, JumpTest, WORD};
 use crate::linux::bpf::ring::BpfRing;
 use crate::linux::bpf::sys::{BpfHook, BpfMap, BpfProgram, MapKind, explain};
 use crate::linux::btf::Btf;
@@ -17,8 +17,10 @@ use crate::{Error, Result};
 /// Past this many open calls, the oldest are forgotten and their returns missed.
 const MOST_OPEN_CALLS: usize = 1 << 16;
 const MOST_KEYS: usize = 1 << 16;
+/// The inode of the outermost pid namespace: `PROC_PID_INIT_INO` in include/linux/proc_ns.h.
 const ROOT_PID_NAMESPACE: u64 = 0xefff_fffc;
 
+/// What is built into every program of one capture.
 #[derive(Debug, Clone)]
 pub(crate) struct ProgramOptions {
     /// The hits that are sent, numbered from 1.
@@ -30,6 +32,7 @@ pub(crate) struct ProgramOptions {
     pub system_wide: bool,
     /// The LBR records kernel branches, so each instruction before the snapshot costs history.
     pub in_kernel: bool,
+    /// The LBR records only some kinds of branch.
     pub filtered: bool,
     pub at_return: bool,
     pub slower_than_ns: Option<u64>,
@@ -38,26 +41,45 @@ pub(crate) struct ProgramOptions {
 
 impl ProgramOptions {
     /// Every hit of the traced processes, on entry.
-    pub fn new(machine: &Machine, recording: LbrSetup) -> Self {
+    pub fn new(machine: &Machine, setup: LbrSetup) -> Self {
         Self {
             hits: 1..=u64::MAX,
             cpus: None,
             possible_cpus: machine.possible_cpus,
             system_wide: false,
-            in_kernel: recording.level == Level::Kernel,
-            filtered: recording.is_filtered(),
+            in_kernel: setup.level == Level::Kernel,
+            filtered: setup.is_filtered(),
             at_return: false,
             slower_than_ns: None,
             stack: false,
         }
+    }
+
+    /// Room for all the wanted snapshots at once, within bounds.
+    fn ring_size(&self) -> usize {
+        const KIB: usize = 1 << 10;
+        const MIB: usize = 1 << 20;
+        /// More than the largest ring holds; the limit keeps the product below from overflowing.
+        const PLENTY: u64 = 1 << 20;
+        let (each, largest) = if self.stack {
+            (64 * KIB, 32 * MIB)
+        } else {
+            (2 * KIB, 16 * MIB)
+        };
+        let after_first = self.hits.end().saturating_sub(*self.hits.start());
+        let wanted = after_first.min(PLENTY) as usize + 1;
+        (wanted * each).next_power_of_two().clamp(MIB, largest)
     }
 }
 
 /// Where the kernel's LBR driver keeps what the snapshot helper does not return.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct DriverState {
+    /// The BTF id of the per-CPU variable `cpu_hw_events`.
     variable: u32,
+    /// The offset in it of the number of events that use the LBR.
     users: i32,
+    /// The offset of `lbr_stack`, which starts with the number of valid entries.
     valid: i32,
 }
 
@@ -72,9 +94,8 @@ impl DriverState {
         // Without CONFIG_KALLSYMS_ALL, the kernel cannot find its own variable.
         let mut asm = BpfAssembler::default();
         state.count_valid(&mut asm);
-        BpfProgram::load(BpfHook::RawTracepoint, &asm.finish())
-            .ok()
-            .map(|_| state)
+        BpfProgram::load(BpfHook::RawTracepoint, &asm.finish()).ok()?;
+        Some(state)
     }
 
     /// R0 = the number of valid entries in the last snapshot on this CPU. With no event, nothing
@@ -95,8 +116,8 @@ impl DriverState {
 /// Offsets in the kernel's `task_struct`.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct TaskFields {
-    /// The counts of voluntary and of forced context switches.
-    pub switches: [i32; 2],
+    pub voluntary_switches: i32,
+    pub forced_switches: i32,
     pub blocked_signals: i32,
 }
 
@@ -105,7 +126,8 @@ impl TaskFields {
         let task = btf.structure("task_struct")?;
         let member = |name| btf.member(task, name);
         Some(Self {
-            switches: [member("nvcsw")?, member("nivcsw")?],
+            voluntary_switches: member("nvcsw")?,
+            forced_switches: member("nivcsw")?,
             blocked_signals: member("blocked")?,
         })
     }
@@ -130,48 +152,40 @@ pub(crate) struct SharedMaps {
 }
 
 impl SharedMaps {
+    /// The offsets of the two `counters`.
     pub(super) const HITS: i32 = 0;
     pub(super) const LOST: i32 = 8;
 
     pub fn new(options: ProgramOptions, btf: Option<&Btf>) -> Result<(Self, BpfRing)> {
-        let wanted = options
-            .hits
-            .end()
-            .saturating_sub(*options.hits.start())
-            .min(1 << 20) as usize
-            + 1;
-        let each = if options.stack { 64 << 10 } else { 2 << 10 };
-        let ring_size = (wanted * each)
-            .next_power_of_two()
-            .clamp(1 << 20, if options.stack { 32 << 20 } else { 16 << 20 });
+        let (shared, ring) = Self::create(options, btf).map_err(explain)?;
+        log::debug!("BPF programs are built for {:?}", shared.options);
+        if shared.driver.is_none() {
+            log::info!("the LBR driver's state is out of reach, so stale entries are guessed at");
+        }
+        Ok((shared, ring))
+    }
+
+    fn create(options: ProgramOptions, btf: Option<&Btf>) -> io::Result<(Self, BpfRing)> {
+        let ring_size = options.ring_size();
         let open_calls = if options.at_return {
             MOST_OPEN_CALLS
         } else {
             1
         };
-        let namespace = std::fs::metadata("/proc/self/ns/pid")
-            .ok()
-            .map(|file| (file.dev(), file.ino()));
-        let create = || -> io::Result<_> {
-            let shared = Self {
-                ring: BpfMap::new(MapKind::Ring, 0, 0, ring_size)?,
-                counters: BpfMap::single(16)?,
-                traced: BpfMap::new(MapKind::Hash, 8, 8, MOST_KEYS)?,
-                calls: BpfMap::new(
-                    MapKind::LruHash,
-                    size_of::<CallKey>(),
-                    size_of::<CallState>(),
-                    open_calls,
-                )?,
-                callers: BpfMap::new(MapKind::Hash, 24, 8, MOST_KEYS)?,
-                driver: btf.and_then(DriverState::find),
-                task: btf.and_then(TaskFields::find),
-                namespace: namespace.filter(|&(_, inode)| inode != ROOT_PID_NAMESPACE),
-                options,
-            };
-            BpfRing::map(&shared.ring, ring_size).map(|ring| (shared, ring))
+        let (call_key, call_state) = (size_of::<CallKey>(), size_of::<CallState>());
+        let shared = Self {
+            ring: BpfMap::new(MapKind::Ring, 0, 0, ring_size)?,
+            counters: BpfMap::single(2 * WORD)?,
+            traced: BpfMap::new(MapKind::Hash, WORD, WORD, MOST_KEYS)?,
+            calls: BpfMap::new(MapKind::LruHash, call_key, call_state, open_calls)?,
+            callers: BpfMap::new(MapKind::Hash, 3 * WORD, WORD, MOST_KEYS)?,
+            driver: btf.and_then(DriverState::find),
+            task: btf.and_then(TaskFields::find),
+            namespace: inner_pid_namespace(),
+            options,
         };
-        create().map_err(explain)
+        let ring = BpfRing::map(&shared.ring, ring_size)?;
+        Ok((shared, ring))
     }
 
     /// The hits so far, and how many of their snapshots were lost.
@@ -203,10 +217,15 @@ impl SharedMaps {
     /// Starts a call's clock again, so that its duration leaves out the time for which lbr held it.
     pub fn restart_clock(&self, key: CallKey, now: u64) {
         let key = [key.task, key.frame, key.site];
-        if let Some(mut call) = self.calls.get::<{ size_of::<CallState>() / 8 }>(&key) {
-            call[std::mem::offset_of!(CallState, entered) / 8] = now;
+        if let Some(mut call) = self.calls.get::<{ size_of::<CallState>() / WORD }>(&key) {
+            call[std::mem::offset_of!(CallState, entered) / WORD] = now;
             // At worst, the duration includes the hold.
             let _ = self.calls.set(&key, call);
         }
     }
+}
+
+fn inner_pid_namespace() -> Option<(u64, u64)> {
+    let namespace = std::fs::metadata("/proc/self/ns/pid").ok()?;
+    (namespace.ino() != ROOT_PID_NAMESPACE).then_some((namespace.dev(), namespace.ino()))
 }

@@ -1,6 +1,7 @@
 //! The state of one capture, and what to do with each record.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -8,7 +9,7 @@ use super::code::ProcessCode;
 use super::convert::SnapshotBuilder;
 use super::kernel::{KernelPlan, KernelProbes};
 use super::process::ArmedProcess;
-use super::tools::ArmingTools;
+use super::tools::{ArmingCache, ArmingTools};
 use crate::engine::hardware::bpf;
 use crate::engine::hardware::bpf::{
     BpfHook, BpfLink, BpfRing, CallKey, HitKind, HitRecord, ProgramJob, ProgramOptions,
@@ -21,20 +22,24 @@ use crate::engine::{Hits, Request, Snap, Target, Triggers};
 use crate::linux::btf::Btf;
 use crate::linux::machine::Machine;
 use crate::linux::process::{ModuleFinder, monotonic_ns};
-use crate::model::{BranchKind, Event, Modules, Sink, Snapshot};
+use crate::model::{BranchKind, Event, KindSet, Modules, Sink, Snapshot};
 use crate::{Error, Result, clean};
+
+/// A crash may take two signals: see `report_death`.
+const SIGNALS_KEPT: usize = 2;
 
 pub(super) struct SnapCapture<'a> {
     pub request: &'a Request,
     pub tools: ArmingTools<'a>,
     pub kernel: Option<KernelProbes>,
     pub processes: HashMap<i32, ArmedProcess>,
-    /// Each thread and the signal with which a program holds it, and the call that the thread is
-    /// about to make.
+    /// The holds that were announced and whose signals have not come yet, by thread and signal. One
+    /// for a new caller has the call that is about to begin.
     pub held: HashMap<(i32, i32), Option<CallKey>>,
+    /// `None` only while it is being drained.
     ring: Option<BpfRing>,
     converter: SnapshotBuilder<'a>,
-    /// For each process, its last two signals. Whether one is fatal shows only later.
+    /// For each process, the snapshots of its last signals. Which is fatal shows only later.
     signals: HashMap<i32, Vec<Snapshot>>,
     _signal_probe: Option<BpfLink>,
     _ptrace_probe: Option<BpfLink>,
@@ -44,24 +49,13 @@ pub(super) struct SnapCapture<'a> {
     failure: Option<Error>,
 }
 
-/// Holds each traced thread that calls `ptrace`, so that lbr can get out of its way. Without
-/// fentry, such calls fail.
-fn watch_ptrace(shared: &SharedMaps, btf: &Btf) -> Option<BpfLink> {
-    let (function, _) = btf.function("__x64_sys_ptrace")?;
-    ProgramSpec::new(ProgramJob::HoldAfterSyscall, BpfHook::Fentry(function))
-        .load(shared)
-        .ok()?
-        .attach(None)
-        .ok()
-}
-
-/// What holds for one pass over the ring.
+/// What one pass over the ring has gathered, and has looked up already.
 #[derive(Default)]
 struct DrainBatch {
     snapshots: Vec<Snapshot>,
     /// The processes whose mappings have been read again.
     refreshed: HashSet<i32>,
-    /// Those whose JIT's names have been.
+    /// The processes whose JIT's names have been read again.
     named: HashSet<i32>,
     /// The mappings of processes that are not traced.
     strangers: HashMap<i32, ProcessCode>,
@@ -77,159 +71,172 @@ impl<'a> SnapCapture<'a> {
         sink: &'a mut dyn Sink,
     ) -> Result<Self> {
         let btf = Btf::of_kernel();
-        let in_kernel = triggers
-            .as_ref()
-            .map(|triggers| triggers.kernel_triggers())
-            .filter(|list| !list.is_empty());
-        let plan = in_kernel
-            .map(|list| KernelPlan::new(list, snap, machine, btf.as_ref(), modules))
-            .transpose()?;
-        let mut recording = LbrSetup {
-            level: if plan.is_some() {
-                Level::Kernel
-            } else {
-                Level::User
-            },
-            keep: request.filter,
-        };
-        if request.filter.contains(BranchKind::Unknown)
-            && let Some(keep) = plan.as_ref().and_then(|plan| plan.narrower_filter(machine))
-        {
-            sink.event(Event::Note("recording only conditional branches, as with `--filter cond`: here the probe itself would overwrite all the others"))?;
-            recording.keep = keep;
+        if btf.is_none() {
+            log::info!("the kernel has no BTF, so there is no fentry, and no uprobe either");
         }
-        let last = if let Hits::First(count) = snap.hits {
-            snap.skip.saturating_add(count)
-        } else {
-            u64::MAX
-        };
-        let options = ProgramOptions {
-            hits: snap.skip.saturating_add(1)..=last,
-            cpus: request.cpus.clone(),
-            system_wide: request.target == Target::System,
-            at_return: snap.at_return,
-            slower_than_ns: snap.slower_than.map(|limit| limit.as_nanos() as u64),
-            stack: snap.stack,
-            ..ProgramOptions::new(machine, recording)
-        };
+        let mut plan = None;
+        if let Some(triggers) = &triggers
+            && !triggers.kernel_triggers().is_empty()
+        {
+            let wanted = triggers.kernel_triggers();
+            plan = Some(KernelPlan::new(
+                wanted,
+                snap,
+                machine,
+                btf.as_ref(),
+                modules,
+            )?);
+        }
+
+        let setup = choose_setup(request, plan.as_ref(), machine, sink)?;
+        log::info!("taking snapshots with {setup:?}");
+        let options = program_options(request, snap, machine, setup);
         let (shared, ring) = SharedMaps::new(options, btf.as_ref())?;
-        let watch_signals = || {
-            ProgramSpec::new(ProgramJob::Signal, BpfHook::RawTracepoint)
-                .load(&shared)?
-                .attach(Some("signal_generate"))
-        };
-        let signal_probe = snap
-            .on_crash
-            .then(watch_signals)
-            .transpose()
-            .map_err(bpf::explain)?;
-        let ptrace_probe = btf
-            .as_ref()
-            .filter(|_| request.target != Target::System)
-            .and_then(|btf| watch_ptrace(&shared, btf));
-        let (finder, (sites, cache)) = (ModuleFinder::new(modules.clone()), Default::default());
-        let jit_names = JitNames::new(modules.clone());
+
+        let mut signal_probe = None;
+        if snap.on_crash {
+            signal_probe = Some(watch_signals(&shared).map_err(bpf::explain)?);
+        }
+        let mut ptrace_probe = None;
+        if request.target != Target::System
+            && let Some(btf) = &btf
+        {
+            match watch_ptrace(&shared, btf) {
+                Ok(link) => ptrace_probe = Some(link),
+                Err(error) => log::info!("the target's own ptrace calls will fail: {error}"),
+            }
+        }
+
         let mut tools = ArmingTools {
-            jit_names,
             machine,
             snap,
-            recording,
+            setup,
             shared,
             btf,
-            finder,
+            finder: ModuleFinder::new(modules.clone()),
+            jit_names: JitNames::new(modules.clone()),
             triggers,
             sink,
-            sites,
-            cache,
+            sites: Vec::new(),
+            cache: ArmingCache::default(),
         };
-        let (processes, held, signals) = Default::default();
+        let kernel = match plan {
+            Some(plan) => Some(KernelProbes::arm(plan, request, &mut tools)?),
+            None => None,
+        };
         Ok(Self {
-            kernel: plan.map(|plan| plan.arm(request, &mut tools)).transpose()?,
+            request,
+            tools,
+            kernel,
+            processes: HashMap::new(),
+            held: HashMap::new(),
             ring: Some(ring),
             converter: SnapshotBuilder::new(modules),
+            signals: HashMap::new(),
             _signal_probe: signal_probe,
             _ptrace_probe: ptrace_probe,
             delivered: 0,
             lost: 0,
             crashes: 0,
             failure: None,
-            request,
-            tools,
-            processes,
-            held,
-            signals,
         })
     }
 
     /// Keeps the first failure, which ends the capture.
-    pub fn note(&mut self, result: Result<()>) {
-        self.failure = self.failure.take().or(result.err());
+    pub fn keep_failure(&mut self, result: Result<()>) {
+        if self.failure.is_none() {
+            self.failure = result.err();
+        }
     }
 
     pub fn is_over(&self) -> bool {
         let snap = self.tools.snap;
         let has_count =
             matches!(snap.hits, Hits::First(count) if self.delivered + self.lost >= count);
-        self.failure.is_some() || self.request.stop.is_requested() || has_count && !snap.on_crash
+        self.failure.is_some() || self.request.stop.is_requested() || (has_count && !snap.on_crash)
     }
 
     /// Passes on what is waiting.
     pub fn drain(&mut self) {
-        let Some(mut ring) = self.ring.take_if(|_| self.failure.is_none()) else {
+        if self.failure.is_some() {
+            return;
+        }
+        let Some(mut ring) = self.ring.take() else {
             return;
         };
         let mut batch = DrainBatch::default();
         let taken = ring.drain(|bytes| self.take(&HitRecord::new(bytes), &mut batch));
         self.ring = Some(ring);
+        self.keep_failure(taken);
+
         // Two CPUs may queue their snapshots in the other order than they numbered them.
         batch.snapshots.sort_by_key(|snapshot| snapshot.hit);
-        let delivered = batch
-            .snapshots
-            .iter()
-            .try_for_each(|snapshot| self.deliver(snapshot));
-        let result = taken.and(delivered).and_then(|()| self.report_losses());
-        self.note(result);
+        let delivered = self.deliver(&batch.snapshots);
+        self.keep_failure(delivered);
+
+        if self.failure.is_none() {
+            self.failure = self.report_losses().err();
+        }
     }
 
     fn take(&mut self, record: &HitRecord<'_>, batch: &mut DrainBatch) -> Result<()> {
-        let (header, tools) = (&record.header, &mut self.tools);
-        let (pid, tid) = (header.pid(), header.tid());
-        let mut process = self.processes.get_mut(&pid);
-        if let kind @ (HitKind::Hold | HitKind::NewCaller) = header.kind() {
-            if self
-                .held
-                .insert(
-                    (tid, header.signal as i32),
-                    (kind == HitKind::NewCaller).then_some(header.key),
-                )
-                .is_some()
-            {
-                tools.warn_once("a thread blocks SIGURG, with which lbr holds it while arming, so its first hits in a new library or from a new caller may be missed".into())?;
+        match record.header.kind() {
+            HitKind::Hold | HitKind::NewCaller => self.take_hold(record)?,
+            HitKind::Snapshot => {
+                let snapshot = self.build_snapshot(record, batch);
+                batch.snapshots.push(snapshot);
             }
-            return match process {
-                Some(process) if kind == HitKind::Hold => process.held_at(header.ip, tid, tools),
-                Some(process) => {
-                    process.arm_return(header.site(), header.call.caller, tools)?;
-                    self.converter.call_is_held(record, &process.space);
-                    Ok(())
+            HitKind::Signal => {
+                let snapshot = self.build_snapshot(record, batch);
+                let signals = self.signals.entry(record.header.pid()).or_default();
+                if signals.len() == SIGNALS_KEPT {
+                    signals.remove(0);
                 }
-                None => Ok(()),
-            };
+                signals.push(snapshot);
+            }
         }
-        if let Some(process) = &mut process
-            && record
-                .entries()
-                .iter()
-                .flat_map(|entry| &entry[..2])
-                .chain([&header.ip])
-                .any(|&address| {
-                    address != 0 && !is_kernel(address) && !process.space.holds(address)
-                })
+        Ok(())
+    }
+
+    /// Does the arming for which a program has held a thread.
+    fn take_hold(&mut self, record: &HitRecord<'_>) -> Result<()> {
+        let (header, tools) = (&record.header, &mut self.tools);
+        let is_new_caller = header.kind() == HitKind::NewCaller;
+
+        // If the last hold is still there, its signal never stopped the thread.
+        let hold = (header.tid(), header.signal as i32);
+        let earlier = self.held.insert(hold, is_new_caller.then_some(header.key));
+        if earlier.is_some() {
+            tools.warn_once(
+                "a thread blocks SIGURG, with which lbr holds it while arming, so its first hits \
+                 in a new library or from a new caller may be missed",
+            )?;
+        }
+
+        let Some(process) = self.processes.get_mut(&header.pid()) else {
+            return Ok(());
+        };
+        if is_new_caller {
+            process.arm_return(header.site(), header.call.caller, tools)?;
+            self.converter.call_is_held(record, &process.space);
+            Ok(())
+        } else {
+            process.held_at(header.ip, header.tid(), tools)
+        }
+    }
+
+    fn build_snapshot(&mut self, record: &HitRecord<'_>, batch: &mut DrainBatch) -> Snapshot {
+        let (pid, tools) = (record.header.pid(), &mut self.tools);
+
+        // Mappings and a JIT's names are read again at most once in a batch.
+        if let Some(process) = self.processes.get_mut(&pid)
+            && has_unknown_code(record, &process.space)
             && batch.refreshed.insert(pid)
         {
             process.refresh(tools);
         }
-        let space = match &process {
+        let process = self.processes.get(&pid);
+        let space = match process {
             Some(process) => &process.space,
             None => batch.strangers.entry(pid).or_insert_with(|| {
                 let mut space = ProcessCode::default();
@@ -240,24 +247,16 @@ impl<'a> SnapCapture<'a> {
         if space.has_jit && batch.named.insert(pid) {
             tools.jit_names.catch_up(pid as u32);
         }
-        let snapshot = match &mut self.kernel {
+
+        match &mut self.kernel {
             Some(kernel) => self.converter.kernel(record, space, kernel, tools),
             None => {
                 let probed_branches = process
-                    .as_ref()
-                    .map(|process| process.probed_branches())
+                    .map(ArmedProcess::probed_branches)
                     .unwrap_or_default();
                 self.converter.user(record, space, &probed_branches, tools)
             }
-        };
-        if header.kind() == HitKind::Signal {
-            let signals = self.signals.entry(pid).or_default();
-            signals.drain(..signals.len().saturating_sub(1));
-            signals.push(snapshot);
-        } else {
-            batch.snapshots.push(snapshot);
         }
-        Ok(())
     }
 
     /// A call that was held at its entry is about to go on.
@@ -267,59 +266,73 @@ impl<'a> SnapCapture<'a> {
         self.converter.call_goes_on(call, now);
     }
 
-    fn deliver(&mut self, snapshot: &Snapshot) -> Result<()> {
-        if clean::overwritten(snapshot) {
-            self.tools.warn_once("capture overwrote the whole history of a snapshot: a narrower --filter, such as cond, leaves more".into())?;
+    fn deliver(&mut self, snapshots: &[Snapshot]) -> Result<()> {
+        for snapshot in snapshots {
+            if clean::overwritten(snapshot) {
+                self.tools.warn_once(
+                    "capture overwrote the whole history of a snapshot: a narrower --filter, such \
+                     as cond, leaves more",
+                )?;
+            }
+            self.delivered += 1;
+            self.tools.sink.event(Event::Snapshot(snapshot))?;
         }
-        self.delivered += 1;
-        self.tools.sink.event(Event::Snapshot(snapshot))
+        Ok(())
     }
 
     fn report_losses(&mut self) -> Result<()> {
         let [_, lost] = self.tools.shared.hits_and_lost();
-        match lost.saturating_sub(std::mem::replace(&mut self.lost, lost)) {
-            0 => Ok(()),
-            newly => self.tools.sink.event(Event::Lost(newly)),
+        let newly_lost = lost.saturating_sub(self.lost);
+        self.lost = lost;
+        if newly_lost > 0 {
+            self.tools.sink.event(Event::Lost(newly_lost))?;
         }
+        Ok(())
     }
 
     /// Sends the snapshot of the signal that killed a process, if one did.
     pub fn report_death(&mut self, pid: i32, status: ExitStatus) -> Result<()> {
         let signals = self.signals.remove(&pid).unwrap_or_default();
-        let Some(signal) = status.signal().filter(|_| self.tools.snap.on_crash) else {
+        let (Some(signal), true) = (status.signal(), self.tools.snap.on_crash) else {
             return Ok(());
         };
-        let Some(last) = signals
-            .iter()
-            .rfind(|snapshot| snapshot.crash.is_some_and(|crash| crash.signal == signal))
-        else {
-            return self.tools.warn_once(format!("signal {signal} came to process {pid} from outside, so the LBR held no branches that led to it"));
+        let is_fatal =
+            |snapshot: &&Snapshot| snapshot.crash.is_some_and(|crash| crash.signal == signal);
+        let Some(last) = signals.iter().rfind(is_fatal) else {
+            return self.tools.warn_once(format!(
+                "signal {signal} came to process {pid} from outside, so the LBR held no branches \
+                 that led to it"
+            ));
         };
-        // A handler that steps aside makes the instruction fault again, with only the handler in
-        // its history.
+
+        // A handler that uninstalls itself and returns makes the instruction fault again, with only
+        // the handler in its history. The first fault is then the one to show.
         let first = signals
             .iter()
-            .find(|earlier| (earlier.crash, earlier.thread) == (last.crash, last.thread));
+            .find(|earlier| earlier.crash == last.crash && earlier.thread == last.thread);
+        let mut snapshot = first.unwrap_or(last).clone();
+
+        // Crashes are numbered after the hits.
         self.crashes += 1;
-        let hit = self.tools.shared.hits_and_lost()[0] + self.crashes;
-        self.tools.sink.event(Event::Snapshot(&Snapshot {
-            hit,
-            ..first.unwrap_or(last).clone()
-        }))
+        let [hits, _] = self.tools.shared.hits_and_lost();
+        snapshot.hit = hits + self.crashes;
+        self.tools.sink.event(Event::Snapshot(&snapshot))
     }
 
     /// Takes every probe down, and passes on what they left.
     pub fn disarm(&mut self) {
         self.drain();
-        if self.kernel.as_mut().is_some_and(KernelProbes::disarm) {
-            let warned = self.tools.warn_once(
-                "another profiler took the LBR away, so some snapshots are empty".into(),
-            );
-            self.note(warned);
+        if let Some(kernel) = &mut self.kernel {
+            let was_evicted = kernel.was_evicted();
+            kernel.disarm();
+            if was_evicted {
+                let warned = self.tools.warn_of_eviction();
+                self.keep_failure(warned);
+            }
         }
         for (_, process) in std::mem::take(&mut self.processes) {
             let released = process.release(&mut self.tools);
-            self.note(released);
+            self.keep_failure(released);
         }
     }
 
@@ -328,4 +341,79 @@ impl<'a> SnapCapture<'a> {
         self.tools.jit_names.catch_up_with_all();
         self.failure.map_or(Ok(()), Err)
     }
+}
+
+/// What the LBR is to record: the triggers' privilege level, and the kinds that were asked for.
+fn choose_setup(
+    request: &Request,
+    plan: Option<&KernelPlan>,
+    machine: &Machine,
+    sink: &mut dyn Sink,
+) -> Result<LbrSetup> {
+    let mut keep = request.filter;
+    let Some(plan) = plan else {
+        return Ok(LbrSetup {
+            level: Level::User,
+            keep,
+        });
+    };
+    // Only the absence of a filter keeps branches of unknown kind.
+    let has_no_filter = keep.contains(BranchKind::Unknown);
+    if has_no_filter && plan.overwrites_history(machine) {
+        sink.event(Event::Note(
+            "recording only conditional branches, as with `--filter cond`: here the probe itself \
+             would overwrite all the others",
+        ))?;
+        keep = KindSet::from_iter([BranchKind::Cond]);
+    }
+    Ok(LbrSetup {
+        level: Level::Kernel,
+        keep,
+    })
+}
+
+fn program_options(
+    request: &Request,
+    snap: &Snap,
+    machine: &Machine,
+    setup: LbrSetup,
+) -> ProgramOptions {
+    let last_hit = match snap.hits {
+        Hits::First(count) => snap.skip.saturating_add(count),
+        _ => u64::MAX,
+    };
+    ProgramOptions {
+        hits: snap.skip.saturating_add(1)..=last_hit,
+        cpus: request.cpus.clone(),
+        system_wide: request.target == Target::System,
+        at_return: snap.at_return,
+        slower_than_ns: snap.slower_than.map(|limit| limit.as_nanos() as u64),
+        stack: snap.stack,
+        ..ProgramOptions::new(machine, setup)
+    }
+}
+
+/// Takes a snapshot at each signal that a traced thread causes.
+fn watch_signals(shared: &SharedMaps) -> io::Result<BpfLink> {
+    let spec = ProgramSpec::new(ProgramJob::Signal, BpfHook::RawTracepoint);
+    spec.load(shared)?.attach(Some("signal_generate"))
+}
+
+/// Holds each traced thread that calls `ptrace`, so that lbr can get out of its way.
+fn watch_ptrace(shared: &SharedMaps, btf: &Btf) -> io::Result<BpfLink> {
+    let Some((function, _)) = btf.function("__x64_sys_ptrace") else {
+        return Err(io::Error::other("the kernel's BTF lacks the system call"));
+    };
+    let spec = ProgramSpec::new(ProgramJob::HoldAfterSyscall, BpfHook::Fentry(function));
+    spec.load(shared)?.attach(None)
+}
+
+/// Whether a record has an address in user code that lies in no known mapping.
+fn has_unknown_code(record: &HitRecord<'_>, space: &ProcessCode) -> bool {
+    let is_unknown = |address| address != 0 && !is_kernel(address) && !space.holds(address);
+    let entries = record.entries();
+    is_unknown(record.header.ip)
+        || entries
+            .iter()
+            .any(|&[from, to, _]| is_unknown(from) || is_unknown(to))
 }

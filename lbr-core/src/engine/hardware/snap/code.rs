@@ -1,3 +1,5 @@
+//! What code a process has mapped.
+
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -39,9 +41,8 @@ impl ProcessCode {
                 self.files.push((mapping, line.file(tid)));
             } else if line.name == b"[uprobes]" {
                 self.uprobe_page = line.range;
-            } else {
-                // The kernel's own code has names such as `[vdso]`.
-                self.has_jit |= !line.name.starts_with(b"[v");
+            } else if line.may_be_jit() {
+                self.has_jit = true;
             }
         }
     }

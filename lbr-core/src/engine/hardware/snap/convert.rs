@@ -17,6 +17,11 @@ use crate::model::{
 /// Past this many, the remembered user stacks or held calls are forgotten.
 const MOST_REMEMBERED: usize = 1024;
 
+/// A frame this near its function's start is the probe's: past `endbr64` and the patched `call`.
+const END_OF_PATCH_SITE: u64 = 9;
+/// A stack with no more free slots than this may have been full, since Linux drops some entries.
+const SLOTS_IN_DOUBT: usize = 4;
+
 /// Reads entries, and tells the valid ones from those left over.
 #[derive(Default)]
 pub(crate) struct RawStacks {
@@ -46,6 +51,7 @@ impl RawStacks {
 pub(super) struct SnapshotBuilder<'a> {
     modules: &'a Modules,
     raw: RawStacks,
+    /// Each thread's last user stack.
     last_stacks: HashMap<i32, Arc<StackCopy>>,
     held_calls: HashMap<CallKey, HeldCall>,
 }
@@ -53,18 +59,19 @@ pub(super) struct SnapshotBuilder<'a> {
 /// A call that was held at its entry, which wiped the LBR.
 struct HeldCall {
     history: Vec<Entry>,
+    /// The thread's context switches until then.
     switches: u64,
+    /// When it was let go.
     went_on: u64,
 }
 
 impl<'a> SnapshotBuilder<'a> {
     pub fn new(modules: &'a Modules) -> Self {
-        let (raw, last_stacks, held_calls) = Default::default();
         Self {
             modules,
-            raw,
-            last_stacks,
-            held_calls,
+            raw: RawStacks::default(),
+            last_stacks: HashMap::new(),
+            held_calls: HashMap::new(),
         }
     }
 
@@ -72,42 +79,39 @@ impl<'a> SnapshotBuilder<'a> {
         if self.held_calls.len() == MOST_REMEMBERED {
             self.held_calls.clear();
         }
-        let history = self.raw.read(record, |address| space.locate(address, None));
-        self.held_calls.insert(
-            record.header.key,
-            HeldCall {
-                history,
-                switches: record.header.switches,
-                went_on: 0,
-            },
-        );
+        let held = HeldCall {
+            history: self.raw.read(record, |address| space.locate(address, None)),
+            switches: record.header.switches,
+            went_on: 0,
+        };
+        self.held_calls.insert(record.header.key, held);
     }
 
     pub fn call_goes_on(&mut self, call: CallKey, now: u64) {
-        self.held_calls
-            .entry(call)
-            .and_modify(|held| held.went_on = now);
+        if let Some(held) = self.held_calls.get_mut(&call) {
+            held.went_on = now;
+        }
     }
 
-    /// Puts back what led to a held call, if the newer entries leave room. They reach back to the
-    /// hold unless the thread was switched out again, or the stack filled up with returns from the
-    /// kernel, which Linux hides.
+    /// Puts back what led to a held call, if the newer entries leave room.
     fn restore_history(&mut self, header: &HitHeader, raw: &mut Vec<Entry>, depth: usize) {
-        let held = self
-            .held_calls
-            .remove(&header.key)
-            .filter(|held| held.went_on == header.call.entered);
-        let Some(held) = held.filter(|_| !raw.is_empty() && raw.len() + 4 < depth) else {
+        let Some(held) = self.held_calls.remove(&header.key) else {
             return;
         };
-        if header.switches != held.switches + 1 || raw.len() > depth / 2 {
-            raw.last_mut()
-                .into_iter()
-                .for_each(|oldest| oldest.branch.gap_before = true);
+        // A later call from the same frame has the same key, and another time.
+        let is_that_call = held.went_on == header.call.entered;
+        let length = raw.len();
+        if !is_that_call || length == 0 || length + SLOTS_IN_DOUBT >= depth {
+            return;
         }
-        raw.last_mut()
-            .into_iter()
-            .for_each(|oldest| oldest.branch.cycles = None);
+
+        // The entries reach back to the hold unless the thread was switched out again, or the stack
+        // filled up with returns from the kernel, which Linux hides.
+        let oldest = &mut raw[length - 1].branch;
+        if header.switches != held.switches + 1 || length > depth / 2 {
+            oldest.gap_before = true;
+        }
+        oldest.cycles = None;
         raw.extend(held.history);
         raw.truncate(depth);
     }
@@ -119,18 +123,18 @@ impl<'a> SnapshotBuilder<'a> {
         probed_branches: &[Address],
         tools: &ArmingTools<'_>,
     ) -> Snapshot {
-        let (header, recording) = (&record.header, tools.recording);
+        let (header, setup) = (&record.header, tools.setup);
         let mut snapshot = self.begin(record, space, tools);
         let mut raw = self.raw.read(record, |address| space.locate(address, None));
         self.restore_history(header, &mut raw, tools.machine.depth().unwrap_or_default());
-        let uprobe_page = space.uprobe_page.clone();
         let capture = UserCapture {
-            filtered: recording.is_filtered(),
-            keep: recording.keep,
-            uprobe_page,
+            filtered: setup.is_filtered(),
+            keep: setup.keep,
+            uprobe_page: space.uprobe_page.clone(),
             probed_branches,
         };
         clean::user_snapshot(&raw, &capture, &mut snapshot);
+
         if header.kind() == HitKind::Signal {
             let fault = header.fault_address().map(RuntimeAddress);
             snapshot.crash = Some(Crash::new(
@@ -153,25 +157,12 @@ impl<'a> SnapshotBuilder<'a> {
     ) -> Snapshot {
         let mut snapshot = self.begin(record, space, tools);
         let site = &tools.sites[record.header.site()];
-        let frames: Vec<_> = record
+        let mut frames: Vec<_> = record
             .kernel_frames()
             .map(|frame| kernel.names.locate(frame))
             .collect();
-        let is_in_site = |frame: &Address| {
-            self.modules
-                .symbol_at(frame.place)
-                .is_some_and(|symbol| symbol.start == site.place.offset.0)
-        };
-        let own = frames
-            .iter()
-            .position(|frame| is_in_site(frame) || !clean::is_probe_frame(*frame, self.modules));
-        let mut frames = frames[own.unwrap_or(frames.len())..].to_vec();
+        self.drop_probe_frames(&mut frames, site);
         if site.kind == SiteKind::Entry {
-            // Probes differ in whether they leave a frame in the function itself, and where.
-            let has_own_frame = frames.first().is_some_and(|frame| {
-                is_in_site(frame) && frame.place.offset.0 - site.place.offset.0 <= 9
-            });
-            frames.drain(..usize::from(has_own_frame));
             snapshot.call.caller = frames.first().copied();
             if !tools.snap.at_return {
                 frames.insert(0, kernel.names.locate(site.place.offset.0));
@@ -182,16 +173,18 @@ impl<'a> SnapshotBuilder<'a> {
         let raw = self.raw.read(record, |address| {
             space.locate(address, Some(&mut kernel.names))
         });
-        let by_breakpoint = kernel.breakpoints.contains(&record.header.site());
-        let breakpoints: Vec<_> = kernel
-            .breakpoints
-            .iter()
-            .filter(|_| by_breakpoint)
-            .map(|&site| tools.sites[site].place)
-            .collect();
+        let mut breakpoints = Vec::new();
+        if kernel.breakpoints.contains(&record.header.site()) {
+            breakpoints.extend(
+                kernel
+                    .breakpoints
+                    .iter()
+                    .map(|&site| tools.sites[site].place),
+            );
+        }
         let capture = KernelCapture {
-            filtered: Some(tools.recording.is_filtered()),
-            keep: tools.recording.keep,
+            filtered: Some(tools.setup.is_filtered()),
+            keep: tools.setup.keep,
             breakpoints: &breakpoints,
             return_address: snapshot.call.caller.filter(|_| tools.snap.at_return),
         };
@@ -199,6 +192,30 @@ impl<'a> SnapshotBuilder<'a> {
         cut_to_depth(snapshot, tools)
     }
 
+    /// Takes the probe's frames off the top of a kernel stack. At a function, its caller is then
+    /// the first.
+    fn drop_probe_frames(&self, frames: &mut Vec<Address>, site: &Site) {
+        let start = site.place.offset.0;
+        let is_in_site = |frame: &Address| {
+            let symbol = self.modules.symbol_at(frame.place);
+            symbol.is_some_and(|symbol| symbol.start == start)
+        };
+        let is_of_probe =
+            |frame: &&Address| !is_in_site(frame) && clean::is_probe_frame(**frame, self.modules);
+        let mut count = frames.iter().take_while(is_of_probe).count();
+
+        // Probes differ in whether they leave a frame in the function itself, and where.
+        if site.kind == SiteKind::Entry
+            && let Some(frame) = frames.get(count)
+            && is_in_site(frame)
+            && frame.place.offset.0 - start <= END_OF_PATCH_SITE
+        {
+            count += 1;
+        }
+        frames.drain(..count);
+    }
+
+    /// A snapshot with all that user and kernel hits have in common.
     fn begin(
         &mut self,
         record: &HitRecord<'_>,
@@ -223,13 +240,15 @@ impl<'a> SnapshotBuilder<'a> {
     /// Hits within one system call have the same user stack, and share one copy so that it is
     /// unwound once.
     fn stack_copy(&mut self, record: &HitRecord<'_>, space: &ProcessCode) -> Arc<StackCopy> {
-        let (&HitHeader { ip, sp, bp, .. }, bytes) = (&record.header, record.user_stack());
-        let last = self.last_stacks.get(&record.header.tid());
-        if let Some(same) =
-            last.filter(|last| (last.ip, last.sp, last.bp, &last.bytes[..]) == (ip, sp, bp, bytes))
+        let HitHeader { ip, sp, bp, .. } = record.header;
+        let bytes = record.user_stack();
+        if let Some(last) = self.last_stacks.get(&record.header.tid())
+            && (last.ip, last.sp, last.bp) == (ip, sp, bp)
+            && last.bytes[..] == *bytes
         {
-            return same.clone();
+            return last.clone();
         }
+
         if self.last_stacks.len() == MOST_REMEMBERED {
             self.last_stacks.clear();
         }
@@ -246,57 +265,52 @@ impl<'a> SnapshotBuilder<'a> {
 }
 
 fn call(header: &HitHeader, site: &Site, at_return: bool) -> Call {
-    let untyped = site.kind == SiteKind::Entry || site.condition.is_some();
-    let types = site
-        .signature
-        .as_ref()
-        .map(|signature| &signature.args[..])
-        .or(untyped.then_some(&[IntType::Unknown; 6]));
-    let returns = site
-        .signature
-        .as_ref()
-        .map_or(Some(IntType::Unknown), |signature| signature.ret);
-    Call {
-        args: types.map(|types| {
-            header
-                .call
-                .args
-                .iter()
-                .zip(types)
-                .map(|(&bits, &ty)| Value::new(bits, ty))
-                .collect()
-        }),
-        ret: returns
-            .filter(|_| at_return)
-            .map(|ty| Value::new(header.ret, ty)),
-        duration_ns: (header.call.entered != 0)
-            .then(|| header.time.saturating_sub(header.call.entered)),
-        ..Call::default()
+    // Without a signature, the registers are shown only where they are known to be of interest.
+    let shows_registers = site.kind == SiteKind::Entry || site.condition.is_some();
+    let (arg_types, ret_type): (Option<&[IntType]>, _) = match &site.signature {
+        Some(signature) => (Some(&signature.args), signature.ret),
+        None if shows_registers => (Some(&[IntType::Unknown; 6]), Some(IntType::Unknown)),
+        None => (None, Some(IntType::Unknown)),
+    };
+
+    let mut call = Call::default();
+    if let Some(types) = arg_types {
+        let args = header.call.args.iter().zip(types);
+        call.args = Some(args.map(|(&bits, &ty)| Value::new(bits, ty)).collect());
     }
+    if at_return {
+        call.ret = ret_type.map(|ty| Value::new(header.ret, ty));
+    }
+    if header.call.entered != 0 {
+        call.duration_ns = Some(header.time.saturating_sub(header.call.entered));
+    }
+    call
 }
 
+/// Leaves out the branches that are older than `--depth` asks for, and the removals among them.
 fn cut_to_depth(mut snapshot: Snapshot, tools: &ArmingTools<'_>) -> Snapshot {
-    let extra = snapshot
-        .branches
-        .len()
-        .saturating_sub(tools.snap.depth.unwrap_or(usize::MAX));
-    if extra > 0 {
-        let (mut older, mut oldest_kept) =
-            (extra, snapshot.branches.len() + snapshot.removed.len());
-        // Raw positions count down from the oldest entry, whether it was kept or removed.
-        while older > 0 {
-            oldest_kept -= 1;
-            older -= usize::from(
-                snapshot
-                    .removed
-                    .iter()
-                    .all(|removed| removed.index != oldest_kept),
-            );
-        }
-        snapshot
-            .removed
-            .retain(|removed| removed.index < oldest_kept);
-        snapshot.branches.drain(..extra);
+    let depth = tools.snap.depth.unwrap_or(usize::MAX);
+    let extra = snapshot.branches.len().saturating_sub(depth);
+    if extra == 0 {
+        return snapshot;
     }
+
+    // Walk the raw stack from its oldest slot, which has the highest index, past `extra` branches.
+    let mut slots_left = snapshot.branches.len() + snapshot.removed.len();
+    let mut passed = 0;
+    while passed < extra {
+        slots_left -= 1;
+        let was_removed = snapshot
+            .removed
+            .iter()
+            .any(|removed| removed.index == slots_left);
+        if !was_removed {
+            passed += 1;
+        }
+    }
+    snapshot
+        .removed
+        .retain(|removed| removed.index < slots_left);
+    snapshot.branches.drain(..extra);
     snapshot
 }

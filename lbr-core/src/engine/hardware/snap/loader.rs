@@ -1,3 +1,5 @@
+//! Finding the dynamic loader's hook, at which a thread is held when libraries come or go.
+
 use std::fs::File;
 
 use object::{Object, ObjectSegment, ObjectSymbol};
@@ -6,7 +8,7 @@ use super::code::ProcessCode;
 use crate::linux::process::{ProcessMemory, auxiliary_value};
 use crate::model::Place;
 
-/// `r_debug::r_state`, and its value once the list of libraries is complete.
+/// `r_debug::r_state`, and its value once the list of libraries is complete (glibc's `link.h`).
 const STATE_OFFSET: u64 = 24;
 const CONSISTENT: u32 = 0;
 
@@ -15,6 +17,7 @@ const CONSISTENT: u32 = 0;
 pub(super) struct DynamicLoader {
     /// An empty function that it calls before and after each change to the loaded libraries.
     pub hook: u64,
+    /// The address of `r_state`.
     state: Option<u64>,
 }
 
@@ -29,6 +32,7 @@ impl DynamicLoader {
                 .iter()
                 .find(|(mapping, _)| mapping.end.0 > base)?,
         };
+
         let data = object::ReadCache::new(File::open(path).ok()?);
         let elf = object::read::elf::ElfFile64::<object::LittleEndian, _>::parse(&data).ok()?;
         let address = |name| {
@@ -37,6 +41,8 @@ impl DynamicLoader {
                 .find(|symbol| symbol.name() == Ok(name))
                 .map(|symbol| symbol.address())
         };
+
+        // From the address that the linker gave the hook, by way of its file offset, to where it is.
         let linked_at = address("_dl_debug_state")?;
         let segment = elf
             .segments()
@@ -45,16 +51,21 @@ impl DynamicLoader {
         let hook = mapping
             .runtime_address(Place::new(mapping.place.module, offset))?
             .0;
-        let state = address("_r_debug")
-            .map(|debug| debug.wrapping_add(hook.wrapping_sub(linked_at)) + STATE_OFFSET);
+
+        let load_bias = hook.wrapping_sub(linked_at);
+        let state = address("_r_debug").map(|debug| debug.wrapping_add(load_bias) + STATE_OFFSET);
         Some(Self { hook, state })
     }
 
-    /// Whether a change has just ended. musl calls its hook for the first time only then.
+    /// Whether a change has just ended. A loader that does not show its state, as musl's, calls its
+    /// hook for the first time only then.
     pub fn is_consistent(self, tid: i32) -> bool {
-        let state = self
-            .state
-            .and_then(|address| ProcessMemory::open(tid).ok()?.read_word(address).ok());
-        state.is_none_or(|state| state as u32 == CONSISTENT)
+        let Some(address) = self.state else {
+            return true;
+        };
+        match ProcessMemory::open(tid).and_then(|memory| memory.read_word(address)) {
+            Ok(state) => state as u32 == CONSISTENT,
+            Err(_) => true,
+        }
     }
 }

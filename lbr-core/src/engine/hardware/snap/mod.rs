@@ -3,6 +3,15 @@
 //! Hits never stop the target: a BPF program takes each snapshot and queues it. ptrace is there
 //! only to hold a thread while it needs arming, which is when it is new, has a new program, or has
 //! loaded a library.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `tracer` | What to do at each ptrace stop |
+//! | `capture` | The state of one capture, and what to do with each record |
+//! | `convert` | From a record to a cleaned snapshot |
+//! | `process`, `kernel` | Arming triggers in user code, and in the kernel |
+//! | `tools` | What arming takes: sites, programs and the sink |
+//! | `code`, `loader` | What a process has mapped, and where its loader tells of a change |
 
 mod capture;
 mod code;
@@ -31,7 +40,7 @@ use crate::{Error, ErrorKind, Result};
 /// How often the ring is emptied when no process is followed.
 const DRAIN_EVERY: Duration = Duration::from_millis(10);
 
-/// What no machine can do.
+/// Refuses what no machine can do.
 pub(super) fn check(request: &Request, snap: &Snap, triggers: Option<&dyn Triggers>) -> Result<()> {
     let in_user_code = snap.on_crash || triggers.is_some_and(Triggers::wants_user_code);
     let in_kernel = triggers.is_some_and(|triggers| !triggers.kernel_triggers().is_empty());
@@ -61,6 +70,7 @@ pub(super) fn run<'a>(
 ) -> Result<Outcome> {
     let mut capture = SnapCapture::new(machine, request, snap, triggers, modules, sink)?;
     let command = if request.target == Target::System {
+        // Probes on every CPU catch all processes, so none needs following.
         while !capture.is_over() {
             std::thread::sleep(DRAIN_EVERY);
             capture.drain();

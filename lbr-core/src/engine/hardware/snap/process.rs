@@ -1,4 +1,6 @@
 //! The probes of one traced process.
+//!
+//! A probe is a breakpoint in each thread while debug registers last, and then a uprobe.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
@@ -6,13 +8,15 @@ use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-use iced_x86::{Decoder, FlowControl};
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
 use super::code::ProcessCode;
 use super::loader::DynamicLoader;
 use super::tools::ArmingTools;
 use crate::engine::hardware::bpf::{BpfHook, ProgramJob};
+use crate::engine::hardware::setup::PARANOID_FOR_OWN_CODE;
 use crate::engine::{Site, SiteKind};
 use crate::linux::perf_event::{EventScope, PerfEvent};
 use crate::linux::process::{MapsLine, ProcessMemory, restore_moved_code};
@@ -26,14 +30,17 @@ const MOST_UPROBES: usize = 128;
 /// The site of the loader's hook, which is no trigger.
 const NO_SITE: usize = i32::MAX as usize;
 
+const LONGEST_INSTRUCTION: usize = 15;
+
 /// A program that should run at an address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct UserProbe {
     at: Address,
     site: usize,
-    step: ProgramJob,
+    job: ProgramJob,
 }
 
+/// How a probe is armed.
 enum ProbeMeans {
     /// A breakpoint in each thread.
     Breakpoint,
@@ -48,6 +55,7 @@ enum ProbeMeans {
 }
 
 struct ArmedThread {
+    /// The events that keep the LBR on while it runs.
     keep_alive: Vec<PerfEvent>,
     breakpoints: HashMap<UserProbe, PerfEvent>,
 }
@@ -61,20 +69,19 @@ pub(super) struct ArmedProcess {
     /// The libraries that the program links are mapped and relocated.
     loaded: bool,
     /// The ifunc resolvers to ask when a thread next stops.
-    due: Vec<UserProbe>,
+    due_resolvers: Vec<UserProbe>,
 }
 
 impl ArmedProcess {
     pub fn new(pid: i32) -> Self {
-        let (space, threads, probes, due) = Default::default();
         Self {
             pid,
-            space,
-            threads,
-            probes,
+            space: ProcessCode::default(),
+            threads: BTreeMap::new(),
+            probes: Vec::new(),
             loader: None,
             loaded: false,
-            due,
+            due_resolvers: Vec::new(),
         }
     }
 
@@ -87,39 +94,36 @@ impl ArmedProcess {
     ) -> Result<()> {
         for &site in kernel_breakpoints {
             let place = tools.sites[site].place;
-            self.arm(
-                UserProbe {
-                    at: Address::new(place, RuntimeAddress(place.offset.0)),
-                    site,
-                    step: ProgramJob::Hit,
-                },
-                tools,
-            )?;
+            let probe = UserProbe {
+                at: Address::new(place, RuntimeAddress(place.offset.0)),
+                site,
+                job: ProgramJob::Hit,
+            };
+            self.arm(probe, tools)?;
         }
         self.refresh(tools);
         if !tools.wants_user_code() {
             return Ok(());
         }
+
         self.loader = DynamicLoader::find(self.any_thread(), &self.space);
         if let Some(loader) = self.loader {
-            self.arm(
-                UserProbe {
-                    at: self.space.locate(loader.hook, None),
-                    site: NO_SITE,
-                    step: ProgramJob::Hold,
-                },
-                tools,
-            )?;
+            let probe = UserProbe {
+                at: self.space.locate(loader.hook, None),
+                site: NO_SITE,
+                job: ProgramJob::Hold,
+            };
+            self.arm(probe, tools)?;
         }
-        // A static program has not yet found out about the CPU, so its resolvers must wait for
-        // their turn.
+
+        // A new static program has not yet found out about the CPU, so its resolvers cannot be run
+        // now. Counting it as loaded has them watched, and asked when it runs them itself.
         self.loaded = !running && self.loader.is_none();
         self.arm_mapped_code(tools)?;
         if running || self.loader.is_none() {
-            self.finish_loading(tools)
-        } else {
-            Ok(())
+            self.finish_loading(tools)?;
         }
+        Ok(())
     }
 
     /// Arms a child as its parent is. In memory that it borrows, the parent's uprobes catch its
@@ -130,13 +134,14 @@ impl ArmedProcess {
         borrows_memory: bool,
         tools: &mut ArmingTools<'_>,
     ) -> Result<()> {
-        (self.space, self.loader, self.loaded) =
-            (parent.space.clone(), parent.loader, parent.loaded);
-        for (probe, means) in parent
-            .probes
-            .iter()
-            .filter(|(probe, _)| probe.step != ProgramJob::Return)
-        {
+        self.space = parent.space.clone();
+        self.loader = parent.loader;
+        self.loaded = parent.loaded;
+        for (probe, means) in &parent.probes {
+            // Return addresses are armed for each process as its calls come.
+            if probe.job == ProgramJob::Return {
+                continue;
+            }
             match means {
                 ProbeMeans::Breakpoint => self.arm(*probe, tools)?,
                 ProbeMeans::Uprobe { .. } if !borrows_memory => self.arm(*probe, tools)?,
@@ -150,9 +155,10 @@ impl ArmedProcess {
     pub fn release(mut self, tools: &mut ArmingTools<'_>) -> Result<()> {
         self.mend_moved_code(self.any_thread());
         self.disarm(|_| true, tools);
-        self.thread_ids()
-            .into_iter()
-            .try_for_each(|tid| self.remove_thread(tid, tools))
+        while let Some(&tid) = self.threads.keys().next() {
+            self.remove_thread(tid, tools)?;
+        }
+        Ok(())
     }
 
     /// A program that moves its code copies the `int3` of each uprobe with it, and would die there.
@@ -163,27 +169,31 @@ impl ArmedProcess {
             let address = u64::from(probe.at);
             if let ProbeMeans::Uprobe { first_byte, .. } = means
                 && is_in_moved_code(tid, address)
-                && ProcessMemory::open(tid)
-                    .and_then(|memory| memory.write(address, &[*first_byte]))
-                    .is_ok()
             {
-                mended.push(address);
+                let written = ProcessMemory::open(tid)
+                    .and_then(|memory| memory.write(address, &[*first_byte]));
+                if written.is_ok() {
+                    mended.push(address);
+                }
             }
         }
         mended
     }
 
-    fn thread_ids(&self) -> Vec<i32> {
-        self.threads.keys().copied().collect()
+    /// A live thread: the first one, unless that has ended.
+    fn any_thread(&self) -> i32 {
+        match self.threads.keys().next() {
+            Some(&tid) if !self.threads.contains_key(&self.pid) => tid,
+            _ => self.pid,
+        }
     }
 
-    fn any_thread(&self) -> i32 {
-        self.threads
-            .keys()
-            .next()
-            .copied()
-            .filter(|_| !self.threads.contains_key(&self.pid))
-            .unwrap_or(self.pid)
+    /// The probes that are armed as breakpoints.
+    fn breakpoints(&self) -> impl Iterator<Item = UserProbe> {
+        self.probes
+            .iter()
+            .filter(|(_, means)| matches!(means, ProbeMeans::Breakpoint))
+            .map(|(probe, _)| *probe)
     }
 
     pub fn refresh(&mut self, tools: &mut ArmingTools<'_>) {
@@ -192,7 +202,8 @@ impl ArmedProcess {
     }
 
     pub fn add_thread(&mut self, tid: i32, tools: &mut ArmingTools<'_>) -> Result<()> {
-        let keep_alive = match tools.recording.keep_on_for_thread(tools.machine, tid) {
+        let keep_alive = match tools.setup.keep_on_for_thread(tools.machine, tid) {
+            // The thread has ended already.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             opened => opened?,
         };
@@ -200,15 +211,10 @@ impl ArmedProcess {
             keep_alive,
             breakpoints: HashMap::new(),
         };
-        for (probe, _) in self
-            .probes
-            .iter()
-            .filter(|(_, means)| matches!(means, ProbeMeans::Breakpoint))
-        {
-            if !thread.set_breakpoint(tid, *probe, tools)? {
-                tools.warn_once(
-                    "a new thread has no free debug register, so its hits are missed".into(),
-                )?;
+        for probe in self.breakpoints() {
+            if !thread.set_breakpoint(tid, probe, tools)? {
+                tools
+                    .warn_once("a new thread has no free debug register, so its hits are missed")?;
             }
         }
         self.threads.insert(tid, thread);
@@ -216,30 +222,36 @@ impl ArmedProcess {
     }
 
     pub fn remove_thread(&mut self, tid: i32, tools: &mut ArmingTools<'_>) -> Result<()> {
-        if self
-            .threads
-            .remove(&tid)
-            .is_some_and(|thread| thread.keep_alive.iter().any(PerfEvent::was_evicted))
+        if let Some(thread) = self.threads.remove(&tid)
+            && thread.keep_alive.iter().any(PerfEvent::was_evicted)
         {
-            tools.warn_once(
-                "another profiler took the LBR away, so some snapshots are empty".into(),
-            )?;
+            tools.warn_of_eviction()?;
         }
         Ok(())
     }
 
     /// A thread is held at `ip`, which is the loader's hook or a resolver.
     pub fn held_at(&mut self, ip: u64, tid: i32, tools: &mut ArmingTools<'_>) -> Result<()> {
-        let Some(loader) = self.loader.filter(|loader| loader.hook == ip) else {
-            let holds = self
-                .probes
-                .iter()
-                .map(|(probe, _)| *probe)
-                .filter(|probe| probe.step == ProgramJob::Hold);
-            self.due
-                .extend(holds.filter(|probe| u64::from(probe.at) == ip));
-            return Ok(());
-        };
+        if let Some(loader) = self.loader
+            && loader.hook == ip
+        {
+            return self.follow_libraries(loader, tid, tools);
+        }
+        for &(probe, _) in &self.probes {
+            if probe.job == ProgramJob::Hold && u64::from(probe.at) == ip {
+                self.due_resolvers.push(probe);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the probes out of libraries that have gone, and arms those that have come.
+    fn follow_libraries(
+        &mut self,
+        loader: DynamicLoader,
+        tid: i32,
+        tools: &mut ArmingTools<'_>,
+    ) -> Result<()> {
         self.refresh(tools);
         let files = self.space.files.clone();
         let is_mapped = |at: Address| {
@@ -247,28 +259,30 @@ impl ArmedProcess {
                 .iter()
                 .any(|(mapping, _)| mapping.runtime_address(at.place) == at.runtime)
         };
-        let is_generated = |at: Address| at.place.offset.0 == u64::from(at);
+        // The kernel and generated code have no file, so their offsets are their addresses.
+        let has_no_file = |at: Address| at.place.offset.0 == u64::from(at);
         self.disarm(
-            |probe| !is_mapped(probe.at) && !is_generated(probe.at),
+            |probe| !is_mapped(probe.at) && !has_no_file(probe.at),
             tools,
         );
+
         self.arm_mapped_code(tools)?;
         if !self.loaded && loader.is_consistent(tid) {
-            self.finish_loading(tools)
-        } else {
-            Ok(())
+            self.finish_loading(tools)?;
         }
+        Ok(())
     }
 
     fn finish_loading(&mut self, tools: &mut ArmingTools<'_>) -> Result<()> {
-        if !std::mem::replace(&mut self.loaded, true) {
-            // These have been run already, or will be only at the first call.
-            let holds = self
-                .probes
-                .iter()
-                .map(|(probe, _)| *probe)
-                .filter(|probe| probe.step == ProgramJob::Hold);
-            self.due.extend(holds.filter(|probe| probe.site != NO_SITE));
+        if !self.loaded {
+            self.loaded = true;
+            // The loader has run these resolvers already, or will only at the first call. So lbr
+            // runs them itself.
+            for &(probe, _) in &self.probes {
+                if probe.job == ProgramJob::Hold && probe.site != NO_SITE {
+                    self.due_resolvers.push(probe);
+                }
+            }
         }
         tools.program_loaded()
     }
@@ -280,46 +294,49 @@ impl ArmedProcess {
                 let Some(address) = mapping.runtime_address(place) else {
                     continue;
                 };
-                let step = if kind == SiteKind::Resolver {
+                let job = if kind == SiteKind::Resolver {
                     ProgramJob::Hold
                 } else {
-                    first_step(tools)
+                    entry_job(tools)
                 };
                 let probe = UserProbe {
                     at: Address::new(place, address),
                     site,
-                    step,
+                    job,
                 };
-                match (self.has(probe), step) {
-                    (true, _) => {}
-                    (false, ProgramJob::Hold) if !self.loaded => {
-                        self.probes.push((probe, ProbeMeans::Nothing))
-                    }
-                    (false, _) => self.arm(probe, tools)?,
+                if self.has(probe) {
+                    continue;
+                }
+                if job == ProgramJob::Hold && !self.loaded {
+                    // It is only noted, for `finish_loading`.
+                    self.probes.push((probe, ProbeMeans::Nothing));
+                } else {
+                    self.arm(probe, tools)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Two names for one instruction make one trigger.
+    /// Two names for one instruction make one trigger. But one return address may serve calls of
+    /// several functions, and needs a probe for each.
     fn has(&self, wanted: UserProbe) -> bool {
-        let is_same = |probe: &UserProbe| (probe.at, probe.step) == (wanted.at, wanted.step);
+        let is_same = |probe: &UserProbe| (probe.at, probe.job) == (wanted.at, wanted.job);
         self.probes.iter().any(|(probe, _)| {
-            is_same(probe) && (probe.step != ProgramJob::Return || probe.site == wanted.site)
+            is_same(probe) && (probe.job != ProgramJob::Return || probe.site == wanted.site)
         })
     }
 
     pub fn has_due_resolvers(&self) -> bool {
-        !self.due.is_empty()
+        !self.due_resolvers.is_empty()
     }
 
     /// The address and site of a resolver that can be run now. It is no longer watched.
     pub fn take_due_resolver(&mut self, tools: &mut ArmingTools<'_>) -> Option<(u64, usize)> {
-        let due = self.due.pop()?;
-        self.disarm(|probe| *probe == due, tools);
-        self.probes.push((due, ProbeMeans::Nothing));
-        Some((due.at.into(), due.site))
+        let resolver = self.due_resolvers.pop()?;
+        self.disarm(|probe| *probe == resolver, tools);
+        self.probes.push((resolver, ProbeMeans::Nothing));
+        Some((resolver.at.into(), resolver.site))
     }
 
     /// Arms the `function` that the resolver at `site` picked.
@@ -338,13 +355,12 @@ impl ArmedProcess {
         let probe = UserProbe {
             at,
             site,
-            step: first_step(tools),
+            job: entry_job(tools),
         };
-        if self.has(probe) {
-            Ok(())
-        } else {
-            self.arm(probe, tools)
+        if !self.has(probe) {
+            self.arm(probe, tools)?;
         }
+        Ok(())
     }
 
     /// Waits at `caller` for calls of `site` to return. That catches the real `ret`, after any tail
@@ -361,7 +377,7 @@ impl ArmedProcess {
         let probe = UserProbe {
             at: self.space.locate(caller, None),
             site,
-            step: ProgramJob::Return,
+            job: ProgramJob::Return,
         };
         if !self.has(probe) && self.space.holds(caller) {
             self.arm(probe, tools)?;
@@ -369,54 +385,76 @@ impl ArmedProcess {
         tools.shared.add_caller(self.pid, caller, site)
     }
 
+    /// The branch instructions that have a uprobe on them.
     pub fn probed_branches(&self) -> Vec<Address> {
-        let on_branches = self.probes.iter().filter(|(_, means)| {
-            matches!(
-                means,
-                ProbeMeans::Uprobe {
-                    is_branch: true,
-                    ..
-                }
-            )
-        });
-        on_branches.map(|(probe, _)| probe.at).collect()
+        let mut branches = Vec::new();
+        for (probe, means) in &self.probes {
+            if let ProbeMeans::Uprobe { is_branch, .. } = *means
+                && is_branch
+            {
+                branches.push(probe.at);
+            }
+        }
+        branches
     }
 
+    /// Arms `probe` by the best means left, or warns that there is none.
     fn arm(&mut self, probe: UserProbe, tools: &mut ArmingTools<'_>) -> Result<()> {
-        let means = if self.set_breakpoints(probe, tools)? {
-            ProbeMeans::Breakpoint
+        let armed = if self.set_breakpoints(probe, tools)? {
+            Ok(ProbeMeans::Breakpoint)
         } else {
-            match self.set_uprobe(probe, tools) {
-                Ok(means) => means,
-                Err(why) => {
-                    let name = tools
-                        .sites
-                        .get(probe.site)
-                        .map_or("the loader", |site| &site.name);
-                    let what = if probe.step == ProgramJob::Return {
-                        "a return of"
-                    } else {
-                        "a copy of"
-                    };
-                    tools.warn_once(format!(
-                        "{what} {name} at offset {} is not armed: the debug registers are taken, and {why}; \
-                         `--engine software` has no such limit",
-                        probe.at.place.offset
-                    ))?;
-                    ProbeMeans::Nothing
-                }
+            self.set_uprobe(probe, tools)
+        };
+
+        let name = tools
+            .sites
+            .get(probe.site)
+            .map_or("the loader", |site| &site.name);
+        let means = match armed {
+            Ok(means) => {
+                self.log_armed(probe, name, &means);
+                means
+            }
+            Err(why) => {
+                let what = match probe.job {
+                    ProgramJob::Return => "a return of",
+                    _ => "a copy of",
+                };
+                let offset = probe.at.place.offset;
+                tools.warn_once(format!(
+                    "{what} {name} at offset {offset} is not armed: the debug registers are taken, \
+                     and {why}; `--engine software` has no such limit"
+                ))?;
+                ProbeMeans::Nothing
             }
         };
         self.probes.push((probe, means));
         Ok(())
     }
 
+    fn log_armed(&self, probe: UserProbe, name: &str, means: &ProbeMeans) {
+        let how = match means {
+            ProbeMeans::Breakpoint => "a breakpoint",
+            _ => "a uprobe, since no debug register is free",
+        };
+        let (level, what) = match probe.job {
+            ProgramJob::Return => (log::Level::Debug, "a return of "),
+            ProgramJob::Hold => (log::Level::Debug, "a hold in "),
+            _ => (log::Level::Info, ""),
+        };
+        let (pid, address) = (self.pid, u64::from(probe.at));
+        log::log!(
+            level,
+            "process {pid}: {what}{name} at {address:#x} has {how}"
+        );
+    }
+
     fn disarm(&mut self, goes: impl Fn(&UserProbe) -> bool, tools: &ArmingTools<'_>) {
         for (probe, _) in self.probes.extract_if(.., |(probe, _)| goes(probe)) {
-            self.threads
-                .values_mut()
-                .for_each(|thread| drop(thread.breakpoints.remove(&probe)));
-            if probe.step == ProgramJob::Return {
+            for thread in self.threads.values_mut() {
+                thread.breakpoints.remove(&probe);
+            }
+            if probe.job == ProgramJob::Return {
                 tools
                     .shared
                     .forget_caller(self.pid, probe.at.into(), probe.site);
@@ -424,71 +462,76 @@ impl ArmedProcess {
         }
     }
 
-    /// In every thread, or in none.
+    /// Sets a breakpoint in every thread or in none, and says which.
     fn set_breakpoints(&mut self, probe: UserProbe, tools: &mut ArmingTools<'_>) -> Result<bool> {
-        let mut all = self
-            .probes
-            .iter()
-            .filter(|(_, means)| matches!(means, ProbeMeans::Breakpoint))
-            .count()
-            < DEBUG_REGISTERS;
+        let mut has_room = self.breakpoints().count() < DEBUG_REGISTERS;
         for (&tid, thread) in &mut self.threads {
-            all = all && thread.set_breakpoint(tid, probe, tools)?;
+            if !has_room {
+                break;
+            }
+            has_room = thread.set_breakpoint(tid, probe, tools)?;
         }
-        if !all {
-            self.threads
-                .values_mut()
-                .for_each(|thread| drop(thread.breakpoints.remove(&probe)));
+        if !has_room {
+            for thread in self.threads.values_mut() {
+                thread.breakpoints.remove(&probe);
+            }
         }
-        Ok(all)
+        Ok(has_room)
     }
 
+    /// An error says why there is none, as the end of a sentence.
     fn set_uprobe(
         &self,
         probe: UserProbe,
         tools: &mut ArmingTools<'_>,
     ) -> Result<ProbeMeans, String> {
         let refused = |error: io::Error| format!("a uprobe is refused ({error})");
-        if self
+        let (tid, address, offset) = (self.any_thread(), probe.at.into(), probe.at.place.offset.0);
+
+        let uprobes = self
             .probes
             .iter()
-            .filter(|(_, means)| matches!(means, ProbeMeans::Uprobe { .. }))
-            .count()
-            == MOST_UPROBES
-        {
+            .filter(|(_, means)| matches!(means, ProbeMeans::Uprobe { .. }));
+        if uprobes.count() == MOST_UPROBES {
             return Err(format!("so are {MOST_UPROBES} uprobes"));
         }
-        let (_, file) = self
-            .space
-            .file_at(probe.at.into())
-            .ok_or("a uprobe needs code from a file")?;
-        if is_in_moved_code(self.any_thread(), probe.at.into()) {
+        let Some((_, path)) = self.space.file_at(address) else {
+            return Err("a uprobe needs code from a file".into());
+        };
+        if is_in_moved_code(tid, address) {
             return Err("a uprobe cannot be set in code that was moved onto huge pages".into());
         }
-        let mut first_byte = [0];
-        let opened = File::open(file)
-            .and_then(|file| file.read_exact_at(&mut first_byte, probe.at.place.offset.0));
-        opened.map_err(refused)?;
-        let file =
-            CString::new(file.as_os_str().as_bytes()).map_err(|error| refused(error.into()))?;
-        let (tid, mut code) = (self.any_thread(), [0; 15]);
-        ProcessMemory::open(tid)
-            .map_err(refused)?
-            .read(probe.at.into(), &mut code);
-        // Another uprobe's `int3` hides the instruction, which then counts as a branch.
-        let is_branch = Decoder::new(64, &code, 0).decode().flow_control() != FlowControl::Next;
+
+        let first_byte = byte_in_file(path, offset).map_err(refused)?;
+        let path =
+            CString::new(path.as_os_str().as_bytes()).map_err(|error| refused(error.into()))?;
+        let is_branch = is_branch_at(tid, address).map_err(refused)?;
+
         tools.prepare_for_uprobes().map_err(refused)?;
         let program = tools
-            .program(probe.site, probe.step, BpfHook::Probe)
+            .program(probe.site, probe.job, BpfHook::Probe)
             .map_err(|error| error.cause().to_owned())?;
-        let event = PerfEvent::uprobe(&file, probe.at.place.offset.0, tid)
-            .and_then(|event| event.running(program));
+        let event = PerfEvent::uprobe(&path, offset, tid).map_err(refused)?;
         Ok(ProbeMeans::Uprobe {
-            _event: event.map_err(refused)?,
+            _event: event.running(program).map_err(refused)?,
             is_branch,
-            first_byte: first_byte[0],
+            first_byte,
         })
     }
+}
+
+fn byte_in_file(path: &Path, offset: u64) -> io::Result<u8> {
+    let mut byte = [0];
+    File::open(path)?.read_exact_at(&mut byte, offset)?;
+    Ok(byte[0])
+}
+
+/// Another uprobe's `int3` hides the instruction, which then counts as a branch.
+fn is_branch_at(tid: i32, address: u64) -> io::Result<bool> {
+    let mut code = [0; LONGEST_INSTRUCTION];
+    ProcessMemory::open(tid)?.read(address, &mut code);
+    let instruction = Decoder::new(64, &code, DecoderOptions::NONE).decode();
+    Ok(instruction.flow_control() != FlowControl::Next)
 }
 
 /// Whether the kernel sees other memory at an address than the file's code that lbr knows it as.
@@ -501,7 +544,8 @@ fn is_in_moved_code(tid: i32, address: u64) -> bool {
     line_in(&as_it_is) != line_in(&restore_moved_code(tid, &as_it_is))
 }
 
-fn first_step(tools: &ArmingTools<'_>) -> ProgramJob {
+/// What the program at a trigger itself does.
+fn entry_job(tools: &ArmingTools<'_>) -> ProgramJob {
     if tools.snap.at_return {
         ProgramJob::Enter
     } else {
@@ -517,23 +561,23 @@ impl ArmedThread {
         probe: UserProbe,
         tools: &mut ArmingTools<'_>,
     ) -> Result<bool> {
-        let program = tools.program(probe.site, probe.step, BpfHook::Breakpoint)?;
-        match PerfEvent::breakpoint(probe.at.into(), EventScope::thread(tid))
-            .and_then(|event| event.running(program))
-        {
-            Ok(event) => drop(self.breakpoints.insert(probe, event)),
+        let program = tools.program(probe.site, probe.job, BpfHook::Breakpoint)?;
+        let event = PerfEvent::breakpoint(probe.at.into(), EventScope::thread(tid));
+        match event.and_then(|event| event.running(program)) {
+            Ok(event) => {
+                self.breakpoints.insert(probe, event);
+                Ok(true)
+            }
             Err(error) => match error.raw_os_error() {
-                Some(libc::ENOSPC) => return Ok(false),
-                Some(libc::ESRCH) => {}
-                Some(libc::EMFILE) => return Err(tools.machine.explain_open(error, 2)),
-                _ => {
-                    return Err(Error::io(
-                        format_args!("set a breakpoint in thread {tid}"),
-                        error,
-                    ));
-                }
+                Some(libc::ENOSPC) => Ok(false),
+                // The thread has ended, and needs none.
+                Some(libc::ESRCH) => Ok(true),
+                Some(libc::EMFILE) => Err(tools.machine.explain_open(error, PARANOID_FOR_OWN_CODE)),
+                _ => Err(Error::io(
+                    format_args!("set a breakpoint in thread {tid}"),
+                    error,
+                )),
             },
         }
-        Ok(true)
     }
 }

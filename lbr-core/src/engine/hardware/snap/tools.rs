@@ -1,3 +1,5 @@
+//! What arming any trigger takes: the sites, their programs, and a way to warn.
+
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -19,11 +21,10 @@ use crate::model::{Event, ModuleId, Sink};
 /// Runs after the kernel has single-stepped an instruction that a uprobe displaced.
 const AFTER_UPROBE_STEP: &str = "arch_uprobe_post_xol";
 
-/// What arming any process takes.
 pub(super) struct ArmingTools<'a> {
     pub machine: &'a Machine,
     pub snap: &'a Snap,
-    pub recording: LbrSetup,
+    pub setup: LbrSetup,
     pub shared: SharedMaps,
     pub btf: Option<Btf>,
     pub finder: ModuleFinder,
@@ -44,7 +45,8 @@ pub(super) struct ArmingCache {
 }
 
 impl ArmingTools<'_> {
-    pub fn warn_once(&mut self, warning: String) -> Result<()> {
+    pub fn warn_once(&mut self, warning: impl Into<String>) -> Result<()> {
+        let warning = warning.into();
         if self.cache.warnings.contains(&warning) {
             return Ok(());
         }
@@ -53,22 +55,26 @@ impl ArmingTools<'_> {
         Ok(())
     }
 
+    pub fn warn_of_eviction(&mut self) -> Result<()> {
+        self.warn_once("another profiler took the LBR away, so some snapshots are empty")
+    }
+
     pub fn wants_user_code(&self) -> bool {
         self.triggers
             .as_ref()
             .is_some_and(|triggers| triggers.wants_user_code())
     }
 
+    /// The index of `site`, which is added if it is new.
     pub fn add_site(&mut self, site: Site) -> usize {
-        self.sites
-            .iter()
-            .position(|known| *known == site)
-            .unwrap_or_else(|| {
-                self.sites.push(site);
-                self.sites.len() - 1
-            })
+        if let Some(known) = self.sites.iter().position(|known| *known == site) {
+            return known;
+        }
+        self.sites.push(site);
+        self.sites.len() - 1
     }
 
+    /// The indices of the sites in a module. The triggers are asked only once.
     pub fn sites_in(&mut self, module: ModuleId, file: &Path) -> Result<Vec<usize>> {
         if let Some(known) = self.cache.sites_by_module.get(&module) {
             return Ok(known.clone());
@@ -76,6 +82,7 @@ impl ArmingTools<'_> {
         let Some(triggers) = &mut self.triggers else {
             return Ok(Vec::new());
         };
+
         let mut indices = Vec::new();
         for site in triggers.sites_in(module, file, self.sink)? {
             if self.snap.at_return && site.kind == SiteKind::Inside {
@@ -93,50 +100,50 @@ impl ArmingTools<'_> {
     }
 
     pub fn program_loaded(&mut self) -> Result<()> {
-        self.triggers
-            .as_mut()
-            .map_or(Ok(()), |triggers| triggers.program_loaded(self.sink))
+        match &mut self.triggers {
+            Some(triggers) => triggers.program_loaded(self.sink),
+            None => Ok(()),
+        }
     }
 
     /// The program for a breakpoint or uprobe, which all threads and processes share.
-    pub fn program(&mut self, site: usize, step: ProgramJob, hook: BpfHook) -> Result<&BpfProgram> {
-        match self.cache.programs.entry((site, step, hook)) {
+    pub fn program(&mut self, site: usize, job: ProgramJob, hook: BpfHook) -> Result<&BpfProgram> {
+        match self.cache.programs.entry((site, job, hook)) {
             Entry::Occupied(loaded) => Ok(loaded.into_mut()),
             Entry::Vacant(slot) => {
-                let condition = self
-                    .sites
-                    .get(site)
-                    .and_then(|site| site.condition.as_ref());
-                let function = self
-                    .sites
-                    .get(site)
-                    .map(|site| (site.place.offset.0, &site.shape));
-                let program = ProgramSpec {
-                    site,
-                    condition,
-                    function,
-                    ..ProgramSpec::new(step, hook)
+                let mut spec = ProgramSpec::new(job, hook);
+                spec.site = site;
+                // The loader's hook has no site.
+                if let Some(site) = self.sites.get(site) {
+                    spec.condition = site.condition.as_ref();
+                    spec.function = Some((site.place.offset.0, &site.shape));
                 }
-                .load(&self.shared);
-                Ok(slot.insert(program.map_err(bpf::explain)?))
+                let program = spec.load(&self.shared).map_err(bpf::explain)?;
+                Ok(slot.insert(program))
             }
         }
     }
 
-    /// Most uprobes single-step, which switches Intel's LBR off; left so, the next hit would show
+    /// Has the LBR switched back on after each step of a uprobe.
+    ///
+    /// The kernel single-steps all but a few probed instructions (`arch_uprobe_analyze_insn` in
+    /// arch/x86/kernel/uprobes.c), which switches Intel's LBR off. Left so, the next hit would show
     /// this one's history.
     pub fn prepare_for_uprobes(&mut self) -> io::Result<()> {
-        if self.cache.restart_after_step.is_none() {
-            let function = self
-                .btf
-                .as_ref()
-                .and_then(|btf| btf.function(AFTER_UPROBE_STEP));
-            let (id, _) = function.ok_or_else(|| {
-                io::Error::other("without the kernel's BTF, a uprobe would stop the LBR")
-            })?;
-            self.cache.restart_after_step =
-                Some(bpf::restart_program(BpfHook::Fentry(id))?.attach(None)?);
+        if self.cache.restart_after_step.is_some() {
+            return Ok(());
         }
+        let function = self
+            .btf
+            .as_ref()
+            .and_then(|btf| btf.function(AFTER_UPROBE_STEP));
+        let Some((id, _)) = function else {
+            return Err(io::Error::other(
+                "without the kernel's BTF, a uprobe would stop the LBR",
+            ));
+        };
+        let program = bpf::restart_program(BpfHook::Fentry(id))?;
+        self.cache.restart_after_step = Some(program.attach(None)?);
         Ok(())
     }
 }

@@ -5,9 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::process::ExitStatus;
 
-use super::SnapCapture;
+use super::capture::SnapCapture;
 use super::process::ArmedProcess;
-use crate::Result;
 use crate::engine::hardware::bpf::{CallKey, HOLD_SIGNALS};
 use crate::linux::follower;
 use crate::linux::follower::{
@@ -16,9 +15,11 @@ use crate::linux::follower::{
 use crate::linux::process::{
     NO_SYSCALL, ProcStatus, ProcessMemory, Registers, SYSCALL_BYTES, Tracee,
 };
+use crate::{Error, Result};
 
+/// Asks `kcmp` whether two processes share their memory (include/uapi/linux/kcmp.h).
 const KCMP_VM: i32 = 1;
-/// A resolver runs below the red zone of whatever the thread was running.
+/// A resolver runs below the red zone (psABI 3.2.2) of whatever the thread was running.
 const STACK_MARGIN: u64 = 256;
 
 pub(super) struct ArmingTracer<'s, 'a> {
@@ -52,7 +53,7 @@ impl follower::StopHandler for ArmingTracer<'_, '_> {
     fn on_seized(&mut self, pid: i32, tracee: Tracee) -> bool {
         let is_first = !self.capture.processes.contains_key(&pid);
         let adopted = self.adopt(pid, tracee.0);
-        self.capture.note(adopted);
+        self.capture.keep_failure(adopted);
         is_first
             && self
                 .capture
@@ -71,7 +72,7 @@ impl follower::StopHandler for ArmingTracer<'_, '_> {
         self.owners.retain(|_, owner| *owner != pid);
         self.resolving.remove(&pid);
         let released = self.release(pid);
-        self.capture.note(released);
+        self.capture.keep_failure(released);
     }
 
     /// The last chance to see a process's mappings.
@@ -83,7 +84,7 @@ impl follower::StopHandler for ArmingTracer<'_, '_> {
 
     fn on_gone(&mut self, tid: i32, status: Option<ExitStatus>) {
         let removed = self.remove(tid, status);
-        self.capture.note(removed);
+        self.capture.keep_failure(removed);
     }
 
     fn on_tick(&mut self) {
@@ -106,16 +107,16 @@ impl follower::StopHandler for ArmingTracer<'_, '_> {
 
 impl<'s, 'a> ArmingTracer<'s, 'a> {
     pub(super) fn new(capture: &'s mut SnapCapture<'a>) -> Self {
-        let (owners, resolving, given_up) = Default::default();
         Self {
             capture,
-            owners,
-            resolving,
-            given_up,
+            owners: HashMap::new(),
+            resolving: HashMap::new(),
+            given_up: HashSet::new(),
             is_winding_down: false,
         }
     }
 
+    /// Arms what is new at a stop, and then decides how the thread goes on.
     fn handle(&mut self, pid: i32, tracee: Tracee, stop: ThreadStop) -> io::Result<Next> {
         let tid = tracee.0;
         let is_wanted = !self.is_winding_down && !self.given_up.contains(&pid);
@@ -130,7 +131,7 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
             },
             _ => Ok(()),
         };
-        self.capture.note(armed);
+        self.capture.keep_failure(armed);
 
         match stop {
             ThreadStop::Spawned(_) => Ok(run(0)),
@@ -157,13 +158,16 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
         let is_ours = hold.is_some()
             || (signal == libc::SIGSTOP && tracee.signal_info()?.si_code == libc::SI_KERNEL);
         if signal != libc::SIGSTOP || is_ours {
-            // An ignored signal wakes a thread only if it is traced. For a handler, the call fails
-            // all the same.
+            // An untraced thread would have slept through a signal that it ignores, so its system
+            // call must not fail. With a handler, the kernel fails the call all the same.
             undo_spurious_eintr(tracee)?;
         }
 
-        if is_ours || (signal == libc::SIGTRAP && self.step_back_from_moved_uprobe(pid, tracee)?) {
+        if is_ours {
             return self.go_on(pid, tracee, hold.flatten());
+        }
+        if signal == libc::SIGTRAP && self.step_back_from_moved_uprobe(pid, tracee)? {
+            return self.go_on(pid, tracee, None);
         }
         if self.is_winding_down {
             return self.leave(pid, tracee, signal);
@@ -181,19 +185,23 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
             return Ok(false);
         };
         let registers = tracee.registers()?;
+        // An `int3` is one byte long, and its trap is sent in the kernel's name.
         let rip = registers.rip.wrapping_sub(1);
-        if tracee.signal_info()?.si_code != libc::SI_KERNEL
-            || !process.mend_moved_code(tracee.0).contains(&rip)
-        {
+        if tracee.signal_info()?.si_code != libc::SI_KERNEL {
             return Ok(false);
         }
-        let text = "the program has moved its code away from lbr's uprobes, whose hits are missed from there; \
-                    `--engine software` follows it";
-        let warned = self.capture.tools.warn_once(text.into());
-        self.capture.note(warned);
-        tracee
-            .set_registers(&Registers { rip, ..registers })
-            .map(|()| true)
+        let mended = process.mend_moved_code(tracee.0);
+        if !mended.contains(&rip) {
+            return Ok(false);
+        }
+
+        let warned = self.capture.tools.warn_once(
+            "the program has moved its code away from lbr's uprobes, whose hits are missed from \
+             there; `--engine software` follows it",
+        );
+        self.capture.keep_failure(warned);
+        tracee.set_registers(&Registers { rip, ..registers })?;
+        Ok(true)
     }
 
     /// Lets a thread that we have held go on, once it has run the resolvers that are due.
@@ -219,7 +227,9 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
                     return Ok(Next::Errand(errand));
                 }
                 Err(error) if tracee.was_killed() => return Err(error),
-                Err(error) => capture.note(Err(crate::Error::io("run an ifunc's resolver", error))),
+                Err(error) => {
+                    capture.keep_failure(Err(Error::io("run an ifunc's resolver", error)))
+                }
             }
         }
         if let Some(call) = held_call {
@@ -244,11 +254,11 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
                 ))
             }
         };
-        capture.note(armed);
+        capture.keep_failure(armed);
         held_call
     }
 
-    /// A thread has only one tracer.
+    /// A thread has only one tracer, so lbr lets go of those that the program wants to trace.
     fn make_way_for_tracer(
         &mut self,
         pid: i32,
@@ -263,20 +273,21 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
                 "the program uses ptrace itself, so from there it ran on untraced by lbr"
             }
         };
-        let warned = self.capture.tools.warn_once(text.into());
-        self.capture.note(warned);
+        let warned = self.capture.tools.warn_once(text);
+        self.capture.keep_failure(warned);
         self.capture.drain();
 
         if refused == RefusedTrace::OfItself {
             self.given_up.insert(pid);
             let released = self.release(pid);
-            self.capture.note(released);
+            self.capture.keep_failure(released);
         } else {
             self.is_winding_down = true;
         }
         self.leave(pid, tracee, 0)
     }
 
+    /// Lets go of a stopped thread, with `signal` unless that is 0.
     fn leave(&mut self, pid: i32, tracee: Tracee, signal: i32) -> io::Result<Next> {
         self.capture.tools.shared.forget_process(pid);
         let refused = take_back_refused_trace(tracee)?;
@@ -299,18 +310,15 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
         }
 
         let is_about_to_trace = refused.is_some() || stands_before_ptrace(&tracee.registers()?);
-        Ok(
-            match (self.is_winding_down, is_about_to_trace && signal == 0) {
-                (false, _) => Next::Detach { signal },
-                (true, true) => Next::LeaveLast {
-                    company: Company::All,
-                },
-                (true, false) => Next::Leave {
-                    company: Company::All,
-                    signal,
-                },
-            },
-        )
+        let company = Company::All;
+        Ok(if !self.is_winding_down {
+            Next::Detach { signal }
+        } else if is_about_to_trace && signal == 0 {
+            // Its call can work only once the other threads are free.
+            Next::LeaveLast { company }
+        } else {
+            Next::Leave { company, signal }
+        })
     }
 
     /// Arms a new thread or process. Its own first stop and its parent's report may come in either
@@ -330,6 +338,7 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
         let Some(known) = capture.processes.get(&parent) else {
             return arm(pid, process, true, capture);
         };
+
         // SAFETY: the call only compares two processes.
         let borrows_memory =
             unsafe { libc::syscall(libc::SYS_kcmp, pid, parent, KCMP_VM, 0usize, 0usize) } == 0;
@@ -354,12 +363,13 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
             return Ok(());
         };
         if tid != pid {
-            let process = capture.processes.get_mut(&pid);
-            return process.map_or(Ok(()), |process| {
-                process.remove_thread(tid, &mut capture.tools)
-            });
+            if let Some(process) = capture.processes.get_mut(&pid) {
+                process.remove_thread(tid, &mut capture.tools)?;
+            }
+            return Ok(());
         }
 
+        // The first thread is reported last, so the whole process has gone.
         capture.drain();
         if let Some(exit) = exit {
             capture.report_death(pid, exit)?;
@@ -369,8 +379,10 @@ impl<'s, 'a> ArmingTracer<'s, 'a> {
 
     fn release(&mut self, pid: i32) -> Result<()> {
         self.capture.tools.shared.forget_process(pid);
-        let process = self.capture.processes.remove(&pid);
-        process.map_or(Ok(()), |process| process.release(&mut self.capture.tools))
+        match self.capture.processes.remove(&pid) {
+            Some(process) => process.release(&mut self.capture.tools),
+            None => Ok(()),
+        }
     }
 }
 

@@ -1,19 +1,28 @@
-//! The programs. Each fills in a [`HitHeader`] on its stack, tests it, and sends it with a snapshot.
+//! The programs. Each fills in a [`HitHeader`] on its stack, tests it, and sends it with a
+//! snapshot.
+//!
+//! The methods of [`ProgramEmitter`] do not do what their names say: they emit the instructions
+//! that will. One named `require_*` emits a test that ends the program when it fails. Every program
+//! has these parts:
+//!
+//! 1. The start that all share, here: an early snapshot if one is needed, and who was hit and when.
+//! 2. Its own job, in `jobs`. That copies registers (`reading`), and most often ends by testing the
+//!    hit and queueing it (`sending`).
+//! 3. The label `done`.
 
+mod jobs;
 mod reading;
 mod sending;
 
 use std::io;
 use std::mem::offset_of;
 
-use libc::user_regs_struct as Registers;
-
 use super::condition;
-use super::record::{CallState, ENTRIES_SIZE, ENTRY_SIZE, HitHeader, HitKind};
+use super::record::{ENTRIES_SIZE, ENTRY_SIZE, HitHeader, HitKind};
 use super::shared::SharedMaps;
 use crate::engine::Shape;
 use crate::linux::bpf::asm::Reg::{Frame, R0, R1, R2, R3, R4, R6, R7, R9};
-use crate::linux::bpf::asm::{AluOp, At, BpfAssembler, BpfHelper, BpfLabel, JumpTest, Reg};
+use crate::linux::bpf::asm::{AluOp, At, BpfAssembler, BpfHelper, BpfLabel, JumpTest, Reg, WORD};
 use crate::linux::bpf::sys::{BpfHook, BpfMap, BpfProgram};
 use crate::model::Condition;
 
@@ -22,17 +31,23 @@ use crate::model::Condition;
 pub(crate) const HOLD_SIGNALS: [i32; 2] = [libc::SIGURG, libc::SIGSTOP];
 
 const MOST_TERMS: usize = 1000;
-/// The room for one CPU's snapshot, as a power of two.
+/// The room for one CPU's early snapshot, as a power of two.
 const SCRATCH_SHIFT: i32 = 10;
 
+/// The program's argument, which it gets in R1.
 const CONTEXT: Reg = R6;
 /// This CPU's early snapshot, when the kernel is being recorded.
 const SCRATCH: Reg = R7;
 
+// A program's stack, from the top down.
 const HEADER: At = At(Frame, -(size_of::<HitHeader>() as i32));
 const NEWEST_ENTRY: At = At(Frame, HEADER.1 - ENTRY_SIZE as i32);
-const TEMPORARIES: At = At(Frame, NEWEST_ENTRY.1 - 8 * condition::TEMPORARIES as i32);
+const TEMPORARIES: At = At(
+    Frame,
+    NEWEST_ENTRY.1 - (WORD * condition::TEMPORARIES) as i32,
+);
 
+/// Where a field of the [`HitHeader`] lies on the stack.
 macro_rules! field {
     ($($name:ident).+) => {
         HEADER.plus(offset_of!(HitHeader, $($name).+))
@@ -62,19 +77,18 @@ pub(crate) enum ProgramJob {
 /// Where a program finds the arguments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ArgumentSource {
+    /// In the registers that the kernel saved, as a call passes them.
     Registers,
     /// In this many words, which start at this offset.
-    Words {
-        offset: i32,
-        count: usize,
-    },
+    Words { offset: i32, count: usize },
 }
 
+/// All that sets one program apart from the others of its capture.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ProgramSpec<'a> {
-    pub step: ProgramJob,
+    pub job: ProgramJob,
     pub hook: BpfHook,
-    pub context: ArgumentSource,
+    pub arguments: ArgumentSource,
     pub site: usize,
     pub condition: Option<&'a Condition>,
     /// For a site in user code, its offset and the shape of its function.
@@ -82,11 +96,11 @@ pub(crate) struct ProgramSpec<'a> {
 }
 
 impl ProgramSpec<'_> {
-    pub fn new(step: ProgramJob, hook: BpfHook) -> Self {
+    pub fn new(job: ProgramJob, hook: BpfHook) -> Self {
         Self {
-            step,
+            job,
             hook,
-            context: ArgumentSource::Registers,
+            arguments: ArgumentSource::Registers,
             site: 0,
             condition: None,
             function: None,
@@ -94,29 +108,26 @@ impl ProgramSpec<'_> {
     }
 
     pub fn load(self, shared: &SharedMaps) -> io::Result<BpfProgram> {
-        if self
-            .condition
-            .is_some_and(|condition| condition::terms(condition) > MOST_TERMS)
-        {
-            return Err(io::Error::other(format!(
-                "the condition has more than {MOST_TERMS} terms"
-            )));
+        if self.condition.map_or(0, condition::terms) > MOST_TERMS {
+            let cause = format!("the condition has more than {MOST_TERMS} terms");
+            return Err(io::Error::other(cause));
         }
+
+        // Each program has its own, so one that interrupts another overwrites nothing.
+        let mut scratch = None;
+        if shared.options.in_kernel && self.job != ProgramJob::Enter {
+            scratch = Some(BpfMap::single(scratch_slots(shared) << SCRATCH_SHIFT)?);
+        }
+
         let mut asm = BpfAssembler::default();
         let mut emitter = ProgramEmitter {
             done: asm.label(),
             asm,
-            probe: self,
+            spec: self,
             shared,
         };
-        // Each program has its own, so one that interrupts another overwrites nothing.
-        let slots = shared.options.possible_cpus.next_power_of_two() as usize;
-        let early = shared.options.in_kernel && self.step != ProgramJob::Enter;
-        let scratch = early
-            .then(|| BpfMap::single(slots << SCRATCH_SHIFT))
-            .transpose()?;
-        emitter.begin(scratch.as_ref(), slots);
-        match self.step {
+        emitter.begin(scratch.as_ref());
+        match self.job {
             ProgramJob::Hit => emitter.hit(),
             ProgramJob::Enter => emitter.enter(),
             ProgramJob::Return => emitter.leave(),
@@ -130,10 +141,14 @@ impl ProgramSpec<'_> {
         }
         emitter.asm.bind(emitter.done);
         emitter.mark_end();
-        let mut asm = emitter.asm;
-        asm.mov(R0, 0);
-        BpfProgram::load(self.hook, &asm.finish())
+        emitter.asm.mov(R0, 0);
+        BpfProgram::load(self.hook, &emitter.asm.finish())
     }
+}
+
+/// One for each CPU, rounded up so that a mask shows the verifier that an index is in bounds.
+fn scratch_slots(shared: &SharedMaps) -> usize {
+    shared.options.possible_cpus.next_power_of_two() as usize
 }
 
 /// A program that only switches the LBR back on, and returns what the snapshot helper did.
@@ -146,6 +161,7 @@ pub(crate) fn restart_program(hook: BpfHook) -> io::Result<BpfProgram> {
     BpfProgram::load(hook, &asm.finish())
 }
 
+/// Leaves the size of the snapshot, or an error, in R0.
 fn take_snapshot(asm: &mut BpfAssembler, into: At, size: usize) {
     asm.address_of(R1, into);
     asm.mov(R2, size as i32);
@@ -155,55 +171,65 @@ fn take_snapshot(asm: &mut BpfAssembler, into: At, size: usize) {
 
 struct ProgramEmitter<'a> {
     asm: BpfAssembler,
+    /// The end of the program.
     done: BpfLabel,
-    probe: ProgramSpec<'a>,
+    spec: ProgramSpec<'a>,
     shared: &'a SharedMaps,
 }
 
 impl ProgramEmitter<'_> {
-    fn begin(&mut self, scratch: Option<&BpfMap>, slots: usize) {
-        let asm = &mut self.asm;
-        asm.mov(CONTEXT, R1);
+    fn begin(&mut self, scratch: Option<&BpfMap>) {
+        let in_kernel = self.shared.options.in_kernel;
+        self.asm.mov(CONTEXT, R1);
         if let Some(scratch) = scratch {
-            // Every branch taken before this snapshot pushes one of the kernel's own out.
-            asm.call(BpfHelper::Cpu);
-            asm.op(AluOp::And, R0, slots as i32 - 1);
-            asm.op(AluOp::ShiftLeft, R0, SCRATCH_SHIFT);
-            asm.map_value(SCRATCH, scratch);
-            asm.op(AluOp::Add, SCRATCH, R0);
-            take_snapshot(asm, At(SCRATCH, 0), ENTRIES_SIZE);
-            asm.mov(R9, R0);
-        } else if !self.shared.options.in_kernel && self.probe.hook != BpfHook::RawTracepoint {
-            // A breakpoint switches Intel's LBR off, and only the helper switches it on: so even
-            // for a discarded hit.
-            take_snapshot(asm, NEWEST_ENTRY, ENTRY_SIZE);
+            self.take_early_snapshot(scratch);
+            self.asm.mov(R9, R0);
+        } else if !in_kernel && self.spec.hook != BpfHook::RawTracepoint {
+            // A breakpoint switches Intel's LBR off (SDM vol. 3B), and Linux leaves it off. The
+            // helper switches it back on, so it is called even for a hit that will be discarded.
+            take_snapshot(&mut self.asm, NEWEST_ENTRY, ENTRY_SIZE);
         }
         self.mark_start();
-        (0..size_of::<HitHeader>())
-            .step_by(8)
-            .for_each(|offset| self.asm.store(HEADER.plus(offset), 0));
+
+        for offset in (0..size_of::<HitHeader>()).step_by(WORD) {
+            self.asm.store(HEADER.plus(offset), 0);
+        }
         if scratch.is_some() {
             self.describe_snapshot(R9);
         }
-        self.asm.store(field!(key.site), self.probe.site as i32);
+        self.asm.store(field!(key.site), self.spec.site as i32);
         self.identify_thread();
-        let runs_for_all = self.shared.options.in_kernel
-            || matches!(
-                self.probe.step,
-                ProgramJob::Signal | ProgramJob::HoldAfterSyscall
-            );
-        if runs_for_all && self.probe.step != ProgramJob::Now {
+
+        // A probe in the kernel fires for every process, not just the traced ones.
+        let job = self.spec.job;
+        let runs_for_all =
+            in_kernel || matches!(job, ProgramJob::Signal | ProgramJob::HoldAfterSyscall);
+        if runs_for_all && job != ProgramJob::Now {
             self.require_traced_process();
         }
+
         self.asm.call(BpfHelper::Time);
         self.asm.store(field!(time), R0);
         self.asm.call(BpfHelper::Cpu);
         self.asm.store(field!(cpu), R0);
     }
 
+    /// While the kernel is being recorded, every branch that this program takes pushes a wanted one
+    /// out. So the snapshot comes first. It does not fit the stack, and goes into this CPU's slot.
+    fn take_early_snapshot(&mut self, scratch: &BpfMap) {
+        let asm = &mut self.asm;
+        asm.call(BpfHelper::Cpu);
+        asm.op(AluOp::And, R0, scratch_slots(self.shared) as i32 - 1);
+        asm.op(AluOp::ShiftLeft, R0, SCRATCH_SHIFT);
+        asm.map_value(SCRATCH, scratch);
+        asm.op(AluOp::Add, SCRATCH, R0);
+        take_snapshot(asm, At(SCRATCH, 0), ENTRIES_SIZE);
+    }
+
+    /// Takes a backward conditional branch, by which cleaning finds the start of this run.
+    ///
     /// Later snapshots hold this run of the program, and a filter hides the calls that would show
-    /// which branches are its helpers'. So it takes a backward conditional branch here, and a call
-    /// and a forward one at its end.
+    /// which branches belong to its helpers.
     fn mark_start(&mut self) {
         if self.shared.options.in_kernel && self.shared.options.filtered {
             let [back, test, on] = [(); 3].map(|()| self.asm.label());
@@ -216,6 +242,8 @@ impl ProgramEmitter<'_> {
         }
     }
 
+    /// Makes a call and takes a forward conditional branch, so that the end shows under either
+    /// filter.
     fn mark_end(&mut self) {
         if self.shared.options.in_kernel && self.shared.options.filtered {
             let end = self.asm.label();
@@ -226,7 +254,8 @@ impl ProgramEmitter<'_> {
         }
     }
 
-    /// The verifier would make a plain jump of a test whose outcome it knows.
+    /// A conditional branch that is always taken. It tests the number of hits, because the verifier
+    /// would make a plain jump of a test whose outcome it knows.
     fn always_branch(&mut self, target: BpfLabel) {
         self.asm.map_value(R1, &self.shared.counters);
         self.asm.load(R1, At(R1, SharedMaps::HITS));
@@ -247,12 +276,13 @@ impl ProgramEmitter<'_> {
         asm.call(BpfHelper::ThreadIds);
         asm.store(field!(key.task), R0);
         let Some((device, inode)) = self.shared.namespace else {
-            return asm.store(field!(ids), R0);
+            asm.store(field!(ids), R0);
+            return;
         };
         asm.constant(R1, device);
         asm.constant(R2, inode);
         asm.address_of(R3, field!(ids));
-        asm.mov(R4, 8);
+        asm.mov(R4, WORD as i32);
         asm.call(BpfHelper::ThreadIdsInNamespace);
     }
 
@@ -263,6 +293,7 @@ impl ProgramEmitter<'_> {
         self.asm.store(TEMPORARIES, R1);
     }
 
+    /// With `-a` that is every process but lbr's own.
     fn require_traced_process(&mut self) {
         self.process_id();
         if self.shared.options.system_wide {
@@ -278,141 +309,5 @@ impl ProgramEmitter<'_> {
         self.asm.map(R1, map);
         self.asm.address_of(R2, key);
         self.asm.call(helper);
-    }
-
-    /// A function that has jumped back to its own entry is still in the same call. Under a filter,
-    /// the newest entry may be such a jump though a new call has come since.
-    fn require_new_call(&mut self) {
-        let Some((entry, shape)) = self
-            .probe
-            .function
-            .filter(|_| !self.shared.options.filtered)
-        else {
-            return;
-        };
-        for &jump in &shape.jumps_to_entry {
-            self.asm.load(R1, NEWEST_ENTRY);
-            self.asm.load(R2, field!(ip));
-            self.asm.op(AluOp::Sub, R1, R2);
-            self.asm.constant(R2, jump.wrapping_sub(entry));
-            self.asm.jump_if(R1, JumpTest::Equal, R2, self.done);
-        }
-    }
-
-    fn hit(&mut self) {
-        self.read_arguments();
-        self.require_new_call();
-        self.test_and_send();
-    }
-
-    fn enter(&mut self) {
-        self.read_arguments();
-        self.require_new_call();
-        self.read_frame(0);
-        self.asm.copy(field!(call.entered), field!(time), 8);
-        self.asm.address_of(R3, field!(call));
-        self.asm.mov(R4, 0);
-        self.on_map(BpfHelper::MapUpdate, &self.shared.calls, field!(key));
-        if !self.shared.options.in_kernel {
-            self.process_id();
-            self.asm.copy(TEMPORARIES.plus(8), field!(call.caller), 8);
-            self.asm.store(TEMPORARIES.plus(16), self.probe.site as i32);
-            self.on_map(BpfHelper::MapLookup, &self.shared.callers, TEMPORARIES);
-            self.asm.jump_if(R0, JumpTest::NotEqual, 0, self.done);
-            self.hold(HitKind::NewCaller);
-        }
-    }
-
-    fn leave(&mut self) {
-        let options = &self.shared.options;
-        if self.probe.context == ArgumentSource::Registers {
-            self.recall_entry();
-            self.copy_register(field!(ret), CONTEXT, offset_of!(Registers, rax));
-        } else {
-            if options.slower_than_ns.is_some() {
-                self.recall_entry();
-            }
-            self.read_arguments();
-            self.asm.mov(R1, CONTEXT);
-            self.asm.address_of(R2, field!(ret));
-            self.asm.call(BpfHelper::ReturnValue);
-        }
-        if !options.in_kernel {
-            self.read_position(CONTEXT);
-            self.require_real_return();
-        }
-        if let Some(limit) = options.slower_than_ns {
-            self.asm.load(R1, field!(time));
-            self.asm.load(R2, field!(call.entered));
-            self.asm.op(AluOp::Sub, R1, R2);
-            self.asm.constant(R2, limit);
-            self.asm.jump_if(R1, JumpTest::AtMost, R2, self.done);
-        }
-        self.test_and_send();
-    }
-
-    fn recall_entry(&mut self) {
-        self.read_frame(8);
-        self.on_map(BpfHelper::MapLookup, &self.shared.calls, field!(key));
-        self.asm.jump_if(R0, JumpTest::Equal, 0, self.done);
-        self.asm
-            .copy(field!(call), At(R0, 0), size_of::<CallState>());
-        self.on_map(BpfHelper::MapDelete, &self.shared.calls, field!(key));
-    }
-
-    /// A call that `longjmp` or an exception left is still remembered, and a jump may reach its
-    /// return address.
-    fn require_real_return(&mut self) {
-        const LAST_JUMP_TYPE: i32 = 3;
-        let (asm, done) = (&mut self.asm, self.done);
-        asm.load(R1, field!(ip));
-        asm.load(R2, field!(call.caller));
-        asm.jump_if(R1, JumpTest::NotEqual, R2, done);
-        if !self.shared.options.filtered {
-            let real = asm.label();
-            asm.load(R2, NEWEST_ENTRY.plus(8));
-            asm.jump_if(R1, JumpTest::NotEqual, R2, real);
-            asm.load(R2, NEWEST_ENTRY.plus(16));
-            asm.op(AluOp::ShiftRight, R2, 20);
-            asm.op(AluOp::And, R2, 0xf);
-            asm.op(AluOp::Sub, R2, 1);
-            asm.jump_if(R2, JumpTest::Below, LAST_JUMP_TYPE, done);
-            asm.bind(real);
-        }
-    }
-
-    fn hold(&mut self, kind: HitKind) {
-        let [gentle, firm] = HOLD_SIGNALS;
-        self.asm.store(field!(signal), gentle);
-        if let Some(task) = self.shared.task {
-            let chosen = self.asm.label();
-            self.asm.call(BpfHelper::CurrentTaskTyped);
-            self.asm.load(R1, At(R0, task.blocked_signals));
-            self.asm.op(AluOp::And, R1, 1 << (gentle - 1));
-            self.asm.jump_if(R1, JumpTest::Equal, 0, chosen);
-            self.asm.store(field!(signal), firm);
-            self.asm.bind(chosen);
-        }
-        self.send(kind);
-        self.asm.load(R1, field!(signal));
-        self.asm.call(BpfHelper::SignalThread);
-    }
-
-    /// Runs at `signal_generate`, whose arguments are the signal, its details and the task that
-    /// gets it. Delivery would be too late: the thread stops for its tracer first, which wipes its
-    /// history.
-    fn signal(&mut self) {
-        self.asm.call(BpfHelper::CurrentTask);
-        self.asm.load(R1, At(CONTEXT, 16));
-        self.asm.jump_if(R0, JumpTest::NotEqual, R1, self.done);
-        self.asm.load(R1, At(CONTEXT, 0));
-        HOLD_SIGNALS
-            .into_iter()
-            .for_each(|signal| self.asm.jump_if(R1, JumpTest::Equal, signal, self.done));
-        self.asm.store(field!(signal), R1);
-        self.asm.load(R3, At(CONTEXT, 8));
-        self.read(BpfHelper::ReadKernel, field!(signal_info), 24);
-        self.read_user_position();
-        self.send(HitKind::Signal);
     }
 }

@@ -7,7 +7,17 @@ use libc::user_regs_struct as Registers;
 use super::{ArgumentSource, CONTEXT, HEADER, ProgramEmitter, field};
 use crate::engine::hardware::bpf::record::HitHeader;
 use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3};
-use crate::linux::bpf::asm::{AluOp, At, BpfHelper, Reg};
+use crate::linux::bpf::asm::{AluOp, At, BpfHelper, Reg, WORD};
+
+/// Where a call passes its integer arguments (psABI 3.2.3).
+const ARGUMENT_REGISTERS: [usize; 6] = [
+    offset_of!(Registers, rdi),
+    offset_of!(Registers, rsi),
+    offset_of!(Registers, rdx),
+    offset_of!(Registers, rcx),
+    offset_of!(Registers, r8),
+    offset_of!(Registers, r9),
+];
 
 impl ProgramEmitter<'_> {
     /// Reads memory at the address in R3. A failure leaves zeros, and an error in R0.
@@ -18,9 +28,10 @@ impl ProgramEmitter<'_> {
     }
 
     pub(super) fn copy_register(&mut self, into: At, registers: Reg, offset: usize) {
-        self.asm.copy(into, At(registers, offset as i32), 8);
+        self.asm.copy(into, At(registers, offset as i32), WORD);
     }
 
+    /// `registers` points to the registers that the kernel saved.
     pub(super) fn read_position(&mut self, registers: Reg) {
         self.copy_register(field!(ip), registers, offset_of!(Registers, rip));
         self.copy_register(field!(sp), registers, offset_of!(Registers, rsp));
@@ -36,27 +47,23 @@ impl ProgramEmitter<'_> {
     }
 
     pub(super) fn read_arguments(&mut self) {
-        if let ArgumentSource::Words { offset, count } = self.probe.context {
+        if let ArgumentSource::Words { offset, count } = self.spec.arguments {
             // Read as plain memory, because the verifier forbids arithmetic on what it knows to be
             // pointers.
             self.asm.address_of(R3, At(CONTEXT, offset));
-            return self.read(BpfHelper::ReadKernel, field!(call.args), 8 * count.min(6));
+            let size = WORD * count.min(ARGUMENT_REGISTERS.len());
+            self.read(BpfHelper::ReadKernel, field!(call.args), size);
+            return;
         }
-        let registers = [
-            offset_of!(Registers, rdi),
-            offset_of!(Registers, rsi),
-            offset_of!(Registers, rdx),
-            offset_of!(Registers, rcx),
-            offset_of!(Registers, r8),
-            offset_of!(Registers, r9),
-        ];
-        for (index, register) in registers.into_iter().enumerate() {
-            self.copy_register(field!(call.args).plus(8 * index), CONTEXT, register);
+
+        for (index, register) in ARGUMENT_REGISTERS.into_iter().enumerate() {
+            self.copy_register(field!(call.args).plus(WORD * index), CONTEXT, register);
         }
         if !self.shared.options.in_kernel {
             self.read_position(CONTEXT);
+            // On entry, the return address is on top of the stack.
             self.asm.load(R3, field!(sp));
-            self.read(BpfHelper::ReadUser, field!(call.caller), 8);
+            self.read(BpfHelper::ReadUser, field!(call.caller), WORD);
         }
     }
 
@@ -66,8 +73,8 @@ impl ProgramEmitter<'_> {
     fn read_goroutine_frame(&mut self, popped: i32) {
         let goroutine = At(CONTEXT, offset_of!(Registers, r14) as i32);
         self.asm.load(R3, goroutine);
-        self.asm.op(AluOp::Add, R3, 8);
-        self.read(BpfHelper::ReadUser, field!(key.frame), 8);
+        self.asm.op(AluOp::Add, R3, WORD as i32);
+        self.read(BpfHelper::ReadUser, field!(key.frame), WORD);
 
         self.asm.load(R1, field!(key.frame));
         self.asm
@@ -80,18 +87,18 @@ impl ProgramEmitter<'_> {
         self.asm.op(AluOp::ShiftLeft, R2, 32);
         self.asm.op(AluOp::Or, R1, R2);
         self.asm.store(field!(key.task), R1);
-        self.asm.copy(field!(key.frame), goroutine, 8);
+        self.asm.copy(field!(key.frame), goroutine, WORD);
     }
 
     /// Completes the call's key; `popped` is how far the stack pointer has moved since entry.
     pub(super) fn read_frame(&mut self, popped: i32) {
         if self
-            .probe
+            .spec
             .function
             .is_some_and(|(_, shape)| shape.moving_stack_returns.is_some())
         {
             self.read_goroutine_frame(popped);
-        } else if self.probe.context == ArgumentSource::Registers {
+        } else if self.spec.arguments == ArgumentSource::Registers {
             self.asm
                 .load(R1, At(CONTEXT, offset_of!(Registers, rsp) as i32));
             self.asm.op(AluOp::Sub, R1, popped);

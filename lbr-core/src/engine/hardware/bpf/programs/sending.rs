@@ -6,54 +6,69 @@ use super::{CONTEXT, HEADER, ProgramEmitter, SCRATCH, TEMPORARIES, field, take_s
 use crate::engine::hardware::bpf::condition;
 use crate::engine::hardware::bpf::condition::OperandPlaces;
 use crate::engine::hardware::bpf::record::{ENTRIES_SIZE, HitHeader, HitKind};
-use crate::engine::hardware::bpf::shared::{SharedMaps, TaskFields};
+use crate::engine::hardware::bpf::shared::SharedMaps;
 use crate::linux::PAGE;
 use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3, R4, R5, R8};
-use crate::linux::bpf::asm::{AluOp, At, BpfHelper, JumpTest, Reg};
+use crate::linux::bpf::asm::{AluOp, At, BpfHelper, JumpTest, Reg, WORD};
 
 const MOST_FRAMES: usize = 64;
 /// Enough to get past the probe's own frames to the function's caller.
 const FRAMES_TO_CALLER: usize = 8;
 const STACK_PAGES: usize = 9;
 
+/// The record that was reserved in the ring.
 const RECORD: Reg = R8;
 
 impl ProgramEmitter<'_> {
     pub(super) fn test_and_send(&mut self) {
+        self.require_chosen_cpu();
+        self.require_condition();
+        self.require_wanted_number();
+        if self.shared.options.in_kernel && self.shared.options.stack {
+            self.read_user_position();
+        }
+        self.send(HitKind::Snapshot);
+    }
+
+    fn require_chosen_cpu(&mut self) {
+        let Some(cpus) = &self.shared.options.cpus else {
+            return;
+        };
+        let chosen = self.asm.label();
+        self.asm.load(R1, field!(cpu));
+        for &cpu in cpus {
+            self.asm.jump_if(R1, JumpTest::Equal, cpu as i32, chosen);
+        }
+        self.asm.jump(self.done);
+        self.asm.bind(chosen);
+    }
+
+    fn require_condition(&mut self) {
+        let Some(test) = self.spec.condition else {
+            return;
+        };
+        let places = OperandPlaces {
+            args: field!(call.args),
+            ret: field!(ret),
+            temporaries: TEMPORARIES,
+        };
+        condition::compile(&mut self.asm, test, places);
+        self.asm.jump_if(R0, JumpTest::Equal, 0, self.done);
+    }
+
+    /// Counts the hit, and goes on only if its number is among those to send.
+    fn require_wanted_number(&mut self) {
         let (asm, options, done) = (&mut self.asm, &self.shared.options, self.done);
-        if let Some(cpus) = &options.cpus {
-            let chosen = asm.label();
-            asm.load(R1, field!(cpu));
-            cpus.iter()
-                .for_each(|&cpu| asm.jump_if(R1, JumpTest::Equal, cpu as i32, chosen));
-            asm.jump(done);
-            asm.bind(chosen);
-        }
-        if let Some(test) = self.probe.condition {
-            condition::compile(
-                asm,
-                test,
-                OperandPlaces {
-                    args: field!(call.args),
-                    ret: field!(ret),
-                    temporaries: TEMPORARIES,
-                },
-            );
-            asm.jump_if(R0, JumpTest::Equal, 0, done);
-        }
         asm.map_value(R1, &self.shared.counters);
         asm.mov(R0, 1);
         asm.fetch_add(At(R1, SharedMaps::HITS), R0);
         asm.op(AluOp::Add, R0, 1);
         asm.store(field!(hit), R0);
+
         asm.constant(R1, *options.hits.start());
         asm.jump_if(R0, JumpTest::Below, R1, done);
         asm.constant(R1, *options.hits.end());
         asm.jump_if(R0, JumpTest::Above, R1, done);
-        if options.in_kernel && options.stack {
-            self.read_user_position();
-        }
-        self.send(HitKind::Snapshot);
     }
 
     pub(super) fn send(&mut self, kind: HitKind) {
@@ -68,32 +83,21 @@ impl ProgramEmitter<'_> {
             (true, true) => MOST_FRAMES,
         };
         let pages = if options.stack { STACK_PAGES } else { 0 };
-        let size = size_of::<HitHeader>()
-            + if has_snapshot {
-                ENTRIES_SIZE + 8 * frames + PAGE * pages
-            } else {
-                0
-            };
+        let mut size = size_of::<HitHeader>();
+        if has_snapshot {
+            size += ENTRIES_SIZE + WORD * frames + PAGE * pages;
+        }
 
-        let reserved = self.asm.label();
-        self.asm.map(R1, &self.shared.ring);
-        self.asm.mov(R2, size as i32);
-        self.asm.mov(R3, 0);
-        self.asm.call(BpfHelper::RingReserve);
-        self.asm.jump_if(R0, JumpTest::NotEqual, 0, reserved);
-        self.asm.map_value(R1, &self.shared.counters);
-        self.asm.mov(R0, 1);
-        self.asm.fetch_add(At(R1, SharedMaps::LOST), R0);
-        self.asm.jump(self.done);
-        self.asm.bind(reserved);
-        self.asm.mov(RECORD, R0);
+        self.reserve(size);
         if has_snapshot {
             let entries = At(RECORD, size_of::<HitHeader>() as i32);
             self.write_entries(entries);
             self.write_kernel_frames(entries.plus(ENTRIES_SIZE), frames);
-            self.write_user_stack(entries.plus(ENTRIES_SIZE + 8 * frames), pages);
-            self.read(BpfHelper::Comm, field!(comm), 16);
+            self.write_user_stack(entries.plus(ENTRIES_SIZE + WORD * frames), pages);
+            self.read(BpfHelper::Comm, field!(comm), 2 * WORD);
         }
+
+        // The header goes last, since writing the rest has filled in its sizes.
         self.asm.store(field!(kind), kind as i32);
         self.asm.copy(At(RECORD, 0), HEADER, size_of::<HitHeader>());
         self.asm.mov(R1, RECORD);
@@ -101,6 +105,25 @@ impl ProgramEmitter<'_> {
         self.asm.call(BpfHelper::RingSubmit);
     }
 
+    /// Makes [`RECORD`] point to room in the ring. If there is none, counts a loss and ends.
+    fn reserve(&mut self, size: usize) {
+        let reserved = self.asm.label();
+        self.asm.map(R1, &self.shared.ring);
+        self.asm.mov(R2, size as i32);
+        self.asm.mov(R3, 0);
+        self.asm.call(BpfHelper::RingReserve);
+        self.asm.jump_if(R0, JumpTest::NotEqual, 0, reserved);
+
+        self.asm.map_value(R1, &self.shared.counters);
+        self.asm.mov(R0, 1);
+        self.asm.fetch_add(At(R1, SharedMaps::LOST), R0);
+        self.asm.jump(self.done);
+
+        self.asm.bind(reserved);
+        self.asm.mov(RECORD, R0);
+    }
+
+    /// User branches are not disturbed by this program, so their snapshot can wait until now.
     fn write_entries(&mut self, into: At) {
         if self.shared.options.in_kernel {
             self.asm.mov(R3, SCRATCH);
@@ -113,14 +136,10 @@ impl ProgramEmitter<'_> {
     }
 
     fn count_switches(&mut self) {
-        if let Some(TaskFields {
-            switches: [voluntary, forced],
-            ..
-        }) = self.shared.task
-        {
+        if let Some(task) = self.shared.task {
             self.asm.call(BpfHelper::CurrentTaskTyped);
-            self.asm.load(R1, At(R0, voluntary));
-            self.asm.load(R2, At(R0, forced));
+            self.asm.load(R1, At(R0, task.voluntary_switches));
+            self.asm.load(R2, At(R0, task.forced_switches));
             self.asm.op(AluOp::Add, R1, R2);
             self.asm.store(field!(switches), R1);
         }
@@ -128,13 +147,14 @@ impl ProgramEmitter<'_> {
 
     fn write_kernel_frames(&mut self, into: At, frames: usize) {
         if frames > 0 {
+            let room = (WORD * frames) as i32;
             self.asm.mov(R1, CONTEXT);
             self.asm.address_of(R2, into);
-            self.asm.mov(R3, 8 * frames as i32);
+            self.asm.mov(R3, room);
             self.asm.mov(R4, 0);
             self.asm.call(BpfHelper::KernelStack);
             self.asm.store(field!(frames_size), R0);
-            self.asm.store(field!(frames_room), 8 * frames as i32);
+            self.asm.store(field!(frames_room), room);
         }
     }
 
