@@ -39,7 +39,10 @@ impl Program {
         let source = repository().join("testdata/programs").join(source);
         let (compiler, flags): (_, &[_]) =
             match source.extension().and_then(|extension| extension.to_str()) {
-                Some("rs") => ("rustc", &["-g", "--edition=2024", "-Copt-level=1"]),
+                Some("rs") => (
+                    "rustc",
+                    &["-Cdebuginfo=2", "--edition=2024", "-Copt-level=1"],
+                ),
                 Some("cpp") => ("c++", &["-g", "-O1", "-pthread"]),
                 _ => ("cc", &["-g", "-O1", "-pthread"]),
             };

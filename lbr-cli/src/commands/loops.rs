@@ -39,15 +39,10 @@ pub fn run(mut args: Args, session: &mut Session) -> Result<()> {
     ])?;
     args.source.record.imply_trips();
     analyse(&args.source, session, outputs, |analysis, _, outputs| {
-        let mut loops = analysis.loops();
-        if let Some(name) = &args.function {
-            let functions = analysis.matching(name)?;
-            loops.loops.retain(|hot| {
-                functions
-                    .iter()
-                    .any(|own| own.function.entry == hot.function.entry)
-            });
-        }
+        let loops = match &args.function {
+            Some(name) => analysis.loops_in(name)?,
+            None => analysis.loops(),
+        };
         outputs.write(|output| {
             let format = output.format();
             let rows = |default| args.top.rows(format, default);

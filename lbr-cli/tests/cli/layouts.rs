@@ -27,7 +27,8 @@ fn check_split(program: &Program, suffix: &str, calls: u64) -> TempDir {
             .stdout
             .contains(&format!("checked{suffix}"))
     );
-    assert_eq!(functions(&folder, "checked"), json!([["checked", calls]]));
+    // Any row after it is of a caller, into which its head was inlined.
+    assert_eq!(functions(&folder, "checked")[0], json!(["checked", calls]));
     assert!(
         lbr(&folder, "cfg --fn checked")
             .stdout

@@ -16,6 +16,7 @@ mod keeper;
 mod languages;
 mod layouts;
 mod manual;
+mod names;
 mod one_hit;
 mod own_code;
 mod page;

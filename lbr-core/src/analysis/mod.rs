@@ -14,6 +14,7 @@
 mod annotation;
 mod bins;
 pub(crate) mod buckets;
+mod by_name;
 mod code;
 mod diff;
 mod finger;
@@ -60,8 +61,7 @@ pub use walk::{Repeat, Stop, Walk, WalkStep};
 
 use crate::analysis::profile::Profile;
 pub use crate::analysis::thunks::ThunkFollower;
-use crate::base::{list, near_matches, percent, shorten};
-use crate::symbols::{Function, NamePattern, Symbolizer, split_at_colon};
+use crate::symbols::{Function, Symbolizer};
 use crate::{Error, ErrorKind, Result};
 
 /// What shares are shares of: the best that a recording knows.
@@ -199,111 +199,6 @@ impl<'a> Analysis<'a> {
     /// The functions that ran, hottest first.
     pub fn functions(&self) -> &[HotFunction] {
         &self.functions
-    }
-
-    /// The functions that ran and that `name` means; if there are none, an error that lists those
-    /// that did.
-    ///
-    /// `name` is a [`NamePattern`], perhaps after `MODULE:`, or an address in the function as
-    /// `objdump` shows it.
-    pub fn matching(&self, name: &str) -> Result<Vec<&HotFunction>> {
-        let symbols = self.symbols();
-        let in_module = split_at_colon(name);
-        let (module, bare) = in_module.map_or((None, name), |(module, bare)| (Some(module), bare));
-        let address = bare
-            .strip_prefix("0x")
-            .and_then(|hex| u64::from_str_radix(hex, 16).ok());
-        let pattern = NamePattern::new(bare);
-        let chosen = |is_meant: &dyn Fn(&Function) -> bool| -> Vec<&HotFunction> {
-            let is_in_module = |function: &Function| {
-                let found = symbols.modules().get(function.entry.module);
-                module.is_none_or(|name| {
-                    found.name() == name
-                        || (name == "kernel" && found.kind == crate::model::ModuleKind::Kernel)
-                })
-            };
-            self.functions
-                .iter()
-                .filter(|hot| is_in_module(&hot.function) && is_meant(&hot.function))
-                .collect()
-        };
-        let mut found = chosen(&|function| match address {
-            Some(address) => {
-                let module = function.entry.module;
-                let place = symbols.place_of(module, crate::model::ElfAddress(address));
-                function.contains(place.unwrap_or(crate::model::Place::new(module, address)))
-            }
-            None => {
-                *function.name == *bare
-                    || pattern.matches(function.mangled.as_ref().unwrap_or(&function.name))
-            }
-        });
-        if found.is_empty() {
-            let aliases = symbols.functions_named(bare);
-            found = chosen(&|function| aliases.iter().any(|alias| alias.entry == function.entry));
-        }
-        if !found.is_empty() {
-            return Ok(found);
-        }
-        let names: Vec<_> = self
-            .functions
-            .iter()
-            .map(|hot| shorten(&hot.function.name, 60))
-            .collect();
-        let near = near_matches(bare, self.functions.iter().map(|hot| &*hot.function.name));
-        let guess = if near.is_empty() {
-            String::new()
-        } else {
-            format!("did you mean {}?\n", near.join(", "))
-        };
-        let ran = if self.profile().is_exact() {
-            "ran"
-        } else {
-            "was sampled"
-        };
-        Err(Error::new(
-            ErrorKind::NotFound,
-            format!("no function `{name}` {ran}; one that was inlined counts as its caller"),
-        )
-        .with_remedy(format!(
-            "{guess}these did, hottest first: {}",
-            list(&names, 12)
-        )))
-    }
-
-    /// The one function that `name` means, as in [`matching`](Self::matching); with no name, the
-    /// hottest.
-    pub fn find(&self, name: Option<&str>) -> Result<&HotFunction> {
-        let name = name.unwrap_or("*");
-        let mut found = if name == "*" {
-            self.functions.iter().take(1).collect()
-        } else {
-            self.matching(name)?
-        };
-        if found.iter().any(|hot| *hot.function.name == *name) {
-            found.retain(|hot| *hot.function.name == *name);
-        }
-        if let [only] = found[..] {
-            return Ok(only);
-        }
-        let describe = |hot: &&HotFunction| {
-            let entry = self.symbols().locate(hot.function.entry);
-            let address = entry.address.map_or(entry.place.offset.0, u64::from);
-            format!(
-                "\n  {}:{address:#x}  {:>6}  {}",
-                entry.module.name(),
-                percent(hot.share),
-                hot.function.name
-            )
-        };
-        let candidates: String = found.iter().take(20).map(describe).collect();
-        Err(Error::new(
-            ErrorKind::NotFound,
-            format!("`{name}` means {} functions that ran", found.len()),
-        )
-        .with_remedy(format!(
-            "choose one by its full name or its address:{candidates}"
-        )))
     }
 
     /// The graph of one of its [`functions`](Self::functions).

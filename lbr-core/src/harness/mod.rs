@@ -30,7 +30,6 @@ mod closure;
 pub mod criterion;
 mod hardware;
 mod path;
-mod query;
 mod recorder;
 mod run_profile;
 mod trace;

@@ -2,15 +2,16 @@ use std::fmt;
 use std::path::Path;
 
 use super::path::{PathMismatch, Route};
-use super::{path, query, symbols};
+use super::{path, symbols};
 use crate::Result;
 use crate::analysis::profile::{Profile, ProfileBuilder};
 use crate::analysis::report::{Focus, Report};
-use crate::analysis::{Graph, Loops, TripCounter, executed_conditionals};
+use crate::analysis::{Analysis, Graph, Loops, TripCounter, executed_conditionals};
 use crate::engine::in_process::modules;
 use crate::engine::software::in_process::WholeRun;
-use crate::model::{Edge, Event, KindSet, Place, Sample, Sink, Steps};
+use crate::model::{Edge, Event, KindSet, Sample, Sink, Steps};
 use crate::symbols::Symbolizer;
+use crate::symbols::selector::{FunctionRole, SelectedCode};
 
 /// How often a closure took each branch, with its loops and graphs. `Display` prints the report.
 ///
@@ -97,8 +98,8 @@ impl RunProfile {
             .sum()
     }
 
-    fn taken_from(&self, is_meant: impl Fn(Place) -> bool) -> u64 {
-        self.count(|edge| is_meant(edge.from))
+    fn taken_from(&self, code: &SelectedCode<'_>) -> u64 {
+        self.count(|edge| code.contains(edge.from))
     }
 
     /// How many branches were taken.
@@ -109,13 +110,13 @@ impl RunProfile {
     /// How many a function took, in its own code or where it was inlined. `name` is as for
     /// `lbr snap --on`.
     pub fn taken_in(&self, name: &str) -> u64 {
-        self.taken_from(query::in_function(name))
+        self.taken_from(&self.totals.select(name, symbols()))
     }
 
     /// How many were taken on a source line. `file` is the end of its path. This needs debug
     /// information.
     pub fn taken_on(&self, file: &str, line: u32) -> u64 {
-        self.taken_from(query::on_line(file, line))
+        self.taken_in(&format!("{file}:{line}"))
     }
 
     /// How many conditional branches were executed, taken or not. Branchless code has none.
@@ -130,7 +131,15 @@ impl RunProfile {
 
     /// How often a function was entered, by a call or a tail call. Inlined copies are not entered.
     pub fn calls_to(&self, name: &str) -> u64 {
-        let is_entry = query::is_entry_of(name);
+        let code = self.totals.select(name, symbols());
+        let is_entry = |place| {
+            symbols().function_at(place).is_some_and(|function| {
+                function.entry == place
+                    && code
+                        .role_of(&function)
+                        .is_some_and(FunctionRole::starts_a_call)
+            })
+        };
         let is_inside = |edge: &Edge| {
             symbols()
                 .function_at(edge.to)
@@ -144,14 +153,9 @@ impl RunProfile {
     /// # Errors
     /// As [`loops`](Self::loops).
     pub fn iterations_in(&self, name: &str) -> Result<u64> {
-        let is_meant = query::in_function(name);
-        Ok(self
-            .loops()?
-            .loops
-            .iter()
-            .filter(|found| is_meant(found.header.place))
-            .map(|found| found.iterations)
-            .sum())
+        let code = self.totals.select(name, symbols());
+        let loops = Analysis::new(&self.totals, symbols())?.loops_within(&code);
+        Ok(loops.loops.iter().map(|found| found.iterations).sum())
     }
 
     /// Its loops with their trip counts, hottest first. `lbr_viz::save` draws them.

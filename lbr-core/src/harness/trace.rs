@@ -2,11 +2,12 @@ use std::fmt;
 use std::path::Path;
 
 use super::path::{PathMismatch, Route};
-use super::{path, query, symbols};
+use super::{path, symbols};
 use crate::Result;
 use crate::model::{Branch, Engine, Event, KindSet, Place, Snapshot};
 use crate::render::text::Listing;
 use crate::symbols::Symbolizer;
+use crate::symbols::selector::SelectedCode;
 
 /// The last branches of a closure. `Display` lists them with names and source lines.
 ///
@@ -70,19 +71,23 @@ impl Trace {
     /// The branches that a function took, in its own code or where it was inlined. `name` is as for
     /// `lbr snap --on`.
     pub fn branches_in(&self, name: &str) -> impl Iterator<Item = &Branch> {
-        let is_meant = query::in_function(name);
-        self.branches
-            .iter()
-            .filter(move |branch| is_meant(branch.from.place))
+        self.branches_of(name)
     }
 
     /// The branches taken on a source line. `file` is the end of its path. This needs debug
     /// information.
     pub fn branches_on(&self, file: &str, line: u32) -> impl Iterator<Item = &Branch> {
-        let is_meant = query::on_line(file, line);
-        self.branches
+        self.branches_of(&format!("{file}:{line}"))
+    }
+
+    fn branches_of(&self, name: &str) -> std::vec::IntoIter<&Branch> {
+        let edges: Vec<_> = self.branches.iter().map(Branch::edge).collect();
+        let code = SelectedCode::named(name, symbols(), &edges);
+        let meant = self
+            .branches
             .iter()
-            .filter(move |branch| is_meant(branch.from.place))
+            .filter(|branch| code.contains(branch.from.place));
+        meant.collect::<Vec<_>>().into_iter()
     }
 
     /// Checks that two closures took the same branches in the same order, as

@@ -1,47 +1,25 @@
-//! One module's code, addressed by [`Place`]: the questions that triggers ask of it.
+//! One module's code, addressed by [`Place`].
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
+use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 use super::binary::Binary;
 use super::dwarf::LineCopies;
 use super::search::SYSTEM_DEBUG_FOLDER;
-use super::table::{Symbol, SymbolKind};
-use super::{Function, Inlined, NamePattern, name};
+use super::table::SymbolKind;
+use super::{Function, name};
 use crate::model::{ModuleId, Place, Signature};
 
-/// Bounds the search for a side entrance, which is made for each inlined call.
-const MOST_FOLLOWED: usize = 4096;
+/// Intel SDM vol. 2, 2.3.11.
+const LONGEST_INSTRUCTION: u64 = 15;
 
 /// A module's file, and how offsets in the module turn into its addresses.
 pub(crate) struct Image {
     pub(super) binary: Arc<Binary>,
     pub(super) module: ModuleId,
     pub(super) kernel_shift: Option<u64>,
-}
-
-/// The first instruction of a function that has the wanted name.
-pub(crate) struct NamedEntry {
-    pub place: Place,
-    pub name: Arc<str>,
-    pub is_resolver: bool,
-    pub is_exported: bool,
-    /// A clone for which the compiler dropped or changed parameters.
-    pub is_respecified: bool,
-}
-
-/// An inlined call of a function that has the wanted name.
-pub(crate) struct NamedCopy {
-    pub call: Inlined,
-    /// Its first instruction, if any code is left of it.
-    pub place: Option<Place>,
-    /// The optimiser made a way into it that does not pass `place`.
-    pub has_side_entrance: bool,
-    /// `place` is only where it goes on to the part that was not inlined.
-    pub is_past_head: bool,
 }
 
 impl Image {
@@ -101,69 +79,16 @@ impl Image {
             && self.binary.go_table().is_none()
     }
 
-    /// The functions that `pattern` means, without the pieces that are only reached from inside
-    /// one.
-    pub fn entries(&self, pattern: &NamePattern) -> Vec<NamedEntry> {
-        let table = self.binary.table();
-        let mut entries = Vec::new();
-        for symbol in self.binary.symbols_matching(table, pattern) {
-            let mangled = table.name(symbol);
-            let (_, suffix) = name::split_clone(mangled);
-            // A tail follows the head of its function, which is caught even where it is inlined.
-            let is_piece = name::is_fragment(mangled)
-                || (name::is_tail(mangled) && (self.has_debug_info() || self.follows_head(symbol)));
-            let is_wanted = match symbol.kind {
-                SymbolKind::Stub => pattern.spells("@plt"),
-                _ => {
-                    !is_piece
-                        || name::piece_marks(mangled)
-                            .any(|mark| pattern.spells(&format!(".{mark}")))
-                }
-            };
-            entries.extend(
-                self.place_of(symbol.range.start)
-                    .filter(|_| is_wanted)
-                    .map(|place| NamedEntry {
-                        place,
-                        name: self.binary.name_of(symbol),
-                        is_resolver: symbol.kind == SymbolKind::Resolver,
-                        is_exported: !symbol.local,
-                        is_respecified: [".constprop", ".isra", ".part", ".arg", ".specialized"]
-                            .iter()
-                            .any(|mark| suffix.contains(mark)),
-                    }),
-            );
-        }
-        // Of aliases, the best name is the last.
-        entries.reverse();
-        entries.dedup_by_key(|entry| entry.place);
-        entries.reverse();
-
-        // Go's wrappers have the names of the functions that they go on to call.
-        if entries.iter().any(|entry| !self.is_go_wrapper(entry.place)) {
-            entries.retain(|entry| !self.is_go_wrapper(entry.place));
-        }
-        entries
+    pub(super) fn has_symbol_at(&self, place: Place) -> bool {
+        let address = self.address_of(place.offset.0);
+        address.is_some_and(|address| self.binary.table().at(address).is_some())
     }
 
-    fn is_go_wrapper(&self, entry: Place) -> bool {
-        let table = self.binary.go_table().zip(self.address_of(entry.offset.0));
-        table.is_some_and(|(table, entry)| table.is_wrapper(entry))
-    }
-
-    /// Whether the head of its function goes on to `tail`. GCC may instead have inlined the tail
-    /// there again.
-    fn follows_head(&self, tail: &Symbol) -> bool {
-        let Some(function) = self.binary.extent(tail.range.start) else {
-            return false;
-        };
-        let others = function.ranges.iter().filter(|part| **part != tail.range);
-        others
-            .flat_map(|part| self.instructions(part))
-            .any(|branch| branch.near_branch_target() == tail.range.start)
-    }
-
-    fn instructions(&self, code: &Range<u64>) -> impl Iterator<Item = Instruction> {
+    /// The instructions at these addresses, as far as the file holds them.
+    pub(super) fn instructions(
+        &self,
+        code: &Range<u64>,
+    ) -> impl Iterator<Item = Instruction> + use<'_> {
         let bytes = self
             .binary
             .elf
@@ -172,154 +97,9 @@ impl Image {
         Decoder::with_ip(64, bytes, code.start, DecoderOptions::NONE).into_iter()
     }
 
-    /// With no debug information, an inlined head shows only by the branch to its tail.
-    fn inlined_heads(&self, pattern: &NamePattern) -> Vec<NamedCopy> {
-        let table = self.binary.table();
-        let mut by_tail = HashMap::new();
-        for tail in self.binary.symbols_matching(table, pattern) {
-            let name = table.name(tail);
-            if name::is_tail(name) && !name::is_fragment(name) && self.follows_head(tail) {
-                by_tail.extend(
-                    self.binary
-                        .extent(tail.range.start)
-                        .map(|function| (tail.range.start, function)),
-                );
-            }
-        }
-        if by_tail.is_empty() || pattern.spells(".part") {
-            return Vec::new();
-        }
-
-        let mut copies = Vec::new();
-        for branch in table
-            .iter()
-            .flat_map(|(caller, _)| self.instructions(&caller.range))
-        {
-            let Some(function) = by_tail.get(&branch.near_branch_target()) else {
-                continue;
-            };
-            // Within the function, a jump is the head's or a loop's, and a call outside the head is
-            // recursion.
-            let part = function
-                .ranges
-                .iter()
-                .position(|part| part.contains(&branch.ip()));
-            if part.is_none_or(|part| part > 0 && branch.is_call_near()) {
-                let call = Inlined {
-                    function: function.name.clone(),
-                    call_file: None,
-                    call_line: None,
-                };
-                let place = self.place_of(branch.ip());
-                copies.push(NamedCopy {
-                    call,
-                    place,
-                    has_side_entrance: false,
-                    is_past_head: true,
-                });
-            }
-        }
-        // A caller may have aliases.
-        copies.sort_by_key(|copy| copy.place);
-        copies.dedup_by_key(|copy| copy.place);
-        copies
-    }
-
-    /// The inlined calls of those functions.
-    ///
-    /// Unless `thorough`, gives up on a name that only reading all debug information could rule
-    /// out.
-    pub fn inlined_copies(&self, pattern: &NamePattern, thorough: bool) -> Vec<NamedCopy> {
-        if !self.has_debug_info() {
-            return self.inlined_heads(pattern);
-        }
-        let dwarf = self
-            .binary
-            .dwarf()
-            .filter(|dwarf| dwarf.mentions(pattern) || (thorough && dwarf.may_hide(pattern)));
-        let copies = dwarf
-            .into_iter()
-            .flat_map(|dwarf| dwarf.inlined_copies(pattern));
-        copies
-            .map(|copy| NamedCopy {
-                call: copy.call,
-                place: copy.address.and_then(|address| self.place_of(address)),
-                has_side_entrance: copy
-                    .address
-                    .is_some_and(|start| self.branches_without(start, &copy.ranges).is_some()),
-                is_past_head: false,
-            })
-            .collect()
-    }
-
-    /// A branch within `ranges` that their function can reach without passing `start`. Other
-    /// instructions do not count, since compilers move those ahead of the call that they belong to.
-    fn branches_without(&self, start: u64, ranges: &[Range<u64>]) -> Option<u64> {
-        ranges.first()?;
-        let parts = self.binary.extent(start)?.ranges;
-        let (mut pending, mut seen) = (vec![parts.first()?.start], foldhash::HashSet::default());
-        while let Some(address) = pending.pop().filter(|_| seen.len() < MOST_FOLLOWED) {
-            if address == start
-                || !parts.iter().any(|part| part.contains(&address))
-                || !seen.insert(address)
-            {
-                continue;
-            }
-            let instruction = Decoder::with_ip(
-                64,
-                self.binary.elf.code(address, 15)?,
-                address,
-                DecoderOptions::NONE,
-            )
-            .decode();
-            let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
-            let is_inside = ranges.iter().any(|range| range.contains(&address));
-            match instruction.flow_control() {
-                FlowControl::Next => pending.push(next),
-                FlowControl::Call | FlowControl::IndirectCall | FlowControl::ConditionalBranch
-                    if is_inside =>
-                {
-                    return Some(address);
-                }
-                FlowControl::UnconditionalBranch
-                    if is_inside && !parts.iter().any(|part| part.contains(&target)) =>
-                {
-                    return Some(address);
-                }
-                // Calls in cold parts seldom return, and what follows one belongs to something
-                // else.
-                FlowControl::Call | FlowControl::IndirectCall
-                    if parts[0].contains(&address) && self.may_return(target) =>
-                {
-                    pending.push(next)
-                }
-                FlowControl::ConditionalBranch => pending.extend([next, target]),
-                FlowControl::UnconditionalBranch => pending.push(target),
-                _ => {}
-            }
-        }
-        None
-    }
-
-    fn may_return(&self, callee: u64) -> bool {
-        let name = self
-            .binary
-            .table()
-            .at(callee)
-            .map_or("", |symbol| self.binary.table().name(symbol));
-        ![
-            "abort",
-            "assert",
-            "_fail",
-            "exit",
-            "fatal",
-            "panic",
-            "throw",
-            "longjmp",
-            "Unwind_Resume",
-        ]
-        .iter()
-        .any(|word| name.contains(word))
+    pub(super) fn instruction(&self, address: u64) -> Option<Instruction> {
+        self.instructions(&(address..address.saturating_add(LONGEST_INSTRUCTION)))
+            .next()
     }
 
     /// The start of each copy of a source line, and the lines of that file that have code.
@@ -359,9 +139,7 @@ impl Image {
             .ranges
             .into_iter()
             .find(|part| part.contains(&address))?;
-        let code = self.binary.elf.code(part.start, part.end - part.start)?;
-        let mut instructions =
-            Decoder::with_ip(64, code, part.start, DecoderOptions::NONE).into_iter();
+        let mut instructions = self.instructions(&part);
         self.place_of(
             instructions
                 .find(|instruction| instruction.next_ip() > address)?

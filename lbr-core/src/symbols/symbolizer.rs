@@ -7,7 +7,6 @@ use super::binary::Binary;
 use super::image::Image;
 use super::kernel::Kallsyms;
 use super::stored::Stored;
-use super::table::SymbolKind;
 use super::{Function, Location, NamePattern, Search, demangle, kernel};
 use crate::model::{Address, ElfAddress, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
 
@@ -199,52 +198,18 @@ impl Symbolizer {
         }
     }
 
-    /// The functions in every module that a [`NamePattern`] means, under any of their aliases.
-    pub fn functions_named(&self, name: &str) -> Vec<Arc<Function>> {
-        let pattern = NamePattern::new(name);
-        let unnamed = name
-            .strip_prefix("sub_")
-            .and_then(|hex| u64::from_str_radix(hex, 16).ok());
-        let mut functions = Vec::new();
-        for module in self.0.modules.ids() {
-            let stored = self
-                .0
-                .modules
-                .symbols(module)
-                .into_iter()
-                .filter(|symbol| pattern.matches(&symbol.name));
-            let mut entries: Vec<_> = stored
-                .map(|symbol| Place::new(module, symbol.start))
-                .collect();
-            let listed = self.listed(module);
-            let listed = listed
-                .symbols()
-                .iter()
-                .filter(|symbol| pattern.matches(&symbol.name));
-            entries.extend(listed.map(|symbol| Place::new(module, symbol.start)));
-            if let Some(image) = self.image(module) {
-                let symbols = image
-                    .binary
-                    .symbols_matching(image.binary.table(), &pattern);
-                let symbols = symbols
-                    .filter(|symbol| symbol.kind != SymbolKind::Stub || name.ends_with("plt"));
-                entries.extend(symbols.filter_map(|symbol| image.place_of(symbol.range.start)));
-                let by_address = unnamed.and_then(|address| image.function_at(address));
-                entries.extend(
-                    by_address
-                        .filter(|function| *function.name == *name)
-                        .map(|function| function.entry),
-                );
-            }
-            functions.extend(
-                entries
-                    .into_iter()
-                    .filter_map(|entry| self.function_at(entry)),
-            );
-        }
-        functions.sort_by_key(|function| function.entry);
-        functions.dedup_by_key(|function| function.entry);
-        functions
+    /// The names in a module that `pattern` means, of those that the recording holds or that a
+    /// list of the kernel's symbols gives.
+    pub(super) fn stored_symbols_matching(
+        &self,
+        module: ModuleId,
+        pattern: &NamePattern,
+    ) -> Vec<StoredSymbol> {
+        let (recorded, listed) = (self.0.modules.symbols(module), self.listed(module));
+        let all = recorded.iter().chain(listed.symbols());
+        all.filter(|symbol| pattern.matches(&symbol.name))
+            .cloned()
+            .collect()
     }
 
     /// The code at these offsets of a module, cut short where its segment ends.

@@ -148,7 +148,7 @@ impl LoopChange {
 }
 
 /// The functions that go by one name, hottest first.
-type Namesakes<'a> = Pair<Vec<&'a HotFunction>>;
+type Namesakes<'a> = Pair<Vec<(&'a HotFunction, u64)>>;
 
 /// Two analyses, with their functions matched by name.
 pub struct Comparison<'a> {
@@ -160,8 +160,8 @@ pub struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    /// Compares the functions that `name` means in either, as in [`Analysis::matching`], or all of
-    /// them.
+    /// Compares the code that `name` means in either, as in [`Analysis::matching`], or all of it.
+    /// A function into which that code was inlined counts only the copy's branches.
     pub fn new(
         before: &'a Analysis<'a>,
         after: &'a Analysis<'a>,
@@ -176,14 +176,18 @@ impl<'a> Comparison<'a> {
         } else {
             whole.before as f64 / whole.after as f64
         };
-        let chosen = match name.map(|name| analyses.map(|analysis| analysis.matching(name))) {
-            Some(Pair {
-                before: Err(_),
-                after: Err(error),
-            }) => return Err(error),
-            Some(found) => found.map(Result::unwrap_or_default),
-            None => analyses.map(|analysis| analysis.functions().iter().collect()),
-        };
+        let chosen =
+            match name.map(|name| analyses.map(|analysis| analysis.branches_by_function(name))) {
+                Some(Pair {
+                    before: Err(_),
+                    after: Err(error),
+                }) => return Err(error),
+                Some(found) => found.map(Result::unwrap_or_default),
+                None => analyses.map(|analysis| {
+                    let functions = analysis.functions().iter();
+                    functions.map(|hot| (hot, hot.branches)).collect()
+                }),
+            };
 
         // A program may have been renamed between the builds, so a module counts only if both have
         // it.
@@ -207,7 +211,7 @@ impl<'a> Comparison<'a> {
         for (analysis, functions, is_before) in
             [(before, chosen.before, true), (after, chosen.after, false)]
         {
-            for hot in functions {
+            for (hot, branches) in functions {
                 let module = module(analysis, hot);
                 let shared = (modules.before.contains(&module) && modules.after.contains(&module))
                     .then(|| module.clone());
@@ -220,16 +224,14 @@ impl<'a> Comparison<'a> {
                 } else {
                     &mut entry.1.after
                 }
-                .push(hot);
+                .push((hot, branches));
             }
         }
         let summarise = |((_, name), (module, namesakes)): ((_, &str), (String, Namesakes<'a>))| {
-            let sum = |count: fn(&HotFunction) -> u64| {
-                namesakes
-                    .as_ref()
-                    .map(|all| total(all.iter().map(|hot| count(hot))))
+            let sum = |count: fn(&(&HotFunction, u64)) -> u64| {
+                namesakes.as_ref().map(|all| total(all.iter().map(count)))
             };
-            let (branches, calls) = (sum(|hot| hot.branches), sum(|hot| hot.calls));
+            let (branches, calls) = (sum(|(_, branches)| *branches), sum(|(hot, _)| hot.calls));
             (
                 FunctionChange {
                     function: name.into(),
@@ -273,11 +275,11 @@ impl<'a> Comparison<'a> {
             before: namesakes
                 .before
                 .first()
-                .map(|hot| self.analyses.before.graph(hot)),
+                .map(|(hot, _)| self.analyses.before.graph(hot)),
             after: namesakes
                 .after
                 .first()
-                .map(|hot| self.analyses.after.graph(hot)),
+                .map(|(hot, _)| self.analyses.after.graph(hot)),
         }
     }
 

@@ -12,6 +12,8 @@ pub use builder::ProfileBuilder;
 pub use selection::{Selected, Selection};
 
 use crate::model::{Edge, ModuleId, Modules, Place, RemovalReason, Run, Trips};
+use crate::symbols::Symbolizer;
+use crate::symbols::selector::SelectedCode;
 
 /// What is known of one [`Edge`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -103,6 +105,12 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// The code that `name` means in this run.
+    pub(crate) fn select<'a>(&self, name: &str, symbols: &'a Symbolizer) -> SelectedCode<'a> {
+        let edges: Vec<_> = self.edges().iter().map(|(edge, _)| *edge).collect();
+        SelectedCode::named(name, symbols, &edges)
+    }
+
     /// The modules that its places refer to.
     pub fn modules(&self) -> &Modules {
         &self.modules

@@ -1,15 +1,25 @@
-use super::FunctionRow;
+//! Narrows a report to some functions or modules.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashSet};
+
+use super::{EdgeRow, FunctionRow};
+use crate::analysis::profile::Profile;
 use crate::base::{list, near_matches};
-use crate::model::{Module, ModuleKind};
-use crate::symbols::{NamePattern, Symbolizer, abbreviate};
+use crate::symbols::selector::names_module;
+use crate::symbols::{Symbolizer, abbreviate};
 use crate::{Error, ErrorKind, Result};
+
+/// How many names are offered for one that means nothing.
+const MOST_OFFERED: usize = 12;
+const LONGEST_NAME: usize = 60;
 
 /// Which code a report is about. The default is all of it.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Focus {
-    /// Only the branches of functions that one of these [`NamePattern`]s means, unless there are
-    /// none.
+    /// Only the branches of the code that one of these means, unless there are none. Each is
+    /// written as for `lbr snap --on`, and takes in inlined copies.
     pub functions: Vec<String>,
     /// Only the branches of modules with one of these paths or names, unless there are none.
     ///
@@ -18,92 +28,78 @@ pub struct Focus {
 }
 
 impl Focus {
-    /// Whether each row is in focus.
-    pub(super) fn choose(&self, rows: &[FunctionRow], symbols: &Symbolizer) -> Result<Vec<bool>> {
-        let module_of = |row: &FunctionRow| symbols.modules().get(row.module);
-        let mut hottest: Vec<_> = rows.iter().collect();
-        hottest.sort_by_key(|row| std::cmp::Reverse(row.totals.count));
+    /// Whether each of `edges` is in focus. `functions` are all that took one.
+    pub(super) fn choose(
+        &self,
+        profile: &Profile,
+        edges: &[EdgeRow],
+        functions: &[FunctionRow],
+        symbols: &Symbolizer,
+    ) -> Result<Vec<bool>> {
+        let modules = symbols.modules();
+        let hottest_first = || {
+            let mut rows: Vec<_> = functions.iter().collect();
+            rows.sort_by_key(|row| Reverse(row.totals.count));
+            rows.into_iter()
+        };
 
-        let in_modules = any_of(&self.modules, rows, |name| {
-            let found: Vec<_> = rows
-                .iter()
-                .map(|row| is_called(&module_of(row), name))
-                .collect();
-            let names = hottest.iter().map(|row| module_of(row).name().into_owned());
-            if found.contains(&true) {
-                Ok(found)
-            } else {
-                Err(not_found("module", name, names))
+        let mut chosen_modules = BTreeSet::new();
+        for name in &self.modules {
+            let mut meant: BTreeSet<_> = functions.iter().map(|row| row.module).collect();
+            meant.retain(|&id| names_module(name, &modules.get(id)));
+            if meant.is_empty() {
+                let names = hottest_first().map(|row| modules.get(row.module).name().into_owned());
+                return Err(not_found("module", name, names));
             }
-        })?;
-        let named = any_of(&self.functions, rows, |name| {
-            let (pattern, aliases) = (NamePattern::new(name), symbols.functions_named(name));
-            let is_meant = |row: &FunctionRow| {
-                row.function.as_ref().is_some_and(|function| {
-                    *function.name == *name
-                        || pattern.matches(function.mangled.as_ref().unwrap_or(&function.name))
-                        || aliases.iter().any(|alias| alias.entry == function.entry)
-                })
-            };
-            let found: Vec<_> = rows.iter().map(is_meant).collect();
-            let names = hottest
-                .iter()
-                .filter_map(|row| Some(row.function.as_ref()?.name.to_string()));
-            if found.contains(&true) {
-                Ok(found)
-            } else {
-                Err(not_found("function", name, names))
+            chosen_modules.append(&mut meant);
+        }
+
+        let mut kept = vec![self.functions.is_empty(); edges.len()];
+        for name in &self.functions {
+            let code = profile.select(name, symbols);
+            let mut took_a_branch = false;
+            for (row, kept) in edges.iter().zip(&mut kept) {
+                if code.contains(row.edge.from) {
+                    (*kept, took_a_branch) = (true, true);
+                }
             }
-        })?;
-        Ok(in_modules
-            .into_iter()
-            .zip(named)
-            .map(|(a, b)| a && b)
-            .collect())
-    }
-}
+            if !took_a_branch {
+                let names =
+                    hottest_first().filter_map(|row| Some(row.function.as_ref()?.name.to_string()));
+                return Err(not_found("function", name, names));
+            }
+        }
 
-fn any_of(
-    names: &[String],
-    rows: &[FunctionRow],
-    find: impl Fn(&str) -> Result<Vec<bool>>,
-) -> Result<Vec<bool>> {
-    let mut kept = vec![names.is_empty(); rows.len()];
-    for name in names {
-        kept.iter_mut()
-            .zip(find(name)?)
-            .for_each(|(kept, found)| *kept |= found);
+        if !self.modules.is_empty() {
+            for (row, kept) in edges.iter().zip(&mut kept) {
+                *kept &= chosen_modules.contains(&row.edge.from.module);
+            }
+        }
+        Ok(kept)
     }
-    Ok(kept)
-}
-
-fn is_called(module: &Module, name: &str) -> bool {
-    let own = module.name();
-    module.path == std::path::Path::new(name)
-        || own
-            .strip_prefix(name)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with(".so"))
-        || own.trim_matches(['[', ']']) == name
-        || name == "kernel" && module.kind == ModuleKind::Kernel
 }
 
 fn not_found(what: &str, name: &str, hottest_first: impl Iterator<Item = String>) -> Error {
-    let mut seen = std::collections::HashSet::new();
-    let names: Vec<_> = hottest_first
-        .filter(|name| seen.insert(name.clone()))
-        .collect();
-    let (near, short): (_, Vec<_>) = (
-        near_matches(name, &names),
-        names.iter().map(|name| abbreviate(name, 60)).collect(),
-    );
-    let remedy = match (&near[..], &short[..]) {
-        (_, []) => "no function has a name here: point to the program with --binary".into(),
-        ([], _) => format!("these did, hottest first: {}", list(&short, 12)),
-        _ => format!("did you mean {}?", near.join(", ")),
+    let mut seen = HashSet::new();
+    let mut names = Vec::new();
+    for name in hottest_first {
+        if seen.insert(name.clone()) {
+            names.push(name);
+        }
+    }
+
+    let near = near_matches(name, &names);
+    let remedy = if names.is_empty() {
+        "no function has a name here: point to the program with --binary".into()
+    } else if near.is_empty() {
+        let short: Vec<_> = names
+            .iter()
+            .map(|name| abbreviate(name, LONGEST_NAME))
+            .collect();
+        format!("these did, hottest first: {}", list(&short, MOST_OFFERED))
+    } else {
+        format!("did you mean {}?", near.join(", "))
     };
-    Error::new(
-        ErrorKind::NotFound,
-        format!("no {what} `{name}` took a branch in this recording"),
-    )
-    .with_remedy(remedy)
+    let cause = format!("no {what} `{name}` took a branch in this recording");
+    Error::new(ErrorKind::NotFound, cause).with_remedy(remedy)
 }

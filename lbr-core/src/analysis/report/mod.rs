@@ -99,11 +99,10 @@ impl<'a> Report<'a> {
         let rank = module_ranks(symbols);
         let position = |place: Place| (rank[place.module.0 as usize], place.offset);
         let (mut functions, owners) = functions_of(&edges, symbols);
-        let kept = focus.choose(&functions, symbols)?;
-        let mut owners = owners.into_iter();
-        edges.retain(|_| owners.next().is_some_and(|owner| kept[owner]));
-        let mut kept = kept.into_iter();
-        functions.retain(|_| kept.next() == Some(true));
+        let kept = focus.choose(profile, &edges, &functions, symbols)?;
+        if kept.contains(&false) {
+            (edges, functions) = narrowed(&edges, functions, &owners, &kept);
+        }
 
         edges.sort_unstable_by_key(|EdgeRow { edge, totals }| {
             (
@@ -235,6 +234,33 @@ pub(crate) fn module_ranks(symbols: &Symbolizer) -> Vec<u32> {
         .zip(0..)
         .for_each(|(id, rank)| ranks[id.0 as usize] = rank);
     ranks
+}
+
+/// The edges that are `kept`, and their functions. One that holds an inlined copy keeps only the
+/// copy's branches.
+fn narrowed(
+    edges: &[EdgeRow],
+    functions: Vec<FunctionRow>,
+    owners: &[usize],
+    kept: &[bool],
+) -> (Vec<EdgeRow>, Vec<FunctionRow>) {
+    let mut kept_edges = Vec::new();
+    let mut totals = vec![None; functions.len()];
+    for (index, row) in edges.iter().enumerate() {
+        if kept[index] {
+            kept_edges.push(*row);
+            *totals[owners[index]].get_or_insert_with(EdgeTotals::default) += row.totals;
+        }
+    }
+
+    let with_totals = |(row, totals): (FunctionRow, Option<EdgeTotals>)| {
+        Some(FunctionRow {
+            totals: totals?,
+            ..row
+        })
+    };
+    let kept_functions = functions.into_iter().zip(totals).filter_map(with_totals);
+    (kept_edges, kept_functions.collect())
 }
 
 /// The functions that took `edges`, which are in order of source, and each edge's index among them.

@@ -26,22 +26,22 @@ const PRECEDENCE: &[&[&str]] = &[
     &["*"],
 ];
 
-/// Linux's first error numbers, from 1.
-const ERRORS: &str = "EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG ENOEXEC EBADF ECHILD EAGAIN ENOMEM EACCES EFAULT ENOTBLK \
-                      EBUSY EEXIST EXDEV ENODEV ENOTDIR EISDIR EINVAL ENFILE EMFILE ENOTTY ETXTBSY EFBIG ENOSPC ESPIPE \
-                      EROFS EMLINK EPIPE EDOM ERANGE";
+/// Linux's first error numbers, from 1 (include/uapi/asm-generic/errno-base.h).
+const ERRORS: &str = "EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG ENOEXEC EBADF ECHILD EAGAIN ENOMEM \
+                      EACCES EFAULT ENOTBLK EBUSY EEXIST EXDEV ENODEV ENOTDIR EISDIR EINVAL ENFILE \
+                      EMFILE ENOTTY ETXTBSY EFBIG ENOSPC ESPIPE EROFS EMLINK EPIPE EDOM ERANGE";
 
 /// A test on a call, such as `arg0 == 3 && ret < 0`, before the types of its function are known.
 #[derive(Debug, Clone)]
-pub struct Expression(pub(super) Node);
+pub struct Expression(pub(super) Term);
 
 #[derive(Debug, Clone)]
-pub(super) enum Node {
+pub(super) enum Term {
     Number(u64),
     Register(Operand),
-    Cast(IntType, Box<Node>),
-    Unary(UnaryOp, Box<Node>),
-    Binary(&'static str, Box<Node>, Box<Node>),
+    Cast(IntType, Box<Term>),
+    Unary(UnaryOp, Box<Term>),
+    Binary(&'static str, Box<Term>, Box<Term>),
 }
 
 impl Expression {
@@ -55,7 +55,7 @@ impl Expression {
     }
 }
 
-impl Node {
+impl Term {
     pub fn reads(&self, wanted: &dyn Fn(Operand) -> bool) -> bool {
         match self {
             Self::Number(_) => false,
@@ -78,51 +78,51 @@ impl FromStr for Expression {
             ));
         }
         let text = text.replace(|c: char| c.is_whitespace() || c == '\u{feff}', " ");
-        let parse = |tokens| {
-            let mut parser = Parser {
-                tokens,
-                at: 0,
-                depth: 0,
-                operators: 0,
-            };
-            let node = parser.binary(0)?;
-            match parser.peek() {
-                Token::End => Ok(Self(node)),
-                Token::Sign(")") => parser.fault("this ) closes nothing"),
-                _ => parser.fault("expected an operator, such as == or &&"),
-            }
-        };
-        tokens(&text).and_then(parse).map_err(|(range, why)| {
-            Error::new(ErrorKind::Usage, format!("bad condition: {why}"))
-                .with_remedy(pointing_at(&text, range))
-        })
+        match parse(&text) {
+            Ok(term) => Ok(Self(term)),
+            Err((range, why)) => Err(
+                Error::new(ErrorKind::Usage, format!("bad condition: {why}"))
+                    .with_remedy(pointing_at(&text, range)),
+            ),
+        }
     }
 }
 
-fn pointing_at(text: &str, range: Range<usize>) -> String {
-    let [before, fault, after] = [
-        &text[..range.start],
-        &text[range.clone()],
-        &text[range.end..],
-    ]
-    .map(safe);
-    let [before, fault, after] =
-        [(&before, 60), (&fault, 30), (&after, 30)].map(|(part, width)| shorten(part, width));
-    format!(
-        "{before}{fault}{after}\n{}{}",
-        " ".repeat(before.chars().count()),
-        "^".repeat(fault.chars().count().max(1))
-    )
+fn parse(text: &str) -> Result<Term, Fault> {
+    let mut parser = ExpressionParser {
+        tokens: tokens(text)?,
+        at: 0,
+        depth: 0,
+        operators: 0,
+    };
+    let term = parser.binary(0)?;
+    match parser.peek() {
+        Token::End => Ok(term),
+        Token::Sign(")") => parser.fault("this ) closes nothing"),
+        _ => parser.fault("expected an operator, such as == or &&"),
+    }
 }
 
-struct Parser<'a> {
+/// `text`, cut to fit a terminal, above a line that marks `range`.
+fn pointing_at(text: &str, range: Range<usize>) -> String {
+    let shown = |part: &str, width| shorten(&safe(part), width).into_owned();
+    let before = shown(&text[..range.start], 60);
+    let fault = shown(&text[range.clone()], 30);
+    let after = shown(&text[range.end..], 30);
+
+    let indent = " ".repeat(before.chars().count());
+    let marks = "^".repeat(fault.chars().count().max(1));
+    format!("{before}{fault}{after}\n{indent}{marks}")
+}
+
+struct ExpressionParser<'a> {
     tokens: Vec<(Token<'a>, Range<usize>)>,
     at: usize,
     depth: usize,
     operators: usize,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> ExpressionParser<'a> {
     fn peek(&self) -> Token<'a> {
         self.tokens[self.at].0
     }
@@ -131,7 +131,7 @@ impl<'a> Parser<'a> {
         Err((self.tokens[self.at].1.clone(), why.into()))
     }
 
-    fn binary(&mut self, loosest: usize) -> Result<Node, Fault> {
+    fn binary(&mut self, loosest: usize) -> Result<Term, Fault> {
         let mut left = self.operand()?;
         while let Token::Sign(sign) = self.peek()
             && let Some(level) = PRECEDENCE
@@ -144,26 +144,26 @@ impl<'a> Parser<'a> {
                 return self.fault(format!("there may be at most {MOST_OPERATORS} operators"));
             }
             self.at += 1;
-            left = Node::Binary(sign, left.into(), self.binary(level + 1)?.into());
+            left = Term::Binary(sign, left.into(), self.binary(level + 1)?.into());
         }
         Ok(left)
     }
 
-    fn operand(&mut self) -> Result<Node, Fault> {
+    fn operand(&mut self) -> Result<Term, Fault> {
         if self.depth > DEEPEST {
             return self.fault(format!("it may be nested at most {DEEPEST} deep"));
         }
         self.depth += 1;
         let node = match self.peek() {
-            Token::Sign("!") => self.prefixed(1, |inner| Node::Unary(UnaryOp::Not, inner)),
-            Token::Sign("-") => self.prefixed(1, |inner| Node::Unary(UnaryOp::Negate, inner)),
-            Token::Sign("~") => self.prefixed(1, |inner| Node::Unary(UnaryOp::Complement, inner)),
+            Token::Sign("!") => self.prefixed(1, |inner| Term::Unary(UnaryOp::Not, inner)),
+            Token::Sign("-") => self.prefixed(1, |inner| Term::Unary(UnaryOp::Negate, inner)),
+            Token::Sign("~") => self.prefixed(1, |inner| Term::Unary(UnaryOp::Complement, inner)),
             Token::Sign("(") => match self.cast() {
-                Some((ty, length)) => self.prefixed(length, |inner| Node::Cast(ty, inner)),
+                Some((ty, length)) => self.prefixed(length, |inner| Term::Cast(ty, inner)),
                 None => self.parenthesised(),
             },
             Token::Sign("*") => self.fault("only integers in registers can be tested, not memory"),
-            Token::Number(number) => Ok(self.take(Node::Number(number))),
+            Token::Number(number) => Ok(self.take(Term::Number(number))),
             Token::Word(word) => match value_named(word) {
                 Some(node) => Ok(self.take(node)),
                 None => self.fault(format!(
@@ -177,7 +177,7 @@ impl<'a> Parser<'a> {
         node
     }
 
-    fn take(&mut self, node: Node) -> Node {
+    fn take(&mut self, node: Term) -> Term {
         self.at += 1;
         node
     }
@@ -185,13 +185,13 @@ impl<'a> Parser<'a> {
     fn prefixed(
         &mut self,
         tokens: usize,
-        make: impl FnOnce(Box<Node>) -> Node,
-    ) -> Result<Node, Fault> {
+        make: impl FnOnce(Box<Term>) -> Term,
+    ) -> Result<Term, Fault> {
         self.at += tokens;
         Ok(make(self.operand()?.into()))
     }
 
-    fn parenthesised(&mut self) -> Result<Node, Fault> {
+    fn parenthesised(&mut self) -> Result<Term, Fault> {
         self.at += 1;
         let inner = self.binary(0)?;
         if self.peek() == Token::Sign(")") {
@@ -203,28 +203,25 @@ impl<'a> Parser<'a> {
 
     /// The type of the cast that starts here, and its length in tokens.
     fn cast(&self) -> Option<(IntType, usize)> {
-        let inside = self.tokens[self.at + 1..].iter();
-        let words: Vec<_> = inside
-            .map_while(|(token, _)| {
-                if let Token::Word(word) = token {
-                    Some(*word)
-                } else {
-                    None
-                }
-            })
-            .collect();
-        let closed = self.tokens[self.at + 1 + words.len()].0 == Token::Sign(")");
-        Some((type_named(&words).filter(|_| closed)?, words.len() + 2))
+        let mut words = Vec::new();
+        for (token, _) in &self.tokens[self.at + 1..] {
+            match token {
+                Token::Word(word) => words.push(*word),
+                Token::Sign(")") => return Some((type_named(&words)?, words.len() + "()".len())),
+                _ => break,
+            }
+        }
+        None
     }
 }
 
-fn value_named(word: &str) -> Option<Node> {
+fn value_named(word: &str) -> Option<Term> {
     Some(match word.as_bytes() {
-        b"ret" | b"retval" => Node::Register(Operand::Ret),
-        [b'a', b'r', b'g', digit @ b'0'..=b'5'] => Node::Register(Operand::Arg(digit - b'0')),
-        b"NULL" | b"false" => Node::Number(0),
-        b"true" => Node::Number(1),
-        _ => Node::Number(ERRORS.split(' ').position(|name| name == word)? as u64 + 1),
+        b"ret" | b"retval" => Term::Register(Operand::Ret),
+        [b'a', b'r', b'g', digit @ b'0'..=b'5'] => Term::Register(Operand::Arg(digit - b'0')),
+        b"NULL" | b"false" => Term::Number(0),
+        b"true" => Term::Number(1),
+        _ => Term::Number(ERRORS.split(' ').position(|name| name == word)? as u64 + 1),
     })
 }
 
@@ -286,9 +283,13 @@ mod tests {
         })]
 
         #[test]
-        fn any_text_is_bound_or_pointed_at(text in "(ret|arg1|i32|unsigned|<<|==|&&|0x|[()()1é'!~*<> -]){0,10}") {
+        fn any_text_is_bound_or_pointed_at(
+            text in "(ret|arg1|i32|unsigned|<<|==|&&|0x|[()()1é'!~*<> -]){0,10}"
+        ) {
             match text.parse::<Expression>() {
-                Ok(expression) => _ = expression.bind("f", None).0.evaluate(&[u64::MAX; 6], 1 << 63),
+                Ok(expression) => {
+                    expression.bind("f", None).0.evaluate(&[u64::MAX; 6], 1 << 63);
+                }
                 Err(error) => proptest::prop_assert!(error.to_string().ends_with('^')),
             }
         }

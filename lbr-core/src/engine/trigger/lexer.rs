@@ -24,14 +24,11 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Fault
     let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
     while let Some(first) = rest.chars().next() {
         let start = text.len() - rest.len();
-        let word = &rest[..rest
-            .find(|c: char| !(c.is_ascii_alphanumeric() || c == '_'))
-            .unwrap_or(rest.len())];
+        let word_end = rest.find(|c: char| !(c.is_ascii_alphanumeric() || c == '_'));
+        let word = &rest[..word_end.unwrap_or(rest.len())];
         let (token, length) = if first.is_ascii_digit() {
-            (
-                Token::Number(number(word).map_err(|why| (start..start + word.len(), why.into()))?),
-                word.len(),
-            )
+            let number = number(word).map_err(|why| (start..start + word.len(), why.into()))?;
+            (Token::Number(number), word.len())
         } else if !word.is_empty() {
             (Token::Word(word), word.len())
         } else if let Some(sign) = SIGNS.iter().find(|sign| rest.starts_with(**sign)) {

@@ -23,14 +23,21 @@
 //! # Ok::<(), lbr_core::Error>(())
 //! ```
 
+mod arming;
 mod expression;
 mod lexer;
-mod resolve;
+mod missing;
+mod place;
 mod set;
 mod shape;
-mod spot;
 mod typing;
 
 pub use expression::Expression;
+pub use place::Where;
 pub use set::TriggerSet;
-pub use spot::Where;
+
+/// How many names a message lists.
+const MOST_LISTED: usize = 6;
+
+/// The width to which a message abbreviates a function's name.
+const LONGEST_NAME: usize = 80;

@@ -25,7 +25,7 @@ impl<'a> ShapeReader<'a> {
             is_go: false,
         };
         if wants_returns {
-            let entries = image.entries(&NamePattern::new("runtime.main"));
+            let entries = image.functions_named(&NamePattern::new("runtime.main"));
             let mut functions = entries
                 .iter()
                 .filter_map(|entry| symbols.function_at(entry.place));

@@ -3,9 +3,10 @@
 //! Each register is first extended to 64 bits as its type says. Comparisons are signed, unless one
 //! side is a pointer or a 64-bit unsigned number.
 
-use super::expression::{Expression, Node};
+use super::expression::{Expression, Term};
 use crate::model::{BinaryOp, Condition, IntType, Operand, Signature};
 
+/// The type of arithmetic, and of a test's result.
 const WIDE: IntType = IntType::Signed(8);
 
 impl Expression {
@@ -29,22 +30,23 @@ struct Binder<'a> {
 }
 
 impl Binder<'_> {
-    fn bind(&mut self, node: &Node, is_cast: bool) -> (Condition, IntType) {
+    fn bind(&mut self, node: &Term, is_cast: bool) -> (Condition, IntType) {
         match node {
-            Node::Number(number) => (
-                Condition::Constant(*number),
-                if *number >> 63 == 0 {
+            Term::Number(number) => {
+                let fits_signed = i64::try_from(*number).is_ok();
+                let ty = if fits_signed {
                     WIDE
                 } else {
                     IntType::Unsigned(8)
-                },
-            ),
-            Node::Register(operand) => {
+                };
+                (Condition::Constant(*number), ty)
+            }
+            Term::Register(operand) => {
                 let ty = self.type_of(*operand, is_cast);
                 (narrow(Condition::Register(*operand), ty), ty)
             }
-            Node::Cast(ty, inner) => (narrow(self.bind(inner, true).0, *ty), *ty),
-            Node::Unary(op, inner) => {
+            Term::Cast(ty, inner) => (narrow(self.bind(inner, true).0, *ty), *ty),
+            Term::Unary(op, inner) => {
                 let (inner, ty) = self.bind(inner, false);
                 let ty = if is_wide_unsigned(ty) && *op != crate::model::UnaryOp::Not {
                     ty
@@ -53,7 +55,7 @@ impl Binder<'_> {
                 };
                 (fold(Condition::Unary(*op, inner.into())), ty)
             }
-            Node::Binary(sign, left, right) => {
+            Term::Binary(sign, left, right) => {
                 let (left, right) = (self.bind(left, false), self.bind(right, false));
                 self.binary(sign, left, right)
             }
@@ -129,9 +131,13 @@ impl Binder<'_> {
         };
         let name = self.name;
         match ty {
-            Some(None) => self.warn(format!("{name} has no integer {register}, so that register holds whatever was left in it")),
+            // The signature is known, and has no such register.
+            Some(None) => self.warn(format!(
+                "{name} has no integer {register}, so that register holds whatever was left in it"
+            )),
             None | Some(Some(IntType::Unknown)) if !is_cast => self.warn(format!(
-                "the type of {register} in {name} is not known, so it is read as signed 64-bit; for an int write (i32){register}"
+                "the type of {register} in {name} is not known, so it is read as signed 64-bit; \
+                 for an int write (i32){register}"
             )),
             _ => {}
         }

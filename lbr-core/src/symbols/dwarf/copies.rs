@@ -17,8 +17,11 @@ use crate::symbols::{Inlined, NamePattern};
 pub(in crate::symbols) struct InlinedCopy {
     pub call: Inlined,
     pub address: Option<u64>,
-    /// Its code, if the compiler stated where it is entered.
+    /// The compiler said where it is entered. Otherwise `address` is only its lowest.
+    pub is_entry_stated: bool,
     pub ranges: Vec<Range<u64>>,
+    /// The pattern has a scope and the copy's name has none, so only the rest was compared.
+    pub lacks_scope: bool,
 }
 
 /// Where a source line starts.
@@ -63,6 +66,17 @@ impl Dwarf {
         let mut copies = Vec::new();
         (0..self.sections().units.len())
             .for_each(|unit| _ = copies_in(&reader, unit, pattern, &mut copies));
+        copies
+    }
+
+    /// The unit whose code holds `address`.
+    pub fn unit_holding(&self, address: u64) -> Option<usize> {
+        self.unit_at(&Reader::new(self), address)
+    }
+
+    pub fn inlined_copies_in(&self, unit: usize, pattern: &NamePattern) -> Vec<InlinedCopy> {
+        let mut copies = Vec::new();
+        copies_in(&Reader::new(self), unit, pattern, &mut copies);
         copies
     }
 
@@ -166,6 +180,7 @@ fn copies_in(
     copies: &mut Vec<InlinedCopy>,
 ) -> Option<()> {
     let unit = reader.unit(index)?;
+    let bare = pattern.without_scopes();
     let mut names = HashMap::new();
     // For each function or call around the current entry, whether the function has code, and its
     // origin.
@@ -190,22 +205,21 @@ fn copies_in(
             unit: unit.clone(),
             die: die.clone(),
         };
-        let name = names
-            .entry(key)
-            .or_insert_with(|| matching_name(reader, &entry(), pattern));
-        if let Some(name) = name
+        let name = names.entry(key).or_insert_with(|| {
+            let whole = matching_name(reader, &entry(), pattern).map(|name| (name, false));
+            whole.or_else(|| Some((scopeless_name(reader, &entry(), bare.as_ref()?)?, true)))
+        });
+        if let Some((name, lacks_scope)) = name
             .as_ref()
             .filter(|_| !(parent == Some(key) && is_split_part(reader, &entry())))
         {
             let call = describe_call(reader, index, die, name.clone());
-            let ranges = reader
-                .ranges(&unit, die)
-                .filter(|_| die.has_attr(gimli::DW_AT_entry_pc))
-                .collect();
             copies.push(InlinedCopy {
                 call,
                 address: entry_address(reader, &unit, die),
-                ranges,
+                lacks_scope: *lacks_scope,
+                is_entry_stated: die.has_attr(gimli::DW_AT_entry_pc),
+                ranges: reader.ranges(&unit, die).collect(),
             });
         }
     })
@@ -228,7 +242,11 @@ fn matching_name<'a>(
 ) -> Option<Arc<str>> {
     let name = reader.symbol_name(entry)?;
     let languages = reader.dwarf.languages;
-    if pattern.matches_in(&name, languages) {
+    let is_async_body = || {
+        let body = pattern.as_body(&name, languages);
+        body.is_some_and(|body| body.is_confirmed_by(|| reader.string(entry, gimli::DW_AT_name)))
+    };
+    if pattern.matches_in(&name, languages) || is_async_body() {
         return Some(languages.demangle(&name).into());
     }
     // GCC gives no mangled name to a C++ or Fortran function that other files cannot see.
@@ -240,6 +258,18 @@ fn matching_name<'a>(
     pattern
         .matches_in_full(&name, languages.fortran)
         .then(|| name.into())
+}
+
+/// The name of a function that has no mangled one, if `bare` means it.
+fn scopeless_name<'a>(
+    reader: &Reader<'a>,
+    entry: &Entry<'a>,
+    bare: &NamePattern,
+) -> Option<Arc<str>> {
+    let name = reader.symbol_name(entry)?;
+    let is_meant =
+        bare.may_match(&name, reader.dwarf.languages) && bare.matches_in_full(&name, false);
+    is_meant.then(|| name.into())
 }
 
 pub(super) fn scoped(entry: &Entry<'_>, name: &str) -> Option<String> {

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use foldhash::HashSet;
 use gimli::{DwarfPackageSections, DwarfSections, SectionId};
 
-pub(super) use self::copies::LineCopies;
+pub(super) use self::copies::{InlinedCopy, LineCopies};
 use self::functions::{Function, Functions};
 use self::lines::Lines;
 use self::reader::Reader;

@@ -1,3 +1,6 @@
+//! Matching a name as a person writes it against symbols.
+
+mod body;
 mod dotted;
 
 use super::language::{Languages, Notation};
@@ -169,6 +172,28 @@ impl NamePattern {
         self.clue.len() < 4
     }
 
+    pub(super) fn is_glob(&self) -> bool {
+        is_glob(&self.path)
+    }
+
+    /// The same without its scopes, if it has any: `push`, of `Vec::push`.
+    pub(super) fn without_scopes(&self) -> Option<Self> {
+        let path = without_generics(&self.path);
+        path.rsplit_once("::").map(|(_, last)| Self::new(last))
+    }
+
+    /// Whether a Rust source file is named after its innermost scope, as `vec_deque/mod.rs` is for
+    /// `VecDeque::len`.
+    pub(super) fn has_scope_of(&self, file: &str) -> bool {
+        let path = without_generics(&self.path);
+        let module = file.strip_suffix("/mod.rs").or(file.strip_suffix(".rs"));
+        let (Some(scope), Some(module)) = (path.rsplit("::").nth(1), module) else {
+            return false;
+        };
+        let letters = |name: &str| name.replace('_', "").to_lowercase();
+        letters(scope) == letters(module.rsplit('/').next().unwrap_or(module))
+    }
+
     pub(super) fn is_scoped(&self) -> bool {
         self.path.contains("::")
     }
@@ -264,19 +289,6 @@ impl std::fmt::Display for NamePattern {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(&self.text)
     }
-}
-
-/// Splits `libc.so.6:malloc` or `parser.c:120` at the first colon that is not part of a name, as in
-/// `Tree::insert`, `name[abi:cxx11]`, `{lambda(auto:1)#1}`, Objective-C's `-[Tree insert:]` or Go's
-/// `type:.eq.Tree`.
-pub(crate) fn split_at_colon(text: &str) -> Option<(&str, &str)> {
-    let (at, _) = text.match_indices(':').find(|&(at, _)| {
-        let (before, after) = (&text[..at], &text[at + 1..]);
-        let is_in_brackets =
-            before.matches(['[', '{']).count() > before.matches([']', '}']).count();
-        !(before.ends_with(':') || after.starts_with(':') || is_in_brackets || before == "type")
-    })?;
-    Some((text[..at].trim(), text[at + 1..].trim()))
 }
 
 fn is_glob(text: &str) -> bool {

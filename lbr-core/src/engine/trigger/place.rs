@@ -1,0 +1,214 @@
+//! The WHERE language: a selector of user code, or a place in the kernel.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::base::{safe, shorten};
+use crate::engine::KernelTrigger;
+use crate::symbols::selector::{CodeName, Selector, split_at_colon};
+use crate::{Error, ErrorKind, Result};
+
+/// Room for the longest names that templates make.
+const LONGEST: usize = 16 * 1024;
+
+/// How much of a malformed WHERE an error repeats.
+const LONGEST_SHOWN: usize = 100;
+
+const FORMS: &str = "write it like parse, Tree::insert(int), 'parse_*', libc.so.6:malloc, \
+                     parse+0x1c, 0x401136, parser.c:120, kernel:tcp_v4_rcv or \
+                     tracepoint:sched:sched_switch";
+
+/// A place to take snapshots at: `parse`, `libc.so.6:malloc`, `parse+0x1c`, `parser.c:120`,
+/// `kernel:tcp_v4_rcv`.
+///
+/// ```
+/// use lbr_core::engine::trigger::Where;
+///
+/// assert!("libc:malloc".parse::<Where>().is_ok());
+/// assert!("parse+".parse::<Where>().is_err());
+/// ```
+#[derive(Debug, Clone)]
+pub struct Where {
+    text: String,
+    pub(super) side: UserOrKernel,
+}
+
+/// A new kind of trigger starts here, as a variant. [`TriggerSet::new`](super::TriggerSet::new)
+/// sorts them for the engines.
+#[derive(Debug, Clone)]
+pub(super) enum UserOrKernel {
+    User(Selector),
+    Kernel(KernelTrigger),
+}
+
+impl FromStr for Where {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let refuse = |cause: String| Error::new(ErrorKind::Usage, cause).with_remedy(FORMS);
+        if text.len() > LONGEST {
+            return Err(refuse("a WHERE may be at most 16 KiB long".into()));
+        }
+        let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        match parse(text) {
+            Ok(side) => Ok(Self {
+                text: text.into(),
+                side,
+            }),
+            Err(why) => Err(refuse(format!(
+                "`{}` {why}",
+                shorten(&safe(text), LONGEST_SHOWN)
+            ))),
+        }
+    }
+}
+
+fn parse(text: &str) -> Result<UserOrKernel, &'static str> {
+    match split_at_colon(text) {
+        Some(("kernel", name)) => kernel_function(name).map(UserOrKernel::Kernel),
+        Some(("tracepoint", rest)) => tracepoint(rest).map(UserOrKernel::Kernel),
+        _ => Selector::parse(text).map(UserOrKernel::User),
+    }
+}
+
+fn kernel_function(name: &str) -> Result<KernelTrigger, &'static str> {
+    let selector = Selector::parse(name)?;
+    if selector.module.is_some() || !matches!(selector.code, CodeName::Function(_)) {
+        return Err(
+            "is not the name of a kernel function; lines, offsets and addresses are for \
+                    user code",
+        );
+    }
+    Ok(KernelTrigger::Function(name.into()))
+}
+
+fn tracepoint(text: &str) -> Result<KernelTrigger, &'static str> {
+    let is_word = |word: &str| {
+        !word.is_empty()
+            && word
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    };
+    match text.split_once([':', '/']) {
+        Some((category, name)) if is_word(category) && is_word(name) => {
+            Ok(KernelTrigger::Tracepoint {
+                category: category.into(),
+                name: name.into(),
+            })
+        }
+        _ => Err("is not a tracepoint's category and name"),
+    }
+}
+
+/// As it was written.
+impl fmt::Display for Where {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn described(text: &str) -> String {
+        let selector = match text.parse::<Where>().unwrap().side {
+            UserOrKernel::User(selector) => selector,
+            UserOrKernel::Kernel(trigger) => return format!("{trigger:?}"),
+        };
+        let code = match selector.code {
+            CodeName::Function(name) => format!("function {name}"),
+            CodeName::Offset(name, offset) => format!("{offset} into {name}"),
+            CodeName::Address(address) => format!("address {address}"),
+            CodeName::Line(file, line) => format!("line {line} of {file}"),
+        };
+        match selector.module {
+            Some(module) => format!("{code} in {module}"),
+            None => code,
+        }
+    }
+
+    #[test]
+    fn each_form_is_told_from_the_others() {
+        for (text, expected) in [
+            (" app::json::parse\r\n", "function app::json::parse"),
+            ("Big::operator+", "function Big::operator+"),
+            ("name[abi:cxx11]()", "function name[abi:cxx11]()"),
+            (
+                "libstdc++.so.6:std::terminate",
+                "function std::terminate in libstdc++.so.6",
+            ),
+            ("parse+0x1c/0x80", "28 into parse"),
+            ("app:0x10", "address 16 in app"),
+            ("src/parser.c:120:5:", "line 120 of src/parser.c"),
+            (
+                "libfoo.so:parser.c:120",
+                "line 120 of parser.c in libfoo.so",
+            ),
+            (
+                "app:-[Tree insert:at:]",
+                "function -[Tree insert:at:] in app",
+            ),
+            ("type:.eq.main.Tree", "function type:.eq.main.Tree"),
+            ("kernel::init", "function kernel::init"),
+            ("kernel:tcp_*", r#"Function("tcp_*")"#),
+            (
+                "tracepoint:sched:sched_switch",
+                r#"Tracepoint { category: "sched", name: "sched_switch" }"#,
+            ),
+        ] {
+            assert_eq!(described(text), expected);
+        }
+    }
+
+    #[test]
+    fn malformed_places_are_refused() {
+        let long = "a".repeat(LONGEST + 1);
+        for text in [
+            "",
+            "::",
+            "libc:",
+            ":f",
+            "f+",
+            "f+1z",
+            "0xg",
+            "42",
+            "a.c:0",
+            "a:b:c",
+            "kernel:",
+            "tracepoint:x",
+            "a\x1bb",
+            &long,
+        ] {
+            assert_eq!(
+                text.parse::<Where>().unwrap_err().kind(),
+                ErrorKind::Usage,
+                "{text}"
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..Default::default()
+        })]
+
+        #[test]
+        fn what_parses_parses_again_and_can_be_matched(
+            text in "(operator| as |::|[a1é:+*?<>()., ]){0,12}"
+        ) {
+            if let Ok(parsed) = text.parse::<Where>() {
+                prop_assert_eq!(described(&parsed.to_string()), described(&text));
+                if let UserOrKernel::User(selector) = parsed.side
+                    && let CodeName::Function(name) = selector.code
+                {
+                    prop_assert!(name.matches(&name.to_string()));
+                    name.matches(&format!("x{text}"));
+                }
+            }
+        }
+    }
+}

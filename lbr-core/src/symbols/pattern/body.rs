@@ -1,0 +1,60 @@
+//! Telling the body of an async function or a coroutine by its name.
+
+use super::NamePattern;
+use crate::symbols::language::{Languages, Notation};
+use crate::symbols::name::split_clone;
+
+/// What clang and GCC add to a coroutine's name for the function that resumes it.
+const COROUTINE_SUFFIXES: [&str; 2] = [".resume", ".actor"];
+
+/// What rustc adds for an async function's body, in its legacy and its v0 mangling. A plain closure
+/// gets the same.
+const CLOSURE_SUFFIXES: [&str; 2] = ["::{{closure}}", "::{closure#0}"];
+
+/// How rustc's debug information, unlike its symbols, starts the name of such a body.
+const ASYNC_FN_NAME: &str = "{async_fn#";
+
+/// A symbol that is named like the body of a function that a pattern means.
+pub(in crate::symbols) struct LikelyBody {
+    /// That function's name, demangled.
+    starter: String,
+    may_be_a_closure: bool,
+}
+
+impl LikelyBody {
+    /// Whether it is one, given its name in debug information.
+    pub fn is_confirmed_by(&self, source_name: impl FnOnce() -> Option<String>) -> bool {
+        !self.may_be_a_closure || source_name().is_some_and(|name| name.starts_with(ASYNC_FN_NAME))
+    }
+
+    /// Whether the function of this demangled name, or an instance or clone of it, starts the body.
+    pub fn is_started_by(&self, function: &str) -> bool {
+        let rest = split_clone(function).0.strip_prefix(&self.starter);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('<'))
+    }
+}
+
+impl NamePattern {
+    /// Looks at `symbol` as the body of an async function or a coroutine that this pattern means.
+    pub(in crate::symbols) fn as_body(
+        &self,
+        symbol: &str,
+        languages: Languages,
+    ) -> Option<LikelyBody> {
+        let is_mangled = symbol.starts_with("_Z") || symbol.starts_with("_R");
+        if !is_mangled || !self.may_match(symbol, languages) {
+            return None;
+        }
+        let name = languages.demangle(symbol);
+        let name = split_clone(&name).0;
+        let without = |suffixes: [&str; 2]| suffixes.iter().find_map(|end| name.strip_suffix(end));
+
+        let closure_of = without(CLOSURE_SUFFIXES);
+        let starter = closure_of.or(without(COROUTINE_SUFFIXES))?;
+        self.matches_spelled(starter, Notation::Colons)
+            .then(|| LikelyBody {
+                starter: starter.into(),
+                may_be_a_closure: closure_of.is_some(),
+            })
+    }
+}
