@@ -21,6 +21,10 @@ use shell::session::Session;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+
+    /// Say what lbr is doing; twice, or LBR_LOG=debug, for the detail
+    #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Logging")]
+    verbose: u8,
 }
 
 fn main() -> ExitCode {
@@ -33,8 +37,15 @@ fn main() -> ExitCode {
             .subcommand()
             .is_some_and(|(_, args)| has_target(args)),
     );
-    let result = session.start().and_then(|()| cli.command.run(&mut session));
+    let result = run(cli, &mut session);
     session.finish(result)
+}
+
+fn run(cli: Cli, session: &mut Session) -> lbr_core::Result<()> {
+    // This decides how standard error is written, so it comes before the log.
+    session.start()?;
+    shell::logging::start(cli.verbose)?;
+    cli.command.run(session)
 }
 
 /// perf takes a command without `--`, so people leave it out.

@@ -4,9 +4,10 @@ use lbr_core::Result;
 use lbr_core::analysis::{GraphDiff, Pair};
 use lbr_core::render::text::compact;
 
-use crate::diagram::{Fill, Stroke, Tone};
+use crate::diagram::{Fill, Tone};
 use crate::frame::Key;
 use crate::graph::Folded;
+use crate::stroke::Stroke;
 use crate::{GraphOptions, Picture};
 
 /// Sampled counts differ by this much through chance alone.

@@ -3,7 +3,7 @@
 use lbr_core::render::text::shorten;
 
 use crate::Picture;
-use crate::diagram::Stroke;
+use crate::stroke::Stroke;
 use crate::svg::{Canvas, Rect, point, sans_width};
 
 const MARGIN: f64 = 24.0;

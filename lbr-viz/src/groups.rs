@@ -6,9 +6,10 @@ use lbr_core::analysis::{Routes, Walk};
 use lbr_core::render::text::{compact, counted, list, thousands};
 use lbr_core::symbols::Symbolizer;
 
-use crate::diagram::{Fill, Stroke, Tone};
+use crate::diagram::{Fill, Tone};
 use crate::frame::Key;
 use crate::graph::Folded;
+use crate::stroke::Stroke;
 use crate::{Detail, GraphOptions, Picture};
 
 /// Draws the routes of calls that were grouped by path at their return, over their function's

@@ -19,6 +19,7 @@ mod graph;
 mod groups;
 mod page;
 mod picture;
+mod stroke;
 mod svg;
 mod theme;
 mod walk;

@@ -5,9 +5,10 @@ use lbr_core::model::BranchKind;
 use lbr_core::render::text::{abbreviate, counted, shorten};
 
 use crate::Picture;
-use crate::diagram::{Arrow, Card, Diagram, Fill, Geometry, Route, Row, Stroke, Tone};
+use crate::diagram::{Arrow, Card, Diagram, Fill, Geometry, Route, Row, Tone};
 use crate::frame::{Frame, Key};
 use crate::graph::cards::clipped;
+use crate::stroke::Stroke;
 use crate::svg::{Canvas, Point, Rect, cells, point};
 
 /// Older steps are left out, and a note says so.

@@ -1,3 +1,5 @@
+//! `lbr annotate`.
+
 use std::io::Write;
 
 use lbr_core::Result;
@@ -12,7 +14,7 @@ use crate::shell::source::SourceArgs;
 #[command(before_help = "Examples:
   lbr annotate --fn parse -- ./app input
   lbr annotate perf.data")]
-pub struct Args {
+pub struct AnnotateArgs {
     /// The function: a name, MODULE:NAME or an address in it [default: the hottest]
     #[arg(long = "fn", value_name = "NAME")]
     function: Option<String>,
@@ -25,7 +27,7 @@ pub struct Args {
     output: OutputArgs,
 }
 
-pub fn run(args: Args, session: &mut Session) -> Result<()> {
+pub fn run(args: AnnotateArgs, session: &mut Session) -> Result<()> {
     let outputs = args
         .output
         .open(&[Format::Text, Format::Json, Format::Lbr])?;

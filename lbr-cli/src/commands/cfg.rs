@@ -1,3 +1,5 @@
+//! `lbr cfg`.
+
 use std::io::Write;
 
 use lbr_core::Result;
@@ -14,7 +16,7 @@ use crate::shell::source::SourceArgs;
   lbr cfg --fn parse -o parse.png -- ./app input
   lbr cfg -o hottest.svg perf.data
   lbr cfg --fn parse --detail asm --blocks 0 -o parse.svg")]
-pub struct Args {
+pub struct CfgArgs {
     /// The function: a name, MODULE:NAME or an address in it [default: the hottest]
     #[arg(long = "fn", value_name = "NAME")]
     function: Option<String>,
@@ -26,7 +28,7 @@ pub struct Args {
     graph: GraphArgs,
 }
 
-pub fn run(args: Args, session: &mut Session) -> Result<()> {
+pub fn run(args: CfgArgs, session: &mut Session) -> Result<()> {
     let outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
     analyse(&args.source, session, outputs, |analysis, _, outputs| {
         let graph = analysis.graph(analysis.find(args.function.as_deref())?);

@@ -1,3 +1,5 @@
+//! `lbr diff`.
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -23,7 +25,7 @@ const GREW_TOO_MUCH: u8 = 3;
   lbr diff good.lbr bad.lbr
   lbr diff good.lbr bad.lbr --fn parse -o parse.png
   lbr diff main.lbr branch.lbr --fail-above 5%")]
-pub struct Args {
+pub struct DiffArgs {
     /// The earlier recording, in any format; - is standard input
     before: PathBuf,
     /// The later one
@@ -102,7 +104,7 @@ impl Side {
     }
 }
 
-pub fn run(args: Args, session: &mut Session) -> Result<()> {
+pub fn run(args: DiffArgs, session: &mut Session) -> Result<()> {
     if args.before == Path::new("-") && args.after == args.before {
         return Err(
             Error::new(ErrorKind::Usage, "standard input can be read only once")

@@ -1,3 +1,5 @@
+//! `lbr doctor`.
+
 use std::io::{self, Write};
 
 use lbr_core::Result;
@@ -28,7 +30,7 @@ const ABILITIES: [(Ability, &str, &str); 5] = [
 #[command(before_help = "Examples:
   lbr doctor
   sudo lbr doctor --selftest -o report.txt")]
-pub struct Args {
+pub struct DoctorArgs {
     /// Also record known patterns with each usable engine and trigger; exits with 1 if one comes
     /// out wrong
     #[arg(long)]
@@ -43,7 +45,7 @@ struct Report {
     checks: Option<Vec<Check>>,
 }
 
-pub fn run(args: Args, session: &mut Session) -> Result<()> {
+pub fn run(args: DoctorArgs, session: &mut Session) -> Result<()> {
     let mut outputs = args.output.open(&[Format::Text, Format::Json])?;
     let machine = Machine::detect();
     let abilities = ABILITIES.map(|(ability, ..)| machine.check(ability));

@@ -1,3 +1,5 @@
+//! `lbr export`.
+
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
@@ -17,7 +19,7 @@ use crate::shell::source::FileArgs;
   lbr export profile.lbr --to bolt -o app.preagg
   lbr export perf.data --to llvm-profgen --binary ./libfoo.so -o libfoo.txt
   lbr export hits.lbr --to perfetto -o hits.json")]
-pub struct Args {
+pub struct ExportArgs {
     /// The format; bolt, llvm-profgen and autofdo cover the first --binary, or else the busiest
     /// program
     #[arg(long, value_enum, value_name = "FORMAT")]
@@ -98,7 +100,7 @@ impl To {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ExportArgs) -> Result<()> {
     let exported = if args.output == Path::new("-") {
         if io::stdout().is_terminal() && matches!(args.to, To::PerfData | To::Pprof) {
             return Err(
@@ -130,7 +132,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn export<W: Write + Send>(args: &Args, out: W, name: &Path) -> Result<(W, Exported)> {
+fn export<W: Write + Send>(args: &ExportArgs, out: W, name: &Path) -> Result<(W, Exported)> {
     let (modules, format) = (Modules::default(), args.to.format());
     let symbols = args.file.symbols.symbolizer(&modules)?;
     let mut input = args.file.open()?;

@@ -1,3 +1,5 @@
+//! `lbr loops`.
+
 use std::io::Write;
 
 use lbr_core::Result;
@@ -16,7 +18,7 @@ const DEFAULT_ROWS: usize = 20;
   lbr loops -- ./app input
   lbr loops -o loops.png perf.data
   lbr loops --fn 'json::*' --format csv")]
-pub struct Args {
+pub struct LoopsArgs {
     /// Only the loops of these functions: a name, a glob, MODULE:NAME or an address
     #[arg(long = "fn", value_name = "NAME")]
     function: Option<String>,
@@ -28,7 +30,7 @@ pub struct Args {
     top: TopArgs,
 }
 
-pub fn run(mut args: Args, session: &mut Session) -> Result<()> {
+pub fn run(mut args: LoopsArgs, session: &mut Session) -> Result<()> {
     let outputs = args.output.open(&[
         Format::Text,
         Format::Json,

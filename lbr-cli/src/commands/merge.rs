@@ -1,3 +1,5 @@
+//! `lbr merge`.
+
 use std::path::{Path, PathBuf};
 
 use lbr_core::format::OutputFile;
@@ -12,7 +14,7 @@ use crate::shell::output::{Format, OutputArgs, recording_path};
 #[command(before_help = "Examples:
   lbr merge run1.lbr run2.lbr -o both.lbr
   lbr merge hosts/*/perf.data -o fleet.lbr")]
-pub struct Args {
+pub struct MergeArgs {
     /// Recordings in any format that lbr reads; all exact, or all sampled
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -22,7 +24,7 @@ pub struct Args {
     output: PathBuf,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: MergeArgs) -> Result<()> {
     let is_standard = |path: &&Path| *path == Path::new("-");
     if args
         .files

@@ -1,4 +1,4 @@
-//! One module for each command, with its `Args` and its `run`.
+//! One module for each command, with its arguments and its `run`.
 
 use lbr_core::Result;
 
@@ -23,21 +23,21 @@ mod view;
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-    Doctor(doctor::Args),
-    Snap(snap::Args),
-    Record(record::Args),
-    Show(show::Args),
-    Report(report::Args),
-    Loops(loops::Args),
-    Cfg(cfg::Args),
-    Annotate(annotate::Args),
-    View(view::Args),
-    Diff(diff::Args),
-    Merge(merge::Args),
-    Export(export::Args),
+    Doctor(doctor::DoctorArgs),
+    Snap(snap::SnapArgs),
+    Record(record::RecordArgs),
+    Show(show::ShowArgs),
+    Report(report::ReportArgs),
+    Loops(loops::LoopsArgs),
+    Cfg(cfg::CfgArgs),
+    Annotate(annotate::AnnotateArgs),
+    View(view::ViewArgs),
+    Diff(diff::DiffArgs),
+    Merge(merge::MergeArgs),
+    Export(export::ExportArgs),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
-    Notices(notices::Args),
+    Notices(notices::NoticesArgs),
 }
 
 impl Command {

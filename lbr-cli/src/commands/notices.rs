@@ -1,3 +1,5 @@
+//! `lbr notices`.
+
 use std::io::Write;
 
 use lbr_core::Result;
@@ -8,9 +10,9 @@ use crate::shell::output::{Format, OutputArgs};
 #[derive(Debug, clap::Args)]
 #[command(before_help = "Examples:
   lbr notices > NOTICES.txt")]
-pub struct Args {}
+pub struct NoticesArgs {}
 
-pub fn run(_: Args) -> Result<()> {
+pub fn run(_: NoticesArgs) -> Result<()> {
     let mut outputs = OutputArgs::default().open(&[Format::Text])?;
     let heading = "lbr draws its pictures with the DejaVu fonts, under these terms.";
     outputs.write(|output| write!(output, "{heading}\n\n{}", lbr_viz::FONT_NOTICE))?;

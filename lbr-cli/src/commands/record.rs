@@ -1,3 +1,5 @@
+//! `lbr record`.
+
 use std::path::{Path, PathBuf};
 
 use lbr_core::Result;
@@ -7,7 +9,7 @@ use lbr_core::render::text::counted;
 use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs};
 use crate::shell::session::Session;
-use crate::shell::source::{DEFAULT_FILE, RecordArgs};
+use crate::shell::source::{DEFAULT_FILE, ProfilingArgs};
 
 /// Profile a whole run: exact counts in software, sampled branch stacks in hardware
 #[derive(Debug, clap::Args)]
@@ -15,16 +17,16 @@ use crate::shell::source::{DEFAULT_FILE, RecordArgs};
   lbr record -- ./app input
   lbr record --engine software --trips -o loops.lbr -- ./app input
   lbr record -a --event cycles:k --duration 10s")]
-pub struct Args {
+pub struct RecordArgs {
     /// The .lbr file to write; - is standard output
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: Vec<PathBuf>,
 
     #[command(flatten)]
-    record: RecordArgs,
+    record: ProfilingArgs,
 }
 
-pub fn run(args: Args, session: &mut Session) -> Result<()> {
+pub fn run(args: RecordArgs, session: &mut Session) -> Result<()> {
     let mut outputs = OutputArgs {
         outputs: args.output.clone(),
         format: None,

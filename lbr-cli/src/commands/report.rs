@@ -1,3 +1,5 @@
+//! `lbr report`.
+
 use std::io::Write;
 
 use lbr_core::Result;
@@ -21,7 +23,7 @@ const NOTABLE_UNMAPPED: f64 = 0.01;
   lbr report --fn parse --top 50 profile.lbr
   lbr report --binary ./app -o edges.csv perf.data
   perf script -F pid,ip,brstack --show-mmap-events | lbr report -")]
-pub struct Args {
+pub struct ReportArgs {
     /// Only the branches of this function; a glob is fine, and it may be repeated
     #[arg(long = "fn", value_name = "NAME")]
     functions: Vec<String>,
@@ -38,7 +40,7 @@ pub struct Args {
     top: TopArgs,
 }
 
-pub fn run(args: Args, session: &mut Session) -> Result<()> {
+pub fn run(args: ReportArgs, session: &mut Session) -> Result<()> {
     let mut outputs = args
         .output
         .open(&[Format::Text, Format::Json, Format::Csv, Format::Lbr])?;

@@ -1,3 +1,5 @@
+//! `lbr show`.
+
 use std::io::{self, Write};
 
 use lbr_core::model::{Event, Modules};
@@ -18,7 +20,7 @@ use crate::shell::source::FileArgs;
   lbr show -o path.png hits.lbr
   lbr show --top 3 perf.data
   lbr show --raw listing.txt")]
-pub struct Args {
+pub struct ShowArgs {
     #[command(flatten)]
     file: FileArgs,
     #[command(flatten)]
@@ -31,7 +33,7 @@ pub struct Args {
     raw: bool,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ShowArgs) -> Result<()> {
     let mut outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
     args.file.check_apart_from(outputs.paths())?;
     let mut recordings = outputs.take_recordings();
@@ -90,7 +92,7 @@ fn write(
     output: &mut Output,
     event: Event<'_>,
     number: usize,
-    args: &Args,
+    args: &ShowArgs,
     symbols: &Symbolizer,
 ) -> io::Result<()> {
     if output.format().is_picture() || number > args.top.rows(output.format(), usize::MAX) {

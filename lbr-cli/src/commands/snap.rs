@@ -35,7 +35,7 @@ const DEFAULT_GROUPS: usize = 10;
   lbr snap --on parse --group-by path,ret -- ./app input
   lbr snap --on-crash --stack -- ./app input
   lbr snap --on kernel:tcp_v4_rcv -a")]
-pub struct Args {
+pub struct SnapArgs {
     /// parse, app::json::parse, 'Tree::insert(int)', 'parse_*', libc.so.6:malloc, parse+0x1c,
     /// 0x401136, parser.c:120, kernel:tcp_v4_rcv or tracepoint:sched:sched_switch; may be repeated
     #[arg(long, value_name = "WHERE", required_unless_present = "on_crash")]
@@ -72,7 +72,8 @@ pub struct Args {
     skip: u64,
 
     /// Take the last N hits, which print at the end
-    #[arg(long, value_name = "N", conflicts_with = "count", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", conflicts_with = "count")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     last: Option<u32>,
 
     /// Count hits by these keys, with an example of each; ret implies --return
@@ -131,7 +132,7 @@ fn parse_count(text: &str) -> Result<Hits, &'static str> {
     }
 }
 
-impl Args {
+impl SnapArgs {
     fn snap(&self, condition: Option<&Expression>) -> Snap {
         let mut snap = Snap::default();
         snap.depth = self.depth.map(|depth| depth as usize);
@@ -170,7 +171,7 @@ impl Args {
     }
 }
 
-pub fn run(args: Args, session: &mut Session) -> Result<()> {
+pub fn run(args: SnapArgs, session: &mut Session) -> Result<()> {
     let places = args
         .on
         .iter()
@@ -236,12 +237,10 @@ pub fn run(args: Args, session: &mut Session) -> Result<()> {
         .map(Groups::finish)
         .filter(|groups| !groups.is_empty())
     {
-        groups
-            .iter_mut()
-            .for_each(|group| unwinder.unwind(&mut group.example));
-        groups
-            .iter()
-            .try_for_each(|group| outputs.record(Event::Snapshot(&group.example)))?;
+        for group in &mut groups {
+            unwinder.unwind(&mut group.example);
+            outputs.record(Event::Snapshot(&group.example))?;
+        }
         let report = GroupReport::new(&groups, &symbols).raw(args.raw);
         outputs.write(|output| {
             let report = report
@@ -307,7 +306,7 @@ impl Tally {
     /// Says how the result falls short of what was asked.
     fn report(
         &self,
-        args: &Args,
+        args: &SnapArgs,
         snap: &Snap,
         triggers: &TriggerSet,
         resolved: Result<()>,
@@ -320,9 +319,9 @@ impl Tally {
         }
         if snap.hits == Hits::First(self.snapshots) {
             // The capture ended early, so what is missing might still have been loaded.
-            resolved.err().iter().for_each(|error| {
-                messages::warning(format!("{} before the count was reached", error.cause()))
-            });
+            if let Err(error) = resolved {
+                messages::warning(format!("{} before the count was reached", error.cause()));
+            }
             return Ok(());
         }
         let saw_every_hit = snap.skip == 0 && args.last.is_none() && self.lost == 0;
@@ -337,15 +336,16 @@ impl Tally {
         };
         if !idle.is_empty() && self.lost == 0 {
             let verb = if idle.len() == 1 { "was" } else { "were" };
-            let how = [
-                (args.condition.is_some(), " with the condition true".into()),
-                (snap.slower_than.is_some(), " by a call that slow".into()),
-                (snap.skip > 0, format!(" after the {} skipped", snap.skip)),
-            ];
-            let how: String = how
-                .into_iter()
-                .filter_map(|(applies, how)| applies.then_some::<String>(how))
-                .collect();
+            let mut how = String::new();
+            if args.condition.is_some() {
+                how += " with the condition true";
+            }
+            if snap.slower_than.is_some() {
+                how += " by a call that slow";
+            }
+            if snap.skip > 0 {
+                how += &format!(" after the {} skipped", snap.skip);
+            }
             let what = if snap.at_return && how.is_empty() {
                 "seen to return"
             } else {

@@ -1,3 +1,5 @@
+//! `lbr view`.
+
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -23,7 +25,7 @@ const DEFAULT_PAGE: &str = "profile.html";
 #[command(mut_arg("outputs", |arg| arg.help("Write the page to FILE; - is standard output [default: profile.html]")))]
 #[command(mut_arg("top", |arg| arg.help("Functions to draw; 0 is all that fit in 8 MB [default: 100]")))]
 #[command(mut_arg("format", |arg| arg.hide(true)))]
-pub struct Args {
+pub struct ViewArgs {
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -34,7 +36,7 @@ pub struct Args {
     graph: GraphArgs,
 }
 
-pub fn run(mut args: Args, session: &mut Session) -> Result<()> {
+pub fn run(mut args: ViewArgs, session: &mut Session) -> Result<()> {
     let is_default = args
         .output
         .outputs

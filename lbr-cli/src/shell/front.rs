@@ -5,53 +5,20 @@
 //! shell ── lbr, the front ── lbr-tracer ── the command
 //!               └─── lifeline ───┘
 //! ```
-//!
-//! The lifeline is a pipe that only the front can write to. Signals travel on it, and its end tells
-//! the [tracer](super::tracer) that the front was killed.
 
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeWriter};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use lbr_core::{Error, Result};
 
+use super::lifeline::{Forwarded, echo_signal};
 use super::{messages, signals, tracer};
 
 /// A signal that the front and the tracer each get within this time was sent to both, as by
 /// `pkill lbr`.
 const SAME_MOMENT: Duration = Duration::from_millis(500);
-
-/// The tracer sends this to the front, to have it back after every signal that the front had by
-/// then. The kernel delivers real-time signals after the others (signal(7)).
-pub fn echo_signal() -> i32 {
-    libc::SIGRTMIN()
-}
-
-/// A signal on its way along the lifeline.
-#[derive(Clone, Copy)]
-pub struct Forwarded {
-    pub signal: i32,
-    /// The terminal signals the whole process group, so a launched command has had it already.
-    pub is_from_terminal: bool,
-}
-
-impl Forwarded {
-    fn send(self, mut lifeline: &PipeWriter) {
-        // If the tracer has ended, SIGCHLD is about to say so.
-        let _ = lifeline.write_all(&[self.signal as u8, self.is_from_terminal.into()]);
-    }
-
-    /// Waits for the next one. `None` means that the front is dead.
-    pub fn receive(mut lifeline: &PipeReader) -> Option<Self> {
-        let mut bytes = [0; 2];
-        lifeline.read_exact(&mut bytes).ok()?;
-        Some(Self {
-            signal: bytes[0].into(),
-            is_from_terminal: bytes[1] != 0,
-        })
-    }
-}
 
 /// Forks, and returns only in the tracer. No other thread may exist yet.
 pub fn split_off_tracer() -> Result<()> {

@@ -10,7 +10,7 @@ use lbr_core::render::text::counted;
 use lbr_core::symbols::Symbolizer;
 use lbr_core::{Error, Result};
 
-use super::pipes;
+use super::{pipes, spool};
 
 /// Tells the user something, in one line.
 pub fn note(text: impl Display) {
@@ -27,8 +27,11 @@ pub fn warning(text: impl Display) {
 pub fn symbol_warnings(symbols: &Symbolizer) {
     const MOST: usize = 5;
     let mut warnings = symbols.take_warnings();
+    // A binary that differs from the one recorded matters more than one that is missing.
     warnings.sort_by_key(|text| !text.contains("was recorded"));
-    warnings.iter().take(MOST).for_each(warning);
+    for text in warnings.iter().take(MOST) {
+        warning(text);
+    }
     if warnings.len() > MOST {
         warning(format_args!(
             "and {} more like these",
@@ -45,6 +48,22 @@ pub fn dropped(count: u64, [one, many]: [&str; 2], output: &Path) {
             "{output} was not being read, so it lacks {what}; a file given to -o gets all"
         ));
     }
+}
+
+/// Waits until every reader has had its output, and tells of those that stalled. Call it before
+/// exiting.
+pub fn wait_for_readers() -> Result<()> {
+    spool::drain(|output| {
+        let output = output.display();
+        warning(format_args!(
+            "{output} was not being read, so its end is missing"
+        ));
+    })
+}
+
+/// One line of the log.
+pub fn log(text: impl Display) {
+    print("log: ", Style::new().dimmed(), text);
 }
 
 /// Prints the cause, and under it the remedy.

@@ -3,6 +3,9 @@
 pub mod analysis;
 #[cfg(target_os = "linux")]
 mod front;
+#[cfg(target_os = "linux")]
+mod lifeline;
+pub mod logging;
 pub mod messages;
 pub mod output;
 pub mod picture;

@@ -209,9 +209,8 @@ impl Outputs {
     pub fn record(&mut self, event: Event<'_>) -> Result<()> {
         let mut failure = None;
         self.recordings.retain_mut(|file| {
-            file.add(event, !self.keeps_all)
-                .map_err(|error| failure = Some(error))
-                .is_ok()
+            let added = file.add(event, !self.keeps_all);
+            keep_failure(added, &mut failure)
         });
         self.carry_on(failure)
     }
@@ -278,9 +277,7 @@ impl Outputs {
         let mut failure = None;
         self.outputs.retain_mut(|output| {
             let written = write(output).and_then(|()| output.show());
-            written
-                .map_err(|error| failure = Some(output.error(error)))
-                .is_ok()
+            keep_failure(written.map_err(|error| output.error(error)), &mut failure)
         });
         self.carry_on(failure)
     }
@@ -314,6 +311,17 @@ impl Outputs {
     }
 }
 
+/// Whether an output is still good. If not, `failure` is set to why.
+fn keep_failure(result: Result<()>, failure: &mut Option<Error>) -> bool {
+    match result {
+        Ok(()) => true,
+        Err(error) => {
+            *failure = Some(error);
+            false
+        }
+    }
+}
+
 const STDOUT: &str = "/dev/stdout";
 
 fn means_stdout(path: &Path) -> bool {
@@ -335,12 +343,12 @@ pub fn recording_path(path: Option<&Path>) -> Result<&Path> {
 pub struct Output {
     format: Format,
     path: Option<PathBuf>,
-    stream: Stream,
+    stream: OutputStream,
     /// Snapshots that a stalled reader has missed.
     dropped: u64,
 }
 
-enum Stream {
+enum OutputStream {
     Stdout(BufWriter<io::Stdout>),
     /// Not made until it is needed, so that a traced program does not come across it.
     Unopened,
@@ -353,8 +361,8 @@ const BUFFER: usize = 64 << 10;
 impl Output {
     pub fn stdout(format: Format) -> Self {
         let stream = match pipes::stdout() {
-            Some(spool) => Stream::Spooled(BufWriter::with_capacity(BUFFER, spool)),
-            None => Stream::Stdout(BufWriter::with_capacity(BUFFER, io::stdout())),
+            Some(spool) => OutputStream::Spooled(BufWriter::with_capacity(BUFFER, spool)),
+            None => OutputStream::Stdout(BufWriter::with_capacity(BUFFER, io::stdout())),
         };
         Self {
             format,
@@ -366,15 +374,15 @@ impl Output {
 
     pub fn file(path: &Path, format: Format) -> Result<Self> {
         let stream = if let Some(spool) = pipes::open(path)? {
-            Stream::Spooled(BufWriter::with_capacity(BUFFER, spool))
+            OutputStream::Spooled(BufWriter::with_capacity(BUFFER, spool))
         } else {
             let trial = OutputFile::create(path)?;
             // Closing a named pipe would end its reader.
             let is_direct = trial.path() == path;
             if is_direct {
-                Stream::File(BufWriter::new(trial))
+                OutputStream::File(BufWriter::new(trial))
             } else {
-                Stream::Unopened
+                OutputStream::Unopened
             }
         };
         Ok(Self {
@@ -427,8 +435,8 @@ impl Output {
     pub fn finish(mut self) -> Result<()> {
         self.flush().map_err(|error| self.error(error))?;
         match self.stream {
-            Stream::File(file) => file.into_parts().0.finish(),
-            Stream::Spooled(spool) => {
+            OutputStream::File(file) => file.into_parts().0.finish(),
+            OutputStream::Spooled(spool) => {
                 messages::dropped(
                     self.dropped,
                     ["snapshot", "snapshots"],
@@ -437,20 +445,23 @@ impl Output {
                 spool.get_ref().close();
                 Ok(())
             }
-            Stream::Stdout(_) | Stream::Unopened => Ok(()),
+            OutputStream::Stdout(_) | OutputStream::Unopened => Ok(()),
         }
     }
 
     fn has_room(&self) -> bool {
         match &self.stream {
-            Stream::Spooled(spool) => spool.get_ref().has_room(),
-            Stream::Stdout(_) | Stream::Unopened | Stream::File(_) => true,
+            OutputStream::Spooled(spool) => spool.get_ref().has_room(),
+            OutputStream::Stdout(_) | OutputStream::Unopened | OutputStream::File(_) => true,
         }
     }
 
     /// Lets whoever is watching standard output or a pipe see what has been written.
     fn show(&mut self) -> io::Result<()> {
-        if matches!(self.stream, Stream::Stdout(_) | Stream::Spooled(_)) {
+        if matches!(
+            self.stream,
+            OutputStream::Stdout(_) | OutputStream::Spooled(_)
+        ) {
             self.flush()
         } else {
             Ok(())
@@ -458,15 +469,15 @@ impl Output {
     }
 
     fn writer(&mut self) -> io::Result<&mut dyn Write> {
-        if let (Stream::Unopened, Some(path)) = (&self.stream, &self.path) {
+        if let (OutputStream::Unopened, Some(path)) = (&self.stream, &self.path) {
             let file = OutputFile::create(path).map_err(io::Error::other)?;
-            self.stream = Stream::File(BufWriter::with_capacity(BUFFER, file));
+            self.stream = OutputStream::File(BufWriter::with_capacity(BUFFER, file));
         }
         match &mut self.stream {
-            Stream::Stdout(stdout) => Ok(stdout),
-            Stream::File(file) => Ok(file),
-            Stream::Spooled(spool) => Ok(spool),
-            Stream::Unopened => unreachable!("a file has a path, and was opened above"),
+            OutputStream::Stdout(stdout) => Ok(stdout),
+            OutputStream::File(file) => Ok(file),
+            OutputStream::Spooled(spool) => Ok(spool),
+            OutputStream::Unopened => unreachable!("a file has a path, and was opened above"),
         }
     }
 }

@@ -32,7 +32,7 @@ fn can_block(file: &Metadata) -> bool {
 pub fn stdout() -> Option<Spool> {
     static SPOOL: OnceLock<Option<Spool>> = OnceLock::new();
     SPOOL
-        .get_or_init(|| Standard::open(STDOUT)?.spool("standard output"))
+        .get_or_init(|| StandardStream::open(STDOUT)?.spool("standard output"))
         .clone()
 }
 
@@ -40,9 +40,10 @@ pub fn stdout() -> Option<Spool> {
 pub fn stderr() -> Option<Spool> {
     static SPOOL: OnceLock<Option<Spool>> = OnceLock::new();
     let start = || {
-        let stderr = Standard::open(STDERR)?;
+        let stderr = StandardStream::open(STDERR)?;
         // With a spool each, a message could land in the middle of a snapshot.
-        if Standard::open(STDOUT).is_some_and(|stdout| is_same(&stdout.metadata, &stderr.metadata))
+        if StandardStream::open(STDOUT)
+            .is_some_and(|stdout| is_same(&stdout.metadata, &stderr.metadata))
         {
             return stdout();
         }
@@ -53,12 +54,12 @@ pub fn stderr() -> Option<Spool> {
 
 /// A standard stream without the standard library's lock, which a blocked write would hold for
 /// ever.
-struct Standard {
+struct StandardStream {
     file: ManuallyDrop<File>,
     metadata: Metadata,
 }
 
-impl Standard {
+impl StandardStream {
     #[cfg(unix)]
     fn open(descriptor: i32) -> Option<Self> {
         // SAFETY: Rust's runtime sees to it that the standard descriptors are open, and this never
@@ -85,7 +86,7 @@ impl Standard {
     }
 }
 
-impl Write for Standard {
+impl Write for StandardStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write(bytes)
     }

@@ -19,12 +19,12 @@ pub struct Destination {
 
 pub struct Recording {
     file: LbrFile,
-    stream: Option<Stream>,
+    stream: Option<SpooledRecording>,
 }
 
 /// An [`LbrFile`] takes only a path. So it gets a pipe of ours, which a thread empties into the
 /// spool at once.
-struct Stream {
+struct SpooledRecording {
     spool: Spool,
     copier: JoinHandle<()>,
     dropped: u64,
@@ -47,7 +47,7 @@ impl Recording {
         // If the spool fails, the pipe closes, and the next write to it fails too.
         let copier =
             std::thread::Builder::new().spawn(move || _ = io::copy(&mut reader, &mut copy));
-        let stream = Stream {
+        let stream = SpooledRecording {
             spool: spool.clone(),
             copier: copier.map_err(failed)?,
             dropped: 0,
@@ -100,7 +100,7 @@ impl Recording {
     }
 }
 
-impl Stream {
+impl SpooledRecording {
     fn tell_of_losses(&mut self, file: &mut LbrFile) -> Result<()> {
         match std::mem::take(&mut self.untold) {
             0 => Ok(()),

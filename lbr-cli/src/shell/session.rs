@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use lbr_core::engine::{Outcome, Request, Triggers};
 use lbr_core::format::{Input, Origin};
 use lbr_core::model::{Engine, Modules, Sink};
-use lbr_core::{ErrorKind, Result, engine, format};
+use lbr_core::{Error, ErrorKind, Result, engine, format};
 
 use super::messages::{self, Messages};
 #[cfg(unix)]
@@ -21,6 +21,9 @@ const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 /// Apart from the statuses that programs use, as in `env` and `timeout`.
 const FAILED_WITH_TARGET: u8 = 125;
+
+const BAR_AFTER_MS: u64 = 700;
+const BAR_EVERY_MS: u64 = 100;
 
 /// Holds a launched command until the results are out.
 pub struct Session {
@@ -83,43 +86,50 @@ impl Session {
 
     /// Reports a failure, waits for a launched command and for readers, and gives the exit status.
     pub fn finish(self, result: Result<()>) -> ExitCode {
-        let failure = result
-            .err()
-            .filter(|error| error.kind() != ErrorKind::BrokenPipe);
-        failure.iter().for_each(messages::error);
+        let mut failure = worth_telling(result);
+        if let Some(error) = &failure {
+            messages::error(error);
+        }
 
         #[cfg(target_os = "linux")]
         tracer::end_reporting();
         let waited = self.outcome.map_or(Ok(None), Outcome::wait);
         #[cfg(target_os = "linux")]
         tracer::forget_command();
+        let command_status = waited.as_ref().ok().copied().flatten();
 
-        let late = waited
-            .as_ref()
-            .err()
-            .filter(|error| error.kind() != ErrorKind::BrokenPipe);
-        if let Some(late) = late.filter(|late| {
-            failure
+        // A sink's failure comes twice: from the command that owns it, and from the capture.
+        if let Some(late) = worth_telling(waited) {
+            if failure
                 .as_ref()
                 .is_none_or(|told| told.cause() != late.cause())
-        }) {
-            messages::error(late);
+            {
+                messages::error(&late);
+            }
+            failure.get_or_insert(late);
+        }
+        if let Some(unwritten) = worth_telling(messages::wait_for_readers()) {
+            messages::error(&unwritten);
+            failure.get_or_insert(unwritten);
         }
 
-        let unwritten = spool::drain()
-            .err()
-            .filter(|error| error.kind() != ErrorKind::BrokenPipe);
-        unwritten.iter().for_each(messages::error);
-        ExitCode::from(match failure.as_ref().or(late).or(unwritten.as_ref()) {
+        ExitCode::from(match failure {
             Some(error) if error.kind() == ErrorKind::Usage => BAD_USAGE,
             Some(_) if self.has_target => FAILED_WITH_TARGET,
             Some(_) => FAILED,
             None => self
                 .status
-                .or(waited.ok().flatten().map(shell_status))
+                .or(command_status.map(shell_status))
                 .unwrap_or(0),
         })
     }
+}
+
+/// A reader that has gone away, as `head` does, has had all that it wanted.
+fn worth_telling<T>(result: Result<T>) -> Option<Error> {
+    result
+        .err()
+        .filter(|error| error.kind() != ErrorKind::BrokenPipe)
 }
 
 fn shell_status(status: ExitStatus) -> u8 {
@@ -139,17 +149,20 @@ pub fn read_file(input: Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Re
         scope.spawn(move || {
             let still_reading =
                 |ms| done.recv_timeout(Duration::from_millis(ms)) == Err(RecvTimeoutError::Timeout);
-            if let Some(size) = size.filter(|_| still_reading(700)) {
+            if let Some(size) = size
+                && still_reading(BAR_AFTER_MS)
+            {
                 let style = ProgressStyle::with_template(
                     "lbr: reading {wide_bar} {bytes} of {total_bytes}",
                 );
                 let bar = ProgressBar::new(size).with_style(style.expect("the template is valid"));
-                while still_reading(100) {
+                while still_reading(BAR_EVERY_MS) {
                     bar.set_position(position());
                 }
                 bar.finish_and_clear();
             }
         });
+        // Dropping it ends the bar.
         let _reading = reading;
         format::read(input, modules, &mut Messages(sink))
     })

@@ -22,13 +22,14 @@ pub const DEFAULT_FILE: &str = "profile.lbr";
 /// A TARGET, and how to profile it.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Recording")]
-pub struct RecordArgs {
+pub struct ProfilingArgs {
     /// The counter to sample on, such as cycles:u (hardware); with a FILE, keep only its samples
     #[arg(short, long)]
     event: Option<String>,
 
     /// Sample once in N events (hardware)
-    #[arg(long, value_name = "N", conflicts_with = "frequency", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", conflicts_with = "frequency")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     period: Option<u64>,
 
     /// Sample N times a second (hardware)
@@ -46,7 +47,7 @@ pub struct RecordArgs {
     pub symbols: SymbolArgs,
 }
 
-impl RecordArgs {
+impl ProfilingArgs {
     /// Turns `--trips` on, unless other flags ask for sampling, which has histograms without it.
     pub fn imply_trips(&mut self) {
         let is_sampled = self.event.is_some() || self.period.is_some() || self.frequency.is_some();
@@ -126,7 +127,7 @@ pub struct SourceArgs {
     tid: Vec<u32>,
 
     #[command(flatten)]
-    pub record: RecordArgs,
+    pub record: ProfilingArgs,
 }
 
 impl SourceArgs {
@@ -170,7 +171,7 @@ impl SourceArgs {
     }
 
     fn check_flags(&self) -> Result<()> {
-        let RecordArgs {
+        let ProfilingArgs {
             period,
             frequency,
             target,

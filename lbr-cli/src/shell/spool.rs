@@ -19,8 +19,6 @@ use std::time::{Duration, Instant};
 use lbr_core::engine::{Request, Stop};
 use lbr_core::format::write_error;
 
-use super::messages;
-
 const DEFAULT_BACKLOG_KIB: usize = 8192;
 /// A reader that needs longer for one write is behind.
 const KEEPS_UP_WITHIN: Duration = Duration::from_millis(100);
@@ -80,16 +78,13 @@ fn capture_is_ending() -> bool {
     stop.is_requested() || deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }
 
-/// Waits until every reader has had its output. Call it before exiting.
-pub fn drain() -> lbr_core::Result<()> {
+/// Waits until every reader has had its output, or has been given up on.
+pub fn drain(on_giving_up: impl Fn(&Path)) -> lbr_core::Result<()> {
     let mut result = Ok(());
     let spools = lock(&SPOOLS).clone();
     for spool in spools {
         if !spool.drain() {
-            messages::warning(format_args!(
-                "{} was not being read, so its end is missing",
-                spool.name().display()
-            ));
+            on_giving_up(spool.name());
         } else if let Err(error) = spool.queue().take_untold_failure() {
             result = result.and(Err(write_error(spool.name(), error)));
         }
@@ -99,9 +94,9 @@ pub fn drain() -> lbr_core::Result<()> {
 
 /// The way to one pipe, terminal or socket. Clones share it.
 #[derive(Clone)]
-pub struct Spool(Arc<Shared>);
+pub struct Spool(Arc<SharedSpool>);
 
-struct Shared {
+struct SharedSpool {
     name: PathBuf,
     /// False for a standard stream, which has other users.
     closes: bool,
@@ -168,7 +163,7 @@ impl Spool {
             failure: None,
             failure_was_told: false,
         };
-        let spool = Self(Arc::new(Shared {
+        let spool = Self(Arc::new(SharedSpool {
             name: name.into(),
             closes,
             queue: queue.into(),

@@ -19,7 +19,8 @@ pub struct TargetArgs {
     pub command: Vec<OsString>,
 
     /// Trace this running process
-    #[arg(short, long, conflicts_with = "all", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    #[arg(short, long, conflicts_with = "all")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pub pid: Option<u32>,
 
     /// Trace everything that runs, on every CPU (hardware)

@@ -21,7 +21,10 @@ pub fn are_worth_following(request: &Request) -> bool {
 
 /// Asking for every branch rules the hardware engine out, so this must not be what decides.
 fn is_for_software(request: &Request) -> bool {
-    let is_sampled = matches!(&request.mode, Mode::Record(record) if record.event.is_some() || record.rate.is_some());
+    let is_sampled = match &request.mode {
+        Mode::Record(record) => record.event.is_some() || record.rate.is_some(),
+        _ => false,
+    };
     match request.engine {
         Some(engine) => engine == Engine::Software,
         None => !is_sampled && request.cpus.is_none() && !has_lbr(),

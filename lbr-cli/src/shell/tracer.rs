@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use lbr_core::engine::{Stop, Target};
 
-use super::front::{Forwarded, echo_signal};
-use super::{signals, spool};
+use super::lifeline::{Forwarded, echo_signal};
+use super::{messages, signals, spool};
 
 /// How long files get to be finished when SIGTERM or SIGHUP comes after the capture.
 const GRACE: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ enum Phase {
 }
 
 #[derive(Default)]
-struct State {
+struct TracerState {
     phase: Phase,
     stop: Stop,
     /// A launched command that has been let go and still runs.
@@ -49,10 +49,10 @@ struct State {
     is_orphan: bool,
 }
 
-static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+static STATE: LazyLock<Mutex<TracerState>> = LazyLock::new(Mutex::default);
 static FRONT: AtomicI32 = AtomicI32::new(0);
 
-fn state() -> MutexGuard<'static, State> {
+fn state() -> MutexGuard<'static, TracerState> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -163,12 +163,12 @@ fn on_death_of_front() {
 
 /// Nobody is left to take a status, so a launched command is not waited for.
 fn exit_as_orphan() -> ! {
-    let _ = spool::drain();
+    let _ = messages::wait_for_readers();
     // SAFETY: the call has no preconditions. Unlike `exit`, it may race with the end of `main`.
     unsafe { libc::_exit(0) }
 }
 
-impl State {
+impl TracerState {
     fn pass_on(&mut self) {
         if let Some(pid) = self.command
             && let Some(signal) = self.unsent.take()
@@ -225,7 +225,7 @@ pub fn end_reporting() {
     state.phase = Phase::Waiting;
     if let Some(signal) = state.fatal {
         drop(state);
-        let _ = spool::drain();
+        let _ = messages::wait_for_readers();
         signals::die_of(signal);
     }
     if state.is_orphan {

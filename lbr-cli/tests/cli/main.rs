@@ -15,6 +15,7 @@ mod imports;
 mod keeper;
 mod languages;
 mod layouts;
+mod logging;
 mod manual;
 mod names;
 mod one_hit;

@@ -1,14 +1,38 @@
+//! The one error type.
+
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+// The same on Linux, macOS and the BSDs.
+const ENFILE: i32 = 23;
+const EMFILE: i32 = 24;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, in one line, and what to do about it, in another.
+///
+/// The cause is complete as it stands. Where a system call failed,
+/// [`source`](std::error::Error::source) also gives its [`std::io::Error`], for code that needs the
+/// number.
+///
+/// ```
+/// use std::error::Error as _;
+/// use std::io;
+///
+/// let error = lbr_core::format::Input::open("no-such-file.lbr").err().unwrap();
+/// assert_eq!(error.kind(), lbr_core::ErrorKind::NotFound);
+/// let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+/// assert_eq!(source.unwrap().kind(), io::ErrorKind::NotFound);
+/// ```
 #[derive(Debug, Clone)]
 pub struct Error {
     kind: ErrorKind,
     cause: String,
     remedy: Option<String>,
+    /// It is only ever read, so a panic cannot leave it half changed.
+    source: Option<Arc<AssertUnwindSafe<std::io::Error>>>,
 }
 
 /// The class of an [`Error`], for callers that react to it.
@@ -40,6 +64,7 @@ impl Error {
             kind,
             cause: cause.into(),
             remedy: None,
+            source: None,
         }
     }
 
@@ -50,16 +75,20 @@ impl Error {
             std::io::ErrorKind::BrokenPipe => ErrorKind::BrokenPipe,
             _ => ErrorKind::Io,
         };
-        const ENFILE: i32 = 23;
-        const EMFILE: i32 = 24;
         let is_out_of_files = cfg!(unix) && matches!(error.raw_os_error(), Some(ENFILE | EMFILE));
-        let remedy = is_out_of_files
-            .then(|| "raise the limit on open files, as in `ulimit -n 65536`".into());
-        Self {
-            kind,
-            cause: format!("cannot {action}: {error}"),
-            remedy,
+
+        let failure = Self::new(kind, format!("cannot {action}: {error}")).with_source(error);
+        if is_out_of_files {
+            return failure.with_remedy("raise the limit on open files, as in `ulimit -n 65536`");
         }
+        failure
+    }
+
+    /// Keeps the failed system call that the cause tells of.
+    #[must_use]
+    pub(crate) fn with_source(mut self, error: std::io::Error) -> Self {
+        self.source = Some(Arc::new(AssertUnwindSafe(error)));
+        self
     }
 
     /// Adds the next step that the user should take.
@@ -88,10 +117,15 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)?;
-        self.remedy
-            .iter()
-            .try_for_each(|remedy| write!(f, "\n{remedy}"))
+        if let Some(remedy) = &self.remedy {
+            write!(f, "\n{remedy}")?;
+        }
+        Ok(())
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.source.as_ref()?.0)
+    }
+}

@@ -1,3 +1,5 @@
+//! Finds the names that a mistyped one may have meant.
+
 const MOST: usize = 5;
 
 /// The few `candidates` that `wanted` may be a slip for, or a part of; the likeliest first.

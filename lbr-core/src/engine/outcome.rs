@@ -1,3 +1,5 @@
+//! The end of a capture, and of the command that it launched.
+
 use std::process::ExitStatus;
 use std::time::Instant;
 

@@ -1,3 +1,5 @@
+//! What to trace, and what to take from it.
+
 use std::ffi::OsString;
 use std::time::Duration;
 

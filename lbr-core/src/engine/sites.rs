@@ -1,3 +1,5 @@
+//! How an engine learns where to take snapshots.
+
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;

@@ -1,3 +1,5 @@
+//! Ending a capture early.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! Branch traces of a closure, for tests and microbenchmarks.
+//! Branch traces of a closure or of another process, for tests and microbenchmarks.
 //!
 //! ```
 //! # fn main() -> lbr_core::Result<()> {
@@ -21,7 +21,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Only the calling thread is traced. The closure may allocate, lock, print, start threads and
+//! For another process, see [`Tracer`]. Of a closure, only the calling thread is traced. The closure may allocate, lock, print, start threads and
 //! panic. Signal handlers run untraced. The software engine knows which branches were taken, but no
 //! cycles or mispredicts.
 
@@ -32,19 +32,24 @@ mod hardware;
 mod path;
 mod recorder;
 mod run_profile;
+mod snapshots;
 mod trace;
+mod tracer;
 
+use std::io::Write;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 pub use path::{Difference, PathMismatch};
 pub use recorder::{Recorder, RecorderBuilder};
 pub use run_profile::RunProfile;
+pub use snapshots::Snapshots;
 pub use trace::Trace;
+pub use tracer::{Ending, Tracer};
 
 use crate::Result;
 use crate::engine::in_process::modules;
 use crate::engine::jit_names::JitNames;
-use crate::format::{LbrFile, Origin};
+use crate::format::{LbrFile, Origin, OutputFile, write_error};
 use crate::model::{Event, ModuleKind, Sink};
 use crate::symbols::{Search, Symbolizer};
 
@@ -91,5 +96,12 @@ fn save<'a>(path: &std::path::Path, mut events: impl Iterator<Item = Event<'a>>)
     let origin = Origin::here(&std::env::args_os().collect::<Vec<_>>());
     let mut file = LbrFile::create(path, modules(), &origin)?;
     events.try_for_each(|event| file.event(event))?;
+    file.finish()
+}
+
+fn save_bytes(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
+    let mut file = OutputFile::create(path)?;
+    file.write_all(bytes)
+        .map_err(|error| write_error(path, error))?;
     file.finish()
 }

@@ -1,3 +1,5 @@
+//! The counts of a whole run, and the questions that a test asks of them.
+
 use std::fmt;
 use std::path::Path;
 
@@ -13,7 +15,7 @@ use crate::model::{Edge, Event, KindSet, Sample, Sink, Steps};
 use crate::symbols::Symbolizer;
 use crate::symbols::selector::{FunctionRole, SelectedCode};
 
-/// How often a closure took each branch, with its loops and graphs. `Display` prints the report.
+/// How often a closure or a process took each branch, with its loops and graphs. `Display` prints the report.
 ///
 /// From [`sample`](super::Recorder::sample), every count is of what the samples held, not of one
 /// run.
@@ -35,14 +37,22 @@ use crate::symbols::selector::{FunctionRole, SelectedCode};
 #[derive(Clone)]
 pub struct RunProfile {
     totals: Profile,
-    source: Source,
+    source: RunSource,
     filter: KindSet,
 }
 
 #[derive(Clone)]
-enum Source {
+enum RunSource {
     Exact(WholeRun),
-    Sampled { samples: Vec<Sample>, lost: u64 },
+    Sampled {
+        samples: Vec<Sample>,
+        lost: u64,
+    },
+    /// A [`Tracer`](super::Tracer)'s target, with its events as a `.lbr` file.
+    Process {
+        symbols: Symbolizer,
+        file: Vec<u8>,
+    },
 }
 
 fn sampled_events(samples: &[Sample], lost: u64) -> impl Iterator<Item = Event<'_>> {
@@ -63,7 +73,7 @@ impl RunProfile {
         drop(trips);
         Ok(Self {
             totals: builder.finish(),
-            source: Source::Exact(whole),
+            source: RunSource::Exact(whole),
             filter,
         })
     }
@@ -73,9 +83,22 @@ impl RunProfile {
         sampled_events(&samples, lost).try_for_each(|event| builder.event(event))?;
         Ok(Self {
             totals: builder.finish(),
-            source: Source::Sampled { samples, lost },
+            source: RunSource::Sampled { samples, lost },
             filter,
         })
+    }
+
+    pub(super) fn of_process(
+        totals: Profile,
+        symbols: Symbolizer,
+        file: Vec<u8>,
+        filter: KindSet,
+    ) -> Self {
+        Self {
+            totals,
+            source: RunSource::Process { symbols, file },
+            filter,
+        }
     }
 
     /// Every edge and straight run with its count, for the rest of this crate's analyses and
@@ -86,7 +109,10 @@ impl RunProfile {
 
     /// Names its places.
     pub fn symbols(&self) -> &Symbolizer {
-        symbols()
+        match &self.source {
+            RunSource::Process { symbols, .. } => symbols,
+            RunSource::Exact(_) | RunSource::Sampled { .. } => symbols(),
+        }
     }
 
     fn count(&self, is_meant: impl Fn(&Edge) -> bool) -> u64 {
@@ -110,7 +136,7 @@ impl RunProfile {
     /// How many a function took, in its own code or where it was inlined. `name` is as for
     /// `lbr snap --on`.
     pub fn taken_in(&self, name: &str) -> u64 {
-        self.taken_from(&self.totals.select(name, symbols()))
+        self.taken_from(&self.totals.select(name, self.symbols()))
     }
 
     /// How many were taken on a source line. `file` is the end of its path. This needs debug
@@ -121,7 +147,7 @@ impl RunProfile {
 
     /// How many conditional branches were executed, taken or not. Branchless code has none.
     pub fn conditionals_executed(&self) -> u64 {
-        executed_conditionals(&self.totals, symbols())
+        executed_conditionals(&self.totals, self.symbols())
     }
 
     /// How many calls were made.
@@ -131,9 +157,9 @@ impl RunProfile {
 
     /// How often a function was entered, by a call or a tail call. Inlined copies are not entered.
     pub fn calls_to(&self, name: &str) -> u64 {
-        let code = self.totals.select(name, symbols());
+        let code = self.totals.select(name, self.symbols());
         let is_entry = |place| {
-            symbols().function_at(place).is_some_and(|function| {
+            self.symbols().function_at(place).is_some_and(|function| {
                 function.entry == place
                     && code
                         .role_of(&function)
@@ -141,7 +167,7 @@ impl RunProfile {
             })
         };
         let is_inside = |edge: &Edge| {
-            symbols()
+            self.symbols()
                 .function_at(edge.to)
                 .is_some_and(|function| function.contains(edge.from))
         };
@@ -153,8 +179,8 @@ impl RunProfile {
     /// # Errors
     /// As [`loops`](Self::loops).
     pub fn iterations_in(&self, name: &str) -> Result<u64> {
-        let code = self.totals.select(name, symbols());
-        let loops = Analysis::new(&self.totals, symbols())?.loops_within(&code);
+        let code = self.totals.select(name, self.symbols());
+        let loops = Analysis::new(&self.totals, self.symbols())?.loops_within(&code);
         Ok(loops.loops.iter().map(|found| found.iterations).sum())
     }
 
@@ -163,7 +189,7 @@ impl RunProfile {
     /// # Errors
     /// If it has no branches, or was recorded with a filter.
     pub fn loops(&self) -> Result<Loops> {
-        self.totals.loops(symbols())
+        self.totals.loops(self.symbols())
     }
 
     /// The control-flow graph of a function. `lbr_viz::save` draws it.
@@ -171,7 +197,7 @@ impl RunProfile {
     /// # Errors
     /// If `name` means no function that ran, or several; the error lists them.
     pub fn graph(&self, name: &str) -> Result<Graph> {
-        self.totals.graph(symbols(), name)
+        self.totals.graph(self.symbols(), name)
     }
 
     /// Checks that two runs took the same branches in the same order.
@@ -188,11 +214,20 @@ impl RunProfile {
 
     fn route(&self) -> Result<Route<impl Iterator<Item = Edge>>, PathMismatch> {
         path::refuse_filtered(self.filter)?;
-        let Source::Exact(whole) = &self.source else {
-            return Err(path::incomparable(
-                "a run was sampled",
-                "record it with `profile`",
-            ));
+        let whole = match &self.source {
+            RunSource::Exact(whole) => whole,
+            RunSource::Sampled { .. } => {
+                return Err(path::incomparable(
+                    "a run was sampled",
+                    "record it with `profile`",
+                ));
+            }
+            RunSource::Process { .. } => {
+                return Err(path::incomparable(
+                    "a run was of another process",
+                    "compare closures",
+                ));
+            }
         };
         let too_long = || {
             path::incomparable(
@@ -213,7 +248,7 @@ impl RunProfile {
     /// If the file cannot be written; an earlier file of that name then stays.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         match &self.source {
-            Source::Exact(whole) => super::save(
+            RunSource::Exact(whole) => super::save(
                 path.as_ref(),
                 self.totals
                     .trips()
@@ -221,16 +256,17 @@ impl RunProfile {
                     .map(Event::Trips)
                     .chain([Event::Counts(&whole.counts)]),
             ),
-            Source::Sampled { samples, lost } => {
+            RunSource::Sampled { samples, lost } => {
                 super::save(path.as_ref(), sampled_events(samples, *lost))
             }
+            RunSource::Process { file, .. } => super::save_bytes(path.as_ref(), file),
         }
     }
 }
 
 impl fmt::Display for RunProfile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match Report::new(&self.totals, symbols(), &Focus::default()) {
+        match Report::new(&self.totals, self.symbols(), &Focus::default()) {
             Ok(report) => report.fmt(f),
             Err(error) => writeln!(f, "{}", error.cause()),
         }

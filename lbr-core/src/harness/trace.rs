@@ -1,3 +1,5 @@
+//! The last branches of a closure.
+
 use std::fmt;
 use std::path::Path;
 

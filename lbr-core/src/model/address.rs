@@ -1,6 +1,6 @@
-use std::fmt;
+//! The kinds of address, each a type of its own so that they cannot be mixed up.
 
-use super::ModuleId;
+use std::fmt;
 
 macro_rules! address_kind {
     ($(#[$doc:meta])* $name:ident) => {
@@ -40,6 +40,15 @@ address_kind! {
     /// A byte's position in its module; [`ModuleKind`](super::ModuleKind) says what that is where
     /// there is no file.
     FileOffset
+}
+
+/// An index into [`Modules`](super::Modules).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ModuleId(pub(crate) u32);
+
+impl ModuleId {
+    /// Holds every address outside the known mappings.
+    pub const UNMAPPED: Self = Self(0);
 }
 
 /// A spot in a module. It is the same in every process and run, so totals are keyed by it.

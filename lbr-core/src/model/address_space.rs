@@ -1,3 +1,5 @@
+//! Which module each of a process's run-time addresses shows.
+
 use super::{Address, ModuleId, Place, RuntimeAddress};
 
 /// A range of run-time addresses that shows part of a module.

@@ -1,10 +1,16 @@
+//! A taken branch: its kind, its two ends, and why cleaning may have removed it.
+
 use std::fmt;
 
-use super::{Address, Edge};
+use super::{Address, Place};
 
 /// An enum whose variants have the fixed names that JSON and files use.
 macro_rules! named_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
+    (
+        $(#[$doc:meta])* $name:ident {
+            $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)*
+        }
+    ) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
@@ -91,6 +97,25 @@ impl FromIterator<BranchKind> for KindSet {
                 .into_iter()
                 .fold(0, |bits, kind| bits | 1 << kind as u32),
         )
+    }
+}
+
+/// A branch and one of its targets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Edge {
+    /// The branch instruction.
+    pub from: Place,
+    /// Its target.
+    pub to: Place,
+    /// How control was transferred.
+    pub kind: BranchKind,
+}
+
+impl Edge {
+    /// The edge from `from` to `to`.
+    pub fn new(from: Place, to: Place, kind: BranchKind) -> Self {
+        Self { from, to, kind }
     }
 }
 

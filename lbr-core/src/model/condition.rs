@@ -1,3 +1,5 @@
+//! The test of `--if`, with the types of one function, as engines compile it.
+
 use crate::model::IntType;
 
 /// A register that a [`Condition`] reads.

@@ -1,23 +1,6 @@
-use super::{BranchKind, Place, ThreadId};
+//! What the software engine knows of a whole run.
 
-/// A branch and one of its targets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub struct Edge {
-    /// The branch instruction.
-    pub from: Place,
-    /// Its target.
-    pub to: Place,
-    /// How control was transferred.
-    pub kind: BranchKind,
-}
-
-impl Edge {
-    /// The edge from `from` to `to`.
-    pub fn new(from: Place, to: Place, kind: BranchKind) -> Self {
-        Self { from, to, kind }
-    }
-}
+use super::{Edge, Place, ThreadId};
 
 /// Code that ran straight through, with no taken branch inside.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,35 +1,7 @@
-use std::fmt;
+//! The stream that joins every source of branches to every consumer.
 
 use super::{Counts, Detour, Sample, Snapshot, Steps, Trips};
 use crate::Result;
-
-/// What recorded a branch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Engine {
-    /// The CPU's Last Branch Record.
-    Hardware,
-    /// lbr's binary translator.
-    Software,
-}
-
-impl fmt::Display for Engine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Hardware => "hardware",
-            Self::Software => "software",
-        })
-    }
-}
-
-/// A thread and its process.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ThreadId {
-    /// The process.
-    pub pid: u32,
-    /// The thread.
-    pub tid: u32,
-}
 
 /// One item of the stream that both engines and every import produce.
 #[derive(Debug, Clone, Copy)]

@@ -1,16 +1,11 @@
+//! The programs, libraries and kernels that addresses lie in.
+
 use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
-/// An index into [`Modules`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ModuleId(pub(crate) u32);
-
-impl ModuleId {
-    /// Holds every address outside the known mappings.
-    pub const UNMAPPED: Self = Self(0);
-}
+use super::{ModuleId, Place};
 
 /// The linker's fingerprint of a binary.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -110,22 +105,22 @@ impl StoredSymbol {
 ///
 /// Clones share one table, so a consumer sees each module as soon as the producer has added it.
 #[derive(Debug, Clone)]
-pub struct Modules(Arc<RwLock<Table>>);
+pub struct Modules(Arc<RwLock<ModuleTable>>);
 
 #[derive(Debug, Default)]
-struct Table {
-    entries: Vec<Entry>,
+struct ModuleTable {
+    entries: Vec<ModuleEntry>,
     ids: HashMap<Arc<Module>, ModuleId>,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct ModuleEntry {
     module: Arc<Module>,
     symbols: std::collections::BTreeMap<u64, StoredSymbol>,
     kept: Option<KeptFile>,
 }
 
-impl Entry {
+impl ModuleEntry {
     /// Takes `range` out of names that do not overlap each other, keeping their parts on either
     /// side.
     fn clear_names(&mut self, range: std::ops::Range<u64>) {
@@ -168,7 +163,7 @@ impl Modules {
         }
         let (id, module) = (ModuleId(table.entries.len() as u32), Arc::new(module));
         table.ids.insert(module.clone(), id);
-        table.entries.push(Entry {
+        table.entries.push(ModuleEntry {
             module,
             symbols: Default::default(),
             kept: None,
@@ -208,7 +203,7 @@ impl Modules {
     }
 
     /// The stored name that covers `place`.
-    pub fn symbol_at(&self, place: super::Place) -> Option<StoredSymbol> {
+    pub fn symbol_at(&self, place: Place) -> Option<StoredSymbol> {
         let table = self.read();
         let symbols = &table.entries[place.module.0 as usize].symbols;
         let (_, symbol) = symbols.range(..=place.offset.0).next_back()?;
@@ -241,11 +236,11 @@ impl Modules {
     }
 
     // The table only grows, so a panic elsewhere cannot leave it inconsistent.
-    fn read(&self) -> std::sync::RwLockReadGuard<'_, Table> {
+    fn read(&self) -> std::sync::RwLockReadGuard<'_, ModuleTable> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self) -> std::sync::RwLockWriteGuard<'_, Table> {
+    fn write(&self) -> std::sync::RwLockWriteGuard<'_, ModuleTable> {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 }

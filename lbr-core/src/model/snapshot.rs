@@ -1,7 +1,10 @@
-use std::fmt;
+//! What is captured at one hit of a trigger.
+
 use std::sync::Arc;
 
-use super::{Address, AddressSpace, Branch, Edge, Engine, Removed, RuntimeAddress, ThreadId};
+use super::{
+    Address, AddressSpace, Branch, Edge, Engine, Removed, RuntimeAddress, ThreadId, Value,
+};
 
 /// The branches that led to one hit of a trigger.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -107,16 +110,16 @@ impl Crash {
 
     /// The signal's name on x86-64 Linux, such as `SIGSEGV`.
     pub fn signal_name(&self) -> String {
-        let names = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
-                     TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-        let name = names
-            .split(' ')
-            .zip(1..)
-            .find(|&(_, number)| number == self.signal);
-        name.map_or_else(
-            || format!("signal {}", self.signal),
-            |(name, _)| format!("SIG{name}"),
-        )
+        // Recordings open on other systems too, whose own numbers differ.
+        const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
+                             STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH \
+                             IO PWR SYS";
+        for (name, number) in NAMES.split(' ').zip(1..) {
+            if number == self.signal {
+                return format!("SIG{name}");
+            }
+        }
+        format!("signal {}", self.signal)
     }
 }
 
@@ -134,110 +137,4 @@ pub struct StackCopy {
     pub bytes: Vec<u8>,
     /// The process's code mappings.
     pub space: Arc<AddressSpace>,
-}
-
-/// How to read a 64-bit register.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum IntType {
-    /// A signed integer of 1, 2, 4 or 8 bytes.
-    Signed(u8),
-    /// An unsigned integer of 1, 2, 4 or 8 bytes.
-    Unsigned(u8),
-    /// An address.
-    Pointer,
-    /// No type is known: it compares as `i64`, and prints in hex when it looks like an address.
-    Unknown,
-}
-
-impl IntType {
-    /// How many of the register's low bytes count.
-    pub fn bytes(self) -> u8 {
-        match self {
-            Self::Signed(bytes) | Self::Unsigned(bytes) => bytes.clamp(1, 8),
-            Self::Pointer | Self::Unknown => 8,
-        }
-    }
-
-    /// Whether the top one of those bits is a sign.
-    pub fn is_signed(self) -> bool {
-        matches!(self, Self::Signed(_) | Self::Unknown)
-    }
-}
-
-/// An argument or return value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Value {
-    bits: u64,
-    ty: IntType,
-}
-
-impl Value {
-    /// The content of a register, read as `ty`.
-    pub fn new(register: u64, ty: IntType) -> Self {
-        let unused = 64 - 8 * u32::from(ty.bytes());
-        let bits = if ty.is_signed() {
-            ((register << unused) as i64 >> unused) as u64
-        } else {
-            register << unused >> unused
-        };
-        Self { bits, ty }
-    }
-
-    /// The value, extended to 64 bits.
-    pub fn bits(self) -> u64 {
-        self.bits
-    }
-
-    /// Its type.
-    pub fn ty(self) -> IntType {
-        self.ty
-    }
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let small = (self.bits as i64).unsigned_abs() < 1 << 22;
-        match self.ty {
-            IntType::Signed(_) => write!(f, "{}", self.bits as i64),
-            IntType::Unknown if small => write!(f, "{}", self.bits as i64),
-            IntType::Unsigned(_) => write!(f, "{}", self.bits),
-            IntType::Pointer | IntType::Unknown => write!(f, "{:#x}", self.bits),
-        }
-    }
-}
-
-/// A branch stack that the hardware took when a counter overflowed.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Sample {
-    /// The counter's name, such as `cycles` or `cpu_atom/cycles/`.
-    pub event: Option<Arc<str>>,
-    /// When.
-    pub time_ns: Option<u64>,
-    /// The thread's name.
-    pub comm: Option<Arc<str>>,
-    /// The thread.
-    pub thread: Option<ThreadId>,
-    /// The CPU.
-    pub cpu: Option<u32>,
-    /// The instruction at which the counter overflowed.
-    pub ip: Option<Address>,
-    /// The call stack, innermost first, where one was recorded.
-    pub stack: Option<Arc<[Address]>>,
-    /// Only some kinds were recorded, so code did not run straight between two entries.
-    pub filtered: bool,
-    /// Oldest first.
-    pub branches: Vec<Branch>,
-    /// What cleaning took out, oldest first.
-    pub removed: Vec<Removed>,
-    /// How many more samples were just like it, where the file gives them as one.
-    pub repeats: u64,
-}
-
-impl Sample {
-    /// How many samples it stands for.
-    pub fn times(&self) -> u64 {
-        self.repeats.saturating_add(1)
-    }
 }

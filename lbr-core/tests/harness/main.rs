@@ -9,3 +9,4 @@ mod results;
 mod routines;
 mod signals;
 mod support;
+mod tracer;

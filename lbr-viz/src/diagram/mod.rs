@@ -14,6 +14,7 @@ pub(crate) use card::{Card, Fill, Row, Span, Tone};
 pub(crate) use layout::{Geometry, Route};
 
 use crate::frame::Frame;
+use crate::stroke::Stroke;
 
 #[derive(Debug, Default)]
 pub(crate) struct Diagram {
@@ -41,42 +42,6 @@ pub(crate) struct Arrow {
     /// From 0 to 1: how wide it is, and how straight it is kept.
     pub weight: f64,
     pub label: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stroke {
-    Taken,
-    FallThrough,
-    Back,
-    /// Often mispredicted, or taken only by failing calls.
-    Alert,
-    Unused,
-    More,
-    Less,
-}
-
-impl Stroke {
-    pub fn class(self) -> &'static str {
-        match self {
-            Self::Taken => "taken",
-            Self::FallThrough => "fall",
-            Self::Back => "back",
-            Self::Alert => "missed",
-            Self::Unused => "unused",
-            Self::More => "more",
-            Self::Less => "less",
-        }
-    }
-
-    fn colour(self) -> &'static str {
-        crate::theme::colour(match self {
-            Self::Back => "loop",
-            Self::Alert => "alert",
-            Self::Unused => "faint",
-            Self::More => "heat-4",
-            other => other.class(),
-        })
-    }
 }
 
 const LABEL_SIZE: f64 = 10.0;

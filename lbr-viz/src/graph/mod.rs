@@ -11,8 +11,9 @@ use lbr_core::analysis::{Graph, Link, LinkKind};
 use lbr_core::render::text::{abbreviate, compact, counted, percent};
 
 use crate::Picture;
-use crate::diagram::{Arrow, Diagram, Region, Stroke};
+use crate::diagram::{Arrow, Diagram, Region};
 use crate::frame::{Frame, Key};
+use crate::stroke::Stroke;
 
 /// A branch stands out when it is mispredicted this often, and is among the few with the most
 /// mispredicts.
