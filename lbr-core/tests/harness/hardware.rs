@@ -1,6 +1,7 @@
 //! The LBR in process, on emulated CPUs. The test boots each of them, and runs itself inside.
 
 use std::hint::black_box;
+use std::io::Write;
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,6 +13,9 @@ use lbr_core::{ErrorKind, Recorder};
 use crate::routines::{assert_counted_down, count_down};
 
 const INSIDE: &str = "LBR_TEST_IN_GUEST";
+const MOST_ATTEMPTS: usize = 5;
+/// Starts the line that reports a retry.
+const DISTURBED: &str = "disturbed: ";
 
 #[test]
 #[ignore = "needs the VM"]
@@ -46,6 +50,10 @@ fn on_all_four_cpus() {
         let [stdout, stderr] =
             [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         println!("{cpu}:\n{stdout}{stderr}");
+        for (_, disturbance) in stdout.lines().filter_map(|line| line.split_once(DISTURBED)) {
+            // Not `eprintln!`, which the test harness hides if the test passes.
+            writeln!(std::io::stderr(), "{cpu}, tried again: {disturbance}").unwrap();
+        }
         assert!(
             output.status.success() && stdout.matches("1 passed").count() == 2,
             "{cpu}"
@@ -82,11 +90,11 @@ fn as_an_ordinary_user() {
             .is_err()
     );
     std::thread::spawn(move || {
-        assert!((0..5).any(|_| {
-            recorder
-                .capture(|| ())
-                .is_ok_and(|((), trace)| trace.branches().is_empty())
-        }))
+        let ((), trace) = undisturbed(|| match recorder.capture(|| ()) {
+            Err(error) if error.kind() == ErrorKind::Disturbed => Err(error.cause().to_owned()),
+            captured => Ok(captured.unwrap()),
+        });
+        assert!(trace.branches().is_empty(), "{trace}");
     })
     .join()
     .unwrap();
@@ -195,8 +203,10 @@ fn samples_only_the_routine(recorder: &mut Recorder, machine: &Machine) {
 
 fn reads_per_cpu_stacks() {
     let only_conditionals = KindSet::from_iter([BranchKind::Cond]);
+    let machine = Machine::detect();
+    let depth = machine.depth().unwrap();
     let mut stacks = BranchStacks::open(
-        &Machine::detect(),
+        &machine,
         None,
         Level::User,
         only_conditionals,
@@ -204,14 +214,38 @@ fn reads_per_cpu_stacks() {
     )
     .unwrap();
     let is_in_loop = |address: u64| address.wrapping_sub(count_down as *const () as u64) < 16;
-    let mut sees_the_loop = || {
+    let snapshot = undisturbed(|| {
+        let switches = context_switches();
         count_down(100);
-        stacks
-            .snapshot()
-            .unwrap()
-            .branches
-            .first()
-            .is_some_and(|oldest| is_in_loop(oldest.from.into()))
+        let snapshot = stacks.snapshot().unwrap();
+
+        // A switch after the stack was read, as while the maps are parsed, has done no harm.
+        if snapshot.branches.len() < depth && context_switches() > switches {
+            return Err("a context switch wiped the LBR".into());
+        }
+        Ok(snapshot)
+    });
+    assert!(is_in_loop(snapshot.branches[0].from.into()), "{snapshot:?}");
+}
+
+/// Calls `attempt` again if it names a disturbance, and prints the name.
+fn undisturbed<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
+    for _ in 0..MOST_ATTEMPTS {
+        match attempt() {
+            Ok(value) => return value,
+            Err(disturbance) => println!("{DISTURBED}{disturbance}"),
+        }
+    }
+    panic!("disturbed {MOST_ATTEMPTS} times");
+}
+
+/// How often the kernel has switched this thread out.
+fn context_switches() -> i64 {
+    // SAFETY: `rusage` is plain integers, and the call only writes it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        assert_eq!(libc::getrusage(libc::RUSAGE_THREAD, &mut usage), 0);
+        usage
     };
-    assert!((0..5).any(|_| sees_the_loop()));
+    usage.ru_nvcsw + usage.ru_nivcsw
 }

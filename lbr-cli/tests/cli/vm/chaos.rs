@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use lbr_testdata::repository;
 
-use super::guest::Guest;
+use super::guest::{Guest, lbr_for_guests};
 
 const TEST: &str = "chaos::every_run_ends_as_it_does_natively";
 const SECONDS_FOR_A_STEP: &str = "300";
@@ -23,7 +23,7 @@ pub fn run_on(guest: Guest) {
         .prefix("lbr-vm-chaos")
         .tempdir()
         .unwrap();
-    let lbr = env::var("LBR_CHAOS_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_lbr").into());
+    let lbr = env::var("LBR_CHAOS_BINARY").unwrap_or_else(|_| lbr_for_guests());
     fs::copy(lbr, folder.path().join("lbr")).unwrap();
     fs::copy(env::current_exe().unwrap(), folder.path().join("tests")).unwrap();
 

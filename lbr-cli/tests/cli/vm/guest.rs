@@ -1,18 +1,29 @@
 //! Running shell scripts in one boot of `scripts/vm`, and checking what they left.
 
-use std::fs;
 use std::io::Write;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::{env, fs};
 
 use lbr_testdata::{Program, repository};
 use serde_json::Value;
 
+use super::retry::{CaseResult, until_undisturbed};
 use crate::support;
 
-const LBR: &str = env!("CARGO_BIN_EXE_lbr");
+const SECONDS_FOR_A_CASE: u32 = 1500;
+const SECONDS_FOR_A_BOOT: u32 = 1800;
+
+/// Shell functions for the scripts. How long anything takes depends on the host's load, so a script
+/// waits for a state, and not for a time.
+const PRELUDE: &str = r#"
+# Waits until a file has content.
+await() { until [ -s "$1" ]; do sleep 0.2; done; }
+# Waits until a process is in `usleep`, which is system call 230, and so has started.
+await_sleep() { until grep -qs '^230 ' /proc/$1/syscall; do sleep 0.2; done; }
+# Prints the id of the tracer that an lbr has forked.
+tracer_of() { grep -ls "^PPid:.$1$" /proc/[0-9]*/status | cut -d/ -f3 | grep .; }
+"#;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Guest {
@@ -23,9 +34,8 @@ pub struct Guest {
 /// A script, which runs as root in a folder of its own, and a check that runs on this machine
 /// afterwards.
 ///
-/// The script has `lbr`, `$HISTORY`, `$HISTORY_CET`, `$CALLS`, `$PLUGIN`, `$REENTRY` and
-/// `$GOROUTINES`, and `await FILE` waits for content. `tracer_of PID` prints the id of the tracer
-/// that an lbr has forked.
+/// The script has `lbr`, `$HISTORY`, `$HISTORY_CET`, `$CALLS`, `$PLUGIN`, `$REENTRY`, `$GOROUTINES`
+/// and the functions of [`PRELUDE`].
 pub struct Case {
     pub name: String,
     script: String,
@@ -37,6 +47,11 @@ pub struct Ran {
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
+}
+
+/// The lbr that runs in the guest.
+pub fn lbr_for_guests() -> String {
+    env::var("LBR_VM_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_lbr").into())
 }
 
 pub fn history(flags: &[&str]) -> PathBuf {
@@ -84,90 +99,42 @@ impl Guest {
         self.cpu != "zen4"
     }
 
-    pub fn run(self, mut cases: Vec<Case>) {
-        if let Ok(wanted) = std::env::var("LBR_VM_CASES") {
-            cases.retain(|case| wanted.split(',').any(|word| case.name.contains(word)));
-        }
-        // A timer interrupt at the wrong moment takes slots or wipes the LBR, as on silicon, so a
-        // case gets three boots.
-        for _ in 0..3 {
-            let failed = self.boot(&cases);
-            cases.retain(|case| failed.contains(&case.name));
-            if cases.is_empty() {
-                return;
-            }
-        }
-        panic!(
-            "{self:?}: {:?} failed three times",
-            Vec::from_iter(cases.iter().map(|case| &case.name))
-        );
+    /// With architectural LBR, a snapshot of user code has no entries for them.
+    pub fn hides_returns_from_kernel(self) -> bool {
+        self.cpu == "sapphirerapids"
     }
 
-    /// Returns the names of the cases that failed.
-    fn boot(self, cases: &[Case]) -> Vec<String> {
-        let root = tempfile::Builder::new()
+    pub fn run(self, mut cases: Vec<Case>) {
+        if let Ok(wanted) = env::var("LBR_VM_CASES") {
+            cases.retain(|case| wanted.split(',').any(|word| case.name.contains(word)));
+        }
+        assert!(!cases.is_empty(), "LBR_VM_CASES matches no case");
+
+        let guest = format!("{} on Linux {}", self.cpu, self.kernel);
+        let names = cases.iter().map(|case| case.name.as_str()).collect();
+        let boot = |names: &[&str]| {
+            let is_due = |case: &&Case| names.contains(&case.name.as_str());
+            self.boot(&Vec::from_iter(cases.iter().filter(is_due)))
+        };
+        // Not `eprintln!`, which the test harness hides if the test passes.
+        let report = |line| writeln!(std::io::stderr(), "{guest}, {line}").unwrap();
+        if let Err(why) = until_undisturbed(names, boot, report) {
+            panic!("{guest}: {why}");
+        }
+    }
+
+    /// Runs and checks each case. Their files are kept unless all pass.
+    fn boot(self, cases: &[&Case]) -> Vec<CaseResult> {
+        let mut root = tempfile::Builder::new()
             .prefix("lbr-vm-test")
             .tempdir()
             .unwrap();
-        let mut script = String::from("chmod a+rx .\nexport TMPDIR=/dev/shm\n");
-        for (number, case) in cases.iter().enumerate() {
-            let folder = root.path().join(number.to_string());
-            fs::create_dir(&folder).unwrap();
-            let prelude = "await() { until [ -s \"$1\" ]; do sleep 0.2; done; }
-                tracer_of() { grep -ls \"^PPid:.$1$\" /proc/[0-9]*/status | cut -d/ -f3 | grep .; }";
-            fs::write(
-                folder.join("script"),
-                format!("{prelude}\n{}\n", case.script),
-            )
-            .unwrap();
-            script += &format!(
-                "(cd {number}; timeout 1500 bash script >stdout 2>stderr; echo $? >status; echo \"$(cut -d' ' -f1 /proc/uptime) s: {}\")\n",
-                case.name
-            );
-        }
-        fs::write(root.path().join("all"), script).unwrap();
-        let mut vm = Command::new(repository().join("scripts/vm/lbr-vm"));
-        vm.args([
-            "--cpu",
-            self.cpu,
-            "--kernel",
-            self.kernel,
-            "--timeout",
-            "1800",
-            "--",
-            "sh",
-            "all",
-        ])
-        .current_dir(&root);
+        write_scripts(root.path(), cases);
         // The build folder may be closed to other users, and its files replaced while the guest
         // runs.
-        fs::copy(LBR, root.path().join("lbr")).unwrap();
-        vm.env(
-            "PATH",
-            format!(
-                "{}:{}",
-                root.path().display(),
-                std::env::var("PATH").unwrap()
-            ),
-        );
-        vm.env("HISTORY", history(&[]))
-            .env("HISTORY_CET", history(&["-fcf-protection=full"]));
-        vm.env("CALLS", Program::new("vm/calls.cpp").flags(["-O2"]).build());
-        vm.env(
-            "PLUGIN",
-            Program::new("vm/plugin.c")
-                .flags(["-shared", "-fPIC"])
-                .build(),
-        );
-        vm.env("REENTRY", crate::one_hit::reentry())
-            .env("GOROUTINES", crate::one_hit::goroutines());
-        let output = {
-            // Guests that share the host's CPUs see more interrupts, each of which takes a slot of
-            // the LBR.
-            static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-            let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-            vm.output().unwrap()
-        };
+        fs::copy(lbr_for_guests(), root.path().join("lbr")).unwrap();
+
+        let output = self.command(root.path()).output().unwrap();
         print!("{}", String::from_utf8_lossy(&output.stdout));
         assert!(
             output.status.success(),
@@ -175,18 +142,12 @@ impl Guest {
             String::from_utf8_lossy(&output.stderr)
         );
 
-        let fails = |(number, case): &(usize, &Case)| {
-            let folder = root.path().join(number.to_string());
-            let read =
-                |name| String::from_utf8_lossy(&fs::read(folder.join(name)).unwrap()).into_owned();
-            let ran = Ran {
-                status: read("status").trim().parse().unwrap(),
-                stdout: read("stdout"),
-                stderr: read("stderr"),
-                folder,
-            };
-            let failed = catch_unwind(AssertUnwindSafe(|| (case.check)(&ran))).is_err();
-            if failed {
+        let mut results = Vec::new();
+        for (number, case) in cases.iter().enumerate() {
+            let ran = Ran::read_from(root.path().join(number.to_string()));
+            let result = CaseResult::of(|| (case.check)(&ran));
+            if result != CaseResult::Passed {
+                root.disable_cleanup(true);
                 println!(
                     "^ {} exited with {} in {}, saying:\n{}",
                     case.name,
@@ -195,29 +156,60 @@ impl Guest {
                     ran.stderr
                 );
             }
-            failed
-        };
-        let failed: Vec<_> = cases
-            .iter()
-            .enumerate()
-            .filter(fails)
-            .map(|(_, case)| case.name.clone())
-            .collect();
-        if !failed.is_empty() {
-            // Past the test harness, so that it shows even if another boot passes.
-            let text = format!(
-                "{self:?}: {failed:?} failed; their files are in {}",
-                root.keep().display()
-            );
-            std::io::stderr()
-                .write_all(format!("{text}\n").as_bytes())
-                .unwrap();
+            results.push(result);
         }
-        failed
+        results
+    }
+
+    /// The command that boots this guest and runs the scripts in `root`.
+    fn command(self, root: &Path) -> Command {
+        let path = format!("{}:{}", root.display(), env::var("PATH").unwrap());
+        let calls = Program::new("vm/calls.cpp").flags(["-O2"]);
+        let plugin = Program::new("vm/plugin.c").flags(["-shared", "-fPIC"]);
+
+        let mut vm = Command::new(repository().join("scripts/vm/lbr-vm"));
+        vm.args(["--cpu", self.cpu, "--kernel", self.kernel])
+            .args(["--timeout", &SECONDS_FOR_A_BOOT.to_string()])
+            .args(["--", "sh", "all"])
+            .current_dir(root)
+            .env("PATH", path)
+            .env("HISTORY", history(&[]))
+            .env("HISTORY_CET", history(&["-fcf-protection=full"]))
+            .env("CALLS", calls.build())
+            .env("PLUGIN", plugin.build())
+            .env("REENTRY", crate::one_hit::reentry())
+            .env("GOROUTINES", crate::one_hit::goroutines());
+        vm
     }
 }
 
+/// Writes each case's script into a numbered folder, and the script `all`, which runs them.
+fn write_scripts(root: &Path, cases: &[&Case]) {
+    let mut all = String::from("chmod a+rx .\nexport TMPDIR=/dev/shm\n");
+    for (number, Case { name, script, .. }) in cases.iter().enumerate() {
+        let folder = root.join(number.to_string());
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("script"), format!("{PRELUDE}\n{script}\n")).unwrap();
+
+        let run = format!("timeout {SECONDS_FOR_A_CASE} bash script >stdout 2>stderr");
+        all += &format!("(cd {number}; {run}; echo $? >status)\n");
+        all += &format!("echo \"$(cut -d' ' -f1 /proc/uptime) s: {name}\"\n");
+    }
+    fs::write(root.join("all"), all).unwrap();
+}
+
 impl Ran {
+    fn read_from(folder: PathBuf) -> Self {
+        let read =
+            |name| String::from_utf8_lossy(&fs::read(folder.join(name)).unwrap()).into_owned();
+        Self {
+            status: read("status").trim().parse().unwrap(),
+            stdout: read("stdout"),
+            stderr: read("stderr"),
+            folder,
+        }
+    }
+
     pub fn read(&self, file: &str) -> String {
         fs::read_to_string(self.folder.join(file)).unwrap()
     }
@@ -241,40 +233,4 @@ impl Ran {
     pub fn says(&self, text: &str) {
         assert!(self.stderr.contains(text), "no `{text}`");
     }
-}
-
-pub fn json_lines(text: &str) -> Vec<Value> {
-    text.lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value
-        .as_array()
-        .unwrap_or_else(|| panic!("{value} is no array"))
-}
-
-/// The text at a JSON pointer in each of `values`, where `null` is empty.
-pub fn column<'a>(values: &'a [Value], pointer: &str) -> Vec<&'a str> {
-    values
-        .iter()
-        .map(|value| {
-            value
-                .pointer(pointer)
-                .and_then(Value::as_str)
-                .unwrap_or_default()
-        })
-        .collect()
-}
-
-/// The kind of the newest branch, and the functions at its ends.
-pub fn newest(snapshot: &Value) -> [&str; 3] {
-    let branch = items(&snapshot["branches"]).last().unwrap_or(&Value::Null);
-    [
-        &branch["kind"],
-        &branch["from"]["symbol"],
-        &branch["to"]["symbol"],
-    ]
-    .map(|text| text.as_str().unwrap_or_default())
 }

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::guest::{Case, Guest, Ran, case, column, items, newest, snap};
+use super::evidence::{assert_each, assert_enough, kernel_disturbance};
+use super::guest::{Case, Guest, Ran, case, snap};
+use super::json::{column, functions, items, newest};
 
 const GETPGID: &str = "--on kernel:__x64_sys_getpgid --count all";
 /// No name on the way to `getpgid` or back holds one of these.
@@ -54,7 +56,8 @@ pub fn cases(guest: Guest) -> Vec<Case> {
         ),
         snap(
             "kernel system-call tracepoint",
-            "--on tracepoint:syscalls:sys_enter_getpgid --filter cond --count all -- $CALLS getpgid",
+            "--on tracepoint:syscalls:sys_enter_getpgid --filter cond --count all \
+             -- $CALLS getpgid",
             |hits, _| {
                 assert_eq!(column(hits, "/args/0"), ["0"; 20]);
                 assert_no_capture_code(hits);
@@ -63,19 +66,17 @@ pub fn cases(guest: Guest) -> Vec<Case> {
         case(
             "kernel filters",
             format!(
-                "for kinds in call ret cond; do lbr snap {GETPGID} --filter $kinds -o $kinds.lbr -- $CALLS getpgid; done"
+                "for kinds in call ret cond; do lbr snap {GETPGID} --filter $kinds \
+                 -o $kinds.lbr -- $CALLS getpgid; done"
             ),
             |ran| {
                 for kinds in ["call", "ret", "cond"] {
                     let hits = ran.snapshots(&format!("{kinds}.lbr"));
-                    assert_no_capture_code(&hits);
+                    assert_eq!(hits.len(), 20);
                     let kept = column(items(&hits[19]["branches"]), "/kind");
-                    assert!(
-                        hits.len() == 20
-                            && !kept.is_empty()
-                            && kept.iter().all(|kind| kind.ends_with(kinds)),
-                        "{kept:?}"
-                    );
+                    assert!(kept.iter().all(|kind| kind.ends_with(kinds)), "{kept:?}");
+                    assert_each(&hits[19..], |_| !kept.is_empty(), kernel_disturbance);
+                    assert_no_capture_code(&hits);
                 }
             },
         ),
@@ -102,7 +103,11 @@ pub fn best_way(guest: Guest) -> Case {
             }
             check_probe("breakpoint", hits, ran, 1);
             // Later hits also hold the end of the previous hit's handler, which is removed.
-            assert!(!column(items(&hits[0]["removed"]), "/reason").contains(&"capture"));
+            assert_each(
+                &hits[..1],
+                |hit| !column(items(&hit["removed"]), "/reason").contains(&"capture"),
+                kernel_disturbance,
+            );
             assert!(
                 hits.iter()
                     .any(|hit| useful_slots(hit) + 1 >= guest.depth()),
@@ -160,34 +165,29 @@ fn check_probe(name: &str, hits: &[Value], ran: &Ran, slots: usize) {
         _ => ["jump", "x64_sys_call", "__x64_sys_getpgid"],
     };
     // An interrupt may come between the last branch and the trigger, or push everything out.
-    let right = hits.iter().filter(|hit| newest(hit) == expected).count();
-    assert!(
-        right >= 16,
-        "{:?}",
-        hits.iter().map(newest).collect::<Vec<_>>()
-    );
+    assert_enough(16, hits, |hit| newest(hit) == expected, kernel_disturbance);
 }
 
 fn assert_no_capture_code(hits: &[Value]) {
-    for hit in hits {
-        let names = ["/from/symbol", "/to/symbol"]
-            .map(|end| column(items(&hit["branches"]), end))
-            .concat();
-        let noise = names
-            .iter()
-            .find(|name| CAPTURE_CODE.iter().any(|part| name.contains(part)));
+    let is_clean = |hit: &Value| {
+        let names = functions(&hit["branches"]);
         // Under a filter, an interrupt can cut a shared helper off from the probe that called it.
         let is_interrupted = names
             .iter()
             .any(|name| name.contains("interrupt") || name.contains("irq_exit"));
-        let noise = noise.filter(|name| !(is_interrupted && name.starts_with("migrate_")));
-        assert_eq!(noise, None, "hit {}: {names:?}", hit["hit"]);
-    }
+        names
+            .iter()
+            .filter(|name| !(is_interrupted && name.starts_with("migrate_")))
+            .all(|name| !CAPTURE_CODE.iter().any(|part| name.contains(part)))
+    };
+    // The timer and the scheduler call notifiers and write MSRs too.
+    assert_each(hits, is_clean, kernel_disturbance);
 }
 
 fn system_wide() -> Case {
     let script =
-        "(until [ -e done ]; do taskset -c 0 $CALLS getpgid; taskset -c 1 $CALLS getpgid; sleep 1; done) &
+        "(until [ -e done ]; do taskset -c 0 $CALLS getpgid; taskset -c 1 $CALLS getpgid; \
+         sleep 1; done) &
         lbr snap --on __x64_sys_getpgid -a -C 1 --count 3 -o out.lbr; touch done; wait";
     case("kernel system-wide", script, |ran| {
         let hits = ran.snapshots("out.lbr");

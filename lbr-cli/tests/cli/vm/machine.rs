@@ -1,12 +1,22 @@
 //! Detection, the choice of engine, and what is left afterwards.
 
-use super::guest::{Case, Guest, case, column, items, json_lines};
+use serde_json::Value;
+
+use super::evidence::{assert_each, kernel_disturbance_in};
+use super::guest::{Case, Guest, case};
+use super::json::{column, items, json_lines};
 
 const AS_NOBODY: &str = "chmod a+rwx .; cp $HISTORY /dev/shm
     nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups lbr \"$@\"; }";
 
 pub fn cases(guest: Guest) -> Vec<Case> {
-    vec![self_test(guest), without_privilege(), killed(), overrun()]
+    vec![
+        doctor(guest),
+        self_test(guest),
+        without_privilege(),
+        killed(),
+        overrun(),
+    ]
 }
 
 pub fn doctor(guest: Guest) -> Case {
@@ -26,6 +36,17 @@ fn self_test(guest: Guest) -> Case {
         "lbr doctor --selftest --format json",
         move |ran| {
             let report = &json_lines(&ran.stdout)[0];
+            // A kernel check that fails says "hit N ends in FUNCTION".
+            let ends_in_disturbance = |check: &Value| {
+                let (_, function) = check["detail"].as_str()?.split_once(" ends in ")?;
+                kernel_disturbance_in(&[function])
+            };
+            assert_each(
+                items(&report["selftest"]),
+                |check| check["result"] != "failed",
+                ends_in_disturbance,
+            );
+
             let passed = column(items(&report["selftest"]), "/result")
                 .into_iter()
                 .filter(|&result| result == "passed");
@@ -81,10 +102,13 @@ pub fn too_old_for_snapshots() -> Case {
 fn killed() -> Case {
     let script = "programs() { grep -cE 'bpf_prog_.*_lbr|bpf_trampoline_[0-9]' /proc/kallsyms; }
         $CALLS until go $PLUGIN & target=$!
-        sleep 1
-        lbr snap --on halve --on depth --on nap --on leaf --on outer --count all --depth 1 --format json -p $target >hits & lbr=$!
+        await_sleep $target
+        lbr snap --on halve --on depth --on nap --on leaf --on outer --count all --depth 1 \
+            --format json -p $target >hits & lbr=$!
         await hits; programs
-        kill -9 $(tracer_of $lbr); wait $lbr; sleep 1; programs
+        kill -9 $(tracer_of $lbr); wait $lbr
+        # The kernel frees programs in the background.
+        for _ in $(seq 30); do sleep 1; [ $(programs) = 0 ] && break; done; programs
         grep TracerPid /proc/$target/status
         touch go; wait $target";
     case("killed", script, |ran| {
@@ -97,11 +121,14 @@ fn killed() -> Case {
 /// While lbr's tracer is stopped, 3,000 hits with their stacks do not fit in the ring.
 fn overrun() -> Case {
     let script = "$CALLS tight go & target=$!
-        sleep 0.5
-        lbr snap --on calls:leaf --group-by thread --stack --depth 1 --format json -p $target & lbr=$!
+        await_sleep $target
+        lbr snap --on calls:leaf --group-by thread --stack --depth 1 --format json \
+            -p $target & lbr=$!
         until tracer=$(tracer_of $lbr); do sleep 0.2; done
         until [ $(ls -l /proc/$tracer/fd | grep -c perf_event) -ge 3 ]; do sleep 0.2; done
-        sleep 1; kill -STOP $tracer; touch go
+        sleep 1
+        until grep -q '^State:.S' /proc/$target/status; do sleep 0.2; done
+        kill -STOP $tracer; touch go
         until grep -q 'tracing stop' /proc/$target/status; do sleep 0.2; done
         kill -CONT $tracer; wait $lbr";
     case("overrun", script, |ran| {

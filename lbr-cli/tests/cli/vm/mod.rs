@@ -1,14 +1,21 @@
 //! The hardware engine, under real Linux on emulated CPUs. A boot is slow, so each runs many cases.
 //!
 //! `LBR_VM_CASES=kernel,crash` runs only the cases whose names hold one of those words.
+//! `LBR_VM_BINARY` names another lbr for the guests, where an optimised one is much quicker.
+//!
+//! A case that fails is not run again, unless its snapshots show a disturbance that explains what
+//! is wrong with them: see [`evidence`].
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod chaos;
+mod evidence;
 mod guest;
+mod json;
 mod kernel;
 mod machine;
 mod questions;
 mod record;
+mod retry;
 mod user;
 
 use guest::{Case, Guest};
@@ -38,6 +45,7 @@ fn essentials(guest: Guest) -> Vec<Case> {
     ]
 }
 
+/// Includes the essentials, so that `.ci/run --full` need not run those apart.
 fn everything(guest: Guest) -> Vec<Case> {
     let groups = [
         machine::cases(guest),

@@ -2,16 +2,20 @@
 
 use serde_json::Value;
 
-use super::guest::{Case, Guest, case, column, items, json_lines, newest, snap};
+use super::evidence::{
+    assert_each, assert_enough, assert_newest, assert_went_through, emptied, wiped,
+};
+use super::guest::{Case, Guest, case, snap};
+use super::json::{column, items, json_lines, newest};
 
 pub fn cases(guest: Guest) -> Vec<Case> {
-    [returns(), crashes(guest), in_the_kernel(), others()]
+    [returns(guest), crashes(guest), in_the_kernel(), others()]
         .into_iter()
         .flatten()
         .collect()
 }
 
-fn returns() -> Vec<Case> {
+fn returns(guest: Guest) -> Vec<Case> {
     vec![
         snap(
             "return, by tail call, longjmp and exception",
@@ -22,16 +26,11 @@ fn returns() -> Vec<Case> {
                     column(hits, "/ret"),
                     ["0", "1", "-22", "-22", "3", "4", "-22"]
                 );
-                assert_eq!(
-                    [newest(&hits[0]), newest(&hits[2])],
-                    [["ret", "halve", "main"], ["ret", "judge", "main"]]
-                );
                 assert_eq!(ran.status, 7);
-                let before_the_hold = column(items(&hits[0]["branches"]), "/to/symbol");
-                assert!(
-                    before_the_hold.ends_with(&["judge", "halve", "main"]),
-                    "{before_the_hold:?}"
-                );
+                assert_newest(&hits[0], ["ret", "halve", "main"]);
+                assert_newest(&hits[2], ["ret", "judge", "main"]);
+                // The call of `judge` is from before the hold.
+                assert_went_through(&hits[0], &["judge", "halve", "main"]);
             },
         ),
         snap(
@@ -49,11 +48,11 @@ fn returns() -> Vec<Case> {
             "--on halve --return --count all -- $CALLS callers",
             |hits, _| {
                 assert_eq!(column(hits, "/ret"), ["1", "2", "3", "4", "5", "6"]);
-                assert!(
-                    hits.iter()
-                        .filter(|hit| newest(hit) == ["ret", "halve", "main"])
-                        .count()
-                        >= 5
+                assert_enough(
+                    5,
+                    hits,
+                    |hit| newest(hit) == ["ret", "halve", "main"],
+                    emptied,
                 );
             },
         ),
@@ -61,9 +60,15 @@ fn returns() -> Vec<Case> {
         // takes a slot too, so a deeper recursion would not fit in 16.
         case(
             "groups by path",
-            "lbr snap --engine hardware --on calls:depth --group-by path --return --skip 3 --format json -- $CALLS twice",
-            |ran| {
+            "lbr snap --engine hardware --on calls:depth --group-by path --return --skip 3 \
+             --format json -- $CALLS twice",
+            move |ran| {
                 let groups = json_lines(&ran.stdout);
+                assert_each(
+                    &groups,
+                    |group| group["key"]["partial"] == false,
+                    |group| wiped(&group["example"], guest),
+                );
                 assert_eq!(
                     groups
                         .iter()
@@ -83,7 +88,8 @@ fn returns() -> Vec<Case> {
         ),
         case(
             "groups",
-            "lbr snap --engine hardware --on judge --group-by caller,ret --format json -- $CALLS judge",
+            "lbr snap --engine hardware --on judge --group-by caller,ret --format json \
+             -- $CALLS judge",
             |ran| {
                 let groups = json_lines(&ran.stdout);
                 assert_eq!(
@@ -112,10 +118,8 @@ fn crashes(guest: Guest) -> Vec<Case> {
     };
     let ends_with = |expected: [&'static str; 3], address: &'static str| -> Box<dyn Fn(&Value)> {
         Box::new(move |hit| {
-            assert_eq!(
-                (newest(hit), &hit["crash"]["fault_address"]),
-                (expected, &address.into())
-            )
+            assert_eq!(hit["crash"]["fault_address"], address);
+            assert_newest(hit, expected);
         })
     };
     // Linux drops a branch to address 0, unless the hardware gave its type.
@@ -154,7 +158,8 @@ fn crashes(guest: Guest) -> Vec<Case> {
 fn in_the_kernel() -> Vec<Case> {
     let failing_open = |via: &str| {
         let arguments = format!(
-            "--on kernel:do_sys_openat2 --if 'ret < 0' --via {via} --count all --stack -- env -u LD_LIBRARY_PATH $CALLS open"
+            "--on kernel:do_sys_openat2 --if 'ret < 0' --via {via} --count all --stack \
+             -- env -u LD_LIBRARY_PATH $CALLS open"
         );
         snap(&format!("failing open by {via}"), &arguments, |hits, _| {
             let ours: Vec<_> = hits
@@ -186,7 +191,8 @@ fn in_the_kernel() -> Vec<Case> {
         ),
         snap(
             "slow kernel call",
-            "--on kernel:hrtimer_nanosleep --slower-than 800ms --count all -- sh -c 'sleep 0.01; sleep 0.9'",
+            "--on kernel:hrtimer_nanosleep --slower-than 800ms --count all \
+             -- sh -c 'sleep 0.01; sleep 0.9'",
             |hits, _| {
                 assert_eq!(column(hits, "/args/0"), ["900000000"]);
             },
@@ -206,10 +212,10 @@ fn others() -> Vec<Case> {
             "inlined copies",
             "--on copied --count all -- $CALLS copies",
             |hits, _| {
-                assert_eq!(
-                    hits.iter().map(newest).collect::<Vec<_>>(),
-                    [["ret", "leaf", "main"]; 2]
-                );
+                assert_eq!(hits.len(), 2);
+                for hit in hits {
+                    assert_newest(hit, ["ret", "leaf", "main"]);
+                }
             },
         ),
     ]

@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::guest::{Case, Ran, case, column, items};
+use super::guest::{Case, Ran, case};
+use super::json::{column, items};
 
 pub fn cases() -> Vec<Case> {
+    // The period is short enough that, with 16 entries, chance parts two shares by under 0.01.
     let script = "run() { \"$@\" sh -c '$HISTORY threads; $HISTORY threads'; }
-        run lbr record --engine hardware --period 503 -e branches:u -o ours.lbr --
-        run perf record -q -N -B --no-bpf-event -j any,u -c 503 -e branches:u -o theirs.data --";
+        run lbr record --engine hardware --period 199 -e branches:u -o ours.lbr --
+        run perf record -q -N -B --no-bpf-event -j any,u -c 199 -e branches:u -o theirs.data --";
     let running = "$CALLS until go $PLUGIN & target=$!
-        sleep 0.5
+        await_sleep $target
         lbr record --period 2003 --duration 2s -p $target -o pid.lbr
         lbr record -F 50 --duration 4s -a -o all.lbr
         touch go; wait";

@@ -4,14 +4,20 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::guest::{Case, Guest, Ran, case, column, history, items, json_lines, newest, snap};
+use super::evidence::{
+    assert_each, assert_enough, assert_newest, emptied, interrupted_outside, wiped,
+};
+use super::guest::{Case, Guest, Ran, case, history, snap};
+use super::json::{column, items, json_lines, newest};
+use super::retry::Disturbance;
 
 const LOOP_AT_ENTRY: &str =
     "lbr snap --engine hardware --on drain --count all -o entries.lbr -- $REENTRY loop
     lbr snap --engine hardware --on drain --return --count all -o returns.lbr -- $REENTRY loop";
 const GO_STACK_GROWTH: &str = "export GODEBUG=asyncpreemptoff=1
     lbr snap --engine hardware --on main.descend --count all -o entries.lbr -- $GOROUTINES descend
-    lbr snap --engine hardware --on main.descend --return --count all -o returns.lbr -- $GOROUTINES descend";
+    lbr snap --engine hardware --on main.descend --return --count all -o returns.lbr \
+        -- $GOROUTINES descend";
 
 pub fn cases(guest: Guest) -> Vec<Case> {
     vec![
@@ -25,13 +31,13 @@ pub fn cases(guest: Guest) -> Vec<Case> {
         ),
         threads(guest),
         attached(guest),
-        more_sites_than_breakpoints(),
+        more_sites_than_breakpoints(guest),
         snap(
             "library, twice loaded",
             "--on plugin --count all -- $CALLS library $PLUGIN",
             |hits, _| {
                 assert_eq!(column(hits, "/args/0"), ["1", "2"]);
-                assert_eq!(newest(&hits[1]), ["indirect-call", "main", "plugin"]);
+                assert_newest(&hits[1], ["indirect-call", "main", "plugin"]);
             },
         ),
         snap("fork", "--on leaf --count all -- $CALLS fork", |hits, _| {
@@ -39,7 +45,8 @@ pub fn cases(guest: Guest) -> Vec<Case> {
             assert_ne!(hits[0]["pid"], hits[1]["pid"]);
         }),
         snap("ifunc", "--on indirect -- $CALLS ifunc", |hits, _| {
-            assert_eq!(newest(&hits[0])[2], "chosen")
+            assert_eq!(hits.len(), 1);
+            assert_each(hits, |hit| newest(hit)[2] == "chosen", emptied);
         }),
         snap(
             "filter and CPU",
@@ -63,17 +70,12 @@ pub fn cases(guest: Guest) -> Vec<Case> {
         ),
         tight_loop(2),
         case("loop at the entry", LOOP_AT_ENTRY, |ran| {
-            assert_eq!(
-                ["entries.lbr", "returns.lbr"].map(|file| ran.snapshots(file).len()),
-                [4, 4]
-            );
+            assert_calls(ran, 4)
         }),
         case("go stack growth", GO_STACK_GROWTH, |ran| {
-            assert_eq!(
-                ["entries.lbr", "returns.lbr"].map(|file| ran.snapshots(file).len()),
-                [101, 101]
-            );
+            assert_calls(ran, 101)
         }),
+        sleep_is_seen_as_a_switch(guest),
         snap(
             "debugger",
             "--on leaf --count all -- $CALLS debugger",
@@ -122,7 +124,7 @@ pub fn threads(guest: Guest) -> Case {
 /// The threads are made after lbr has attached.
 fn attached(guest: Guest) -> Case {
     let script = "$HISTORY wait go & target=$!
-        sleep 0.5
+        await_sleep $target
         lbr snap --on target --count all --format json -p $target >hits &
         await hits; touch go; wait";
     case("attached", script, move |ran| {
@@ -140,27 +142,58 @@ fn attached(guest: Guest) -> Case {
 
 /// Each function starts with `endbr64`, which a uprobe single-steps, and few branches lie between
 /// two hits.
-fn more_sites_than_breakpoints() -> Case {
+fn more_sites_than_breakpoints(guest: Guest) -> Case {
     snap(
         "uprobes",
         "--on 'step*' --count all -- $HISTORY_CET many",
-        |hits, ran| {
+        move |hits, ran| {
             assert_eq!(
                 column(hits, "/args/0"),
                 (0..64).map(|call| call.to_string()).collect::<Vec<_>>()
             );
-            let lengths = suffix_lengths(hits, &by_software(ran, "step*", "full", &["many"]));
-            assert!(
-                lengths.iter().filter(|&&length| length >= 10).count() >= 56,
-                "{lengths:?}"
+            assert_true_suffixes(hits, &by_software(ran, "step*", "full", &["many"]));
+            assert_enough(
+                56,
+                hits,
+                |hit| items(&hit["branches"]).len() >= 10,
+                |hit| wiped(hit, guest).or(interrupted_outside(hit, "step")),
             );
         },
     )
 }
 
+/// The evidence for a retry is there after a real context switch: the program sleeps between hits.
+fn sleep_is_seen_as_a_switch(guest: Guest) -> Case {
+    let script = "$HISTORY wait go & target=$!
+        await_sleep $target
+        lbr snap --engine hardware --on target --count 3 -o out.lbr -p $target
+        touch go; wait";
+    case("a sleep wipes the history", script, move |ran| {
+        let hits = ran.snapshots("out.lbr");
+        assert_eq!(hits.len(), 3);
+        for hit in &hits {
+            assert_eq!(wiped(hit, guest), Some(Disturbance::ContextSwitch), "{hit}");
+        }
+    })
+}
+
+/// Each call gave one hit in `entries.lbr`, and one in `returns.lbr`.
+fn assert_calls(ran: &Ran, calls: usize) {
+    assert_eq!(ran.snapshots("returns.lbr").len(), calls);
+
+    // A jump back to the entry is told from a call by the newest branch, if that has survived.
+    let entries = ran.snapshots("entries.lbr");
+    let unknown = entries.iter().filter_map(emptied).count();
+    if (calls + 1..=calls + unknown).contains(&entries.len()) {
+        Disturbance::ContextSwitch.ask_for_another_boot();
+    }
+    assert_eq!(entries.len(), calls);
+}
+
 pub fn tight_loop(runs: usize) -> Case {
     let script = format!(
-        "for run in $(seq {runs}); do lbr snap --engine hardware --on leaf --skip $((run - 1)) --count 3 -o $run.lbr -- $CALLS tight; done"
+        "for run in $(seq {runs}); do lbr snap --engine hardware --on leaf --skip $((run - 1)) \
+         --count 3 -o $run.lbr -- $CALLS tight; done"
     );
     case("tight loop", script, move |ran| {
         for run in 1..=runs {
@@ -211,8 +244,9 @@ fn by_software(
         .collect()
 }
 
-fn suffix_lengths(hits: &[Value], exact: &HashMap<String, Value>) -> Vec<usize> {
-    let length = |hit: &Value| {
+/// No disturbance excuses a wrong branch.
+fn assert_true_suffixes(hits: &[Value], exact: &HashMap<String, Value>) {
+    for hit in hits {
         let (seen, exact) = (edges(hit), edges(&exact[&hit["args"][0].to_string()]));
         assert!(
             exact.ends_with(&seen),
@@ -224,21 +258,16 @@ fn suffix_lengths(hits: &[Value], exact: &HashMap<String, Value>) -> Vec<usize> 
                 .iter()
                 .all(|branch| branch["gap_before"] == false && branch["doubtful"] == false)
         );
-        seen.len()
-    };
-    hits.iter().map(length).collect()
+    }
 }
 
+/// The hits of `target` are true, and nine in ten are within 4 entries of the depth.
 fn assert_suffixes(guest: Guest, hits: &[Value], exact: &HashMap<String, Value>) {
-    let lengths = suffix_lengths(hits, exact);
-    let full = lengths
-        .iter()
-        .filter(|&&length| length + 4 >= guest.depth())
-        .count();
-    println!(
-        "{full} of {} snapshots are within 4 entries of the depth; the first has {}",
-        hits.len(),
-        lengths[0]
+    assert_true_suffixes(hits, exact);
+    assert_enough(
+        (9 * hits.len()).div_ceil(10),
+        hits,
+        |hit| items(&hit["branches"]).len() + 4 >= guest.depth(),
+        |hit| wiped(hit, guest).or(interrupted_outside(hit, "target")),
     );
-    assert!(10 * full >= 9 * hits.len(), "{lengths:?}");
 }
