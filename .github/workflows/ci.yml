@@ -20,6 +20,9 @@ jobs:
       LBR_VM_CACHE: /var/cache/lbr-vm
     steps:
       - uses: actions/checkout@v4
+        with:
+          # scripts/check-compatibility needs the commit of the release.
+          fetch-depth: 0
       - uses: actions/cache@v4
         with:
           path: /var/cache/lbr-vm/qemu-7.2.0

@@ -1,12 +1,12 @@
 //! What the targets for recordings share.
 
+use lbr_core::analysis::profile::ProfileBuilder;
 use lbr_core::format;
 use lbr_core::format::Input;
 use lbr_core::format::LbrWriter;
 use lbr_core::model::Event;
 use lbr_core::model::Modules;
 use lbr_core::model::Sink;
-use lbr_core::analysis::profile::ProfileBuilder;
 
 /// Reads `bytes`. If they are a recording, it must come back from a `.lbr` file with the same
 /// totals.
