@@ -1,5 +1,10 @@
 //! Cuts histograms into a few bars.
 
+use super::counts::{add_to, total};
+
+/// The scale is logarithmic only if the greatest value is this many times the least.
+const WIDE_RANGE: u64 = 32;
+
 /// A range of values, and how often each histogram had one of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -30,46 +35,77 @@ impl Bins {
             return Self::default();
         };
         let most = most.max(1) as u64;
-        let logarithmic = greatest - least >= 2 * most && greatest / least.max(1) >= 32;
-        let position = |value: u64| {
-            if logarithmic {
-                u64::from(u64::BITS - value.leading_zeros())
-            } else {
-                value
-            }
-        };
-        let value = |position: u128| match position {
-            _ if !logarithmic => position,
-            0 => 0,
-            _ => 1 << (position - 1).min(64),
-        };
-        let round = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
-        let mut widths = round.chain([u64::MAX]);
-        let fits = |width: &u64| position(greatest) / width - position(least) / width < most;
-        let width = widths.find(fits).unwrap_or(u64::MAX);
-        let first = position(least) / width * width;
-        let span = position(greatest) - first;
-        let start = |bin: u64| value(u128::from(first) + u128::from(bin) * u128::from(width));
-        let bin = |bin: u64| Bin {
-            low: start(bin) as u64,
-            high: (start(bin + 1) - 1).try_into().unwrap_or(u64::MAX),
-            times: vec![0; histograms.len()],
-        };
-        let mut bins: Vec<Bin> = (0..=span / width).map(bin).collect();
+        let logarithmic = greatest - least >= 2 * most && greatest / least.max(1) >= WIDE_RANGE;
+
+        // Bars are equally wide along an axis, and start at multiples of their width.
+        let axis = BinAxis { logarithmic };
+        let lowest = axis.position(least);
+        let highest = axis.position(greatest);
+        let width = round_width(lowest, highest, most);
+        let first_bar = lowest / width;
+
+        let mut bins = Vec::new();
+        for bar in first_bar..=highest / width {
+            let start = u128::from(bar) * u128::from(width);
+            let next_value = axis.value(start + u128::from(width));
+            bins.push(Bin {
+                low: axis.value(start) as u64,
+                high: u64::try_from(next_value - 1).unwrap_or(u64::MAX),
+                times: vec![0; histograms.len()],
+            });
+        }
+
         for (index, histogram) in histograms.iter().enumerate() {
             for &(value, times) in *histogram {
-                let sum = &mut bins[((position(value) - first) / width) as usize].times[index];
-                *sum = sum.saturating_add(times);
+                let bar = axis.position(value) / width - first_bar;
+                add_to(&mut bins[bar as usize].times[index], times);
             }
         }
         Self { bins, logarithmic }
     }
 }
 
+/// On a logarithmic axis a value's position is its number of bits. Otherwise it is the value.
+struct BinAxis {
+    logarithmic: bool,
+}
+
+impl BinAxis {
+    fn position(&self, value: u64) -> u64 {
+        if self.logarithmic {
+            u64::from(u64::BITS - value.leading_zeros())
+        } else {
+            value
+        }
+    }
+
+    /// The least value at `position`. The last bar may end past `u64::MAX`.
+    fn value(&self, position: u128) -> u128 {
+        if self.logarithmic && position > 0 {
+            1 << (position - 1).min(u64::BITS.into())
+        } else {
+            position
+        }
+    }
+}
+
+/// The least of 1, 2, 5, 10, 20 and so on with which `most` bars reach from `lowest` to `highest`.
+fn round_width(lowest: u64, highest: u64, most: u64) -> u64 {
+    for power in 0..u64::MAX.ilog10() {
+        for digit in [1, 2, 5] {
+            let width = digit * 10u64.pow(power);
+            if highest / width - lowest / width < most {
+                return width;
+            }
+        }
+    }
+    u64::MAX
+}
+
 impl Bin {
     /// The sum over the histograms.
     pub fn total(&self) -> u64 {
-        super::total(self.times.iter().copied())
+        total(self.times.iter().copied())
     }
 }
 

@@ -1,29 +1,33 @@
 //! Histogram buckets: one for each trip count up to 1024, then 16 for each doubling.
 
+/// Each trip count up to this is its own bucket's index.
 const EXACT: u64 = 1024;
-const SPLIT_BITS: u32 = 4;
+const FIRST_WIDE_BUCKET: u64 = EXACT + 1;
+const BUCKETS_PER_DOUBLING: u64 = 16;
 
 /// The position of the bucket that holds `trips`.
 pub(crate) fn index(trips: u64) -> usize {
     if trips <= EXACT {
         return trips as usize;
     }
-    let doubling = trips.ilog2();
-    let part = (trips >> (doubling - SPLIT_BITS)) & ((1 << SPLIT_BITS) - 1);
-    (EXACT + 1 + (u64::from(doubling - EXACT.ilog2()) << SPLIT_BITS) + part) as usize
+    let doublings = u64::from(trips.ilog2() - EXACT.ilog2());
+    // The bits just below the highest tell which part of its doubling it is in.
+    let part = (trips >> (trips.ilog2() - BUCKETS_PER_DOUBLING.ilog2())) % BUCKETS_PER_DOUBLING;
+    (FIRST_WIDE_BUCKET + doublings * BUCKETS_PER_DOUBLING + part) as usize
 }
 
 /// The least trip count in the bucket at `index`.
 pub(crate) fn least(index: usize) -> u64 {
-    let Some(past) = (index as u64)
-        .checked_sub(EXACT + 1)
-        .filter(|&past| past > 0)
-    else {
-        return index as u64;
-    };
-    let width = u128::from(EXACT >> SPLIT_BITS) << (past >> SPLIT_BITS);
-    let parts = (1 << SPLIT_BITS) + u128::from(past) % (1 << SPLIT_BITS);
-    u64::try_from(width * parts).unwrap_or(u64::MAX)
+    let index = index as u64;
+    if index <= FIRST_WIDE_BUCKET {
+        return index;
+    }
+    let doublings = (index - FIRST_WIDE_BUCKET) / BUCKETS_PER_DOUBLING;
+    let part = (index - FIRST_WIDE_BUCKET) % BUCKETS_PER_DOUBLING;
+
+    let width = u128::from(EXACT / BUCKETS_PER_DOUBLING) << doublings;
+    let least = width * u128::from(BUCKETS_PER_DOUBLING + part);
+    u64::try_from(least).unwrap_or(u64::MAX)
 }
 
 /// The greatest trip count that shares a bucket with `trips`.

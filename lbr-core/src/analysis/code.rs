@@ -10,7 +10,8 @@ use crate::analysis::thunks::landing_end;
 use crate::model::{BranchKind, ModuleId, Place};
 use crate::symbols::Symbolizer;
 
-const LONGEST_INSTRUCTION: u64 = 15;
+/// In bytes; Intel SDM vol. 2, 2.3.11.
+pub(super) const LONGEST_INSTRUCTION: u64 = 15;
 /// How far a retpoline's inner call leads at most, over its trap and any padding.
 const LONGEST_TRAP: u64 = 32;
 /// A symbol that claims more is not one function's.
@@ -18,60 +19,81 @@ const LARGEST_FUNCTION: u64 = 16 << 20;
 
 /// What an instruction does to the flow of control.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Control {
+pub(super) enum ControlEffect {
+    /// It runs on into the next.
     Plain,
     /// A `nop` or an `int3`, which may only fill a gap.
     Padding,
-    /// Traps.
-    Stop,
+    /// Such as `ud2` or `hlt`, after which nothing runs.
+    Trap,
     /// With its target's offset, if it is direct.
     Branch(BranchKind, Option<u64>),
     /// There is no code: a recording says that an instruction starts here, and no more.
     Unknown,
 }
 
+/// As much of an instruction as blocks are made from.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Op {
+pub(super) struct InstructionOutline {
     pub offset: u64,
     /// 0 if unknown.
     pub length: u8,
-    pub control: Control,
+    pub control: ControlEffect,
+}
+
+impl InstructionOutline {
+    /// Whether `next` is known to start where this ends.
+    pub fn adjoins(self, next: Self) -> bool {
+        next.offset - self.offset <= u64::from(self.length)
+    }
+
+    /// Its kind and its target's offset, if it is a direct jump, conditional or not.
+    pub fn direct_jump(self) -> Option<(BranchKind, u64)> {
+        match self.control {
+            ControlEffect::Branch(kind @ (BranchKind::Cond | BranchKind::Jump), target) => {
+                Some((kind, target?))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// The instructions in `range`. `marks` are the offsets, in order, at which a recording shows one
 /// to start.
-pub(super) fn ops(
+pub(super) fn outlines(
     symbols: &Symbolizer,
     module: ModuleId,
     range: Range<u64>,
     marks: &[u64],
-) -> Vec<Op> {
+) -> Vec<InstructionOutline> {
     let mut marks = marks
         .iter()
         .copied()
         .filter(|mark| range.contains(mark))
         .peekable();
-    let mut ops = Vec::new();
-    let bytes = (range.end - range.start <= LARGEST_FUNCTION).then(|| {
-        code(
-            symbols,
-            module,
-            range.start..range.end.saturating_add(LONGEST_INSTRUCTION),
-        )
-    });
-    if let Some(bytes) = bytes.flatten() {
+    let mut outlines = Vec::new();
+
+    // The last instruction may reach past the range.
+    let to_read = range.start..range.end.saturating_add(LONGEST_INSTRUCTION);
+    if range.end - range.start <= LARGEST_FUNCTION
+        && let Some(bytes) = code(symbols, module, to_read)
+    {
         let mut decoder = Decoder::with_ip(64, &bytes, range.start, DecoderOptions::NONE);
         while decoder.can_decode() && range.contains(&decoder.ip()) {
             let instruction = decoder.decode();
             let offset = instruction.ip();
-            ops.push(Op {
+            outlines.push(InstructionOutline {
                 offset,
                 length: instruction.len() as u8,
                 control: control(&instruction),
             });
+
+            // A mark inside it means data in the code, or a jump past a prefix. The recording knows
+            // better, so decoding starts again there.
             while marks.next_if(|&mark| mark <= offset).is_some() {}
-            // Data in the code, or a jump past a prefix: the recording knows better.
-            if let Some(&mark) = marks.peek().filter(|&&mark| mark < instruction.next_ip()) {
+            if let Some(&mark) = marks.peek()
+                && mark < instruction.next_ip()
+            {
                 if decoder.set_position((mark - range.start) as usize).is_err() {
                     break;
                 }
@@ -79,12 +101,16 @@ pub(super) fn ops(
             }
         }
     }
-    ops.extend(marks.map(|offset| Op {
-        offset,
-        length: 0,
-        control: Control::Unknown,
-    }));
-    ops
+
+    // Where there was no code, the marks are all that is known.
+    for offset in marks {
+        outlines.push(InstructionOutline {
+            offset,
+            length: 0,
+            control: ControlEffect::Unknown,
+        });
+    }
+    outlines
 }
 
 /// Leaves out the insides of inlined thunks, which would seem never to have run once their branches
@@ -92,91 +118,94 @@ pub(super) fn ops(
 pub(super) fn without_thunks(
     symbols: &Symbolizer,
     module: ModuleId,
-    mut ops: Vec<Op>,
+    mut outlines: Vec<InstructionOutline>,
     marks: &[u64],
-) -> Vec<Op> {
-    let is_unmarked = |range: &Range<u64>| {
-        let next = marks.get(marks.partition_point(|&mark| mark < range.start));
-        next.is_none_or(|mark| !range.contains(mark))
-    };
+) -> Vec<InstructionOutline> {
     let mut insides = Vec::new();
-    for (index, op) in ops.iter().enumerate() {
-        let Control::Branch(BranchKind::Call, Some(target)) = op.control else {
+    for (index, outline) in outlines.iter().enumerate() {
+        let ControlEffect::Branch(BranchKind::Call, Some(target)) = outline.control else {
             continue;
         };
-        if !(1..=LONGEST_TRAP).contains(&target.wrapping_sub(op.offset)) {
+        if !(1..=LONGEST_TRAP).contains(&target.wrapping_sub(outline.offset)) {
             continue;
         }
         let Some(end) = landing_end(symbols, Place::new(module, target)) else {
             continue;
         };
 
-        // The inner call stays where it stands for the branch, which is unless a jump passes over
-        // it.
+        // The inner call is kept, as the folded branch starts there. But where a jump passes over
+        // the thunk, the branch starts at a later call.
         let is_jumped_over =
-            index > 0 && ops[index - 1].control == Control::Branch(BranchKind::Jump, Some(end));
-        let inside = if is_jumped_over {
-            op.offset..end
+            index > 0 && outlines[index - 1].direct_jump() == Some((BranchKind::Jump, end));
+        let start = if is_jumped_over {
+            outline.offset
         } else {
-            op.offset + 1..end
+            outline.offset + 1
         };
-        if is_unmarked(&inside) {
-            insides.push(inside);
+
+        // A thunk with a mark inside was not folded.
+        let next_mark = marks.get(marks.partition_point(|&mark| mark < start));
+        if next_mark.is_none_or(|&mark| mark >= end) {
+            insides.push(start..end);
         }
     }
-    ops.retain(|op| {
-        let next = insides.get(insides.partition_point(|inside| inside.end <= op.offset));
-        next.is_none_or(|inside| !inside.contains(&op.offset))
+
+    outlines.retain(|outline| {
+        let next = insides.get(insides.partition_point(|inside| inside.end <= outline.offset));
+        next.is_none_or(|inside| !inside.contains(&outline.offset))
     });
-    ops
+    outlines
 }
 
 /// What the instruction at `place` does, if its code is there.
-pub(super) fn control_at(symbols: &Symbolizer, place: Place) -> Option<Control> {
+pub(super) fn control_at(symbols: &Symbolizer, place: Place) -> Option<ControlEffect> {
     decode(symbols, place, place.offset.0).map(|instruction| control(&instruction))
 }
 
 fn code(symbols: &Symbolizer, module: ModuleId, offsets: Range<u64>) -> Option<Vec<u8>> {
-    symbols
-        .is_x86_64(module)
-        .then(|| symbols.code(module, offsets))
-        .flatten()
+    if !symbols.is_x86_64(module) {
+        return None;
+    }
+    symbols.code(module, offsets)
 }
 
+/// The instruction at `place`, as if its address were `ip`.
 fn decode(symbols: &Symbolizer, place: Place, ip: u64) -> Option<Instruction> {
-    let bytes = code(
-        symbols,
-        place.module,
-        place.offset.0..place.offset.0.saturating_add(LONGEST_INSTRUCTION),
-    )?;
+    let offsets = place.offset.0..place.offset.0.saturating_add(LONGEST_INSTRUCTION);
+    let bytes = code(symbols, place.module, offsets)?;
     Some(Decoder::with_ip(64, &bytes, ip, DecoderOptions::NONE).decode())
 }
 
-fn control(instruction: &Instruction) -> Control {
-    let target =
-        (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64());
+fn control(instruction: &Instruction) -> ControlEffect {
+    match instruction.mnemonic() {
+        Mnemonic::Nop | Mnemonic::Int3 => return ControlEffect::Padding,
+        Mnemonic::Hlt => return ControlEffect::Trap,
+        _ => {}
+    }
+
+    let is_direct = instruction.op0_kind() == OpKind::NearBranch64;
+    let target = is_direct.then(|| instruction.near_branch64());
     let kind = match instruction.flow_control() {
-        _ if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) => {
-            return Control::Padding;
-        }
-        _ if instruction.mnemonic() == Mnemonic::Hlt => return Control::Stop,
         FlowControl::ConditionalBranch => BranchKind::Cond,
         FlowControl::UnconditionalBranch => BranchKind::Jump,
         FlowControl::IndirectBranch => BranchKind::IndirectJump,
-        // `syscall` is a call too, with no target.
+        // iced-x86 counts `syscall` as a call too, with no target.
         FlowControl::Call if target.is_some() => BranchKind::Call,
         FlowControl::IndirectCall => BranchKind::IndirectCall,
         FlowControl::Return => BranchKind::Ret,
-        FlowControl::Exception => return Control::Stop,
-        _ => return Control::Plain,
+        FlowControl::Exception => return ControlEffect::Trap,
+        _ => return ControlEffect::Plain,
     };
-    Control::Branch(kind, target)
+    ControlEffect::Branch(kind, target)
 }
 
-/// Writes instructions in Intel syntax.
-pub(super) struct Printer(IntelFormatter);
+/// Mnemonics are padded to this, so that most operands line up.
+const MNEMONIC_WIDTH: usize = 6;
 
-impl Printer {
+/// Writes instructions in Intel syntax.
+pub(super) struct InstructionPrinter(IntelFormatter);
+
+impl InstructionPrinter {
     pub fn new() -> Self {
         let mut formatter = IntelFormatter::new();
         let options = formatter.options_mut();
@@ -184,7 +213,7 @@ impl Printer {
         options.set_hex_suffix("");
         options.set_uppercase_hex(false);
         options.set_space_after_operand_separator(true);
-        options.set_first_operand_char_index(7);
+        options.set_first_operand_char_index(MNEMONIC_WIDTH as u32 + 1);
         options.set_signed_immediate_operands(true);
         Self(formatter)
     }
@@ -199,13 +228,12 @@ impl Printer {
         let instruction = decode(symbols, place, symbols.elf_address(place)?.0)?;
         let mut text = String::new();
         match target {
-            None if instruction.mnemonic() != Mnemonic::Nop => {
-                self.0.format(&instruction, &mut text)
-            }
-            None => text += "nop",
+            // The operands of a long no-op mean nothing.
+            None if instruction.mnemonic() == Mnemonic::Nop => text += "nop",
+            None => self.0.format(&instruction, &mut text),
             Some(target) => {
                 self.0.format_mnemonic(&instruction, &mut text);
-                text = format!("{text:6} {target}");
+                text = format!("{text:MNEMONIC_WIDTH$} {target}");
             }
         }
         Some(text)

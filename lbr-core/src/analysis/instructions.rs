@@ -1,9 +1,23 @@
 //! What a binary adds to a profile, one instruction at a time.
 
-use super::code::{Control, control_at, ops};
-use crate::analysis::profile::Profile;
+use super::code::{ControlEffect, control_at, outlines};
+use super::profile::Profile;
 use crate::model::{BranchKind, Edge, Place};
 use crate::symbols::Symbolizer;
+
+/// Whether a branch instruction makes edges of this kind, as opposed to an interrupt, a signal, a
+/// system call or the way back from one.
+pub(crate) fn is_ordinary(kind: BranchKind) -> bool {
+    !matches!(
+        kind,
+        BranchKind::Signal | BranchKind::Interrupt | BranchKind::Syscall
+    )
+}
+
+/// Whether `address` is in the upper half of the address space, which is the kernel's.
+pub(crate) fn is_kernel_address(address: u64) -> bool {
+    address >> 63 == 1
+}
 
 /// The edge's kind; where the recording gives none, that of the instruction, if it can have made
 /// the edge.
@@ -11,52 +25,48 @@ pub(crate) fn kind_of(edge: &Edge, symbols: &Symbolizer) -> BranchKind {
     if edge.kind != BranchKind::Unknown {
         return edge.kind;
     }
-    match control_at(symbols, edge.from) {
-        Some(Control::Branch(kind, Some(target)))
-            if edge.to == Place::new(edge.from.module, target) =>
-        {
-            kind
-        }
-        // An interrupt can arrive at any instruction, and takes a user's to the kernel.
-        Some(Control::Branch(kind, None)) if edge.to.offset.0 >> 63 == edge.from.offset.0 >> 63 => {
-            kind
-        }
-        _ => BranchKind::Unknown,
+    let Some(ControlEffect::Branch(kind, target)) = control_at(symbols, edge.from) else {
+        return BranchKind::Unknown;
+    };
+
+    // An interrupt can arrive at any instruction, and then the edge is not that instruction's.
+    let is_its_own = match target {
+        Some(target) => edge.to == Place::new(edge.from.module, target),
+        None => is_kernel_address(edge.to.offset.0) == is_kernel_address(edge.from.offset.0),
+    };
+    if is_its_own {
+        kind
+    } else {
+        BranchKind::Unknown
     }
 }
 
 /// Each instruction that runs covered, with how often. Code whose binary is missing has none.
-pub(crate) fn executed_instructions(
-    profile: &Profile,
-    symbols: &Symbolizer,
-) -> impl Iterator<Item = (Place, u64)> {
-    let mut reach = None;
-    let stretches = profile.runs().chunk_by(move |(before, _), (next, _)| {
-        let end = reach.map_or(before.last, |end: Place| end.max(before.last));
-        reach = Some(end);
-        next.first <= end
-    });
-    stretches.flat_map(move |runs| {
-        let (first, end) = (
-            runs[0].0.first,
-            runs.iter()
-                .map(|(run, _)| run.last.offset.0)
-                .max()
-                .unwrap_or(0),
-        );
-        let starts: Vec<_> = runs.iter().map(|(run, _)| run.first.offset.0).collect();
-        let decoded = ops(
-            symbols,
-            first.module,
-            first.offset.0..end.max(first.offset.0).saturating_add(1),
-            &starts,
-        )
-        .into_iter();
-        let places = decoded
-            .filter(|op| op.length > 0)
-            .map(move |op| Place::new(first.module, op.offset));
-        places.map(|place| (place, profile.coverage(place)))
-    })
+pub(crate) fn executed_instructions(profile: &Profile, symbols: &Symbolizer) -> Vec<(Place, u64)> {
+    let mut executed = Vec::new();
+    let mut runs = profile.runs().iter().map(|(run, _)| run).peekable();
+    while let Some(run) = runs.next() {
+        // Runs that overlap are decoded together.
+        let Place {
+            module,
+            offset: first,
+        } = run.first;
+        let mut last = run.last.max(run.first);
+        let mut starts = vec![first.0];
+        while let Some(next) = runs.next_if(|next| next.first <= last) {
+            last = last.max(next.last);
+            starts.push(next.first.offset.0);
+        }
+
+        let offsets = first.0..last.offset.0.max(first.0).saturating_add(1);
+        for instruction in outlines(symbols, module, offsets, &starts) {
+            if instruction.length > 0 {
+                let place = Place::new(module, instruction.offset);
+                executed.push((place, profile.coverage(place)));
+            }
+        }
+    }
+    executed
 }
 
 /// How many conditional branches were executed, taken or not.
@@ -65,14 +75,11 @@ pub(crate) fn executed_instructions(
     expect(dead_code)
 )]
 pub(crate) fn executed_conditionals(profile: &Profile, symbols: &Symbolizer) -> u64 {
-    let is_conditional = |place| {
-        matches!(
-            control_at(symbols, place),
-            Some(Control::Branch(BranchKind::Cond, _))
-        )
-    };
-    executed_instructions(profile, symbols)
-        .filter(|&(place, _)| is_conditional(place))
-        .map(|(_, count)| count)
-        .sum()
+    let mut executed = 0;
+    for (place, count) in executed_instructions(profile, symbols) {
+        if let Some(ControlEffect::Branch(BranchKind::Cond, _)) = control_at(symbols, place) {
+            executed += count;
+        }
+    }
+    executed
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::SourceLine;
-use super::source::Sources;
+use super::label::short_label;
+use super::source::{SourceFiles, SourceLine};
 use crate::base::repeats::{FoldedLine, fold};
 use crate::model::{Branch, BranchKind};
 use crate::symbols::{Location, Symbolizer};
@@ -61,19 +61,16 @@ pub struct Stop {
 pub struct Repeat {
     /// An index into [`Walk::steps`].
     pub first: usize,
-    /// Another, or the same.
+    /// The index of its last step, which may be the first.
     pub last: usize,
     /// How often they came.
     pub times: usize,
 }
 
 impl Stop {
-    pub(super) fn new(location: Location, symbols: &Symbolizer, sources: &Sources) -> Self {
+    fn new(location: Location, symbols: &Symbolizer, sources: &SourceFiles) -> Self {
         let (function, label) = match symbols.function_at(location.place) {
-            Some(function) => (
-                function.name.clone(),
-                super::short_label(&location, &function),
-            ),
+            Some(function) => (function.name.clone(), short_label(&location, &function)),
             None => (location.module.name().into(), location.label()),
         };
         let label = label.strip_prefix(&*function).unwrap_or(&label).into();
@@ -97,7 +94,7 @@ impl Walk {
         let lines = fold(keys);
         let repeats = repeats_in(&lines);
 
-        let sources = Sources::new(symbols);
+        let sources = SourceFiles::new(symbols);
         let mut steps = Vec::new();
         for FoldedLine { mut items, .. } in lines {
             items.sort_unstable();

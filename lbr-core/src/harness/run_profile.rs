@@ -6,9 +6,11 @@ use std::path::Path;
 use super::path::{PathMismatch, Route};
 use super::{path, symbols};
 use crate::Result;
+use crate::analysis::calls::is_call_of;
+use crate::analysis::instructions::executed_conditionals;
 use crate::analysis::profile::{Profile, ProfileBuilder};
 use crate::analysis::report::{Focus, Report};
-use crate::analysis::{Analysis, Graph, Loops, TripCounter, executed_conditionals};
+use crate::analysis::{Analysis, Graph, Loops, TripCounter};
 use crate::engine::in_process::modules;
 use crate::engine::software::in_process::WholeRun;
 use crate::model::{Edge, Event, KindSet, Sample, Sink, Steps};
@@ -158,20 +160,14 @@ impl RunProfile {
     /// How often a function was entered, by a call or a tail call. Inlined copies are not entered.
     pub fn calls_to(&self, name: &str) -> u64 {
         let code = self.totals.select(name, self.symbols());
-        let is_entry = |place| {
-            self.symbols().function_at(place).is_some_and(|function| {
-                function.entry == place
+        self.count(|edge| {
+            self.symbols().function_at(edge.to).is_some_and(|callee| {
+                is_call_of(&callee, edge, edge.kind)
                     && code
-                        .role_of(&function)
+                        .role_of(&callee)
                         .is_some_and(FunctionRole::starts_a_call)
             })
-        };
-        let is_inside = |edge: &Edge| {
-            self.symbols()
-                .function_at(edge.to)
-                .is_some_and(|function| function.contains(edge.from))
-        };
-        self.count(|edge| is_entry(edge.to) && (edge.kind.is_call() || !is_inside(edge)))
+        })
     }
 
     /// How often the headers of a function's loops ran, inlined loops included.

@@ -1,157 +1,142 @@
-//! Matches the code of one function in two recordings: by offset in one build, by source line
-//! across two.
+//! The source lines of one function that changed.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::align::moved_lines;
-use super::{LineTotals, Pair};
+use super::matcher::{CodeMatcher, MatchKey};
+use super::pair::{DiffSide, Pair};
+use crate::analysis::counts::add_to;
 use crate::analysis::profile::Measured;
-use crate::analysis::{Graph, Instruction, LinkKind};
-use crate::model::BranchKind;
+use crate::analysis::{Instruction, SourceLine};
 
-/// What an instruction is matched by.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Key {
-    /// A file's name and a line, as the later build has it.
-    Line(String, u32),
-    /// A line that the later build does not have.
-    Gone(String, u32),
-    /// The label of a branch.
-    Offset(String),
+/// How a source line changed.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct LineChange {
+    /// The function that holds it.
+    pub function: Arc<str>,
+    /// Where it is: `parse.c:12`, or else an offset.
+    pub position: String,
+    /// The line in each build that has it.
+    pub source: Pair<Option<SourceLine>>,
+    /// What it did.
+    pub totals: Pair<LineTotals>,
 }
 
-pub(super) struct Matcher {
-    /// The same instructions lie at the same offsets.
-    pub same_code: bool,
-    moved: BTreeMap<String, BTreeMap<u32, u32>>,
+/// What the code of one source line did.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LineTotals {
+    /// How often its hottest instruction ran.
+    pub count: u64,
+    /// Its taken branches, of every kind.
+    pub branches: u64,
+    /// How often its conditional branches were taken.
+    pub taken: u64,
+    /// How often they were not.
+    pub not_taken: u64,
+    /// How often its taken branches were mispredicted, where hardware says.
+    pub mispredicts: Option<Measured>,
 }
 
-/// Offsets differ between builds even where the function does not.
-pub(super) fn relative(graph: &Graph, instruction: &Instruction) -> u64 {
-    let offset = instruction.location.place.offset.0;
-    let part = graph
-        .function
-        .ranges
-        .iter()
-        .position(|range| range.contains(&offset))
-        .unwrap_or(0);
-    let is_named = graph.function.mangled.is_some();
-    if is_named {
-        (part as u64) << 32 | offset.wrapping_sub(graph.function.ranges[part].start)
-    } else {
-        offset
+impl LineTotals {
+    /// The share of its conditional branches that were taken, if any ran.
+    pub fn taken_share(self) -> Option<f64> {
+        (self.taken > 0 || self.not_taken > 0)
+            .then(|| self.taken as f64 / (self.taken as f64 + self.not_taken as f64))
     }
 }
 
-fn instructions(graph: &Graph) -> impl Iterator<Item = &Instruction> {
-    graph.blocks.iter().flat_map(|block| &block.instructions)
+impl LineChange {
+    /// A line matters as much as the branches that it gained, lost, turned round or came to
+    /// mispredict.
+    pub(super) fn size(&self, scale: f64) -> f64 {
+        /// How often a line ran only breaks ties: this many runs weigh as much as one branch.
+        const RUNS_FOR_A_BRANCH: f64 = 1000.0;
+
+        let change = |count: fn(LineTotals) -> u64| self.totals.map(count).difference(scale).abs();
+        change(|totals| totals.branches)
+            + change(|totals| totals.not_taken)
+            + change(|totals| totals.mispredicts.map_or(0, |missed| missed.sum))
+            + change(|totals| totals.count) / RUNS_FOR_A_BRANCH
+    }
 }
 
-fn mnemonic(instruction: &Instruction) -> Option<&str> {
-    instruction.text.as_ref()?.split(' ').next()
+/// One line in one recording.
+#[derive(Clone, Copy)]
+pub(super) struct CountedLine<'a> {
+    /// Any of its instructions.
+    instruction: &'a Instruction,
+    pub totals: LineTotals,
 }
 
-fn file_and_line(instruction: &Instruction) -> Option<(String, u32)> {
-    instruction.source.as_ref().map(|line| {
-        (
-            line.file.rsplit('/').next().unwrap_or_default().into(),
-            line.line,
-        )
-    })
-}
+pub(super) fn counted_lines<'a>(
+    matcher: &CodeMatcher<'a>,
+    side: DiffSide,
+) -> BTreeMap<MatchKey, CountedLine<'a>> {
+    let graph = matcher.graphs.get(side);
+    let mut lines = BTreeMap::new();
+    for (index, block) in graph.blocks.iter().enumerate() {
+        for instruction in &block.instructions {
+            let Some(key) = matcher.key(side, instruction) else {
+                continue;
+            };
+            let new_line = CountedLine {
+                instruction,
+                totals: LineTotals::default(),
+            };
+            let totals = &mut lines.entry(key).or_insert(new_line).totals;
 
-impl Matcher {
-    pub fn new(Pair { before, after }: Pair<&Graph>) -> Self {
-        let code =
-            |graph| instructions(graph).map(move |own| (relative(graph, own), mnemonic(own)));
-        let same_module = before.blocks[0].start.module == after.blocks[0].start.module;
-        let same_code = if code(before)
-            .chain(code(after))
-            .all(|(_, mnemonic)| mnemonic.is_some())
-        {
-            code(before).eq(code(after))
-        } else {
-            same_module
-        };
-        let files = |graph| {
-            let mut files: BTreeMap<String, BTreeMap<u32, Vec<_>>> = BTreeMap::new();
-            for (instruction, (file, line)) in
-                instructions(graph).filter_map(|own| Some((own, file_and_line(own)?)))
-            {
-                files
-                    .entry(file)
-                    .or_default()
-                    .entry(line)
-                    .or_default()
-                    .push(mnemonic(instruction));
+            let taken = instruction.taken;
+            totals.count = totals.count.max(block.count);
+            totals.mispredicts = Measured::combine(totals.mispredicts, taken.mispredicts);
+            add_to(&mut totals.branches, taken.count);
+            if instruction.may_be_conditional() {
+                add_to(&mut totals.taken, taken.count);
+                add_to(&mut totals.not_taken, graph.fall_throughs(index));
             }
-            files
-        };
-        let later = files(after);
-        let moved = files(before).into_iter().filter_map(|(file, lines)| {
-            let moved = moved_lines(&lines, later.get(&file)?);
-            Some((file, moved))
+        }
+    }
+    lines
+}
+
+pub(super) fn changed_lines(function: &Arc<str>, matcher: &CodeMatcher<'_>) -> Vec<LineChange> {
+    if !matcher.can_match() {
+        return Vec::new();
+    }
+
+    let mut unmatched = counted_lines(matcher, DiffSide::Before);
+    let mut lines = Vec::new();
+    for (key, later) in counted_lines(matcher, DiffSide::After) {
+        lines.push(Pair {
+            before: unmatched.remove(&key),
+            after: Some(later),
         });
-        Self {
-            same_code,
-            moved: moved.collect(),
-        }
+    }
+    for earlier in unmatched.into_values() {
+        lines.push(Pair {
+            before: Some(earlier),
+            after: None,
+        });
     }
 
-    /// Whether anything finer than the whole function can be compared.
-    pub fn can_match(&self) -> bool {
-        self.same_code || !self.moved.is_empty()
-    }
-
-    pub fn key(&self, graph: &Graph, instruction: &Instruction, is_before: bool) -> Option<Key> {
-        match file_and_line(instruction).filter(|_| !self.moved.is_empty()) {
-            Some((file, line)) if is_before => Some(
-                match self.moved.get(&file).and_then(|moved| moved.get(&line)) {
-                    Some(&line) => Key::Line(file, line),
-                    None => Key::Gone(file, line),
-                },
-            ),
-            Some((file, line)) => Some(Key::Line(file, line)),
-            None if self.same_code && instruction.kind.is_some() => {
-                Some(Key::Offset(graph.label(&instruction.location)))
-            }
-            None => None,
+    let mut changes = Vec::new();
+    for line in lines {
+        let totals = line.map(|side| side.map(|side| side.totals).unwrap_or_default());
+        if totals.before != totals.after
+            && let Some(latest) = line.after.or(line.before)
+        {
+            let position = match &latest.instruction.source {
+                Some(source) => source.label(),
+                None => matcher.graphs.after.label(&latest.instruction.location),
+            };
+            changes.push(LineChange {
+                function: function.clone(),
+                position,
+                source: line.map(|side| side?.instruction.source.clone()),
+                totals,
+            });
         }
     }
-
-    /// The totals of each line, with one of its instructions.
-    pub fn totals<'a>(
-        &self,
-        graph: &'a Graph,
-        is_before: bool,
-    ) -> BTreeMap<Key, (&'a Instruction, LineTotals)> {
-        let mut lines = BTreeMap::new();
-        for (index, block) in graph.blocks.iter().enumerate() {
-            for instruction in &block.instructions {
-                let Some(key) = self.key(graph, instruction, is_before) else {
-                    continue;
-                };
-                let (_, line): &mut (_, LineTotals) = lines
-                    .entry(key)
-                    .or_insert((instruction, LineTotals::default()));
-                line.count = line.count.max(block.count);
-                line.branches = line.branches.saturating_add(instruction.taken.count);
-                if matches!(
-                    instruction.kind,
-                    Some(BranchKind::Cond | BranchKind::Unknown)
-                ) {
-                    let passed = graph
-                        .links_from(index)
-                        .iter()
-                        .filter(|link| link.kind == LinkKind::FallThrough);
-                    line.taken = line.taken.saturating_add(instruction.taken.count);
-                    line.not_taken =
-                        passed.fold(line.not_taken, |sum, link| sum.saturating_add(link.count));
-                }
-                line.mispredicts =
-                    Measured::combine(line.mispredicts, instruction.taken.mispredicts);
-            }
-        }
-        lines
-    }
+    changes
 }

@@ -1,7 +1,7 @@
 //! Two snapshots side by side.
 
-use super::Pair;
 use super::align::common;
+use super::pair::Pair;
 use crate::analysis::{Stop, Walk, WalkStep};
 
 /// A step that one snapshot or both took, with how many times in a row.
@@ -23,34 +23,15 @@ impl StepChange {
 
 /// The steps of both walks in one list, from the oldest that they share.
 pub(super) fn compare(walks: Pair<&Walk>) -> Vec<StepChange> {
-    let Pair { before, after } = walks.map(|walk| &walk.steps);
-    let matches = |name: fn(&Stop) -> Option<String>| {
-        let end = |stop: &Stop| {
-            (
-                stop.function.clone(),
-                name(stop).unwrap_or_else(|| stop.label.clone()),
-            )
-        };
-        let keys = |steps: &[WalkStep]| {
-            steps
-                .iter()
-                .map(|step| (end(&step.from), end(&step.to)))
-                .collect::<Vec<_>>()
-        };
-        common(&keys(before), &keys(after))
-    };
-    // An edit moves the lines of all that follows it, and other flags move the offsets; one of the
-    // two will hold.
-    let by_line = matches(|stop| stop.source.as_ref().map(|line| line.label()));
-    let by_offset = matches(|_| None);
-    let same_build = before
-        .last()
-        .zip(after.last())
-        .is_some_and(|(a, b)| a.to.location.module == b.to.location.module);
-    let pairs = if same_build || by_offset.len() >= by_line.len() {
-        by_offset
-    } else {
-        by_line
+    let steps = walks.map(|walk| &walk.steps[..]);
+    let Pair { before, after } = steps;
+    let shared = shared_steps(steps);
+
+    // If either walk begins with a shared step, the other's older ones differ only in that it
+    // reaches further back.
+    let (mut old, mut new) = match shared.first() {
+        Some(&(old, new)) if old == 0 || new == 0 => (old, new),
+        _ => (0, 0),
     };
 
     let times = |step: &WalkStep| step.branches.len() as u64;
@@ -58,27 +39,50 @@ pub(super) fn compare(walks: Pair<&Walk>) -> Vec<StepChange> {
         step: step.clone(),
         times: Pair { before, after },
     };
-    // Older steps differ only because one snapshot reaches further back.
-    let (mut old, mut new) = pairs
-        .first()
-        .copied()
-        .filter(|&(old, new)| old == 0 || new == 0)
-        .unwrap_or((0, 0));
     let mut changes = Vec::new();
-    for (next_old, next_new) in pairs.into_iter().chain([(before.len(), after.len())]) {
-        changes.extend(
-            before[old..next_old]
-                .iter()
-                .map(|step| change(step, times(step), 0)),
-        );
-        changes.extend(
-            after[new..next_new]
-                .iter()
-                .map(|step| change(step, 0, times(step))),
-        );
-        let shared = before.get(next_old).zip(after.get(next_new));
-        changes.extend(shared.map(|(old, new)| change(new, times(old), times(new))));
-        (old, new) = (next_old + 1, next_new + 1);
+    let past_the_ends = (before.len(), after.len());
+    for (next_old, next_new) in shared.into_iter().chain([past_the_ends]) {
+        for step in &before[old..next_old] {
+            changes.push(change(step, times(step), 0));
+        }
+        for step in &after[new..next_new] {
+            changes.push(change(step, 0, times(step)));
+        }
+        if let (Some(earlier), Some(later)) = (before.get(next_old), after.get(next_new)) {
+            changes.push(change(later, times(earlier), times(later)));
+        }
+        old = next_old + 1;
+        new = next_new + 1;
     }
     changes
+}
+
+/// The positions in each walk of the steps that both took.
+fn shared_steps(steps: Pair<&[WalkStep]>) -> Vec<(usize, usize)> {
+    let by_offset = common_by(steps, |stop| stop.label.clone());
+    if let (Some(before), Some(after)) = (steps.before.last(), steps.after.last())
+        && before.to.location.module == after.to.location.module
+    {
+        return by_offset;
+    }
+
+    // The builds differ. An edit moves the lines of all that follows it, and other flags move the
+    // offsets; one of the two will hold.
+    let by_line = common_by(steps, |stop| match &stop.source {
+        Some(line) => line.label(),
+        None => stop.label.clone(),
+    });
+    if by_offset.len() >= by_line.len() {
+        by_offset
+    } else {
+        by_line
+    }
+}
+
+/// Steps count as the same if their ends have the same function and `position` in it.
+fn common_by(steps: Pair<&[WalkStep]>, position: fn(&Stop) -> String) -> Vec<(usize, usize)> {
+    let end = |stop: &Stop| (stop.function.clone(), position(stop));
+    let key = |step: &WalkStep| (end(&step.from), end(&step.to));
+    let keys = steps.map(|steps| steps.iter().map(key).collect::<Vec<_>>());
+    common(&keys.before, &keys.after)
 }

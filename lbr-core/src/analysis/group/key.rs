@@ -42,20 +42,21 @@ pub struct Key {
 /// quicker.
 impl Hash for Key {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let path = self
-            .path
-            .iter()
-            .flatten()
-            .fold(0u64, |hash, edge| hash.rotate_left(7) ^ mixed(edge));
+        let mut path = 0u64;
+        for edge in self.path.iter().flatten() {
+            path = path.rotate_left(7) ^ mixed(edge);
+        }
         (path, self.caller, self.thread, self.ret).hash(hasher);
     }
 }
 
+/// A quick hash, best in its top bits. The multiplier is 2^64 over the golden ratio.
 fn mixed(edge: &Edge) -> u64 {
     (edge.from.offset.0 ^ edge.to.offset.0.rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 impl Key {
+    /// Makes this the key of `snapshot`, in the memory that it and `scratch` already have.
     pub(super) fn fill(&mut self, by: &[GroupBy], snapshot: &Snapshot, scratch: &mut Vec<u32>) {
         for part in by {
             match part {
@@ -85,13 +86,20 @@ impl Key {
 /// history starts.
 fn distinct(branches: &[Branch], path: &mut Vec<Edge>, slots: &mut Vec<u32>) {
     const EMPTY: u32 = u32::MAX;
+    /// With so much room, few edges collide.
+    const SLOTS_PER_BRANCH: usize = 4;
+
     // A table of positions in `path`. It is filled for every hit, and a `HashSet` would dominate
     // the cost.
-    let bits = (4 * branches.len()).next_power_of_two().ilog2().max(1);
+    let bits = (SLOTS_PER_BRANCH * branches.len())
+        .next_power_of_two()
+        .ilog2()
+        .max(1);
     slots.clear();
     slots.resize(1 << bits, EMPTY);
+
     for edge in branches.iter().rev().map(Branch::edge) {
-        let mut slot = (mixed(&edge) >> (64 - bits)) as usize;
+        let mut slot = (mixed(&edge) >> (u64::BITS - bits)) as usize;
         while slots[slot] != EMPTY && path[slots[slot] as usize] != edge {
             slot = (slot + 1) & (slots.len() - 1);
         }

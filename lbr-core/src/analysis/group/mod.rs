@@ -45,13 +45,17 @@ impl Group {
 /// use lbr_core::model::{Engine, Snapshot};
 ///
 /// let mut groups = Groups::new(&[GroupBy::Thread]);
-/// (1..=3).for_each(|hit| groups.add(&Snapshot::new(Engine::Software, hit)));
+/// for hit in 1..=3 {
+///     groups.add(&Snapshot::new(Engine::Software, hit));
+/// }
 /// assert_eq!(groups.finish()[0].count, 3);
 /// ```
 #[derive(Debug)]
 pub struct Groups {
     by: Vec<GroupBy>,
+    /// The count and the example for each key.
     groups: HashMap<Key, (u64, Snapshot)>,
+    /// The same for the hits that came when there was no more room.
     rest: Option<(u64, Snapshot)>,
     bytes: usize,
     /// Reused, so that a hit allocates nothing.
@@ -75,23 +79,19 @@ impl Groups {
     /// Counts one hit.
     pub fn add(&mut self, snapshot: &Snapshot) {
         self.key.fill(&self.by, snapshot, &mut self.scratch);
+
         let is_full = self.groups.len() >= MOST_GROUPS || self.bytes >= MOST_BYTES;
         let (count, example) = match self.groups.get_mut(&self.key) {
             Some(group) => group,
             None if is_full => self.rest.get_or_insert_with(|| (0, snapshot.clone())),
             None => {
-                let stack = snapshot
-                    .stack_copy
-                    .as_ref()
-                    .map_or(0, |copy| copy.bytes.len());
-                self.bytes += 2 * size_of_val(&*snapshot.branches)
-                    + stack
-                    + size_of_val(self.key.path.as_deref().unwrap_or_default());
+                self.bytes += bytes_to_keep(&self.key, snapshot);
                 self.groups
                     .entry(self.key.clone())
                     .or_insert((0, snapshot.clone()))
             }
         };
+
         *count += 1;
         if snapshot.hit < example.hit {
             example.clone_from(snapshot);
@@ -100,21 +100,35 @@ impl Groups {
 
     /// The groups, largest first.
     pub fn finish(self) -> Vec<Group> {
-        let keyed = self
-            .groups
-            .into_iter()
-            .map(|(key, group)| (Some(key), group));
-        let all = keyed.chain(self.rest.map(|rest| (None, rest)));
-        let mut groups: Vec<_> = all
-            .map(|(key, (count, example))| Group {
-                key,
+        let mut groups = Vec::new();
+        for (key, (count, example)) in self.groups {
+            groups.push(Group {
+                key: Some(key),
                 count,
                 example,
-            })
-            .collect();
+            });
+        }
+        if let Some((count, example)) = self.rest {
+            groups.push(Group {
+                key: None,
+                count,
+                example,
+            });
+        }
+
         groups.sort_by_key(|group| (std::cmp::Reverse(group.count), group.example.hit));
         groups
     }
+}
+
+/// Roughly. The branches count twice, to allow for what else a snapshot holds.
+fn bytes_to_keep(key: &Key, example: &Snapshot) -> usize {
+    let stack = example
+        .stack_copy
+        .as_ref()
+        .map_or(0, |copy| copy.bytes.len());
+    let path = size_of_val(key.path.as_deref().unwrap_or_default());
+    2 * size_of_val(&*example.branches) + stack + path
 }
 
 impl Sink for Groups {
@@ -145,9 +159,9 @@ mod tests {
     #[test]
     fn keys_past_the_limit_are_still_counted() {
         let mut groups = Groups::new(&[GroupBy::Ret]);
-        (0..MOST_GROUPS as i64 + 500)
-            .chain([7])
-            .for_each(|ret| groups.add(&returning(ret, &[])));
+        for ret in (0..MOST_GROUPS as i64 + 500).chain([7]) {
+            groups.add(&returning(ret, &[]));
+        }
         let groups = groups.finish();
         assert_eq!(groups.len(), MOST_GROUPS + 1);
         assert_eq!(
@@ -185,9 +199,9 @@ mod tests {
     fn the_results_say_which_calls_fail() {
         let rule = |calls: &[(i64, u64)]| {
             let mut groups = Groups::new(&[GroupBy::Path, GroupBy::Ret]);
-            calls.iter().for_each(|&(ret, route)| {
-                groups.add(&returning(ret, &[(route, 99, BranchKind::Cond)]))
-            });
+            for &(ret, route) in calls {
+                groups.add(&returning(ret, &[(route, 99, BranchKind::Cond)]));
+            }
             Failure::infer(&groups.finish())
         };
         assert_eq!(
@@ -201,6 +215,18 @@ mod tests {
         assert_eq!(rule(&[(0, 1), (20, 2), (31, 2)]), Some(Failure::Zero));
         assert_eq!(rule(&[(0, 1), (0, 1), (1, 2)]), Some(Failure::NotZero));
         assert_eq!(rule(&[(1, 1), (2, 2)]), None);
+    }
+
+    #[test]
+    fn a_loop_that_is_entered_at_its_test_does_not_split_a_route() {
+        use BranchKind::*;
+        let (enter, to_test, leave) = ((10, 100, Call), (105, 130, Jump), (190, 15, Ret));
+        let to_body = (135, 110, Cond);
+        let mut groups = Groups::new(&[GroupBy::Path]);
+        groups.add(&returning(0, &[enter, to_test, leave]));
+        groups.add(&returning(0, &[enter, to_test, to_body, leave]));
+        groups.add(&returning(0, &[enter, to_test, to_body, to_body, leave]));
+        assert_eq!(groups.finish().len(), 1);
     }
 
     #[test]

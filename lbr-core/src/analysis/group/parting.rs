@@ -5,6 +5,9 @@ use std::fmt;
 use super::Group;
 use crate::model::{BranchKind, Edge, IntType, Place, Value};
 
+/// A pointer this far below 0 holds an error number; `MAX_ERRNO` in Linux's `include/linux/err.h`.
+const MAX_ERRNO: i64 = 4095;
+
 /// Which results count as failures.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -38,36 +41,42 @@ impl Failure {
     /// Negative results fail, if there are any; else a null pointer or `false`; else all but 0,
     /// if those look like error codes; else the rarer of 0 and the rest.
     pub fn infer(groups: &[Group]) -> Option<Self> {
-        let results = || {
-            groups
-                .iter()
-                .filter_map(|group| Some((group.key.as_ref()?.ret?, group.count)))
-        };
-        let calls = |rule: Self, fails| {
-            results()
-                .filter(|&(ret, _)| rule.fails(ret) == fails)
-                .map(|(_, count)| count)
-                .sum::<u64>()
-        };
-        let is_truth = results().all(|(ret, _)| {
-            ret.ty() == IntType::Pointer || (ret.ty() == IntType::Unsigned(1) && ret.bits() < 2)
-        });
-        let zero_is_rarer = calls(Self::Zero, true) <= calls(Self::Zero, false);
-        let by_zero = if is_truth || (zero_is_rarer && !has_error_codes(groups)) {
-            Self::Zero
+        let (negative, others) = Self::Negative.divide(groups);
+        if negative > 0 && others > 0 {
+            return Some(Self::Negative);
+        }
+
+        let (zero, not_zero) = Self::Zero.divide(groups);
+        if zero == 0 || not_zero == 0 {
+            return None;
+        }
+        let mut results = groups.iter().filter_map(Group::ret);
+        if results.all(is_pointer_or_bool) || (zero <= not_zero && !has_error_codes(groups)) {
+            Some(Self::Zero)
         } else {
-            Self::NotZero
-        };
-        [Self::Negative, by_zero]
-            .into_iter()
-            .find(|&rule| calls(rule, true) > 0 && calls(rule, false) > 0)
+            Some(Self::NotZero)
+        }
+    }
+
+    /// How many calls fail by this rule, and how many succeed.
+    fn divide(self, groups: &[Group]) -> (u64, u64) {
+        let mut failing = 0;
+        let mut succeeding = 0;
+        for group in groups {
+            match group.ret() {
+                Some(ret) if self.fails(ret) => failing += group.count,
+                Some(_) => succeeding += group.count,
+                None => {}
+            }
+        }
+        (failing, succeeding)
     }
 
     /// Whether `ret` is a failure.
     pub fn fails(self, ret: Value) -> bool {
         match self {
             Self::Negative if ret.ty().is_signed() => (ret.bits() as i64) < 0,
-            Self::Negative => (-4095..0).contains(&(ret.bits() as i64)),
+            Self::Negative => (-MAX_ERRNO..0).contains(&(ret.bits() as i64)),
             Self::Zero => ret.bits() == 0,
             Self::NotZero => ret.bits() != 0,
         }
@@ -87,22 +96,30 @@ impl Failure {
                 .take_while(|(a, b)| a == b)
                 .count()
         };
+
+        // Of equals `max_by_key` takes the last, which is here the largest group.
         let succeeding = all
             .iter()
             .rev()
             .filter_map(|group| self.route(group, false))
             .max_by_key(shared)?;
         let after = shared(&succeeding);
-        let (bad, good) = (failing.get(after), succeeding.get(after));
+
         // Both ran straight on from the same target, so the branch that comes first is the one that
         // they disagree on.
-        let first = bad.into_iter().chain(good).min_by_key(|edge| edge.from)?;
-        let [failing, succeeding] = [bad, good].map(|edge| {
-            edge.filter(|edge| edge.from == first.from)
-                .map(|edge| edge.to)
+        let next_edges = [failing.get(after), succeeding.get(after)];
+        let first = next_edges
+            .into_iter()
+            .flatten()
+            .min_by_key(|edge| edge.from)?;
+        let [failing, succeeding] = next_edges.map(|edge| match edge {
+            Some(edge) if edge.from == first.from => Some(edge.to),
+            _ => None,
         });
+
+        // Only a conditional branch can be passed by.
         let can_part = matches!(first.kind, BranchKind::Cond | BranchKind::Unknown)
-            || failing.and(succeeding).is_some();
+            || (failing.is_some() && succeeding.is_some());
         can_part.then_some(Parting {
             at: first.from,
             failing,
@@ -111,12 +128,18 @@ impl Failure {
         })
     }
 
+    /// The group's route, if that is whole and whether it fails is as `fails` says.
     fn route(self, group: &Group, fails: bool) -> Option<&[Edge]> {
-        let key = group.key.as_ref().filter(|key| !key.partial)?;
-        key.path
-            .as_deref()
-            .filter(|_| key.ret.is_some_and(|ret| self.fails(ret) == fails))
+        let key = group.key.as_ref()?;
+        if key.partial || self.fails(key.ret?) != fails {
+            return None;
+        }
+        key.path.as_deref()
     }
+}
+
+fn is_pointer_or_bool(ret: Value) -> bool {
+    ret.ty() == IntType::Pointer || (ret.ty() == IntType::Unsigned(1) && ret.bits() <= 1)
 }
 
 /// Whether there are several results besides 0, and each route gives only one. A count or a length

@@ -1,13 +1,17 @@
+//! Adds events up into a profile.
+
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::steps::{Step, StepTable, Tally};
+use super::detours::fold_totals;
+use super::steps::{PackedStep, StepTable, StepTally};
 use super::{EdgeTotals, Measured, Profile, RunTotals};
-use crate::analysis::thunks::{Thunks, fold_totals};
+use crate::analysis::counts::add_to;
+use crate::analysis::thunks::Thunks;
 use crate::model::{
     Branch, BranchKind, Counts, Detour, Edge, Event, Modules, Place, RemovalReason, Removed, Run,
-    Sink, Trips,
+    Sample, Sink, Trips,
 };
 use crate::symbols::Symbolizer;
 use crate::{Error, ErrorKind, Result};
@@ -37,7 +41,9 @@ const CORE_TYPES: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
 #[derive(Debug)]
 pub struct ProfileBuilder {
     profile: Profile,
+    /// From samples and snapshots.
     steps: StepTable,
+    /// From counts, like `runs`.
     edges: HashMap<Edge, EdgeTotals>,
     /// How often each way through a thunk was taken, by the edge that it stands for and its hops.
     detours: BTreeMap<(Edge, Vec<Edge>), u64>,
@@ -87,8 +93,8 @@ impl ProfileBuilder {
     /// and its other hops as [`removed`](Profile::removed).
     #[must_use]
     pub fn folding_thunks(self, symbols: &Symbolizer) -> Self {
-        // This looks at modules before all are known, when `--binary` could still be given to the
-        // wrong one.
+        // Folding reads code before all modules are known, when `--binary` could still be matched
+        // to the wrong one. A symbolizer of its own keeps such a guess from spreading.
         Self {
             thunks: Some(Thunks::new(&symbols.apart())),
             ..self
@@ -97,24 +103,31 @@ impl ProfileBuilder {
 
     /// The totals of the events so far.
     pub fn finish(mut self) -> Profile {
-        if let Some(thunks) = &mut self.thunks
-            && let hops @ 1.. = fold_totals(thunks, &self.detours, &mut self.edges, &mut self.runs)
-        {
-            *self
-                .profile
-                .removed
-                .entry(RemovalReason::Thunk)
-                .or_default() += hops;
+        if let Some(thunks) = &mut self.thunks {
+            let hops = fold_totals(thunks, &self.detours, &mut self.edges, &mut self.runs);
+            if hops > 0 {
+                *self
+                    .profile
+                    .removed
+                    .entry(RemovalReason::Thunk)
+                    .or_default() += hops;
+            }
         }
 
         let steps = std::mem::take(&mut self.steps).finish();
         let timed_core = self.choose_core(&steps);
-        let (mut edges, mut runs) = (Vec::from_iter(self.edges), Vec::from_iter(self.runs));
+        let mut edges = Vec::from_iter(self.edges);
+        let mut runs = Vec::from_iter(self.runs);
         for (step, tally) in steps {
-            let (edge, count) = (step.edge(), tally.count);
-            let cycles =
-                Measured::new(tally.cycles, tally.timed).filter(|_| step.core() == timed_core);
+            let edge = step.edge();
+            let count = tally.count;
             let mispredicts = Measured::new(tally.mispredicts, tally.judged);
+            let cycles = if step.core() == timed_core {
+                Measured::new(tally.cycles, tally.timed)
+            } else {
+                None
+            };
+
             edges.push((
                 edge,
                 EdgeTotals {
@@ -128,32 +141,38 @@ impl ProfileBuilder {
                 runs.push((Run::new(first, edge.from), RunTotals { count, cycles }));
             }
         }
+
+        // Skylake sometimes logs its newest entry twice, which looks like a loop of one run. A real
+        // one repeats elsewhere in stacks too.
         let mut runs = added_up(runs);
-        // Skylake sometimes logs its newest entry twice. A real loop of one run repeats elsewhere
-        // in stacks too.
         runs.retain(|(run, totals)| {
             self.echoes
                 .get(run)
                 .is_none_or(|&echoes| echoes < totals.count)
         });
-        let trips = self.trips.into_iter();
+
+        let mut trips = Vec::new();
+        for (header, histogram) in self.trips {
+            trips.push(Trips::new(header, histogram.into_iter().collect()));
+        }
+
         Profile {
             edges: added_up(edges),
             coverage: coverage(&runs),
             runs,
-            trips: trips
-                .map(|(header, times)| Trips::new(header, times.into_iter().collect()))
-                .collect(),
+            trips,
             ..self.profile
         }
     }
 
     /// The kind of core that timed the most entries.
-    fn choose_core(&mut self, steps: &HashMap<Step, Tally>) -> u8 {
+    fn choose_core(&mut self, steps: &HashMap<PackedStep, StepTally>) -> u8 {
         let mut timed = [0; CORE_TYPES.len()];
         for (step, tally) in steps {
             timed[usize::from(step.core())] += tally.timed;
         }
+
+        // Of equals `max_by_key` takes the last, which is here the first in the list.
         let most = (0..timed.len())
             .rev()
             .max_by_key(|&core| timed[core])
@@ -164,6 +183,35 @@ impl ProfileBuilder {
         most as u8
     }
 
+    fn add_sample(&mut self, sample: &Sample) -> Result<()> {
+        let name = sample.event.as_deref().unwrap_or_default();
+        let core = CORE_TYPES
+            .iter()
+            .position(|core| name.starts_with(core))
+            .unwrap_or(0);
+        let times = sample.times();
+        self.add_stack(
+            &sample.branches,
+            &sample.removed,
+            !sample.filtered,
+            core as u8,
+            times,
+        )?;
+
+        if let Some(name) = &sample.event {
+            *self.profile.events.entry(name.clone()).or_default() += times;
+        }
+        if let [.., before, newest] = &sample.branches[..]
+            && before.edge() == newest.edge()
+        {
+            let run = Run::new(newest.to.place, newest.from.place);
+            *self.echoes.entry(run).or_default() += times;
+        }
+        Ok(())
+    }
+
+    /// `straight` says that no filter hid branches between these. `core` is an index into
+    /// [`CORE_TYPES`].
     fn add_stack(
         &mut self,
         branches: &[Branch],
@@ -189,9 +237,10 @@ impl ProfileBuilder {
             .thunks
             .as_mut()
             .and_then(|thunks| thunks.fold(branches, removed));
-        let (branches, removed) = folded.as_ref().map_or((branches, removed), |folded| {
-            (&folded.branches, &folded.removed)
-        });
+        let (branches, removed) = match &folded {
+            Some(folded) => (&folded.branches[..], &folded.removed[..]),
+            None => (branches, removed),
+        };
 
         self.profile.samples += times;
         self.profile.filtered |= !straight;
@@ -199,6 +248,7 @@ impl ProfileBuilder {
         for entry in removed {
             *self.profile.removed.entry(entry.reason).or_default() += times;
         }
+
         if self.keeps_stacks {
             self.profile.stacks.add(branches, times, |before, next| {
                 straight && run_length(before, next).is_some()
@@ -217,13 +267,10 @@ impl ProfileBuilder {
     fn add_weight(&mut self, weight: u64) -> Result<()> {
         self.weight = self.weight.saturating_add(weight);
         if self.weight > HEAVIEST {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "the recording's counts are too large to add up",
-            )
-            .with_remedy(
-                "check the counts in it: branches and cycles together must stay below 10^18",
-            ));
+            let cause = "the recording's counts are too large to add up";
+            let remedy =
+                "check the counts in it: branches and cycles together must stay below 10^18";
+            return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy(remedy));
         }
         Ok(())
     }
@@ -259,7 +306,7 @@ impl ProfileBuilder {
                 count,
                 ..EdgeTotals::default()
             };
-            self.profile.entries = self.profile.entries.saturating_add(count);
+            add_to(&mut self.profile.entries, count);
         }
         for &(run, count) in counts.runs.iter().filter(|&&(_, count)| count > 0) {
             *self.runs.entry(run).or_default() += RunTotals {
@@ -273,32 +320,7 @@ impl ProfileBuilder {
 impl Sink for ProfileBuilder {
     fn event(&mut self, event: Event<'_>) -> Result<()> {
         match event {
-            Event::Sample(sample) => {
-                let name = sample.event.as_deref().unwrap_or_default();
-                let core = CORE_TYPES
-                    .iter()
-                    .position(|core| name.starts_with(core))
-                    .unwrap_or(0);
-                let times = sample.times();
-                self.add_stack(
-                    &sample.branches,
-                    &sample.removed,
-                    !sample.filtered,
-                    core as u8,
-                    times,
-                )?;
-                if let Some(name) = &sample.event {
-                    *self.profile.events.entry(name.clone()).or_default() += times;
-                }
-                if let [.., before, newest] = &sample.branches[..]
-                    && before.edge() == newest.edge()
-                {
-                    *self
-                        .echoes
-                        .entry(Run::new(newest.to.place, newest.from.place))
-                        .or_default() += times;
-                }
-            }
+            Event::Sample(sample) => self.add_sample(sample)?,
             Event::Snapshot(snapshot) => self.add_stack(
                 &snapshot.branches,
                 &snapshot.removed,
@@ -311,17 +333,18 @@ impl Sink for ProfileBuilder {
             Event::Trips(trips) => {
                 let histogram = self.trips.entry(trips.header).or_default();
                 for &(trips, times) in &trips.histogram {
-                    let total = histogram.entry(trips).or_default();
-                    *total = total.saturating_add(times);
+                    add_to(histogram.entry(trips).or_default(), times);
                 }
             }
             Event::Detour(Detour {
                 edge, hops, count, ..
             }) => {
-                let total = self.detours.entry((*edge, hops.clone())).or_default();
-                *total = total.saturating_add(*count);
+                add_to(
+                    self.detours.entry((*edge, hops.clone())).or_default(),
+                    *count,
+                );
             }
-            Event::Lost(count) => self.profile.lost = self.profile.lost.saturating_add(count),
+            Event::Lost(count) => add_to(&mut self.profile.lost, count),
             Event::Steps(_) | Event::Note(_) | Event::Warning(_) => {}
         }
         Ok(())
@@ -339,50 +362,55 @@ fn exact_and_sampled() -> Error {
 /// The distance from `previous`'s target to `next`, if code can have run straight between them.
 #[inline]
 fn run_length(previous: &Branch, next: &Branch) -> Option<u32> {
-    let (first, last) = (previous.to.place, next.from.place);
-    let length = last
-        .offset
-        .0
-        .checked_sub(first.offset.0)
-        .filter(|&length| length <= LONGEST_RUN)?;
-    let unbroken = !next.gap_before && next.doubtful == previous.doubtful;
+    let first = previous.to.place;
+    let last = next.from.place;
+    if next.gap_before || next.doubtful != previous.doubtful || first.module != last.module {
+        return None;
+    }
     // An interrupt's source is an instruction that has not run yet, and will be the first of a
     // later run.
-    let length = if next.kind == BranchKind::Interrupt {
-        None
-    } else {
-        Some(length as u32)
-    };
-    length.filter(|_| unbroken && first.module == last.module)
+    if next.kind == BranchKind::Interrupt {
+        return None;
+    }
+
+    let length = last.offset.0.checked_sub(first.offset.0)?;
+    (length <= LONGEST_RUN).then_some(length as u32)
 }
 
 /// One row for each key, in order. With a million keys, sorting takes far less time and memory than
 /// hashing.
 fn added_up<K: Ord + Copy, V: std::ops::AddAssign + Copy>(mut rows: Vec<(K, V)>) -> Vec<(K, V)> {
     rows.sort_unstable_by_key(|&(key, _)| key);
-    rows.dedup_by(|(key, value), (kept, sum)| (key == kept).then(|| *sum += *value).is_some());
+    rows.dedup_by(|(key, value), (kept_key, sum)| {
+        let is_same = key == kept_key;
+        if is_same {
+            *sum += *value;
+        }
+        is_same
+    });
     rows
 }
 
+/// Each place at which the number of runs changes, with the number from there on.
 fn coverage(runs: &[(Run, RunTotals)]) -> Vec<(Place, u64)> {
+    // A fall is kept as a negated count, so the sums must wrap.
     let mut changes = Vec::with_capacity(2 * runs.len());
-    for (run, totals) in runs
-        .iter()
-        .filter(|(run, _)| run.first.offset <= run.last.offset)
-    {
-        let end = Place::new(run.first.module, run.last.offset.0.saturating_add(1));
-        changes.extend([
-            (run.first, totals.count),
-            (end, totals.count.wrapping_neg()),
-        ]);
+    for (run, totals) in runs {
+        if run.first.offset <= run.last.offset {
+            let end = Place::new(run.first.module, run.last.offset.0.saturating_add(1));
+            changes.push((run.first, totals.count));
+            changes.push((end, totals.count.wrapping_neg()));
+        }
     }
     changes.sort_unstable_by_key(|&(place, _)| place);
+
+    let mut steps = Vec::new();
     let mut level = 0u64;
-    let steps = changes.chunk_by(|a, b| a.0 == b.0).map(|changes| {
-        level = changes
-            .iter()
-            .fold(level, |level, &(_, change)| level.wrapping_add(change));
-        (changes[0].0, level)
-    });
-    steps.collect()
+    for at_one_place in changes.chunk_by(|(a, _), (b, _)| a == b) {
+        for &(_, change) in at_one_place {
+            level = level.wrapping_add(change);
+        }
+        steps.push((at_one_place[0].0, level));
+    }
+    steps
 }

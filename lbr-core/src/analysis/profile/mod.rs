@@ -1,17 +1,21 @@
 //! Totals of a whole run: how often each branch was taken and each stretch of code ran.
 
 mod builder;
+mod detours;
 mod selection;
 pub(crate) mod stacks;
 mod steps;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use builder::ProfileBuilder;
 pub use selection::{Selected, Selection};
 
-use crate::model::{Edge, ModuleId, Modules, Place, RemovalReason, Run, Trips};
+use super::counts::total;
+use crate::model::{Edge, ModuleId, ModuleKind, Modules, Place, RemovalReason, Run, Trips};
 use crate::symbols::Symbolizer;
 use crate::symbols::selector::SelectedCode;
 
@@ -69,6 +73,16 @@ impl Measured {
     }
 }
 
+impl EdgeTotals {
+    pub(crate) fn sum_of<'a>(edges: impl IntoIterator<Item = &'a (Edge, Self)>) -> Self {
+        let mut sum = Self::default();
+        for &(_, totals) in edges {
+            sum += totals;
+        }
+        sum
+    }
+}
+
 impl std::ops::AddAssign for EdgeTotals {
     fn add_assign(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
@@ -101,7 +115,7 @@ pub struct Profile {
     /// How often the code ran from each place up to the next one listed.
     coverage: Vec<(Place, u64)>,
     trips: Vec<Trips>,
-    stacks: stacks::Stacks,
+    stacks: stacks::KeptStacks,
 }
 
 impl Profile {
@@ -163,11 +177,7 @@ impl Profile {
     }
 
     /// The edges whose source is in `module`, at one of `offsets`.
-    pub fn edges_in(
-        &self,
-        module: ModuleId,
-        offsets: std::ops::Range<u64>,
-    ) -> &[(Edge, EdgeTotals)] {
+    pub fn edges_in(&self, module: ModuleId, offsets: Range<u64>) -> &[(Edge, EdgeTotals)] {
         let index = |offset| {
             self.edges
                 .partition_point(|(edge, _)| edge.from < Place::new(module, offset))
@@ -189,12 +199,34 @@ impl Profile {
     }
 
     /// The runs that start in `module`, at one of `offsets`.
-    pub fn runs_in(&self, module: ModuleId, offsets: std::ops::Range<u64>) -> &[(Run, RunTotals)] {
+    pub fn runs_in(&self, module: ModuleId, offsets: Range<u64>) -> &[(Run, RunTotals)] {
         let index = |offset| {
             self.runs
                 .partition_point(|(run, _)| run.first < Place::new(module, offset))
         };
         &self.runs[index(offsets.start)..index(offsets.end.max(offsets.start))]
+    }
+
+    /// The runs that start at `first`.
+    pub(crate) fn runs_from(&self, first: Place) -> &[(Run, RunTotals)] {
+        self.runs_in(
+            first.module,
+            first.offset.0..first.offset.0.saturating_add(1),
+        )
+    }
+
+    /// The programs, libraries and kernel whose code took branches, the busiest first.
+    pub(crate) fn busiest_binaries(&self) -> Vec<ModuleId> {
+        let mut binaries = Vec::new();
+        for id in self.modules.ids() {
+            let module = self.modules.get(id);
+            let taken = EdgeTotals::sum_of(self.edges_in(id, 0..u64::MAX)).count;
+            if taken > 0 && matches!(module.kind, ModuleKind::File | ModuleKind::Kernel) {
+                binaries.push((Reverse(taken), module, id));
+            }
+        }
+        binaries.sort();
+        binaries.into_iter().map(|(_, _, id)| id).collect()
     }
 
     /// How many runs covered the instruction that starts at `place`.
@@ -219,21 +251,19 @@ impl Profile {
     /// How often the branch at `from` was executed, taken or not; `None` where no straight runs are
     /// known.
     pub fn executed(&self, from: Place) -> Option<u64> {
-        if self.runs.is_empty() || !self.exact && self.is_filtered() {
+        if self.runs.is_empty() || (!self.exact && self.is_filtered()) {
             return None;
         }
         if self.exact {
             return Some(self.coverage(from));
         }
+
         // A stack's oldest branch ends no run, so coverage alone could be less than the times
         // taken. Runs that passed the branch by are those that also cover its second byte.
         let passed = self.coverage(Place::new(from.module, from.offset.0.saturating_add(1)));
         let passed = passed.min(self.coverage(from));
-        Some(
-            self.edges_from(from)
-                .iter()
-                .fold(passed, |sum, (_, totals)| sum.saturating_add(totals.count)),
-        )
+        let taken = total(self.edges_from(from).iter().map(|(_, totals)| totals.count));
+        Some(taken.saturating_add(passed))
     }
 
     /// Exact trip counts, in order of header, where they were recorded.
@@ -241,7 +271,7 @@ impl Profile {
         &self.trips
     }
 
-    pub(crate) fn stacks(&self) -> &stacks::Stacks {
+    pub(crate) fn stacks(&self) -> &stacks::KeptStacks {
         &self.stacks
     }
 }

@@ -1,3 +1,5 @@
+//! Keeps only some processes, threads or counters of a recording.
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -34,18 +36,22 @@ impl Selection {
         let Some((thread, counter)) = source_of(event) else {
             return true;
         };
-        self.keeps_thread(thread)
-            && self
-                .event
-                .as_ref()
-                .is_none_or(|wanted| counter.is_some_and(|name| name.contains(wanted)))
+        self.keeps_thread(thread) && self.keeps_counter(counter)
     }
 
     fn keeps_thread(&self, thread: Option<ThreadId>) -> bool {
-        self.pid
-            .is_none_or(|pid| thread.is_some_and(|thread| thread.pid == pid))
-            && (self.tids.is_empty()
-                || thread.is_some_and(|thread| self.tids.contains(&thread.tid)))
+        let Some(ThreadId { pid, tid }) = thread else {
+            return self.pid.is_none() && self.tids.is_empty();
+        };
+        self.pid.is_none_or(|wanted| wanted == pid)
+            && (self.tids.is_empty() || self.tids.contains(&tid))
+    }
+
+    fn keeps_counter(&self, counter: Option<&Arc<str>>) -> bool {
+        match &self.event {
+            Some(wanted) => counter.is_some_and(|name| name.contains(wanted)),
+            None => true,
+        }
     }
 }
 
@@ -78,29 +84,24 @@ impl Selected<'_> {
         if self.kept_any || self.threads.is_empty() {
             return Ok(());
         }
-        let threads = self
-            .threads
-            .iter()
-            .flatten()
-            .map(|thread| format!("{}/{}", thread.pid, thread.tid));
-        let list = |names: Vec<String>| {
-            if names.is_empty() {
-                "none".into()
-            } else {
-                list(&names, 8)
-            }
-        };
-        let (threads, counters) = (
-            list(threads.collect()),
-            list(self.counters.iter().map(|name| name.to_string()).collect()),
-        );
-        Err(Error::new(
-            ErrorKind::NotFound,
-            "nothing was recorded for that process, thread or event",
-        )
-        .with_remedy(format!(
+
+        let describe = |thread: &ThreadId| format!("{}/{}", thread.pid, thread.tid);
+        let threads = some_of(self.threads.iter().flatten().map(describe).collect());
+        let counters = some_of(self.counters.iter().map(|name| name.to_string()).collect());
+        let cause = "nothing was recorded for that process, thread or event";
+        let remedy = format!(
             "the recording names these threads (pid/tid): {threads}; and these events: {counters}"
-        )))
+        );
+        Err(Error::new(ErrorKind::NotFound, cause).with_remedy(remedy))
+    }
+}
+
+fn some_of(names: Vec<String>) -> String {
+    const MOST_LISTED: usize = 8;
+    if names.is_empty() {
+        "none".into()
+    } else {
+        list(&names, MOST_LISTED)
     }
 }
 

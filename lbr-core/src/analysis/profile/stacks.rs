@@ -7,7 +7,7 @@ use crate::model::{Branch, Edge};
 const MOST_ENTRIES: usize = 1 << 18;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Entry {
+pub(crate) struct KeptEntry {
     pub edge: Edge,
     pub cycles: Option<u16>,
     /// Code ran straight from the previous entry's target to this one.
@@ -15,51 +15,57 @@ pub(crate) struct Entry {
 }
 
 #[derive(Debug, Clone)]
-struct Kept {
+struct KeptStack {
+    /// Drawn at random, so that one stack in `2^n` has at least `n`.
     lot: u32,
     /// How many samples it stands for.
     times: u64,
-    entries: Box<[Entry]>,
+    entries: Box<[KeptEntry]>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Stacks {
+pub(crate) struct KeptStacks {
     /// Those whose lot is at least `least_lot` are kept: one in `2^least_lot`.
-    kept: Vec<Kept>,
+    kept: Vec<KeptStack>,
     least_lot: u32,
+    /// How many entries the kept stacks have.
     entries: usize,
+    /// How many stacks were offered.
     seen: u64,
 }
 
-impl Stacks {
+impl KeptStacks {
+    /// Offers a stack that stands for `times` samples. `follows` tells whether code ran straight
+    /// between two of its branches.
     pub fn add(
         &mut self,
         branches: &[Branch],
         times: u64,
         follows: impl Fn(&Branch, &Branch) -> bool,
     ) {
-        // Not every nth, which could keep in step with the program.
-        let mixed = self.seen.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let lot = (mixed ^ mixed >> 29)
-            .wrapping_mul(0xbf58_476d_1ce4_e5b9)
-            .leading_zeros();
         // A stack that stands for twice as many samples is twice as likely to be kept.
-        let lot = lot + times.ilog2();
+        let lot = draw_lot(self.seen) + times.ilog2();
         self.seen += 1;
         if lot < self.least_lot {
             return;
         }
-        let entries = branches.iter().enumerate().map(|(index, branch)| Entry {
-            edge: branch.edge(),
-            cycles: branch.cycles.and_then(|cycles| cycles.try_into().ok()),
-            follows: index > 0 && follows(&branches[index - 1], branch),
-        });
-        self.kept.push(Kept {
+
+        let entries = branches
+            .iter()
+            .enumerate()
+            .map(|(index, branch)| KeptEntry {
+                edge: branch.edge(),
+                cycles: branch.cycles.and_then(|cycles| cycles.try_into().ok()),
+                follows: index > 0 && follows(&branches[index - 1], branch),
+            });
+        self.kept.push(KeptStack {
             lot,
             times,
             entries: entries.collect(),
         });
         self.entries += branches.len().max(1);
+
+        // Each round drops about half of them.
         while self.entries > MOST_ENTRIES && self.kept.len() > 1 {
             self.least_lot += 1;
             self.kept.retain(|stack| stack.lot >= self.least_lot);
@@ -67,16 +73,26 @@ impl Stacks {
         }
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[Entry]> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[KeptEntry]> {
         self.kept.iter().map(|stack| &*stack.entries)
     }
 
     /// Each stack, and how many times to count it so that all are in their true proportions.
-    pub fn weighted(&self) -> impl Iterator<Item = (&[Entry], u64)> {
+    pub fn weighted(&self) -> impl Iterator<Item = (&[KeptEntry], u64)> {
         self.kept.iter().map(|stack| {
             // What raised its chance of being kept must not count a second time.
             let favour = 1 << stack.times.ilog2().min(self.least_lot);
             (&*stack.entries, (stack.times + favour / 2) / favour)
         })
     }
+}
+
+/// The lot of the `nth` stack. To keep every second or fourth instead could keep in step with the
+/// program.
+fn draw_lot(nth: u64) -> u32 {
+    // Any odd multipliers with well-mixed bits would do.
+    let mixed = nth.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed ^ (mixed >> 29))
+        .wrapping_mul(0xbf58_476d_1ce4_e5b9)
+        .leading_zeros()
 }

@@ -1,7 +1,8 @@
 //! The hottest branches and functions of a [`Profile`].
 //!
 //! ```no_run
-//! # fn example(profile: &lbr_core::analysis::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
+//! # use lbr_core::{analysis::profile::Profile, symbols::Symbolizer};
+//! # fn example(profile: &Profile, symbols: &Symbolizer) -> lbr_core::Result<()> {
 //! use lbr_core::analysis::report::{Focus, Report};
 //!
 //! let report = Report::new(profile, symbols, &Focus::default())?;
@@ -21,7 +22,9 @@ pub use focus::Focus;
 use foldhash::HashMap;
 
 use crate::Result;
-use crate::analysis::kind_of;
+use crate::analysis::calls::is_call_of;
+use crate::analysis::counts::add_to;
+use crate::analysis::instructions::kind_of;
 use crate::analysis::profile::{EdgeTotals, Profile};
 use crate::model::{BranchKind, Edge, ModuleId, Place};
 use crate::symbols::{Function, Symbolizer};
@@ -74,36 +77,25 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// Fails if `focus` names a function or module that took no branch.
     pub fn new(profile: &'a Profile, symbols: &'a Symbolizer, focus: &Focus) -> Result<Self> {
-        let mut edges = Vec::with_capacity(profile.edges().len());
-        for &(edge, totals) in profile.edges() {
-            let edge = Edge {
-                kind: kind_of(&edge, symbols),
-                ..edge
-            };
-            match edges.last_mut() {
-                Some(EdgeRow {
-                    edge: last,
-                    totals: sum,
-                }) if *last == edge => *sum += totals,
-                _ => edges.push(EdgeRow { edge, totals }),
+        let mut edges = rows_with_kinds(profile, symbols);
+        let mut taken = 0;
+        let mut unmapped = 0;
+        for EdgeRow { edge, totals } in &edges {
+            add_to(&mut taken, totals.count);
+            if edge.from.module == ModuleId::UNMAPPED {
+                add_to(&mut unmapped, totals.count);
             }
         }
-        let count = |only_unmapped: bool| {
-            let rows = edges
-                .iter()
-                .filter(|row| !only_unmapped || row.edge.from.module == ModuleId::UNMAPPED);
-            rows.fold(0, |sum: u64, row| sum.saturating_add(row.totals.count))
-        };
-        let (taken, unmapped) = (count(false), count(true));
 
-        let rank = module_ranks(symbols);
-        let position = |place: Place| (rank[place.module.0 as usize], place.offset);
         let (mut functions, owners) = functions_of(&edges, symbols);
+        count_calls(&mut functions, &edges);
         let kept = focus.choose(profile, &edges, &functions, symbols)?;
         if kept.contains(&false) {
             (edges, functions) = narrowed(&edges, functions, &owners, &kept);
         }
 
+        let rank = module_ranks(symbols);
+        let position = |place: Place| (rank[place.module.0 as usize], place.offset);
         edges.sort_unstable_by_key(|EdgeRow { edge, totals }| {
             (
                 Reverse(totals.count),
@@ -120,6 +112,7 @@ impl<'a> Report<'a> {
                 entry,
             )
         });
+
         Ok(Self {
             profile,
             symbols,
@@ -229,10 +222,11 @@ pub(crate) fn module_ranks(symbols: &Symbolizer) -> Vec<u32> {
     let modules = symbols.modules();
     let mut ids: Vec<_> = modules.ids().collect();
     ids.sort_by_cached_key(|&id| modules.get(id));
+
     let mut ranks = vec![0; ids.len()];
-    ids.iter()
-        .zip(0..)
-        .for_each(|(id, rank)| ranks[id.0 as usize] = rank);
+    for (rank, id) in (0..).zip(ids) {
+        ranks[id.0 as usize] = rank;
+    }
     ranks
 }
 
@@ -263,56 +257,73 @@ fn narrowed(
     (kept_edges, kept_functions.collect())
 }
 
+/// The profile's edges in order of source, with the kinds that their code tells.
+fn rows_with_kinds(profile: &Profile, symbols: &Symbolizer) -> Vec<EdgeRow> {
+    let mut rows: Vec<EdgeRow> = Vec::with_capacity(profile.edges().len());
+    for &(mut edge, totals) in profile.edges() {
+        edge.kind = kind_of(&edge, symbols);
+        match rows.last_mut() {
+            // Merged recordings may have one edge both with its kind and without.
+            Some(last) if last.edge == edge => last.totals += totals,
+            _ => rows.push(EdgeRow { edge, totals }),
+        }
+    }
+    rows
+}
+
 /// The functions that took `edges`, which are in order of source, and each edge's index among them.
 fn functions_of(edges: &[EdgeRow], symbols: &Symbolizer) -> (Vec<FunctionRow>, Vec<usize>) {
-    let (mut rows, mut owners) = (Vec::<FunctionRow>::new(), Vec::with_capacity(edges.len()));
-    let mut by_entry = HashMap::default();
+    let mut rows: Vec<FunctionRow> = Vec::new();
+    let mut row_by_entry = HashMap::default();
+    let mut owners: Vec<usize> = Vec::with_capacity(edges.len());
     for EdgeRow { edge, totals } in edges {
-        let holds = |&last: &usize| {
-            rows[last]
-                .function
-                .as_ref()
-                .is_some_and(|function| function.contains(edge.from))
+        // Most edges lie in the same function as the one before, which saves a search.
+        let owner = if let Some(&previous) = owners.last()
+            && let Some(function) = &rows[previous].function
+            && function.contains(edge.from)
+        {
+            previous
+        } else {
+            let module = edge.from.module;
+            let function = symbols.function_at(edge.from);
+            let entry = function.as_ref().map(|function| function.entry);
+            let owner = *row_by_entry.entry((module, entry)).or_insert(rows.len());
+            if owner == rows.len() {
+                rows.push(FunctionRow {
+                    function,
+                    module,
+                    totals: EdgeTotals::default(),
+                    calls: 0,
+                });
+            }
+            owner
         };
-        let owner = owners.last().copied().filter(holds).unwrap_or_else(|| {
-            let (module, function) = (edge.from.module, symbols.function_at(edge.from));
-            *by_entry
-                .entry((module, function.as_ref().map(|function| function.entry)))
-                .or_insert_with(|| {
-                    rows.push(FunctionRow {
-                        function,
-                        module,
-                        totals: EdgeTotals::default(),
-                        calls: 0,
-                    });
-                    rows.len() - 1
-                })
-        });
         rows[owner].totals += *totals;
         owners.push(owner);
     }
+    (rows, owners)
+}
 
-    let mut by_part = HashMap::default();
+fn count_calls(rows: &mut [FunctionRow], edges: &[EdgeRow]) {
+    // A call can land only at a function's entry, or at the start of one of its parts.
+    let mut row_by_start = HashMap::default();
     for (index, row) in rows.iter().enumerate() {
-        let parts = row
-            .function
-            .iter()
-            .flat_map(|function| function.ranges.iter().skip(1));
-        by_part.extend(parts.map(|part| (Place::new(row.module, part.start), index)));
-    }
-    for (EdgeRow { edge, totals }, &owner) in edges.iter().zip(&owners) {
-        if let Some(&callee) = by_entry.get(&(edge.to.module, Some(edge.to)))
-            && (edge.kind.is_call() || callee != owner && edge.kind != BranchKind::Ret)
-        {
-            rows[callee].calls = rows[callee].calls.saturating_add(totals.count);
-        } else if let Some(&callee) = by_part.get(&edge.to)
-            && rows[callee]
-                .function
-                .as_ref()
-                .is_some_and(|function| function.is_call_past_head(edge, edge.kind))
-        {
-            rows[callee].calls = rows[callee].calls.saturating_add(totals.count);
+        if let Some(function) = &row.function {
+            row_by_start.insert(function.entry, index);
+            for part in &function.ranges {
+                row_by_start
+                    .entry(Place::new(row.module, part.start))
+                    .or_insert(index);
+            }
         }
     }
-    (rows, owners)
+
+    for EdgeRow { edge, totals } in edges {
+        if let Some(&index) = row_by_start.get(&edge.to)
+            && let Some(function) = &rows[index].function
+            && is_call_of(function, edge, edge.kind)
+        {
+            add_to(&mut rows[index].calls, totals.count);
+        }
+    }
 }

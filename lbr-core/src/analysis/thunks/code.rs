@@ -18,7 +18,7 @@ const BODY_LENGTHS: RangeInclusive<u64> = 3..=5;
 const THUNK_WORDS: [&str; 3] = ["_thunk", "retpoline", ".plt"];
 
 /// A way in which two branches in a row stand for one.
-pub(super) struct Rule {
+pub(crate) struct ThunkRule {
     /// How far the second may start after the first one's target.
     pub distances: RangeInclusive<u64>,
     /// The kind of the one, if the code agrees.
@@ -26,31 +26,30 @@ pub(super) struct Rule {
 }
 
 /// A branch to a thunk's last two instructions, and the way out.
-pub(super) const THROUGH_BODY: Rule = Rule {
+pub(crate) const THROUGH_BODY: ThunkRule = ThunkRule {
     distances: BODY_LENGTHS,
     kind: through_body,
 };
 
 /// The way in to a thunk, and the branch that [`THROUGH_BODY`] made of the rest.
-pub(super) const THROUGH_STUB: Rule = Rule {
+pub(crate) const THROUGH_STUB: ThunkRule = ThunkRule {
     distances: 0..=0,
     kind: through_stub,
 };
 
 /// A test that needs no code, and that few other branches pass.
 #[inline]
-pub(super) fn may_be_way_out(before: &Branch, branch: &Branch) -> bool {
-    BODY_LENGTHS.contains(
-        &branch
-            .from
-            .place
-            .offset
-            .0
-            .wrapping_sub(before.to.place.offset.0),
-    ) && can_leave_thunk(branch.kind)
+pub(crate) fn may_be_way_out(before: &Branch, branch: &Branch) -> bool {
+    let distance = branch
+        .from
+        .place
+        .offset
+        .0
+        .wrapping_sub(before.to.place.offset.0);
+    BODY_LENGTHS.contains(&distance) && can_leave_thunk(branch.kind)
 }
 
-pub(super) fn can_leave_thunk(kind: BranchKind) -> bool {
+pub(crate) fn can_leave_thunk(kind: BranchKind) -> bool {
     matches!(
         kind,
         BranchKind::Ret | BranchKind::IndirectJump | BranchKind::Unknown
@@ -58,21 +57,25 @@ pub(super) fn can_leave_thunk(kind: BranchKind) -> bool {
 }
 
 fn through_body(symbols: &Symbolizer, before: Edge, way_out: Edge) -> Option<BranchKind> {
-    let [first, last] = decode(symbols, before.to).filter(|_| can_leave_thunk(way_out.kind))?;
+    if !can_leave_thunk(way_out.kind) {
+        return None;
+    }
+    let [first, last] = decode(symbols, before.to)?;
     if last.ip() != way_out.from.offset.0 {
         return None;
     }
+
+    // A fenced jump has no inner call, so `before` is already the way in.
     if is_fenced_jump(&first, &last) {
-        return through_stub(
-            symbols,
-            before,
-            Edge {
-                kind: BranchKind::IndirectJump,
-                ..way_out
-            },
-        );
+        let jump = Edge {
+            kind: BranchKind::IndirectJump,
+            ..way_out
+        };
+        return through_stub(symbols, before, jump);
     }
-    landing_kind(&first, &last).filter(|_| direct_kind(symbols, before) == Some(BranchKind::Call))
+
+    let kind = landing_kind(&first, &last)?;
+    (direct_kind(symbols, before)? == BranchKind::Call).then_some(kind)
 }
 
 fn through_stub(symbols: &Symbolizer, way_in: Edge, rest: Edge) -> Option<BranchKind> {
@@ -87,8 +90,11 @@ fn through_stub(symbols: &Symbolizer, way_in: Edge, rest: Edge) -> Option<Branch
         Some(function) => kind == BranchKind::Call && function.contains(way_in.from),
         None => true,
     };
+    if !is_thunk {
+        return None;
+    }
+
     match (kind, rest.kind) {
-        _ if !is_thunk => None,
         (BranchKind::Call, BranchKind::IndirectJump) => Some(BranchKind::IndirectCall),
         (BranchKind::Cond, BranchKind::IndirectJump) => Some(BranchKind::Cond),
         (BranchKind::Jump | BranchKind::Cond, kind) => Some(kind),
@@ -100,9 +106,14 @@ fn through_stub(symbols: &Symbolizer, way_in: Edge, rest: Edge) -> Option<Branch
 fn landing_kind(first: &Instruction, last: &Instruction) -> Option<BranchKind> {
     let is_on_stack =
         first.memory_base() == Register::RSP && first.memory_index() == Register::None;
+    if !is_on_stack || last.code() != Code::Retnq {
+        return None;
+    }
+
     match (first.code(), first.memory_displacement64()) {
-        _ if !is_on_stack || last.code() != Code::Retnq => None,
+        // `mov [rsp], reg` replaces the inner call's return address by the target.
         (Code::Mov_rm64_r64, 0) => Some(BranchKind::IndirectJump),
+        // `lea rsp, [rsp+8]` drops it, and uncovers the function's own.
         (Code::Lea_r64_m, 8) if first.op0_register() == Register::RSP => Some(BranchKind::Ret),
         _ => None,
     }
@@ -120,6 +131,7 @@ fn direct_kind(symbols: &Symbolizer, edge: Edge) -> Option<BranchKind> {
     if Place::new(edge.from.module, branch.near_branch_target()) != edge.to {
         return None;
     }
+
     let kind = if branch.is_call_near() {
         BranchKind::Call
     } else if branch.is_jmp_short_or_near() {
@@ -140,6 +152,7 @@ fn decode(symbols: &Symbolizer, place: Place) -> Option<[Instruction; 2]> {
     {
         return None;
     }
+
     let bytes = symbols.code(
         place.module,
         place.offset.0..place.offset.0.saturating_add(WINDOW),
@@ -149,7 +162,7 @@ fn decode(symbols: &Symbolizer, place: Place) -> Option<[Instruction; 2]> {
 }
 
 /// Whether the branch at `source` has a thunk's body before it.
-pub(super) fn may_end_thunk(symbols: &Symbolizer, source: Place) -> bool {
+pub(crate) fn may_end_thunk(symbols: &Symbolizer, source: Place) -> bool {
     BODY_LENGTHS.into_iter().any(|length| {
         let start = Place::new(source.module, source.offset.0.wrapping_sub(length));
         decode(symbols, start).is_some_and(|[first, last]| {

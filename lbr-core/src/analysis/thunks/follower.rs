@@ -32,11 +32,11 @@ pub struct ThunkFollower<'a> {
     known: Vec<(u32, bool)>,
     /// Until a thunk is seen, the two lists of edges are the same.
     has_thunks: bool,
-    threads: HashMap<ThreadId, Thread>,
+    threads: HashMap<ThreadId, ThunkThread>,
 }
 
 #[derive(Default)]
-struct Thread {
+struct ThunkThread {
     /// Steps that have not been passed on, as they may turn out to begin a detour.
     held: Vec<u32>,
     /// By the steps that end with a way out: the detour that they end with, and the step that
@@ -47,15 +47,14 @@ struct Thread {
 impl<'a> ThunkFollower<'a> {
     /// Follows thunks for `sink`. `symbols` must share its modules with the capture.
     pub fn new(sink: &'a mut dyn Sink, symbols: &Symbolizer) -> Self {
-        let (edges, folded_ids, known, threads) = Default::default();
         Self {
             sink,
             thunks: Thunks::new(symbols),
-            edges,
-            folded_ids,
-            known,
+            edges: Vec::new(),
+            folded_ids: HashMap::default(),
+            known: Vec::new(),
             has_thunks: false,
-            threads,
+            threads: HashMap::default(),
         }
     }
 
@@ -89,6 +88,7 @@ impl<'a> ThunkFollower<'a> {
             thread.held.extend_from_slice(steps.taken);
         }
 
+        // The newest steps wait for the next batch, which may complete a detour.
         let ready = thread.held.len().saturating_sub(LONGEST_DETOUR - 1);
         let sent = self.sink.event(Event::Steps(Steps::new(
             steps.thread,
@@ -101,7 +101,7 @@ impl<'a> ThunkFollower<'a> {
     }
 
     /// Folds the detour that the thread's steps end with, if they do.
-    fn fold(&mut self, id: ThreadId, thread: &mut Thread) {
+    fn fold(&mut self, id: ThreadId, thread: &mut ThunkThread) {
         let recent = &thread.held[thread.held.len().saturating_sub(LONGEST_DETOUR)..];
         let key = std::array::from_fn(|index| recent.get(index).copied());
         let seen = thread
@@ -121,6 +121,7 @@ impl<'a> ThunkFollower<'a> {
             .map(|&id| self.edges.get(id as usize).copied())
             .collect::<Option<_>>()?;
         let (edge, length) = self.thunks.detour(&recent)?;
+
         let step = *self
             .folded_ids
             .entry(edge)
@@ -128,11 +129,13 @@ impl<'a> ThunkFollower<'a> {
         if step as usize == self.edges.len() {
             self.edges.push(edge);
         }
+
+        let hops = recent[recent.len() - length..].to_vec();
         Some((
             Detour {
                 thread,
                 edge,
-                hops: recent[recent.len() - length..].to_vec(),
+                hops,
                 count: 0,
             },
             step,
@@ -158,9 +161,10 @@ impl<'a> ThunkFollower<'a> {
             .map(|(detour, _)| detour)
             .collect();
         detours.sort_unstable();
-        detours
-            .iter()
-            .try_for_each(|detour| self.sink.event(Event::Detour(detour)))
+        for detour in &detours {
+            self.sink.event(Event::Detour(detour))?;
+        }
+        Ok(())
     }
 }
 

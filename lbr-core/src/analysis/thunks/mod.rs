@@ -4,25 +4,23 @@
 //! branch to predict:
 //!
 //! ```text
-//!     dispatch:  call thunk          the way in; a jump for a tail call, and none where the thunk is inlined
-//!     thunk:     call landing        the inner call
+//!     dispatch:  call thunk       the way in: a jump for a tail call, none if the thunk is inlined
+//!     thunk:     call landing     the inner call
 //!     trap:      pause; lfence; jmp trap
-//!     landing:   mov [rsp], rax      or, in place of a return, lea rsp, [rsp+8]
-//!                ret                 the way out
+//!     landing:   mov [rsp], rax   or, in place of a return, lea rsp, [rsp+8]
+//!                ret              the way out
 //! ```
 //!
 //! Those branches become one, from `dispatch` to the target, and the others are counted as removed.
 //! Thunks are known by their code, so stripping does not hide them. Engines and files never fold:
 //! only what is shown does.
 
-mod code;
+pub(super) mod code;
 mod follower;
-mod totals;
 
-pub(crate) use code::landing_end;
+pub(super) use code::landing_end;
 use foldhash::HashMap;
 pub use follower::ThunkFollower;
-pub(crate) use totals::fold_totals;
 
 use crate::model::{Branch, BranchKind, Edge, RemovalReason, Removed};
 use crate::symbols::Symbolizer;
@@ -36,13 +34,13 @@ const MOST_REMEMBERED: usize = 1 << 16;
 /// Tells which branches are a detour, and remembers it.
 #[derive(Debug)]
 pub(crate) struct Thunks {
-    symbols: Symbolizer,
+    pub(super) symbols: Symbolizer,
     /// For a branch and the source of the next, the kind of branch that the two stand for.
     known: HashMap<(Edge, Edge), Option<BranchKind>>,
 }
 
 /// A stack of branches with its detours folded.
-pub(crate) struct Folded {
+pub(crate) struct FoldedStack {
     pub branches: Vec<Branch>,
     /// What had been removed before, and the hops; oldest first.
     pub removed: Vec<Removed>,
@@ -64,14 +62,21 @@ impl Thunks {
             return None;
         };
         let inner = self.join(*before, *way_out, &code::THROUGH_BODY)?;
-        let whole = earlier
-            .last()
-            .and_then(|way_in| self.join(*way_in, inner, &code::THROUGH_STUB));
-        Some(whole.map_or((inner, 2), |whole| (whole, LONGEST_DETOUR)))
+        if let Some(&way_in) = earlier.last()
+            && let Some(whole) = self.join(way_in, inner, &code::THROUGH_STUB)
+        {
+            return Some((whole, LONGEST_DETOUR));
+        }
+        Some((inner, 2))
     }
 
     /// The branch that stands for `first` and then `second`, if `rule` finds one.
-    fn join(&mut self, first: Edge, second: Edge, rule: &code::Rule) -> Option<Edge> {
+    pub(super) fn join(
+        &mut self,
+        first: Edge,
+        second: Edge,
+        rule: &code::ThunkRule,
+    ) -> Option<Edge> {
         let distance = second.from.offset.0.wrapping_sub(first.to.offset.0);
         if first.to.module != second.from.module || !rule.distances.contains(&distance) {
             return None;
@@ -96,19 +101,23 @@ impl Thunks {
     }
 
     /// `None` if there is nothing to fold. `branches` and `removed` are oldest first.
-    pub fn fold(&mut self, branches: &[Branch], removed: &[Removed]) -> Option<Folded> {
+    pub fn fold(&mut self, branches: &[Branch], removed: &[Removed]) -> Option<FoldedStack> {
         // Every imported sample comes this way, and nearly none has a thunk.
         let mut pairs = branches
             .windows(2)
             .filter(|pair| code::may_be_way_out(&pair[0], &pair[1]));
-        pairs.find(|pair| self.detour(&[pair[0].edge(), pair[1].edge()]).is_some())?;
+        if !pairs.any(|pair| self.detour(&[pair[0].edge(), pair[1].edge()]).is_some()) {
+            return None;
+        }
 
-        let mut folded = Folded {
+        let mut folded = FoldedStack {
             branches: Vec::new(),
             removed: removed.to_vec(),
             joined: Vec::new(),
         };
-        let (positions, mut recent) = (raw_positions(branches.len(), removed), Vec::new());
+        let positions = raw_positions(branches.len(), removed);
+        // The latest edges with no gap between them, which may be the start of a detour.
+        let mut recent = Vec::new();
         for (index, branch) in branches.iter().enumerate() {
             if branch.gap_before || branch.doubtful {
                 recent.clear();
@@ -134,6 +143,7 @@ impl Thunks {
             }
             recent.clear();
         }
+
         folded
             .removed
             .sort_by_key(|entry| std::cmp::Reverse(entry.index));
@@ -141,6 +151,7 @@ impl Thunks {
     }
 }
 
+/// One branch for `hops`: with the cycles of all, and mispredicted if any was.
 fn joined(hops: &[Branch], kind: BranchKind) -> Branch {
     let cycles = hops
         .iter()

@@ -5,15 +5,13 @@ mod points;
 
 use std::collections::HashMap;
 
-use path::Path;
-use points::{Points, key};
+use path::ErasedPath;
+use points::{TargetPoints, key};
 
+use super::code::LONGEST_INSTRUCTION;
 use crate::Result;
 use crate::model::{BranchKind, Edge, Event, Place, Sink, Steps, ThreadId};
 use crate::symbols::Symbolizer;
-
-/// The longest x86 instruction: a return lands within this distance of its call.
-const LONGEST_CALL: u64 = 15;
 
 /// A [`Sink`] that turns [`Event::Steps`] into [`Event::Trips`], and passes everything else on.
 ///
@@ -23,25 +21,26 @@ const LONGEST_CALL: u64 = 15;
 pub struct TripCounter<'a> {
     sink: &'a mut dyn Sink,
     symbols: Symbolizer,
-    points: Points,
-    steps: Vec<Step>,
-    threads: HashMap<ThreadId, Thread>,
+    points: TargetPoints,
+    /// One for each of the edges that the engine has sent.
+    steps: Vec<TripStep>,
+    threads: HashMap<ThreadId, TripThread>,
     /// The thread that the points' hints belong to.
     hinted: Option<ThreadId>,
 }
 
 /// What the inner loop needs of an edge.
 #[derive(Debug, Clone, Copy)]
-struct Step {
+struct TripStep {
     /// The key of the last byte that ran before it.
     last: u64,
     /// The point that it goes to.
     target: u32,
-    action: Action,
+    effect: StepEffect,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Action {
+enum StepEffect {
     Jump,
     Call,
     Return,
@@ -54,8 +53,8 @@ enum Action {
 }
 
 #[derive(Debug, Default)]
-struct Thread {
-    path: Path,
+struct TripThread {
+    path: ErasedPath,
     /// Where the latest branch went.
     at: Option<u32>,
     /// A handler has returned, so the next signal entry ends it.
@@ -65,41 +64,48 @@ struct Thread {
 impl<'a> TripCounter<'a> {
     /// Counts trips for `sink`. `symbols` must share its modules with the capture.
     pub fn new(sink: &'a mut dyn Sink, symbols: Symbolizer) -> Self {
-        let (points, steps, threads) = Default::default();
         Self {
             sink,
             symbols,
-            points,
-            steps,
-            threads,
+            points: TargetPoints::default(),
+            steps: Vec::new(),
+            threads: HashMap::new(),
             hinted: None,
         }
+    }
+
+    fn add_step(&mut self, edge: &Edge) {
+        let effect = match edge.kind {
+            BranchKind::Call | BranchKind::IndirectCall => StepEffect::Call,
+            BranchKind::Ret => StepEffect::Return,
+            BranchKind::IndirectJump => StepEffect::MaybeUnwind,
+            BranchKind::Signal => StepEffect::Signal,
+            _ => StepEffect::Jump,
+        };
+        let last = match effect {
+            // A signal comes before its source has run.
+            StepEffect::Signal => key(edge.from).saturating_sub(1),
+            _ => key(edge.from),
+        };
+        self.steps.push(TripStep {
+            last,
+            target: self.points.intern(edge.to),
+            effect,
+        });
     }
 
     fn follow(&mut self, steps: Steps<'_>) {
         let known_points = self.points.list.len();
         for edge in steps.edges.iter().skip(self.steps.len()) {
-            let action = match edge.kind {
-                BranchKind::Call | BranchKind::IndirectCall => Action::Call,
-                BranchKind::Ret => Action::Return,
-                BranchKind::IndirectJump => Action::MaybeUnwind,
-                BranchKind::Signal => Action::Signal,
-                _ => Action::Jump,
-            };
-            // A signal comes before its source has run.
-            let last = key(edge.from).saturating_sub(u64::from(action == Action::Signal));
-            self.steps.push(Step {
-                last,
-                target: self.points.intern(edge.to),
-                action,
-            });
+            self.add_step(edge);
         }
+
         let mut thread = self.threads.remove(&steps.thread).unwrap_or_default();
-        if self.hinted.replace(steps.thread) != Some(steps.thread)
-            || self.points.list.len() > known_points
-        {
+        if self.hinted != Some(steps.thread) || self.points.list.len() > known_points {
             thread.path.distrust_hints(&mut self.points);
+            self.hinted = Some(steps.thread);
         }
+
         for &id in steps.taken {
             let Some(&step) = self.steps.get(id as usize) else {
                 continue;
@@ -107,9 +113,9 @@ impl<'a> TripCounter<'a> {
             if let Some(start) = thread.at.replace(step.target) {
                 thread.path.run(&mut self.points, start, step.last);
             }
-            match step.action {
-                Action::Jump => {}
-                Action::Call => thread.path.call(&mut self.points, id),
+            match step.effect {
+                StepEffect::Jump => {}
+                StepEffect::Call => thread.path.call(&mut self.points, id),
                 _ => match thread.path.frames() {
                     [outer @ .., top] if self.returns_to(step, top.edge) => {
                         let frame = outer.len();
@@ -122,53 +128,68 @@ impl<'a> TripCounter<'a> {
         self.threads.insert(steps.thread, thread);
     }
 
+    /// Whether `step` returns to just after the edge `call`.
     #[inline(always)]
-    fn returns_to(&self, step: Step, call: u32) -> bool {
+    fn returns_to(&self, step: TripStep, call: u32) -> bool {
         let call = self.steps[call as usize];
-        matches!(step.action, Action::Return | Action::StrayReturn)
-            && call.action == Action::Call
+        matches!(step.effect, StepEffect::Return | StepEffect::StrayReturn)
+            && call.effect == StepEffect::Call
             && self.points.list[step.target as usize]
                 .key
                 .wrapping_sub(call.last)
-                <= LONGEST_CALL
+                <= LONGEST_INSTRUCTION
     }
 
     /// Handles an edge that may leave the running function, but not as a plain return.
     #[cold]
-    fn leave_otherwise(&mut self, thread: &mut Thread, id: u32, edges: &[Edge]) {
-        let (step, frames) = (self.steps[id as usize], thread.path.frames());
-        let in_handler = frames
+    fn leave_otherwise(&mut self, thread: &mut TripThread, id: u32, edges: &[Edge]) {
+        let step = self.steps[id as usize];
+        let frames = thread.path.frames();
+        let is_in_handler = frames
             .last()
-            .is_some_and(|top| self.steps[top.edge as usize].action == Action::Signal);
-        let resumed = match step.action {
-            Action::Signal if std::mem::take(&mut thread.leaving_handler) && in_handler => {
-                Some(frames.len() - 1)
+            .is_some_and(|top| self.steps[top.edge as usize].effect == StepEffect::Signal);
+
+        // A handler begins with a signal edge. It ends with a return to its restorer, and then a
+        // second signal edge for the `sigreturn`.
+        if step.effect == StepEffect::Signal {
+            if thread.leaving_handler && is_in_handler {
+                thread.path.resume(&mut self.points, frames.len() - 1);
+            } else {
+                thread.path.call(&mut self.points, id);
             }
-            Action::Signal => return thread.path.call(&mut self.points, id),
-            Action::Return | Action::StrayReturn if in_handler => {
-                thread.leaving_handler = true;
-                return thread.path.restart(&mut self.points);
-            }
-            Action::Return => frames
+            thread.leaving_handler = false;
+            return;
+        }
+        if is_in_handler && matches!(step.effect, StepEffect::Return | StepEffect::StrayReturn) {
+            thread.leaving_handler = true;
+            thread.path.restart(&mut self.points);
+            return;
+        }
+
+        let landing = || self.landing_frame(&thread.path, edges[id as usize], edges);
+        let resumed = match step.effect {
+            StepEffect::Return => frames
                 .iter()
                 .rposition(|frame| self.returns_to(step, frame.edge))
-                .or_else(|| self.landing_frame(&thread.path, edges[id as usize], edges)),
-            Action::MaybeUnwind => self.landing_frame(&thread.path, edges[id as usize], edges),
+                .or_else(landing),
+            StepEffect::MaybeUnwind => landing(),
             _ => None,
         };
-        match (resumed, step.action) {
-            (Some(frame), _) => thread.path.resume(&mut self.points, frame),
-            (None, Action::MaybeUnwind) => self.steps[id as usize].action = Action::Jump,
-            (None, _) => {
-                self.steps[id as usize].action = Action::StrayReturn;
-                thread.path.restart(&mut self.points);
-            }
+
+        // An edge that resumes no call is not searched for again.
+        if let Some(frame) = resumed {
+            thread.path.resume(&mut self.points, frame);
+        } else if step.effect == StepEffect::MaybeUnwind {
+            self.steps[id as usize].effect = StepEffect::Jump;
+        } else {
+            self.steps[id as usize].effect = StepEffect::StrayReturn;
+            thread.path.restart(&mut self.points);
         }
     }
 
     /// The newest call from the function into whose middle `edge` jumps, as `longjmp` and `throw`
     /// do.
-    fn landing_frame(&self, path: &Path, edge: Edge, edges: &[Edge]) -> Option<usize> {
+    fn landing_frame(&self, path: &ErasedPath, edge: Edge, edges: &[Edge]) -> Option<usize> {
         let function = self.symbols.function_at(edge.to)?;
         let inside = |place: Place| function.contains(place);
         if edge.to == function.entry || inside(edge.from) {
@@ -183,6 +204,8 @@ impl<'a> TripCounter<'a> {
         let Some(mut thread) = self.threads.remove(&id) else {
             return Ok(());
         };
+
+        // The last branch may have led to a header, which then had one more trip.
         thread.path.distrust_hints(&mut self.points);
         if let Some(at) = thread.at {
             let last = self.points.list[at as usize].key;
@@ -190,9 +213,11 @@ impl<'a> TripCounter<'a> {
         }
         thread.path.finish(&mut self.points);
         self.hinted = None;
-        self.points
-            .take_trips()
-            .try_for_each(|trips| self.sink.event(Event::Trips(&trips)))
+
+        for trips in self.points.take_trips() {
+            self.sink.event(Event::Trips(&trips))?;
+        }
+        Ok(())
     }
 }
 
@@ -203,10 +228,10 @@ impl Sink for TripCounter<'_> {
                 self.follow(steps);
                 Ok(())
             }
-            Event::Counts(counts) => self
-                .sink
-                .event(event)
-                .and_then(|()| self.end_thread(counts.thread)),
+            Event::Counts(counts) => {
+                self.sink.event(event)?;
+                self.end_thread(counts.thread)
+            }
             _ => self.sink.event(event),
         }
     }

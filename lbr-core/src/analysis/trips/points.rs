@@ -6,38 +6,47 @@ use std::collections::BTreeMap;
 use crate::analysis::buckets;
 use crate::model::{Place, Trips};
 
-/// A place as one number that sorts like it. User addresses have 47 bits.
+/// How many bits a user address has, with four levels of page tables.
+const OFFSET_BITS: u32 = 47;
+
+/// A place as one number that sorts like it.
 pub(super) fn key(place: Place) -> u64 {
-    u64::from(place.module.0) << 47 | place.offset.0 & ((1 << 47) - 1)
+    let offset = place.offset.0 & ((1 << OFFSET_BITS) - 1);
+    (u64::from(place.module.0) << OFFSET_BITS) | offset
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Point {
+pub(super) struct TargetPoint {
     pub key: u64,
     /// The key of the next point up, or `u64::MAX`.
     pub next_key: u64,
+    /// That point's index.
     pub next: u32,
     /// The stretch of the path that last passed here. It may have been erased since.
     pub hint: u32,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Points {
-    pub list: Vec<Point>,
+pub(super) struct TargetPoints {
+    /// In order of discovery, like `places` and `histograms`.
+    pub list: Vec<TargetPoint>,
     places: Vec<Place>,
     by_key: BTreeMap<u64, u32>,
+    /// For each point, how many entries had trips in each bucket.
     histograms: Vec<Vec<u64>>,
     /// The points whose histograms are not empty.
     headers: Vec<u32>,
 }
 
-impl Points {
+impl TargetPoints {
     /// The point at `place`, which is added if it is new.
     pub fn intern(&mut self, place: Place) -> u32 {
         let key = key(place);
         if let Some(&known) = self.by_key.get(&key) {
             return known;
         }
+
+        // Link it in between its neighbours.
         let id = self.list.len() as u32;
         let (next_key, next) = self
             .by_key
@@ -46,9 +55,11 @@ impl Points {
             .map_or((u64::MAX, 0), |(&key, &id)| (key, id));
         if let Some((_, &below)) = self.by_key.range(..key).next_back() {
             let below = &mut self.list[below as usize];
-            (below.next_key, below.next) = (key, id);
+            below.next_key = key;
+            below.next = id;
         }
-        self.list.push(Point {
+
+        self.list.push(TargetPoint {
             key,
             next_key,
             next,
@@ -62,7 +73,8 @@ impl Points {
 
     /// Counts one entry into the loop at `header`.
     pub fn count(&mut self, header: u32, trips: u64) {
-        let (histogram, bucket) = (&mut self.histograms[header as usize], buckets::index(trips));
+        let histogram = &mut self.histograms[header as usize];
+        let bucket = buckets::index(trips);
         if histogram.len() <= bucket {
             if histogram.is_empty() {
                 self.headers.push(header);
@@ -73,16 +85,18 @@ impl Points {
     }
 
     /// What has been counted since the last call.
-    pub fn take_trips(&mut self) -> impl Iterator<Item = Trips> {
-        self.headers.drain(..).map(|header| {
-            let buckets = std::mem::take(&mut self.histograms[header as usize])
-                .into_iter()
-                .enumerate();
-            let used = buckets.filter(|&(_, times)| times > 0);
-            let histogram = used
-                .map(|(bucket, times)| (buckets::least(bucket), times))
-                .collect();
-            Trips::new(self.places[header as usize], histogram)
-        })
+    pub fn take_trips(&mut self) -> Vec<Trips> {
+        let mut all = Vec::new();
+        for header in self.headers.drain(..) {
+            let counts = std::mem::take(&mut self.histograms[header as usize]);
+            let mut histogram = Vec::new();
+            for (bucket, times) in counts.into_iter().enumerate() {
+                if times > 0 {
+                    histogram.push((buckets::least(bucket), times));
+                }
+            }
+            all.push(Trips::new(self.places[header as usize], histogram));
+        }
+        all
     }
 }

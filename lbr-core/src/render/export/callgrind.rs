@@ -7,17 +7,20 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::program::is_instruction;
+use super::Exported;
+use super::folded::nameless_code;
+use super::totals::RecordingTotals;
+use crate::analysis::counts::add_to;
+use crate::analysis::instructions::{executed_instructions, is_ordinary, kind_of};
 use crate::analysis::profile::{EdgeTotals, Measured, Profile};
-use crate::analysis::{executed_instructions, kind_of};
 use crate::base::safe;
 use crate::format::Origin;
-use crate::model::{BranchKind, Edge, Module, Place};
+use crate::model::{BranchKind, Edge, Module, ModuleKind, Place};
 use crate::symbols::Symbolizer;
 
 const UNKNOWN: &str = "???";
 
-/// Each event's name and meaning, in the order of [`Writer::costs`].
+/// Each event's name and meaning, in the order of [`CallgrindWriter::costs`].
 const EVENTS: [(&str, &str); 4] = [
     ("Ir", "Instructions executed"),
     ("Taken", "Taken branches"),
@@ -26,198 +29,208 @@ const EVENTS: [(&str, &str); 4] = [
 ];
 
 pub(super) fn write(
-    profile: &Profile,
-    symbols: &Symbolizer,
-    origin: &Origin,
+    totals: RecordingTotals<'_>,
+    _: &mut Exported,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut instructions: BTreeMap<Place, u64> = executed_instructions(profile, symbols).collect();
-    let measured = |field: fn(&EdgeTotals) -> Option<Measured>| {
-        profile
-            .edges()
-            .iter()
-            .any(|(_, totals)| field(totals).is_some())
-    };
+    let RecordingTotals {
+        profile,
+        symbols,
+        origin,
+        ..
+    } = totals;
+    let mut instructions = BTreeMap::from_iter(executed_instructions(profile, symbols));
+    let all = EdgeTotals::sum_of(profile.edges());
     let known = [
         !instructions.is_empty(),
         true,
-        measured(|totals| totals.mispredicts),
-        measured(|totals| totals.cycles),
+        all.mispredicts.is_some(),
+        all.cycles.is_some(),
     ];
+
+    // Branches are listed even where their binary is missing.
     for (edge, _) in profile.edges() {
         instructions.entry(edge.from).or_insert(0);
     }
-
-    writeln!(out, "# callgrind format\nversion: 1\ncreator: lbr")?;
-    if !origin.command.is_empty() {
-        writeln!(out, "cmd: {}", safe(&origin.command.join(" ")))?;
-    }
-    let counts = if profile.is_exact() {
-        "exact"
-    } else {
-        "sampled"
-    };
-    writeln!(
-        out,
-        "desc: Counts: {counts}; calls carry no inclusive cost\npositions: instr line"
-    )?;
-    let events = || {
-        EVENTS
-            .iter()
-            .zip(known)
-            .filter(|&(_, is_known)| is_known)
-            .map(|(event, _)| event)
-    };
-    events().try_for_each(|(name, meaning)| writeln!(out, "event: {name} : {meaning}"))?;
-    writeln!(
-        out,
-        "events: {}",
-        events().map(|event| event.0).collect::<Vec<_>>().join(" ")
-    )?;
-
-    let mut functions: BTreeMap<Owner, Vec<(Place, u64)>> = BTreeMap::new();
+    let mut functions: BTreeMap<CallgrindFunction, Vec<(Place, u64)>> = BTreeMap::new();
     for (place, executed) in instructions {
         functions
-            .entry(Owner::of(place, symbols))
+            .entry(CallgrindFunction::of(place, symbols))
             .or_default()
             .push((place, executed));
     }
-    let mut writer = Writer {
+
+    let mut writer = CallgrindWriter {
         profile,
         symbols,
         out,
         known,
-        totals: [0; 4],
+        totals: [0; EVENTS.len()],
         ids: HashMap::default(),
     };
-    functions
-        .iter()
-        .try_for_each(|(owner, instructions)| writer.function(owner, instructions))?;
+    writer.header(origin)?;
+    for (owner, instructions) in &functions {
+        writer.function(owner, instructions)?;
+    }
     let totals = writer.columns(writer.totals);
     writeln!(out, "\ntotals:{totals}")
 }
 
 /// A function as callgrind names it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Owner {
+struct CallgrindFunction {
     module: Arc<Module>,
     name: Arc<str>,
     file: Arc<str>,
 }
 
-impl Owner {
+impl CallgrindFunction {
     fn of(place: Place, symbols: &Symbolizer) -> Self {
-        let (module, function) = (
-            symbols.modules().get(place.module),
-            symbols.function_at(place),
-        );
-        let entry = function
-            .as_ref()
-            .map(|function| symbols.locate(function.entry));
-        let file = entry.and_then(|entry| {
-            entry
-                .inlined
-                .last()
-                .map_or(entry.file, |call| call.call_file.clone())
-        });
-        let name = function.map_or_else(
-            || format!("[{}]", module.name().trim_matches(['[', ']'])).into(),
-            |function| function.name.clone(),
-        );
+        let module = symbols.modules().get(place.module);
+        let Some(function) = symbols.function_at(place) else {
+            return Self {
+                name: nameless_code(&module).into(),
+                file: UNKNOWN.into(),
+                module,
+            };
+        };
+
+        // The function may begin with code that was inlined from another file.
+        let entry = symbols.locate(function.entry);
+        let file = match entry.inlined.last() {
+            Some(outermost) => outermost.call_file.clone(),
+            None => entry.file,
+        };
         Self {
             module,
-            name,
+            name: function.name.clone(),
             file: file.unwrap_or_else(|| UNKNOWN.into()),
         }
     }
 }
 
-struct Writer<'a> {
+struct CallgrindWriter<'a> {
     profile: &'a Profile,
     symbols: &'a Symbolizer,
     out: &'a mut dyn Write,
-    known: [bool; 4],
-    totals: [u64; 4],
+    /// Which of the events the recording has.
+    known: [bool; EVENTS.len()],
+    totals: [u64; EVENTS.len()],
     /// The number of each name so far, by the kind of name.
-    ids: HashMap<(Names, String), usize>,
+    ids: HashMap<(NameTable, String), usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Names {
+enum NameTable {
     Objects,
     Files,
     Functions,
 }
 
-impl Writer<'_> {
-    fn function(&mut self, owner: &Owner, instructions: &[(Place, u64)]) -> io::Result<()> {
+impl CallgrindWriter<'_> {
+    fn header(&mut self, origin: &Origin) -> io::Result<()> {
+        let out = &mut self.out;
+        writeln!(out, "# callgrind format\nversion: 1\ncreator: lbr")?;
+        if !origin.command.is_empty() {
+            writeln!(out, "cmd: {}", safe(&origin.command.join(" ")))?;
+        }
+        let counts = if self.profile.is_exact() {
+            "exact"
+        } else {
+            "sampled"
+        };
+        writeln!(out, "desc: Counts: {counts}; calls carry no inclusive cost")?;
+        writeln!(out, "positions: instr line")?;
+
+        let mut names = Vec::new();
+        for ((name, meaning), is_known) in EVENTS.into_iter().zip(self.known) {
+            if is_known {
+                writeln!(out, "event: {name} : {meaning}")?;
+                names.push(name);
+            }
+        }
+        writeln!(out, "events: {}", names.join(" "))
+    }
+
+    fn function(
+        &mut self,
+        owner: &CallgrindFunction,
+        instructions: &[(Place, u64)],
+    ) -> io::Result<()> {
         writeln!(self.out)?;
-        self.name("ob", Names::Objects, &owner.module.path.to_string_lossy())?;
-        self.name("fl", Names::Files, &owner.file)?;
-        self.name("fn", Names::Functions, &owner.name)?;
+        self.name(
+            "ob",
+            NameTable::Objects,
+            &owner.module.path.to_string_lossy(),
+        )?;
+        self.name("fl", NameTable::Files, &owner.file)?;
+        self.name("fn", NameTable::Functions, &owner.name)?;
+
         let mut current = owner.file.clone();
         for &(place, executed) in instructions {
             let (position, file) = self.position(place);
             let file = file.unwrap_or_else(|| owner.file.clone());
             if file != current {
-                self.name(
-                    if file == owner.file { "fe" } else { "fi" },
-                    Names::Files,
-                    &file,
-                )?;
+                // `fi` goes into an inlined file, and `fe` comes back to the function's own.
+                let key = if file == owner.file { "fe" } else { "fi" };
+                self.name(key, NameTable::Files, &file)?;
                 current = file;
             }
+
             let costs = self.costs(place, executed);
-            self.totals =
-                std::array::from_fn(|event| self.totals[event].saturating_add(costs[event]));
+            for (total, cost) in self.totals.iter_mut().zip(costs) {
+                add_to(total, cost);
+            }
             writeln!(self.out, "{position}{}", self.columns(costs))?;
-            for (edge, totals) in self
-                .profile
-                .edges_from(place)
-                .iter()
-                .filter(|(edge, _)| is_instruction(edge))
-            {
-                if self.transfer(edge, totals.count, owner, &current)? {
-                    writeln!(self.out, "{position}")?;
+
+            for (edge, totals) in self.profile.edges_from(place) {
+                if is_ordinary(edge.kind) {
+                    self.transfer(edge, totals.count, &position, owner, &current)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Writes a call or a jump, which the source's position must follow. False for a return, which
-    /// has no line.
+    /// Writes a call or a jump, and after it the position of its `source`. Returns have no line.
     fn transfer(
         &mut self,
         edge: &Edge,
         count: u64,
-        owner: &Owner,
+        source: &str,
+        owner: &CallgrindFunction,
         current_file: &str,
-    ) -> io::Result<bool> {
-        let (kind, callee) = (
-            kind_of(edge, self.symbols),
-            Owner::of(edge.to, self.symbols),
-        );
-        let (target, file) = self.position(edge.to);
-        let enters = callee != *owner
+    ) -> io::Result<()> {
+        let kind = kind_of(edge, self.symbols);
+        let callee = CallgrindFunction::of(edge.to, self.symbols);
+        let leaves = callee != *owner;
+        let enters = leaves
             && self
                 .symbols
                 .function_at(edge.to)
                 .is_some_and(|function| function.entry == edge.to);
-        if kind == BranchKind::Ret || kind == BranchKind::Unknown && callee != *owner && !enters {
-            return Ok(false);
+        let looks_like_return = kind == BranchKind::Unknown && leaves && !enters;
+        if kind == BranchKind::Ret || looks_like_return {
+            return Ok(());
         }
+
+        let (target, file) = self.position(edge.to);
         if kind.is_call() || enters || callee.module != owner.module {
-            self.name("cob", Names::Objects, &callee.module.path.to_string_lossy())?;
-            self.name("cfi", Names::Files, &callee.file)?;
-            self.name("cfn", Names::Functions, &callee.name)?;
-            return writeln!(self.out, "calls={count} {target}").map(|()| true);
+            self.name(
+                "cob",
+                NameTable::Objects,
+                &callee.module.path.to_string_lossy(),
+            )?;
+            self.name("cfi", NameTable::Files, &callee.file)?;
+            self.name("cfn", NameTable::Functions, &callee.name)?;
+            return writeln!(self.out, "calls={count} {target}\n{source}");
         }
+
         if let Some(file) = file.filter(|file| **file != *current_file) {
-            self.name("jfi", Names::Files, &file)?;
+            self.name("jfi", NameTable::Files, &file)?;
         }
-        if callee != *owner {
-            self.name("jfn", Names::Functions, &callee.name)?;
+        if leaves {
+            self.name("jfn", NameTable::Functions, &callee.name)?;
         }
         match self.profile.executed(edge.from) {
             Some(executed) if kind == BranchKind::Cond => {
@@ -225,15 +238,11 @@ impl Writer<'_> {
             }
             _ => writeln!(self.out, "jump={count} {target}")?,
         }
-        Ok(true)
+        writeln!(self.out, "{source}")
     }
 
-    fn costs(&self, place: Place, executed: u64) -> [u64; 4] {
-        let mut taken = EdgeTotals::default();
-        self.profile
-            .edges_from(place)
-            .iter()
-            .for_each(|&(_, totals)| taken += totals);
+    fn costs(&self, place: Place, executed: u64) -> [u64; EVENTS.len()] {
+        let taken = EdgeTotals::sum_of(self.profile.edges_from(place));
         let sum = |measured: Option<Measured>| measured.map_or(0, |measured| measured.sum);
         [
             executed,
@@ -243,7 +252,7 @@ impl Writer<'_> {
         ]
     }
 
-    fn columns(&self, costs: [u64; 4]) -> String {
+    fn columns(&self, costs: [u64; EVENTS.len()]) -> String {
         costs
             .iter()
             .zip(self.known)
@@ -256,7 +265,7 @@ impl Writer<'_> {
     fn position(&self, place: Place) -> (String, Option<Arc<str>>) {
         let location = self.symbols.locate(place);
         let address = match location.module.kind {
-            crate::model::ModuleKind::Named => location.offset.unwrap_or(0),
+            ModuleKind::Named => location.offset.unwrap_or(0),
             _ => location.address.map_or(place.offset.0, u64::from),
         };
         (
@@ -266,7 +275,7 @@ impl Writer<'_> {
     }
 
     /// Every name gets a number, so that one which starts like a number is not taken for it.
-    fn name(&mut self, key: &str, names: Names, name: &str) -> io::Result<()> {
+    fn name(&mut self, key: &str, names: NameTable, name: &str) -> io::Result<()> {
         let next = self.ids.len() + 1;
         match *self.ids.entry((names, name.into())).or_insert(next) {
             id if id == next => writeln!(self.out, "{key}=({id}) {}", safe(name)),

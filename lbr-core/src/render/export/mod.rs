@@ -14,30 +14,44 @@
 //! exporter.finish(&origin)?;
 //! # Ok::<(), lbr_core::Error>(())
 //! ```
+//!
+//! # Adding a format
+//!
+//! 1. Write it in a file of its own here. A format of counts is one function of the type
+//!    `totals::WriteTotals`, as in `folded.rs`. One that keeps the order of branches implements
+//!    `stacks::StackWriter`, as in `perf_script.rs`.
+//! 2. Add it to [`Format`], and to the `match` in [`Exporter::new`].
+//! 3. Give it a value of `--to` in `lbr-cli/src/commands/export.rs`, and a section in
+//!    `docs/exports.md`.
 
-mod callgrind;
-mod flame;
-mod optimisers;
-mod perf_data;
-mod perf_script;
-mod perfetto;
-mod pprof;
+// The two sorts of export, and what several formats share.
+mod mappings;
 mod program;
 mod protobuf;
 mod stacks;
-mod traces;
+mod totals;
+
+// The formats that are written from totals.
+mod callgrind;
+mod folded;
+mod optimisers;
+mod pprof;
+
+// Those that are written stack by stack.
+mod perf_data;
+mod perf_script;
+mod perfetto;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use flame::CallStacks;
-use perf_data::PerfData;
-use perf_script::PerfScript;
-use perfetto::Perfetto;
-use program::Program;
-use stacks::Stack;
+use perf_data::PerfDataWriter;
+use perf_script::PerfScriptWriter;
+use perfetto::PerfettoWriter;
+use stacks::{StackExport, StackWriter};
+use totals::{TotalsExport, WriteTotals};
 
-use crate::analysis::profile::{Profile, ProfileBuilder};
+use crate::analysis::profile::ProfileBuilder;
 use crate::format::Origin;
 use crate::model::{Event, Sink};
 use crate::symbols::Symbolizer;
@@ -97,62 +111,46 @@ pub struct Exporter<'a> {
     symbols: &'a Symbolizer,
     binary: Option<PathBuf>,
     out: &'a mut (dyn Write + Send),
-    state: State<'a>,
+    export: RunningExport<'a>,
 }
 
-enum State<'a> {
-    /// Written at the end, from totals.
-    Totals(Format, Box<Totals>),
-    /// Written stack by stack.
-    Stacks(Box<dyn StackWriter + 'a>, u64),
-}
-
-struct Totals {
-    profile: ProfileBuilder,
-    call_stacks: CallStacks,
-    loads: program::Loads,
-}
-
-trait StackWriter: Send {
-    fn add(&mut self, stack: &Stack<'_>, out: &mut dyn Write) -> io::Result<()>;
-    fn finish(
-        &mut self,
-        origin: &Origin,
-        out: &mut dyn Write,
-        exported: &mut Exported,
-    ) -> io::Result<()>;
+enum RunningExport<'a> {
+    Totals(Box<TotalsExport>),
+    Stacks(StackExport<'a>),
 }
 
 impl<'a> Exporter<'a> {
     /// Writes to `out`, which should be buffered. `symbols` must share its modules with the events.
     pub fn new(format: Format, symbols: &'a Symbolizer, out: &'a mut (dyn Write + Send)) -> Self {
-        let state = match format {
-            Format::PerfScript => State::Stacks(Box::new(PerfScript::new(symbols)), 0),
-            Format::PerfData => State::Stacks(Box::new(PerfData::new(symbols)), 0),
-            Format::Perfetto => State::Stacks(Box::new(Perfetto::new(symbols)), 0),
-            _ => {
-                let mut profile = ProfileBuilder::new(symbols.modules()).totals_only();
-                // An optimiser matches each branch to an instruction of the binary, so it gets them
-                // as they ran.
-                if matches!(format, Format::Callgrind | Format::Folded | Format::Pprof) {
-                    profile = profile.folding_thunks(symbols);
-                }
-                let (call_stacks, loads) = Default::default();
-                State::Totals(
-                    format,
-                    Box::new(Totals {
-                        profile,
-                        call_stacks,
-                        loads,
-                    }),
-                )
-            }
+        let by_stack =
+            |writer: Box<dyn StackWriter + 'a>| RunningExport::Stacks(StackExport::new(writer));
+        let from_totals = |write: WriteTotals, profile| {
+            let export = TotalsExport::new(write, profile, format.uses_call_stacks());
+            RunningExport::Totals(Box::new(export))
+        };
+
+        // An optimiser matches each branch to an instruction of the binary, so it gets them as they
+        // ran. People get them with thunks folded.
+        let as_ran = || ProfileBuilder::new(symbols.modules()).totals_only();
+        let thunks_folded = || as_ran().folding_thunks(symbols);
+
+        let export = match format {
+            Format::Bolt => from_totals(optimisers::write_bolt, as_ran()),
+            Format::LlvmProfgen => from_totals(optimisers::write_profgen, as_ran()),
+            Format::Autofdo => from_totals(optimisers::write_old_autofdo, as_ran()),
+            Format::AutofdoOffsets => from_totals(optimisers::write_current_autofdo, as_ran()),
+            Format::Callgrind => from_totals(callgrind::write, thunks_folded()),
+            Format::Folded => from_totals(folded::write, thunks_folded()),
+            Format::Pprof => from_totals(pprof::write, thunks_folded()),
+            Format::PerfScript => by_stack(Box::new(PerfScriptWriter::new(symbols))),
+            Format::PerfData => by_stack(Box::new(PerfDataWriter::new(symbols))),
+            Format::Perfetto => by_stack(Box::new(PerfettoWriter::new(symbols))),
         };
         Self {
             symbols,
             binary: None,
             out,
-            state,
+            export,
         }
     }
 
@@ -171,118 +169,28 @@ impl<'a> Exporter<'a> {
     /// # Errors
     /// If the export would be empty, or the recording lacks what the format needs.
     pub fn finish(self, origin: &Origin) -> Result<Exported> {
-        let Self {
-            symbols,
-            binary,
-            out,
-            state,
-        } = self;
-        let mut exported = Exported::default();
-        let (
-            format,
-            Totals {
-                profile,
-                call_stacks,
-                loads,
-            },
-        ) = match state {
-            State::Totals(format, totals) => (format, *totals),
-            State::Stacks(_, 0) => return Err(empty()),
-            State::Stacks(mut writer, _) => {
-                writer
-                    .finish(origin, out, &mut exported)
-                    .map_err(write_error)?;
-                return Ok(exported);
+        match self.export {
+            RunningExport::Totals(export) => {
+                export.finish(self.symbols, origin, self.binary.as_deref(), self.out)
             }
-        };
-        let profile = profile.finish();
-        if profile.edges().is_empty() && call_stacks.is_empty() {
-            return Err(empty());
+            RunningExport::Stacks(export) => export.finish(origin, self.out),
         }
-        let written = match format {
-            Format::Folded => flame::write_folded(
-                &call_stacks.weigh(&profile, symbols, &mut exported),
-                symbols,
-                out,
-            ),
-            Format::Pprof => pprof::write(
-                &call_stacks.weigh(&profile, symbols, &mut exported),
-                symbols,
-                out,
-            ),
-            Format::Callgrind => callgrind::write(&profile, symbols, origin, out),
-            _ => {
-                needs_every_branch(&profile)?;
-                let program = Program::choose(&profile, symbols, binary.as_deref(), &mut exported)?;
-                match format {
-                    Format::Autofdo | Format::AutofdoOffsets => optimisers::write_autofdo(
-                        &program,
-                        format == Format::AutofdoOffsets,
-                        &mut exported,
-                        out,
-                    ),
-                    Format::Bolt => optimisers::write_bolt(
-                        &program,
-                        &program.addresses(&loads, &mut exported)?,
-                        out,
-                    ),
-                    _ => optimisers::write_profgen(
-                        &program,
-                        &program.addresses(&loads, &mut exported)?,
-                        &mut exported,
-                        out,
-                    ),
-                }
-            }
-        };
-        written.map(|()| exported).map_err(write_error)
     }
 }
 
 impl Sink for Exporter<'_> {
     fn event(&mut self, event: Event<'_>) -> Result<()> {
-        let stack = Stack::of(event);
-        match &mut self.state {
-            State::Totals(format, totals) => {
-                match stack {
-                    Some(stack) if format.uses_call_stacks() => totals.call_stacks.add(&stack),
-                    Some(stack) => totals.loads.add(&stack),
-                    None => {}
-                }
-                totals.profile.event(event)
-            }
-            State::Stacks(..) if matches!(event, Event::Counts(_) | Event::SampledCounts(_)) => {
-                Err(Error::new(
-                    ErrorKind::Unsupported,
-                    "this format needs snapshots or samples, and counts do not keep the order of branches",
-                )
-                .with_remedy("export a file from `lbr snap -o`, or choose bolt, callgrind, folded or pprof"))
-            }
-            State::Stacks(writer, written) => match stack.filter(|stack| !stack.branches.is_empty()) {
-                Some(stack) => writer.add(&stack, self.out).map(|()| *written += 1).map_err(write_error),
-                None => Ok(()),
-            },
+        match &mut self.export {
+            RunningExport::Totals(export) => export.event(event),
+            RunningExport::Stacks(export) => export.event(event, self.out),
         }
     }
 }
 
-fn needs_every_branch(profile: &Profile) -> Result<()> {
-    if profile.runs().is_empty() || profile.is_filtered() {
-        return Err(Error::new(
-            ErrorKind::Unsupported,
-            "an optimiser needs every kind of branch, and these were filtered",
-        )
-        .with_remedy("record again without --filter, or with `perf record -b`"));
-    }
-    Ok(())
-}
-
-fn empty() -> Error {
-    Error::new(
-        ErrorKind::NotFound,
-        "the export would be empty: the recording has nothing that this format holds",
-    )
-    .with_remedy("record for longer; for call stacks, use `lbr snap --stack` or `perf record -g`")
+fn empty_export() -> Error {
+    let cause = "the export would be empty: the recording has nothing that this format holds";
+    let remedy = "record for longer; for call stacks, use `lbr snap --stack` or `perf record -g`";
+    Error::new(ErrorKind::NotFound, cause).with_remedy(remedy)
 }
 
 /// Writers pass their own errors, and `out` may pass its own, inside an `io::Error`.

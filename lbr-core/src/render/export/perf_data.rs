@@ -1,4 +1,7 @@
 //! perf.data in file mode. Its header needs totals, so the records wait in a temporary file.
+//!
+//! The file is described in Linux's `tools/perf/Documentation/perf.data-file-format.txt`, and its
+//! records in `include/uapi/linux/perf_event.h`.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,14 +10,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::stacks::{Mapped, Mappings, Stack, note_splits, runtime};
-use super::{Exported, StackWriter};
+use super::Exported;
+use super::mappings::{AnnouncedMappings, InferredMapping};
+use super::stacks::{ExportedStack, StackWriter, note_splits, runtime};
+use crate::analysis::instructions::is_kernel_address;
 use crate::format::Origin;
 use crate::format::perf::PERF_KERNEL;
 use crate::linux::perf_records::abi;
 use crate::linux::perf_records::abi::{branches, feature, field, kind, misc};
 use crate::model::{Address, Branch, BranchKind, BuildId, ModuleKind, ThreadId};
 use crate::symbols::Symbolizer;
+use crate::{Error, ErrorKind};
 
 /// With these, a sample stays within a record's 64 KiB.
 const MOST_ENTRIES: usize = 2048;
@@ -22,24 +28,39 @@ const MOST_FRAMES: usize = 1024;
 /// perf.data has no repeat counts, so a repeated sample is copied. This many copies take up to a
 /// gigabyte.
 const MOST_COPIES: u64 = 1_000_000;
-const ATTR_SIZE: u32 = 112;
 
-pub(super) struct PerfData<'a> {
+/// `PERF_ATTR_SIZE_VER5`.
+const ATTR_SIZE: u32 = 112;
+/// `PERF_ATTR_SIZE_VER2`: up to and with `branch_sample_type`, the last field that is set here.
+const ATTR_SIZE_USED: u32 = 80;
+const WORD_SIZE: u64 = 8;
+/// Of `perf_event_header`.
+const RECORD_HEADER_SIZE: u32 = 8;
+/// Of `perf_file_section`: an offset and a size.
+const SECTION_SIZE: u64 = 16;
+const BUILD_ID_ROOM: usize = 20;
+/// `PATH_MAX`, less the zero at the end.
+const LONGEST_NAME: usize = 4095;
+/// Where the kernel's mapping starts if its first symbol is not known: below any kernel address.
+const LOWEST_KERNEL_ADDRESS: u64 = 0xffff << 48;
+
+pub(super) struct PerfDataWriter<'a> {
     symbols: &'a Symbolizer,
     records: Option<BufWriter<File>>,
-    mappings: Mappings<'a>,
+    mappings: AnnouncedMappings<'a>,
     comms: HashMap<ThreadId, Arc<str>>,
     /// An event's id is its index plus 1.
-    events: Vec<EventKind>,
-    /// With whether each is the kernel's.
+    events: Vec<ExportedEvent>,
+    /// By path, with whether each is the kernel's.
     build_ids: BTreeMap<Vec<u8>, (BuildId, bool)>,
     has_kernel: bool,
+    /// How many more samples there are for the splitting of stacks, and for their repeats.
     splits: u64,
     copies: u64,
 }
 
 #[derive(PartialEq)]
-struct EventKind {
+struct ExportedEvent {
     name: Option<Arc<str>>,
     sample_type: u64,
     filtered: bool,
@@ -47,9 +68,9 @@ struct EventKind {
 
 /// Little-endian fields, one after another.
 #[derive(Default)]
-struct Fields(Vec<u8>);
+struct RecordFields(Vec<u8>);
 
-impl Fields {
+impl RecordFields {
     fn words(mut self, words: impl IntoIterator<Item = u64>) -> Self {
         self.0.extend(words.into_iter().flat_map(u64::to_le_bytes));
         self
@@ -67,9 +88,10 @@ impl Fields {
         self
     }
 
+    /// With a zero at its end, in whole words.
     fn name(self, name: &[u8]) -> Self {
-        let name = &name[..name.len().min(4095)];
-        self.padded(name, (name.len() + 1).next_multiple_of(8))
+        let name = &name[..name.len().min(LONGEST_NAME)];
+        self.padded(name, (name.len() + 1).next_multiple_of(WORD_SIZE as usize))
     }
 
     /// A string in a feature section.
@@ -78,24 +100,23 @@ impl Fields {
         self.halves([name.len() as u32]).padded(&name, name.len())
     }
 
+    /// These fields after a `perf_event_header`: the type, `misc` and the size.
     fn record(self, kind: u32, misc: u16) -> Vec<u8> {
-        let header =
-            Self::default().halves([kind, u32::from(misc) | (8 + self.0.len() as u32) << 16]);
+        let size = RECORD_HEADER_SIZE + self.0.len() as u32;
+        let header = Self::default().halves([kind, u32::from(misc) | (size << u16::BITS)]);
         [header.0, self.0].concat()
     }
 }
 
-impl<'a> PerfData<'a> {
+impl<'a> PerfDataWriter<'a> {
     pub(super) fn new(symbols: &'a Symbolizer) -> Self {
-        let (comms, events, build_ids) = Default::default();
-        let mappings = Mappings::new(symbols);
         Self {
             symbols,
             records: None,
-            mappings,
-            comms,
-            events,
-            build_ids,
+            mappings: AnnouncedMappings::new(symbols),
+            comms: HashMap::default(),
+            events: Vec::new(),
+            build_ids: BTreeMap::new(),
             has_kernel: false,
             splits: 0,
             copies: 0,
@@ -110,87 +131,105 @@ impl<'a> PerfData<'a> {
         records.write_all(&record)
     }
 
-    fn put_mapping(&mut self, pid: u32, mapped: &Mapped) -> io::Result<()> {
-        let is_kernel = mapped.module.kind == ModuleKind::Kernel;
+    fn put_comm(&mut self, thread: ThreadId, comm: &Arc<str>) -> io::Result<()> {
+        if self.comms.get(&thread) == Some(comm) {
+            return Ok(());
+        }
+        self.comms.insert(thread, comm.clone());
+
+        let fields = RecordFields::default()
+            .halves([thread.pid, thread.tid])
+            .name(comm.as_bytes());
+        self.put(fields.record(kind::COMM, misc::USER))
+    }
+
+    fn put_mapping(&mut self, pid: u32, mapping: &InferredMapping) -> io::Result<()> {
+        let is_kernel = mapping.module.kind == ModuleKind::Kernel;
         let path = if is_kernel {
             PERF_KERNEL.as_bytes()
         } else {
-            mapped.path()
+            mapping.path()
         };
-        self.build_ids.extend(
-            mapped
-                .module
-                .build_id
-                .clone()
-                .map(|id| (path.to_vec(), (id, is_kernel))),
-        );
-        if !is_kernel {
-            let (start, length) = (mapped.range.start, mapped.range.end - mapped.range.start);
-            let fields =
-                Fields::default()
-                    .halves([pid, pid])
-                    .words([start, length, mapped.offset, 0, 0, 0]);
-            let fields = fields
-                .halves([abi::PROT_READ | abi::PROT_EXEC, abi::MAP_PRIVATE])
-                .name(path);
-            return self.put(fields.record(kind::MMAP2, misc::USER));
+        if let Some(id) = &mapping.module.build_id {
+            self.build_ids
+                .insert(path.to_vec(), (id.clone(), is_kernel));
         }
-        if std::mem::replace(&mut self.has_kernel, true) {
-            return Ok(());
+        if is_kernel {
+            return self.put_kernel_mapping(mapping);
         }
-        let marker = self
-            .symbols
-            .modules()
-            .symbols(mapped.id)
-            .into_iter()
-            .find(|symbol| symbol.marks_kernel_start());
-        let (start, offset, symbol) = marker.map_or((0xffff << 48, 0, "_text".into()), |marker| {
-            (marker.start, marker.start, marker.name)
-        });
-        let fields =
-            Fields::default()
-                .halves([abi::KERNEL_PID, 0])
-                .words([start, u64::MAX - start, offset]);
-        self.put(
-            fields
-                .name(format!("{}{symbol}", PERF_KERNEL).as_bytes())
-                .record(kind::MMAP, misc::KERNEL),
-        )
+
+        let fields = RecordFields::default()
+            .halves([pid, pid])
+            .words([mapping.start, mapping.length, mapping.offset])
+            .words([0, 0, 0]) // the device, the inode and its generation
+            .halves([abi::PROT_READ | abi::PROT_EXEC, abi::MAP_PRIVATE])
+            .name(path);
+        self.put(fields.record(kind::MMAP2, misc::USER))
     }
 
-    fn put_sample(&mut self, stack: &Stack<'_>, piece: &[Branch], is_last: bool) -> io::Result<()> {
-        let ip = runtime(
-            stack
-                .ip
-                .filter(|_| is_last)
-                .unwrap_or(piece[piece.len() - 1].to),
-        )?;
-        let present = |is_present: bool, field| if is_present { field } else { 0 };
-        let sample_type = field::IDENTIFIER
-            | field::IP
-            | field::TID
-            | field::BRANCH_STACK
-            | present(stack.time_ns.is_some(), field::TIME)
-            | present(stack.cpu.is_some(), field::CPU)
-            | present(stack.calls.is_some(), field::CALLCHAIN);
-        let event = EventKind {
+    /// One mapping covers the whole kernel. Its name ends with a symbol, and its offset is that
+    /// symbol's address, from which perf works out where the kernel was loaded.
+    fn put_kernel_mapping(&mut self, mapping: &InferredMapping) -> io::Result<()> {
+        if self.has_kernel {
+            return Ok(());
+        }
+        self.has_kernel = true;
+
+        let mut symbols = self.symbols.modules().symbols(mapping.id).into_iter();
+        let (start, offset, symbol) = match symbols.find(|symbol| symbol.marks_kernel_start()) {
+            Some(marker) => (marker.start, marker.start, marker.name),
+            None => (LOWEST_KERNEL_ADDRESS, 0, "_text".into()),
+        };
+        let fields = RecordFields::default()
+            .halves([abi::KERNEL_PID, 0])
+            .words([start, u64::MAX - start, offset])
+            .name(format!("{PERF_KERNEL}{symbol}").as_bytes());
+        self.put(fields.record(kind::MMAP, misc::KERNEL))
+    }
+
+    /// The id of the event whose samples have the fields that `stack` has.
+    fn event_id(&mut self, stack: &ExportedStack<'_>) -> u64 {
+        let mut sample_type = field::IDENTIFIER | field::IP | field::TID | field::BRANCH_STACK;
+        if stack.time_ns.is_some() {
+            sample_type |= field::TIME;
+        }
+        if stack.cpu.is_some() {
+            sample_type |= field::CPU;
+        }
+        if stack.calls.is_some() {
+            sample_type |= field::CALLCHAIN;
+        }
+
+        let event = ExportedEvent {
             name: stack.event.cloned(),
             sample_type,
             filtered: stack.filtered,
         };
-        let index = self
-            .events
-            .iter()
-            .position(|known| *known == event)
-            .unwrap_or_else(|| {
-                self.events.push(event);
-                self.events.len() - 1
-            });
+        if let Some(index) = self.events.iter().position(|known| *known == event) {
+            return index as u64 + 1;
+        }
+        self.events.push(event);
+        self.events.len() as u64
+    }
+
+    /// Only the last piece of a stack ends at its `ip` and has its calls.
+    fn put_sample(
+        &mut self,
+        stack: &ExportedStack<'_>,
+        piece: &[Branch],
+        is_last: bool,
+    ) -> io::Result<()> {
+        let ip = match stack.ip {
+            Some(ip) if is_last => runtime(ip)?,
+            _ => runtime(piece[piece.len() - 1].to)?,
+        };
         let ThreadId { pid, tid } = stack.thread.unwrap_or_default();
-        let mut fields = Fields::default()
-            .words([index as u64 + 1, ip])
-            .halves([pid, tid]);
-        fields = fields.words(stack.time_ns).words(stack.cpu.map(u64::from));
+
+        let mut fields = RecordFields::default()
+            .words([self.event_id(stack), ip])
+            .halves([pid, tid])
+            .words(stack.time_ns)
+            .words(stack.cpu.map(u64::from));
         if let Some(calls) = stack.calls {
             let chain = call_chain(if is_last { calls } else { &[] })?;
             fields = fields.words([chain.len() as u64]).words(chain);
@@ -199,71 +238,89 @@ impl<'a> PerfData<'a> {
         for branch in piece.iter().rev() {
             fields = fields.words([runtime(branch.from)?, runtime(branch.to)?, flags(branch)]);
         }
-        self.put(fields.record(
-            kind::SAMPLE,
-            if ip >> 63 == 1 {
-                misc::KERNEL
-            } else {
-                misc::USER
-            },
-        ))
+        self.put(fields.record(kind::SAMPLE, cpu_mode(is_kernel_address(ip))))
     }
 
-    /// In the order of their numbers.
+    /// The sections that follow the records, in the order of their numbers.
     fn features(&self, origin: &Origin) -> Vec<(u64, Vec<u8>)> {
-        let build_ids = self.build_ids.iter().flat_map(|(path, (id, is_kernel))| {
-            let fields = Fields::default()
+        let mut features = Vec::new();
+        if !self.build_ids.is_empty() {
+            features.push((feature::BUILD_IDS, self.build_id_records()));
+        }
+        if let Some(release) = &origin.kernel {
+            features.push((
+                feature::KERNEL_RELEASE,
+                RecordFields::default().string(release).0,
+            ));
+        }
+        if let Some(cpu) = &origin.cpu {
+            features.push((feature::CPU_NAME, RecordFields::default().string(cpu).0));
+        }
+        features.push((feature::EVENT_NAMES, self.event_names()));
+        features.push((feature::BRANCH_STACK, Vec::new()));
+        features
+    }
+
+    fn build_id_records(&self) -> Vec<u8> {
+        let mut records = Vec::new();
+        for (path, (id, is_kernel)) in &self.build_ids {
+            let fields = RecordFields::default()
                 .halves([abi::KERNEL_PID])
-                .padded(&id.0, 20)
-                .halves([id.0.len().min(20) as u32]);
-            fields.name(path).record(
-                0,
-                misc::BUILD_ID_SIZE | if *is_kernel { misc::KERNEL } else { misc::USER },
-            )
-        });
-        let mut names = Fields::default().halves([self.events.len() as u32, ATTR_SIZE]);
-        for (event, id) in self.events.iter().zip(1..) {
-            names = attr(names, event)
-                .halves([1])
+                .padded(&id.0, BUILD_ID_ROOM)
+                .halves([id.0.len().min(BUILD_ID_ROOM) as u32])
+                .name(path);
+            records.extend(fields.record(0, misc::BUILD_ID_SIZE | cpu_mode(*is_kernel)));
+        }
+        records
+    }
+
+    fn event_names(&self) -> Vec<u8> {
+        let mut fields = RecordFields::default().halves([self.events.len() as u32, ATTR_SIZE]);
+        for (id, event) in (1..).zip(&self.events) {
+            fields = attr(fields, event)
+                .halves([1]) // how many ids
                 .string(event.name.as_deref().unwrap_or("branch-stacks"))
                 .words([id]);
         }
-        let text = |feature, text: &Option<String>| {
-            Some((feature, Fields::default().string(text.as_ref()?).0))
-        };
-        let features = [
-            (!self.build_ids.is_empty()).then(|| (feature::BUILD_IDS, build_ids.collect())),
-            text(feature::KERNEL_RELEASE, &origin.kernel),
-            text(feature::CPU_NAME, &origin.cpu),
-            Some((feature::EVENT_NAMES, names.0)),
-            Some((feature::BRANCH_STACK, Vec::new())),
-        ];
-        features.into_iter().flatten().collect()
+        fields.0
+    }
+
+    /// All that comes before the records: the header, each event's id, and their attributes.
+    fn front(&self, records_size: u64, features: &[(u64, Vec<u8>)]) -> Vec<u8> {
+        let events = self.events.len() as u64;
+        let ids_at = abi::FILE_HEADER;
+        let attrs_at = ids_at + WORD_SIZE * events;
+        let entry_size = u64::from(ATTR_SIZE) + SECTION_SIZE;
+        let records_at = attrs_at + entry_size * events;
+        let mut feature_bits = 0;
+        for (feature, _) in features {
+            feature_bits |= 1 << feature;
+        }
+
+        let mut fields = RecordFields(abi::MAGIC.into())
+            .words([abi::FILE_HEADER, entry_size])
+            .words([attrs_at, entry_size * events])
+            .words([records_at, records_size])
+            .words([0, 0]) // the section of event types, which perf ignores
+            .words([feature_bits, 0, 0, 0])
+            .words(1..=events);
+        for (index, event) in (0..).zip(&self.events) {
+            fields = attr(fields, event).words([ids_at + WORD_SIZE * index, WORD_SIZE]);
+        }
+        fields.0
     }
 }
 
-impl StackWriter for PerfData<'_> {
-    fn add(&mut self, stack: &Stack<'_>, _: &mut dyn Write) -> io::Result<()> {
+impl StackWriter for PerfDataWriter<'_> {
+    fn add(&mut self, stack: &ExportedStack<'_>, _: &mut dyn Write) -> io::Result<()> {
         let thread = stack.thread.unwrap_or_default();
-        if let Some(comm) = stack
-            .comm
-            .filter(|&comm| self.comms.insert(thread, comm.clone()).as_ref() != Some(comm))
-        {
-            let fields = Fields::default()
-                .halves([thread.pid, thread.tid])
-                .name(comm.as_bytes());
-            self.put(fields.record(kind::COMM, misc::USER))?;
+        if let Some(comm) = stack.comm {
+            self.put_comm(thread, comm)?;
         }
-        let ends = stack
-            .branches
-            .iter()
-            .flat_map(|branch| [branch.from, branch.to]);
-        for address in ends
-            .chain(stack.ip)
-            .chain(stack.calls.into_iter().flatten().copied())
-        {
-            if let Some(mapped) = self.mappings.announce(thread.pid, address) {
-                self.put_mapping(thread.pid, &mapped)?;
+        let calls = stack.calls.unwrap_or_default();
+        for address in stack.addresses().chain(calls.iter().copied()) {
+            if let Some(mapping) = self.mappings.announce(thread.pid, address) {
+                self.put_mapping(thread.pid, &mapping)?;
             }
         }
 
@@ -271,16 +328,19 @@ impl StackWriter for PerfData<'_> {
         if self.copies > MOST_COPIES {
             let cause =
                 "perf.data has no repeat counts, and these samples repeat over a million times";
-            let error = crate::Error::new(crate::ErrorKind::Unsupported, cause);
-            return Err(io::Error::other(
-                error.with_remedy("export them with --to perf-script"),
-            ));
+            let remedy = "export them with --to perf-script";
+            let error = Error::new(ErrorKind::Unsupported, cause).with_remedy(remedy);
+            return Err(io::Error::other(error));
         }
+
         for _ in 0..stack.times {
             let mut pieces = stack.pieces(MOST_ENTRIES).peekable();
             while let Some(piece) = pieces.next() {
-                self.splits += u64::from(pieces.peek().is_some());
-                self.put_sample(stack, piece, pieces.peek().is_none())?;
+                let is_last = pieces.peek().is_none();
+                if !is_last {
+                    self.splits += 1;
+                }
+                self.put_sample(stack, piece, is_last)?;
             }
         }
         Ok(())
@@ -297,90 +357,94 @@ impl StackWriter for PerfData<'_> {
             return Ok(());
         };
         let mut records = records.into_inner()?;
-        let (features, events) = (self.features(origin), self.events.len() as u64);
-        let (attrs_at, entry_size) = (abi::FILE_HEADER + 8 * events, u64::from(ATTR_SIZE) + 16);
-        let (data_at, data_size) = (attrs_at + entry_size * events, records.stream_position()?);
-        let present = features
-            .iter()
-            .fold(0, |bits, (feature, _)| bits | 1 << feature);
+        let records_size = records.stream_position()?;
+        let features = self.features(origin);
 
-        let mut header = Fields(abi::MAGIC.into()).words([
-            abi::FILE_HEADER,
-            entry_size,
-            attrs_at,
-            entry_size * events,
-        ]);
-        header = header
-            .words([data_at, data_size, 0, 0, present, 0, 0, 0])
-            .words(1..=events);
-        for (event, index) in self.events.iter().zip(0..) {
-            header = attr(header, event).words([abi::FILE_HEADER + 8 * index, 8]);
-        }
-        out.write_all(&header.0)?;
+        let front = self.front(records_size, &features);
+        out.write_all(&front)?;
         records.rewind()?;
         io::copy(&mut records, out)?;
-        let mut next = data_at + data_size + 16 * features.len() as u64;
+
+        // A table of where each feature is, and then the features.
+        let mut next = front.len() as u64 + records_size + SECTION_SIZE * features.len() as u64;
         for (_, bytes) in &features {
-            out.write_all(&Fields::default().words([next, bytes.len() as u64]).0)?;
+            out.write_all(&RecordFields::default().words([next, bytes.len() as u64]).0)?;
             next += bytes.len() as u64;
         }
-        features
-            .iter()
-            .try_for_each(|(_, bytes)| out.write_all(bytes))
+        for (_, bytes) in &features {
+            out.write_all(bytes)?;
+        }
+        Ok(())
     }
 }
 
+fn cpu_mode(is_kernel: bool) -> u16 {
+    if is_kernel { misc::KERNEL } else { misc::USER }
+}
+
 /// A `perf_event_attr` for cycles with a period of 1, so that every sample weighs the same.
-fn attr(fields: Fields, event: &EventKind) -> Fields {
+fn attr(fields: RecordFields, event: &ExportedEvent) -> RecordFields {
     let kinds = if event.filtered {
         branches::SOME_KINDS
     } else {
         branches::ANY
     };
-    let fields = fields.halves([0, ATTR_SIZE]).words([
-        0,
-        1,
-        event.sample_type,
-        0,
-        0,
-        0,
-        0,
-        0,
-        kinds | branches::TYPE_SAVE,
-    ]);
-    fields.padded(&[], ATTR_SIZE as usize - 80)
+    fields
+        .halves([0, ATTR_SIZE]) // the type: hardware
+        .words([0, 1, event.sample_type]) // the counter: cycles; the period
+        .words([0; 5]) // from `read_format` through `config2`
+        .words([kinds | branches::TYPE_SAVE])
+        .padded(&[], (ATTR_SIZE - ATTR_SIZE_USED) as usize)
 }
 
+/// The frames, with a marker before each stretch of the kernel's or the user's.
 fn call_chain(frames: &[Address]) -> io::Result<Vec<u64>> {
-    let (mut chain, mut context) = (Vec::new(), 0);
+    let mut chain = Vec::new();
+    let mut context = None;
+    // At worst, each frame needs a marker.
     for &frame in frames.iter().take(MOST_FRAMES / 2) {
         let frame = runtime(frame)?;
-        let marker = if frame >> 63 == 1 {
+        let marker = if is_kernel_address(frame) {
             abi::CONTEXT_KERNEL
         } else {
             abi::CONTEXT_USER
         };
-        chain.extend((std::mem::replace(&mut context, marker) != marker).then_some(marker));
+        if context != Some(marker) {
+            context = Some(marker);
+            chain.push(marker);
+        }
         chain.push(frame);
     }
     Ok(chain)
 }
 
+/// The third word of a `perf_branch_entry`.
 fn flags(branch: &Branch) -> u64 {
-    let kind = match branch.kind {
-        BranchKind::Unknown => 0,
-        BranchKind::Cond => 1,
-        BranchKind::Jump => 2,
-        BranchKind::IndirectJump => 3,
-        BranchKind::Call => 4,
-        BranchKind::IndirectCall => 5,
-        BranchKind::Ret => 6,
-        BranchKind::Syscall if u64::from(branch.to) >> 63 == 1 => 7,
-        BranchKind::Syscall => 8,
-        BranchKind::Interrupt | BranchKind::Signal => 12,
+    const MISPREDICTED: u64 = 1 << 0;
+    const PREDICTED: u64 = 1 << 1;
+    const CYCLES_SHIFT: u32 = 4;
+    const TYPE_SHIFT: u32 = 20;
+
+    let prediction = match branch.mispredicted {
+        Some(true) => MISPREDICTED,
+        Some(false) => PREDICTED,
+        None => 0,
     };
-    let prediction = branch
-        .mispredicted
-        .map_or(0, |missed| if missed { 1 } else { 2 });
-    prediction | u64::from(branch.cycles.unwrap_or(0).min(0xffff)) << 4 | kind << 20
+    let cycles = u16::try_from(branch.cycles.unwrap_or(0)).unwrap_or(u16::MAX);
+    prediction | (u64::from(cycles) << CYCLES_SHIFT) | (branch_type(branch) << TYPE_SHIFT)
+}
+
+fn branch_type(branch: &Branch) -> u64 {
+    match branch.kind {
+        BranchKind::Unknown => 0,      // PERF_BR_UNKNOWN
+        BranchKind::Cond => 1,         // PERF_BR_COND
+        BranchKind::Jump => 2,         // PERF_BR_UNCOND
+        BranchKind::IndirectJump => 3, // PERF_BR_IND
+        BranchKind::Call => 4,         // PERF_BR_CALL
+        BranchKind::IndirectCall => 5, // PERF_BR_IND_CALL
+        BranchKind::Ret => 6,          // PERF_BR_RET
+        BranchKind::Syscall if is_kernel_address(branch.to.into()) => 7, // PERF_BR_SYSCALL
+        BranchKind::Syscall => 8,      // PERF_BR_SYSRET
+        BranchKind::Interrupt | BranchKind::Signal => 12, // PERF_BR_IRQ
+    }
 }

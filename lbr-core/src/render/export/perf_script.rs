@@ -3,81 +3,66 @@
 
 use std::io::{self, Write};
 
-use super::stacks::{Mappings, Stack, note_splits, runtime};
-use super::{Exported, StackWriter};
+use super::Exported;
+use super::mappings::{AnnouncedMappings, InferredMapping};
+use super::stacks::{ExportedStack, StackWriter, note_splits, runtime};
+use crate::analysis::instructions::is_kernel_address;
 use crate::base::safe;
 use crate::format::Origin;
 use crate::model::{Branch, BranchKind, ModuleKind};
 use crate::symbols::Symbolizer;
 
-pub(super) struct PerfScript<'a> {
-    mappings: Mappings<'a>,
+pub(super) struct PerfScriptWriter<'a> {
+    mappings: AnnouncedMappings<'a>,
     pid: u32,
     splits: u64,
 }
 
-impl<'a> PerfScript<'a> {
+impl<'a> PerfScriptWriter<'a> {
     pub(super) fn new(symbols: &'a Symbolizer) -> Self {
         Self {
-            mappings: Mappings::new(symbols),
+            mappings: AnnouncedMappings::new(symbols),
             pid: 0,
             splits: 0,
         }
     }
 }
 
-impl StackWriter for PerfScript<'_> {
-    fn add(&mut self, stack: &Stack<'_>, out: &mut dyn Write) -> io::Result<()> {
+impl StackWriter for PerfScriptWriter<'_> {
+    fn add(&mut self, stack: &ExportedStack<'_>, out: &mut dyn Write) -> io::Result<()> {
         let pid = stack.thread.map_or(0, |thread| thread.pid);
         // Samples carry no pid, so a reader goes by the latest mapping of each file.
-        if std::mem::replace(&mut self.pid, pid) != pid {
+        if pid != self.pid {
+            self.pid = pid;
             self.mappings.forget();
         }
-        for address in stack
-            .branches
-            .iter()
-            .flat_map(|branch| [branch.from, branch.to])
-            .chain(stack.ip)
-        {
+        for address in stack.addresses() {
             runtime(address)?;
-            let mapped = self.mappings.announce(pid, address);
-            let Some(mapped) = mapped.filter(|mapped| mapped.module.kind != ModuleKind::Kernel)
-            else {
-                continue;
-            };
-            let (start, length, offset) = (
-                mapped.range.start,
-                mapped.range.end - mapped.range.start,
-                mapped.offset,
-            );
-            let file = mapped
-                .module
-                .build_id
-                .as_ref()
-                .map_or("00:00 0 0".into(), |id| format!("<{id}>"));
-            let path = String::from_utf8_lossy(mapped.path());
-            writeln!(
-                out,
-                "PERF_RECORD_MMAP2 {pid}/{pid}: [{start:#x}({length:#x}) @ {offset:#x} {file}]: r-xp {}",
-                safe(&path)
-            )?;
+            if let Some(mapping) = self.mappings.announce(pid, address)
+                && mapping.module.kind != ModuleKind::Kernel
+            {
+                write_mapping(pid, &mapping, out)?;
+            }
         }
+
         let mut pieces = stack.pieces(usize::MAX).peekable();
         while let Some(piece) = pieces.next() {
-            let ip = stack.ip.filter(|_| pieces.peek().is_none());
-            self.splits += u64::from(ip.is_none());
+            let ip = match stack.ip {
+                Some(ip) if pieces.peek().is_none() => ip,
+                _ => {
+                    self.splits += 1;
+                    piece[piece.len() - 1].to
+                }
+            };
+
+            // llvm-profgen reads a number on a line of its own as the next sample's count.
             if stack.times > 1 {
                 writeln!(out, "{}", stack.times)?;
             }
-            write!(
-                out,
-                " {:16x}",
-                runtime(ip.unwrap_or(piece[piece.len() - 1].to))?
-            )?;
-            piece
-                .iter()
-                .rev()
-                .try_for_each(|branch| write_entry(branch, out))?;
+            write!(out, " {:16x}", runtime(ip)?)?;
+            for branch in piece.iter().rev() {
+                write_entry(branch, out)?;
+            }
             writeln!(out)?;
         }
         Ok(())
@@ -89,15 +74,34 @@ impl StackWriter for PerfScript<'_> {
     }
 }
 
+fn write_mapping(pid: u32, mapping: &InferredMapping, out: &mut dyn Write) -> io::Result<()> {
+    let InferredMapping {
+        start,
+        length,
+        offset,
+        ..
+    } = mapping;
+    let file = match &mapping.module.build_id {
+        Some(id) => format!("<{id}>"),
+        // The device, the inode and its generation, none of which is known.
+        None => "00:00 0 0".into(),
+    };
+    let path = String::from_utf8_lossy(mapping.path());
+
+    write!(out, "PERF_RECORD_MMAP2 {pid}/{pid}: ")?;
+    write!(out, "[{start:#x}({length:#x}) @ {offset:#x} {file}]: ")?;
+    writeln!(out, "r-xp {}", safe(&path))
+}
+
 fn write_entry(branch: &Branch, out: &mut dyn Write) -> io::Result<()> {
-    let (from, to, cycles) = (
-        runtime(branch.from)?,
-        runtime(branch.to)?,
-        branch.cycles.unwrap_or(0),
-    );
-    let prediction = branch
-        .mispredicted
-        .map_or('-', |missed| if missed { 'M' } else { 'P' });
+    let from = runtime(branch.from)?;
+    let to = runtime(branch.to)?;
+    let cycles = branch.cycles.unwrap_or(0);
+    let prediction = match branch.mispredicted {
+        Some(true) => 'M',
+        Some(false) => 'P',
+        None => '-',
+    };
     let kind = match branch.kind {
         BranchKind::Cond => "COND",
         BranchKind::Jump => "UNCOND",
@@ -105,7 +109,7 @@ fn write_entry(branch: &Branch, out: &mut dyn Write) -> io::Result<()> {
         BranchKind::Call => "CALL",
         BranchKind::IndirectCall => "IND_CALL",
         BranchKind::Ret => "RET",
-        BranchKind::Syscall if to >> 63 == 1 => "SYSCALL",
+        BranchKind::Syscall if is_kernel_address(to) => "SYSCALL",
         BranchKind::Syscall => "SYSRET",
         BranchKind::Interrupt | BranchKind::Signal => "IRQ",
         BranchKind::Unknown => "",

@@ -1,217 +1,212 @@
 //! Chrome's trace JSON: each stack as nested calls, one after another on its thread's track.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::stacks::Stack;
-use super::{Exported, StackWriter};
-use crate::analysis::kind_of;
+use super::Exported;
+use super::stacks::{ExportedStack, StackWriter};
+use crate::analysis::instructions::kind_of;
 use crate::analysis::thunks::Thunks;
+use crate::analysis::timeline::timed_calls;
 use crate::format::Origin;
-use crate::model::{Branch, BranchKind, Place, ThreadId};
+use crate::model::{Branch, ThreadId};
 use crate::symbols::Symbolizer;
 
 const SCALE: &str =
     "1 us on the timeline is 1 cycle where hardware counted cycles, and otherwise 1 taken branch";
 /// The room between two stacks. The real time between them is not to scale.
 const SPACE: u64 = 4;
+/// The track of stacks that name no thread.
+const UNKNOWN_THREAD: ThreadId = ThreadId { pid: 1, tid: 1 };
 
-pub(super) struct Perfetto<'a> {
+// Values of an event's `ph`.
+const METADATA: &str = "M";
+const SLICE: &str = "X";
+const INSTANT: &str = "i";
+/// The `s` of an instant that belongs to one thread.
+const THREAD_SCOPE: &str = "t";
+
+#[derive(Default, Serialize)]
+struct TraceEventObject<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    args: Option<TraceArgsObject>,
+    #[serde(rename = "cat", skip_serializing_if = "Option::is_none")]
+    category: Option<&'static str>,
+    #[serde(rename = "dur", skip_serializing_if = "Option::is_none")]
+    duration: Option<u64>,
+    name: &'a str,
+    #[serde(rename = "ph")]
+    phase: &'static str,
+    pid: u32,
+    #[serde(rename = "s", skip_serializing_if = "Option::is_none")]
+    scope: Option<&'static str>,
+    tid: u32,
+    #[serde(rename = "ts", skip_serializing_if = "Option::is_none")]
+    time: Option<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum TraceArgsObject {
+    Track {
+        name: String,
+    },
+    Stack {
+        cpu: Option<u32>,
+        scale: &'static str,
+        time_ns: Option<String>,
+    },
+    Branch {
+        cycles: Option<u32>,
+        from: String,
+        mispredicted: Option<bool>,
+        to: String,
+    },
+}
+
+#[derive(Serialize)]
+struct OtherDataObject {
+    time_scale: &'static str,
+}
+
+pub(super) struct PerfettoWriter<'a> {
     symbols: &'a Symbolizer,
     thunks: Thunks,
     /// Where each thread's next stack starts.
     clocks: HashMap<ThreadId, u64>,
     stacks: u64,
-    events: u64,
+    has_begun: bool,
 }
 
-/// The part of one call that a stack shows.
-struct Slice {
-    function: Name,
-    start: u64,
-    end: u64,
-    /// Lower is further out. Callers that appear only when they are returned to go below 0.
-    depth: i64,
-}
-
-#[derive(Clone, PartialEq)]
-struct Name {
-    entry: Option<Place>,
-    text: Arc<str>,
-}
-
-impl<'a> Perfetto<'a> {
-    pub(super) fn new(symbols: &'a Symbolizer) -> Self {
+impl<'a> PerfettoWriter<'a> {
+    pub fn new(symbols: &'a Symbolizer) -> Self {
         Self {
             symbols,
             thunks: Thunks::new(symbols),
             clocks: HashMap::default(),
             stacks: 0,
-            events: 0,
+            has_begun: false,
         }
     }
 
-    fn put(&mut self, thread: ThreadId, mut event: Value, out: &mut dyn Write) -> io::Result<()> {
-        (event["pid"], event["tid"]) = (thread.pid.into(), thread.tid.into());
-        let before = if self.events == 0 {
-            "{\"traceEvents\":["
-        } else {
+    fn put(
+        &mut self,
+        ThreadId { pid, tid }: ThreadId,
+        event: TraceEventObject<'_>,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let before = if self.has_begun {
             ","
+        } else {
+            "{\"traceEvents\":["
         };
-        self.events += 1;
+        self.has_begun = true;
+        let event = serde_json::to_string(&TraceEventObject { pid, tid, ..event })?;
         write!(out, "{before}\n{event}")
     }
 
-    fn name(&self, place: Place) -> Name {
-        match self.symbols.function_at(place) {
-            Some(function) => Name {
-                entry: Some(function.entry),
-                text: function.name.clone(),
-            },
-            None => Name {
-                entry: None,
-                text: self.symbols.modules().get(place.module).name().into(),
-            },
+    /// Writes the calls and marks of branches with no gap between them. Returns when they end.
+    fn put_piece(
+        &mut self,
+        thread: ThreadId,
+        branches: &[Branch],
+        start: u64,
+        out: &mut dyn Write,
+    ) -> io::Result<u64> {
+        let mut now = start;
+        let mut times = vec![start];
+        for branch in branches {
+            now += ticks(branch);
+            times.push(now);
         }
-    }
+        // The call that the last branch leads into needs some width to be seen.
+        let end = now + 1;
+        times.push(end);
 
-    /// The calls in branches that have no gap between them. `times` has the start, each branch, and
-    /// the end.
-    fn slices(&self, branches: &[Branch], times: &[u64]) -> Vec<Slice> {
-        let (start, end) = (times[0], times[times.len() - 1]);
-        let mut open = vec![Slice {
-            function: self.name(branches[0].from.place),
-            start,
-            end,
-            depth: 0,
-        }];
-        let mut done = Vec::new();
-        for (branch, &now) in branches.iter().zip(&times[1..]) {
-            let (function, kind) = (
-                self.name(branch.to.place),
-                kind_of(&branch.edge(), self.symbols),
-            );
-            let (top, depth) = (open.len() - 1, open[open.len() - 1].depth);
-            let (stays, at_entry) = (
-                function == open[top].function,
-                function.entry == Some(branch.to.place),
-            );
-            let caller = open[..top]
-                .iter()
-                .rposition(|slice| slice.function == function)
-                .filter(|_| !at_entry);
-            let is_jump = matches!(
-                kind,
-                BranchKind::Cond | BranchKind::Jump | BranchKind::IndirectJump
-            );
-            let enters = kind.is_call()
-                || !stays
-                    && !is_jump
-                    && kind != BranchKind::Ret
-                    && caller.is_none()
-                    && (at_entry || kind != BranchKind::Unknown);
-            let (kept, opened) = match caller {
-                _ if enters => (top + 1, Some((now, depth + 1))),
-                _ if stays && kind != BranchKind::Ret => continue,
-                Some(caller) => (caller + 1, None),
-                // A tail call, or a return to a caller that had made one.
-                None if is_jump || top > 0 => (top, Some((now, depth))),
-                None => (0, Some((start, depth - 1))),
+        for call in timed_calls(branches, &times, self.symbols) {
+            let event = TraceEventObject {
+                phase: SLICE,
+                category: Some("call"),
+                name: &call.function.name,
+                time: Some(call.start),
+                duration: Some(call.end - call.start),
+                ..Default::default()
             };
-            done.extend(open.drain(kept..).map(|slice| Slice { end: now, ..slice }));
-            open.extend(opened.map(|(start, depth)| Slice {
-                function,
-                start,
-                end,
-                depth,
-            }));
+            self.put(thread, event, out)?;
         }
-        done.extend(open);
-        done.sort_by_key(|slice| (slice.start, slice.depth));
-        done
+
+        for (branch, &time) in branches.iter().zip(&times[1..]) {
+            let event = TraceEventObject {
+                phase: INSTANT,
+                scope: Some(THREAD_SCOPE),
+                category: Some("branch"),
+                name: kind_of(&branch.edge(), self.symbols).name(),
+                time: Some(time),
+                args: Some(TraceArgsObject::Branch {
+                    from: format!("{:#}", self.symbols.locate(branch.from)),
+                    to: format!("{:#}", self.symbols.locate(branch.to)),
+                    cycles: branch.cycles,
+                    mispredicted: branch.mispredicted,
+                }),
+                ..Default::default()
+            };
+            self.put(thread, event, out)?;
+        }
+        Ok(end)
     }
 }
 
-impl StackWriter for Perfetto<'_> {
-    fn add(&mut self, stack: &Stack<'_>, out: &mut dyn Write) -> io::Result<()> {
+impl StackWriter for PerfettoWriter<'_> {
+    fn add(&mut self, stack: &ExportedStack<'_>, out: &mut dyn Write) -> io::Result<()> {
         let folded = self.thunks.fold(stack.branches, &[]);
         let branches = folded
             .as_ref()
             .map_or(stack.branches, |folded| &folded.branches);
-        let stack = &Stack { branches, ..*stack };
-        self.stacks += 1;
-        let thread = stack.thread.unwrap_or(ThreadId { pid: 1, tid: 1 });
-        let is_timed = stack.branches.iter().any(|branch| branch.cycles.is_some());
-        let unit = if is_timed {
+        let pieces: Vec<_> = ExportedStack { branches, ..*stack }
+            .pieces(usize::MAX)
+            .collect();
+        let is_timed = branches.iter().any(|branch| branch.cycles.is_some());
+        let scale = if is_timed {
             "1 us = 1 cycle"
         } else {
             "1 us = 1 branch"
         };
-        if !self.clocks.contains_key(&thread) {
-            let name = format!("{} ({unit})", stack.comm.map_or("thread", |comm| comm));
-            self.put(
-                thread,
-                json!({"ph": "M", "name": "thread_name", "args": {"name": name}}),
-                out,
-            )?;
-        }
-        let ticks = |branch: &Branch| branch.cycles.map_or(1, |cycles| u64::from(cycles).max(1));
-        let pieces = || {
-            stack
-                .branches
-                .chunk_by(|_, next| !next.gap_before || stack.filtered)
-        };
-        let length = stack.branches.iter().map(ticks).sum::<u64>() + pieces().count() as u64;
-        let clock = self.clocks.entry(thread).or_insert(0);
-        let mut now = std::mem::replace(clock, *clock + length + SPACE);
 
-        let title = match stack.snapshot {
-            Some(snapshot) => {
-                format!(
-                    "{}, hit {}",
-                    snapshot.trigger.as_deref().unwrap_or("snapshot"),
-                    snapshot.hit
-                )
-            }
-            None if stack.times > 1 => format!("sample {} x{}", self.stacks, stack.times),
-            None => format!("sample {}", self.stacks),
-        };
-        let args = json!({"scale": unit, "time_ns": stack.time_ns.map(|time| time.to_string()), "cpu": stack.cpu});
-        self.put(
-            thread,
-            json!({"ph": "X", "cat": "stack", "name": title, "ts": now, "dur": length, "args": args}),
-            out,
-        )?;
-        for piece in pieces() {
-            let mut times = vec![now];
-            for ticks in piece.iter().map(ticks).chain([1]) {
-                now += ticks;
-                times.push(now);
-            }
-            for Slice {
-                function,
-                start,
-                end,
-                ..
-            } in self.slices(piece, &times)
-            {
-                self.put(thread, json!({"ph": "X", "cat": "call", "name": &*function.text, "ts": start, "dur": end - start}), out)?;
-            }
-            for (branch, time) in piece.iter().zip(&times[1..]) {
-                let [from, to] =
-                    [branch.from, branch.to].map(|end| format!("{:#}", self.symbols.locate(end)));
-                let args = json!({"from": from, "to": to, "cycles": branch.cycles, "mispredicted": branch.mispredicted});
-                let name = kind_of(&branch.edge(), self.symbols).name();
-                self.put(
-                    thread,
-                    json!({"ph": "i", "s": "t", "cat": "branch", "name": name, "ts": time, "args": args}),
-                    out,
-                )?;
-            }
+        let thread = stack.thread.unwrap_or(UNKNOWN_THREAD);
+        if !self.clocks.contains_key(&thread) {
+            let name = format!("{} ({scale})", stack.comm.map_or("thread", |comm| comm));
+            let event = TraceEventObject {
+                phase: METADATA,
+                name: "thread_name",
+                args: Some(TraceArgsObject::Track { name }),
+                ..Default::default()
+            };
+            self.put(thread, event, out)?;
         }
+
+        self.stacks += 1;
+        let mut now = self.clocks.get(&thread).copied().unwrap_or(0);
+        let event = TraceEventObject {
+            phase: SLICE,
+            category: Some("stack"),
+            name: &title(stack, self.stacks),
+            time: Some(now),
+            duration: Some(branches.iter().map(ticks).sum::<u64>() + pieces.len() as u64),
+            args: Some(TraceArgsObject::Stack {
+                scale,
+                time_ns: stack.time_ns.map(|time| time.to_string()),
+                cpu: stack.cpu,
+            }),
+            ..Default::default()
+        };
+        self.put(thread, event, out)?;
+
+        for piece in pieces {
+            now = self.put_piece(thread, piece, now, out)?;
+        }
+        self.clocks.insert(thread, now + SPACE);
         Ok(())
     }
 
@@ -222,6 +217,23 @@ impl StackWriter for Perfetto<'_> {
         exported: &mut Exported,
     ) -> io::Result<()> {
         exported.notes.push(SCALE.into());
-        writeln!(out, "\n],\"otherData\":{}}}", json!({"time_scale": SCALE}))
+        let other_data = serde_json::to_string(&OtherDataObject { time_scale: SCALE })?;
+        writeln!(out, "\n],\"otherData\":{other_data}}}")
+    }
+}
+
+/// The time from the branch before to this one; see [`SCALE`].
+fn ticks(branch: &Branch) -> u64 {
+    u64::from(branch.cycles.unwrap_or(1)).max(1)
+}
+
+fn title(stack: &ExportedStack<'_>, number: u64) -> String {
+    match stack.snapshot {
+        Some(snapshot) => {
+            let trigger = snapshot.trigger.as_deref().unwrap_or("snapshot");
+            format!("{trigger}, hit {}", snapshot.hit)
+        }
+        None if stack.times > 1 => format!("sample {number} x{}", stack.times),
+        None => format!("sample {number}"),
     }
 }

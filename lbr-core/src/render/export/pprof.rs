@@ -1,5 +1,6 @@
-//! pprof's `profile.proto`. Its messages are numbers in consecutive fields, which the comments here
-//! name.
+//! pprof's format, as `proto/profile.proto` in google/pprof defines it.
+//!
+//! Most of its messages are numbers in consecutive fields, which the comments here name.
 
 use std::io::{self, Write};
 
@@ -7,8 +8,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use foldhash::HashMap;
 
-use super::flame::{Weights, function_name};
-use super::protobuf::Message;
+use super::Exported;
+use super::folded::function_name;
+use super::protobuf::ProtobufMessage;
+use super::totals::RecordingTotals;
 use crate::model::{ModuleId, ModuleKind, Place};
 use crate::symbols::Symbolizer;
 
@@ -23,58 +26,71 @@ mod field {
     pub(super) const DEFAULT_SAMPLE_TYPE: u64 = 14;
 }
 
+const SAMPLE_LOCATIONS: u64 = 1;
+const SAMPLE_VALUES: u64 = 2;
+const LOCATION_LINE: u64 = 4;
+
 /// Each file is mapped at 0, so that an address is a file offset, and with one size, so that
 /// profiles merge.
 const MAPPING_SIZE: u64 = 1 << 40;
 
 pub(super) fn write(
-    weights: &Weights,
-    symbols: &Symbolizer,
+    totals: RecordingTotals<'_>,
+    exported: &mut Exported,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let (profile, strings, mappings, locations, functions) = Default::default();
-    let mut writer = Writer {
+    let symbols = totals.symbols;
+    let weights = totals.into_weights(exported);
+    let mut writer = PprofWriter {
         symbols,
-        profile,
-        strings,
-        mappings,
-        locations,
-        functions,
+        profile: ProtobufMessage::default(),
+        strings: HashMap::default(),
+        mappings: HashMap::default(),
+        locations: HashMap::default(),
+        functions: HashMap::default(),
     };
+
+    // The first string must be the empty one.
     writer.string("");
     for measure in &weights.measures {
-        let type_and_unit = [writer.string(measure), writer.string("count")];
-        writer
-            .profile
-            .bytes(field::SAMPLE_TYPE, &Message::of_numbers(&type_and_unit).0);
+        // type, unit
+        let sample_type =
+            ProtobufMessage::of_numbers(&[writer.string(measure), writer.string("count")]);
+        writer.profile.message(field::SAMPLE_TYPE, &sample_type);
     }
     let default = writer.string(weights.measures[0]);
     writer.profile.number(field::DEFAULT_SAMPLE_TYPE, default);
-    // pprof takes the first mapping for the main program.
-    let mut modules = weights
-        .rows
-        .iter()
-        .flat_map(|(frames, _)| frames)
-        .map(|frame| frame.module);
-    modules
-        .find(|&module| symbols.modules().get(module).is_program())
-        .map(|program| writer.mapping(program));
 
-    let mut zipped = GzEncoder::new(out, Compression::default());
-    for (frames, values) in &weights.rows {
-        let mut sample = Message::default();
-        sample.packed(1, frames.iter().map(|&frame| writer.location(frame)));
-        sample.packed(2, values.iter().map(|&value| value.min(i64::MAX as u64)));
-        writer.profile.bytes(field::SAMPLE, &sample.0);
-        zipped.write_all(&std::mem::take(&mut writer.profile.0))?;
+    // pprof takes the first mapping for the main program.
+    let mut frames = weights.rows.iter().flat_map(|row| &row.frames);
+    if let Some(frame) = frames.find(|frame| symbols.modules().get(frame.module).is_program()) {
+        writer.mapping(frame.module);
     }
-    zipped.finish().map(drop)
+
+    // Fields may come in any order, so each sample is sent on with what it was the first to need.
+    let mut zipped = GzEncoder::new(out, Compression::default());
+    for row in &weights.rows {
+        let mut locations = Vec::new();
+        for &frame in &row.frames {
+            locations.push(writer.location(frame));
+        }
+        let signed_values = row.values.iter().map(|&value| value.min(i64::MAX as u64));
+
+        let mut sample = ProtobufMessage::default();
+        sample.packed(SAMPLE_LOCATIONS, locations);
+        sample.packed(SAMPLE_VALUES, signed_values);
+        writer.profile.message(field::SAMPLE, &sample);
+        zipped.write_all(&writer.profile.0)?;
+        writer.profile.0.clear();
+    }
+    zipped.finish()?;
+    Ok(())
 }
 
 /// Gives ids, and adds to `profile` whatever gets a new one.
-struct Writer<'a> {
+struct PprofWriter<'a> {
     symbols: &'a Symbolizer,
-    profile: Message,
+    profile: ProtobufMessage,
     strings: HashMap<String, u64>,
     mappings: HashMap<ModuleId, u64>,
     locations: HashMap<Place, u64>,
@@ -82,89 +98,88 @@ struct Writer<'a> {
     functions: HashMap<(u64, u64), u64>,
 }
 
-impl Writer<'_> {
+impl PprofWriter<'_> {
     fn string(&mut self, text: &str) -> u64 {
-        self.strings.get(text).copied().unwrap_or_else(|| {
-            self.profile.bytes(field::STRING_TABLE, text.as_bytes());
-            let id = self.strings.len() as u64;
-            *self.strings.entry(text.into()).or_insert(id)
-        })
+        if let Some(&id) = self.strings.get(text) {
+            return id;
+        }
+        let id = self.strings.len() as u64;
+        self.strings.insert(text.into(), id);
+        self.profile.bytes(field::STRING_TABLE, text.as_bytes());
+        id
     }
 
     fn mapping(&mut self, module_id: ModuleId) -> u64 {
-        self.mappings.get(&module_id).copied().unwrap_or_else(|| {
-            let (id, module) = (
-                self.mappings.len() as u64 + 1,
-                self.symbols.modules().get(module_id),
-            );
-            let path = self.string(&module.path.to_string_lossy());
-            let build_id = self.string(
-                &module
-                    .build_id
-                    .as_ref()
-                    .map(ToString::to_string)
-                    .unwrap_or_default(),
-            );
-            let is_file = matches!(module.kind, ModuleKind::File | ModuleKind::Vdso);
-            let limit = if is_file { MAPPING_SIZE } else { u64::MAX };
-            let named = u64::from(!is_file || self.symbols.file_of(module_id).is_some());
-            // id, start, limit, file offset, path, build id; has functions, file names, lines,
-            // inlined frames
-            let mapping =
-                Message::of_numbers(&[id, 0, limit, 0, path, build_id, named, named, named, named]);
-            self.profile.bytes(field::MAPPING, &mapping.0);
-            *self.mappings.entry(module_id).or_insert(id)
-        })
+        if let Some(&id) = self.mappings.get(&module_id) {
+            return id;
+        }
+        let id = self.mappings.len() as u64 + 1;
+        self.mappings.insert(module_id, id);
+
+        let module = self.symbols.modules().get(module_id);
+        let path = self.string(&module.path.to_string_lossy());
+        let build_id = module.build_id.as_ref().map(ToString::to_string);
+        let build_id = self.string(&build_id.unwrap_or_default());
+        let is_file = matches!(module.kind, ModuleKind::File | ModuleKind::Vdso);
+        let limit = if is_file { MAPPING_SIZE } else { u64::MAX };
+        // pprof looks for the symbols of a mapping that is not marked as named.
+        let named = u64::from(!is_file || self.symbols.file_of(module_id).is_some());
+
+        // id, start, limit, file offset, path, build id; has functions, files, lines, inlined calls
+        let numbers = [id, 0, limit, 0, path, build_id, named, named, named, named];
+        self.profile
+            .message(field::MAPPING, &ProtobufMessage::of_numbers(&numbers));
+        id
     }
 
     fn function(&mut self, name: &str, file: Option<&str>) -> u64 {
-        let (name, file) = (self.string(name), self.string(file.unwrap_or_default()));
-        let next = self.functions.len() as u64 + 1;
-        *self.functions.entry((name, file)).or_insert_with(|| {
-            // id, name, system name, file. With no system name, pprof leaves the name as it is.
-            self.profile.bytes(
-                field::FUNCTION,
-                &Message::of_numbers(&[next, name, 0, file]).0,
-            );
-            next
-        })
+        let name = self.string(name);
+        let file = self.string(file.unwrap_or_default());
+        if let Some(&id) = self.functions.get(&(name, file)) {
+            return id;
+        }
+        let id = self.functions.len() as u64 + 1;
+        self.functions.insert((name, file), id);
+
+        // id, name, system name, file. With no system name, pprof leaves the name as it is.
+        let function = ProtobufMessage::of_numbers(&[id, name, 0, file]);
+        self.profile.message(field::FUNCTION, &function);
+        id
     }
 
     fn location(&mut self, place: Place) -> u64 {
         if let Some(&id) = self.locations.get(&place) {
             return id;
         }
-        let (id, location) = (self.locations.len() as u64 + 1, self.symbols.locate(place));
+        let id = self.locations.len() as u64 + 1;
+        self.locations.insert(place, id);
+
+        let location = self.symbols.locate(place);
         let address = if location.module.kind == ModuleKind::Named {
             0
         } else {
             place.offset.0
         };
-        // id, mapping, address; then lines, innermost first
-        let mut message = Message::of_numbers(&[id, self.mapping(place.module), address]);
-        let outer = function_name(&location, self.symbols);
-        let names = location
-            .inlined
-            .iter()
-            .map(|call| &*call.function)
-            .chain([&*outer]);
-        let calls = location
-            .inlined
-            .iter()
-            .map(|call| (&call.call_file, call.call_line));
-        for (name, (file, line)) in
-            names.zip([(&location.file, location.line)].into_iter().chain(calls))
-        {
-            message.bytes(
-                4,
-                &Message::of_numbers(&[
-                    self.function(name, file.as_deref()),
-                    line.unwrap_or(0).into(),
-                ])
-                .0,
-            );
+        // id, mapping, address
+        let mut message = ProtobufMessage::of_numbers(&[id, self.mapping(place.module), address]);
+
+        // Innermost first. Each function's line is where it calls the one before.
+        let mut file = location.file.as_deref();
+        let mut line = location.line;
+        for call in location.inlined.iter() {
+            message.message(LOCATION_LINE, &self.line(&call.function, file, line));
+            file = call.call_file.as_deref();
+            line = call.call_line;
         }
-        self.profile.bytes(field::LOCATION, &message.0);
-        *self.locations.entry(place).or_insert(id)
+        let outer = function_name(&location, self.symbols);
+        message.message(LOCATION_LINE, &self.line(&outer, file, line));
+
+        self.profile.message(field::LOCATION, &message);
+        id
+    }
+
+    fn line(&mut self, function: &str, file: Option<&str>, line: Option<u32>) -> ProtobufMessage {
+        // function, line
+        ProtobufMessage::of_numbers(&[self.function(function, file), line.unwrap_or(0).into()])
     }
 }

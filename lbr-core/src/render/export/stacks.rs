@@ -1,38 +1,91 @@
-//! What snapshots and samples have in common, and what perf's formats need of them.
+//! The exports that are written stack by stack, and so keep the order of branches.
 
-use std::io;
-use std::ops::Range;
+use std::io::{self, Write};
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
-use super::Exported;
+use super::{Exported, empty_export, write_error};
 use crate::base::counted;
-use crate::model::{Address, Branch, Event, Module, ModuleId, ModuleKind, Snapshot, ThreadId};
-use crate::symbols::Symbolizer;
-use crate::{Error, ErrorKind};
+use crate::format::Origin;
+use crate::model::{Address, Branch, Event, Snapshot, ThreadId};
+use crate::{Error, ErrorKind, Result};
 
-const PAGE: u64 = 0x1000;
+/// Writes one format. An [`Error`] of its own goes inside the `io::Error`.
+pub(super) trait StackWriter: Send {
+    /// The stack has at least one branch.
+    fn add(&mut self, stack: &ExportedStack<'_>, out: &mut dyn Write) -> io::Result<()>;
 
-/// A snapshot or a sample.
-pub(super) struct Stack<'a> {
-    pub(super) snapshot: Option<&'a Snapshot>,
-    pub(super) event: Option<&'a Arc<str>>,
-    pub(super) time_ns: Option<u64>,
-    pub(super) comm: Option<&'a Arc<str>>,
-    pub(super) thread: Option<ThreadId>,
-    pub(super) cpu: Option<u32>,
-    /// Where it was taken, or else its newest branch's target.
-    pub(super) ip: Option<Address>,
-    pub(super) calls: Option<&'a [Address]>,
-    pub(super) filtered: bool,
-    pub(super) branches: &'a [Branch],
-    /// How many samples it stands for.
-    pub(super) times: u64,
+    /// At least one stack has been added.
+    fn finish(
+        &mut self,
+        origin: &Origin,
+        out: &mut dyn Write,
+        exported: &mut Exported,
+    ) -> io::Result<()>;
 }
 
-impl<'a> Stack<'a> {
-    pub(super) fn of(event: Event<'a>) -> Option<Self> {
+pub(super) struct StackExport<'a> {
+    writer: Box<dyn StackWriter + 'a>,
+    is_empty: bool,
+}
+
+impl<'a> StackExport<'a> {
+    pub fn new(writer: Box<dyn StackWriter + 'a>) -> Self {
+        Self {
+            writer,
+            is_empty: true,
+        }
+    }
+
+    pub fn event(&mut self, event: Event<'_>, out: &mut dyn Write) -> Result<()> {
+        if matches!(event, Event::Counts(_) | Event::SampledCounts(_)) {
+            let cause = "this format needs snapshots or samples, \
+                         and counts do not keep the order of branches";
+            let remedy =
+                "export a file from `lbr snap -o`, or choose bolt, callgrind, folded or pprof";
+            return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy(remedy));
+        }
+
+        if let Some(stack) = ExportedStack::of(event)
+            && !stack.branches.is_empty()
+        {
+            self.writer.add(&stack, out).map_err(write_error)?;
+            self.is_empty = false;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, origin: &Origin, out: &mut dyn Write) -> Result<Exported> {
+        if self.is_empty {
+            return Err(empty_export());
+        }
+        let mut exported = Exported::default();
+        self.writer
+            .finish(origin, out, &mut exported)
+            .map_err(write_error)?;
+        Ok(exported)
+    }
+}
+
+/// A snapshot or a sample.
+pub(super) struct ExportedStack<'a> {
+    pub snapshot: Option<&'a Snapshot>,
+    pub event: Option<&'a Arc<str>>,
+    pub time_ns: Option<u64>,
+    pub comm: Option<&'a Arc<str>>,
+    pub thread: Option<ThreadId>,
+    pub cpu: Option<u32>,
+    /// Where it was taken, or else its newest branch's target.
+    pub ip: Option<Address>,
+    /// Its call stack, innermost first.
+    pub calls: Option<&'a [Address]>,
+    pub filtered: bool,
+    pub branches: &'a [Branch],
+    /// How many samples it stands for.
+    pub times: u64,
+}
+
+impl<'a> ExportedStack<'a> {
+    pub fn of(event: Event<'a>) -> Option<Self> {
         let stack = match event {
             Event::Sample(sample) => Self {
                 snapshot: None,
@@ -54,10 +107,11 @@ impl<'a> Stack<'a> {
                 comm: snapshot.comm.as_ref(),
                 thread: snapshot.thread,
                 cpu: snapshot.cpu,
-                ip: snapshot.crash.map(|crash| crash.at).or(snapshot
-                    .stack
-                    .as_ref()
-                    .and_then(|stack| stack.first().copied())),
+                ip: match (snapshot.crash, &snapshot.stack) {
+                    (Some(crash), _) => Some(crash.at),
+                    (None, Some(calls)) => calls.first().copied(),
+                    (None, None) => None,
+                },
                 calls: snapshot.stack.as_deref(),
                 filtered: snapshot.filtered,
                 branches: &snapshot.branches,
@@ -71,9 +125,18 @@ impl<'a> Stack<'a> {
         })
     }
 
+    /// Both ends of every branch, and then its `ip`.
+    pub fn addresses(&self) -> impl Iterator<Item = Address> {
+        let ends = self
+            .branches
+            .iter()
+            .flat_map(|branch| [branch.from, branch.to]);
+        ends.chain(self.ip)
+    }
+
     /// Its branches in pieces of at most `longest`, cut at gaps: perf has no mark for one, and
     /// readers would bridge it.
-    pub(super) fn pieces(&self, longest: usize) -> impl Iterator<Item = &'a [Branch]> + use<'a> {
+    pub fn pieces(&self, longest: usize) -> impl Iterator<Item = &'a [Branch]> + use<'a> {
         let filtered = self.filtered;
         self.branches
             .chunk_by(move |_, next| filtered || !next.gap_before)
@@ -91,99 +154,11 @@ pub(super) fn note_splits(splits: u64, exported: &mut Exported) {
 }
 
 pub(super) fn runtime(address: Address) -> io::Result<u64> {
-    address.runtime.map(u64::from).ok_or_else(|| {
-        let error = Error::new(
-            ErrorKind::Unsupported,
-            "perf's formats need run-time addresses, and this recording has none",
-        );
-        io::Error::other(error.with_remedy(
-            "export the original perf.data, or the output of `perf script -F brstack`",
-        ))
-    })
-}
-
-/// A mapping that explains some addresses of a recording, which keeps none.
-pub(super) struct Mapped {
-    pub(super) module: Arc<Module>,
-    pub(super) id: ModuleId,
-    pub(super) range: Range<u64>,
-    pub(super) offset: u64,
-}
-
-impl Mapped {
-    /// What perf calls it.
-    pub(super) fn path(&self) -> &[u8] {
-        match self.module.kind {
-            ModuleKind::Anonymous => b"//anon",
-            _ => self.module.path.as_os_str().as_encoded_bytes(),
-        }
-    }
-}
-
-/// The user mappings that a reader has been told of.
-pub(super) struct Mappings<'a> {
-    symbols: &'a Symbolizer,
-    spaces: HashMap<u32, crate::model::AddressSpace>,
-}
-
-impl<'a> Mappings<'a> {
-    pub(super) fn new(symbols: &'a Symbolizer) -> Self {
-        Self {
-            symbols,
-            spaces: HashMap::default(),
-        }
-    }
-
-    /// Has every mapping announced again when it is next needed.
-    pub(super) fn forget(&mut self) {
-        self.spaces.clear();
-    }
-
-    /// The mapping that the reader needs before it sees `address`, unless it has it.
-    pub(super) fn announce(&mut self, pid: u32, address: Address) -> Option<Mapped> {
-        let (place, runtime) = (address.place, address.runtime?);
-        let space = self.spaces.entry(pid).or_default();
-        if place.module == ModuleId::UNMAPPED || space.locate(runtime) == address {
-            return None;
-        }
-        let module = self.symbols.modules().get(place.module);
-        let (offset, bias) = (place.offset.0, runtime.0.wrapping_sub(place.offset.0));
-        let segment = self
-            .symbols
-            .code_segments(place.module)
-            .into_iter()
-            .find(|segment| segment.contains(&offset));
-        let mut offsets = segment.unwrap_or(offset..offset.saturating_add(1));
-        if module.kind == ModuleKind::Vdso {
-            offsets.start = 0;
-        } else if module.kind == ModuleKind::File {
-            // With no binary to give the segment, one mapping grows to hold all that was seen of
-            // it.
-            let seen = space
-                .mappings()
-                .iter()
-                .filter(|old| old.place.module == place.module);
-            for old in seen.filter(|old| old.start.0.wrapping_sub(old.place.offset.0) == bias) {
-                offsets = offsets.start.min(old.place.offset.0)
-                    ..offsets.end.max(old.end.0.wrapping_sub(bias));
-            }
-        }
-        let offset = offsets.start / PAGE * PAGE;
-        let range = offset.wrapping_add(bias)
-            ..offsets
-                .end
-                .checked_next_multiple_of(PAGE)?
-                .wrapping_add(bias);
-        space.map(crate::model::Mapping::new(
-            range.clone(),
-            place.module,
-            offset,
-        ));
-        (!range.is_empty()).then_some(Mapped {
-            module,
-            id: place.module,
-            range,
-            offset,
-        })
-    }
+    let Some(runtime) = address.runtime else {
+        let cause = "perf's formats need run-time addresses, and this recording has none";
+        let remedy = "export the original perf.data, or the output of `perf script -F brstack`";
+        let error = Error::new(ErrorKind::Unsupported, cause).with_remedy(remedy);
+        return Err(io::Error::other(error));
+    };
+    Ok(runtime.0)
 }

@@ -5,7 +5,8 @@ use std::fmt;
 
 use super::table::{TextTable, coloured, dim, left, plain, right};
 use super::{Colour, Style};
-use crate::analysis::{Graph, LinkKind, Loop, SourceLine, total};
+use crate::analysis::counts::total;
+use crate::analysis::{Graph, LinkKind, Loop, SourceLine};
 use crate::base::{counted, list, percent, safe, thousands};
 use crate::model::ModuleKind;
 

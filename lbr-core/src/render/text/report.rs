@@ -4,9 +4,9 @@ use std::fmt;
 
 use super::table::{TableCell, TextTable, coloured, dim, left, plain, right};
 use super::{Colour, Style};
+use crate::analysis::counts::total;
 use crate::analysis::profile::Measured;
 use crate::analysis::report::{EdgeRow, IndirectBranch, Report};
-use crate::analysis::total;
 use crate::base::{counted, percent, safe, thousands};
 use crate::model::{BranchKind, Place};
 use crate::symbols::{Function, abbreviate, with_inlined};

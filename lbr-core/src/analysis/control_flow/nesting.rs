@@ -12,15 +12,16 @@ use petgraph::graph::{DiGraph, NodeIndex};
 const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Cycle {
+pub(in crate::analysis) struct GraphCycle {
     /// In rising order; more than one if the loop is irreducible.
     pub headers: Vec<usize>,
     /// In rising order, with those of inner loops.
     pub nodes: Vec<usize>,
+    /// The index of the cycle that it lies in.
     pub parent: Option<usize>,
 }
 
-impl Cycle {
+impl GraphCycle {
     pub fn contains(&self, node: usize) -> bool {
         self.nodes.binary_search(&node).is_ok()
     }
@@ -28,12 +29,12 @@ impl Cycle {
 
 /// A graph as lists of neighbours.
 #[derive(Debug)]
-pub(super) struct Neighbours {
+pub(in crate::analysis) struct NeighbourLists {
     successors: Vec<Vec<usize>>,
     predecessors: Vec<Vec<usize>>,
 }
 
-impl Neighbours {
+impl NeighbourLists {
     pub fn new(nodes: usize, edges: impl IntoIterator<Item = (usize, usize)>) -> Self {
         let mut graph = Self {
             successors: vec![Vec::new(); nodes],
@@ -48,32 +49,30 @@ impl Neighbours {
 
     /// The loops, each after its parent. `is_root` tells where control comes in from outside the
     /// graph.
-    pub fn cycles(&self, is_root: impl Fn(usize) -> bool) -> Vec<Cycle> {
-        let mut cycles: Vec<Cycle> = Vec::new();
+    pub fn cycles(&self, is_root: impl Fn(usize) -> bool) -> Vec<GraphCycle> {
         let all: Vec<usize> = (0..self.successors.len()).collect();
-        let mut pending: Vec<_> = self
-            .components(&all, &[])
-            .into_iter()
-            .map(|nodes| (nodes, None, 1))
-            .collect();
+        let mut pending = Vec::new();
+        for nodes in self.components(&all, &[]) {
+            pending.push((nodes, None, 1));
+        }
+
+        let mut cycles = Vec::new();
         while let Some((nodes, parent, depth)) = pending.pop() {
-            let outside = |node: &usize| nodes.binary_search(node).is_err();
-            let entered =
-                |node: &usize| is_root(*node) || self.predecessors[*node].iter().any(outside);
-            let mut headers: Vec<usize> = nodes.iter().copied().filter(entered).collect();
+            let is_outside = |node: &usize| nodes.binary_search(node).is_err();
+            let is_entered =
+                |&node: &usize| is_root(node) || self.predecessors[node].iter().any(is_outside);
+            let mut headers: Vec<usize> = nodes.iter().copied().filter(is_entered).collect();
             if headers.is_empty() {
                 // Samples may never show the way in.
                 headers.push(nodes[0]);
             }
+
             if depth < MAX_DEPTH {
-                let inner = self.components(&nodes, &headers);
-                pending.extend(
-                    inner
-                        .into_iter()
-                        .map(|nodes| (nodes, Some(cycles.len()), depth + 1)),
-                );
+                for inner in self.components(&nodes, &headers) {
+                    pending.push((inner, Some(cycles.len()), depth + 1));
+                }
             }
-            cycles.push(Cycle {
+            cycles.push(GraphCycle {
                 headers,
                 nodes,
                 parent,
@@ -83,7 +82,7 @@ impl Neighbours {
     }
 
     /// Whether every way round `cycle` that passes one of its headers passes them all.
-    pub fn is_one_ring(&self, cycle: &Cycle) -> bool {
+    pub fn is_one_ring(&self, cycle: &GraphCycle) -> bool {
         cycle.headers.iter().all(|&cut| {
             let rest = self.components(&cycle.nodes, &[cut]);
             !rest
@@ -93,24 +92,32 @@ impl Neighbours {
         })
     }
 
-    /// The strongly connected sets among `nodes` without `cut`, highest first.
+    /// The strongly connected sets among `nodes` once the edges into `cut` are gone, highest first.
+    /// Both lists are in rising order, as each set is.
     fn components(&self, nodes: &[usize], cut: &[usize]) -> Vec<Vec<usize>> {
         let mut graph = DiGraph::<usize, ()>::with_capacity(nodes.len(), nodes.len() * 2);
-        nodes.iter().for_each(|&node| _ = graph.add_node(node));
+        for &node in nodes {
+            graph.add_node(node);
+        }
         for (from, &node) in nodes.iter().enumerate() {
-            let kept = self.successors[node]
-                .iter()
-                .filter(|to| cut.binary_search(to).is_err());
-            for to in kept.filter_map(|to| nodes.binary_search(to).ok()) {
-                graph.add_edge(NodeIndex::new(from), NodeIndex::new(to), ());
+            for successor in &self.successors[node] {
+                if cut.binary_search(successor).is_err()
+                    && let Ok(to) = nodes.binary_search(successor)
+                {
+                    graph.add_edge(NodeIndex::new(from), NodeIndex::new(to), ());
+                }
             }
         }
-        let is_cycle = |set: &Vec<NodeIndex>| set.len() > 1 || graph.contains_edge(set[0], set[0]);
-        let sets = kosaraju_scc(&graph).into_iter().filter(is_cycle);
-        let mut sets: Vec<Vec<usize>> = sets
-            .map(|set| set.iter().map(|&node| graph[node]).collect())
-            .collect();
-        sets.iter_mut().for_each(|set| set.sort_unstable());
+
+        let mut sets = Vec::new();
+        for set in kosaraju_scc(&graph) {
+            // A node alone is a set too, but a loop only if it leads to itself.
+            if set.len() > 1 || graph.contains_edge(set[0], set[0]) {
+                let mut set: Vec<usize> = set.iter().map(|&node| graph[node]).collect();
+                set.sort_unstable();
+                sets.push(set);
+            }
+        }
         sets.sort_unstable_by(|a, b| b.cmp(a));
         sets
     }
@@ -126,11 +133,11 @@ mod tests {
 
     #[test]
     fn a_loop_with_two_ways_in_has_two_headers() {
-        let graph = Neighbours::new(4, [(0, 1), (0, 2), (1, 2), (2, 1), (2, 3)]);
+        let graph = NeighbourLists::new(4, [(0, 1), (0, 2), (1, 2), (2, 1), (2, 3)]);
         let cycles = graph.cycles(|node| node == 0);
         assert_eq!(
             cycles,
-            [Cycle {
+            [GraphCycle {
                 headers: vec![1, 2],
                 nodes: vec![1, 2],
                 parent: None
@@ -139,21 +146,32 @@ mod tests {
         assert!(graph.is_one_ring(&cycles[0]));
     }
 
+    /// Whether every way from node 0 to `node` passes `header`, by petgraph's reckoning.
+    fn dominates(edges: &[(usize, usize)], header: usize, node: usize) -> bool {
+        let graph = DiGraph::<(), (), usize>::from_edges(edges);
+        let dominators = simple_fast(&graph, 0.into());
+        dominators
+            .dominators(node.into())
+            .unwrap()
+            .any(|found| found == header.into())
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
 
         #[test]
-        fn a_single_header_dominates_its_loop(jumps in prop::collection::vec((0..12usize, 0..12usize), 0..8)) {
+        fn a_single_header_dominates_its_loop(
+            jumps in prop::collection::vec((0..12usize, 0..12usize), 0..8),
+        ) {
             let edges: Vec<_> = (0..11).map(|node| (node, node + 1)).chain(jumps).collect();
-            let graph = DiGraph::<(), (), usize>::from_edges(&edges);
-            let dominators = simple_fast(&graph, 0.into());
-            let dominates = |a: usize, b: usize| dominators.dominators(b.into()).unwrap().any(|d| d == a.into());
-            let cycles = Neighbours::new(12, edges.iter().copied()).cycles(|node| node == 0);
+            let cycles = NeighbourLists::new(12, edges.iter().copied()).cycles(|node| node == 0);
             for cycle in cycles.iter().filter(|cycle| cycle.headers.len() == 1) {
-                prop_assert!(cycle.nodes.iter().all(|&node| dominates(cycle.headers[0], node)));
+                let header = cycle.headers[0];
+                prop_assert!(cycle.nodes.iter().all(|&node| dominates(&edges, header, node)));
             }
-            for &(from, to) in edges.iter().filter(|&&(from, to)| dominates(to, from)) {
-                prop_assert!(cycles.iter().any(|cycle| cycle.headers.contains(&to) && cycle.contains(from)));
+            for &(from, to) in edges.iter().filter(|&&(from, to)| dominates(&edges, to, from)) {
+                let mut headed = cycles.iter().filter(|cycle| cycle.headers.contains(&to));
+                prop_assert!(headed.any(|cycle| cycle.contains(from)));
             }
         }
     }

@@ -4,43 +4,47 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::{Thunks, code};
-use crate::analysis::profile::{EdgeTotals, RunTotals};
+use super::{EdgeTotals, RunTotals};
+use crate::analysis::counts::add_to;
+use crate::analysis::thunks::Thunks;
+use crate::analysis::thunks::code::{self, ThunkRule};
 use crate::model::{Edge, Place, Run};
 
 /// Replaces the hops of each detour by one edge, and returns how many branches that removed.
 ///
-/// `followed` are the detours that a [`ThunkFollower`](super::ThunkFollower) saw. Others are folded
-/// only as far as the counts leave no doubt: a thunk that several callers share on their way to
-/// several targets stays a function.
-pub(crate) fn fold_totals(
+/// `followed` are the detours that a `ThunkFollower` saw. Others are folded only as far as the
+/// counts leave no doubt: a thunk that several callers share on their way to several targets stays
+/// a function.
+pub(super) fn fold_totals(
     thunks: &mut Thunks,
     followed: &BTreeMap<(Edge, Vec<Edge>), u64>,
     edges: &mut HashMap<Edge, EdgeTotals>,
     runs: &mut HashMap<Run, RunTotals>,
 ) -> u64 {
-    let mut totals = Totals {
+    let mut folder = DetourFolder {
         edges,
         runs,
         removed: 0,
     };
     for ((edge, hops), &count) in followed {
-        totals.replace(hops, *edge, count);
+        folder.replace(hops, *edge, count);
     }
 
-    let ways_out = totals
+    let ways_out = folder
         .edges
         .keys()
         .filter(|edge| code::can_leave_thunk(edge.kind));
     let mut sources: BTreeSet<Place> = ways_out.map(|edge| edge.from).collect();
     sources.retain(|&source| code::may_end_thunk(&thunks.symbols, source));
+
+    // The inner call is joined to the way out first, and then the way in to that.
     for rule in [code::THROUGH_BODY, code::THROUGH_STUB] {
-        sources = totals.fold_at(&sources, thunks, &rule);
+        sources = folder.fold_at(&sources, thunks, &rule);
     }
-    totals.removed
+    folder.removed
 }
 
-struct Totals<'a> {
+struct DetourFolder<'a> {
     edges: &'a mut HashMap<Edge, EdgeTotals>,
     runs: &'a mut HashMap<Run, RunTotals>,
     removed: u64,
@@ -48,31 +52,27 @@ struct Totals<'a> {
 
 /// The edges around one instruction of a thunk, with their counts.
 #[derive(Default)]
-struct Junction {
+struct ThunkJunction {
     ways_in: Vec<(Edge, u64)>,
     ways_out: Vec<(Edge, u64)>,
 }
 
-impl Totals<'_> {
+impl DetourFolder<'_> {
     /// Joins the edges that leave `sources` to those that led there. Returns the sources of the new
     /// edges.
     fn fold_at(
         &mut self,
         sources: &BTreeSet<Place>,
         thunks: &mut Thunks,
-        rule: &code::Rule,
+        rule: &ThunkRule,
     ) -> BTreeSet<Place> {
         let mut folded = BTreeSet::new();
-        for Junction { ways_in, ways_out } in self.junctions(sources, rule).into_values() {
-            let sum = |edges: &[(Edge, u64)]| {
-                edges
-                    .iter()
-                    .map(|&(_, count)| u128::from(count))
-                    .sum::<u128>()
-            };
-            if sum(&ways_in) != sum(&ways_out) || (ways_in.len() > 1 && ways_out.len() > 1) {
+        for ThunkJunction { ways_in, ways_out } in self.junctions(sources, rule).into_values() {
+            let is_ambiguous = ways_in.len() > 1 && ways_out.len() > 1;
+            if is_ambiguous || traffic(&ways_in) != traffic(&ways_out) {
                 continue;
             }
+
             for &(way_in, arrived) in &ways_in {
                 for &(way_out, left) in &ways_out {
                     if let Some(edge) = thunks.join(way_in, way_out, rule) {
@@ -85,8 +85,12 @@ impl Totals<'_> {
         folded
     }
 
-    fn junctions(&self, sources: &BTreeSet<Place>, rule: &code::Rule) -> BTreeMap<Place, Junction> {
-        let mut junctions = BTreeMap::<Place, Junction>::new();
+    fn junctions(
+        &self,
+        sources: &BTreeSet<Place>,
+        rule: &ThunkRule,
+    ) -> BTreeMap<Place, ThunkJunction> {
+        let mut junctions = BTreeMap::<Place, ThunkJunction>::new();
         if sources.is_empty() {
             return junctions;
         }
@@ -122,6 +126,7 @@ impl Totals<'_> {
         if hops.is_empty() || count == 0 || !hops.iter().all(is_counted) {
             return;
         }
+
         for hop in hops {
             subtract(self.edges, *hop, count, |totals| &mut totals.count);
         }
@@ -133,16 +138,23 @@ impl Totals<'_> {
                 |totals| &mut totals.count,
             );
         }
+
         *self.edges.entry(edge).or_default() += EdgeTotals {
             count,
             ..EdgeTotals::default()
         };
-        self.removed = self
-            .removed
-            .saturating_add(count.saturating_mul(hops.len() as u64 - 1));
+        add_to(
+            &mut self.removed,
+            count.saturating_mul(hops.len() as u64 - 1),
+        );
     }
 }
 
+fn traffic(edges: &[(Edge, u64)]) -> u128 {
+    edges.iter().map(|&(_, count)| u128::from(count)).sum()
+}
+
+/// Takes `count` off the `field` of a row, and drops the row if nothing is left.
 fn subtract<K: Eq + std::hash::Hash, V>(
     table: &mut HashMap<K, V>,
     key: K,

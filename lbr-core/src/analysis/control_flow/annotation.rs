@@ -1,6 +1,6 @@
 //! The lines of a function's listing, as plain data. `render::text` fills them in.
 
-use super::Graph;
+use super::graph::Graph;
 
 /// The listing of a [`Graph`]. It prints as the text of `lbr annotate`, and serialises as its JSON.
 #[derive(Debug, Clone)]

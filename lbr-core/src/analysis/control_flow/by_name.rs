@@ -114,7 +114,10 @@ impl<'a> Analysis<'a> {
     }
 
     /// Each function in which the code ran, with the branches that the code took there.
-    pub(super) fn branches_by_function(&self, name: &str) -> Result<Vec<(&HotFunction, u64)>> {
+    pub(in crate::analysis) fn branches_by_function(
+        &self,
+        name: &str,
+    ) -> Result<Vec<(&HotFunction, u64)>> {
         let code = self.select(name);
         let mut found = Vec::new();
         for hot in self.whole_functions(&code) {

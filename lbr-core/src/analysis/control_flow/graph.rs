@@ -1,0 +1,221 @@
+//! A function's control-flow graph, with its code and counts.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::edge_index::EdgeIndex;
+use super::flow::FunctionFlow;
+use super::links::{Link, LinkKind, links_from};
+use super::loops::Loop;
+use super::measure::Measure;
+use super::shape::FunctionShape;
+use crate::analysis::code::{ControlEffect, InstructionOutline, InstructionPrinter};
+use crate::analysis::label::short_label;
+use crate::analysis::profile::EdgeTotals;
+use crate::analysis::source::{SourceFiles, SourceLine};
+use crate::model::{BranchKind, Place};
+use crate::symbols::{Function, Location, Symbolizer};
+
+/// One function's blocks, and how control went between them. It serialises as the JSON of
+/// `lbr cfg`.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Graph {
+    /// Whether every branch was counted.
+    pub exact: bool,
+    /// The function.
+    pub function: Arc<Function>,
+    /// Its part of the whole recording, from 0 to 1, without the functions that it calls.
+    pub share: f64,
+    /// What that is a share of.
+    pub measure: Measure,
+    /// As [`HotFunction::calls`](super::HotFunction::calls).
+    pub calls: u64,
+    /// In order of address, and never empty. With the binary, those that never ran are here too.
+    pub blocks: Vec<Block>,
+    /// In order of source.
+    pub links: Vec<Link>,
+    /// Each after the loop that it lies in.
+    pub loops: Vec<GraphLoop>,
+}
+
+/// Instructions that run one after another. A call ends a block only if it did not always return.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Block {
+    /// Its first instruction; without the binary, the first that is known.
+    pub start: Location,
+    /// How often it ran.
+    pub count: u64,
+    /// How often control came to it from outside the function.
+    pub entered: u64,
+    /// How often control left the function from it.
+    pub left: u64,
+    /// Its innermost loop, as an index into [`Graph::loops`].
+    pub in_loop: Option<usize>,
+    /// Never empty. Without the binary, only the ends of recorded branches.
+    pub instructions: Vec<Instruction>,
+}
+
+/// One instruction.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Instruction {
+    /// Where it is.
+    pub location: Location,
+    /// The line that it counts for: the innermost whose file is here, or else the outermost.
+    pub source: Option<SourceLine>,
+    /// In Intel syntax, if the binary is here.
+    pub text: Option<String>,
+    /// Its kind, if it is a branch.
+    pub kind: Option<BranchKind>,
+    /// The totals of the times that it was taken.
+    pub taken: EdgeTotals,
+    /// The other functions that it called or jumped to, and how often; the commonest first.
+    pub callees: Vec<(Location, u64)>,
+}
+
+/// A loop, and where it lies in its [`Graph`].
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct GraphLoop {
+    /// An index into [`Graph::blocks`].
+    pub header: usize,
+    /// The loop that it lies in, as an index into [`Graph::loops`].
+    pub parent: Option<usize>,
+    /// What is known of it.
+    pub totals: Loop,
+}
+
+impl Instruction {
+    pub(crate) fn may_be_conditional(&self) -> bool {
+        matches!(self.kind, Some(BranchKind::Cond | BranchKind::Unknown))
+    }
+}
+
+impl Graph {
+    /// The links that leave the block at this index.
+    pub fn links_from(&self, block: usize) -> &[Link] {
+        links_from(&self.links, block)
+    }
+
+    /// The index of the block at which the function begins, or of the first one if no sample shows
+    /// that.
+    pub fn entry(&self) -> usize {
+        self.blocks
+            .iter()
+            .position(|block| block.start.place == self.function.entry)
+            .unwrap_or(0)
+    }
+
+    /// The loop whose header is the block at this index.
+    pub(crate) fn loop_headed_by(&self, block: usize) -> Option<&Loop> {
+        let innermost = &self.loops[self.blocks[block].in_loop?];
+        (innermost.header == block).then_some(&innermost.totals)
+    }
+
+    /// How often the block at this index ran on into the next.
+    pub(crate) fn fall_throughs(&self, block: usize) -> u64 {
+        let mut links = self.links_from(block).iter();
+        let link = links.find(|link| link.kind == LinkKind::FallThrough);
+        link.map_or(0, |link| link.count)
+    }
+
+    /// The share of times that a conditional branch of `block` was taken, if it ran.
+    pub(crate) fn taken_share(&self, block: usize, instruction: &Instruction) -> Option<f64> {
+        let taken = instruction.taken.count;
+        let executed = taken.saturating_add(self.fall_throughs(block));
+        (instruction.may_be_conditional() && executed > 0).then(|| taken as f64 / executed as f64)
+    }
+
+    /// A short name for a place in this function, such as `+0x1c`. Not escaped.
+    pub fn label(&self, location: &Location) -> String {
+        short_label(location, &self.function)
+    }
+}
+
+/// The blocks of `shape`, with names, source lines and disassembly.
+pub(super) fn blocks(
+    edges: &EdgeIndex<'_>,
+    sources: &SourceFiles,
+    shape: &FunctionShape,
+) -> Vec<Block> {
+    let flow = &shape.flow;
+    let mut printer = InstructionPrinter::new();
+
+    let mut blocks = Vec::new();
+    for (block, &in_loop) in flow.blocks.iter().zip(&shape.innermost) {
+        let mut instructions = Vec::new();
+        for &outline in flow.instructions_of(block) {
+            let location = edges.symbols.locate(flow.place(outline.offset));
+            instructions.push(Instruction {
+                source: sources.line_of(&location),
+                text: disassemble(&mut printer, edges.symbols, flow, outline),
+                kind: flow.branch_kind(edges, outline),
+                taken: flow.taken(edges, outline.offset),
+                callees: callees(edges, flow, outline.offset),
+                location,
+            });
+        }
+
+        blocks.push(Block {
+            start: instructions[0].location.clone(),
+            count: block.count,
+            entered: block.entered,
+            left: block.left,
+            in_loop,
+            instructions,
+        });
+    }
+    blocks
+}
+
+/// An instruction's text, with a name in place of a direct branch's target.
+fn disassemble(
+    printer: &mut InstructionPrinter,
+    symbols: &Symbolizer,
+    flow: &FunctionFlow,
+    outline: InstructionOutline,
+) -> Option<String> {
+    let target_name = match outline.control {
+        ControlEffect::Unknown => return None,
+        ControlEffect::Branch(kind, Some(target)) => {
+            let target = flow.place(target);
+            if kind.is_call() || !flow.function.contains(target) {
+                Some(locate_callee(symbols, target).label())
+            } else {
+                Some(short_label(&symbols.locate(target), &flow.function))
+            }
+        }
+        _ => None,
+    };
+    printer.print(symbols, flow.place(outline.offset), target_name.as_deref())
+}
+
+/// See [`Instruction::callees`].
+fn callees(edges: &EdgeIndex<'_>, flow: &FunctionFlow, offset: u64) -> Vec<(Location, u64)> {
+    let mut callees = Vec::new();
+    for (edge, totals) in flow.edges_from(edges, offset) {
+        let kind = edges.kind(edge);
+        let is_tail_call = kind != BranchKind::Ret && !flow.function.contains(edge.to);
+        if kind.is_call() || is_tail_call {
+            callees.push((locate_callee(edges.symbols, edge.to), totals.count));
+        }
+    }
+    callees.sort_by_key(|&(_, count)| Reverse(count));
+    callees
+}
+
+/// A callee's location, under the name that the list of functions has for it even if it has no
+/// symbol.
+fn locate_callee(symbols: &Symbolizer, place: Place) -> Location {
+    let mut location = symbols.locate(place);
+    if location.symbol.is_none()
+        && let Some(function) = symbols.function_at(place)
+        && function.entry == place
+    {
+        location.symbol = Some(function.name.clone());
+        location.offset = Some(0);
+    }
+    location
+}

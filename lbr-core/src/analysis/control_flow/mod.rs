@@ -1,0 +1,339 @@
+//! Each function's blocks and loops, from a profile.
+//!
+//! The modules build on each other in this order:
+//!
+//! 1. `edge_index` indexes the profile's edges, and finds the kinds that hardware left out.
+//! 2. `functions` finds the functions that ran.
+//! 3. `flow` cuts each into blocks, and counts them and the links between them.
+//! 4. `shape` adds its loops, which `nesting` finds.
+//! 5. `sampled` follows stacks through those loops, for their trips and cycles.
+//! 6. `loops` and `graph` add names and source lines, only for what is asked for.
+
+mod annotation;
+mod by_name;
+mod edge_index;
+mod finger;
+mod flow;
+mod functions;
+mod graph;
+mod links;
+mod loops;
+mod measure;
+pub(super) mod nesting;
+mod sampled;
+mod shape;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+pub use annotation::{AnnotatedLine, Annotation, LineKind};
+use edge_index::EdgeIndex;
+use foldhash::HashMap;
+pub use graph::{Block, Graph, GraphLoop, Instruction};
+pub use links::{Link, LinkKind};
+pub use loops::{Cycles, Loop, Loops, TripCounts};
+pub use measure::Measure;
+use sampled::{LoopId, LoopSightings};
+use shape::{FunctionShape, LoopShape};
+
+use super::counts::{add_to, total};
+use super::profile::Profile;
+use super::source::{SourceFiles, SourceLine};
+use crate::symbols::{Function, Location, Symbolizer};
+use crate::{Error, ErrorKind, Result};
+
+/// A function that ran.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct HotFunction {
+    /// Which.
+    pub function: Arc<Function>,
+    /// Its part of the whole recording, from 0 to 1, without the functions that it calls.
+    pub share: f64,
+    /// How often other code branched to its entry, or it called itself. A call to its tail, from a
+    /// caller that has inlined its head, counts too.
+    pub calls: u64,
+    /// The branches that it took.
+    pub branches: u64,
+}
+
+/// The blocks and loops of every function in a [`Profile`].
+///
+/// It answers many questions for the work of one [`Profile::loops`] or [`Profile::graph`].
+pub struct Analysis<'a> {
+    edges: EdgeIndex<'a>,
+    sources: SourceFiles,
+    /// Hottest first, like `functions`.
+    shapes: Vec<FunctionShape>,
+    functions: Vec<HotFunction>,
+    sightings: HashMap<LoopId, LoopSightings>,
+    measure: Measure,
+    /// The cost of the whole recording; never 0.
+    whole: u64,
+}
+
+impl<'a> Analysis<'a> {
+    /// Fails if the profile is empty, or was recorded with a filter.
+    pub fn new(profile: &'a Profile, symbols: &'a Symbolizer) -> Result<Self> {
+        require_branches(profile)?;
+        let edges = EdgeIndex::new(profile, symbols);
+        let mut shapes = Vec::new();
+        for function in functions::that_ran(&edges) {
+            let shape = FunctionShape::new(&edges, function);
+            if !shape.flow.blocks.is_empty() {
+                shapes.push(shape);
+            }
+        }
+        require_every_kind(&edges, &shapes)?;
+
+        let measure = best_measure(&shapes);
+        log::debug!(
+            "{} functions ran; their shares are of {}",
+            shapes.len(),
+            measure.name()
+        );
+        let whole = cost_of_all(&shapes, measure).max(1);
+        shapes.sort_by_cached_key(|shape| Reverse(shape.cost(measure)));
+
+        let summary = |shape: &FunctionShape| HotFunction {
+            function: shape.flow.function.clone(),
+            share: shape.cost(measure) as f64 / whole as f64,
+            calls: shape.flow.calls(&edges),
+            branches: shape.cost(Measure::Branches),
+        };
+        Ok(Self {
+            functions: shapes.iter().map(summary).collect(),
+            sightings: sampled::follow(&edges, &shapes),
+            sources: SourceFiles::new(symbols),
+            edges,
+            shapes,
+            measure,
+            whole,
+        })
+    }
+
+    /// The profile that it is of.
+    pub fn profile(&self) -> &'a Profile {
+        self.edges.profile
+    }
+
+    /// What names its addresses.
+    pub fn symbols(&self) -> &'a Symbolizer {
+        self.edges.symbols
+    }
+
+    /// What its shares are shares of.
+    pub fn measure(&self) -> Measure {
+        self.measure
+    }
+
+    /// The functions that ran, hottest first.
+    pub fn functions(&self) -> &[HotFunction] {
+        &self.functions
+    }
+
+    /// The graph of one of its [`functions`](Self::functions).
+    ///
+    /// # Panics
+    /// If the function came from another analysis.
+    pub fn graph(&self, function: &HotFunction) -> Graph {
+        let index = self
+            .functions
+            .iter()
+            .position(|own| own.function.entry == function.function.entry);
+        let index = index.expect("the function is of this analysis");
+        let shape = &self.shapes[index];
+
+        let mut loops = Vec::new();
+        for (nth, found) in shape.loops.iter().enumerate() {
+            loops.push(GraphLoop {
+                header: found.header,
+                parent: found.cycle.parent,
+                totals: self.describe(LoopId {
+                    shape: index,
+                    index: nth,
+                }),
+            });
+        }
+
+        Graph {
+            exact: self.profile().is_exact(),
+            function: function.function.clone(),
+            share: function.share,
+            measure: self.measure,
+            calls: function.calls,
+            blocks: graph::blocks(&self.edges, &self.sources, shape),
+            links: shape.flow.links.clone(),
+            loops,
+        }
+    }
+
+    /// Every loop that went round.
+    pub fn loops(&self) -> Loops {
+        let mut loops = Vec::new();
+        for shape in 0..self.shapes.len() {
+            for index in 0..self.shapes[shape].loops.len() {
+                loops.push(self.describe(LoopId { shape, index }));
+            }
+        }
+        loops.sort_by(|a, b| b.own_share.total_cmp(&a.own_share));
+
+        let profile = self.profile();
+        let followed = total(profile.stacks().weighted().map(|(_, times)| times));
+        Loops {
+            exact: profile.is_exact(),
+            measure: self.measure,
+            stacks: (profile.samples(), followed),
+            loops,
+        }
+    }
+
+    fn describe(&self, id: LoopId) -> Loop {
+        let shape = &self.shapes[id.shape];
+        let flow = &shape.flow;
+        let found = &shape.loops[id.index];
+        let header = self
+            .symbols()
+            .locate(flow.place(flow.blocks[found.header].first));
+        let latch = self
+            .symbols()
+            .locate(flow.place(flow.blocks[found.latch].last));
+
+        let mut cost = 0;
+        let mut own_cost = 0;
+        for &block in &found.cycle.nodes {
+            let block_cost = shape.cost_of_block(block, self.measure);
+            add_to(&mut cost, block_cost);
+            if shape.innermost[block] == Some(id.index) {
+                add_to(&mut own_cost, block_cost);
+            }
+        }
+
+        let seen = self.sightings.get(&id);
+        Loop {
+            function: flow.function.clone(),
+            source: self.line_of_loop(&header, &latch),
+            header,
+            depth: found.depth,
+            irreducible: found.cycle.headers.len() > 1,
+            entries: found.entries,
+            iterations: flow.blocks[found.header].count,
+            share: cost as f64 / self.whole as f64,
+            own_share: own_cost as f64 / self.whole as f64,
+            trips: self.trips(shape, found, seen),
+            cycles_per_iteration: seen.and_then(Cycles::of),
+        }
+    }
+
+    /// Compilers move a loop's test to its bottom, so the `for` is whichever end's line is earlier.
+    fn line_of_loop(&self, header: &Location, latch: &Location) -> Option<SourceLine> {
+        match (self.sources.line_of(header), self.sources.line_of(latch)) {
+            (Some(top), Some(bottom)) if bottom.file == top.file && bottom.line < top.line => {
+                Some(bottom)
+            }
+            (top, bottom) => top.or(bottom),
+        }
+    }
+
+    fn trips(
+        &self,
+        shape: &FunctionShape,
+        found: &LoopShape,
+        seen: Option<&LoopSightings>,
+    ) -> TripCounts {
+        let profile = self.profile();
+        if profile.is_exact() {
+            TripCounts::exact(profile, shape, found)
+        } else if profile.samples() == 1
+            && let Some(seen) = seen
+        {
+            TripCounts::of_one_stack(seen)
+        } else {
+            TripCounts::sampled(found, seen)
+        }
+    }
+}
+
+fn cost_of_all<'a>(shapes: impl IntoIterator<Item = &'a FunctionShape>, measure: Measure) -> u64 {
+    total(shapes.into_iter().map(|shape| shape.cost(measure)))
+}
+
+fn best_measure(shapes: &[FunctionShape]) -> Measure {
+    /// Instructions will do if at most one branch in this many lies in a binary that is missing.
+    const NEGLIGIBLE: u64 = 20;
+
+    if cost_of_all(shapes, Measure::Cycles) > 0 {
+        return Measure::Cycles;
+    }
+    let without_code = shapes.iter().filter(|shape| !shape.flow.has_code());
+    let missing = cost_of_all(without_code, Measure::Branches);
+    if missing <= cost_of_all(shapes, Measure::Branches) / NEGLIGIBLE {
+        Measure::Instructions
+    } else {
+        Measure::Branches
+    }
+}
+
+fn require_branches(profile: &Profile) -> Result<()> {
+    if profile.edges().is_empty() {
+        let remedy = "record for longer, or leave out -p, --tid and --event when reading it";
+        let error = Error::new(ErrorKind::NotFound, "the recording holds no branches");
+        return Err(error.with_remedy(remedy));
+    }
+    if profile.is_exact() && profile.runs().is_empty() && !profile.is_filtered() {
+        let cause = "blocks and loops need a whole thread's counts, and these were cut short";
+        let remedy = "`lbr report` shows what is left; for the rest, record again";
+        return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy(remedy));
+    }
+    Ok(())
+}
+
+/// Not every file says that it was recorded with a filter, so this also looks for the signs.
+fn require_every_kind(edges: &EdgeIndex<'_>, shapes: &[FunctionShape]) -> Result<()> {
+    let profile = edges.profile;
+    let is_filtered = if profile.is_exact() {
+        has_many_dead_ends(edges, shapes)
+    } else {
+        // Code does not run straight from one filtered entry to the next.
+        let has_long_stacks = profile.stacks().iter().any(|stack| stack.len() > 2);
+        profile.is_filtered() || (has_long_stacks && profile.runs().is_empty())
+    };
+
+    if is_filtered {
+        let cause = "blocks and loops need every kind of branch, and some were filtered out";
+        let remedy = "record again without --filter, or with `perf record -b`";
+        return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy(remedy));
+    }
+    Ok(())
+}
+
+/// Whether control often leaves a block by no recorded branch.
+fn has_many_dead_ends(edges: &EdgeIndex<'_>, shapes: &[FunctionShape]) -> bool {
+    // Every recording has a few, where threads end.
+    const ALWAYS_ALLOWED: u64 = 16;
+    const BLOCKS_FOR_ONE_MORE: u64 = 50;
+
+    let mut dead_ends = 0;
+    let mut blocks_run = 0;
+    for FunctionShape { flow, .. } in shapes {
+        for block in &flow.blocks {
+            let taken = flow.taken(edges, block.last).count;
+            add_to(&mut dead_ends, block.left.saturating_sub(taken));
+            add_to(&mut blocks_run, block.count);
+        }
+    }
+    dead_ends > ALWAYS_ALLOWED + blocks_run / BLOCKS_FOR_ONE_MORE
+}
+
+impl Profile {
+    /// Its loops, hottest first.
+    pub fn loops(&self, symbols: &Symbolizer) -> Result<Loops> {
+        Ok(Analysis::new(self, symbols)?.loops())
+    }
+
+    /// The control-flow graph of the one function that `name` means; see [`Analysis::matching`].
+    pub fn graph(&self, symbols: &Symbolizer, name: &str) -> Result<Graph> {
+        let analysis = Analysis::new(self, symbols)?;
+        Ok(analysis.graph(analysis.find(Some(name))?))
+    }
+}

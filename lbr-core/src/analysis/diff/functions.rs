@@ -1,0 +1,86 @@
+//! Matches the functions of two recordings by name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::pair::Pair;
+use crate::analysis::counts::total;
+use crate::analysis::{Analysis, HotFunction};
+use crate::symbols::split_clone;
+
+/// How a function changed. Its clones, and others of its name, are counted with it.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct FunctionChange {
+    /// Its name.
+    pub function: Arc<str>,
+    /// Its module's name.
+    pub module: String,
+    /// The branches that it took.
+    pub branches: Pair<u64>,
+    /// How often it was entered.
+    pub calls: Pair<u64>,
+}
+
+/// A function, and the branches that the code being compared took in it.
+pub(super) type ChosenFunction<'a> = (&'a HotFunction, u64);
+
+/// The functions that go by one name.
+pub(super) struct Namesakes<'a> {
+    pub change: FunctionChange,
+    /// Hottest first.
+    pub functions: Pair<Vec<ChosenFunction<'a>>>,
+}
+
+/// Sorts the `chosen` functions of both analyses by their names.
+pub(super) fn namesakes<'a>(
+    analyses: Pair<&Analysis<'_>>,
+    chosen: Pair<Vec<ChosenFunction<'a>>>,
+) -> Vec<Namesakes<'a>> {
+    let modules: Pair<BTreeSet<String>> = analyses.map(|analysis| {
+        analysis
+            .functions()
+            .iter()
+            .map(|hot| module_of(analysis, hot))
+            .collect()
+    });
+    // A program may have been renamed between the builds, so a module counts only if both have it.
+    let key = |module: &String, hot: &'a HotFunction| {
+        let is_in_both = modules.before.contains(module) && modules.after.contains(module);
+        let (name, _) = split_clone(&hot.function.name);
+        (is_in_both.then(|| module.clone()), name)
+    };
+
+    // Each with the module to show for it, which is the later one's.
+    let mut by_name: BTreeMap<_, (String, Pair<Vec<_>>)> = BTreeMap::new();
+    for (hot, branches) in chosen.before {
+        let module = module_of(analyses.before, hot);
+        let (shown_module, functions) = by_name.entry(key(&module, hot)).or_default();
+        *shown_module = module;
+        functions.before.push((hot, branches));
+    }
+    for (hot, branches) in chosen.after {
+        let module = module_of(analyses.after, hot);
+        let (shown_module, functions) = by_name.entry(key(&module, hot)).or_default();
+        *shown_module = module;
+        functions.after.push((hot, branches));
+    }
+
+    let mut all = Vec::new();
+    for ((_, name), (module, functions)) in by_name {
+        let sides = functions.as_ref();
+        let change = FunctionChange {
+            function: name.into(),
+            module,
+            branches: sides.map(|side| total(side.iter().map(|&(_, branches)| branches))),
+            calls: sides.map(|side| total(side.iter().map(|(hot, _)| hot.calls))),
+        };
+        all.push(Namesakes { change, functions });
+    }
+    all
+}
+
+fn module_of(analysis: &Analysis<'_>, hot: &HotFunction) -> String {
+    let module = analysis.symbols().modules().get(hot.function.entry.module);
+    module.name().into_owned()
+}
