@@ -1,12 +1,15 @@
-//! Exact totals from a stream of entries.
+//! Counting how often each entry occurs in a stream.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::slice::Iter;
 
 use super::area::BranchEntry;
-use super::locator::BranchLocator;
-use super::pages::{PageAllocator, PageVec};
-use super::translator::BranchEnds;
-use crate::model::{Counts, Edge, KindSet, Place, Run, ThreadId};
+use super::pages::{PageVec, filled_page_vec, page_vec};
+
+/// It must be a power of two.
+const FIRST_SLOTS: usize = 256;
+/// The table grows when one slot in this many is used, because a second probe costs a mispredict.
+const SPARSENESS: usize = 4;
 
 #[derive(Debug, Clone, Copy)]
 struct CountedEntry {
@@ -19,10 +22,9 @@ const EMPTY: CountedEntry = CountedEntry {
     count: 0,
 };
 
-/// How often each entry occurred. It sees every branch of a run, and never uses the global
+/// A hash table with open addressing. It sees every branch of a run, and never uses the global
 /// allocator.
 pub(super) struct EntryCounter {
-    /// Open addressing, kept sparse because a second probe costs a mispredict.
     slots: PageVec<CountedEntry>,
     /// Beside each slot, the number that the caller gave its entry.
     ids: PageVec<u32>,
@@ -31,16 +33,21 @@ pub(super) struct EntryCounter {
 
 impl EntryCounter {
     pub(super) fn new() -> Self {
-        Self::with_slots(256)
+        Self::with_slots(FIRST_SLOTS)
     }
 
     fn with_slots(slots: usize) -> Self {
-        use allocator_api2::vec::from_elem_in;
         Self {
-            slots: from_elem_in(EMPTY, slots, PageAllocator),
-            ids: from_elem_in(0, slots, PageAllocator),
+            slots: filled_page_vec(EMPTY, slots),
+            ids: filled_page_vec(0, slots),
             used: 0,
         }
+    }
+
+    /// Counts `entries`, for a caller that needs no ids.
+    #[inline]
+    pub(super) fn count_only(&mut self, entries: &[BranchEntry]) {
+        self.count(entries, |_| 0, |_| {});
     }
 
     /// Counts `entries`, passing the id of each to `each`. `new_id` numbers an entry when it is
@@ -53,50 +60,65 @@ impl EntryCounter {
         mut each: impl FnMut(&u32),
     ) {
         let mut rest = entries.iter();
-        loop {
-            let (slots, mask) = (&mut self.slots[..], self.ids.len() - 1);
-            let (slots, ids) = (&mut slots[..=mask], &self.ids[..=mask]);
-            let unknown = rest.find(|entry| {
-                let mut index = hash(**entry) & mask;
-                while slots[index].entry != **entry {
-                    if slots[index].count == 0 {
-                        return true;
-                    }
-                    index = (index + 1) & mask;
-                }
-                slots[index].count += 1;
-                each(&ids[index]);
-                false
-            });
-            let Some(&entry) = unknown else { return };
+        while let Some(entry) = self.count_until_new(&mut rest, &mut each) {
             let id = new_id(entry);
             self.insert(CountedEntry { entry, count: 1 }, id);
             each(&id);
         }
     }
 
-    fn insert(&mut self, slot: CountedEntry, id: u32) {
-        if self.used * 4 >= self.slots.len() {
-            let old = std::mem::replace(self, Self::with_slots(self.slots.len() * 2));
-            let mut kept: PageVec<_> = PageVec::new_in(PageAllocator);
-            kept.extend(
-                old.slots
-                    .iter()
-                    .copied()
-                    .zip(old.ids.iter().copied())
-                    .filter(|(slot, _)| slot.count != 0),
-            );
-            // The hottest go first, so that they get their own slots.
-            kept.sort_unstable_by_key(|(slot, _)| std::cmp::Reverse(slot.count));
-            kept.into_iter()
-                .for_each(|(slot, id)| self.insert(slot, id));
+    /// The hot loop. It stops after the first entry that is not in the table, and returns that.
+    #[inline(always)]
+    fn count_until_new(
+        &mut self,
+        entries: &mut Iter<'_, BranchEntry>,
+        each: &mut impl FnMut(&u32),
+    ) -> Option<BranchEntry> {
+        // Slicing by the mask spares the loop its bounds checks.
+        let mask = self.ids.len() - 1;
+        let (slots, ids) = (&mut self.slots[..=mask], &self.ids[..=mask]);
+        for &entry in entries {
+            let mut index = hash(entry) & mask;
+            while slots[index].entry != entry {
+                if slots[index].count == 0 {
+                    return Some(entry);
+                }
+                index = (index + 1) & mask;
+            }
+            slots[index].count += 1;
+            each(&ids[index]);
         }
+        None
+    }
+
+    fn insert(&mut self, slot: CountedEntry, id: u32) {
+        if self.used * SPARSENESS >= self.slots.len() {
+            self.grow();
+        }
+
         let mut index = hash(slot.entry) % self.slots.len();
         while self.slots[index].count != 0 {
             index = (index + 1) % self.slots.len();
         }
-        (self.slots[index], self.ids[index]) = (slot, id);
+        self.slots[index] = slot;
+        self.ids[index] = id;
         self.used += 1;
+    }
+
+    fn grow(&mut self) {
+        let mut kept = page_vec();
+        for (&slot, &id) in self.slots.iter().zip(&self.ids) {
+            if slot.count != 0 {
+                kept.push((slot, id));
+            }
+        }
+        // The hottest go first, so that they get their own slots.
+        kept.sort_unstable_by_key(|(slot, _)| Reverse(slot.count));
+
+        *self = Self::with_slots(self.slots.len() * 2);
+        for (slot, id) in kept {
+            self.insert(slot, id);
+        }
     }
 
     /// Each entry that occurred, and how often.
@@ -108,89 +130,10 @@ impl EntryCounter {
     }
 }
 
-/// A thread's edges and runs, from the counts of its entries.
-pub(super) fn totals(
-    counted: impl Iterator<Item = (BranchEntry, u64)>,
-    ends: &BranchEnds,
-    locator: &BranchLocator,
-    span: CountedSpan,
-    filter: KindSet,
-) -> Counts {
-    let mut edges = BTreeMap::<Edge, u64>::new();
-    let mut flows = vec![(span.first, ControlMove::Arrives, 1)];
-    flows.extend(span.end.map(|end| (end, ControlMove::LeavesBefore, 1)));
-    for (entry, count) in counted.filter(|(entry, _)| entry.source() != 0) {
-        let edge = locator.branch(ends, entry).edge();
-        let leaves = if ends.get(entry.source()).interrupted {
-            ControlMove::LeavesBefore
-        } else {
-            ControlMove::LeavesAfter
-        };
-        flows.extend([
-            (edge.from, leaves, count),
-            (edge.to, ControlMove::Arrives, count),
-        ]);
-        if filter.contains(edge.kind) {
-            *edges.entry(edge).or_default() += count;
-        }
-    }
-    Counts {
-        thread: span.thread,
-        edges: edges.into_iter().collect(),
-        runs: runs(flows),
-        filtered: filter != KindSet::ALL,
-    }
-}
-
+/// Fibonacci hashing: the top 26 bits of the product with 2^64 divided by the golden ratio.
 #[inline(always)]
 fn hash(entry: BranchEntry) -> usize {
-    (entry.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 38) as usize
-}
-
-/// The part of a thread's life that was counted.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct CountedSpan {
-    pub(super) thread: ThreadId,
-    pub(super) first: Place,
-    /// The instruction that it did not get to run. Without it, the last run is not counted.
-    pub(super) end: Option<Place>,
-}
-
-/// What control does at an instruction, in the order in which it can happen there.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum ControlMove {
-    Arrives,
-    LeavesBefore,
-    LeavesAfter,
-}
-
-/// Whatever arrives runs on through memory until it leaves, so pairing the two in address order
-/// gives runs that cover each instruction as often as it was executed, with no need to see the
-/// code.
-fn runs(mut flows: Vec<(Place, ControlMove, u64)>) -> Vec<(Run, u64)> {
-    flows.sort_unstable();
-    let mut runs = BTreeMap::<Run, u64>::new();
-    let mut open: Vec<(Place, u64)> = Vec::new();
-    for (place, flow, mut count) in flows {
-        if flow == ControlMove::Arrives {
-            open.push((place, count));
-            continue;
-        }
-        while let Some((first, left)) = open
-            .last_mut()
-            .filter(|(first, _)| count > 0 && first.module == place.module)
-        {
-            let paired = count.min(*left);
-            (count, *left) = (count - paired, *left - paired);
-            if flow == ControlMove::LeavesAfter || *first < place {
-                let last = Place::new(
-                    place.module,
-                    place.offset.0 - u64::from(flow == ControlMove::LeavesBefore),
-                );
-                *runs.entry(Run::new(*first, last)).or_default() += paired;
-            }
-            open.pop_if(|(_, left)| *left == 0);
-        }
-    }
-    runs.into_iter().collect()
+    const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    const BITS: u32 = 26;
+    (entry.0.wrapping_mul(MULTIPLIER) >> (u64::BITS - BITS)) as usize
 }

@@ -8,7 +8,7 @@ use crate::model::{
     Address, Branch, FileOffset, Mapping, ModuleId, Place, RuntimeAddress, ThreadId,
 };
 
-/// Its offsets are run-time addresses.
+/// Stands in for the mapping of an address in no region. Its offsets are run-time addresses.
 static UNMAPPED: Mapping = Mapping {
     start: RuntimeAddress(0),
     end: RuntimeAddress(u64::MAX),
@@ -50,9 +50,11 @@ impl BranchLocator {
 
     #[inline(always)]
     fn mapping(&self, tag: u32) -> Option<&Mapping> {
+        // Tags count from 1.
         self.mappings.get((tag as usize).wrapping_sub(1))
     }
 
+    /// What lay at `pc` in the region with this `tag`, even if that is gone.
     #[inline(always)]
     pub(super) fn address(&self, pc: u64, tag: u32) -> Address {
         let pc = RuntimeAddress(pc);
@@ -64,6 +66,7 @@ impl BranchLocator {
         self.address(pc, regions.at(pc).map_or(0, |region| region.tag))
     }
 
+    /// The branch that translated code recorded as `entry`.
     #[inline(always)]
     pub(super) fn branch(&self, ends: &BranchEnds, entry: BranchEntry) -> Branch {
         let (source, (target, tag)) = ends.of(entry);

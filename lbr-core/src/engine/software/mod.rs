@@ -2,7 +2,16 @@
 //! branch.
 //!
 //! One [`translator`] serves two hosts. [`tracer`] runs it on other processes, through ptrace, and
-//! [`in_process`] on the calling thread.
+//! [`in_process`] on the calling thread. Start with the translator, which shows what becomes of one
+//! branch. The other modules are what the three share:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | [`regions`], [`memory_calls`] | Which memory holds code, and the calls that change that |
+//! | [`area`] | A thread's memory, into which translated code records |
+//! | [`locator`], [`counter`], [`totals`] | From what was recorded to branches and counts |
+//! | [`shared`], [`pages`] | Memory that the traced code sees, and memory that is not `malloc`'s |
+//! | [`assembly`] | Shorthand for the hosts' own routines |
 
 mod area;
 mod assembly;
@@ -13,6 +22,7 @@ mod memory_calls;
 mod pages;
 mod regions;
 mod shared;
+mod totals;
 mod tracer;
 mod translator;
 
@@ -40,27 +50,27 @@ pub(crate) fn run(
     modules: &Modules,
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
-    let needs_hardware = match &request.mode {
-        _ if triggers
-            .as_ref()
-            .is_some_and(|triggers| !triggers.kernel_triggers().is_empty()) =>
-        {
-            Some("trace the kernel")
-        }
-        _ if request.cpus.is_some() => Some("choose CPUs"),
-        Mode::Record(record) if record.event.is_some() || record.rate.is_some() => {
-            Some("sample; it counts every branch")
-        }
-        _ => None,
-    };
-    if let Some(what) = needs_hardware {
-        return Err(Error::new(
-            ErrorKind::Unsupported,
-            format!("the software engine cannot {what}"),
-        )
-        .with_remedy(
+    if let Some(what) = needs_hardware(request, triggers.as_deref()) {
+        let cause = format!("the software engine cannot {what}");
+        return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy(
             "that needs the hardware engine; `lbr doctor` says whether this machine has it",
         ));
     }
     tracer::run(request, triggers, modules, sink)
+}
+
+/// What the request asks for that only hardware can do.
+fn needs_hardware(request: &Request, triggers: Option<&dyn Triggers>) -> Option<&'static str> {
+    if triggers.is_some_and(|triggers| !triggers.kernel_triggers().is_empty()) {
+        return Some("trace the kernel");
+    }
+    if request.cpus.is_some() {
+        return Some("choose CPUs");
+    }
+    if let Mode::Record(record) = &request.mode
+        && (record.event.is_some() || record.rate.is_some())
+    {
+        return Some("sample; it counts every branch");
+    }
+    None
 }

@@ -22,6 +22,10 @@ pub(super) fn page_vec<T>() -> PageVec<T> {
     PageVec::new_in(PageAllocator)
 }
 
+pub(super) fn filled_page_vec<T: Clone>(item: T, len: usize) -> PageVec<T> {
+    allocator_api2::vec::from_elem_in(item, len, PageAllocator)
+}
+
 /// As `extend_from_slice`, which for this `Vec` goes item by item.
 pub(super) fn append<T: Copy>(vec: &mut PageVec<T>, items: &[T]) {
     vec.reserve(items.len());
@@ -30,10 +34,12 @@ pub(super) fn append<T: Copy>(vec: &mut PageVec<T>, items: &[T]) {
     unsafe { vec.set_len(vec.len() + items.len()) };
 }
 
-fn checked(address: *mut libc::c_void, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-    let start = NonNull::new(address.cast())
-        .filter(|_| address != libc::MAP_FAILED)
-        .ok_or(AllocError)?;
+/// Turns what `mmap` or `mremap` returned into an allocation, on huge pages if it is large.
+fn allocation_at(address: *mut libc::c_void, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+    if address == libc::MAP_FAILED {
+        return Err(AllocError);
+    }
+    let start = NonNull::new(address.cast()).ok_or(AllocError)?;
     if mapped_size(layout) >= HUGE_PAGE {
         // SAFETY: the advice changes no content.
         unsafe { libc::madvise(address, mapped_size(layout), libc::MADV_HUGEPAGE) };
@@ -43,30 +49,24 @@ fn checked(address: *mut libc::c_void, layout: Layout) -> Result<NonNull<[u8]>, 
 
 /// One huge page costs less than the faults for a quarter as much in small ones.
 fn mapped_size(layout: Layout) -> usize {
-    layout
-        .size()
-        .max(1)
-        .next_multiple_of(if layout.size() > HUGE_PAGE / 4 {
-            HUGE_PAGE
-        } else {
-            PAGE
-        })
+    let page = if layout.size() > HUGE_PAGE / 4 {
+        HUGE_PAGE
+    } else {
+        PAGE
+    };
+    layout.size().max(1).next_multiple_of(page)
 }
 
 // SAFETY: each allocation is a mapping of its own, which lives until it is deallocated. No table
 // needs more than a page's alignment.
 unsafe impl Allocator for PageAllocator {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-        let (protection, flags) = (
-            libc::PROT_READ | libc::PROT_WRITE,
-            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-        );
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         let size = mapped_size(layout);
         // SAFETY: a new anonymous mapping disturbs nothing.
-        checked(
-            unsafe { libc::mmap(ptr::null_mut(), size, protection, flags, -1, 0) },
-            layout,
-        )
+        let address = unsafe { libc::mmap(ptr::null_mut(), size, protection, flags, -1, 0) };
+        allocation_at(address, layout)
     }
 
     fn allocate_zeroed(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
@@ -85,20 +85,11 @@ unsafe impl Allocator for PageAllocator {
         new: Layout,
     ) -> Result<NonNull<[u8]>, AllocError> {
         let (old_size, new_size) = (mapped_size(old), mapped_size(new));
-        if old_size == new_size {
-            return checked(start.as_ptr().cast(), new);
+        let mut address = start.as_ptr().cast();
+        if old_size != new_size {
+            // SAFETY: the caller passes what `allocate` returned, and gives up the old pointer.
+            address = unsafe { libc::mremap(address, old_size, new_size, libc::MREMAP_MAYMOVE) };
         }
-        // SAFETY: the caller passes what `allocate` returned, and gives up the old pointer.
-        checked(
-            unsafe {
-                libc::mremap(
-                    start.as_ptr().cast(),
-                    old_size,
-                    new_size,
-                    libc::MREMAP_MAYMOVE,
-                )
-            },
-            new,
-        )
+        allocation_at(address, new)
     }
 }

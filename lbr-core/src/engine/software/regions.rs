@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::pages::{PageVec, page_vec};
 use crate::linux::process::MapsLine;
 
-/// The legacy page of system calls at a fixed address, which the kernel emulates.
+/// The legacy page of system calls at a fixed address, which the kernel emulates
+/// (`VSYSCALL_ADDR` in asm/vsyscall.h).
 pub(super) const VSYSCALL_PAGE: u64 = 0xffff_ffff_ff60_0000;
 
 /// Executable memory with one origin and one set of permissions.
@@ -56,14 +57,10 @@ impl CodeRegions {
     }
 
     fn indices(&self, range: Range<u64>) -> Range<usize> {
-        let first = self
-            .live
-            .partition_point(|region| region.end <= range.start);
-        first
-            ..self
-                .live
-                .partition_point(|region| region.start < range.end)
-                .max(first)
+        let live = &self.live;
+        let first = live.partition_point(|region| region.end <= range.start);
+        let end = live.partition_point(|region| region.start < range.end);
+        first..end.max(first)
     }
 
     /// Adds the executable memory in `maps` that is not known yet, unless it `is_left_out`.
@@ -83,31 +80,39 @@ impl CodeRegions {
             else {
                 continue;
             };
-            let tag = self.tags + 1;
-            let mut start = line.range.start;
-            while start < line.range.end {
-                let index = self.indices(start..line.range.end).start;
-                let next = self.live.get(index).copied();
-                let end = next.map_or(line.range.end, |next| next.start.min(line.range.end));
-                if start < end {
-                    let mutable = !is_fixed(&line, maps) || may_change(&line);
-                    self.live.insert(
-                        index,
-                        CodeRegion {
-                            start,
-                            end,
-                            tag,
-                            mutable,
-                        },
-                    );
-                    self.tags = tag;
-                }
-                start = next.map_or(end, |next| next.end);
-            }
-            if self.tags == tag {
+            let is_mutable = || !is_fixed(&line, maps) || may_change(&line);
+            let is_new = self.fill_gaps(line.range.clone(), self.tags + 1, is_mutable);
+            if is_new {
+                self.tags += 1;
                 self.lines.extend_from_slice(text);
             }
         }
+    }
+
+    /// Adds a region for each part of `range` that has none. Returns whether there was such a part.
+    fn fill_gaps(&mut self, range: Range<u64>, tag: u32, is_mutable: impl Fn() -> bool) -> bool {
+        let mut has_added = false;
+        let mut start = range.start;
+        while start < range.end {
+            let index = self.indices(start..range.end).start;
+            let next = self.live.get(index).copied();
+            let end = next.map_or(range.end, |next| next.start.min(range.end));
+            if start < end {
+                let mutable = is_mutable();
+                self.live.insert(
+                    index,
+                    CodeRegion {
+                        start,
+                        end,
+                        tag,
+                        mutable,
+                    },
+                );
+                has_added = true;
+            }
+            start = next.map_or(end, |next| next.end);
+        }
+        has_added
     }
 
     /// Drops what lay in `range`, and returns the addresses whose translations are void.
@@ -115,10 +120,8 @@ impl CodeRegions {
     /// Fixed code goes a whole region at a time, because its translations are linked to each other.
     pub(super) fn remove(&mut self, range: Range<u64>) -> Range<u64> {
         let indices = self.indices(range.clone());
-        let (Some(&low), Some(&high)) = (
-            self.live[indices.clone()].first(),
-            self.live[indices.clone()].last(),
-        ) else {
+        let touched = &self.live[indices.clone()];
+        let (Some(&low), Some(&high)) = (touched.first(), touched.last()) else {
             return range.start..range.start;
         };
         let start = if low.mutable {
@@ -131,6 +134,8 @@ impl CodeRegions {
         } else {
             high.end
         };
+
+        // Put back what is left of the first and the last.
         self.live.drain(indices.clone());
         for rest in [
             CodeRegion { start: end, ..high },
@@ -154,10 +159,12 @@ fn is_fixed(line: &MapsLine<'_>, maps: &[u8]) -> bool {
     if !line.is_file() {
         return !line.writable && (line.name == b"[vdso]" || line.range.start == VSYSCALL_PAGE);
     }
+
     // A private mapping shows what is written to its file, until the page is written through the
     // mapping itself.
     let is_alias =
         |other: MapsLine<'_>| other.shared && other.writable && other.inode == line.inode;
+    // Few processes have any such mapping, and searching is much faster than parsing.
     let has_alias =
         memchr::memmem::find(maps, b" rw-s ").is_some() && MapsLine::all(maps).any(is_alias);
     !line.writable && !line.name.starts_with(b"/memfd:") && !has_alias
@@ -168,18 +175,30 @@ fn is_fixed(line: &MapsLine<'_>, maps: &[u8]) -> bool {
 /// Mappings grow down from the libraries and the heap grows up from the program, so a gigabyte away
 /// leaves the program's own addresses as they would be natively.
 pub(super) fn place_near(maps: &[u8], near: u64, size: usize) -> Option<u64> {
-    const LOW_LIMIT: u64 = 0x7ff0_0000;
+    /// Just below 2 GiB, from where all of the lowest 4 GiB is near.
+    const LOW_CEILING: u64 = 0x7ff0_0000;
+    /// The kernel maps nothing above this unasked (`DEFAULT_MAP_WINDOW` in
+    /// arch/x86/include/asm/page_64_types.h).
+    const MAP_WINDOW: u64 = 1 << 47;
+    const GIB: u64 = 1 << 30;
     const ALIGN: u64 = 2 << 20;
-    let ceiling = if near < 1 << 32 {
-        LOW_LIMIT
+
+    let ceiling = if near < 4 * GIB {
+        LOW_CEILING
     } else {
-        near.min(1 << 47) - (1 << 30)
+        near.min(MAP_WINDOW) - GIB
     };
-    let (mut floor, mut best) = (ALIGN, None);
+
+    // Take the top of the highest gap below the ceiling that is large enough.
+    let mut gap_start = ALIGN;
+    let mut best = None;
     for line in MapsLine::all(maps) {
-        let start = line.range.start.min(ceiling).saturating_sub(size as u64) & !(ALIGN - 1);
-        best = Some(start).filter(|&start| start >= floor).or(best);
-        floor = floor.max(line.range.end);
+        let gap_end = line.range.start.min(ceiling);
+        let start = gap_end.saturating_sub(size as u64) & !(ALIGN - 1);
+        if start >= gap_start {
+            best = Some(start);
+        }
+        gap_start = gap_start.max(line.range.end);
     }
     best
 }

@@ -1,11 +1,18 @@
 //! A view of memory that both the host and the traced code use, perhaps at different addresses.
 
+use std::arch::asm;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
+/// A store is atomic if it stays within a cache line (Intel SDM vol. 3, "Guaranteed Atomic
+/// Operations"). [`SharedMemory::patch`] keeps to this smaller line.
+pub(super) const PATCH_LINE_BYTES: usize = 16;
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct SharedMemory {
+    /// Where we see it.
     host: *mut u8,
+    /// Where the traced code sees it.
     guest: u64,
     len: usize,
 }
@@ -28,6 +35,13 @@ impl SharedMemory {
 
     pub(super) fn address(&self) -> u64 {
         self.guest
+    }
+
+    /// The offset of one of its [`addresses`](Self::addresses).
+    pub(super) fn offset_of(&self, address: u64) -> Option<usize> {
+        self.addresses()
+            .contains(&address)
+            .then(|| (address - self.guest) as usize)
     }
 
     pub(super) fn len(&self) -> usize {
@@ -80,13 +94,13 @@ impl SharedMemory {
         };
     }
 
-    /// Changes four bytes of code that may be running, which must not straddle a 16-byte line.
+    /// Changes four bytes of code that may be running, which must not straddle a multiple of
+    /// [`PATCH_LINE_BYTES`].
     pub(super) fn patch(&self, offset: usize, value: u32) {
+        let field = self.pointer(offset, size_of_val(&value));
         // SAFETY: `pointer` checks the bounds. Assembly makes sure that it is one store, aligned or
         // not.
-        unsafe {
-            std::arch::asm!("mov [{}], {:e}", in(reg) self.pointer(offset, 4), in(reg) value, options(nostack))
-        };
+        unsafe { asm!("mov [{}], {:e}", in(reg) field, in(reg) value, options(nostack)) };
     }
 
     /// The word at `offset`, which running code may use at the same time.

@@ -1,9 +1,10 @@
-//! The routines by which a thread enters the cache, and calls the translator from it.
+//! The routines by which a thread enters the cache, calls the translator from it, and leaves it.
 //!
 //! ```text
 //! miss:     note the exit
 //! gate:     save the registers
-//! saved:    block signals; call the engine on its own stack; unblock them
+//! saved:    block signals
+//! serving:  call the engine on its own stack; unblock signals
 //! served:   restore the registers; jump to where the engine said
 //! start:    return into the translation of the caller
 //! ```
@@ -25,10 +26,13 @@ const EXIT_MISS: u32 = 1;
 /// A signal handler has returned, and the registers are the program's.
 pub(super) const EXIT_SIGNAL: u32 = 2;
 
-/// x87, SSE, AVX and AVX-512: all that the translator and the C library can change. It takes under
-/// 3 KiB.
+/// The components for `xsave`, up to AVX-512: all that the translator and the C library can change.
+/// They take under 3 KiB.
 const SAVED_STATE: u32 = 0xff;
 const STATE_BYTES: i32 = 4096;
+/// The room that the gate makes on its stack. With the flags, which it pushes first, that keeps the
+/// stack aligned to the 64 bytes that `xsave` needs.
+const FRAME_BYTES: i32 = STATE_BYTES + 64 - 8;
 /// `xsave` writes only some bits of it, and `xrstor` faults unless the rest are zero (Intel SDM
 /// vol. 1, 13.4.2).
 const XSAVE_HEADER: Range<i32> = 512..576;
@@ -43,6 +47,13 @@ static BLOCKED: u64 = !(bit(libc::SIGSEGV)
 
 const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
+}
+
+/// Ends a capture: its translation jumps to the function itself, which does nothing.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn stop_marker(_: *mut ()) {
+    // The odd nop keeps a linker from merging it with other empty functions.
+    std::arch::naked_asm!("nop dword ptr [rax + 0x6c6272]", "ret")
 }
 
 /// Takes the engine, and returns the address at which to go on with the registers in `at_gate`.
@@ -73,6 +84,7 @@ pub(super) fn assemble(
     let here =
         |asm: &mut CodeAssembler| Ok::<_, IcedError>(address + asm.assemble(address)?.len() as u64);
     let at_gate = |index: usize| gs(slot!(at_gate) + 8 * index as u32);
+
     let mut asm = CodeAssembler::new(64)?;
     asm.mov(dword_ptr(slot!(exit)).gs(), EXIT_MISS)?;
 
@@ -90,14 +102,16 @@ pub(super) fn assemble(
     asm.mov(rsp, gs(slot!(private_stack)))?;
     asm.pushfq()?;
     asm.cld()?;
-    asm.sub(rsp, STATE_BYTES + 56)?;
+    asm.sub(rsp, FRAME_BYTES)?;
     save_vector_state(&mut asm)?;
+
     asm.mov(rdi, gs(slot!(argument)))?;
     asm.mov(rax, handler as usize as u64)?;
     asm.call(rax)?;
     asm.mov(gs(slot!(resume)), rax)?;
+
     restore_vector_state(&mut asm)?;
-    asm.add(rsp, STATE_BYTES + 56)?;
+    asm.add(rsp, FRAME_BYTES)?;
     asm.popfq()?;
     asm.mov(rsp, at_gate(RSP.into()))?;
     load_mask_address(&mut asm, rsi)?;
@@ -110,7 +124,7 @@ pub(super) fn assemble(
     }
     asm.jmp(gs(slot!(resume)))?;
 
-    // It is called as a function, so rcx, r10 and r11 are free.
+    // As the translation of a `ret`. It is called as a function, so rcx, r10 and r11 are free.
     let start = here(&mut asm)?;
     asm.pop(r10)?;
     asm.mov(r11, gs(slot!(cursor)))?;
@@ -119,18 +133,16 @@ pub(super) fn assemble(
     asm.jmp(qword_ptr(rcx * 8 + table))?;
 
     let end = here(&mut asm)?;
-    Ok((
-        asm.assemble(address)?,
-        GateLayout {
-            miss: address,
-            gate,
-            saved,
-            serving,
-            served,
-            start,
-            end,
-        },
-    ))
+    let layout = GateLayout {
+        miss: address,
+        gate,
+        saved,
+        serving,
+        served,
+        start,
+        end,
+    };
+    Ok((asm.assemble(address)?, layout))
 }
 
 fn load_mask_address(asm: &mut CodeAssembler, register: AsmRegister64) -> Result<(), IcedError> {
@@ -166,20 +178,4 @@ fn restore_vector_state(asm: &mut CodeAssembler) -> Result<(), IcedError> {
     asm.mov(eax, SAVED_STATE)?;
     asm.xor(edx, edx)?;
     asm.xrstor64(ptr(rsp))
-}
-
-/// The size of a [`spawn_stub`].
-pub(super) const SPAWN_STUB_BYTES: usize = 27;
-
-/// A system call that makes a thread or a process. The child, which must not share our slots, goes
-/// on natively at `next`; the parent goes to the address in its `after_spawn` slot.
-pub(super) fn spawn_stub(next: u64) -> [u8; SPAWN_STUB_BYTES] {
-    let mut stub = [0; SPAWN_STUB_BYTES];
-    stub[..7].copy_from_slice(&[0x0f, 0x05, 0x48, 0x89, 0xc1, 0xe3, 8]); // syscall; mov rcx, rax; jrcxz child
-    stub[7..11].copy_from_slice(&[0x65, 0xff, 0x24, 0x25]); // jmp gs:[...]
-    stub[11..15].copy_from_slice(&slot!(after_spawn).to_le_bytes());
-    stub[15..17].copy_from_slice(&[0x48, 0xb9]); // child: mov rcx, next
-    stub[17..25].copy_from_slice(&next.to_le_bytes());
-    stub[25..].copy_from_slice(&[0xff, 0xe1]); // jmp rcx
-    stub
 }

@@ -95,10 +95,8 @@ pub(super) unsafe fn sigaction_for_program([signal, new, old, mask_bytes, ..]: [
 
 /// Sets a signal's action if there is a `new` one, and returns the one before.
 fn exchange(signal: i32, new: Option<&KernelSigaction>) -> Option<KernelSigaction> {
-    let (mut old, new) = (
-        KernelSigaction::default(),
-        new.map_or(std::ptr::null(), std::ptr::from_ref),
-    );
+    let new = new.map_or(std::ptr::null(), std::ptr::from_ref);
+    let mut old = KernelSigaction::default();
     // SAFETY: both pointers are valid or null, and a new action only differs by a stub from one
     // that the program set.
     let result = unsafe {
@@ -113,6 +111,7 @@ fn exchange(signal: i32, new: Option<&KernelSigaction>) -> Option<KernelSigactio
     (result == 0).then_some(old)
 }
 
+/// Puts a stub in place of the signal's handler, if it has one that is no stub.
 fn wrap(signal: i32) {
     let Some(mut expected) = exchange(signal, None) else {
         return;
@@ -121,6 +120,7 @@ fn wrap(signal: i32) {
     if wanted == expected {
         return;
     }
+
     // The kernel has no compare-and-swap. If another thread set an action just now, that one must
     // be put back.
     while let Some(found) = exchange(signal, Some(&wanted))
@@ -131,12 +131,14 @@ fn wrap(signal: i32) {
     }
 }
 
+/// The action with its handler's stub, which is the first free one if the handler is new.
 fn wrapped(action: KernelSigaction) -> KernelSigaction {
     if matches!(action.handler, libc::SIG_DFL | libc::SIG_IGN)
         || original_of(action.handler).is_some()
     {
         return action;
     }
+
     for (index, original) in ORIGINALS.iter().enumerate() {
         let claimed =
             original.compare_exchange(0, action.handler, Ordering::SeqCst, Ordering::SeqCst);
@@ -208,6 +210,7 @@ unsafe extern "C" fn wrapper() {
         "lea rax, [rsp + 8]",
         "cmp rax, rdx",
         "jne 2f",
+        // Keep the signal, its information and the handler. Then, at 24, keep the capture.
         "sub rsp, 40",
         ".cfi_def_cfa_offset 48",
         "mov [rsp], rdi",
@@ -223,9 +226,11 @@ unsafe extern "C" fn wrapper() {
         "jnz 3f",
         "add rsp, 40",
         ".cfi_def_cfa_offset 8",
+        // Outside a capture, the handler returns straight to our caller.
         "2:",
         "xor eax, eax",
         "jmp rcx",
+        // Inside one, it returns here, so that the thread can be sent back to the cache.
         "3:",
         ".cfi_def_cfa_offset 48",
         "xor eax, eax",

@@ -6,12 +6,13 @@
 
 use libc::{REG_EFL, REG_RIP, c_int, mcontext_t, siginfo_t, ucontext_t};
 
-use super::engine::{RUNNING, START_PC, SignalDetour, ThreadEngine};
-use super::gate::{EXIT_SIGNAL, SPAWN_STUB_BYTES};
+use super::cache::{RUNNING, START_PC, SignalDetour, ThreadCache};
+use super::gate::EXIT_SIGNAL;
+use super::spawn::SpawnProgress;
 use super::step::InterruptedCpu;
 use crate::engine::software::area::Gprs;
 use crate::engine::software::translator::CachePosition;
-use crate::engine::software::translator::x86::{R10, RAX, RCX};
+use crate::engine::software::translator::x86::{R10, RAX, RCX, SYSCALL_BYTES};
 
 /// Where a context keeps each general register, in the order of their encoding.
 const IN_CONTEXT: [c_int; 16] = {
@@ -21,7 +22,7 @@ const IN_CONTEXT: [c_int; 16] = {
         REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
     ]
 };
-const SYSCALL_BYTES: u64 = 2;
+/// `X86_EFLAGS_TF` in asm/processor-flags.h.
 const TRAP_FLAG: i64 = 1 << 8;
 /// The word of a `siginfo_t` that holds `si_addr`, or `si_call_addr`.
 const ADDRESS_WORD: usize = 2;
@@ -44,50 +45,50 @@ pub(super) unsafe extern "C" fn leave_cache(
     info: *mut siginfo_t,
     context: *mut ucontext_t,
 ) -> u64 {
-    // SAFETY: the engine is this thread's, and its own code is not running. The context is in the
-    // signal's frame.
-    let (Some(engine), context) =
-        (unsafe { (RUNNING.get().as_mut(), &mut (*context).uc_mcontext) })
-    else {
+    // SAFETY: the cache is this thread's, and the engine's own code is not running.
+    let Some(cache) = (unsafe { RUNNING.get().as_mut() }) else {
         return NO_CAPTURE;
     };
+    // SAFETY: the context is in the signal's frame.
+    let context = unsafe { &mut (*context).uc_mcontext };
+
     let mut cpu = read_context(context);
     let interrupted = cpu.rip;
-    let then = engine.settle(&mut cpu);
+    let after = cache.settle(&mut cpu);
     write_context(&cpu, context);
-    let Some(then) = then else { return NO_CAPTURE };
-
-    use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-    // SAFETY: the frame always has room for the information, and the kernel's pointer is valid or
-    // null.
-    let (address, vector_state) = unsafe {
-        (
-            &mut *info.cast::<u64>().add(ADDRESS_WORD),
-            context.fpregs.as_mut(),
-        )
+    let Some(after) = after else {
+        return NO_CAPTURE;
     };
-    if matches!(
+
+    // The kernel reports the address of an instruction that faults, which was in the cache.
+    use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    let is_fault = matches!(
         signal,
         SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP | SIGSYS
-    ) && *address == interrupted
-    {
+    );
+    // SAFETY: the frame always has room for the information.
+    let address = unsafe { &mut *info.cast::<u64>().add(ADDRESS_WORD) };
+    if is_fault && *address == interrupted {
         *address = cpu.rip;
     }
-    if let Some(state) = vector_state
-        && let Some(CachePosition::At(x87_instruction)) = engine.translator.position(state.rip)
+
+    // So does the x87 unit, of its last instruction.
+    // SAFETY: the kernel's pointer is valid or null.
+    if let Some(state) = unsafe { context.fpregs.as_mut() }
+        && let Some(CachePosition::At(x87_instruction)) = cache.translator.position(state.rip)
     {
         state.rip = x87_instruction.pc;
     }
 
-    match then {
+    match after {
         AfterHandler::Native => NO_CAPTURE,
         AfterHandler::Traced => {
             // One signal may follow another before the thread is back.
-            engine.detour.get_or_insert(SignalDetour {
+            cache.detour.get_or_insert(SignalDetour {
                 from: cpu.rip,
                 to: cpu.rip,
             });
-            engine.captures
+            cache.captures
         }
     }
 }
@@ -98,22 +99,24 @@ pub(super) unsafe extern "C" fn leave_cache(
 /// `capture` is what [`leave_cache`] returned for `context`.
 pub(super) unsafe extern "C" fn return_to_cache(capture: u64, context: *mut ucontext_t) {
     // SAFETY: as in `leave_cache`.
-    let (Some(engine), context) =
-        (unsafe { (RUNNING.get().as_mut(), &mut (*context).uc_mcontext) })
-    else {
+    let Some(cache) = (unsafe { RUNNING.get().as_mut() }) else {
         return;
     };
+    // SAFETY: likewise.
+    let context = unsafe { &mut (*context).uc_mcontext };
+
     // A handler that switches stacks may outlast its capture, and a thread that steps would never
     // get past the gate.
-    if engine.captures != capture || context.gregs[REG_EFL as usize] & TRAP_FLAG != 0 {
+    if cache.captures != capture || context.gregs[REG_EFL as usize] & TRAP_FLAG != 0 {
         return;
     }
-    let Some(detour) = &mut engine.detour else {
+    let Some(detour) = &mut cache.detour else {
         return;
     };
+
     detour.to = context.gregs[REG_RIP as usize] as u64;
-    engine.area.slots().exit = EXIT_SIGNAL;
-    context.gregs[REG_RIP as usize] = engine.routines.gate as i64;
+    cache.area.slots().exit = EXIT_SIGNAL;
+    context.gregs[REG_RIP as usize] = cache.routines.gate as i64;
 }
 
 fn read_context(context: &mcontext_t) -> InterruptedCpu {
@@ -133,18 +136,22 @@ fn write_context(cpu: &InterruptedCpu, context: &mut mcontext_t) {
     context.gregs[REG_EFL as usize] = cpu.flags as i64;
 }
 
-impl ThreadEngine {
+impl ThreadCache {
     /// Gives `cpu` the program's registers at the nearest boundary. If it cannot, the thread can
     /// still go on from `cpu`.
     fn settle(&mut self, cpu: &mut InterruptedCpu) -> Option<AfterHandler> {
         let routines = self.routines;
+
+        // The engine has served an exit, so skip to the end of the gate.
         if (routines.served..routines.start).contains(&cpu.rip) {
             (cpu.registers, cpu.rip) = (self.area.slots().at_gate, self.area.slots().resume);
-            if self.has_failed() {
+            if self.failure.is_some() {
                 return Some(AfterHandler::Native);
             }
         }
+
         loop {
+            // It has not seen this exit yet, and will not.
             if (routines.gate..routines.serving).contains(&cpu.rip) {
                 if cpu.rip >= routines.saved {
                     cpu.registers = self.area.slots().at_gate;
@@ -152,8 +159,8 @@ impl ThreadEngine {
                 cpu.rip = self.take_back_exit(&mut cpu.registers);
                 return Some(AfterHandler::Traced);
             }
-            if self.spawn_stubs.addresses().contains(&cpu.rip) {
-                return Some(self.settle_in_spawn_stub(cpu));
+            if let Some(progress) = self.spawn_stubs.progress_at(cpu.rip) {
+                return Some(settle_in_spawn_stub(cpu, progress));
             }
 
             let in_routine = (routines.miss..routines.gate).contains(&cpu.rip)
@@ -168,6 +175,8 @@ impl ThreadEngine {
                 cpu.rip = boundary.pc;
                 return Some(AfterHandler::Traced);
             }
+
+            // It is past the point of no return of some sequence.
             // SAFETY: it is our own code, which the thread was about to run.
             unsafe { cpu.step(self.area.slots().address) }?;
         }
@@ -185,6 +194,7 @@ impl ThreadEngine {
             return detour.to;
         }
 
+        // It is an indirect branch that found no pad.
         let target = registers[usize::from(R10)];
         let source = self.translator.undo_lookup(registers, &mut self.area).pc;
         if source != START_PC {
@@ -197,21 +207,21 @@ impl ThreadEngine {
         });
         target
     }
+}
 
-    /// A stub runs with the program's registers, but for `rcx`.
-    fn settle_in_spawn_stub(&self, cpu: &mut InterruptedCpu) -> AfterHandler {
-        let offset = (cpu.rip - self.spawn_stubs.address()) as usize;
-        let next = self.spawns[offset / SPAWN_STUB_BYTES];
-        if offset.is_multiple_of(SPAWN_STUB_BYTES) {
-            cpu.rip = next - SYSCALL_BYTES;
-            return AfterHandler::Traced;
-        }
-        (cpu.rip, cpu.registers[usize::from(RCX)]) = (next, next);
-        let is_child = cpu.registers[usize::from(RAX)] == 0;
-        if is_child {
-            AfterHandler::Native
-        } else {
-            AfterHandler::Traced
-        }
+/// A stub runs with the program's registers, but for `rcx`.
+fn settle_in_spawn_stub(cpu: &mut InterruptedCpu, progress: SpawnProgress) -> AfterHandler {
+    if !progress.has_made_call {
+        cpu.rip = progress.next - SYSCALL_BYTES;
+        return AfterHandler::Traced;
+    }
+
+    cpu.rip = progress.next;
+    cpu.registers[usize::from(RCX)] = progress.next;
+    let is_child = cpu.registers[usize::from(RAX)] == 0;
+    if is_child {
+        AfterHandler::Native
+    } else {
+        AfterHandler::Traced
     }
 }

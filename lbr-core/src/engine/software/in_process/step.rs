@@ -10,6 +10,7 @@ use crate::arch::decode::{MAX_INSTRUCTION_BYTES, instruction_at};
 use crate::engine::software::area::Gprs;
 use crate::engine::software::translator::x86::{RCX, RSP};
 
+/// `X86_EFLAGS_ZF` in asm/processor-flags.h.
 const ZERO_FLAG: u64 = 1 << 6;
 
 /// The registers of an interrupted thread.
@@ -30,12 +31,12 @@ impl InterruptedCpu {
         let bytes =
             unsafe { std::slice::from_raw_parts(self.rip as *const u8, MAX_INSTRUCTION_BYTES) };
         let instruction = instruction_at(bytes, self.rip);
-        self.rip = InstructionStep {
+        let mut step = InstructionStep {
             cpu: self,
             instruction: &instruction,
             slots,
-        }
-        .run()?;
+        };
+        self.rip = step.run()?;
         Some(())
     }
 }
@@ -72,9 +73,8 @@ impl InstructionStep<'_> {
             }
             Mnemonic::Pop => {
                 // SAFETY: the thread was about to read it.
-                self.write(0, unsafe {
-                    (self.cpu.registers[rsp] as *const u64).read_unaligned()
-                });
+                let top = unsafe { (self.cpu.registers[rsp] as *const u64).read_unaligned() };
+                self.write(0, top);
                 self.cpu.registers[rsp] += 8;
             }
             Mnemonic::Jmp => is_taken = true,
@@ -86,6 +86,8 @@ impl InstructionStep<'_> {
             }
             _ => return None,
         }
+
+        // The operand of a jump is its target.
         Some(if is_taken {
             self.read(0)
         } else {
@@ -124,7 +126,7 @@ impl InstructionStep<'_> {
         }
         let register = self.instruction.op_register(operand);
         let whole = &mut self.cpu.registers[register.full_register().number()];
-        // Writing 32 bits clears the rest, and writing fewer keeps it.
+        // Writing 32 bits clears the rest, and writing fewer keeps it (Intel SDM vol. 1, 3.4.1.1).
         let kept = if register.size() < 4 {
             *whole & !mask(register)
         } else {
@@ -139,10 +141,8 @@ impl InstructionStep<'_> {
 
     /// The address of the memory operand within its segment.
     fn address(&self) -> u64 {
-        let (base, index) = (
-            self.instruction.memory_base(),
-            self.instruction.memory_index(),
-        );
+        let base = self.instruction.memory_base();
+        let index = self.instruction.memory_index();
         // For an operand relative to `rip`, the decoder has added that already.
         let mut address = self.instruction.memory_displacement64();
         if base.is_gpr() {
@@ -169,6 +169,7 @@ impl InstructionStep<'_> {
     }
 }
 
+/// As many ones as the register has bits.
 fn mask(register: Register) -> u64 {
     u64::MAX >> (64 - 8 * register.size())
 }

@@ -5,7 +5,7 @@ use std::arch::asm;
 use crate::engine::software::area::ThreadSlots;
 
 /// The pointer's index among the words that `fxsave64` stores, and among the half words that
-/// `fnstenv` does.
+/// `fnstenv` does (Intel SDM vol. 1, table 10-2 and figure 8-9).
 const IN_STATE: usize = 1;
 const IN_ENVIRONMENT: usize = 3;
 
@@ -16,10 +16,9 @@ struct FxsaveArea([u64; 64]);
 #[inline]
 pub(super) fn correct_live_pointer(slots: &mut ThreadSlots) {
     if slots.x87_copy != 0 {
-        replace_pointer(
-            std::mem::take(&mut slots.x87_copy),
-            std::mem::take(&mut slots.x87_own),
-        );
+        replace_pointer(slots.x87_copy, slots.x87_own);
+        slots.x87_copy = 0;
+        slots.x87_own = 0;
     }
 }
 

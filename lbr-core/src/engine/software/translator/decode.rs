@@ -2,22 +2,24 @@
 
 use iced_x86::{Code, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::arena::Refusal;
-use super::x86::Gpr;
+use super::exit::Refusal;
+use super::x86::{ConditionCode, DISP32_BYTES};
 
-pub(super) const MAX_LEN: usize = 15;
+/// `int 0x80`, the system call of 32-bit programs.
+const INT_0X80: [u8; 2] = [0xcd, 0x80];
 
 /// What an instruction does to the flow of control.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum InstructionFlow {
     /// Nothing, and it has no other effect either.
     Nop,
+    /// It goes on to the next.
     Next,
     /// It traps, so what follows may not be code.
     Trap,
     Jump,
-    /// A `jcc` with this condition code.
-    Cond(u8),
+    /// `jcc`
+    Cond(ConditionCode),
     /// `loop` or `jrcxz`, which only have a short form.
     ShortCond,
     /// `xbegin`, whose transaction we abort at once.
@@ -41,6 +43,21 @@ impl InstructionFlow {
             Nop | Next | Cond(_) | ShortCond | Call | IndirectCall | Syscall
         )
     }
+
+    /// Whether control can run off the end of its translation. A call's return does not: it is
+    /// looked up.
+    pub(super) fn translation_falls_through(self) -> bool {
+        use InstructionFlow::*;
+        matches!(self, Nop | Next | Trap | Cond(_) | ShortCond | Syscall)
+    }
+
+    pub(super) fn is_direct_jump(self) -> bool {
+        matches!(self, Self::Jump | Self::Cond(_) | Self::ShortCond)
+    }
+
+    pub(super) fn is_call(self) -> bool {
+        matches!(self, Self::Call | Self::IndirectCall)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -49,19 +66,21 @@ pub(super) struct DecodedInstruction {
     /// Where a direct branch goes, or what a RIP-relative operand names.
     pub(super) target: u64,
     pub(super) flow: InstructionFlow,
-    pub(super) len: u8,
+    len: u8,
     /// The offset of a RIP-relative displacement, or 0.
-    pub(super) displacement: u8,
-    pub(super) reads_r11: bool,
+    rip_displacement_offset: u8,
+    /// It needs the program's value of `r11`, in place of the cursor.
+    pub(super) uses_r11: bool,
     pub(super) may_write_r11: bool,
+    /// Its first operand is in memory.
     pub(super) may_write_memory: bool,
-    pub(super) flags: FlagUse,
+    flags: FlagUse,
 }
 
 /// What an instruction makes of the arithmetic flags that it finds. Only the commonest are told
 /// apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum FlagUse {
+enum FlagUse {
     Overwritten,
     Untouched,
     MayBeRead,
@@ -69,10 +88,14 @@ pub(super) enum FlagUse {
 
 /// Whether the flags at the start of `run` can be changed with no effect on the program.
 pub(super) fn flags_are_dead(run: &[DecodedInstruction]) -> bool {
-    run.iter()
-        .map(|instruction| instruction.flags)
-        .find(|&flags| flags != FlagUse::Untouched)
-        == Some(FlagUse::Overwritten)
+    for instruction in run {
+        match instruction.flags {
+            FlagUse::Overwritten => return true,
+            FlagUse::MayBeRead => return false,
+            FlagUse::Untouched => {}
+        }
+    }
+    false
 }
 
 fn flags_of(mnemonic: Mnemonic) -> FlagUse {
@@ -86,59 +109,65 @@ fn flags_of(mnemonic: Mnemonic) -> FlagUse {
 }
 
 impl DecodedInstruction {
-    pub(super) fn next(&self) -> u64 {
-        self.pc + u64::from(self.len)
-    }
-
-    /// Decodes the next instruction. `bytes` starts with it.
+    /// Decodes the next instruction, with `scratch` as room to do so. `bytes` starts with it.
     #[inline]
-    pub(super) fn new(
-        decoder: &mut Decoder<'_>,
-        instruction: &mut Instruction,
-        bytes: &[u8],
-    ) -> Self {
-        decoder.decode_out(instruction);
+    pub(super) fn new(decoder: &mut Decoder<'_>, scratch: &mut Instruction, bytes: &[u8]) -> Self {
+        use InstructionFlow::{IndirectCall, IndirectJump, Next, Nop, Trap};
+
+        decoder.decode_out(scratch);
+        let instruction = &*scratch;
         let flow = flow_of(instruction, bytes);
         let mut decoded = Self {
             pc: instruction.ip(),
             target: instruction.near_branch_target(),
             flow,
             len: instruction.len() as u8,
-            displacement: 0,
-            reads_r11: false,
+            rip_displacement_offset: 0,
+            uses_r11: false,
             may_write_r11: false,
             may_write_memory: false,
-            flags: if matches!(flow, InstructionFlow::Next | InstructionFlow::Nop) {
-                flags_of(instruction.mnemonic())
-            } else {
-                FlagUse::MayBeRead
+            flags: match flow {
+                Next | Nop => flags_of(instruction.mnemonic()),
+                _ => FlagUse::MayBeRead,
             },
         };
-        if matches!(
-            flow,
-            InstructionFlow::Next
-                | InstructionFlow::Trap
-                | InstructionFlow::IndirectJump
-                | InstructionFlow::IndirectCall
-        ) {
-            let is_r11 = |register: Register| register.full_register() == Register::R11;
-            decoded.may_write_r11 = register_operands(instruction).into_iter().any(is_r11);
-            decoded.reads_r11 = decoded.may_write_r11
-                || is_r11(instruction.memory_base())
-                || is_r11(instruction.memory_index());
-            decoded.may_write_memory = instruction.op0_kind() >= OpKind::MemorySegSI;
-            if instruction.is_ip_rel_memory_operand() {
-                decoded.target = instruction.ip_rel_memory_address();
-                decoded.displacement = decoder
-                    .get_constant_offsets(instruction)
-                    .displacement_offset() as u8;
-            }
+        // Only these take their operands into the translation.
+        if matches!(flow, Next | Trap | IndirectJump | IndirectCall) {
+            decoded.note_operands(decoder, instruction);
         }
         decoded
     }
+
+    #[inline]
+    fn note_operands(&mut self, decoder: &Decoder<'_>, instruction: &Instruction) {
+        let is_r11 = |register: Register| register.full_register() == Register::R11;
+        self.may_write_r11 = register_operands(instruction).into_iter().any(is_r11);
+        self.uses_r11 = self.may_write_r11
+            || is_r11(instruction.memory_base())
+            || is_r11(instruction.memory_index());
+
+        // iced-x86 lists the kinds of memory operand last, from this one on.
+        self.may_write_memory = instruction.op0_kind() >= OpKind::MemorySegSI;
+
+        if instruction.is_ip_rel_memory_operand() {
+            self.target = instruction.ip_rel_memory_address();
+            let offsets = decoder.get_constant_offsets(instruction);
+            self.rip_displacement_offset = offsets.displacement_offset() as u8;
+        }
+    }
+
+    /// The address of the instruction after it.
+    pub(super) fn next(&self) -> u64 {
+        self.pc + u64::from(self.len)
+    }
+
+    /// Where among its bytes the displacement lies, if it has an operand relative to `rip`.
+    pub(super) fn rip_displacement_offset(&self) -> Option<usize> {
+        (self.rip_displacement_offset != 0).then_some(self.rip_displacement_offset.into())
+    }
 }
 
-fn register_operands(instruction: &Instruction) -> [Register; 4] {
+pub(super) fn register_operands(instruction: &Instruction) -> [Register; 4] {
     [
         instruction.op0_register(),
         instruction.op1_register(),
@@ -149,29 +178,22 @@ fn register_operands(instruction: &Instruction) -> [Register; 4] {
 
 #[inline]
 fn flow_of(instruction: &Instruction, bytes: &[u8]) -> InstructionFlow {
-    let len = instruction.len();
+    if instruction.is_invalid() {
+        return InstructionFlow::Undecodable;
+    }
+    if uses_gs(instruction) {
+        return InstructionFlow::Refused(Refusal::UsesGs);
+    }
+
+    let bytes = &bytes[..instruction.len()];
     match instruction.flow_control() {
-        _ if instruction.is_invalid() => InstructionFlow::Undecodable,
-        _ if uses_gs(instruction) => InstructionFlow::Refused(Refusal::UsesGs),
         FlowControl::Next => match instruction.mnemonic() {
             Mnemonic::Nop | Mnemonic::Endbr64 => InstructionFlow::Nop,
             Mnemonic::Hlt => InstructionFlow::Trap,
             _ => InstructionFlow::Next,
         },
-        // Control falls through either way, so it is never taken.
-        FlowControl::ConditionalBranch
-            if instruction.near_branch_target() == instruction.next_ip() =>
-        {
-            InstructionFlow::Next
-        }
-        FlowControl::ConditionalBranch if instruction.is_jcc_short() => {
-            InstructionFlow::Cond(bytes[len - 2] & 15)
-        }
-        FlowControl::ConditionalBranch if instruction.is_jcc_near() => {
-            InstructionFlow::Cond(bytes[len - 5] & 15)
-        }
-        FlowControl::ConditionalBranch => InstructionFlow::ShortCond,
-        FlowControl::Interrupt if bytes[..len].ends_with(&[0xcd, 0x80]) => {
+        FlowControl::ConditionalBranch => flow_of_conditional(instruction, bytes),
+        FlowControl::Interrupt if bytes.ends_with(&INT_0X80) => {
             InstructionFlow::Refused(Refusal::FarTransfer)
         }
         FlowControl::Interrupt | FlowControl::Exception => InstructionFlow::Trap,
@@ -192,6 +214,24 @@ fn flow_of(instruction: &Instruction, bytes: &[u8]) -> InstructionFlow {
     }
 }
 
+#[inline]
+fn flow_of_conditional(instruction: &Instruction, bytes: &[u8]) -> InstructionFlow {
+    // Control falls through either way, so it is never taken.
+    if instruction.near_branch_target() == instruction.next_ip() {
+        return InstructionFlow::Next;
+    }
+
+    let displacement_bytes = if instruction.is_jcc_short() {
+        1
+    } else if instruction.is_jcc_near() {
+        DISP32_BYTES
+    } else {
+        return InstructionFlow::ShortCond;
+    };
+    let opcode = bytes[bytes.len() - displacement_bytes - 1];
+    InstructionFlow::Cond(ConditionCode::of_opcode(opcode))
+}
+
 fn uses_gs(instruction: &Instruction) -> bool {
     instruction.segment_prefix() == Register::GS
         || (instruction.op0_register() == Register::GS && instruction.mnemonic() != Mnemonic::Push)
@@ -199,22 +239,4 @@ fn uses_gs(instruction: &Instruction) -> bool {
             instruction.mnemonic(),
             Mnemonic::Rdgsbase | Mnemonic::Wrgsbase | Mnemonic::Lgs
         )
-}
-
-/// Rewrites a RIP-relative operand as `[register + 0]`, with a register that the instruction does
-/// not use.
-pub(super) fn rebase(bytes: &mut [u8], displacement: usize) -> Gpr {
-    bytes[displacement..displacement + 4].fill(0);
-    // rsi, rdi and rbp, or r14, r15 and r13 if a prefix says so: no instruction with an explicit
-    // memory operand uses them implicitly, and none has more than two register operands beside it.
-    let free = [6, 7, 5].into_iter().find_map(|base| {
-        bytes[displacement - 1] = bytes[displacement - 1] & 0x38 | 0x80 | base;
-        let instruction = Decoder::new(64, bytes, 0).decode();
-        let base = instruction.memory_base().full_register();
-        register_operands(&instruction)
-            .iter()
-            .all(|used| used.full_register() != base)
-            .then(|| base.number())
-    });
-    free.expect("one of three registers is free") as Gpr
 }

@@ -4,22 +4,26 @@ use crate::engine::software::area::BranchEntry;
 use crate::engine::software::pages::{PageMap, PageVec, page_vec};
 use crate::model::BranchKind;
 
+/// The index that names no end. As a source it is no branch, and as a target it says that the
+/// branch is linked, so that its source knows the target.
+pub(super) const NO_END: u32 = 0;
+
 /// A branch instruction, or a target of indirect ones.
 #[derive(Debug, Clone, Copy)]
-pub(in super::super) struct BranchEnd {
-    pub(in super::super) pc: u64,
+pub(crate) struct BranchEnd {
+    pub(crate) pc: u64,
     /// The tag of its region.
-    pub(in super::super) region: u32,
-    /// For a direct branch, the distance to its target in the same region. For an indirect one,
-    /// what it added to the stack pointer.
-    pub(in super::super) delta: i32,
-    pub(in super::super) kind: BranchKind,
+    pub(crate) region: u32,
+    /// For a linked branch, the distance to its target in the same region. For one that is looked
+    /// up, what it added to the stack pointer.
+    pub(crate) delta: i32,
+    pub(crate) kind: BranchKind,
     /// Control left before the instruction ran, as it does for a signal.
-    pub(in super::super) interrupted: bool,
+    pub(crate) interrupted: bool,
 }
 
 impl BranchEnd {
-    pub(in super::super) fn new(pc: u64, region: u32, kind: BranchKind) -> Self {
+    pub(crate) fn new(pc: u64, region: u32, kind: BranchKind) -> Self {
         Self {
             pc,
             region,
@@ -30,10 +34,11 @@ impl BranchEnd {
     }
 }
 
-/// It only grows, so an entry keeps its meaning after its code is gone.
-pub(in super::super) struct BranchEnds {
+/// All the ends of an address space. It only grows, so an entry keeps its meaning after its code is
+/// gone.
+pub(crate) struct BranchEnds {
     all: PageVec<BranchEnd>,
-    /// Those that the host added, which would otherwise grow with every signal.
+    /// The indices of those that the host added, so that not every signal adds two more.
     interned: PageMap<(u64, u32, bool), u32>,
 }
 
@@ -47,7 +52,7 @@ impl BranchEnds {
         }
     }
 
-    pub(in super::super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.all.len()
     }
 
@@ -57,38 +62,35 @@ impl BranchEnds {
     }
 
     /// The index of an end of a branch that the host records. As a source, it is that of a signal.
-    pub(in super::super) fn intern(&mut self, pc: u64, region: u32, interrupted: bool) -> u32 {
-        *self
-            .interned
-            .entry((pc, region, interrupted))
-            .or_insert_with(|| {
-                self.all.push(BranchEnd {
-                    interrupted,
-                    ..BranchEnd::new(pc, region, BranchKind::Signal)
-                });
-                self.all.len() as u32 - 1
-            })
+    pub(crate) fn intern(&mut self, pc: u64, region: u32, interrupted: bool) -> u32 {
+        let key = (pc, region, interrupted);
+        if let Some(&index) = self.interned.get(&key) {
+            return index;
+        }
+        let end = BranchEnd::new(pc, region, BranchKind::Signal);
+        let index = self.add(BranchEnd { interrupted, ..end });
+        self.interned.insert(key, index);
+        index
     }
 
     /// A wild write by the program can leave any index, which then names no branch.
     #[inline]
-    pub(in super::super) fn get(&self, index: u32) -> BranchEnd {
-        *self.all.get(index as usize).unwrap_or(&self.all[0])
+    pub(crate) fn get(&self, index: u32) -> BranchEnd {
+        *self
+            .all
+            .get(index as usize)
+            .unwrap_or(&self.all[NO_END as usize])
     }
 
     /// The source of a branch, and the address and region of its target.
     #[inline]
-    pub(in super::super) fn of(&self, entry: BranchEntry) -> (BranchEnd, (u64, u32)) {
+    pub(crate) fn of(&self, entry: BranchEntry) -> (BranchEnd, (u64, u32)) {
         let source = self.get(entry.source());
-        match entry.target() {
-            0 => (
-                source,
-                (
-                    source.pc.wrapping_add_signed(source.delta.into()),
-                    source.region,
-                ),
-            ),
-            target => (source, (self.get(target).pc, self.get(target).region)),
+        if entry.target() == NO_END {
+            let target = source.pc.wrapping_add_signed(source.delta.into());
+            return (source, (target, source.region));
         }
+        let target = self.get(entry.target());
+        (source, (target.pc, target.region))
     }
 }

@@ -1,44 +1,102 @@
 //! The translator: it turns the program's code into a copy that also records each taken branch.
 //!
 //! It knows nothing of ptrace or of signals, and never calls the global allocator, so it can run
-//! inside the traced process as well as outside it. A [`TranslatorHost`] reads code and maps memory for it,
-//! and deals with each [`CacheExit`]. Translated code keeps the program's flags, stack and registers,
-//! except that `r11` holds the cursor.
+//! inside the traced process as well as outside it. A [`TranslatorHost`] reads code and maps memory
+//! for it, and deals with each [`CacheExit`]. Translated code keeps the program's flags, stack and
+//! registers, except that `r11` holds the *cursor*, which says where the next branch is recorded.
+//!
+//! # One conditional branch
+//!
+//! The translator adds the branch to [`BranchEnds`], with its address and its target's. Say that it
+//! gets index 17. That number is all that the running code records.
+//!
+//! ```text
+//! The program             Its translation, recording in a ring
+//!
+//!                                 mov  qword gs:[r11+r11], 17  ; written, taken or not
+//!         cmp  eax, 5             cmp  eax, 5
+//!         jne  there              jne  entry
+//!         ...                     ...
+//! there:                  entry:  add  r11b, 4                 ; taken, so keep it
+//!         sub  ebx, 1     body:   sub  ebx, 1
+//! ```
+//!
+//! If the branch is not taken, the cursor stays, and the next branch overwrites the 17. `gs` points
+//! to the thread's own [`ThreadArea`]. Only the two added lines depend on the [`RecordingMode`]:
+//!
+//! | Mode | Before the branch | At `entry` |
+//! |---|---|---|
+//! | Ring | `mov gs:[r11+r11], 17` | `add r11b, 4`, which wraps |
+//! | Stream | the same | `add r11, 4`, and `jz` to the host if the stream is full |
+//! | Count | `mov r11d, 17` | `inc gs:[COUNTERS + r11*8]` |
+//!
+//! The host later takes the 17 from the area, as a [`BranchEntry`] in the ring or the stream, or as
+//! the index of a counter. [`BranchLocator::branch`] looks it up, and makes a `Branch` between two
+//! places in files. The tracer's `trail` module collects those in an `Event::Snapshot`, or has
+//! [`totals`] sum them up for an `Event::Counts`. In process, [`RecordedBranches`] does the same.
+//!
+//! # The parts
+//!
+//! A *unit* is what is translated in one go, which is about a function. It consists of *blocks*,
+//! each of which starts where a branch can arrive. The *cache* is all the translated code.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | [`host`], [`exit`] | What the host provides, and why translated code comes back to it |
+//! | [`discover`], [`decode`] | First step: find and classify a unit's instructions |
+//! | [`emit`] | Second step: write their translation |
+//! | [`buffer`], [`opcodes`], [`x86`] | The bytes of each instruction that is written |
+//! | [`arena`], [`block`] | Where the code lies |
+//! | [`pad_table`], [`syscall_table`] | The tables that the code reads |
+//! | [`ends`] | What the recorded numbers mean |
+//! | [`marks`], [`state`] | The program's registers, wherever in the cache a thread stops |
+//!
+//! [`RecordingMode`]: super::area::RecordingMode
+//! [`BranchLocator::branch`]: super::locator::BranchLocator::branch
+//! [`totals`]: super::totals::totals
+//! [`RecordedBranches`]: super::in_process::RecordedBranches
 
 mod arena;
+mod block;
+mod buffer;
 mod decode;
 mod discover;
 mod emit;
 mod ends;
-mod lookup;
-mod recording;
+mod exit;
+mod host;
+mod marks;
+mod opcodes;
+mod pad_table;
 mod state;
-mod transfer;
+mod syscall_table;
 pub(super) mod x86;
-mod x87;
 
 use std::ops::Range;
 
 use arena::Arena;
-pub(super) use arena::{CacheExit, ExitReason, Refusal};
+pub(super) use arena::MIN_ARENA_BYTES;
+use block::{BlockKey, TranslatedBlock};
 use discover::{TranslationUnit, UnitExtent};
 use emit::{Fixup, UnitEmitter};
 pub(super) use ends::BranchEnds;
-use lookup::LookupTables;
-pub(super) use lookup::TABLE_BYTES;
+pub(super) use exit::{CacheExit, EXIT_LEFT, ExitReason, Refusal};
+pub(super) use host::{Passage, PassageKind, ProbeCall, TranslatorHost, TranslatorOptions};
+pub(super) use marks::CachePosition;
+use pad_table::PadTable;
 use state::RegisterState;
-pub(super) use state::{Boundary, CachePosition, take_cursor};
+pub(super) use state::{Boundary, take_cursor};
+use syscall_table::SyscallWatchTable;
+use x86::{R10, RCX, RSP};
 
-use super::area::{BranchEntry, Gprs, RecordingMode, ThreadArea};
+use super::area::{BranchEntry, Gprs, ThreadArea};
 use super::pages::{PageMap, PageVec, page_vec};
 use super::regions::CodeRegion;
 use super::shared::SharedMemory;
+use crate::arch::decode::instruction_at;
 
-/// The smallest arena in which the largest unit fits.
-pub(super) const MIN_ARENA_BYTES: usize = 2 << 20;
-/// What the `exit` slot holds once a thread has reached [`TranslatorOptions::leave_at`]. No arena has an exit
-/// with this id.
-pub(super) const EXIT_LEFT: u32 = 0xff;
+/// The size of the memory for the tables, which must lie in the lowest 2 GiB.
+pub(super) const TABLE_BYTES: usize = PadTable::BYTES + SyscallWatchTable::BYTES;
 /// An arena serves the code within this distance of its home.
 const ARENA_REACH: u64 = 768 << 20;
 /// Past this many arenas, distant code shares them and pays for far operands.
@@ -46,181 +104,46 @@ const MAX_ARENAS: usize = 32;
 /// Bounds the work that one exit can cause.
 const MOST_UNITS_AHEAD: usize = 64;
 
-/// What the translator needs from whoever runs it.
-pub(super) trait TranslatorHost {
-    type Error;
-
-    /// Reads one page of the program's code, if it is readable. The last instruction of a region
-    /// may reach into a page that is not known to be `is_executable`.
-    fn read_page(&self, address: u64, page: &mut [u8], is_executable: bool) -> bool;
-
-    /// Every probe, by address.
-    fn probes(&self) -> &[ProbeCall];
-
-    /// Every passage, by address.
-    fn passages(&self) -> &[Passage] {
-        &[]
-    }
-
-    /// Maps at least [`MIN_ARENA_BYTES`] of executable memory, if possible within 2 GiB of `near`.
-    fn map_arena(&mut self, near: u64) -> Result<SharedMemory, Self::Error>;
-
-    /// No new thread will enter this full arena. Once none is left in it, call
-    /// [`Translator::drop_arena`].
-    fn arena_is_full(&mut self, arena: SharedMemory);
-}
-
-/// A call to one of the host's routines, before an instruction.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct ProbeCall {
-    pub(super) address: u64,
-    /// What the routine finds in the `probe` slot.
-    pub(super) id: u32,
-    /// Where the routine's address is stored, in the lowest 2 GiB.
-    pub(super) routine: u32,
-}
-
-/// A branch of a function that has a probe, which must do more than record itself.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Passage {
-    pub(super) address: u64,
-    pub(super) kind: PassageKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum PassageKind {
-    /// A direct jump to the function's own entry, which is no new call.
-    LoopsToProbe,
-    /// A `ret` that calls the routine whose address is stored here.
-    ReturnsThrough { routine: u32 },
-}
-
-#[derive(Debug, Clone)]
-pub(super) struct TranslatorOptions {
-    /// Also translate the functions that new code is likely to call, for a host whose exits are
-    /// slow.
-    pub(super) looks_ahead: bool,
-    pub(super) recording: RecordingMode,
-    /// Where the address is stored of a routine to call when the stack pointer passes the watched
-    /// one.
-    pub(super) return_routine: Option<u32>,
-    /// The translation of this address goes on there natively.
-    pub(super) leave_at: Option<u64>,
-    /// `loop` is one operation on AMD, and microcoded on Intel.
-    loop_is_fast: bool,
-}
-
-impl TranslatorOptions {
-    pub(super) fn new(recording: RecordingMode) -> Self {
-        let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
-        Self {
-            looks_ahead: false,
-            recording,
-            return_routine: None,
-            leave_at: None,
-            loop_is_fast: is_amd,
-        }
-    }
-
-    #[cfg(test)]
-    pub(super) fn with_fast_loop(self, loop_is_fast: bool) -> Self {
-        Self {
-            loop_is_fast,
-            ..self
-        }
-    }
-}
-
-/// Which translation of an instruction.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct BlockKey {
-    pc: u64,
-    /// The one that leaves out its probe.
-    probed: bool,
-    /// Not a block, but the copy of this `syscall` instruction.
-    bare_syscall: bool,
-}
-
-impl BlockKey {
-    fn plain(pc: u64) -> Self {
-        Self {
-            pc,
-            probed: false,
-            bare_syscall: false,
-        }
-    }
-
-    fn syscall(pc: u64) -> Self {
-        Self {
-            bare_syscall: true,
-            ..Self::plain(pc)
-        }
-    }
-}
-
-impl std::hash::Hash for BlockKey {
-    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.pc);
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-struct TranslatedBlock {
-    /// Where a direct branch goes, to be recorded.
-    entry: u64,
-    /// How far past that the program's own instructions start.
-    prologue: u16,
-    /// The landing pad's distance from `entry`, or 0 if there is none.
-    pad: i32,
-}
-
-impl TranslatedBlock {
-    fn body(self) -> u64 {
-        self.entry + u64::from(self.prologue)
-    }
-
-    /// Where to jump for a branch that is `taken`, or for merely going on.
-    fn target(self, taken: bool) -> u64 {
-        if taken { self.entry } else { self.body() }
-    }
-
-    fn pad(self) -> Option<u64> {
-        (self.pad != 0).then(|| self.entry.wrapping_add_signed(self.pad.into()))
-    }
-}
-
+/// The code cache of one address space.
 pub(super) struct Translator {
     options: TranslatorOptions,
     arenas: PageVec<Arena>,
     blocks: PageMap<BlockKey, TranslatedBlock>,
-    lookup: LookupTables,
+    pads: PadTable,
+    syscalls: SyscallWatchTable,
     pub(super) ends: BranchEnds,
+
+    // Working memory, which each translation uses again.
     unit: TranslationUnit,
-    loose: PageVec<Fixup>,
+    fixups: PageVec<Fixup>,
     /// Functions that may be translated before they are called.
     ahead: PageVec<u64>,
 }
 
+/// Finding and making translations.
 impl Translator {
     /// `tables` is [`TABLE_BYTES`] of zeros. An indirect branch with no pad goes to `miss`, with
     /// its target in `r10`.
     pub(super) fn new(
         options: TranslatorOptions,
-        tables: SharedMemory,
+        mut tables: SharedMemory,
         miss: u64,
         watched_syscalls: &[i64],
     ) -> Self {
         // The decoder builds its tables on the heap when it is first used, which must be now and
         // not in a trace.
-        let _ = iced_x86::Decoder::new(64, &[0x90], 0).decode();
+        instruction_at(&opcodes::NOP_1, 0);
+
+        assert!(tables.addresses().end <= x86::ABSOLUTE_REACH);
         Self {
             options,
             arenas: page_vec(),
             blocks: PageMap::default(),
-            lookup: LookupTables::new(tables, miss, watched_syscalls),
+            pads: PadTable::new(tables.take(PadTable::BYTES), miss),
+            syscalls: SyscallWatchTable::new(tables, watched_syscalls),
             ends: BranchEnds::new(),
             unit: TranslationUnit::new(),
-            loose: page_vec(),
+            fixups: page_vec(),
             ahead: page_vec(),
         }
     }
@@ -228,11 +151,11 @@ impl Translator {
     /// Also shows the host each `openat` that may write to a file that exists already, and each
     /// `tgkill` of `SIGTRAP`.
     pub(super) fn watch_by_third_argument(&self) {
-        self.lookup.watch_by_third_argument();
+        self.syscalls.watch_by_third_argument();
     }
 
     pub(super) fn watch_every_syscall(&self) {
-        self.lookup.watch_every_syscall();
+        self.syscalls.watch_all();
     }
 
     /// Where to run the instruction at `pc`, after [`take_cursor`]. With `probed`, its probe does
@@ -244,21 +167,12 @@ impl Translator {
         pc: u64,
         probed: bool,
     ) -> Result<u64, H::Error> {
-        let probed = probed
-            && host
-                .probes()
-                .binary_search_by_key(&pc, |probe| probe.address)
-                .is_ok();
-        let block = self.block(
-            host,
-            region,
-            BlockKey {
-                probed,
-                ..BlockKey::plain(pc)
-            },
-            false,
-        )?;
-        Ok(block.body())
+        let key = if probed && ProbeCall::find(host.probes(), pc).is_some() {
+            BlockKey::probed(pc)
+        } else {
+            BlockKey::plain(pc)
+        };
+        Ok(self.block(host, region, key, false)?.body())
     }
 
     /// Where an indirect branch to `pc` that missed can go on, with its registers as they are.
@@ -273,13 +187,13 @@ impl Translator {
             if let Some(pad) = block.pad() {
                 return Ok(pad);
             }
-            let arena = self
-                .arenas
-                .iter()
-                .position(|arena| arena.memory.addresses().contains(&block.entry));
+
+            // The block was made without a pad, which must now go in the same arena.
+            let holds_block = |arena: &Arena| arena.contains(block.entry);
+            let arena = self.arenas.iter().position(holds_block);
             let arena = arena.expect("every block is in an arena");
             if self.arenas[arena].has_room_for(1) {
-                self.emitter(arena, region, pc).pad_for(block);
+                self.emitter(host, arena, region, pc).add_pad(block);
             } else {
                 self.retire(host, arena);
             }
@@ -295,12 +209,11 @@ impl Translator {
         pc: u64,
     ) -> Result<Option<u64>, H::Error> {
         self.block(host, region, BlockKey::plain(pc), false)?;
-        Ok(self
-            .blocks
-            .get(&BlockKey::syscall(pc))
-            .map(|copy| copy.entry))
+        let copy = self.blocks.get(&BlockKey::syscall(pc));
+        Ok(copy.map(|copy| copy.entry))
     }
 
+    /// The block for `key`. If there is none, it becomes the first of a new unit.
     fn block<H: TranslatorHost>(
         &mut self,
         host: &mut H,
@@ -308,19 +221,16 @@ impl Translator {
         key: BlockKey,
         wants_pad: bool,
     ) -> Result<TranslatedBlock, H::Error> {
-        let extent = match (key.probed, region.mutable) {
-            (true, _) => UnitExtent::Instruction,
-            (false, true) => UnitExtent::Straight,
-            (false, false) => UnitExtent::Function,
-        };
         loop {
             if let Some(&block) = self.blocks.get(&key) {
                 return Ok(block);
             }
+
             let arena = self.arena_for(host, region)?;
-            if !self.translate(host, arena, region, (key, extent), wants_pad) {
+            let has_fitted = self.translate(host, arena, region, key, wants_pad);
+            if !has_fitted {
                 self.retire(host, arena);
-            } else if extent == UnitExtent::Function && self.options.looks_ahead {
+            } else if self.options.looks_ahead && extent_of(key, region) == UnitExtent::Function {
                 self.translate_ahead(host, arena, region);
             }
         }
@@ -330,104 +240,116 @@ impl Translator {
     fn translate_ahead(&mut self, host: &impl TranslatorHost, arena: usize, region: CodeRegion) {
         self.ahead.clear();
         self.ahead.extend(self.unit.first_calls());
-        let mut budget = MOST_UNITS_AHEAD;
-        while let Some(pc) = self.ahead.pop() {
-            if region.contains(pc) && !self.blocks.contains_key(&BlockKey::plain(pc)) {
-                if budget == 0
-                    || !self.translate(
-                        host,
-                        arena,
-                        region,
-                        (BlockKey::plain(pc), UnitExtent::Function),
-                        false,
-                    )
-                {
-                    return;
-                }
-                budget -= 1;
-                self.ahead.extend(self.unit.first_calls());
+
+        let mut units = 0;
+        while units < MOST_UNITS_AHEAD
+            && let Some(pc) = self.ahead.pop()
+        {
+            let key = BlockKey::plain(pc);
+            if !region.contains(pc) || self.blocks.contains_key(&key) {
+                continue;
             }
+            let has_fitted = self.translate(host, arena, region, key, false);
+            if !has_fitted {
+                return;
+            }
+            units += 1;
+            self.ahead.extend(self.unit.first_calls());
         }
     }
 
-    /// Translates one unit, if the arena has room for it.
+    /// Translates the unit that starts at `key`. Returns false if the arena has no room for it.
     fn translate(
         &mut self,
         host: &impl TranslatorHost,
         arena: usize,
         region: CodeRegion,
-        (key, extent): (BlockKey, UnitExtent),
+        key: BlockKey,
         wants_pad: bool,
     ) -> bool {
-        let blocks = &self.blocks;
-        self.unit.discover(host, region, key.pc, extent, |pc| {
-            blocks.contains_key(&BlockKey::plain(pc))
-        });
-        let has_room = self.arenas[arena].has_room_for(self.unit.instructions.len());
-        if has_room {
-            self.arenas[arena].populate_ahead();
-            let probes = host.probes();
-            let from = |address| probes.partition_point(|probe| probe.address < address);
-            let probes = &probes[from(region.start)..from(region.end)];
-            UnitEmitter {
-                probes,
-                passages: host.passages(),
-                ..self.emitter(arena, region, key.pc)
-            }
-            .unit(key, wants_pad);
+        let is_translated = |pc| self.blocks.contains_key(&BlockKey::plain(pc));
+        let extent = extent_of(key, region);
+        self.unit
+            .discover(host, region, key.pc, extent, is_translated);
+        if !self.arenas[arena].has_room_for(self.unit.instructions.len()) {
+            return false;
         }
-        has_room
+
+        self.arenas[arena].populate_ahead();
+        self.emitter(host, arena, region, key.pc)
+            .write_unit(key, wants_pad);
+        true
     }
 
-    fn emitter(&mut self, arena: usize, region: CodeRegion, pc: u64) -> UnitEmitter<'_> {
+    fn emitter<'a>(
+        &'a mut self,
+        host: &'a impl TranslatorHost,
+        arena: usize,
+        region: CodeRegion,
+        pc: u64,
+    ) -> UnitEmitter<'a> {
         UnitEmitter {
             options: &self.options,
             unit: &self.unit,
             region,
-            probes: &[],
-            passages: &[],
+            probes: ProbeCall::within(host.probes(), region),
+            passages: host.passages(),
+            syscalls: &self.syscalls,
             arena: &mut self.arenas[arena],
             blocks: &mut self.blocks,
             ends: &mut self.ends,
-            lookup: &mut self.lookup,
-            loose: &mut self.loose,
+            pads: &mut self.pads,
+            fixups: &mut self.fixups,
             at: Boundary::plain(pc),
             r11_changed: false,
-            falls: false,
+            falls_through: false,
             source_written: false,
         }
     }
+}
 
+fn extent_of(key: BlockKey, region: CodeRegion) -> UnitExtent {
+    if key.probed {
+        UnitExtent::Instruction
+    } else if region.mutable {
+        UnitExtent::Straight
+    } else {
+        UnitExtent::Function
+    }
+}
+
+/// Making room, and forgetting code that is gone.
+impl Translator {
+    /// The index of an open arena for code from `region`. It maps one if none is near.
     fn arena_for<H: TranslatorHost>(
         &mut self,
         host: &mut H,
         region: CodeRegion,
     ) -> Result<usize, H::Error> {
-        let open = || {
-            self.arenas
-                .iter()
-                .enumerate()
-                .filter(|(_, arena)| !arena.retired)
-        };
-        let near = open().find(|(_, arena)| arena.home.abs_diff(region.start) < ARENA_REACH);
-        if let Some((index, _)) = near.or_else(|| open().nth(MAX_ARENAS - 1)) {
+        let open = self.arenas.iter().enumerate();
+        let mut open = open.filter(|(_, arena)| !arena.retired);
+        let is_near = |arena: &Arena| arena.home.abs_diff(region.start) < ARENA_REACH;
+        if let Some((index, _)) = open.clone().find(|(_, arena)| is_near(arena)) {
             return Ok(index);
         }
+        if let Some((last_allowed, _)) = open.nth(MAX_ARENAS - 1) {
+            return Ok(last_allowed);
+        }
+
         let id = (1..=u8::MAX).find(|&id| self.arenas.iter().all(|arena| arena.id != id));
         let id = id.expect("hosts drop full arenas long before there are 255");
-        self.arenas
-            .push(Arena::new(id, region.start, host.map_arena(region.start)?));
+        let memory = host.map_arena(region.start)?;
+        self.arenas.push(Arena::new(id, region.start, memory));
         Ok(self.arenas.len() - 1)
     }
 
+    /// Stops using a full arena. What it holds is translated again when it is next needed.
     fn retire(&mut self, host: &mut impl TranslatorHost, arena: usize) {
-        self.arenas[arena].retired = true;
-        let memory = self.arenas[arena].memory;
-        self.blocks
-            .retain(|_, block| !memory.addresses().contains(&block.entry));
-        self.lookup
-            .withdraw(|pad| memory.addresses().contains(&pad.address));
-        host.arena_is_full(memory);
+        let arena = &mut self.arenas[arena];
+        arena.retired = true;
+        self.blocks.retain(|_, block| !arena.contains(block.entry));
+        self.pads.withdraw(|pad| arena.contains(pad.address));
+        host.arena_is_full(arena.memory);
     }
 
     /// Forgets a full arena that no thread is in any more, so that its memory can be unmapped.
@@ -439,24 +361,22 @@ impl Translator {
     /// Makes the translations of this code unreachable from outside it.
     pub(super) fn forget(&mut self, code: Range<u64>) {
         self.blocks.retain(|key, _| !code.contains(&key.pc));
-        self.lookup.withdraw(|pad| code.contains(&pad.target));
+        self.pads.withdraw(|pad| code.contains(&pad.target));
     }
 
     /// Forgets the unit at `pc`, whose code has changed.
     pub(super) fn forget_unit(&mut self, pc: u64) {
-        self.blocks.remove(&BlockKey {
-            probed: true,
-            ..BlockKey::plain(pc)
-        });
-        if self
-            .blocks
-            .remove(&BlockKey::plain(pc))
-            .is_some_and(|block| block.pad().is_some())
-        {
-            self.lookup.withdraw(|pad| pad.target == pc);
+        self.blocks.remove(&BlockKey::probed(pc));
+        let block = self.blocks.remove(&BlockKey::plain(pc));
+        if block.is_some_and(|block| block.pad().is_some()) {
+            self.pads.withdraw(|pad| pad.target == pc);
         }
     }
+}
 
+/// Understanding a thread that has stopped.
+impl Translator {
+    /// The exit whose id a thread has left in its `exit` slot.
     pub(super) fn exit(&self, id: u32) -> Option<CacheExit> {
         self.arenas.iter().find_map(|arena| arena.exit_by_id(id))
     }
@@ -469,13 +389,13 @@ impl Translator {
     /// Takes back an indirect branch that has not reached a pad, leaving the program's registers
     /// before it.
     pub(super) fn undo_lookup(&self, registers: &mut Gprs, area: &mut ThreadArea) -> Boundary {
-        let state = RegisterState::default()
-            .borrowing(x86::RCX)
-            .borrowing(x86::R10)
-            .with(RegisterState::PROBED);
+        // Which branch it was can only be read once the cursor is back in its slot.
+        let state = state_in_lookup().with(RegisterState::PROBED);
         Boundary { pc: 0, state }.restore(registers, area);
         let source = self.ends.get(area.pending().source());
-        let rsp = &mut registers[usize::from(x86::RSP)];
+
+        // Undo the push of a call, or the pop of a return.
+        let rsp = &mut registers[usize::from(RSP)];
         *rsp = rsp.wrapping_add_signed(-i64::from(source.delta));
         Boundary {
             pc: source.pc,
@@ -483,24 +403,26 @@ impl Translator {
         }
     }
 
-    /// Finishes an indirect branch, recording it as `entry` and leaving the program's registers at
-    /// its target.
+    /// Finishes an indirect branch that has not reached a pad, leaving the program's registers at
+    /// its target. It records what `complete` makes of the entry, which has no target yet.
     pub(super) fn finish_lookup(
         &self,
         registers: &mut Gprs,
         area: &mut ThreadArea,
-        entry: impl FnOnce(BranchEntry) -> BranchEntry,
+        complete: impl FnOnce(BranchEntry) -> BranchEntry,
     ) -> Boundary {
-        let state = RegisterState::default()
-            .borrowing(x86::RCX)
-            .borrowing(x86::R10);
         let at = Boundary {
-            pc: registers[usize::from(x86::R10)],
-            state,
+            pc: registers[usize::from(R10)],
+            state: state_in_lookup(),
         };
         at.restore(registers, area);
-        let entry = entry(area.pending());
+        let entry = complete(area.pending());
         area.push(entry);
         at
     }
+}
+
+/// The registers between an indirect branch and its landing pad.
+fn state_in_lookup() -> RegisterState {
+    RegisterState::default().borrowing(RCX).borrowing(R10)
 }

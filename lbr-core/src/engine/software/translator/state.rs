@@ -1,13 +1,17 @@
 //! How the registers at a place in the cache relate to the program's own.
+//!
+//! Usually only `r11` differs: it holds the cursor, and the program's value is in its spill slot.
+//! The *guest* is the traced program, as opposed to the host.
 
 use super::x86::{Gpr, R11, RCX};
 use crate::engine::software::area::{Gprs, ThreadArea};
 
 /// What translated code has done to the registers so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(in super::super) struct RegisterState {
+pub(super) struct RegisterState {
     /// A bit for each register, other than `r11`, whose value is in its spill slot.
     borrowed: u16,
+    /// The constants below.
     flags: u8,
 }
 
@@ -41,6 +45,7 @@ impl RegisterState {
         }
     }
 
+    /// The register has been spilled, and may hold something of ours.
     pub(super) fn borrowing(self, register: Gpr) -> Self {
         Self {
             borrowed: self.borrowed | 1 << register,
@@ -54,27 +59,51 @@ impl RegisterState {
             ..self
         }
     }
+
+    pub(super) fn pack(self) -> [u8; 3] {
+        let [low, high] = self.borrowed.to_le_bytes();
+        [low, high, self.flags]
+    }
+
+    pub(super) fn unpack([low, high, flags]: [u8; 3]) -> Self {
+        Self {
+            borrowed: u16::from_le_bytes([low, high]),
+            flags,
+        }
+    }
 }
 
 /// A moment between two of the program's instructions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in super::super) struct Boundary {
+pub(crate) struct Boundary {
     /// The instruction that comes next.
-    pub(in super::super) pc: u64,
+    pub(crate) pc: u64,
     pub(super) state: RegisterState,
 }
 
 impl Boundary {
     /// The moment at `pc` when only `r11` differs from the program's registers.
-    pub(in super::super) fn plain(pc: u64) -> Self {
+    pub(crate) fn plain(pc: u64) -> Self {
         Self {
             pc,
             state: RegisterState::default(),
         }
     }
 
+    pub(super) fn with_state(self, state: RegisterState) -> Self {
+        Self { state, ..self }
+    }
+
+    /// The moment before a later instruction, whose probe has not fired.
+    pub(super) fn moved_to(self, pc: u64) -> Self {
+        Self {
+            pc,
+            state: self.state.without(RegisterState::PROBED),
+        }
+    }
+
     /// The same moment, once the probe on the next instruction has fired.
-    pub(in super::super) fn probed(self) -> Self {
+    pub(crate) fn probed(self) -> Self {
         Self {
             state: self.state.with(RegisterState::PROBED),
             ..self
@@ -82,17 +111,20 @@ impl Boundary {
     }
 
     /// Whether a probe on the next instruction has already fired.
-    pub(in super::super) fn is_probed(self) -> bool {
+    pub(crate) fn is_probed(self) -> bool {
         self.state.has(RegisterState::PROBED)
     }
 
     /// Turns a thread's registers into the program's, leaving the cursor in its slot.
-    pub(in super::super) fn restore(self, registers: &mut Gprs, area: &mut ThreadArea) {
+    pub(crate) fn restore(self, registers: &mut Gprs, area: &mut ThreadArea) {
         self.recover_cursor(registers, area);
-        let slots = area.slots();
-        for register in (0..16).filter(|register| self.state.borrowed >> register & 1 != 0) {
-            registers[register] = slots.spilled[register];
+        for (register, &spilled) in area.slots().spilled.iter().enumerate() {
+            if self.state.borrowed & (1 << register) != 0 {
+                registers[register] = spilled;
+            }
         }
+
+        // Finish what the code at this boundary was about to.
         if self.state.has(RegisterState::AFTER_SYSCALL) {
             registers[usize::from(RCX)] = self.pc;
         }
@@ -103,87 +135,23 @@ impl Boundary {
     }
 
     /// The part of [`restore`](Self::restore) that also works inside a sequence.
-    pub(in super::super) fn recover_cursor(self, registers: &mut Gprs, area: &mut ThreadArea) {
+    pub(crate) fn recover_cursor(self, registers: &mut Gprs, area: &mut ThreadArea) {
         let slots = area.slots();
         if self.state.has(RegisterState::SWAPPED) {
             registers.swap(RCX.into(), R11.into());
         }
         if !self.state.has(RegisterState::GUEST_R11) {
-            slots.cursor = std::mem::replace(
-                &mut registers[usize::from(R11)],
-                slots.spilled[usize::from(R11)],
-            );
+            let r11 = usize::from(R11);
+            slots.cursor = registers[r11];
+            registers[r11] = slots.spilled[r11];
         }
     }
 }
 
 /// Undoes [`Boundary::restore`], for a thread that is about to run the start of a block.
-pub(in super::super) fn take_cursor(registers: &mut Gprs, area: &mut ThreadArea) {
+pub(crate) fn take_cursor(registers: &mut Gprs, area: &mut ThreadArea) {
     let slots = area.slots();
-    slots.spilled[usize::from(R11)] =
-        std::mem::replace(&mut registers[usize::from(R11)], slots.cursor);
-}
-
-/// How the code after a [`CodeMark`] maps to the program's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum MarkKind {
-    /// Byte for byte.
-    Copied,
-    /// All of it prepares for one instruction, and can be abandoned.
-    Before,
-    /// It is past the point of no return, so a thread must step on to the next boundary.
-    Busy,
-}
-
-/// Describes the code from `offset` up to the next mark.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct CodeMark {
-    pub(super) pc: u64,
-    pub(super) offset: u32,
-    pub(super) borrowed_and_flags: PackedState,
-    pub(super) span: MarkKind,
-}
-
-/// [`RegisterState`] without its padding, which keeps a mark at 16 bytes.
-pub(super) type PackedState = [u8; 3];
-
-impl CodeMark {
-    pub(super) fn new(offset: usize, span: MarkKind, at: Boundary) -> Self {
-        let [low, high] = at.state.borrowed.to_le_bytes();
-        Self {
-            pc: at.pc,
-            offset: offset as u32,
-            borrowed_and_flags: [low, high, at.state.flags],
-            span,
-        }
-    }
-
-    /// Where a thread stands that is stopped at `offset`.
-    pub(super) fn position(&self, offset: usize) -> CachePosition {
-        let [low, high, flags] = self.borrowed_and_flags;
-        let at = Boundary {
-            pc: self.pc,
-            state: RegisterState {
-                borrowed: u16::from_le_bytes([low, high]),
-                flags,
-            },
-        };
-        match (self.span, offset as u64 - u64::from(self.offset)) {
-            (MarkKind::Busy, _) => CachePosition::Busy(at),
-            (MarkKind::Before, _) | (MarkKind::Copied, 0) => CachePosition::At(at),
-            (MarkKind::Copied, bytes) => CachePosition::At(Boundary {
-                pc: at.pc + bytes,
-                state: at.state.without(RegisterState::PROBED),
-            }),
-        }
-    }
-}
-
-/// Where a thread in the cache stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in super::super) enum CachePosition {
-    /// Between two of the program's instructions.
-    At(Boundary),
-    /// Inside a sequence. The boundary is good only for finding the cursor and the instruction.
-    Busy(Boundary),
+    let r11 = usize::from(R11);
+    slots.spilled[r11] = registers[r11];
+    registers[r11] = slots.cursor;
 }

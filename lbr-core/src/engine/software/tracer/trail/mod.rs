@@ -11,7 +11,8 @@ use super::capture::TracerCapture;
 use super::space::TracedSpace;
 use crate::engine::Hits;
 use crate::engine::software::area::{BranchEntry, ProbeHit, RecordingMode, ThreadArea};
-use crate::engine::software::counter::{CountedSpan, EntryCounter, totals};
+use crate::engine::software::counter::EntryCounter;
+use crate::engine::software::totals::{CountedSpan, totals};
 use crate::linux::process::Registers;
 use crate::model::{Branch, Event, KindSet, Place, Steps, ThreadId};
 
