@@ -4,6 +4,8 @@
 //! `SIGTRAP`, so the few kinds of instruction that follow a sequence's point of no return are
 //! interpreted instead.
 
+use std::arch::asm;
+
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use crate::arch::decode::{MAX_INSTRUCTION_BYTES, instruction_at};
@@ -178,8 +180,6 @@ fn mask(register: Register) -> u64 {
 fn thread_pointer() -> u64 {
     let base;
     // SAFETY: every thread has that word.
-    unsafe {
-        std::arch::asm!("mov {}, fs:[0]", out(reg) base, options(nostack, readonly, preserves_flags))
-    };
+    unsafe { asm!("mov {}, fs:[0]", out(reg) base, options(nostack, readonly, preserves_flags)) };
     base
 }
