@@ -42,6 +42,8 @@ const fn inlined(name: &'static str, hits: u64, functions: &'static [&'static st
     }
 }
 
+const C_FLAGS: [&str; 3] = ["-O2", "-shared", "-fPIC"];
+
 const C: &[Meaning] = &[
     called("plain", 2, &["plain"]),
     called("nickname", 2, &["plain"]),
@@ -170,10 +172,7 @@ fn check(library: Program, table: &[Meaning]) {
 
 #[test]
 fn in_c() {
-    check(
-        Program::new("names/names.c").flags(["-O2", "-shared", "-fPIC"]),
-        C,
-    );
+    check(Program::new("names/names.c").flags(C_FLAGS), C);
 }
 
 #[test]
@@ -200,7 +199,7 @@ fn in_rust() {
 
 #[test]
 fn an_inlined_copy_is_less_than_its_host() {
-    let library = Program::new("names/names.c").flags(["-O2", "-shared", "-fPIC"]);
+    let library = Program::new("names/names.c").flags(C_FLAGS);
     let (profile, _) = trace_here(&library.build());
     // `host` has a loop of three trips and then the copy's, and is called three times.
     assert_eq!(profile.iterations_in("host").unwrap(), 18);

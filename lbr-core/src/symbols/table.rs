@@ -157,8 +157,16 @@ impl Table {
                 .cmp(&b.range.start)
                 .then_with(|| obscurity(b).cmp(&obscurity(a)))
         });
-        self.symbols
-            .dedup_by(|a, b| a.range == b.range && names[a.name.clone()] == names[b.name.clone()]);
+
+        // One symbol may be listed both as local and as exported, as glibc's `memcpy` is.
+        self.symbols.dedup_by(|twin, kept| {
+            let is_same =
+                twin.range == kept.range && names[twin.name.clone()] == names[kept.name.clone()];
+            if is_same {
+                kept.local &= twin.local;
+            }
+            is_same
+        });
     }
 
     /// Lets a label with no size reach to the next symbol, unless it lies inside a function.

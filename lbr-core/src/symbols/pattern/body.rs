@@ -27,11 +27,33 @@ impl LikelyBody {
         !self.may_be_a_closure || source_name().is_some_and(|name| name.starts_with(ASYNC_FN_NAME))
     }
 
-    /// Whether the function of this demangled name, or an instance or clone of it, starts the body.
-    pub fn is_started_by(&self, function: &str) -> bool {
-        let rest = split_clone(function).0.strip_prefix(&self.starter);
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('<'))
+    /// Whether the function that starts it has code, given the functions that have symbols.
+    ///
+    /// A coroutine's has a frame to allocate, wherever it was inlined. Rust's only fills in a
+    /// struct, of which inlining leaves little or nothing.
+    pub fn has_starter<'a>(&self, mut functions: impl Iterator<Item = &'a str>) -> bool {
+        !self.may_be_a_closure || functions.any(|function| is_instance(function, &self.starter))
     }
+}
+
+/// Whether `function` only starts `body`, the body of one of Rust's async functions. Both names
+/// are demangled, and the first may lack its scope.
+pub(in crate::symbols) fn starts_async_body(function: &str, body: &str) -> bool {
+    let body = split_clone(body).0;
+    let Some(starter) = CLOSURE_SUFFIXES
+        .iter()
+        .find_map(|end| body.strip_suffix(end))
+    else {
+        return false;
+    };
+    let bare = starter.rsplit("::").next().unwrap_or(starter);
+    is_instance(function, starter) || is_instance(function, bare)
+}
+
+/// Whether `name` is `function`, or a clone or a generic instance of it.
+fn is_instance(name: &str, function: &str) -> bool {
+    let rest = split_clone(name).0.strip_prefix(function);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('<'))
 }
 
 impl NamePattern {

@@ -1,6 +1,6 @@
 //! Matching a name as a person writes it against symbols.
 
-mod body;
+pub(super) mod body;
 mod dotted;
 
 use super::language::{Languages, Notation};

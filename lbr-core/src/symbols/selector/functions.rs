@@ -144,7 +144,7 @@ impl Image {
             if name::is_fragment(mangled) || !body.is_confirmed_by(source_name) {
                 continue;
             }
-            let has_starter = found.iter().any(|other| body.is_started_by(&other.name));
+            let has_starter = body.has_starter(found.iter().map(|other| &*other.name));
             if let Some(function) = self.named(symbol, FunctionRole::Body { has_starter })
                 && found.iter().all(|other| other.place != function.place)
             {

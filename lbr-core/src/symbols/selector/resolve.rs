@@ -1,5 +1,6 @@
 //! What one selector means in one module.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::copies::NamedCopy;
@@ -9,6 +10,7 @@ use super::syntax::{CodeName, Selector};
 use crate::base::list;
 use crate::model::{Module, Place};
 use crate::symbols::image::Image;
+use crate::symbols::pattern::body::starts_async_body;
 use crate::symbols::{NamePattern, Symbolizer};
 
 /// How many lines on each side are offered in place of one that has no code.
@@ -71,10 +73,11 @@ impl ModuleSearch<'_> {
         match &selector.code {
             CodeName::Function(name) => {
                 let (functions, reach) = self.functions(name, reach);
-                let copies = match reach {
+                let mut copies = match reach {
                     Reach::Exported => Vec::new(),
                     _ => self.image.inlined_copies(name, reach == Reach::Everything),
                 };
+                drop_async_starters(&functions, &mut copies);
                 Resolution {
                     functions,
                     copies,
@@ -209,4 +212,20 @@ impl ModuleSearch<'_> {
         }
         found
     }
+}
+
+/// What inlining leaves of the start of an async function is no second call beside its body's.
+fn drop_async_starters(functions: &[NamedFunction], copies: &mut Vec<NamedCopy>) {
+    let out_of_line = functions
+        .iter()
+        .filter(|function| function.role.starts_a_call());
+    let mut bodies: BTreeSet<_> = out_of_line.map(|function| function.name.clone()).collect();
+    bodies.extend(copies.iter().map(|copy| copy.call.function.clone()));
+    bodies.retain(|name| name.contains('}'));
+
+    copies.retain(|copy| {
+        !bodies
+            .iter()
+            .any(|body| starts_async_body(&copy.call.function, body))
+    });
 }
