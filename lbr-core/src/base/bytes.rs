@@ -1,3 +1,8 @@
+//! Numbers and strings in binary formats.
+
+/// In LEB128, each byte holds seven bits of the number, and this bit says that more follow.
+const MORE: u8 = 0x80;
+
 /// Reads little-endian values off the front of a slice. Each method gives `None` where the bytes
 /// run out.
 #[derive(Debug, Clone, Copy)]
@@ -37,8 +42,8 @@ impl<'a> ByteReader<'a> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.0.split_off_first()?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if *byte < 0x80 {
+            number |= u64::from(byte & !MORE) << shift;
+            if byte & MORE == 0 {
                 return Some(number);
             }
         }
@@ -58,8 +63,8 @@ impl<'a> ByteReader<'a> {
 
 /// Appends an unsigned LEB128 number.
 pub(crate) fn put_varint(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
+    while number >= u64::from(MORE) {
+        out.push(number as u8 | MORE);
         number >>= 7;
     }
     out.push(number as u8);

@@ -1,3 +1,5 @@
+//! What a reader reads: a file, bytes in memory or a stream.
+
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -6,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{Error, Result};
 
-/// Something to [`read`](super::read): a file, or a stream that is read once from start to end.
+/// Something to [`read`](crate::format::read): a file, or a stream that is read only once.
 pub struct Input<'a> {
     name: String,
     source: InputSource<'a>,
@@ -16,6 +18,7 @@ pub struct Input<'a> {
 }
 
 enum InputSource<'a> {
+    /// With its size.
     File(File, u64),
     Bytes(io::Cursor<&'a [u8]>),
     Stream(Box<dyn Read + 'a>),
@@ -42,6 +45,7 @@ impl<'a> Input<'a> {
         let source = match file.metadata().map_err(failed)? {
             found if found.is_dir() => return Err(failed(io::ErrorKind::IsADirectory.into())),
             found if found.is_file() && found.len() > 0 => InputSource::File(file, found.len()),
+            // Pipes have no size, and the files in `/proc` claim to be empty.
             _ => InputSource::Stream(Box::new(file)),
         };
         Ok(Self::new(name, source))

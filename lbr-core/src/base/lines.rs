@@ -2,29 +2,36 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 use super::Input;
 use crate::{Error, Result};
 
 pub(crate) const LONGEST_LINE: usize = 16 << 20;
+/// So much of its start tells how a text is encoded.
+const HEAD_SIZE: u64 = 32;
+const BUFFER_SIZE: usize = 128 << 10;
+const ESCAPE: u8 = 0x1b;
+const DOS_END_OF_FILE: u8 = 0x1a;
 
-type Utf16Order = fn([u8; 2]) -> u16;
-
-/// The byte order of text that is UTF-16, as PowerShell saves it, with or without a byte order
-/// mark.
-pub(crate) fn utf16_order(head: &[u8]) -> Option<Utf16Order> {
+/// The kind of UTF-16 that a text is, if it is, as PowerShell saves it. Without a byte order mark,
+/// it must start with ASCII.
+pub(crate) fn utf16_encoding(head: &[u8]) -> Option<&'static Encoding> {
+    const FEWEST_UNITS: usize = 4;
+    if let Some((encoding, _)) = Encoding::for_bom(head) {
+        return [UTF_16LE, UTF_16BE].contains(&encoding).then_some(encoding);
+    }
     let units = head.as_chunks::<2>().0;
-    let is_ascii = |order: Utf16Order| {
-        units.len() >= 4
-            && units
-                .iter()
-                .take(16)
-                .all(|&unit| matches!(order(unit), 9..128))
-    };
-    [u16::from_le_bytes, u16::from_be_bytes]
-        .into_iter()
-        .find(|&order: &Utf16Order| {
-            units.first().is_some_and(|&unit| order(unit) == 0xfeff) || is_ascii(order)
-        })
+    if units.len() < FEWEST_UNITS {
+        None
+    } else if units.iter().all(|unit| matches!(unit, [b'\t'..=0x7f, 0])) {
+        Some(UTF_16LE)
+    } else if units.iter().all(|unit| matches!(unit, [0, b'\t'..=0x7f])) {
+        Some(UTF_16BE)
+    } else {
+        None
+    }
 }
 
 /// One line, as it was before it was quoted, coloured or re-encoded.
@@ -41,6 +48,7 @@ pub(crate) struct LineReader<'a> {
     input: BufReader<Box<dyn Read + 'a>>,
     raw: Vec<u8>,
     cleaned: String,
+    /// The last line ended with CR, so an LF that follows is part of that line end.
     after_return: bool,
     number: u64,
     offset: u64,
@@ -48,16 +56,11 @@ pub(crate) struct LineReader<'a> {
 
 impl<'a> LineReader<'a> {
     pub(crate) fn new(input: &'a mut Input<'_>) -> io::Result<Self> {
-        let input: Box<dyn Read> = match utf16_order(&input.peek(32)?) {
-            Some(order) => Box::new(Utf16 {
-                input,
-                order,
-                units: Vec::new(),
-                decoded: io::Cursor::default(),
-            }),
+        let input: Box<dyn Read> = match utf16_encoding(&input.peek(HEAD_SIZE)?) {
             None => Box::new(input),
+            utf16 => Box::new(DecodeReaderBytesBuilder::new().encoding(utf16).build(input)),
         };
-        let input = BufReader::with_capacity(1 << 17, input);
+        let input = BufReader::with_capacity(BUFFER_SIZE, input);
         Ok(Self {
             input,
             raw: Vec::new(),
@@ -70,35 +73,24 @@ impl<'a> LineReader<'a> {
 
     /// The next line. One that is longer than [`LONGEST_LINE`] is cut a little after that.
     pub(crate) fn next(&mut self) -> io::Result<Option<InputLine<'_>>> {
-        if std::mem::take(&mut self.after_return) && self.input.fill_buf()?.starts_with(b"\n") {
+        if self.after_return && self.input.fill_buf()?.starts_with(b"\n") {
             self.input.consume(1);
             self.offset += 1;
         }
-        self.raw.clear();
-        let mut is_unfinished = false;
-        while self.raw.len() <= LONGEST_LINE {
-            let buffered = self.input.fill_buf()?;
-            if buffered.is_empty() && self.raw.is_empty() {
-                return Ok(None);
-            }
-            is_unfinished = buffered.is_empty();
-            let end = memchr::memchr2(b'\n', b'\r', buffered);
-            let (is_whole, used) = (
-                end.is_some() || buffered.is_empty(),
-                end.map_or(buffered.len(), |end| end + 1),
-            );
-            self.raw.extend_from_slice(&buffered[..end.unwrap_or(used)]);
-            self.after_return = end.is_some_and(|end| buffered[end] == b'\r');
-            self.input.consume(used);
-            if is_whole {
-                break;
-            }
+        self.after_return = false;
+
+        let is_unfinished = self.read_raw_line()?;
+        if is_unfinished && self.raw.is_empty() {
+            return Ok(None);
         }
         let offset = self.offset;
         self.offset += self.raw.len() as u64 + 1;
         self.number += 1;
+
+        // Nearly every line needs no cleaning. One that is too long must stay so, to be refused.
         let is_plain = self.raw.len() > LONGEST_LINE
-            || self.raw.is_ascii() && memchr::memchr2(0x1b, 0x1a, &self.raw).is_none();
+            || (self.raw.is_ascii()
+                && memchr::memchr2(ESCAPE, DOS_END_OF_FILE, &self.raw).is_none());
         let text = match str::from_utf8(&self.raw) {
             Ok(text) if is_plain => text,
             _ => {
@@ -113,34 +105,40 @@ impl<'a> LineReader<'a> {
             is_unfinished,
         }))
     }
+
+    /// Fills `raw` up to the next CR or LF. True if the text ended first.
+    fn read_raw_line(&mut self) -> io::Result<bool> {
+        self.raw.clear();
+        while self.raw.len() <= LONGEST_LINE {
+            let buffered = self.input.fill_buf()?;
+            if buffered.is_empty() {
+                return Ok(true);
+            }
+            if let Some(end) = memchr::memchr2(b'\n', b'\r', buffered) {
+                self.raw.extend_from_slice(&buffered[..end]);
+                self.after_return = buffered[end] == b'\r';
+                self.input.consume(end + 1);
+                break;
+            }
+            let length = buffered.len();
+            self.raw.extend_from_slice(buffered);
+            self.input.consume(length);
+        }
+        Ok(false)
+    }
 }
 
+/// Takes out colours and other control codes, and turns typographic characters back into ASCII.
 fn clean(line: &str, cleaned: &mut String) {
     cleaned.clear();
-    let mut characters = line.chars();
-    while let Some(character) = characters.next() {
+    for character in anstream::adapter::strip_str(line).flat_map(str::chars) {
         match character {
-            '\x1b' => skip_escape(&mut characters),
-            // Byte order marks, invisible spacing, and the end-of-file mark of DOS.
-            '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{ad}' | '\x1a' => {}
+            // Byte order marks and invisible spacing.
+            '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{ad}' => {}
             _ if !character.is_ascii() && character.is_whitespace() => cleaned.push(' '),
             '→' => cleaned.push_str("->"),
             _ => cleaned.push(character),
         }
-    }
-}
-
-fn skip_escape(characters: &mut std::str::Chars<'_>) {
-    match characters.next() {
-        Some('[') => drop(characters.find(|character| ('@'..='~').contains(character))),
-        // A window title or a link, which ends with BEL or with ESC and a backslash.
-        Some(']') => {
-            let end = characters.find(|character| matches!(character, '\x07' | '\x1b'));
-            end.filter(|&end| end == '\x1b')
-                .and_then(|_| characters.next());
-        }
-        Some('(' | ')') => drop(characters.next()),
-        _ => {}
     }
 }
 
@@ -150,39 +148,6 @@ fn unquoted(mut line: &str) -> &str {
         line = rest.strip_prefix(' ').unwrap_or(rest);
     }
     line
-}
-
-/// Reads UTF-16 as UTF-8.
-struct Utf16<R> {
-    input: R,
-    order: Utf16Order,
-    units: Vec<u8>,
-    decoded: io::Cursor<String>,
-}
-
-impl<R: Read> Read for Utf16<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.decoded.fill_buf()?.is_empty() {
-            self.units.clear();
-            (&mut self.input)
-                .take(1 << 16)
-                .read_to_end(&mut self.units)?;
-            let last = self.units.last_chunk().map(|&unit| (self.order)(unit));
-            if last.is_some_and(|unit| (0xd800..0xdc00).contains(&unit)) {
-                (&mut self.input).take(2).read_to_end(&mut self.units)?;
-            }
-            let characters = char::decode_utf16(
-                self.units
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|&unit| (self.order)(unit)),
-            );
-            self.decoded =
-                io::Cursor::new(characters.map(|read| read.unwrap_or('\u{fffd}')).collect());
-        }
-        self.decoded.read(buffer)
-    }
 }
 
 /// Visits the lines of a text, however it was saved or pasted.
@@ -197,4 +162,37 @@ pub(crate) fn each_line(
         visit(line.text)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines_of(bytes: &[u8]) -> Vec<String> {
+        let mut lines = Vec::new();
+        let visit = |line: &str| {
+            lines.push(line.to_owned());
+            Ok(())
+        };
+        each_line(&mut Input::from_bytes("text", bytes), visit).unwrap();
+        lines
+    }
+
+    #[test]
+    fn control_codes_go_and_the_text_between_them_stays() {
+        let text = "\x1b]0;tïtle\x07\x1b(B\x1b[1;31m\tnaïve\x1b[0m a → b\r\n\
+                    \x1b]8;;file:///a\x1b\\link\x1b]8;;\x1b\\\x1a";
+        assert_eq!(lines_of(text.as_bytes()), ["\tnaïve a -> b", "link"]);
+    }
+
+    #[test]
+    fn utf16_is_read_in_both_orders_with_or_without_a_mark() {
+        for mark in ["", "\u{feff}"] {
+            for order in [u16::to_le_bytes, u16::to_be_bytes] {
+                let text = format!("{mark}a line of plain ASCII\r\n🦀");
+                let bytes: Vec<u8> = text.encode_utf16().flat_map(order).collect();
+                assert_eq!(lines_of(&bytes), ["a line of plain ASCII", "🦀"]);
+            }
+        }
+    }
 }

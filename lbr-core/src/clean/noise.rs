@@ -129,7 +129,7 @@ impl<'a> NoiseFinder<'a> {
 
     /// Where the diverted return at `position` would have gone, if that is known.
     ///
-    /// That of an earlier hit is where its noise leads. Only the caller can know that of the newest.
+    /// For an earlier hit, that is where its noise leads. The newest has `of_newest`.
     pub fn true_destination(&self, position: usize, of_newest: Option<Address>) -> Option<Address> {
         let following = &self.marks[position + 1..];
         let noise_length = following.iter().take_while(|&&is_noise| is_noise).count();

@@ -34,6 +34,9 @@ pub use crate::base::Input;
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
+/// So much of its start tells a file's format.
+const HEAD_SIZE: u64 = 32;
+
 /// What people hand over by mistake, by its first bytes, and what to do instead.
 const NOT_RECORDINGS: [(&[u8], &str, &str); 5] = [
     (
@@ -74,11 +77,15 @@ pub fn read(mut input: Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Res
 }
 
 fn read_from(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<Origin> {
-    let head = input.peek(32).map_err(|error| input.read_error(error))?;
+    let head = input
+        .peek(HEAD_SIZE)
+        .map_err(|error| input.read_error(error))?;
     let name = input.name();
     if head.starts_with(lbr::MAGIC) {
+        log::info!("{name} is read as a .lbr file");
         lbr::read(input, modules, sink)
     } else if perf::is_perf_data(&head) {
+        log::info!("{name} is read as perf.data");
         perf::read(input, modules, sink)
     } else if let Some((_, what, remedy)) = NOT_RECORDINGS
         .iter()
@@ -89,16 +96,18 @@ fn read_from(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> R
         Err(Error::new(ErrorKind::Format, format!("{name} is empty"))
             .with_remedy("check the command that wrote it"))
     } else if text::is_text(&head) {
-        text::read(input, modules, sink).map(|()| Origin::default())
+        text::read(input, modules, sink)?;
+        Ok(Origin::default())
     } else {
         Err(unknown_format(name))
     }
 }
 
 fn unknown_format(name: &str) -> Error {
-    Error::new(ErrorKind::Format, format!("{name} holds no branches in a format that lbr reads")).with_remedy(
-        "give a .lbr file, perf.data, the output of `perf script -F brstack` or `perf report -D`, an input of \
-         llvm-profgen, or a snapshot listing",
+    let cause = format!("{name} holds no branches in a format that lbr reads");
+    Error::new(ErrorKind::Format, cause).with_remedy(
+        "give a .lbr file, perf.data, the output of `perf script -F brstack` or `perf report -D`, \
+         an input of llvm-profgen, or a snapshot listing",
     )
 }
 

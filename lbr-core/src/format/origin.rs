@@ -1,3 +1,11 @@
+//! Where a recording came from.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
+use crate::linux::read_value;
+
 /// Where a recording came from, as far as its file says.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -12,30 +20,24 @@ pub struct Origin {
 
 impl Origin {
     /// `command`, run on this machine.
-    pub fn here(command: &[std::ffi::OsString]) -> Self {
-        use std::io::BufRead;
-        let cpu = std::fs::File::open("/proc/cpuinfo").ok().and_then(|file| {
-            let mut lines = std::io::BufReader::new(file).lines().map_while(Result::ok);
-            lines.find_map(|line| {
-                Some(
-                    line.strip_prefix("model name")?
-                        .split_once(':')?
-                        .1
-                        .trim()
-                        .into(),
-                )
-            })
-        });
-        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")
-            .ok()
-            .map(|text| text.trim().into());
+    pub fn here(command: &[OsString]) -> Self {
+        let words = command.iter().map(|word| word.to_string_lossy().into());
         Self {
-            command: command
-                .iter()
-                .map(|word| word.to_string_lossy().into())
-                .collect(),
-            cpu,
-            kernel,
+            command: words.collect(),
+            cpu: cpu_name(),
+            kernel: read_value("/proc/sys/kernel/osrelease"),
         }
     }
+}
+
+fn cpu_name() -> Option<String> {
+    let file = BufReader::new(File::open("/proc/cpuinfo").ok()?);
+    for line in file.lines().map_while(Result::ok) {
+        if let Some((key, name)) = line.split_once(':')
+            && key.starts_with("model name")
+        {
+            return Some(name.trim().into());
+        }
+    }
+    None
 }

@@ -1,3 +1,5 @@
+//! Writing a file so that a failure never destroys an earlier one.
+
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -6,6 +8,8 @@ use crate::{Error, Result};
 
 /// How many unfinished files of one name may lie side by side.
 const MOST_PARTIAL_FILES: u32 = 1000;
+/// Linux follows no longer chain of symbolic links (path_resolution(7)).
+const MOST_LINKS: usize = 40;
 
 /// A file being written, which replaces an earlier one of its name only once it is
 /// [finished](Self::finish).
@@ -53,6 +57,7 @@ impl OutputFile {
                 });
             }
         }
+
         let destination = follow_links(path);
         let mut options = OpenOptions::new();
         options.write(true).create_new(true);
@@ -64,7 +69,10 @@ impl OutputFile {
                 .map_or(0o666, |earlier| earlier.permissions().mode() & 0o777);
             options.mode(if private { 0o600 } else { inherited });
         }
-        for attempt in u32::from(!named_at_once)..MOST_PARTIAL_FILES {
+
+        // Attempt 0 takes the name itself. The others take the first free `.partial` name.
+        let first_attempt = if named_at_once { 0 } else { 1 };
+        for attempt in first_attempt..MOST_PARTIAL_FILES {
             let mut path = destination.clone().into_os_string();
             match attempt {
                 0 => {}
@@ -97,7 +105,8 @@ impl OutputFile {
         self.remove_on_drop = false;
     }
 
-    /// Some file systems report a full disk only now, and an earlier file must outlive that.
+    /// Waits for the bytes to reach the disk, if they are to replace an earlier file. Some file
+    /// systems report a full disk only then.
     pub(super) fn sync(&self) -> Result<()> {
         match &self.destination {
             Some(earlier) if earlier.exists() => self
@@ -140,7 +149,7 @@ impl Drop for OutputFile {
 /// What `path` leads to, even if that does not exist yet.
 fn follow_links(path: &Path) -> PathBuf {
     let mut path = path.to_owned();
-    for _ in 0..40 {
+    for _ in 0..MOST_LINKS {
         let Ok(target) = fs::read_link(&path) else {
             break;
         };

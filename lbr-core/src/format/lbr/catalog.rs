@@ -1,3 +1,5 @@
+//! Gathering records into chunks, each after the definitions that it needs.
+
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -11,6 +13,8 @@ use crate::model::{Address, Module, ModuleId, ModuleKind, Modules, Place, Stored
 
 /// A chunk is closed once it holds this much.
 const CHUNK_SIZE: usize = 256 << 10;
+/// It must fit a chunk that was almost full already.
+const LARGEST_RECORD: usize = LARGEST_CHUNK - 2 * CHUNK_SIZE;
 
 /// Gathers records into chunks, each after the modules, symbols, strings and stacks to which it
 /// refers.
@@ -21,14 +25,16 @@ pub(super) struct Catalog {
     /// A record was left out because no reader would take it.
     pub(super) overflowed: bool,
     source: ModuleNumbers,
+    /// The number in the file of each module written.
     numbers: HashMap<Module, u64>,
     /// The module number and start of each symbol written.
     symbols: HashSet<(u64, u64)>,
-    /// The names of generated code that a reader has so far, and the id there of each such module's
-    /// number.
+    /// The names of generated code, as a reader of the file so far would have them.
     generated: Modules,
+    /// For the number of each module of generated code, its id in `generated`.
     generated_ids: HashMap<u64, ModuleId>,
     strings: HashMap<Arc<str>, u64>,
+    /// The weight of the strings and stacks that have ids.
     remembered: usize,
 }
 
@@ -40,6 +46,7 @@ struct ModuleNumbers {
     stand_ins: HashMap<Module, Module>,
     /// For each id: its number in the file, and whether its names must travel with it.
     numbers: Vec<Option<(u64, bool)>>,
+    /// Places whose names are written.
     named: HashSet<Place>,
     /// Places whose names may yet come.
     unnamed: HashSet<Place>,
@@ -61,10 +68,7 @@ impl Catalog {
     pub(super) fn record(&mut self, tag: u64, fill: impl FnOnce(&mut RecordEncoder<'_, Self>)) {
         let mut encoder = RecordEncoder::new(self);
         fill(&mut encoder);
-        let Some(body) = encoder
-            .finish()
-            .filter(|body| body.len() < LARGEST_CHUNK - 2 * CHUNK_SIZE)
-        else {
+        let Some(body) = encoder.finish().filter(|body| body.len() < LARGEST_RECORD) else {
             self.overflowed = true;
             return;
         };
@@ -90,7 +94,8 @@ impl Catalog {
     }
 
     fn forget(&mut self) {
-        if std::mem::take(&mut self.remembered) > 0 {
+        if self.remembered > 0 {
+            self.remembered = 0;
             self.strings.clear();
             self.source.stacks.clear();
             self.record(tag::FORGET, |_| {});
@@ -111,17 +116,21 @@ impl Catalog {
         }
     }
 
+    /// Writes the symbol that tells where a kernel was loaded, which no branch refers to.
     fn add_markers(&mut self, id: ModuleId, number: u64) {
         if self.source.modules.get(id).kind == ModuleKind::Kernel {
-            let symbols = self.source.modules.symbols(id).into_iter();
-            symbols
-                .filter(|symbol| symbol.marks_kernel_start())
-                .for_each(|marker| self.add_symbol(number, &marker));
+            for symbol in self.source.modules.symbols(id) {
+                if symbol.marks_kernel_start() {
+                    self.add_symbol(number, &symbol);
+                }
+            }
         }
     }
 
     fn add_symbol(&mut self, module: u64, symbol: &StoredSymbol) {
-        if self.generated_ids.contains_key(&module) || self.symbols.insert((module, symbol.start)) {
+        // Only generated code may have a second symbol at one address.
+        let is_generated = self.generated_ids.contains_key(&module);
+        if is_generated || self.symbols.insert((module, symbol.start)) {
             self.record(tag::SYMBOL, |out| {
                 out.number(module);
                 out.number(symbol.start);
@@ -138,104 +147,112 @@ impl Catalog {
             self.source.unnamed.insert(place);
             return;
         };
-        if self
-            .generated
-            .symbol_at(Place {
-                module: id,
-                ..place
-            })
-            .as_ref()
-            != Some(&symbol)
-        {
+        let in_reader = self.generated.symbol_at(Place {
+            module: id,
+            ..place
+        });
+        if in_reader.as_ref() != Some(&symbol) {
             self.add_symbol(number, &symbol);
             self.generated.add_symbols(id, [symbol]);
         }
     }
 
+    /// Writes the name of code that stays what it is, once.
+    fn name_fixed(&mut self, place: Place, number: u64) {
+        if self.source.named.contains(&place) || self.source.unnamed.contains(&place) {
+            return;
+        }
+        if let Some(symbol) = self.source.modules.symbol_at(place) {
+            self.add_symbol(number, &symbol);
+            self.source.named.insert(place);
+        } else {
+            self.source.unnamed.insert(place);
+        }
+    }
+
+    /// Gives a module's number in the file, and whether its names must travel with it.
     #[cold]
     fn add_module(&mut self, id: ModuleId) -> (u64, bool) {
-        let module = self.source.modules.get(id);
+        let original = self.source.modules.get(id);
         let module = self
             .source
             .stand_ins
-            .get(&*module)
-            .unwrap_or(&module)
+            .get(&*original)
+            .unwrap_or(&original)
             .clone();
-        let number = self.numbers.get(&module).copied().unwrap_or_else(|| {
-            self.record(tag::MODULE, |out| {
-                out.number(
-                    MODULE_KINDS
-                        .iter()
-                        .position(|&kind| kind == module.kind)
-                        .unwrap_or(0) as u64,
-                );
-                out.bytes(module.path.as_os_str().as_encoded_bytes());
-                out.option(module.build_id.as_ref(), |out, id| out.bytes(&id.0));
-            });
-            self.numbers.len() as u64
-        });
-        let entry = (
-            number,
-            module.kind != ModuleKind::File || !self.source.modules.symbols(id).is_empty(),
-        );
+        let number = match self.numbers.get(&module) {
+            Some(&number) => number,
+            None => self.write_module(&module),
+        };
+
+        // A file's names are read from the file itself, unless the source brought its own.
+        let has_names =
+            module.kind != ModuleKind::File || !self.source.modules.symbols(id).is_empty();
         if module.kind == ModuleKind::Anonymous {
             self.generated_ids
-                .insert(number, self.generated.intern(module.clone()));
+                .insert(number, self.generated.intern(module));
         }
-        self.numbers.insert(module, number);
-        self.overflowed |= self.numbers.len() > MOST_MODULES;
-        let numbers = &mut self.source.numbers;
-        numbers.resize(numbers.len().max(id.0 as usize + 1), None);
-        numbers[id.0 as usize] = Some(entry);
+
+        let (numbers, index) = (&mut self.source.numbers, id.0 as usize);
+        if numbers.len() <= index {
+            numbers.resize(index + 1, None);
+        }
+        numbers[index] = Some((number, has_names));
         self.add_markers(id, number);
-        entry
+        (number, has_names)
+    }
+
+    fn write_module(&mut self, module: &Module) -> u64 {
+        let kind = MODULE_KINDS.iter().position(|&kind| kind == module.kind);
+        self.record(tag::MODULE, |out| {
+            out.number(kind.unwrap_or(0) as u64);
+            out.bytes(module.path.as_os_str().as_encoded_bytes());
+            out.option(module.build_id.as_ref(), |out, id| out.bytes(&id.0));
+        });
+        let number = self.numbers.len() as u64;
+        self.numbers.insert(module.clone(), number);
+        self.overflowed |= self.numbers.len() > MOST_MODULES;
+        number
     }
 }
 
 impl Definitions for Catalog {
     #[inline]
     fn module(&mut self, place: Place) -> u64 {
-        let known = self
-            .source
-            .numbers
-            .get(place.module.0 as usize)
-            .copied()
-            .flatten();
-        let (number, has_names) = known.unwrap_or_else(|| self.add_module(place.module));
-        if has_names && let Some(&id) = self.generated_ids.get(&number) {
-            self.name_generated(place, number, id);
-        } else if has_names
-            && !self.source.named.contains(&place)
-            && !self.source.unnamed.contains(&place)
-        {
-            match self.source.modules.symbol_at(place) {
-                Some(symbol) => {
-                    self.add_symbol(number, &symbol);
-                    self.source.named.insert(place)
-                }
-                None => self.source.unnamed.insert(place),
-            };
+        let (number, has_names) = match self.source.numbers.get(place.module.0 as usize) {
+            Some(&Some(known)) => known,
+            _ => self.add_module(place.module),
+        };
+        if has_names {
+            match self.generated_ids.get(&number) {
+                Some(&id) => self.name_generated(place, number, id),
+                None => self.name_fixed(place, number),
+            }
         }
         number
     }
 
     fn string(&mut self, text: &Arc<str>) -> u64 {
-        self.strings.get(text).copied().unwrap_or_else(|| {
-            self.record(tag::STRING, |out| out.bytes(text.as_bytes()));
-            self.remembered += string_weight(text);
-            let id = self.strings.len() as u64 + 1;
-            *self.strings.entry(text.clone()).or_insert(id)
-        })
+        if let Some(&id) = self.strings.get(text) {
+            return id;
+        }
+        self.record(tag::STRING, |out| out.bytes(text.as_bytes()));
+        self.remembered += string_weight(text);
+        let id = self.strings.len() as u64 + 1;
+        self.strings.insert(text.clone(), id);
+        id
     }
 
     fn stack(&mut self, frames: &Arc<[Address]>) -> u64 {
-        self.source.stacks.get(frames).copied().unwrap_or_else(|| {
-            self.record(tag::STACK, |out| {
-                out.list(frames, |out, &frame| out.address(frame))
-            });
-            self.remembered += stack_weight(frames.len());
-            let id = self.source.stacks.len() as u64 + 1;
-            *self.source.stacks.entry(frames.clone()).or_insert(id)
-        })
+        if let Some(&id) = self.source.stacks.get(frames) {
+            return id;
+        }
+        self.record(tag::STACK, |out| {
+            out.list(frames, |out, &frame| out.address(frame))
+        });
+        self.remembered += stack_weight(frames.len());
+        let id = self.source.stacks.len() as u64 + 1;
+        self.source.stacks.insert(frames.clone(), id);
+        id
     }
 }

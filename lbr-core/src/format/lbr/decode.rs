@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{LONGEST_LIST, flag};
+use super::{LONGEST_LIST, address_head, flag, value_type};
 use crate::base::bytes::ByteReader;
 use crate::model::{
     Address, AddressSpace, Branch, BranchKind, Call, Counts, Crash, Detour, Edge, Engine, IntType,
@@ -47,15 +47,20 @@ impl<'a> RecordDecoder<'a> {
         Some(str::from_utf8(self.bytes()?).ok()?.into())
     }
 
+    /// The one of `choices` whose index comes next.
     pub(super) fn choice<T: Clone>(&mut self, choices: &[T]) -> Option<T> {
         choices.get(self.number::<usize>()?).cloned()
+    }
+
+    fn flag(&mut self) -> Option<bool> {
+        self.choice(&[false, true])
     }
 
     pub(super) fn option<T>(
         &mut self,
         take: impl FnOnce(&mut Self) -> Option<T>,
     ) -> Option<Option<T>> {
-        if self.choice(&[false, true])? {
+        if self.flag()? {
             take(self).map(Some)
         } else {
             Some(None)
@@ -64,7 +69,8 @@ impl<'a> RecordDecoder<'a> {
 
     pub(super) fn list<T>(&mut self, take: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let mut items = Vec::new();
-        self.list_into(&mut items, take).map(|()| items)
+        self.list_into(&mut items, take)?;
+        Some(items)
     }
 
     fn list_into<T>(
@@ -73,10 +79,11 @@ impl<'a> RecordDecoder<'a> {
         mut take: impl FnMut(&mut Self) -> Option<T>,
     ) -> Option<()> {
         items.clear();
-        for _ in 0..self
-            .number::<usize>()
-            .filter(|&length| length <= LONGEST_LIST)?
-        {
+        let length: usize = self.number()?;
+        if length > LONGEST_LIST {
+            return None;
+        }
+        for _ in 0..length {
             items.push(take(self)?);
         }
         Some(())
@@ -85,8 +92,8 @@ impl<'a> RecordDecoder<'a> {
     #[inline]
     pub(super) fn address(&mut self) -> Option<Address> {
         let head: u64 = self.number()?;
-        let address = if head & 1 == 0 {
-            let step = (head >> 2) ^ (head >> 1 & 1).wrapping_neg();
+        let address = if head & address_head::IS_WHOLE == 0 {
+            let step = from_zigzag(head >> address_head::STEP_SHIFT);
             let Address { place, runtime } = self.previous?;
             let runtime = runtime.map(|runtime| RuntimeAddress(runtime.0.wrapping_add(step)));
             Address {
@@ -94,9 +101,10 @@ impl<'a> RecordDecoder<'a> {
                 runtime,
             }
         } else {
-            let module = *self.tables.modules.get(usize::try_from(head >> 2).ok()?)?;
+            let number = usize::try_from(head >> address_head::MODULE_SHIFT).ok()?;
+            let module = *self.tables.modules.get(number)?;
             let offset: u64 = self.number()?;
-            let bias = if head & 2 != 0 {
+            let bias = if head & address_head::HAS_BIAS != 0 {
                 Some(self.number()?)
             } else {
                 None
@@ -117,9 +125,10 @@ impl<'a> RecordDecoder<'a> {
 
     /// Ids start at 1, and 0 is none.
     fn by_id<T: Clone>(&mut self, table: &[T]) -> Option<Option<T>> {
-        self.number::<usize>()?
-            .checked_sub(1)
-            .map_or(Some(None), |index| table.get(index).cloned().map(Some))
+        match self.number::<usize>()? {
+            0 => Some(None),
+            id => Some(Some(table.get(id - 1)?.clone())),
+        }
     }
 
     fn thread(&mut self) -> Option<ThreadId> {
@@ -176,7 +185,7 @@ impl<'a> RecordDecoder<'a> {
         self.list_into(&mut sample.branches, Self::branch)?;
         self.list_into(&mut sample.removed, Self::removed)?;
         sample.ip = self.option(Self::address)?;
-        sample.filtered = self.choice(&[false, true])?;
+        sample.filtered = self.flag()?;
         sample.repeats = if self.body.0.is_empty() {
             0
         } else {
@@ -200,7 +209,7 @@ impl<'a> RecordDecoder<'a> {
             call: self.call()?,
             crash: self.option(Self::crash)?,
             stack_copy: self.option(Self::stack_copy)?.map(Arc::new),
-            filtered: self.choice(&[false, true])?,
+            filtered: self.flag()?,
         })
     }
 
@@ -216,14 +225,14 @@ impl<'a> RecordDecoder<'a> {
 
     fn value(&mut self) -> Option<Value> {
         let code: u64 = self.number()?;
-        let bytes = u8::try_from(code >> 2).ok()?;
-        let ty = [
-            IntType::Unknown,
-            IntType::Pointer,
-            IntType::Unsigned(bytes),
-            IntType::Signed(bytes),
-        ];
-        Some(Value::new(self.number()?, ty[code as usize & 3]))
+        let bytes = u8::try_from(code >> value_type::SIZE_SHIFT).ok()?;
+        let ty = match code & value_type::MASK {
+            value_type::POINTER => IntType::Pointer,
+            value_type::UNSIGNED => IntType::Unsigned(bytes),
+            value_type::SIGNED => IntType::Signed(bytes),
+            _ => IntType::Unknown,
+        };
+        Some(Value::new(self.number()?, ty))
     }
 
     fn crash(&mut self) -> Option<Crash> {
@@ -235,27 +244,22 @@ impl<'a> RecordDecoder<'a> {
     }
 
     fn stack_copy(&mut self) -> Option<StackCopy> {
-        let (ip, sp, bp, bytes) = (
-            self.number()?,
-            self.number()?,
-            self.number()?,
-            self.bytes()?.to_vec(),
-        );
+        let (ip, sp, bp) = (self.number()?, self.number()?, self.number()?);
+        let bytes = self.bytes()?.to_vec();
         let mut mappings = self.list(|body| {
-            let (start, end) = (
-                RuntimeAddress(body.number()?),
-                RuntimeAddress(body.number()?),
-            );
             Some(Mapping {
-                start,
-                end,
+                start: RuntimeAddress(body.number()?),
+                end: RuntimeAddress(body.number()?),
                 place: body.place()?,
             })
         })?;
+
         // In any other order, mapping them would take quadratic time.
         mappings.sort_by_key(|mapping| mapping.start);
         let mut space = AddressSpace::default();
-        mappings.into_iter().for_each(|mapping| space.map(mapping));
+        for mapping in mappings {
+            space.map(mapping);
+        }
         Some(StackCopy {
             ip,
             sp,
@@ -269,7 +273,7 @@ impl<'a> RecordDecoder<'a> {
     ///
     /// Its runs are left out: with only some of them, code that ran would seem not to have.
     pub(super) fn cut_counts(&mut self) -> Option<Counts> {
-        let (thread, filtered) = (self.thread()?, self.choice(&[false, true])?);
+        let (thread, filtered) = (self.thread()?, self.flag()?);
         let mut edges = Vec::new();
         // This fails where the bytes end, and leaves the edges that came before.
         let _ = self.list_into(&mut edges, |body| Some((body.edge()?, body.number()?)));
@@ -298,9 +302,15 @@ impl<'a> RecordDecoder<'a> {
         };
         Some(Counts {
             thread: self.thread()?,
-            filtered: self.choice(&[false, true])?,
+            filtered: self.flag()?,
             edges: self.list(|body| Some((body.edge()?, body.number()?)))?,
             runs: self.list(|body| Some((run(body)?, body.number()?)))?,
         })
     }
+}
+
+/// Undoes the encoder's `zigzag`. A negative step is in two's complement.
+#[inline]
+fn from_zigzag(number: u64) -> u64 {
+    (number >> 1) ^ (number & 1).wrapping_neg()
 }

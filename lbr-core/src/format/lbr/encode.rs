@@ -1,6 +1,10 @@
 //! The bodies of records. `decode` mirrors this file.
+//!
+//! Structures are taken apart by name, so that a new field does not compile until it is stored.
 
-use super::{LONGEST_LIST, flag};
+use std::sync::Arc;
+
+use super::{LONGEST_LIST, address_head, flag, value_type};
 use crate::base::put_varint;
 use crate::model::{
     Address, Branch, Call, Detour, Edge, Engine, IntType, Place, Removed, Run, Sample, Snapshot,
@@ -11,8 +15,8 @@ use crate::model::{
 pub(super) trait Definitions {
     /// The number of `place`'s module.
     fn module(&mut self, place: Place) -> u64;
-    fn string(&mut self, text: &std::sync::Arc<str>) -> u64;
-    fn stack(&mut self, frames: &std::sync::Arc<[Address]>) -> u64;
+    fn string(&mut self, text: &Arc<str>) -> u64;
+    fn stack(&mut self, frames: &Arc<[Address]>) -> u64;
 }
 
 pub(super) struct RecordEncoder<'a, D> {
@@ -56,38 +60,38 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
     pub(super) fn list<T>(&mut self, items: &[T], mut put: impl FnMut(&mut Self, &T)) {
         self.too_long |= items.len() > LONGEST_LIST;
         self.number(items.len() as u64);
-        items.iter().for_each(|item| put(self, item));
+        for item in items {
+            put(self, item);
+        }
     }
 
     pub(super) fn address(&mut self, address: Address) {
         let module = self.definitions.module(address.place);
-        let bias = |address: Address| {
-            address
-                .runtime
-                .map(|runtime| runtime.0.wrapping_sub(address.place.offset.0))
-        };
-        let near = self.previous.replace(address).filter(|&previous| {
-            previous.place.module == address.place.module && bias(previous) == bias(address)
-        });
-        let step = near
-            .map(|previous| address.place.offset.0.wrapping_sub(previous.place.offset.0) as i64);
-        if let Some(step) = step.and_then(|step| i32::try_from(step).ok()) {
-            self.number(u64::from((step << 1 ^ step >> 31) as u32) << 1);
-        } else {
-            self.number(module << 2 | u64::from(address.runtime.is_some()) << 1 | 1);
-            self.number(address.place.offset);
-            bias(address).into_iter().for_each(|bias| self.number(bias));
+        let previous = self.previous.replace(address);
+        if let Some(step) = previous.and_then(|previous| short_step(previous, address)) {
+            self.number(zigzag(step) << address_head::STEP_SHIFT);
+            return;
+        }
+
+        let mut head = (module << address_head::MODULE_SHIFT) | address_head::IS_WHOLE;
+        if address.runtime.is_some() {
+            head |= address_head::HAS_BIAS;
+        }
+        self.number(head);
+        self.number(address.place.offset);
+        if let Some(bias) = bias(address) {
+            self.number(bias);
         }
     }
 
-    fn string_id(&mut self, text: &Option<std::sync::Arc<str>>) {
+    fn string_id(&mut self, text: &Option<Arc<str>>) {
         let id = text
             .as_ref()
             .map_or(0, |text| self.definitions.string(text));
         self.number(id);
     }
 
-    fn stack_id(&mut self, frames: &Option<std::sync::Arc<[Address]>>) {
+    fn stack_id(&mut self, frames: &Option<Arc<[Address]>>) {
         let id = frames
             .as_ref()
             .map_or(0, |frames| self.definitions.stack(frames));
@@ -117,7 +121,7 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
         } = *branch;
         let bit = |set, bit| if set { bit } else { 0 };
         self.number(
-            (kind as u64) << flag::KIND_SHIFT
+            ((kind as u64) << flag::KIND_SHIFT)
                 | bit(cycles.is_some(), flag::HAS_CYCLES)
                 | bit(mispredicted == Some(false), flag::PREDICTED)
                 | bit(mispredicted == Some(true), flag::MISPREDICTED)
@@ -126,24 +130,25 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
         );
         self.address(from);
         self.address(to);
-        cycles.into_iter().for_each(|cycles| self.number(cycles));
+        if let Some(cycles) = cycles {
+            self.number(cycles);
+        }
     }
 
     fn history(&mut self, branches: &[Branch], removed: &[Removed]) {
         self.list(branches, Self::branch);
-        self.list(
-            removed,
-            |out,
-             Removed {
-                 index,
-                 branch,
-                 reason,
-             }| {
-                out.number(*index as u64);
-                out.number(*reason as u64);
-                out.branch(branch);
-            },
-        );
+        self.list(removed, Self::removed);
+    }
+
+    fn removed(&mut self, removed: &Removed) {
+        let Removed {
+            index,
+            branch,
+            reason,
+        } = removed;
+        self.number(*index as u64);
+        self.number(*reason as u64);
+        self.branch(branch);
     }
 
     pub(super) fn sample(&mut self, sample: &Sample) {
@@ -210,16 +215,14 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
         self.number(*filtered);
     }
 
-    fn call(
-        &mut self,
-        Call {
+    fn call(&mut self, call: &Call) {
+        let Call {
             args,
             ret,
             duration_ns,
             caller,
             route,
-        }: &Call,
-    ) {
+        } = call;
         self.option(args.as_deref(), |out, args| out.list(args, Self::value));
         self.option(ret.as_ref(), Self::value);
         self.option(*duration_ns, Self::number);
@@ -228,28 +231,27 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
     }
 
     fn value(&mut self, value: &Value) {
-        self.number(match value.ty() {
-            IntType::Unknown => 0,
-            IntType::Pointer => 1,
-            IntType::Unsigned(bytes) => u64::from(bytes) << 2 | 2,
-            IntType::Signed(bytes) => u64::from(bytes) << 2 | 3,
-        });
+        let (class, bytes) = match value.ty() {
+            IntType::Unknown => (value_type::UNKNOWN, 0),
+            IntType::Pointer => (value_type::POINTER, 0),
+            IntType::Unsigned(bytes) => (value_type::UNSIGNED, bytes),
+            IntType::Signed(bytes) => (value_type::SIGNED, bytes),
+        };
+        self.number((u64::from(bytes) << value_type::SIZE_SHIFT) | class);
         self.number(value.bits());
     }
 
-    fn stack_copy(
-        &mut self,
-        StackCopy {
+    fn stack_copy(&mut self, copy: &StackCopy) {
+        let StackCopy {
             ip,
             sp,
             bp,
             bytes,
             space,
-        }: &StackCopy,
-    ) {
-        [*ip, *sp, *bp]
-            .into_iter()
-            .for_each(|register| self.number(register));
+        } = copy;
+        self.number(*ip);
+        self.number(*sp);
+        self.number(*bp);
         self.bytes(bytes);
         self.list(space.mappings(), |out, mapping| {
             out.number(mapping.start);
@@ -284,4 +286,26 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
             out.number(*count);
         });
     }
+}
+
+/// How far an address lies above its offset at run time.
+#[inline]
+fn bias(address: Address) -> Option<u64> {
+    Some(address.runtime?.0.wrapping_sub(address.place.offset.0))
+}
+
+/// The distance to `address`, if it is short and all else is as at `previous`.
+#[inline]
+fn short_step(previous: Address, address: Address) -> Option<i32> {
+    if previous.place.module != address.place.module || bias(previous) != bias(address) {
+        return None;
+    }
+    let step = address.place.offset.0.wrapping_sub(previous.place.offset.0);
+    i32::try_from(step as i64).ok()
+}
+
+/// Numbers 0, -1, 1, -2 and so on from 0 upwards, so that a small step of either sign is short.
+#[inline]
+fn zigzag(step: i32) -> u64 {
+    u64::from(((step << 1) ^ (step >> 31)) as u32)
 }

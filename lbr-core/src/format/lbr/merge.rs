@@ -1,3 +1,5 @@
+//! Adding recordings up. Each is read twice: once to see what it holds, and once to copy it.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
@@ -28,42 +30,49 @@ pub fn merge<W: Write + Send>(
     for path in paths {
         parts.push(MergeInput::survey(path.as_ref(), messages)?);
     }
-    let exact = parts.iter().find(|part| part.has_counts);
-    if let (Some(exact), Some(sampled)) = (exact, parts.iter().find(|part| part.has_stacks)) {
-        let (exact, sampled) = (&exact.name, &sampled.name);
-        let cause =
-            format!("cannot add the exact counts in {exact} to the sampled branches in {sampled}");
-        return Err(Error::new(ErrorKind::Unsupported, cause)
-            .with_remedy("merge each kind into a file of its own"));
-    }
+    refuse_mixed_kinds(&parts)?;
+
     let lacks_trips = parts.iter().find(|part| part.has_counts && !part.has_trips);
-    if let Some(lacking) = lacks_trips.filter(|_| parts.iter().any(|part| part.has_trips)) {
-        let name = &lacking.name;
-        messages.event(Event::Warning(&format!(
-            "trip counts are left out, because {name} has none"
-        )))?;
+    if let Some(MergeInput { name, .. }) = lacks_trips
+        && parts.iter().any(|part| part.has_trips)
+    {
+        let warning = format!("trip counts are left out, because {name} has none");
+        messages.event(Event::Warning(&warning))?;
     }
     let keep_trips = lacks_trips.is_none();
 
     let names = MergedNames::new(&parts);
     let mut writer = LbrWriter::new(out, &Modules::default());
     writer.set_origin(&common_origin(&parts));
-    for mut part in parts {
+    for part in parts {
         writer
             .catalog
             .switch_to(&part.modules, names.stand_ins(&part));
-        format::read(
-            part.stream
-                .take()
-                .map_or_else(|| Input::open(part.path), Ok)?,
-            &part.modules,
-            &mut |event: Event<'_>| match event {
-                Event::Trips(_) if !keep_trips => Ok(()),
-                _ => writer.event(event),
-            },
-        )?;
+        let input = match part.stream {
+            Some(copy) => copy,
+            None => Input::open(part.path)?,
+        };
+        let mut copy = |event: Event<'_>| match event {
+            Event::Trips(_) if !keep_trips => Ok(()),
+            _ => writer.event(event),
+        };
+        format::read(input, &part.modules, &mut copy)?;
     }
     writer.finish()
+}
+
+fn refuse_mixed_kinds(parts: &[MergeInput<'_>]) -> Result<()> {
+    let exact = parts.iter().find(|part| part.has_counts);
+    let sampled = parts.iter().find(|part| part.has_stacks);
+    let (Some(exact), Some(sampled)) = (exact, sampled) else {
+        return Ok(());
+    };
+    let cause = format!(
+        "cannot add the exact counts in {} to the sampled branches in {}",
+        exact.name, sampled.name
+    );
+    Err(Error::new(ErrorKind::Unsupported, cause)
+        .with_remedy("merge each kind into a file of its own"))
 }
 
 /// What a first reading of one input found.
@@ -117,18 +126,12 @@ impl<'a> MergeInput<'a> {
     fn modules(&self) -> impl Iterator<Item = (Module, Option<u64>)> {
         self.modules.ids().map(|id| {
             let module = Module::clone(&self.modules.get(id));
-            let symbols = if module.kind == ModuleKind::Kernel {
-                self.modules.symbols(id)
-            } else {
-                Vec::new()
-            };
-            (
-                module,
-                symbols
-                    .iter()
-                    .find(|symbol| symbol.marks_kernel_start())
-                    .map(|marker| marker.start),
-            )
+            if module.kind != ModuleKind::Kernel {
+                return (module, None);
+            }
+            let symbols = self.modules.symbols(id);
+            let marker = symbols.iter().find(|symbol| symbol.marks_kernel_start());
+            (module, marker.map(|marker| marker.start))
         })
     }
 }
@@ -154,25 +157,26 @@ impl MergedNames {
         names
     }
 
+    /// What to store in place of each of `part`'s modules that gets another name.
     fn stand_ins(&self, part: &MergeInput<'_>) -> HashMap<Module, Module> {
-        let renamed = part.modules().filter_map(|(module, base)| {
-            let path = match base {
-                // A kernel's offsets are run-time addresses, which mean other code after each boot.
-                Some(base) => (self.kernel_bases.len() > 1)
-                    .then(|| format!("[kernel at {base:#x}]").into())?,
-                None => self
-                    .paths
-                    .get(
-                        module
-                            .build_id
-                            .as_ref()
-                            .filter(|_| module.kind == ModuleKind::File)?,
-                    )?
-                    .clone(),
-            };
-            Some((module.clone(), Module { path, ..module }))
-        });
-        renamed.collect()
+        let mut stand_ins = HashMap::default();
+        for (module, base) in part.modules() {
+            if let Some(path) = self.path_for(&module, base) {
+                stand_ins.insert(module.clone(), Module { path, ..module });
+            }
+        }
+        stand_ins
+    }
+
+    fn path_for(&self, module: &Module, kernel_base: Option<u64>) -> Option<PathBuf> {
+        match (kernel_base, module.kind) {
+            // A kernel's offsets are run-time addresses, which mean other code after each boot.
+            (Some(base), _) if self.kernel_bases.len() > 1 => {
+                Some(format!("[kernel at {base:#x}]").into())
+            }
+            (None, ModuleKind::File) => self.paths.get(module.build_id.as_ref()?).cloned(),
+            _ => None,
+        }
     }
 }
 

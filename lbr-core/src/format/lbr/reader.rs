@@ -1,3 +1,5 @@
+//! Reading a `.lbr` file chunk by chunk, up to its end or to the first damage.
+
 use std::io::{self, Read};
 
 use super::decode::{DefinedTables, RecordDecoder};
@@ -13,6 +15,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// LZ4 cannot shrink anything more than this.
 const BEST_COMPRESSION: usize = 255;
+/// A writer forgets once it is past its limit, which one more event can take it well beyond.
+const MOST_REMEMBERED_IN_READING: usize = 4 * MOST_REMEMBERED;
 
 pub(crate) fn read(
     input: &mut Input<'_>,
@@ -22,6 +26,7 @@ pub(crate) fn read(
     let name = input.name().to_owned();
     let read_error = |error| Error::io(format_args!("read {name}"), error);
     let mut input = io::BufReader::new(input);
+    // Fills `bytes`, and says whether there were enough.
     let mut next = |length: usize, bytes: &mut Vec<u8>| {
         bytes.clear();
         (&mut input)
@@ -30,8 +35,9 @@ pub(crate) fn read(
             .map(|read| read == length)
             .map_err(read_error)
     };
+
     let (mut header, mut stored, mut records) = (Vec::new(), Vec::new(), Vec::new());
-    next(MAGIC.len() + 4, &mut header)?;
+    next(MAGIC.len() + size_of_val(&VERSION), &mut header)?;
     check_version(&name, ByteReader(&header).at(MAGIC.len()).u32())?;
 
     let mut reader = LbrReader::new(modules);
@@ -40,28 +46,36 @@ pub(crate) fn read(
         if !next(CHUNK_HEADER, &mut header)? {
             break "it was never finished, or is cut short";
         }
-        let [stored_size, size, sum] =
-            [0, 4, 8].map(|at| ByteReader(&header).at(at).u32().unwrap_or(0) as usize);
+        let field = |index| {
+            ByteReader(&header)
+                .at(index * size_of::<u32>())
+                .u32()
+                .unwrap_or(0)
+        };
+        let (stored_size, size, sum) = (field(0) as usize, field(1) as usize, field(2));
         if stored_size > 2 * LARGEST_CHUNK
             || size > LARGEST_CHUNK.min(stored_size * BEST_COMPRESSION)
         {
             break "a chunk has an impossible size";
         }
+
         if !next(stored_size, &mut stored)? {
             reader.cut_chunk(&cut_chunk::unpack(&stored, size), sink)?;
             offset += (CHUNK_HEADER + stored.len()) as u64;
             break "it ends too soon";
         }
-        if checksum(&header[..8], &stored) as usize != sum {
+        let sizes = &header[..CHUNK_HEADER - size_of_val(&sum)];
+        if checksum(sizes, &stored) != sum {
             break "a chunk fails its checksum";
         }
+
         records.resize(size, 0);
-        if lz4_flex::block::decompress_into(&stored, &mut records).ok() != Some(size)
-            || reader.chunk(&records, sink)?.is_none()
-        {
+        let unpacked = lz4_flex::block::decompress_into(&stored, &mut records);
+        if unpacked.ok() != Some(size) || !reader.chunk(&records, sink)? {
             break "a chunk is malformed";
         }
         offset += (CHUNK_HEADER + stored_size) as u64;
+
         if reader.ended {
             if !next(1, &mut header)? {
                 return Ok(reader.origin);
@@ -87,9 +101,16 @@ fn check_version(name: &str, version: Option<u32>) -> Result<()> {
     }
 }
 
+/// Takes a tag, a length and a body.
+fn take_record<'a>(records: &mut ByteReader<'a>) -> Option<(u64, &'a [u8])> {
+    let (tag, length) = (records.varint()?, records.varint()?);
+    Some((tag, records.take(length)?))
+}
+
 struct LbrReader<'a> {
     modules: &'a Modules,
     tables: DefinedTables,
+    /// The weight of the strings and stacks in `tables`.
     remembered: usize,
     sample: Sample,
     origin: Origin,
@@ -100,34 +121,31 @@ struct LbrReader<'a> {
 
 impl<'a> LbrReader<'a> {
     fn new(modules: &'a Modules) -> Self {
-        let (tables, sample, origin) = Default::default();
         Self {
             modules,
-            tables,
+            tables: DefinedTables::default(),
             remembered: 0,
-            sample,
-            origin,
+            sample: Sample::default(),
+            origin: Origin::default(),
             has_events: false,
             has_counts: false,
             ended: false,
         }
     }
 
-    /// `None` if a record is malformed.
-    fn chunk(&mut self, records: &[u8], sink: &mut dyn Sink) -> Result<Option<()>> {
+    /// False if a record is malformed.
+    fn chunk(&mut self, records: &[u8], sink: &mut dyn Sink) -> Result<bool> {
         let mut records = ByteReader(records);
         while !records.0.is_empty() {
-            let tag = records.varint();
-            let body = records.varint().and_then(|length| records.take(length));
-            match tag
-                .zip(body)
-                .and_then(|(tag, body)| self.record(tag, body, sink))
-            {
+            let Some((tag, body)) = take_record(&mut records) else {
+                return Ok(false);
+            };
+            match self.record(tag, body, sink) {
                 Some(sent) => sent?,
-                None => return Ok(None),
+                None => return Ok(false),
             }
         }
-        Ok(Some(()))
+        Ok(true)
     }
 
     /// Takes what is of use in the first part of a chunk.
@@ -163,12 +181,14 @@ impl<'a> LbrReader<'a> {
         })
     }
 
+    /// `None` if the record is malformed, and otherwise what the sink made of it.
     fn record(&mut self, tag: u64, body: &[u8], sink: &mut dyn Sink) -> Option<Result<()>> {
         let mut decoder = RecordDecoder::new(&self.tables, body);
         let sent = match tag {
-            tag::SAMPLE => decoder
-                .sample(&mut self.sample)
-                .map(|()| sink.event(Event::Sample(&self.sample)))?,
+            tag::SAMPLE => {
+                decoder.sample(&mut self.sample)?;
+                sink.event(Event::Sample(&self.sample))
+            }
             tag::SNAPSHOT => sink.event(Event::Snapshot(&decoder.snapshot()?)),
             tag::COUNTS => sink.event(Event::Counts(&decoder.counts()?)),
             tag::SAMPLED_COUNTS => sink.event(Event::SampledCounts(&decoder.counts()?)),
@@ -186,6 +206,7 @@ impl<'a> LbrReader<'a> {
         Some(sent)
     }
 
+    /// Takes a record that is no event. `None` if it is malformed.
     fn definition(&mut self, tag: u64, body: &[u8]) -> Option<()> {
         let mut body = RecordDecoder::new(&self.tables, body);
         match tag {
@@ -223,13 +244,15 @@ impl<'a> LbrReader<'a> {
                 self.tables.stacks.push(frames.into());
             }
             tag::FORGET => {
-                (self.tables.strings, self.tables.stacks, self.remembered) = Default::default()
+                self.tables.strings.clear();
+                self.tables.stacks.clear();
+                self.remembered = 0;
             }
             // A later lbr may add records that this one can do without.
             _ => {}
         }
-        // A writer forgets once it is past the limit, which one more event can take it well beyond.
-        (self.remembered <= 4 * MOST_REMEMBERED && self.tables.modules.len() <= MOST_MODULES)
-            .then_some(())
+        let is_within_limits = self.remembered <= MOST_REMEMBERED_IN_READING
+            && self.tables.modules.len() <= MOST_MODULES;
+        is_within_limits.then_some(())
     }
 }

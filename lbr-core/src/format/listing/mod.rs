@@ -21,14 +21,16 @@ use crate::{Error, ErrorKind, Result, clean};
 
 /// The most entries in one snapshot. Hardware has 32, or on Arm 64.
 const MOST_ENTRIES: usize = 1024;
+/// The fewest characters in a word that is taken for a raw address.
+const SHORTEST_RAW_ADDRESS: usize = 12;
 
 /// Whether `line` is an entry of a listing.
-pub(crate) fn is_entry(line: &str) -> bool {
+pub(super) fn is_entry(line: &str) -> bool {
     ListingLine::parse(line).is_some()
 }
 
 /// Turns the lines of a listing into cleaned snapshots.
-pub(crate) struct ListingReader {
+pub(super) struct ListingReader {
     modules: Modules,
     functions: NamedFunctions,
     /// The snapshot being read, in the order of the text.
@@ -42,7 +44,7 @@ pub(crate) struct ListingReader {
 }
 
 impl ListingReader {
-    pub(crate) fn new(modules: &Modules) -> Self {
+    pub(super) fn new(modules: &Modules) -> Self {
         Self {
             modules: modules.clone(),
             functions: NamedFunctions::new(modules, "[kernel]"),
@@ -55,7 +57,7 @@ impl ListingReader {
     }
 
     /// Takes the next line, which is ignored unless it is an entry.
-    pub(crate) fn line(&mut self, text: &str, sink: &mut dyn Sink) -> Result<()> {
+    pub(super) fn line(&mut self, text: &str, sink: &mut dyn Sink) -> Result<()> {
         let Some(line) = ListingLine::parse(text) else {
             if ListingLine::starts_like_one(text) {
                 let hit = self.snapshots + 1;
@@ -65,6 +67,9 @@ impl ListingReader {
             }
             return Ok(());
         };
+
+        // How far the numbering has moved on: 1 for the next entry, more where some are missing,
+        // and less where it starts again for another snapshot.
         let step = self.last_number.zip(line.number).map(|(last, number)| {
             let step = i64::from(number) - i64::from(last);
             if line.newest_first { step } else { -step }
@@ -79,12 +84,14 @@ impl ListingReader {
             )
             .with_remedy("number the entries of each snapshot afresh"));
         }
+
         let mut branch = Branch::new(
             self.address(line.from),
             self.address(line.to),
             BranchKind::Unknown,
         );
         if step.is_some_and(|step| step > 1) && self.last_was_numbered {
+            // A gap is marked on the newer of its two neighbours.
             match self.entries.last_mut() {
                 Some(newer) if line.newest_first => newer.branch.gap_before = true,
                 _ => branch.gap_before = true,
@@ -98,7 +105,7 @@ impl ListingReader {
     }
 
     /// Sends the last snapshot.
-    pub(crate) fn finish(mut self, sink: &mut dyn Sink) -> Result<()> {
+    pub(super) fn finish(mut self, sink: &mut dyn Sink) -> Result<()> {
         self.send_snapshot(sink)
     }
 
@@ -111,6 +118,7 @@ impl ListingReader {
         if !self.newest_first {
             raw.reverse();
         }
+
         self.snapshots += 1;
         let mut snapshot = Snapshot::new(Engine::Hardware, self.snapshots);
         clean::doubt_stale_tail(&mut raw, &[]);
@@ -122,7 +130,8 @@ impl ListingReader {
         );
         if clean::overwritten(&snapshot) {
             sink.event(Event::Warning(&format!(
-                "capture overwrote the whole history of snapshot {}: record fewer kinds of branch, or use a breakpoint",
+                "capture overwrote the whole history of snapshot {}: record fewer kinds of \
+                 branch, or use a breakpoint",
                 snapshot.hit
             )))?;
         }
@@ -148,26 +157,35 @@ struct ListingLine<'a> {
 impl<'a> ListingLine<'a> {
     fn parse(text: &'a str) -> Option<Self> {
         let text = text.trim();
-        if let Some((_, rest)) = text.split_once("ID:") {
-            let mut words = rest.split_whitespace();
-            let [number, "from", from, "to", to] =
-                [(); 5].map(|()| words.next().unwrap_or_default())
-            else {
-                return None;
-            };
-            return Some(Self {
-                number: Some(number.parse().ok()?),
-                newest_first: true,
-                from: ListingEnd::parse(from)?,
-                to: ListingEnd::parse(to)?,
-            });
+        match text.split_once("ID:") {
+            Some((_, rest)) => Self::of_selftest(rest),
+            None => Self::of_retsnoop(text),
         }
-        let (number, rest) = match text.strip_prefix("[#") {
-            Some(rest) => rest
-                .split_once(']')
-                .and_then(|(number, rest)| Some((Some(number.trim().parse().ok()?), rest)))?,
-            None => (None, text),
+    }
+
+    /// `NUMBER from SOURCE to TARGET`
+    fn of_selftest(text: &'a str) -> Option<Self> {
+        let mut words = text.split_whitespace();
+        let first_five = std::array::from_fn(|_| words.next().unwrap_or_default());
+        let [number, "from", from, "to", to] = first_five else {
+            return None;
         };
+        Some(Self {
+            number: Some(number.parse().ok()?),
+            newest_first: true,
+            from: ListingEnd::parse(from)?,
+            to: ListingEnd::parse(to)?,
+        })
+    }
+
+    /// `[#NUMBER] SOURCE -> TARGET`, of which the number may be left out.
+    fn of_retsnoop(text: &'a str) -> Option<Self> {
+        let (mut number, mut rest) = (None, text);
+        if let Some(numbered) = text.strip_prefix("[#") {
+            let (digits, after) = numbered.split_once(']')?;
+            number = Some(digits.trim().parse().ok()?);
+            rest = after;
+        }
         let (from, to) = rest.split_once(" -> ")?;
         let (from, to) = (ListingEnd::in_column(from)?, ListingEnd::in_column(to)?);
         Some(Self {
@@ -207,14 +225,16 @@ impl<'a> ListingEnd<'a> {
         if word.starts_with('<') && word.ends_with('>') {
             return Some(Self::Named(word, 0));
         }
-        word.starts_with("0x")
-            .then(|| number(word).map(Self::Bare))?
+        if word.starts_with("0x") {
+            return number(word).map(Self::Bare);
+        }
+        None
     }
 
     /// A column may start with the raw address, as `ffff... name+1` or `0xffff...:name+1`.
     fn in_column(column: &'a str) -> Option<Self> {
         let is_raw = |word: &str| {
-            word.len() >= 12
+            word.len() >= SHORTEST_RAW_ADDRESS
                 && word
                     .trim_start_matches("0x")
                     .bytes()

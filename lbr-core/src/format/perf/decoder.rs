@@ -1,18 +1,20 @@
+//! Turning perf's records, in time order, into cleaned samples.
+
 use std::sync::Arc;
 
 use super::PerfProcesses;
 use super::processes::ProcessLocator;
 use crate::clean::Entry;
-use crate::linux::perf_records::RawSample;
-use crate::linux::perf_records::abi::FIRST_CONTEXT_MARKER;
-use crate::linux::perf_records::{PerfRecord, RecordLayout};
+use crate::linux::KERNEL_HALF;
+use crate::linux::perf_records::abi::{FIRST_CONTEXT_MARKER, entry};
+use crate::linux::perf_records::{PerfRecord, RawSample, RecordLayout};
 use crate::model::{Address, Event, Modules, Sample, Sink};
 use crate::{Result, clean};
 
-/// Turns records, in time order, into cleaned samples.
 #[derive(Debug)]
 pub(crate) struct PerfDecoder {
     pub(crate) processes: PerfProcesses,
+    /// Reused, so that a sample allocates nothing.
     sample: Sample,
     lost: u64,
     lost_samples: u64,
@@ -38,7 +40,9 @@ impl PerfDecoder {
     ) -> Result<()> {
         match record {
             PerfRecord::Sample(raw) => sink.event(Event::Sample(self.sample(&raw, layout)))?,
-            PerfRecord::Mmap(mmap) => drop(self.processes.mmap(&mmap)),
+            PerfRecord::Mmap(mmap) => {
+                self.processes.mmap(&mmap);
+            }
             PerfRecord::Comm { thread, name } => {
                 self.processes
                     .set_comm(thread, Some(String::from_utf8_lossy(name).into()));
@@ -71,6 +75,7 @@ impl PerfDecoder {
                 "the kernel paused sampling {times} times to keep its rate down"
             )))?;
         }
+        // The two kinds of record may count the same losses.
         match self.lost.max(self.lost_samples) {
             0 => Ok(()),
             lost => sink.event(Event::Lost(lost)),
@@ -80,7 +85,9 @@ impl PerfDecoder {
     fn sample(&mut self, raw: &RawSample<'_>, layout: &RecordLayout) -> &Sample {
         let sample = &mut self.sample;
         sample.event.clone_from(&layout.name);
-        (sample.time_ns, sample.thread, sample.cpu) = (raw.time_ns, raw.thread, raw.cpu);
+        sample.time_ns = raw.time_ns;
+        sample.thread = raw.thread;
+        sample.cpu = raw.cpu;
         sample.comm = raw
             .thread
             .and_then(|thread| self.processes.comm(thread.tid));
@@ -107,8 +114,9 @@ impl PerfDecoder {
     }
 }
 
+/// Source, destination and flags.
 #[inline]
-fn words(entry: &[u8; 24]) -> [u64; 3] {
+fn words(entry: &[u8; entry::SIZE]) -> [u64; 3] {
     std::array::from_fn(|index| u64::from_le_bytes(entry.as_chunks().0[index]))
 }
 
@@ -124,7 +132,10 @@ fn call_stack(
     if layout.is_call_stack() && !raw.entries.is_empty() {
         // The hardware's stack replaces the user's part of the chain, of which only the first frame
         // is sure.
-        let in_kernel = frames.iter().take_while(|&&frame| frame >> 63 == 1).count();
+        let in_kernel = frames
+            .iter()
+            .take_while(|&&frame| frame >= KERNEL_HALF)
+            .count();
         frames.truncate(in_kernel + 1);
         if frames.is_empty() {
             frames.extend(raw.ip);
@@ -137,10 +148,8 @@ fn call_stack(
             .filter(|&call| call != 0);
         frames.extend(calls.map(|call| call.saturating_add(1)));
     }
-    (!frames.is_empty()).then(|| {
-        frames
-            .into_iter()
-            .map(|frame| locator.locate(frame))
-            .collect()
-    })
+    if frames.is_empty() {
+        return None;
+    }
+    Some(frames.iter().map(|&frame| locator.locate(frame)).collect())
 }

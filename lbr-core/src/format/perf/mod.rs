@@ -1,7 +1,8 @@
 //! perf.data, and the way from perf's records to events.
 //!
-//! A [`PerfDecoder`] follows each process's mappings and turns samples into events. The hardware engine
-//! gives it the records of a live ring. Only `file`, `stream` and what they use know of perf.data.
+//! A [`PerfDecoder`] follows each process's mappings and turns samples into events. The hardware
+//! engine gives it the records of a live ring. Only `file`, `stream` and what they use know of
+//! perf.data.
 
 mod decoder;
 mod features;

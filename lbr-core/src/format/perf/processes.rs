@@ -1,3 +1,5 @@
+//! The code mappings and thread names of each process, as records change them.
+
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -5,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::base::bytes::path_from_bytes;
+use crate::linux::KERNEL_HALF;
 use crate::linux::perf_records::Mmap;
 use crate::linux::perf_records::abi::KERNEL_PID;
 use crate::model::{
@@ -14,12 +17,19 @@ use crate::model::{
 
 /// perf's name for the kernel, to which it may add the name of the symbol at the mapping's start.
 pub(crate) const PERF_KERNEL: &str = "[kernel.kallsyms]";
-const KERNEL_HALF: u64 = 1 << 63;
+/// How the kernel's names for memory that is no file start.
+const MEMORY_NAMES: [&[u8]; 5] = [
+    b"//anon",
+    b"/dev/zero",
+    b"/anon_hugepage",
+    b"/memfd:",
+    b"/SYSV",
+];
 
-/// A thread still runs kernel code after its exit record, and a process outlives its first thread.
+/// A thread is forgotten only after this many later exits: it still runs kernel code after its exit
+/// record, and samples of that need its name and mappings.
 const EXITS_REMEMBERED: usize = 4096;
 
-/// The code mappings and thread names of each process, as records change them.
 #[derive(Debug)]
 pub(crate) struct PerfProcesses {
     modules: Modules,
@@ -27,6 +37,7 @@ pub(crate) struct PerfProcesses {
     threads: HashMap<u32, PerfThread>,
     exits: VecDeque<ThreadId>,
     build_ids: HashMap<PathBuf, BuildId>,
+    /// The process of the latest mapping.
     last_mapped: u32,
     kernel: Option<ModuleId>,
     /// Where the kernel starts, if that is below the upper half: on a 32-bit machine.
@@ -66,7 +77,7 @@ impl PerfProcesses {
     }
 
     /// The module that holds all kernel addresses.
-    pub(crate) fn kernel(&mut self) -> ModuleId {
+    fn kernel(&mut self) -> ModuleId {
         *self.kernel.get_or_insert_with(|| {
             let mut module = Module::new(ModuleKind::Kernel, "[kernel]");
             module.build_id = self
@@ -77,7 +88,11 @@ impl PerfProcesses {
         })
     }
 
-    pub(crate) fn add_kernel_symbol(&mut self, range: std::ops::Range<u64>, name: &[u8]) {
+    pub(in crate::format) fn add_kernel_symbol(
+        &mut self,
+        range: std::ops::Range<u64>,
+        name: &[u8],
+    ) {
         let kernel = self.kernel();
         self.modules.add_symbols(
             kernel,
@@ -91,28 +106,32 @@ impl PerfProcesses {
     }
 
     /// Gives the mapping that it made, unless it is the kernel's.
-    pub(crate) fn mmap(&mut self, mmap: &Mmap<'_>) -> Option<Mapping> {
+    pub(in crate::format) fn mmap(&mut self, mmap: &Mmap<'_>) -> Option<Mapping> {
         let build_id = mmap.build_id.map(|id| BuildId(id.to_vec()));
         if let Some(symbol) = mmap.path.strip_prefix(PERF_KERNEL.as_bytes()) {
-            self.build_ids
-                .extend(build_id.map(|id| (PERF_KERNEL.into(), id)));
+            if let Some(id) = build_id {
+                self.set_build_id(PERF_KERNEL.into(), id);
+            }
             if mmap.offset != 0 && !symbol.is_empty() {
-                // It covers nothing, and tells how far KASLR moved the kernel from where vmlinux
-                // has it.
+                // This symbol covers nothing. It tells how far KASLR moved the kernel from where
+                // vmlinux has it.
                 self.add_kernel_symbol(mmap.offset..mmap.offset, symbol);
                 self.kernel_start = mmap.offset.min(KERNEL_HALF);
             }
-        } else if mmap.pid != KERNEL_PID {
-            let (module, offsets) = self.module(mmap.pid, mmap.path, build_id);
-            if let Some(moved) = self.program_code_under(mmap) {
-                return Some(moved);
-            }
-            let range = mmap.start..mmap.start.saturating_add(mmap.length);
-            let mapping = Mapping::new(range, module, offsets.at_start_of(mmap));
-            self.map(mmap.pid, mapping);
-            return Some(mapping);
+            return None;
         }
-        None
+        if mmap.pid == KERNEL_PID {
+            return None;
+        }
+
+        let (module, offsets) = self.module(mmap.pid, mmap.path, build_id);
+        if let Some(moved) = self.program_code_under(mmap) {
+            return Some(moved);
+        }
+        let range = mmap.start..mmap.start.saturating_add(mmap.length);
+        let mapping = Mapping::new(range, module, offsets.at_start_of(mmap));
+        self.map(mmap.pid, mapping);
+        Some(mapping)
     }
 
     /// A program's code is never unmapped, so memory that lands on it holds that code, moved onto
@@ -132,79 +151,59 @@ impl PerfProcesses {
     }
 
     /// The module with this path, in the process that was mapped last.
-    pub(crate) fn mapped_file(&self, path: &[u8]) -> Option<ModuleId> {
+    pub(in crate::format) fn mapped_file(&self, path: &[u8]) -> Option<ModuleId> {
         let (path, space) = (path_from_bytes(path), self.space(self.last_mapped));
         let mut modules = space.mappings().iter().map(|mapping| mapping.place.module);
         modules.find(|&module| self.modules.get(module).path == path)
     }
 
-    pub(crate) fn pid_of(&self, tid: u32) -> Option<u32> {
+    pub(in crate::format) fn pid_of(&self, tid: u32) -> Option<u32> {
         Some(self.threads.get(&tid)?.pid)
     }
 
     /// The module that perf calls `name`.
-    pub(crate) fn module(
+    pub(in crate::format) fn module(
         &mut self,
         pid: u32,
         name: &[u8],
         build_id: Option<BuildId>,
     ) -> (ModuleId, OffsetBase) {
-        let memory: [&[u8]; 5] = [
-            b"//anon",
-            b"/dev/zero",
-            b"/anon_hugepage",
-            b"/memfd:",
-            b"/SYSV",
-        ];
-        let kind = match name {
-            b"[vdso]" => ModuleKind::Vdso,
-            [] | [b'[', ..] => ModuleKind::Anonymous,
-            _ if memory.iter().any(|prefix| name.starts_with(prefix)) => ModuleKind::Anonymous,
-            _ => ModuleKind::File,
+        let is_memory = MEMORY_NAMES.iter().any(|start| name.starts_with(start));
+        let (kind, offsets) = if name == b"[vdso]" {
+            (ModuleKind::Vdso, OffsetBase::FromZero)
+        } else if is_memory || name.is_empty() || name.starts_with(b"[") {
+            let jit = Module::new(ModuleKind::Anonymous, format!("[jit:{pid}]"));
+            return (self.modules.intern(jit), OffsetBase::Addresses);
+        } else {
+            (ModuleKind::File, OffsetBase::InFile)
         };
-        if kind == ModuleKind::Anonymous {
-            return (
-                self.modules
-                    .intern(Module::new(kind, format!("[jit:{pid}]"))),
-                OffsetBase::Addresses,
-            );
-        }
-        let build_id = build_id.or_else(|| self.build_ids.get(&path_from_bytes(name)).cloned());
-        let mut module = Module::new(
-            kind,
-            path_from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)),
-        );
-        module.build_id = build_id;
-        (
-            self.modules.intern(module),
-            if kind == ModuleKind::Vdso {
-                OffsetBase::FromZero
-            } else {
-                OffsetBase::InFile
-            },
-        )
+
+        let path = name.strip_suffix(b" (deleted)").unwrap_or(name);
+        let mut module = Module::new(kind, path_from_bytes(path));
+        module.build_id = build_id.or_else(|| self.build_ids.get(&path_from_bytes(name)).cloned());
+        (self.modules.intern(module), offsets)
     }
 
+    /// Names a thread, which is added if it is new.
     pub(crate) fn set_comm(&mut self, thread: ThreadId, comm: Option<Arc<str>>) {
-        let earlier = self.threads.insert(
-            thread.tid,
-            PerfThread {
-                pid: thread.pid,
-                comm,
-                exited: false,
-            },
-        );
+        let named = PerfThread {
+            pid: thread.pid,
+            comm,
+            exited: false,
+        };
         self.processes.entry(thread.pid).or_default().threads += 1;
-        if let Some(process) = earlier.and_then(|earlier| self.processes.get_mut(&earlier.pid)) {
+        if let Some(replaced) = self.threads.insert(thread.tid, named)
+            && let Some(process) = self.processes.get_mut(&replaced.pid)
+        {
             process.threads = process.threads.saturating_sub(1);
         }
     }
 
-    pub(crate) fn comm(&self, tid: u32) -> Option<Arc<str>> {
+    pub(super) fn comm(&self, tid: u32) -> Option<Arc<str>> {
         self.threads.get(&tid)?.comm.clone()
     }
 
-    pub(crate) fn fork(&mut self, child: ThreadId, parent: Option<ThreadId>) {
+    pub(in crate::format) fn fork(&mut self, child: ThreadId, parent: Option<ThreadId>) {
         let Some(parent) = parent else { return };
         if child.pid != parent.pid {
             let space = self.space(parent.pid);
@@ -213,24 +212,30 @@ impl PerfProcesses {
         self.set_comm(child, self.comm(parent.tid));
     }
 
-    pub(crate) fn exit(&mut self, thread: ThreadId) {
+    pub(super) fn exit(&mut self, thread: ThreadId) {
         if let Some(known) = self.threads.get_mut(&thread.tid) {
             known.exited = true;
             self.exits.push_back(thread);
         }
         if self.exits.len() > EXITS_REMEMBERED
-            && let Some(old) = self.exits.pop_front()
-            && self
-                .threads
-                .get(&old.tid)
-                .is_some_and(|known| known.exited && known.pid == old.pid)
+            && let Some(oldest) = self.exits.pop_front()
         {
-            self.threads.remove(&old.tid);
-            let process = self.processes.entry(old.pid).or_default();
-            process.threads = process.threads.saturating_sub(1);
-            if process.threads == 0 {
-                self.processes.remove(&old.pid);
-            }
+            self.forget(oldest);
+        }
+    }
+
+    /// Drops a thread that has exited, and its process with the last one.
+    fn forget(&mut self, thread: ThreadId) {
+        // Its id may be another thread's by now.
+        let known = self.threads.get(&thread.tid);
+        if !known.is_some_and(|known| known.exited && known.pid == thread.pid) {
+            return;
+        }
+        self.threads.remove(&thread.tid);
+        let process = self.processes.entry(thread.pid).or_default();
+        process.threads = process.threads.saturating_sub(1);
+        if process.threads == 0 {
+            self.processes.remove(&thread.pid);
         }
     }
 
@@ -242,7 +247,7 @@ impl PerfProcesses {
     }
 
     /// Finds the modules of addresses in one process; with no `pid`, in the one mapped last.
-    pub(crate) fn locator(&mut self, pid: Option<u32>) -> ProcessLocator<'_> {
+    pub(in crate::format) fn locator(&mut self, pid: Option<u32>) -> ProcessLocator<'_> {
         let (kernel, pid) = (self.kernel(), pid.unwrap_or(self.last_mapped));
         let space = self.processes.get(&pid).map(|process| &*process.space);
         ProcessLocator {
@@ -283,30 +288,29 @@ pub(crate) struct ProcessLocator<'a> {
 
 impl ProcessLocator<'_> {
     #[inline(always)]
-    pub(crate) fn locate(&mut self, address: u64) -> Address {
+    pub(in crate::format) fn locate(&mut self, address: u64) -> Address {
         let address = RuntimeAddress(address);
+        // One comparison tests both bounds.
         if address.0.wrapping_sub(self.last.start.0) >= self.last.end.0 - self.last.start.0 {
             self.search(address);
         }
         self.last.locate(address)
     }
 
-    pub(crate) fn last_mapping(&self) -> Mapping {
+    pub(in crate::format) fn last_mapping(&self) -> Mapping {
         self.last
     }
 
     /// Makes `last` a mapping that locates `address`.
     #[cold]
     fn search(&mut self, address: RuntimeAddress) {
-        let nowhere = Mapping::new(address.0..address.0, ModuleId::UNMAPPED, address.0);
-        self.last = match self.space {
-            _ if address.0 >= self.kernel_start => {
-                Mapping::new(self.kernel_start..u64::MAX, self.kernel, self.kernel_start)
-            }
-            space => space
-                .and_then(|space| space.mapping_at(address))
-                .copied()
-                .unwrap_or(nowhere),
+        let mapped = || self.space?.mapping_at(address);
+        self.last = if address.0 >= self.kernel_start {
+            Mapping::new(self.kernel_start..u64::MAX, self.kernel, self.kernel_start)
+        } else if let Some(&mapping) = mapped() {
+            mapping
+        } else {
+            Mapping::new(address.0..address.0, ModuleId::UNMAPPED, address.0)
         };
     }
 }

@@ -4,11 +4,11 @@ use std::io::{self, Read};
 
 use foldhash::HashMap;
 
-use super::zstd::Inflater;
+use super::zstd::ZstdInflater;
 use super::{PerfDecoder, features};
 use crate::base::bytes::ByteReader;
 use crate::format::{Origin, damage, no_branch_stacks};
-use crate::linux::perf_records::abi::{feature, kind};
+use crate::linux::perf_records::abi::{RECORD_HEADER, feature, kind};
 use crate::linux::perf_records::{PerfRecord, RecordLayout, TimeOrder};
 use crate::model::{Event, Modules, Sink};
 use crate::{Error, ErrorKind, Result};
@@ -29,7 +29,7 @@ pub(super) struct PerfStream<'a> {
     event_of_id: HashMap<u64, u32>,
     order: TimeOrder,
     round_limit: usize,
-    inflater: Option<Box<Inflater>>,
+    inflater: Option<Box<ZstdInflater>>,
     inflated: Vec<u8>,
     origin: Origin,
     has_samples: bool,
@@ -81,12 +81,10 @@ impl<'a> PerfStream<'a> {
 
     pub(super) fn add_event(&mut self, layout: RecordLayout, ids: &[u8]) {
         let index = self.events.len() as u32;
-        self.event_of_id.extend(
-            ids.as_chunks()
-                .0
-                .iter()
-                .map(|id| (u64::from_le_bytes(*id), index)),
-        );
+        log::debug!("event {index} of {}: {layout:x?}", self.name);
+        for &id in ids.as_chunks().0 {
+            self.event_of_id.insert(u64::from_le_bytes(id), index);
+        }
         self.events.push(layout);
     }
 
@@ -104,11 +102,8 @@ impl<'a> PerfStream<'a> {
             feature::CPU_NAME => self.origin.cpu = features::string(&mut bytes),
             feature::COMMAND => self.origin.command = features::strings(bytes).unwrap_or_default(),
             feature::EVENT_NAMES => {
-                for (event, name) in self
-                    .events
-                    .iter_mut()
-                    .zip(features::event_names(bytes).unwrap_or_default())
-                {
+                let names = features::event_names(bytes).unwrap_or_default();
+                for (event, name) in self.events.iter_mut().zip(names) {
                     event.name = Some(name.into());
                 }
             }
@@ -138,13 +133,10 @@ impl<'a> PerfStream<'a> {
                 Err(damage) => break Some(damage),
             }
         };
-        if let Some(inflater) = &mut self.inflater {
-            let whole = inflater.end();
-            let last = self.inflate().err();
-            halt = halt
-                .or(last)
-                .or((!whole || !self.inflated.is_empty()).then_some(CUT_SHORT));
-        }
+
+        // What came before any damage is still passed on.
+        let last_halt = self.finish_inflating().err();
+        halt = halt.or(last_halt);
         let Self {
             order,
             decoder,
@@ -153,13 +145,18 @@ impl<'a> PerfStream<'a> {
             ..
         } = &mut self;
         order.finish(|event, record| deliver(decoder, &events[event as usize], record, *sink))?;
+
         match halt {
             Some(StreamHalt::Error(error)) => return Err(error),
             Some(StreamHalt::Damage(what)) => {
                 damage::report(self.name, position, what, self.has_samples, self.sink)?
             }
             None if self.has_entries || self.wants_call_stacks => {}
-            None => return self.check_events().and(Err(no_branch_stacks(self.name))),
+            None => {
+                // The events may give a more exact cause.
+                self.check_events()?;
+                return Err(no_branch_stacks(self.name));
+            }
         }
         self.decoder.finish(self.sink)?;
         Ok(self.origin)
@@ -176,6 +173,7 @@ impl<'a> PerfStream<'a> {
             io::ErrorKind::UnexpectedEof => CUT_SHORT,
             _ => StreamHalt::Error(Error::io(format_args!("read {name}"), error)),
         };
+
         // Most records are the kernel's and lie whole in the input's buffer, so they need no copy.
         if let Ok(buffered) = input.fill_buf()
             && let Some((..kind::HEADER_ATTR, size)) = header(buffered)
@@ -185,35 +183,58 @@ impl<'a> PerfStream<'a> {
             input.consume(size);
             return Ok(size as u64);
         }
-        input.read_exact(&mut buffer[..8]).map_err(failed)?;
+
+        input
+            .read_exact(&mut buffer[..RECORD_HEADER])
+            .map_err(failed)?;
         let (kind, size) = header(buffer).ok_or(BAD_RECORD)?;
-        input.read_exact(&mut buffer[8..size]).map_err(failed)?;
-        let mut body = ByteReader(&buffer[8..size]);
-        let trailing = match kind {
-            kind::HEADER_TRACING_DATA => body.u32().ok_or(BAD_RECORD)?.into(),
-            kind::AUXTRACE => body.u64().ok_or(BAD_RECORD)?,
-            kind::COMPRESSED | kind::COMPRESSED2 => {
-                let length = if kind == kind::COMPRESSED {
-                    Some(body.0.len() as u64)
-                } else {
-                    body.u64()
-                };
-                let compressed = length
-                    .and_then(|length| body.take(length))
-                    .ok_or(BAD_RECORD)?;
-                self.inflater.get_or_insert_default().push(compressed);
-                self.inflate().map(|()| 0)?
+        input
+            .read_exact(&mut buffer[RECORD_HEADER..size])
+            .map_err(failed)?;
+        let mut body = ByteReader(&buffer[RECORD_HEADER..size]);
+
+        // Two kinds are followed by data that their size leaves out.
+        let mut trailing = 0;
+        match kind {
+            kind::HEADER_TRACING_DATA => trailing = body.u32().ok_or(BAD_RECORD)?.into(),
+            kind::AUXTRACE => trailing = body.u64().ok_or(BAD_RECORD)?,
+            kind::COMPRESSED => self.take_compressed(body.0)?,
+            kind::COMPRESSED2 => {
+                // This one is padded, so it says how much of it is data.
+                let length = body.u64().ok_or(BAD_RECORD)?;
+                self.take_compressed(body.take(length).ok_or(BAD_RECORD)?)?;
             }
-            _ => self.take(kind, &buffer[..size]).map(|()| 0)?,
-        };
-        if trailing > 0
-            && io::copy(&mut input.take(trailing), &mut io::sink()).map_err(failed)? < trailing
-        {
-            return Err(CUT_SHORT);
+            _ => self.take(kind, &buffer[..size])?,
+        }
+        if trailing > 0 {
+            let skipped = io::copy(&mut input.take(trailing), &mut io::sink()).map_err(failed)?;
+            if skipped < trailing {
+                return Err(CUT_SHORT);
+            }
         }
         Ok(size as u64 + trailing)
     }
 
+    fn take_compressed(&mut self, bytes: &[u8]) -> Result<(), StreamHalt> {
+        self.inflater.get_or_insert_default().push(bytes);
+        self.inflate()
+    }
+
+    fn finish_inflating(&mut self) -> Result<(), StreamHalt> {
+        let Some(inflater) = &mut self.inflater else {
+            return Ok(());
+        };
+        let ends_with_whole_block = inflater.end();
+        self.inflate()?;
+        if ends_with_whole_block && self.inflated.is_empty() {
+            Ok(())
+        } else {
+            Err(CUT_SHORT)
+        }
+    }
+
+    /// Takes each record that the compressed input has completed. The start of the next one stays
+    /// in `inflated`.
     fn inflate(&mut self) -> Result<(), StreamHalt> {
         let mut inflated = std::mem::take(&mut self.inflated);
         while let Some(inflater) = &mut self.inflater
@@ -222,7 +243,7 @@ impl<'a> PerfStream<'a> {
                 .map_err(|_| StreamHalt::Damage("it does not decompress"))?
         {
             let mut rest = &inflated[..];
-            while rest.len() >= 8 {
+            while rest.len() >= RECORD_HEADER {
                 let (kind, size) = header(rest).ok_or(BAD_RECORD)?;
                 let Some(record) = rest.split_off(..size) else {
                     break;
@@ -236,19 +257,19 @@ impl<'a> PerfStream<'a> {
     }
 
     fn take(&mut self, kind: u32, record: &[u8]) -> Result<(), StreamHalt> {
-        let mut body = ByteReader(record).at(8);
+        let mut body = ByteReader(record).at(RECORD_HEADER);
         match kind {
             ..kind::HEADER_ATTR => self.take_from_kernel(record)?,
             kind::HEADER_ATTR => {
-                let attr = body.at(4).u32().and_then(|size| body.take(size.into()));
-                self.add_event(
-                    attr.and_then(RecordLayout::from_attr).ok_or(BAD_RECORD)?,
-                    body.0,
-                );
+                // An attr's second member is its own size, and the event's ids follow it.
+                let size = body.at(size_of::<u32>()).u32().ok_or(BAD_RECORD)?;
+                let attr = body.take(size.into()).ok_or(BAD_RECORD)?;
+                self.add_event(RecordLayout::from_attr(attr).ok_or(BAD_RECORD)?, body.0);
             }
             kind::HEADER_BUILD_ID => self.add_feature(feature::BUILD_IDS, record),
             kind::HEADER_FEATURE => self.add_feature(body.u64().ok_or(BAD_RECORD)?, body.0),
             kind::EVENT_UPDATE => {
+                /// `PERF_EVENT_UPDATE__NAME`.
                 const NAME: u64 = 2;
                 if let (Some(NAME), Some(id)) = (body.u64(), body.u64())
                     && let Some(&event) = self.event_of_id.get(&id)
@@ -270,27 +291,29 @@ impl<'a> PerfStream<'a> {
 
     fn take_from_kernel(&mut self, record: &[u8]) -> Result<(), StreamHalt> {
         let first = self.events.first().ok_or(BAD_RECORD)?;
-        let id = if self.events.len() > 1 {
-            first.id_of(record)
-        } else {
-            None
-        };
-        let event = id
-            .and_then(|id| self.event_of_id.get(&id))
-            .copied()
-            .unwrap_or(0);
+        let mut event = 0;
+        if self.events.len() > 1
+            && let Some(id) = first.id_of(record)
+            && let Some(&index) = self.event_of_id.get(&id)
+        {
+            event = index;
+        }
         let layout = &self.events[event as usize];
+
         // Parsed again when its turn comes; damage must be found here, where its position is known.
         match PerfRecord::parse(record, layout).ok_or(BAD_RECORD)? {
             PerfRecord::Other => return Ok(()),
             PerfRecord::Sample(sample) => {
-                if !std::mem::replace(&mut self.has_samples, true) {
+                if !self.has_samples {
+                    self.has_samples = true;
                     self.check_events()?;
                 }
                 self.has_entries |= !sample.entries.is_empty();
             }
             _ => {}
         }
+
+        // Records that perf made up have no real time. Nor can any be sorted unless all have one.
         match layout
             .time_of(record)
             .filter(|&time| time != 0 && time != u64::MAX && layout.sample_id_all)
@@ -315,6 +338,7 @@ impl<'a> PerfStream<'a> {
         order.end_round(|event, record| deliver(decoder, &events[event as usize], record, *sink))
     }
 
+    /// Refuses a file whose events cannot give what the reader wants.
     fn check_events(&self) -> Result<()> {
         if self.wants_call_stacks || self.events.iter().any(RecordLayout::has_history) {
             Ok(())
@@ -338,12 +362,17 @@ fn deliver(
     record: &[u8],
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    PerfRecord::parse(record, layout).map_or(Ok(()), |record| decoder.take(record, layout, sink))
+    match PerfRecord::parse(record, layout) {
+        Some(record) => decoder.take(record, layout, sink),
+        None => Ok(()),
+    }
 }
 
 /// A record's kind and size.
 fn header(record: &[u8]) -> Option<(u32, usize)> {
-    let (kind, size) = (ByteReader(record).u32()?, ByteReader(record).at(6).u16()?);
     // Other recorders add kinds of their own, but none this high.
-    (size >= 8 && (1..1 << 16).contains(&kind)).then_some((kind, size.into()))
+    const KINDS: std::ops::Range<u32> = 1..1 << 16;
+    let mut bytes = ByteReader(record);
+    let (kind, _misc, size) = (bytes.u32()?, bytes.u16()?, usize::from(bytes.u16()?));
+    (size >= RECORD_HEADER && KINDS.contains(&kind)).then_some((kind, size))
 }

@@ -1,10 +1,12 @@
 //! Counts the lines that could not be read, for one warning about them all.
 
 use crate::Result;
+use crate::base::counted;
 use crate::model::{Event, Sink};
 
 /// What to say of lines that would be read in a file of their own.
-pub(super) const OTHER_FORM: &str = "branches in another form are left out; give each form a file of its own, and join them with `lbr merge`";
+pub(super) const OTHER_FORM: &str = "branches in another form are left out; give each form a \
+    file of its own, and join them with `lbr merge`";
 
 #[derive(Default)]
 pub(super) struct DamagedLines {
@@ -27,10 +29,7 @@ impl DamagedLines {
         let others = match self.count {
             0 => return Ok(()),
             1 => String::new(),
-            lines => format!(
-                ", and on {}",
-                crate::base::counted(lines - 1, "more line", "more lines")
-            ),
+            lines => format!(", and on {}", counted(lines - 1, "more line", "more lines")),
         };
         sink.event(Event::Warning(&format!(
             "{name} is damaged on line {line} (byte {offset}){others}: {what}"

@@ -38,7 +38,7 @@ pub(super) fn is_dump(line: &str) -> bool {
     let line = line.trim_ascii_start();
     line.starts_with(RAW_RECORD)
         || line.starts_with(BRANCH_STACK)
-        || line.contains(RECORD) && line.contains(" [0x")
+        || (line.contains(RECORD) && line.contains(" [0x"))
         || is_entry(line)
 }
 
@@ -142,8 +142,8 @@ impl DumpReader {
         }
         if self.script_lines > self.samples {
             sink.event(Event::Warning(&format!(
-                "{name} has samples of `perf script` after its dump, which are left out; give each form a file \
-                 of its own, and join them with `lbr merge`"
+                "{name} has samples of `perf script` after its dump, which are left out; give \
+                 each form a file of its own, and join them with `lbr merge`"
             )))?;
         }
         self.places.finish(name, sink)?;
@@ -157,6 +157,7 @@ impl DumpReader {
     /// `  0010:  17 10 40 00 ...  ..@.`
     fn take_raw_bytes(&mut self, text: &str) {
         let mut rest = text.trim_ascii_start();
+        // A line counts only if its offset goes on from the last one.
         if take_hex(&mut rest) != Some(self.raw_record.len() as u64)
             || self.raw_record.len() >= LARGEST_RECORD
         {
@@ -181,10 +182,11 @@ impl DumpReader {
         line: &InputLine<'_>,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        if self.announced.is_some() || !self.entries.is_empty() {
+        if self.has_open_stack() {
             self.send(sink)?;
         }
-        (self.list, self.is_call_stack) = (DumpedList::Other, false);
+        self.list = DumpedList::Other;
+        self.is_call_stack = false;
         self.frames.clear();
 
         if let Some(fields) = record.strip_prefix("SAMPLE(") {
@@ -235,14 +237,15 @@ impl DumpReader {
         self.list = DumpedList::Other;
         if text.starts_with("... LBR call chain:") || text.starts_with("... branch callstack:") {
             // Old versions go on to print the open calls under the heading of a history.
-            (self.is_call_stack, self.has_call_stacks) = (true, true);
+            self.is_call_stack = true;
+            self.has_call_stacks = true;
         } else if text.starts_with("... FP chain:") || text.starts_with("... chain:") {
             self.list = DumpedList::Frames;
         } else if let Some(count) = text
             .strip_prefix(BRANCH_STACK)
             .filter(|_| !self.is_call_stack)
         {
-            if self.announced.is_some() || !self.entries.is_empty() {
+            if self.has_open_stack() {
                 self.send(sink)?;
             }
             self.list = DumpedList::Entries;
@@ -293,6 +296,10 @@ impl DumpReader {
         Ok(())
     }
 
+    fn has_open_stack(&self) -> bool {
+        self.announced.is_some() || !self.entries.is_empty()
+    }
+
     fn send(&mut self, sink: &mut dyn Sink) -> Result<()> {
         if self
             .announced
@@ -300,7 +307,7 @@ impl DumpReader {
         {
             self.damage.add(self.position.0, self.position.1);
         }
-        if self.announced.is_some() || !self.entries.is_empty() {
+        if self.has_open_stack() {
             let raw = self.located_entries();
             self.sample.stack = (!self.frames.is_empty()).then(|| self.frames[..].into());
             clean::sample(&raw, &mut self.sample);
@@ -313,7 +320,9 @@ impl DumpReader {
         self.entries.clear();
         self.frames.clear();
         self.raw_record.clear();
-        (self.list, self.announced, self.next_number) = (DumpedList::Unknown, None, 0);
+        self.list = DumpedList::Unknown;
+        self.announced = None;
+        self.next_number = 0;
         Ok(())
     }
 
@@ -394,14 +403,13 @@ impl DumpedEntry {
             .strip_prefix("->")?
             .trim_ascii_start();
         let to = take_address(&mut text)?;
-        let (cycles, mispredicted, removal) = (None, None, None);
         let mut entry = Self {
             from,
             to,
-            cycles,
-            mispredicted,
+            cycles: None,
+            mispredicted: None,
             kind: BranchKind::Unknown,
-            removal,
+            removal: None,
             gap_before: false,
         };
 

@@ -9,6 +9,26 @@ const UNKNOWN: &str = "[unknown]";
 /// In hex digits. llvm-profgen takes any, but a shorter word before a colon is more likely
 /// something else.
 const BUILD_ID_LENGTHS: std::ops::RangeInclusive<usize> = 4..=128;
+const MOST_DIGITS: usize = 16;
+
+/// How many candidates are tried for the end of a dso, for a line's first entry, and for the end of
+/// a name. The limits keep a long line of nonsense from taking quadratic time.
+const MOST_DSO_ENDS: usize = 8;
+const MOST_ENTRY_STARTS: usize = 64;
+const MOST_NAME_ENDS: usize = 256;
+
+/// The positions of the fields that follow an entry's two ends.
+mod field {
+    pub(super) const PREDICTION: u8 = 0;
+    pub(super) const IN_TRANSACTION: u8 = 1;
+    pub(super) const ABORT: u8 = 2;
+    pub(super) const CYCLES: u8 = 3;
+    pub(super) const KIND: u8 = 4;
+    pub(super) const SPECULATION: u8 = 5;
+}
+
+/// Any fields after these may be empty or missing in an entry that is whole.
+pub(super) const FIELDS_UP_TO_CYCLES: u8 = field::CYCLES + 1;
 
 /// One end of a branch, with the `(dso)` that may follow it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,6 +95,7 @@ pub(super) fn take_hex(text: &mut &str) -> Option<u64> {
 /// Reads a number whose first `length` digits are known to make `number`.
 #[inline(always)]
 fn split_hex(bytes: &[u8], mut number: u64, mut length: usize) -> Option<(u64, &[u8])> {
+    /// The value of each byte as a hex digit, or `u8::MAX`. It is faster than `to_digit`.
     const VALUES: [u8; 256] = {
         let (mut values, mut byte) = ([u8::MAX; 256], 0);
         while byte < 128 {
@@ -86,9 +107,10 @@ fn split_hex(bytes: &[u8], mut number: u64, mut length: usize) -> Option<(u64, &
         values
     };
     while let Some(digit @ ..16) = bytes.get(length).map(|&byte| VALUES[usize::from(byte)]) {
-        (number, length) = (number << 4 | u64::from(digit), length + 1);
+        number = (number << 4) | u64::from(digit);
+        length += 1;
     }
-    (1..=16)
+    (1..=MOST_DIGITS)
         .contains(&length)
         .then(|| (number, &bytes[length..]))
 }
@@ -110,7 +132,7 @@ fn take_dso<'a>(text: &mut &'a str) -> Option<&'a str> {
         })
     };
     let end = memchr::memchr_iter(b')', inside.as_bytes())
-        .take(8)
+        .take(MOST_DSO_ENDS)
         .find(ends)?;
     *text = &inside[end + 1..];
     Some(&inside[..end])
@@ -167,17 +189,20 @@ pub(super) fn take_numeric<'a>(text: &mut &'a str) -> Option<TextEntry<'a>> {
     })
 }
 
-/// Does the same for entries with no dso, as nearly all are, at a fraction of the cost.
+/// Reads numeric entries that have no dso and no build id, as nearly all do, at a fraction of the
+/// cost of [`take_numeric`].
 pub(super) struct PlainEntries {
-    /// The first digits of the last long address, which its neighbours mostly share, and their
-    /// value.
-    high: ([u8; 8], u64),
+    /// The first digits of the last long address, which its neighbours mostly share.
+    high_digits: [u8; 8],
+    /// Their value.
+    high: u64,
 }
 
 impl PlainEntries {
     pub(super) fn new() -> Self {
         Self {
-            high: ([b'0'; 8], 0),
+            high_digits: [b'0'; 8],
+            high: 0,
         }
     }
 
@@ -192,12 +217,13 @@ impl PlainEntries {
 
     #[inline(always)]
     fn address<'a>(&mut self, bytes: &'a [u8]) -> Option<(u64, &'a [u8])> {
-        if bytes.first_chunk() == Some(&self.high.0) {
-            return split_hex(bytes, self.high.1, 8);
+        if bytes.first_chunk() == Some(&self.high_digits) {
+            return split_hex(bytes, self.high, self.high_digits.len());
         }
         let (number, rest) = split_hex(bytes, 0, 0)?;
         if let Some((&high, low)) = bytes[..bytes.len() - rest.len()].split_first_chunk() {
-            self.high = (high, number >> (4 * low.len()));
+            self.high_digits = high;
+            self.high = number >> (4 * low.len());
         }
         Some((number, rest))
     }
@@ -205,16 +231,19 @@ impl PlainEntries {
 
 /// Where a line's first numeric entry starts.
 pub(super) fn find_numeric(line: &str) -> Option<usize> {
+    // After a plus, `0x` starts an offset, and after a slash an entry's second half.
     let starts = memchr::memchr_iter(b'x', line.as_bytes()).filter_map(|x| x.checked_sub(1));
     let mut starts = starts
         .filter(|&start| line.as_bytes()[start] == b'0' && !line[..start].ends_with(['+', '/']));
     let start = starts
         .by_ref()
-        .take(64)
+        .take(MOST_ENTRY_STARTS)
         .find(|&start| take_numeric(&mut &line[start..]).is_some())?;
     if !line[..start].ends_with(':') {
         return Some(start);
     }
+
+    // The colon ends a build id, which is part of the entry, or else a column.
     let word = line[..start]
         .rfind([' ', '\t'])
         .map_or(0, |space| space + 1);
@@ -244,7 +273,7 @@ pub(super) fn take_symbolic<'a>(text: &mut &'a str) -> Option<TextEntry<'a>> {
 /// The first `name+0x1f` or `[unknown]` that a slash follows, and what comes after the slash.
 fn split_named(text: &str) -> Option<(TextEnd<'_>, &str)> {
     memchr::memchr2_iter(b'+', b'[', text.as_bytes())
-        .take(256)
+        .take(MOST_NAME_ENDS)
         .find_map(|at| {
             let (name, mut rest) = text.split_at(at);
             let spot = if let Some(after) = rest.strip_prefix(UNKNOWN) {
@@ -273,6 +302,7 @@ pub(super) fn has_flags(line: &str) -> bool {
     memchr::memchr_iter(b'/', line.as_bytes()).any(|at| starts_with_flags(&line[at..]))
 }
 
+/// Whether it starts with the first three fields, such as `/P/-/-`.
 fn starts_with_flags(text: &str) -> bool {
     let [b'/', b'P' | b'M' | b'-', rest @ ..] = text.as_bytes() else {
         return false;
@@ -289,6 +319,7 @@ fn take_flags(text: &mut &str) -> Option<TextFlags> {
     Some(flags)
 }
 
+/// Reads the fields after an entry's ends, and gives the rest, which starts with a space.
 #[inline(always)]
 fn split_flags(mut rest: &[u8]) -> Option<(TextFlags, &[u8])> {
     let mut flags = TextFlags {
@@ -298,7 +329,8 @@ fn split_flags(mut rest: &[u8]) -> Option<(TextFlags, &[u8])> {
         removal: None,
         fields: 0,
     };
-    // By far the commonest start, in one step.
+
+    // By far the commonest start, `/P/-/-/CYCLES`, in one step.
     if let [
         b'/',
         prediction @ (b'P' | b'M'),
@@ -314,44 +346,46 @@ fn split_flags(mut rest: &[u8]) -> Option<(TextFlags, &[u8])> {
         let mut cycles = u32::from(first - b'0');
         rest = after;
         while let [digit @ b'0'..=b'9', after @ ..] = rest {
-            (cycles, rest) = (
-                cycles
-                    .checked_mul(10)?
-                    .checked_add(u32::from(digit - b'0'))?,
-                after,
-            );
+            cycles = cycles
+                .checked_mul(10)?
+                .checked_add(u32::from(digit - b'0'))?;
+            rest = after;
         }
-        (flags.mispredicted, flags.cycles, flags.fields) = (
-            Some(*prediction == b'M'),
-            (cycles != 0).then_some(cycles),
-            4,
-        );
+        flags.mispredicted = Some(*prediction == b'M');
+        flags.cycles = (cycles != 0).then_some(cycles);
+        flags.fields = FIELDS_UP_TO_CYCLES;
     }
+
+    // Any other start, and any further fields, one by one.
     while let [b'/', after @ ..] = rest {
         let length = after
             .iter()
             .position(|&byte| byte == b'/' || byte <= b' ')
             .unwrap_or(after.len());
-        let field;
-        (field, rest) = after.split_at(length);
-        match (flags.fields, field) {
-            (0, [prediction @ (b'P' | b'M' | b'-'), not_taken @ ..])
+        let text;
+        (text, rest) = after.split_at(length);
+        match (flags.fields, text) {
+            (field::PREDICTION, [prediction @ (b'P' | b'M' | b'-'), not_taken @ ..])
                 if matches!(not_taken, [] | [b'N']) =>
             {
                 flags.mispredicted = (*prediction != b'-').then_some(*prediction == b'M');
                 flags.removal = (!not_taken.is_empty()).then_some(RemovalReason::NotTaken);
             }
-            (1, b"X" | b"-") | (2, b"A" | b"-") | (3, b"-") => {}
-            (0..3, _) | (3, []) => return None,
-            (3, digits) => {
+            (field::IN_TRANSACTION, b"X" | b"-")
+            | (field::ABORT, b"A" | b"-")
+            | (field::CYCLES, b"-") => {}
+            (..field::CYCLES, _) | (field::CYCLES, []) => return None,
+            (field::CYCLES, digits) => {
                 let add = |sum: u32, digit: &u8| {
                     sum.checked_mul(10)?
                         .checked_add(char::from(*digit).to_digit(10)?)
                 };
                 flags.cycles = Some(digits.iter().try_fold(0, add)?).filter(|&cycles| cycles != 0);
             }
-            (4, name) => flags.kind = kind_named(name),
-            (5, b"SPEC_WRONG_PATH") => flags.removal = Some(RemovalReason::WrongPath),
+            (field::KIND, name) => flags.kind = kind_named(name),
+            (field::SPECULATION, b"SPEC_WRONG_PATH") => {
+                flags.removal = Some(RemovalReason::WrongPath)
+            }
             _ => {}
         }
         flags.fields = flags.fields.checked_add(1)?;
@@ -361,6 +395,7 @@ fn split_flags(mut rest: &[u8]) -> Option<(TextFlags, &[u8])> {
         .then_some((flags, rest))
 }
 
+/// perf names a kind by its `PERF_BR_*` constant.
 #[inline]
 pub(super) fn kind_named(name: &[u8]) -> BranchKind {
     match name {

@@ -1,5 +1,12 @@
 //! Branches as text, however it was saved or pasted. The first line that holds a branch tells the
 //! form.
+//!
+//! | Form | Reader |
+//! |---|---|
+//! | `perf script`, and what llvm-profgen adds to it | `script` |
+//! | `perf report -D` | `dump` |
+//! | Totals from llvm-profgen or AutoFDO | `totals` |
+//! | Listings of kernel snapshots | `format::listing` |
 
 mod damaged_lines;
 mod dump;
@@ -29,7 +36,7 @@ use crate::{Error, ErrorKind, Result};
 const LONGEST_PREAMBLE: usize = 16 << 20;
 
 pub(super) fn is_text(head: &[u8]) -> bool {
-    lines::utf16_order(head).is_some() || !head.contains(&0)
+    lines::utf16_encoding(head).is_some() || !head.contains(&0)
 }
 
 pub(super) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink) -> Result<()> {
@@ -57,6 +64,7 @@ pub(super) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink
                 script.take(&line, sink)?;
                 continue;
             } else if dump::is_dump(line.text) {
+                // The mappings that were read so far still hold.
                 let places = std::mem::replace(script.places(), TextPlaces::new(modules, &[]));
                 reader = TextReader::Dump(DumpReader::new(places));
             } else if let Some(length) = preamble.number.filter(|_| totals::is_row(line.text)) {
@@ -82,11 +90,14 @@ pub(super) fn read(input: &mut Input<'_>, modules: &Modules, sink: &mut dyn Sink
         }
     }
 
+    log::info!("{name} is read as {}", reader.form());
     match reader {
         TextReader::Script(script) if script.has_branches() => script.finish(&name, sink),
-        TextReader::Script(script) if script.looks_like_perf() => Err(no_branch_stacks(&name).with_remedy(
-            "record with `perf record -b`, and print with `perf script -F +brstack --show-mmap-events`",
-        )),
+        TextReader::Script(script) if script.looks_like_perf() => {
+            let remedy = "record with `perf record -b`, and print with \
+                          `perf script -F +brstack --show-mmap-events`";
+            Err(no_branch_stacks(&name).with_remedy(remedy))
+        }
         TextReader::Script(_) => Err(unknown_format(&name)),
         TextReader::Dump(dump) => dump.finish(&name, sink),
         TextReader::Totals(totals) => totals.finish(&name, sink),
@@ -100,6 +111,18 @@ enum TextReader {
     Dump(DumpReader),
     Totals(TotalsReader),
     Listing(listing::ListingReader),
+}
+
+impl TextReader {
+    fn form(&self) -> &'static str {
+        match self {
+            Self::Script(script) if script.has_branches() => "the text of `perf script`",
+            Self::Script(_) => "text, and no line of it holds a branch",
+            Self::Dump(_) => "a dump from `perf report -D`",
+            Self::Totals(_) => "totals from llvm-profgen or AutoFDO",
+            Self::Listing(_) => "a listing of kernel snapshots",
+        }
+    }
 }
 
 /// What came before the form was known.

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::base::list;
 use crate::format::named::NamedFunctions;
 use crate::format::perf::PerfProcesses;
+use crate::linux::KERNEL_HALF;
 use crate::linux::perf_records::Mmap;
 use crate::model::{
     Address, Event, Mapping, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress, Sink,
@@ -24,7 +25,6 @@ const EVERY_PROCESS: u32 = u32::MAX - 1;
 /// rest above 4 GiB.
 const LOWEST_PROGRAM: u64 = 0x40_0000;
 const LOWEST_LIBRARY: u64 = 1 << 32;
-const KERNEL_HALF: u64 = 1 << 63;
 const MOST_IDS_LISTED: usize = 3;
 
 pub(super) struct TextPlaces {
@@ -111,7 +111,7 @@ impl TextPlaces {
         };
         self.processes.map(EVERY_PROCESS, mapping);
         self.has_mmaps = true;
-        self.recent.end = self.recent.start;
+        self.forget_recent();
 
         // The text now says what lies there, which is better than any assumption.
         self.unplaced = None;
@@ -120,12 +120,18 @@ impl TextPlaces {
         });
     }
 
+    /// Makes `recent` empty, so that the next address is searched for.
+    fn forget_recent(&mut self) {
+        self.recent.end = self.recent.start;
+    }
+
     /// Tells what had to be assumed, and what got no names.
     pub(super) fn finish(&self, name: &str, sink: &mut dyn Sink) -> Result<()> {
         if let Some(path) = &self.assumed {
             let path = path.display();
             sink.event(Event::Note(&format!(
-                "{name} has no mmap lines, so its addresses are taken to be those that objdump shows for {path}"
+                "{name} has no mmap lines, so its addresses are taken to be those that objdump \
+                 shows for {path}"
             )))?;
         }
         let missing = self
@@ -160,7 +166,7 @@ impl TextPlaces {
         let mapped =
             thread.filter(|thread| !self.processes.space(thread.pid).mappings().is_empty());
         self.pid = mapped.map_or(EVERY_PROCESS, |thread| thread.pid);
-        self.recent.end = self.recent.start;
+        self.forget_recent();
         thread
     }
 
@@ -238,12 +244,12 @@ impl TextPlaces {
                 return mapped;
             }
         }
-        match self
-            .builds
-            .get(id)
-            .copied()
-            .unwrap_or_else(|| self.add_build(id))
-        {
+
+        let build = match self.builds.get(id) {
+            Some(&known) => known,
+            None => self.add_build(id),
+        };
+        match build {
             BuildTarget::Given(index, module) => match self.given[index].offset_of(number) {
                 Some(offset) => Address::new(Place::new(module, offset), runtime),
                 None => Address::unmapped(runtime),
@@ -276,40 +282,57 @@ impl TextPlaces {
         }
     }
 
+    /// A number that a path in brackets follows. It may be an address or an offset.
     fn number_in(&mut self, number: u64, dso: &str, is_frame: bool) -> Address {
         // Numbers that name their file need no assumption, and a small one may be an offset into
         // any file.
         self.unplaced = None;
         let (path, offset) = split_offset(dso);
-        if number >> 63 == 1
+        if number >= KERNEL_HALF
             || matches!(path, "[unknown]" | "unknown")
             || path.starts_with("/tmp/perf-")
         {
             return self.address(number);
         }
-        let known = self.dsos.get(path).copied();
-        let dso = known.unwrap_or_else(|| self.add_dso(path, number, !is_frame));
-        let (mapped, runtime) = (self.address(number), RuntimeAddress(number));
-        match (dso.by_address, offset) {
-            _ if mapped.place.module == dso.file => mapped,
-            (None, _) => Place::new(dso.file, number).into(),
-            (Some(_), _) if is_frame && number < LOWEST_LIBRARY => {
-                Place::new(dso.file, number).into()
-            }
-            (Some(_), _) if mapped.place.module != ModuleId::UNMAPPED => mapped,
-            (Some(_), Some(offset)) if offset != number => {
-                Address::new(Place::new(dso.file, offset), runtime)
-            }
-            (Some(module), _) => Address::new(Place::new(module, number), runtime),
+
+        // A frame is an offset even where entries are addresses, so it decides nothing for them.
+        let dso = match self.dsos.get(path) {
+            Some(&known) => known,
+            None => self.add_dso(path, number, !is_frame),
+        };
+        let mapped = self.address(number);
+        if mapped.place.module == dso.file {
+            return mapped;
         }
+        let as_offset = Place::new(dso.file, number).into();
+        let Some(by_address) = dso.by_address else {
+            return as_offset;
+        };
+        if is_frame && number < LOWEST_LIBRARY {
+            return as_offset;
+        }
+
+        // It is a run-time address. A mapping places it, or else the offset that perf printed.
+        if mapped.place.module != ModuleId::UNMAPPED {
+            return mapped;
+        }
+        let place = match offset {
+            Some(offset) if offset != number => Place::new(dso.file, offset),
+            _ => Place::new(by_address, number),
+        };
+        Address::new(place, RuntimeAddress(number))
     }
 
     fn add_dso(&mut self, path: &str, first_number: u64, remember: bool) -> Dso {
-        let module = self.processes.mapped_file(path.as_bytes());
-        let module =
-            module.or_else(|| remember.then(|| self.map_fixed(Path::new(path), first_number))?);
-        let file =
-            module.unwrap_or_else(|| self.processes.module(self.pid, path.as_bytes(), None).0);
+        let mut module = self.processes.mapped_file(path.as_bytes());
+        if module.is_none() && remember {
+            module = self.map_fixed(Path::new(path), first_number);
+        }
+        let file = match module {
+            Some(known) => known,
+            None => self.processes.module(self.pid, path.as_bytes(), None).0,
+        };
+
         let lowest = if path.contains(".so") {
             LOWEST_LIBRARY
         } else {
@@ -317,12 +340,21 @@ impl TextPlaces {
         };
         let are_addresses =
             first_number >= lowest || self.address(first_number).place.module == file;
-        let by_address = are_addresses.then(|| {
-            self.modules
-                .intern(Module::new(ModuleKind::Anonymous, path))
-        });
-        let dso = Dso { file, by_address };
+        let mut dso = Dso {
+            file,
+            by_address: None,
+        };
+        if are_addresses {
+            let module = Module::new(ModuleKind::Anonymous, path);
+            dso.by_address = Some(self.modules.intern(module));
+        }
         if remember {
+            let what = if are_addresses {
+                "addresses"
+            } else {
+                "offsets"
+            };
+            log::debug!("the numbers in {path} are taken for {what}, by {first_number:#x}");
             self.dsos.insert(path.into(), dso);
         }
         dso
@@ -341,6 +373,7 @@ impl TextPlaces {
             .given
             .iter()
             .find(|program| program.is_fixed && program.offset_of(number).is_some());
+        // Fixed programs share addresses, so only the first can be found by one.
         let by_address =
             by_address.filter(|_| self.dsos.values().all(|dso| !self.is_fixed(dso.file)));
         let mut program = match by_name.or(by_address) {
@@ -350,10 +383,11 @@ impl TextPlaces {
         if !program.is_fixed {
             return None;
         }
+
         program.module.path = path.into();
         let module = program.intern(&self.modules);
         self.fixed.insert(0, program);
-        self.recent.end = self.recent.start;
+        self.forget_recent();
         Some(module)
     }
 
@@ -374,12 +408,12 @@ impl TextPlaces {
 
 /// The two parts of `path+0x1f`, as `-F dsoff` prints it.
 fn split_offset(dso: &str) -> (&str, Option<u64>) {
-    let split = memchr::memrchr(b'+', dso.as_bytes()).and_then(|plus| {
-        let mut digits = dso[plus..].strip_prefix("+0x")?;
-        Some((
-            &dso[..plus],
-            Some(take_hex(&mut digits).filter(|_| digits.is_empty())?),
-        ))
-    });
-    split.unwrap_or((dso, None))
+    if let Some(plus) = memchr::memrchr(b'+', dso.as_bytes())
+        && let Some(mut digits) = dso[plus..].strip_prefix("+0x")
+        && let Some(offset) = take_hex(&mut digits)
+        && digits.is_empty()
+    {
+        return (&dso[..plus], Some(offset));
+    }
+    (dso, None)
 }

@@ -4,9 +4,14 @@
 //! `perf script` does not say which it printed, so each is told by its shape and its neighbours.
 
 use super::entry::{split_build_id, take_hex};
+use super::lone_number::NARROWEST_ADDRESS_COLUMN;
 
 /// More than any real choice of columns gives.
 const MOST_WORDS: usize = 24;
+/// The digits of the largest id of a process.
+const LONGEST_ID: usize = 7;
+/// A word of this many hex letters is an address even with no digit in it.
+const SHORTEST_ALL_LETTER_ADDRESS: usize = 8;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct SamplePrefix<'a> {
@@ -25,51 +30,38 @@ pub(super) struct SamplePrefix<'a> {
 
 impl<'a> SamplePrefix<'a> {
     pub(super) fn parse(text: &'a str) -> Self {
-        let mut words = [""; MOST_WORDS];
-        let count = words
-            .iter_mut()
-            .zip(text.split_ascii_whitespace())
-            .map(|(slot, word)| *slot = word)
-            .count();
-        let words = &words[..count];
-        let start = |word: &str| word.as_ptr() as usize - text.as_ptr() as usize;
-        // Addresses are right-aligned in 16 columns, and ids in 7 at most.
-        let is_wide =
-            |word: &str| start(word) + word.len() - text[..start(word)].trim_end().len() >= 12;
+        let mut buffer = [""; MOST_WORDS];
+        let mut count = 0;
+        for word in text.split_ascii_whitespace().take(MOST_WORDS) {
+            buffer[count] = word;
+            count += 1;
+        }
+        let words = &buffer[..count];
 
-        let mut prefix = Self::default();
-        let is_mark = |word: &&str| cpu(word).is_some() || word.ends_with(':');
-        let first_mark = words.iter().position(is_mark);
-        let thread_at = match first_mark {
-            Some(mark) => mark
-                .checked_sub(1)
-                .filter(|&at| thread(words[at]).is_some()),
-            None => {
-                let at = words.iter().position(|word| thread(word).is_some());
-                let before_ip = |at: usize| {
-                    words
-                        .get(at + 1)
-                        .is_some_and(|word| address(word).is_some())
-                };
-                at.filter(|&at| before_ip(at) || words[at].contains('/') || !is_wide(words[at]))
-            }
-        };
+        // A thread's name may hold spaces, so it is all that comes before the first known column.
+        let first_mark = words.iter().position(|word| is_mark(word));
+        let thread_at = find_thread(text, words, first_mark);
         let comm_end = thread_at
             .or(first_mark)
             .or_else(|| words.iter().position(|word| address(word).is_some()));
-        let mut next = comm_end.unwrap_or(0);
-        prefix.comm = comm_end
-            .map(|end| text[..start(words[end])].trim())
-            .filter(|comm| !comm.is_empty());
-        if let Some((pid, tid)) = thread_at.and_then(|at| thread(words[at])) {
-            (prefix.pid, prefix.tid, next) = (Some(pid), tid, next + 1);
+
+        let mut prefix = Self::default();
+        let mut next = 0;
+        if let Some(end) = comm_end {
+            let comm = text[..start_of(words[end], text)].trim();
+            prefix.comm = (!comm.is_empty()).then_some(comm);
+            next = end;
         }
-        while let Some(&word) = words.get(next).filter(|_| prefix.ip.is_none()) {
-            let is_period = || {
-                let is_column =
-                    |next: &&str| next.ends_with(':') || is_wide(next) && address(next).is_some();
-                word.parse::<u64>().is_ok() && words.get(next + 1).is_some_and(is_column)
-            };
+        if let Some((pid, tid)) = thread_at.and_then(|at| thread(words[at])) {
+            prefix.pid = Some(pid);
+            prefix.tid = tid;
+            next += 1;
+        }
+
+        // The instruction pointer is the last column that is read.
+        while prefix.ip.is_none()
+            && let Some(&word) = words.get(next)
+        {
             if let Some(cpu) = cpu(word) {
                 prefix.cpu = Some(cpu);
             } else if let Some(label) = word.strip_suffix(':') {
@@ -77,13 +69,16 @@ impl<'a> SamplePrefix<'a> {
                     Some(time) => prefix.time_ns = Some(time),
                     None => prefix.event = Some(label),
                 }
-            } else if !is_period() {
+            } else if !is_period(text, words, next) {
                 let Some(ip) = address(word) else { break };
-                (prefix.ip, prefix.ip_build_id) = (Some(ip), split_build_id(word).0);
+                prefix.ip = Some(ip);
+                prefix.ip_build_id = split_build_id(word).0;
             }
             next += 1;
         }
-        prefix.rest = words.get(next).map_or("", |word| &text[start(word)..]);
+        prefix.rest = words
+            .get(next)
+            .map_or("", |word| &text[start_of(word, text)..]);
         prefix
     }
 
@@ -91,8 +86,48 @@ impl<'a> SamplePrefix<'a> {
     pub(super) fn is_header(&self) -> bool {
         self.time_ns.is_some()
             || self.tid.is_some()
-            || self.pid.is_some() && (self.event.is_some() || self.rest.is_empty())
+            || (self.pid.is_some() && (self.event.is_some() || self.rest.is_empty()))
     }
+}
+
+/// Where `word`, which is a part of `text`, starts in it.
+fn start_of(word: &str, text: &str) -> usize {
+    word.as_ptr() as usize - text.as_ptr() as usize
+}
+
+/// Whether a word is padded as an address is: perf right-aligns those in 16 columns, and ids in 7
+/// at most.
+fn is_wide(word: &str, text: &str) -> bool {
+    let start = start_of(word, text);
+    let padding = start - text[..start].trim_end().len();
+    padding + word.len() >= NARROWEST_ADDRESS_COLUMN
+}
+
+/// Whether its punctuation shows a word to be the CPU, the time or the event.
+fn is_mark(word: &str) -> bool {
+    cpu(word).is_some() || word.ends_with(':')
+}
+
+/// The position of `PID` or `PID/TID`, which comes just before the first mark if there is one.
+fn find_thread(text: &str, words: &[&str], first_mark: Option<usize>) -> Option<usize> {
+    if let Some(mark) = first_mark {
+        return mark
+            .checked_sub(1)
+            .filter(|&at| thread(words[at]).is_some());
+    }
+    // With no mark to go by, a number might also be an address that has no letter in it.
+    let at = words.iter().position(|word| thread(word).is_some())?;
+    let address_follows = words
+        .get(at + 1)
+        .is_some_and(|word| address(word).is_some());
+    (address_follows || words[at].contains('/') || !is_wide(words[at], text)).then_some(at)
+}
+
+/// A period is a number that the event or the instruction pointer follows.
+fn is_period(text: &str, words: &[&str], at: usize) -> bool {
+    let is_later_column =
+        |word: &&str| word.ends_with(':') || (is_wide(word, text) && address(word).is_some());
+    words[at].parse::<u64>().is_ok() && words.get(at + 1).is_some_and(is_later_column)
 }
 
 fn thread(word: &str) -> Option<(u32, Option<u32>)> {
@@ -105,7 +140,7 @@ fn thread(word: &str) -> Option<(u32, Option<u32>)> {
     };
     match word.split_once('/') {
         Some((pid, tid)) => Some((id(pid)?, Some(id(tid)?))),
-        None => Some((id(word).filter(|_| word.len() <= 7)?, None)),
+        None => Some((id(word).filter(|_| word.len() <= LONGEST_ID)?, None)),
     }
 }
 
@@ -116,10 +151,12 @@ fn cpu(word: &str) -> Option<u32> {
 fn address(word: &str) -> Option<u64> {
     let mut word = split_build_id(word).1;
     // Without a digit it is more likely a name, such as `dd`.
-    let is_number = word.len() >= 8 || word.bytes().any(|byte| byte.is_ascii_digit());
+    let is_number =
+        word.len() >= SHORTEST_ALL_LETTER_ADDRESS || word.bytes().any(|byte| byte.is_ascii_digit());
     take_hex(&mut word).filter(|_| word.is_empty() && is_number)
 }
 
+/// `SECONDS.FRACTION`, with up to nine digits after the point.
 fn time_ns(word: &str) -> Option<u64> {
     let (seconds, fraction) = word.split_once('.')?;
     let scale = 10u64.pow(9u32.checked_sub(fraction.len() as u32)?);

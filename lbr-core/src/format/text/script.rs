@@ -1,5 +1,17 @@
 //! Turns the lines of `perf script` into samples, with what llvm-profgen adds to them: repeat
 //! counts and build ids.
+//!
+//! One sample may take one line or many, and nothing marks its end:
+//!
+//! ```text
+//! 3                                  a repeat count, from llvm-profgen
+//! app 77 5.000060: cycles:u:         columns
+//!           401136 main (/bin/app)   a call chain, one frame a line
+//!  0x401130/0x401136/P/-/-/3 ...     the entries, newest first
+//! ```
+//!
+//! So a sample is held back until a line starts another. [`UnfinishedSample`] says what it has so
+//! far, and `open` decides from that whether a line of entries goes on with it.
 
 use std::sync::Arc;
 
@@ -24,6 +36,10 @@ const SHORTEST_ADDRESS: usize = 4;
 /// A count with this many digits is too unlikely to be, by chance, the address at which its sample
 /// was taken.
 const SHORTEST_SURE_ADDRESS: usize = 6;
+/// An address that has lost a hex digit is about a 16th of its neighbours. Half that is the test.
+const CUT_ADDRESS_RATIO: u64 = 8;
+/// A straight run between two branches is seldom longer.
+const USUAL_RUN: u64 = 4096;
 
 pub(super) struct ScriptReader {
     places: TextPlaces,
@@ -35,6 +51,7 @@ pub(super) struct ScriptReader {
     /// How many fields a whole entry has.
     fields: u8,
     has_branches: bool,
+    /// Some line has had several entries, so a line with one is a sample of its own.
     has_full_lines: bool,
     looks_like_perf: bool,
     /// A number that stood alone on the last line. The next line shows what it is.
@@ -44,13 +61,15 @@ pub(super) struct ScriptReader {
     /// That sample's frames or instruction pointer are padded, so its count is no frame that lost
     /// its padding.
     is_padded: bool,
-    /// How many samples had a repeat count, and the sum of those.
-    counted: (u64, u64),
+    /// How many stacks had a repeat count, and the sum of those.
+    counted_stacks: u64,
+    counted_samples: u64,
     damage: DamagedLines,
     /// Branches in another form of text.
     foreign: DamagedLines,
 }
 
+/// What has been read of the sample that is held.
 #[derive(Clone, Copy, PartialEq)]
 enum UnfinishedSample {
     Nothing,
@@ -60,6 +79,7 @@ enum UnfinishedSample {
     WithColumns,
     /// One entry a line, as in a book.
     Column,
+    /// No later line can belong to it.
     Whole,
 }
 
@@ -78,7 +98,8 @@ impl ScriptReader {
             pending: None,
             count: None,
             is_padded: false,
-            counted: (0, 0),
+            counted_stacks: 0,
+            counted_samples: 0,
             damage: DamagedLines::default(),
             foreign: DamagedLines::default(),
         }
@@ -101,22 +122,28 @@ impl ScriptReader {
         let text = line.text.trim_ascii_start();
         if text.is_empty() {
             return Ok(false);
-        } else if ["//", "; ", "# "]
-            .iter()
-            .any(|comment| text.starts_with(comment))
-        {
-            return self.take_comment(text, sink).map(|()| false);
         }
-        let is_whole = if let Some(start) = entry::find_numeric(line.text) {
-            self.take_numeric(line.text, start, sink)?
-                && !(line.is_unfinished && self.drop_cut_address())
+        if ["//", "; ", "# "].iter().any(|mark| text.starts_with(mark)) {
+            self.take_comment(text, sink)?;
+            return Ok(false);
+        }
+
+        let mut is_whole;
+        if let Some(start) = entry::find_numeric(line.text) {
+            is_whole = self.take_numeric(line.text, start, sink)?;
+            if is_whole && line.is_unfinished && self.ends_in_cut_address() {
+                self.raw.pop();
+                is_whole = false;
+            }
         } else if let Some(record) = SideBand::parse(text) {
-            return self.take_side_band(record, line, sink).map(|()| true);
+            self.take_side_band(record, line, sink)?;
+            return Ok(true);
         } else if entry::has_flags(text) {
-            self.take_symbolic(line.text, sink)?
+            is_whole = self.take_symbolic(line.text, sink)?;
         } else {
-            return self.take_other(line, sink).map(|()| false);
-        };
+            self.take_other(line, sink)?;
+            return Ok(false);
+        }
         if !is_whole {
             self.damage.add(line.number, line.offset);
         }
@@ -125,11 +152,9 @@ impl ScriptReader {
 
     pub(super) fn finish(mut self, name: &str, sink: &mut dyn Sink) -> Result<()> {
         self.send(sink)?;
-        if let (stacks @ 1.., samples) = self.counted {
-            let (stacks, samples) = (
-                counted(stacks, "stack", "stacks"),
-                counted(samples, "sample", "samples"),
-            );
+        if self.counted_stacks > 0 {
+            let stacks = counted(self.counted_stacks, "stack", "stacks");
+            let samples = counted(self.counted_samples, "sample", "samples");
             sink.event(Event::Note(&format!(
                 "{name} has repeat counts, which make {samples} of {stacks}"
             )))?;
@@ -166,8 +191,8 @@ impl ScriptReader {
             let in_bare_chain =
                 self.held == UnfinishedSample::Header && !self.frames.is_empty() && !self.is_padded;
             let follows_another = in_bare_chain || self.pending.is_some();
-            let is_frame =
-                number.is_padded_as_frame() || follows_another && number.digits >= SHORTEST_ADDRESS;
+            let is_frame = number.is_padded_as_frame()
+                || (follows_another && number.digits >= SHORTEST_ADDRESS);
             match number.as_hex.filter(|_| is_frame) {
                 Some(address) => self.take_frame(line, (None, address), None, sink)?,
                 None => self.pending = Some(number),
@@ -175,18 +200,9 @@ impl ScriptReader {
             return Ok(());
         }
 
-        let mut rest = line.trim_ascii();
-        let word = rest.split(' ').next().unwrap_or_default();
-        let is_bare = word == rest
-            && word.len() >= SHORTEST_ADDRESS
-            && word.contains(|c: char| c.is_ascii_digit());
-        let frame = entry::take_frame(&mut rest)
-            .filter(|_| (is_padded(line) || is_bare) && (rest.is_empty() || rest.starts_with(' ')));
         let prefix = SamplePrefix::parse(line);
-        if let Some(frame) = frame.filter(|_| prefix.time_ns.is_none() && prefix.event.is_none()) {
-            let dso = rest
-                .strip_suffix(')')
-                .and_then(|rest| Some(rest.rsplit_once(" (")?.1));
+        let has_time_or_event = prefix.time_ns.is_some() || prefix.event.is_some();
+        if !has_time_or_event && let Some((frame, dso)) = parse_frame(line) {
             self.take_frame(line, frame, dso, sink)?;
         } else if prefix.is_header() {
             self.looks_like_perf |= prefix.time_ns.is_some();
@@ -206,7 +222,7 @@ impl ScriptReader {
     fn take_frame(
         &mut self,
         line: &str,
-        (build_id, address): (Option<&str>, u64),
+        (build_id, address): FrameAddress<'_>,
         dso: Option<&str>,
         sink: &mut dyn Sink,
     ) -> Result<()> {
@@ -231,7 +247,7 @@ impl ScriptReader {
     ) -> Option<SamplePrefix<'static>> {
         let number = self.pending?;
         let pid = u32::try_from(number.value).ok()?;
-        if is_column(number) || number.fills_a_column() && self.places.knows(pid) {
+        if is_column(number) || (number.fills_a_column() && self.places.knows(pid)) {
             self.pending = None;
             return Some(SamplePrefix {
                 pid: Some(pid),
@@ -243,25 +259,23 @@ impl ScriptReader {
 
     /// Entries with no flags do not show where they end. If the text ends in a target that is far
     /// smaller than every other address of its sample, that has lost digits.
-    fn drop_cut_address(&mut self) -> bool {
+    fn ends_in_cut_address(&self) -> bool {
         let Some((last, others)) = self.raw.split_last().filter(|_| self.fields == 0) else {
             return false;
         };
         let others = others
             .iter()
             .flat_map(|entry| [entry.branch.from, entry.branch.to]);
-        let is_cut = others
+        others
             .chain([last.branch.from])
-            .all(|other| u64::from(last.branch.to) < u64::from(other) / 8);
-        if is_cut {
-            self.raw.pop();
-        }
-        is_cut
+            .all(|other| u64::from(last.branch.to) < u64::from(other) / CUT_ADDRESS_RATIO)
     }
 
     /// False if the line is damaged.
     fn take_numeric(&mut self, line: &str, start: usize, sink: &mut dyn Sink) -> Result<bool> {
         let (columns, mut rest) = line.split_at(start);
+
+        // A look at the first entry helps to tell what the columns are.
         let mut after = rest;
         let newest = entry::take_numeric(&mut after);
         let is_single = newest.is_none() || !entry::starts_numeric(after.trim_ascii_start());
@@ -281,7 +295,9 @@ impl ScriptReader {
         }
         self.open(&prefix, is_single, sink)?;
 
-        let (mut sets_shape, mut plain) = (!is_single, PlainEntries::new());
+        // The fast way takes entries for as long as they are plain, and the general way any others.
+        let mut sets_shape = !is_single;
+        let mut plain = PlainEntries::new();
         while let Some((from, to, flags, after)) = plain.split(rest.as_bytes()) {
             if !self.is_whole(flags, std::mem::take(&mut sets_shape)) {
                 return Ok(false);
@@ -300,6 +316,7 @@ impl ScriptReader {
             after = after.trim_ascii_start();
             rest = after;
         }
+
         if has_build_ids {
             return Ok(rest.is_empty());
         }
@@ -323,19 +340,20 @@ impl ScriptReader {
             other => ("", other),
         };
         entries[0].from.spot = spot;
-        self.open(
-            &SamplePrefix {
-                ip: None,
-                ..SamplePrefix::parse(columns)
-            },
-            entries.len() == 1,
-            sink,
-        )?;
-        let all_whole = entries
-            .iter()
-            .enumerate()
-            .all(|(index, &entry)| self.push(entry, index == 0 && entries.len() > 1));
-        Ok(all_whole && !rest.contains('/') && !rest.contains('+'))
+
+        let prefix = SamplePrefix {
+            ip: None,
+            ..SamplePrefix::parse(columns)
+        };
+        let is_single = entries.len() == 1;
+        self.open(&prefix, is_single, sink)?;
+        for (index, entry) in entries.into_iter().enumerate() {
+            if !self.push(entry, index == 0 && !is_single) {
+                return Ok(false);
+            }
+        }
+        // What is left must not be part of an entry.
+        Ok(!rest.contains(['/', '+']))
     }
 
     /// Decides whether a line's entries go on with the sample that is held, or start another.
@@ -358,6 +376,8 @@ impl ScriptReader {
         if let Some(column) = self.take_pending_column(LoneNumber::is_column_above_entries) {
             self.start(&column, UnfinishedSample::Header, sink)?;
         }
+
+        // An arm that calls `start` begins another sample; the others go on with the one held.
         match self.held {
             _ if has_columns => self.start(prefix, UnfinishedSample::WithColumns, sink)?,
             _ if self.pending.is_some() => self.start(prefix, UnfinishedSample::Whole, sink)?,
@@ -370,6 +390,7 @@ impl ScriptReader {
         Ok(())
     }
 
+    /// Sends the sample that is held, and begins the next.
     fn start(
         &mut self,
         prefix: &SamplePrefix<'_>,
@@ -383,11 +404,14 @@ impl ScriptReader {
         }
         self.send(sink)?;
         self.held = held;
-        (self.count, self.is_padded) = (self.pending.take(), prefix.ip.is_some());
+        self.count = self.pending.take();
+        self.is_padded = prefix.ip.is_some();
+
         let sample = &mut self.sample;
         update(&mut sample.comm, prefix.comm);
         update(&mut sample.event, prefix.event);
-        (sample.cpu, sample.time_ns) = (prefix.cpu, prefix.time_ns);
+        sample.cpu = prefix.cpu;
+        sample.time_ns = prefix.time_ns;
         sample.thread = self.places.enter(prefix.pid, prefix.tid);
         sample.ip = prefix
             .ip
@@ -395,12 +419,14 @@ impl ScriptReader {
         Ok(())
     }
 
-    /// False if an entry with these flags was cut short. One that another follows `sets_shape` for
-    /// the rest.
+    /// False if an entry has fewer fields than the others, and so was cut short.
+    ///
+    /// An entry that another follows is surely whole. It `sets_shape`: the rest are measured by it.
     #[inline]
     fn is_whole(&mut self, flags: TextFlags, sets_shape: bool) -> bool {
         if sets_shape || !self.has_branches {
-            (self.fields, self.has_branches) = (flags.fields.min(4), true);
+            self.fields = flags.fields.min(entry::FIELDS_UP_TO_CYCLES);
+            self.has_branches = true;
         }
         flags.fields >= self.fields
     }
@@ -419,19 +445,24 @@ impl ScriptReader {
 
     /// Entries in a comment are not part of the recording, but are counted.
     fn take_comment(&mut self, text: &str, sink: &mut dyn Sink) -> Result<()> {
-        if let Some(start) =
-            entry::find_numeric(text).filter(|&start| text[2..start.max(2)].trim().is_empty())
-        {
-            self.send(sink)?;
-            let pending = self.pending.take();
-            self.take_numeric(&text[start..], 0, sink)?;
-            self.pending = pending;
-            self.raw
-                .iter_mut()
-                .for_each(|entry| entry.removal = Some(RemovalReason::Comment));
-            self.send(sink)?;
+        const MARK_LENGTH: usize = 2;
+        let Some(start) = entry::find_numeric(text) else {
+            return Ok(());
+        };
+        let before = &text[MARK_LENGTH..start.max(MARK_LENGTH)];
+        if !before.trim().is_empty() {
+            return Ok(());
         }
-        Ok(())
+
+        self.send(sink)?;
+        // A repeat count above the comment is for the sample below it.
+        let pending = self.pending.take();
+        self.take_numeric(&text[start..], 0, sink)?;
+        self.pending = pending;
+        for entry in &mut self.raw {
+            entry.removal = Some(RemovalReason::Comment);
+        }
+        self.send(sink)
     }
 
     fn send(&mut self, sink: &mut dyn Sink) -> Result<()> {
@@ -468,12 +499,30 @@ impl ScriptReader {
             self.frames.insert(0, self.places.address(leaf));
             return 1;
         }
-        self.counted = (
-            self.counted.0 + 1,
-            self.counted.1.saturating_add(count.value),
-        );
+        self.counted_stacks += 1;
+        self.counted_samples = self.counted_samples.saturating_add(count.value);
         count.value
     }
+}
+
+/// A frame's address, with the build id before it.
+type FrameAddress<'a> = (Option<&'a str>, u64);
+
+/// `ADDRESS [SYMBOL] [(DSO)]`. To be told from prose, the address must be padded or stand alone.
+fn parse_frame(line: &str) -> Option<(FrameAddress<'_>, Option<&str>)> {
+    let mut rest = line.trim_ascii();
+    let stands_alone = !rest.contains(' ')
+        && rest.len() >= SHORTEST_ADDRESS
+        && rest.contains(|c: char| c.is_ascii_digit());
+    let address = entry::take_frame(&mut rest)?;
+    let is_whole_word = rest.is_empty() || rest.starts_with(' ');
+    if !is_whole_word || !(stands_alone || is_padded(line)) {
+        return None;
+    }
+    let in_brackets = rest
+        .strip_suffix(')')
+        .and_then(|rest| rest.rsplit_once(" ("));
+    Some((address, in_brackets.map(|(_, dso)| dso)))
 }
 
 /// Whether a line's first word ends as far in as a frame's address does.
@@ -486,8 +535,9 @@ fn is_padded(line: &str) -> bool {
 /// People who write one entry a line often turn the order round. Code runs forwards, which shows
 /// whether they did.
 fn is_oldest_first(entries: &[Entry]) -> bool {
-    let leads_to =
-        |a: &Entry, b: &Entry| u64::from(b.branch.from).wrapping_sub(a.branch.to.into()) < 4096;
+    let leads_to = |a: &Entry, b: &Entry| {
+        u64::from(b.branch.from).wrapping_sub(a.branch.to.into()) < USUAL_RUN
+    };
     let pairs = || entries.windows(2);
     pairs().filter(|pair| leads_to(&pair[0], &pair[1])).count()
         > pairs().filter(|pair| leads_to(&pair[1], &pair[0])).count()
@@ -522,23 +572,21 @@ fn split_first_source<'a>(
         .skip(1)
         .filter_map(name_of);
     let name = before.or_else(|| names.filter(ends_text).max_by_key(|name| name.len()));
-    let prefix = SamplePrefix::parse(text);
-    match name {
-        Some(name) => (
-            &text[..text.len() - name.len()],
-            TextSpot::Named(name, offset),
-        ),
-        None if prefix.ip.is_some()
-            || text.starts_with("  ")
-                && prefix
-                    .rest
-                    .starts_with(|first: char| first.is_ascii_digit()) =>
-        {
-            (text, TextSpot::Unknown)
-        }
-        None => (
-            &text[..text.len() - prefix.rest.len()],
-            TextSpot::Named(prefix.rest, offset),
-        ),
+    if let Some(name) = name {
+        let columns = &text[..text.len() - name.len()];
+        return (columns, TextSpot::Named(name, offset));
     }
+
+    // Failing that, the name is what follows the columns. But after an instruction pointer there is
+    // no telling where its symbol ends and the name starts.
+    let prefix = SamplePrefix::parse(text);
+    let is_glued_to_ip = text.starts_with("  ")
+        && prefix
+            .rest
+            .starts_with(|first: char| first.is_ascii_digit());
+    if prefix.ip.is_some() || is_glued_to_ip {
+        return (text, TextSpot::Unknown);
+    }
+    let columns = &text[..text.len() - prefix.rest.len()];
+    (columns, TextSpot::Named(prefix.rest, offset))
 }

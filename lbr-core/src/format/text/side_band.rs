@@ -42,29 +42,30 @@ fn mmap(text: &str) -> Option<SideBand<'_>> {
     let (pid, rest) = text.split_once('/')?;
     let (range, rest) = rest.split_once('[')?.1.split_once("]:")?;
     let (protection, path) = rest.trim().split_once(' ')?;
-    let (start, (length, offset)) = (hex(range)?, range.split_once('(')?.1.split_once('@')?);
-    let build_id = offset.split_once('<').map(|(_, digits)| {
-        let pairs = digits.as_bytes().as_chunks::<2>().0.iter();
-        pairs
-            .map_while(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok())
-            .collect::<Vec<_>>()
-    });
-    let (pid, path) = (
-        pid.trim().parse::<i32>().ok()? as u32,
-        path.trim().as_bytes(),
-    );
+    let (length, offset) = range.split_once('(')?.1.split_once('@')?;
     let mmap = Mmap {
-        pid,
-        start,
+        // The kernel's is -1.
+        pid: pid.trim().parse::<i32>().ok()? as u32,
+        start: hex(range)?,
         length: hex(length)?,
         offset: hex(offset)?,
         build_id: None,
-        path,
+        path: path.trim().as_bytes(),
     };
     if !protection.contains('x') {
         return Some(SideBand::Other);
     }
-    Some(SideBand::Mmap(mmap, build_id.filter(|id| !id.is_empty())))
+    Some(SideBand::Mmap(mmap, build_id_in(offset)))
+}
+
+/// The bytes that the hex digits of `<BUILDID>` spell.
+fn build_id_in(text: &str) -> Option<Vec<u8>> {
+    let (_, digits) = text.split_once('<')?;
+    let pairs = digits.as_bytes().as_chunks::<2>().0.iter();
+    let id: Vec<_> = pairs
+        .map_while(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok())
+        .collect();
+    (!id.is_empty()).then_some(id)
 }
 
 /// `lost 12` in a script, and `id:3: lost:12` in a dump.

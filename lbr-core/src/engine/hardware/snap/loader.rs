@@ -42,7 +42,7 @@ impl DynamicLoader {
                 .map(|symbol| symbol.address())
         };
 
-        // From the address that the linker gave the hook, by way of its file offset, to where it is.
+        // The linker's address gives the hook's file offset, and that its address in the process.
         let linked_at = address("_dl_debug_state")?;
         let segment = elf
             .segments()

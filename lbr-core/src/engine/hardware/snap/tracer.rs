@@ -393,6 +393,7 @@ fn run(signal: i32) -> Next {
     }
 }
 
+/// Arms a process that has a new program, or no traced parent to copy from.
 fn arm(
     pid: i32,
     mut process: ArmedProcess,

@@ -54,6 +54,7 @@ impl<'a> ProfiledCode<'a> {
             }
         }
         code.base = best_base;
+        log::debug!("the profile counts from {best_base:#x}, where {best_score} branches fit");
 
         // Branches from other binaries, which all have one source, say nothing either way.
         let from_outside = |&&(from, to): &&(u64, u64)| {
@@ -97,8 +98,8 @@ impl<'a> ProfiledCode<'a> {
     /// (`VirtualUnwinder::unwindLinear`). Left apart, they would say that control never passed
     /// there.
     pub(super) fn join_runs(&self, pieces: &Pairs, branches: &Pairs) -> Pairs {
-        let (mut departures, mut arrivals) =
-            (BTreeMap::<u64, u64>::new(), BTreeMap::<u64, u64>::new());
+        let mut departures = BTreeMap::new();
+        let mut arrivals = BTreeMap::new();
         for (&(from, to), &count) in branches {
             add(&mut departures, from, count);
             add(&mut arrivals, to, count);
@@ -136,7 +137,9 @@ impl<'a> ProfiledCode<'a> {
                         break;
                     };
                     let moved = count.min(*left).min(*spare);
-                    (count, *left, *spare) = (count - moved, *left - moved, *spare - moved);
+                    count -= moved;
+                    *left -= moved;
+                    *spare -= moved;
                     if *left == 0 {
                         waiting.remove(&piece);
                     }

@@ -145,8 +145,11 @@ impl TotalsReader {
     }
 
     fn add(&mut self, row: TotalsRow, count: u64) {
+        if self.is_foreign {
+            self.foreign_rows += 1;
+            return;
+        }
         let sum = match row {
-            _ if self.is_foreign => return self.foreign_rows += 1,
             TotalsRow::Run(first, last) => self.runs.entry((first, last)).or_default(),
             TotalsRow::Branch(from, to) => self.branches.entry((from, to)).or_default(),
             TotalsRow::Address => return,
@@ -155,6 +158,7 @@ impl TotalsReader {
     }
 
     pub(super) fn finish(mut self, name: &str, sink: &mut dyn Sink) -> Result<()> {
+        // This checks the length of the last list.
         self.start_list(0);
         self.damage
             .report(name, "a list does not have as many rows as it says", sink)?;
@@ -174,7 +178,8 @@ impl TotalsReader {
             Some(program) => self.counts_in(program, name)?,
             None => {
                 sink.event(Event::Warning(&format!(
-                    "{name} does not say which program it is of, so it gets no names; give that one with --binary"
+                    "{name} does not say which program it is of, so it gets no names; give that \
+                     one with --binary"
                 )))?;
                 counts(&self.branches, &self.runs, |number| {
                     Some(Place::new(ModuleId::UNMAPPED, number))
