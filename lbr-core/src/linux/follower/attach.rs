@@ -16,43 +16,50 @@ impl Follower<'_> {
     pub(super) fn seize_new_threads(&mut self) -> Result<()> {
         self.engine.on_root(self.root);
         let mut tried = HashSet::new();
-        let mut refusal = None;
+        let mut first_refusal = None;
         loop {
-            let mut new_threads = threads_of(self.root);
-            new_threads
-                .retain(|&tid| tried.insert(tid) && !self.follows(tid) && !is_kernel_worker(tid));
+            let mut new_threads = Vec::new();
+            for tid in threads_of(self.root) {
+                let is_untried = tried.insert(tid);
+                if is_untried && !self.follows(tid) && !is_kernel_worker(tid) {
+                    new_threads.push(tid);
+                }
+            }
             if new_threads.is_empty() {
                 break;
             }
+
             for tid in new_threads {
-                match self.ticker.until_next_tick(|| Tracee(tid).seize(OPTIONS)) {
-                    Ok(()) => self.note_seized(tid),
-                    Err(error) => {
-                        let status = ProcStatus::of(tid);
-                        if error.raw_os_error() == Some(libc::ESRCH) && status.exists() {
-                            return Ok(());
-                        }
-                        if status.is_traced_by_this_thread() && !status.is_zombie() {
-                            // A seized thread has made it, or has taken over its id in `exec`.
-                            self.note_seized(tid);
-                        }
-                        refusal.get_or_insert(error);
-                        // The thread that has ended may have ended in another's `exec`.
-                        if !status.exists() {
-                            tried.remove(&self.root);
-                        }
-                    }
+                let Err(error) = self.ticker.until_next_tick(|| Tracee(tid).seize(OPTIONS)) else {
+                    self.note_seized(tid);
+                    continue;
+                };
+
+                let status = ProcStatus::of(tid);
+                let was_broken_off = error.raw_os_error() == Some(libc::ESRCH) && status.exists();
+                if was_broken_off {
+                    return Ok(());
+                }
+                if status.is_traced_by_this_thread() && !status.is_zombie() {
+                    // A seized thread has made it, or has taken over its id in `exec`.
+                    self.note_seized(tid);
+                }
+                if !status.exists() {
+                    // It may have ended in another's `exec`, which now has the root's id.
+                    tried.remove(&self.root);
+                }
+                if first_refusal.is_none() {
+                    first_refusal = Some(error);
                 }
             }
         }
 
         self.is_attaching = false;
         if self.threads.is_empty() {
-            return Err(attach_error(
-                self.root,
-                refusal.unwrap_or(io::Error::from_raw_os_error(libc::ESRCH)),
-            ));
+            let error = first_refusal.unwrap_or(io::Error::from_raw_os_error(libc::ESRCH));
+            return Err(attach_error(self.root, error));
         }
+        log::debug!("threads seized: {}", self.threads.len());
         Ok(())
     }
 
@@ -64,14 +71,17 @@ impl Follower<'_> {
 
     fn note_seized(&mut self, tid: i32) {
         let wants_stop = self.engine.on_seized(self.root, Tracee(tid));
-        self.add(tid, self.root, ThreadState::Seized).owes_stop = wants_stop;
-        if wants_stop && Tracee(tid).interrupt().is_err() {
-            // It was in `exec` when it was seized, and has its process's id by now.
-            self.threads.remove(&tid);
-            if Tracee(self.root).interrupt().is_ok() {
-                self.add(self.root, self.root, ThreadState::Seized)
-                    .owes_stop = true;
-            }
+        let thread = self.add(tid, self.root, ThreadState::Seized);
+        thread.owes_stop = wants_stop;
+        if !wants_stop || Tracee(tid).interrupt().is_ok() {
+            return;
+        }
+
+        // It was in `exec` when it was seized, and has its process's id by now.
+        self.threads.remove(&tid);
+        if Tracee(self.root).interrupt().is_ok() {
+            let thread = self.add(self.root, self.root, ThreadState::Seized);
+            thread.owes_stop = true;
         }
     }
 }

@@ -15,7 +15,9 @@ use crate::linux::process::{
 const RETURN_ADDRESS: u64 = 0x10;
 /// A function that takes longer is given up. It may be waiting for a thread that we hold.
 const LONGEST_CALL: Duration = Duration::from_secs(2);
+/// The psABI has this flag clear, and the stack so aligned, at every call.
 const DIRECTION_FLAG: u64 = 1 << 10;
+const STACK_ALIGNMENT: u64 = 16;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Errand {
@@ -29,16 +31,18 @@ pub(crate) enum Errand {
     /// Calls a function with no arguments. The thread's registers, the vector ones too, stay as
     /// they were.
     Call { function: u64, rsp: u64 },
-    /// Runs the thread's own next instructions, until [`has_arrived`](super::StopHandler::has_arrived).
-    /// It ends in a stop from which a signal can be delivered.
+    /// Runs the thread's own next instructions, until
+    /// [`has_arrived`](super::StopHandler::has_arrived). It ends in a stop from which a signal can
+    /// be delivered.
     Step,
 }
 
 impl Errand {
     /// A call of `function`, on a stack that is free below `stack_top`.
     pub(crate) fn call(memory: &ProcessMemory, function: u64, stack_top: u64) -> io::Result<Self> {
-        // As after a `call` instruction from a frame that is aligned to 16 bytes.
-        let rsp = (stack_top & !15).wrapping_sub(8);
+        // Do what a `call` instruction would.
+        let aligned = stack_top - stack_top % STACK_ALIGNMENT;
+        let rsp = aligned.wrapping_sub(size_of_val(&RETURN_ADDRESS) as u64);
         memory.write(rsp, &RETURN_ADDRESS.to_ne_bytes())?;
         Ok(Self::Call { function, rsp })
     }
@@ -83,44 +87,43 @@ impl ErrandUnderway {
             signal_mask: tracee.signal_mask()?,
             taken: Vec::new(),
         };
-        let unblocked = errand
-            .raises()
-            .iter()
-            .fold(0, |set, &signal| set | signal_bit(signal));
-        tracee.set_signal_mask(!unblocked)?;
+
+        let mut blocked = u64::MAX;
+        for &signal in errand.raises() {
+            blocked &= !signal_bit(signal);
+        }
+        tracee.set_signal_mask(blocked)?;
 
         match errand {
-            Errand::Syscall {
-                at,
-                number,
-                args: [rdi, rsi, rdx, r10, r8, r9],
-            } => {
-                let own = *underway.registers.insert(tracee.registers()?);
-                let (rip, rax, orig_rax) = (at, number as u64, NO_SYSCALL);
-                tracee.set_registers(&Registers {
-                    rip,
-                    rax,
-                    orig_rax,
+            Errand::Syscall { at, number, args } => {
+                let mut registers = tracee.registers()?;
+                underway.registers = Some(registers);
+
+                let [rdi, rsi, rdx, r10, r8, r9] = args;
+                registers = Registers {
                     rdi,
                     rsi,
                     rdx,
                     r10,
                     r8,
                     r9,
-                    ..own
-                })?;
+                    ..registers
+                };
+                registers.rip = at;
+                registers.rax = number as u64;
+                registers.orig_rax = NO_SYSCALL;
+                tracee.set_registers(&registers)?;
             }
             Errand::Call { function, rsp } => {
-                let own = *underway.registers.insert(tracee.registers()?);
+                let mut registers = tracee.registers()?;
+                underway.registers = Some(registers);
                 underway.vectors = Some(tracee.vector_state()?);
-                let eflags = own.eflags & !DIRECTION_FLAG;
-                tracee.set_registers(&Registers {
-                    rip: function,
-                    rsp,
-                    eflags,
-                    orig_rax: NO_SYSCALL,
-                    ..own
-                })?;
+
+                registers.rip = function;
+                registers.rsp = rsp;
+                registers.eflags &= !DIRECTION_FLAG;
+                registers.orig_rax = NO_SYSCALL;
+                tracee.set_registers(&registers)?;
             }
             Errand::Step => {}
         }
@@ -149,24 +152,31 @@ impl ErrandUnderway {
             _ => self.is_overdue().then_some(ErrandEnd::Failed),
         };
         match end {
-            Some(end) => self.put_back(tracee).map(|()| ErrandProgress::Ended(end)),
+            Some(end) => {
+                self.put_back(tracee)?;
+                Ok(ErrandProgress::Ended(end))
+            }
             None => self.resume(tracee, 0),
         }
     }
 
+    /// Returns how the errand has ended, if this signal ends it.
     fn on_signal(
         &mut self,
         tracee: Tracee,
         has_arrived: impl FnOnce(u64) -> bool,
     ) -> io::Result<Option<ErrandEnd>> {
         let (info, registers) = (tracee.signal_info()?, tracee.registers()?);
+        // Positive codes are the kernel's (include/uapi/asm-generic/siginfo.h).
         let was_sent = info.si_code <= 0;
         if was_sent {
             self.taken.push(info);
         }
+
         let done = ErrandEnd::Done(registers.rax);
         Ok(match self.errand {
-            // The trap of a step merges with a `SIGTRAP` that is pending.
+            // The trap of a step merges with a `SIGTRAP` that is pending, so one that was sent
+            // counts as a step too.
             Errand::Step if info.si_signo == SIGTRAP => has_arrived(registers.rip).then_some(done),
             _ if was_sent => None,
             Errand::Call { .. } if registers.rip == RETURN_ADDRESS => Some(done),
@@ -201,6 +211,7 @@ impl ErrandUnderway {
         matches!(self.errand, Errand::Call { .. }) && self.began.elapsed() >= LONGEST_CALL
     }
 
+    /// Interrupts a call that takes too long, whose next stop then ends it.
     pub(super) fn recall_if_overdue(&self, tracee: Tracee) {
         if self.is_overdue() {
             // This fails only if the thread has been killed.
@@ -217,7 +228,7 @@ pub(crate) fn send_again(pid: i32, tracee: Tracee, info: &libc::siginfo_t) {
         match info.si_code {
             libc::SI_USER => libc::syscall(libc::SYS_kill, pid, info.si_signo),
             libc::SI_TKILL => libc::syscall(libc::SYS_tgkill, pid, tracee.0, info.si_signo),
-            // The kernel lets us pass on the details of all other kinds.
+            // The kernel lets us pass on the details of all other kinds (rt_sigqueueinfo(2)).
             _ => libc::syscall(
                 libc::SYS_rt_tgsigqueueinfo,
                 pid,

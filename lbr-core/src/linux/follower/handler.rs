@@ -22,16 +22,16 @@ pub(crate) trait StopHandler: Send {
         true
     }
 
-    /// A process has replaced its program, which has ended all its threads. [`ThreadStop::Started`] comes
-    /// next.
+    /// A process has replaced its program, which has ended all its threads. [`ThreadStop::Started`]
+    /// comes next.
     fn on_exec(&mut self, pid: i32);
 
     /// A thread is at its last stop, where its registers and memory can still be read. Not every
     /// thread makes one.
     fn on_exiting(&mut self, tracee: Tracee);
 
-    /// A thread has ended with `status`, or is followed no longer for some other reason than the
-    /// engine's own word.
+    /// A thread has ended with `status`, or has been lost in some other way. This is not called for
+    /// one that the engine has let go.
     fn on_gone(&mut self, tid: i32, status: Option<ExitStatus>);
 
     /// Called about every 10 ms.
@@ -52,6 +52,7 @@ pub(crate) trait StopHandler: Send {
 /// How far a resumed thread may go before it stops again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pace {
+    /// Until a signal or an event stops it.
     Free,
     /// Until it enters or leaves a system call.
     ToSyscall,
@@ -63,34 +64,33 @@ pub(crate) enum Pace {
 #[derive(Debug)]
 pub(crate) enum Next {
     /// It runs, but first makes any stop that it owes.
-    Run {
-        pace: Pace,
-        signal: i32,
-    },
+    Run { pace: Pace, signal: i32 },
     /// It runs on to a stop that is sure to come, and that another interrupt would only put off.
-    RunUndisturbed {
-        pace: Pace,
-    },
+    RunUndisturbed { pace: Pace },
     /// It stays in its job-control stop.
     Listen,
+    /// It does something for the engine, and comes back with [`ThreadStop::Errand`].
     Errand(Errand),
     /// It stays where it is until [`ThreadStop::Turn`].
     Wait,
     /// It is let go together with its `company`, so that none of them finds another still traced.
-    Leave {
-        company: Company,
-        signal: i32,
-    },
+    Leave { company: Company, signal: i32 },
     /// It is about to trace some of its `company` itself, so it is let go after them.
-    LeaveLast {
-        company: Company,
-    },
+    LeaveLast { company: Company },
     /// It is let go now.
-    Detach {
-        signal: i32,
-    },
+    Detach { signal: i32 },
     /// It has been killed, which the kernel reports next.
     Dying,
+}
+
+impl Next {
+    /// It runs until something stops it.
+    pub(crate) fn run_freely(signal: i32) -> Self {
+        Self::Run {
+            pace: Pace::Free,
+            signal,
+        }
+    }
 }
 
 /// The threads that are let go together.

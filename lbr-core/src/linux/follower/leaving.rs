@@ -26,39 +26,45 @@ pub(super) struct Departure {
 }
 
 impl Departure {
-    pub(super) fn new(company: Company, signal: i32, goes_last: bool) -> Self {
-        let patience = if goes_last {
-            WAIT_TO_GO_LAST
-        } else {
-            WAIT_FOR_COMPANY
-        };
+    /// It goes with its company, and takes `signal` unless that is 0.
+    pub(super) fn with(company: Company, signal: i32) -> Self {
         Self {
             company,
             signal,
-            goes_last,
-            at_the_latest: Instant::now() + patience,
+            goes_last: false,
+            at_the_latest: Instant::now() + WAIT_FOR_COMPANY,
+        }
+    }
+
+    /// It goes after its company.
+    pub(super) fn after(company: Company) -> Self {
+        Self {
+            company,
+            signal: 0,
+            goes_last: true,
+            at_the_latest: Instant::now() + WAIT_TO_GO_LAST,
         }
     }
 }
 
 impl Follower<'_> {
     /// Begins the end, unless it has begun.
-    pub(super) fn wind_down(&mut self) {
+    pub(super) fn wind_down(&mut self, why: &str) {
         if self.over_since.is_some() {
             return;
         }
+        log::info!("the capture is over: {why}");
         self.over_since = Some(Instant::now());
         self.is_attaching = false;
         self.engine.wind_down();
 
         for (&tid, thread) in &self.threads {
-            if !matches!(
+            let comes_back_by_itself = matches!(
                 thread.state,
-                ThreadState::OnErrand(_)
-                    | ThreadState::Waiting
-                    | ThreadState::Leaving(_)
-                    | ThreadState::Exiting
-            ) {
+                ThreadState::OnErrand(_) | ThreadState::Waiting
+            );
+            let is_done = matches!(thread.state, ThreadState::Leaving(_) | ThreadState::Exiting);
+            if !comes_back_by_itself && !is_done {
                 // This fails only if the thread has been killed.
                 let _ = Tracee(tid).interrupt();
             }
@@ -70,6 +76,7 @@ impl Follower<'_> {
         if !self.holds_threads {
             return;
         }
+
         let mut leaving = Vec::new();
         let mut unready_processes = HashSet::new();
         let mut has_waiting = false;
@@ -80,9 +87,13 @@ impl Follower<'_> {
                 }
                 // A parent in `vfork` may be waiting for one of those that we hold.
                 ThreadState::Vforking | ThreadState::Launching | ThreadState::Exiting => {}
-                _ => _ = unready_processes.insert(thread.pid),
+                _ => {
+                    unready_processes.insert(thread.pid);
+                }
             }
-            has_waiting |= matches!(thread.state, ThreadState::Waiting);
+            if matches!(thread.state, ThreadState::Waiting) {
+                has_waiting = true;
+            }
         }
         self.holds_threads = has_waiting || !leaving.is_empty();
 
@@ -120,7 +131,9 @@ impl Follower<'_> {
                 }
             }
         }
+
         for tid in vanished {
+            log::debug!("thread {tid} has gone without a report");
             self.threads.remove(&tid);
             self.engine.on_gone(tid, None);
         }
@@ -134,17 +147,20 @@ impl Follower<'_> {
     /// Whether the threads that are left can all be left to the kernel, which detaches them when
     /// our thread ends.
     pub(super) fn is_finished(&self) -> bool {
-        self.over_since.is_some()
-            && self.threads.values().all(|thread| match thread.state {
-                ThreadState::Exiting => true,
-                ThreadState::Launching
-                | ThreadState::Seized
-                | ThreadState::Expected
-                | ThreadState::Vforking => self.stragglers_are_overdue(),
-                ThreadState::Running => {
-                    self.stragglers_are_overdue() && self.engine.threads_run_natively()
-                }
-                _ => false,
-            })
+        if self.over_since.is_none() {
+            return false;
+        }
+        self.threads.values().all(|thread| match thread.state {
+            ThreadState::Exiting => true,
+            // These have their program's own registers, but get some time to make a last stop.
+            ThreadState::Launching
+            | ThreadState::Seized
+            | ThreadState::Expected
+            | ThreadState::Vforking => self.stragglers_are_overdue(),
+            ThreadState::Running => {
+                self.stragglers_are_overdue() && self.engine.threads_run_natively()
+            }
+            _ => false,
+        })
     }
 }

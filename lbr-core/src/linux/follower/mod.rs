@@ -121,6 +121,7 @@ struct FollowedThread {
     pace: Pace,
     /// It was run through a stop that it must get again: one for job control, or an interrupt.
     owes_stop: bool,
+    /// The earliest round in which its next report is served.
     next_round: turns::Round,
 }
 
@@ -129,6 +130,7 @@ struct Follower<'a> {
     ticker: &'a Ticker,
     threads: HashMap<i32, FollowedThread>,
     turns: Turns,
+    /// The `order` of the newest thread.
     last_order: u64,
     /// The process that was launched or attached to.
     root: i32,
@@ -212,23 +214,34 @@ impl Follower<'_> {
         Ok(())
     }
 
+    /// The loop, which ends when every thread has ended or been let go.
     fn run(&mut self, must_end: &dyn Fn() -> bool) {
         let mut last_tick = Instant::now();
-        while !(self.turns.is_empty() && self.is_finished()) && self.collect() {
+        while !(self.turns.is_empty() && self.is_finished()) {
+            let has_threads = self.collect();
+            if !has_threads {
+                break;
+            }
             self.serve_some();
             self.serve_waiting();
 
+            // Half a tick, so that one which comes a little early is not missed.
             if last_tick.elapsed() >= ticker::TICK / 2 {
                 self.engine.on_tick();
                 last_tick = Instant::now();
                 self.forget_vanished();
-                if must_end() || self.root_has_ended() {
-                    self.wind_down();
+                if must_end() {
+                    self.wind_down("it was asked to end, or its time is up");
+                } else if self.root_has_ended() {
+                    self.wind_down("the process has ended");
                 }
             }
-            if self.engine.has_enough() || self.root_status.is_some() {
-                self.wind_down();
+            if self.engine.has_enough() {
+                self.wind_down("the engine wants no more");
+            } else if self.root_status.is_some() {
+                self.wind_down("the process has ended");
             }
+
             if self.is_attaching {
                 // Only the first round can find the process gone or closed to us.
                 let _ = self.seize_new_threads();
@@ -236,7 +249,7 @@ impl Follower<'_> {
             self.let_go_of_those_ready();
         }
 
-        self.wind_down();
+        self.wind_down("no thread is left");
         for (tid, _) in self.threads.drain() {
             self.engine.on_gone(tid, None);
         }
@@ -256,11 +269,10 @@ impl Follower<'_> {
             let (tracee, status) = match report {
                 Ok(Some(report)) => report,
                 Ok(None) => return true,
-                Err(error) => {
-                    return error.kind() == io::ErrorKind::Interrupted
-                        || !must_wait
-                        || self.is_attaching;
-                }
+                // A tick.
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => return true,
+                // No thread is traced, but there may be reports to serve or threads to seize.
+                Err(_) => return !must_wait || self.is_attaching,
             };
 
             let mut next_round = 0;
@@ -272,6 +284,8 @@ impl Follower<'_> {
                 }
             }
             self.turns.add(tracee, status, next_round);
+
+            // A lone thread has no second report, which spares a system call.
             if self.threads.len() == 1 {
                 return true;
             }
@@ -285,14 +299,21 @@ impl Follower<'_> {
         while began.elapsed() < COLLECT_EVERY
             && let Some((round, tracee, status)) = self.turns.take()
         {
-            let work_before = (self.threads.len() > 1).then(turns::work_so_far);
+            // A lone thread has nobody to make way for, and reading the clock is a system call.
+            if self.threads.len() <= 1 {
+                self.serve(tracee, status);
+                continue;
+            }
+
+            let work_before = turns::work_so_far();
             self.serve(tracee, status);
-            if let (Some(before), Some(thread)) = (work_before, self.threads.get_mut(&tracee.0)) {
-                thread.next_round = turns::next_round(round, turns::work_so_far() - before);
+            if let Some(thread) = self.threads.get_mut(&tracee.0) {
+                thread.next_round = turns::next_round(round, turns::work_so_far() - work_before);
             }
         }
     }
 
+    /// Begins to follow a thread, in place of any that had its id.
     fn add(&mut self, tid: i32, pid: i32, state: ThreadState) -> &mut FollowedThread {
         self.last_order += 1;
         let thread = FollowedThread {

@@ -11,6 +11,7 @@ const ERESTARTSYS: i64 = 512;
 const ERESTARTNOINTR: i64 = 513;
 /// Run the call again, unless a handler runs: then it fails with `EINTR`.
 const ERESTARTNOHAND: i64 = 514;
+/// Go on with the call through `restart_syscall`.
 const ERESTART_RESTARTBLOCK: i64 = 516;
 
 /// These fail with `EINTR` whatever woke them, always or when they have a timeout (signal(7)).
@@ -40,15 +41,16 @@ const NEVER_RESTARTED: [i64; 21] = [
 
 /// Whether a thread was interrupted in a system call that the kernel will run again.
 pub(crate) fn will_restart(registers: &Registers) -> bool {
-    let error = (registers.rax as i64).wrapping_neg();
-    registers.orig_rax as i64 >= 0
-        && [
-            ERESTARTSYS,
-            ERESTARTNOINTR,
-            ERESTARTNOHAND,
-            ERESTART_RESTARTBLOCK,
-        ]
-        .contains(&error)
+    matches!(
+        error_of_call(registers),
+        Some(ERESTARTSYS | ERESTARTNOINTR | ERESTARTNOHAND | ERESTART_RESTARTBLOCK)
+    )
+}
+
+/// The negated result of the system call that a thread is leaving, if it is leaving one.
+fn error_of_call(registers: &Registers) -> Option<i64> {
+    let is_in_call = registers.orig_rax as i64 >= 0;
+    is_in_call.then_some((registers.rax as i64).wrapping_neg())
 }
 
 /// The instruction that a thread with these registers will run next.
@@ -63,8 +65,7 @@ pub(crate) fn next_instruction(registers: &Registers) -> u64 {
 /// Has an interrupted call start over that the kernel would resume with `restart_syscall`. Returns
 /// whether it was one.
 pub(crate) fn start_over(registers: &mut Registers) -> bool {
-    let would_resume =
-        registers.orig_rax as i64 >= 0 && registers.rax as i64 == -ERESTART_RESTARTBLOCK;
+    let would_resume = error_of_call(registers) == Some(ERESTART_RESTARTBLOCK);
     if would_resume {
         registers.rax = -ERESTARTNOHAND as u64;
     }
@@ -73,14 +74,11 @@ pub(crate) fn start_over(registers: &mut Registers) -> bool {
 
 /// Has a wait that only tracing has woken run again, instead of failing with `EINTR`.
 pub(crate) fn undo_spurious_eintr(tracee: Tracee) -> io::Result<()> {
-    let registers = tracee.registers()?;
-    if NEVER_RESTARTED.contains(&(registers.orig_rax as i64))
-        && registers.rax as i64 == -i64::from(EINTR)
-    {
-        tracee.set_registers(&Registers {
-            rax: -ERESTARTNOHAND as u64,
-            ..registers
-        })?;
+    let mut registers = tracee.registers()?;
+    let has_failed = error_of_call(&registers) == Some(EINTR.into());
+    if has_failed && NEVER_RESTARTED.contains(&(registers.orig_rax as i64)) {
+        registers.rax = -ERESTARTNOHAND as u64;
+        tracee.set_registers(&registers)?;
     }
     Ok(())
 }

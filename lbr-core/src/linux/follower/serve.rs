@@ -16,7 +16,11 @@ impl Follower<'_> {
         let tid = tracee.0;
         match status {
             WaitStatus::Ended(exit) => {
-                self.threads.remove(&tid);
+                if let Some(thread) = self.threads.remove(&tid)
+                    && thread.pid == tid
+                {
+                    log::debug!("process {tid} has ended: {exit}");
+                }
                 self.engine.on_gone(tid, Some(exit));
                 if tid == self.root {
                     self.root_status = Some(exit);
@@ -31,6 +35,7 @@ impl Follower<'_> {
                 // Whichever thread made the call, it now has its process's id (ptrace(2),
                 // "execve(2) under ptrace").
                 self.threads.retain(|_, thread| thread.pid != tid);
+                log::debug!("process {tid} has a new program");
                 self.add(tid, tid, ThreadState::Execing);
                 self.engine.on_exec(tid);
                 let _ = tracee.resume_to_syscall(0);
@@ -58,18 +63,21 @@ impl Follower<'_> {
         if !self.holds_threads {
             return;
         }
-        let waiting = self
-            .threads
-            .iter()
-            .filter(|(_, thread)| matches!(thread.state, ThreadState::Waiting));
-        let mut waiting: Vec<_> = waiting.map(|(&tid, thread)| (thread.order, tid)).collect();
+
+        let mut waiting = Vec::new();
+        for (&tid, thread) in &self.threads {
+            if matches!(thread.state, ThreadState::Waiting) {
+                waiting.push((thread.order, tid));
+            }
+        }
         waiting.sort_unstable();
         for (_, tid) in waiting {
             self.ask_engine(Tracee(tid), ThreadStop::Turn);
         }
     }
 
-    /// A new thread may stop before its parent reports it, and a parent that is killed never does.
+    /// The thread with this id, which is added if it is new. It may stop before its parent reports
+    /// it, and a parent that is killed never does.
     fn thread(&mut self, tid: i32) -> &mut super::FollowedThread {
         if !self.threads.contains_key(&tid) {
             let pid = ProcStatus::of(tid).number("Tgid").unwrap_or(tid);
@@ -86,9 +94,10 @@ impl Follower<'_> {
         let child = parent.event_message().ok()? as i32;
         if !self.threads.contains_key(&child) {
             let status = ProcStatus::of(child);
-            let pid = status
-                .number("Tgid")
-                .filter(|_| status.is_traced_by_this_thread())?;
+            if !status.is_traced_by_this_thread() {
+                return None;
+            }
+            let pid = status.number("Tgid")?;
             self.add(child, pid, ThreadState::Expected);
         }
         Some(child)
@@ -96,10 +105,9 @@ impl Follower<'_> {
 
     fn on_stop(&mut self, tracee: Tracee, stop: ThreadStop) {
         let thread = self.thread(tracee.0);
-        match (
-            std::mem::replace(&mut thread.state, ThreadState::Running),
-            stop,
-        ) {
+        let state = std::mem::replace(&mut thread.state, ThreadState::Running);
+        match (state, stop) {
+            // The engine hears nothing of a command before its `exec`.
             (ThreadState::Launching, _) => {
                 thread.state = ThreadState::Launching;
                 let _ = match stop {
@@ -112,11 +120,13 @@ impl Follower<'_> {
                 self.ask_engine(tracee, ThreadStop::Started)
             }
             (ThreadState::OnErrand(errand), _) => {
-                thread.owes_stop |=
-                    matches!(stop, ThreadStop::Interrupted | ThreadStop::JobControl);
+                if matches!(stop, ThreadStop::Interrupted | ThreadStop::JobControl) {
+                    thread.owes_stop = true;
+                }
                 self.continue_errand(tracee, errand, stop);
             }
             (_, ThreadStop::Interrupted | ThreadStop::JobControl) => {
+                // An interrupt has now been seen. Job control is owed its stop until it listens.
                 thread.owes_stop = stop == ThreadStop::JobControl;
                 if stop == ThreadStop::Interrupted {
                     let _ = undo_spurious_eintr(tracee);
@@ -133,9 +143,8 @@ impl Follower<'_> {
         mut errand: Box<ErrandUnderway>,
         stop: ThreadStop,
     ) {
-        match errand.on_stop(tracee, stop, |address| {
-            self.engine.has_arrived(tracee, address)
-        }) {
+        let has_arrived = |address| self.engine.has_arrived(tracee, address);
+        match errand.on_stop(tracee, stop, has_arrived) {
             Ok(ErrandProgress::GoesOn) => {
                 self.thread(tracee.0).state = ThreadState::OnErrand(errand)
             }
@@ -152,10 +161,13 @@ impl Follower<'_> {
 
     fn carry_out(&mut self, tracee: Tracee, next: Next) {
         let is_over = self.over_since.is_some();
-        self.holds_threads |= matches!(
+        if matches!(
             next,
             Next::Wait | Next::Leave { .. } | Next::LeaveLast { .. }
-        );
+        ) {
+            self.holds_threads = true;
+        }
+
         let thread = self.thread(tracee.0);
         thread.state = match next {
             Next::Run { pace, signal } => {
@@ -183,9 +195,9 @@ impl Follower<'_> {
             },
             Next::Wait => ThreadState::Waiting,
             Next::Leave { company, signal } => {
-                ThreadState::Leaving(Departure::new(company, signal, false))
+                ThreadState::Leaving(Departure::with(company, signal))
             }
-            Next::LeaveLast { company } => ThreadState::Leaving(Departure::new(company, 0, true)),
+            Next::LeaveLast { company } => ThreadState::Leaving(Departure::after(company)),
             Next::Detach { signal } => return self.detach(tracee, signal),
             Next::Dying => ThreadState::Running,
         };
@@ -193,7 +205,9 @@ impl Follower<'_> {
 
     pub(super) fn detach(&mut self, tracee: Tracee, signal: i32) {
         match tracee.detach(signal) {
-            Ok(()) => _ = self.threads.remove(&tracee.0),
+            Ok(()) => {
+                self.threads.remove(&tracee.0);
+            }
             // It is still ours, and others may be waiting for us to take note of its death.
             Err(_) => self.thread(tracee.0).state = ThreadState::Running,
         }

@@ -20,10 +20,15 @@ pub(super) const TICK: Duration = Duration::from_millis(10);
 const TICK_SIGNAL: i32 = libc::SIGURG;
 /// As much as a main thread has, since the caller's sink runs on it.
 const STACK_BYTES: usize = 8 << 20;
+/// How often, and how many times, we look whether the follower's thread is gone.
+const LOOK_EVERY: Duration = Duration::from_micros(100);
+const MOST_LOOKS: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct Ticker {
+    /// The follower's thread.
     tid: AtomicI32,
+    /// It is in a call that a tick should break off.
     is_blocked: AtomicBool,
 }
 
@@ -67,6 +72,7 @@ pub(super) fn run_with_ticks<T: Send>(work: impl FnOnce(&Ticker) -> Result<T> + 
     let ticker = Ticker::default();
     let _handler = BorrowedHandler::take();
     let joined = thread::scope(|scope| {
+        // Nothing is sent. The sender is dropped when the work ends, even by a panic.
         let (working, done) = mpsc::channel::<()>();
         let builder = thread::Builder::new().stack_size(STACK_BYTES);
         let follower = builder.spawn_scoped(scope, || {
@@ -84,13 +90,17 @@ pub(super) fn run_with_ticks<T: Send>(work: impl FnOnce(&Ticker) -> Result<T> + 
     // A thread can be joined a moment before the kernel has detached its tracees (`do_exit` in
     // kernel/exit.c).
     let task = format!("/proc/self/task/{}", ticker.tid.load(Ordering::Relaxed));
-    for _ in 0..1000 {
+    for _ in 0..MOST_LOOKS {
         if !Path::new(&task).exists() {
             break;
         }
-        thread::sleep(Duration::from_micros(100));
+        thread::sleep(LOOK_EVERY);
     }
-    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+
+    match joined {
+        Ok(result) => result,
+        Err(panic) => std::panic::resume_unwind(panic),
+    }
 }
 
 /// How many captures are running, and the action that the process had before the first.
@@ -98,23 +108,27 @@ static BORROWED: Mutex<Option<(usize, libc::sigaction)>> = Mutex::new(None);
 /// That action's handler, where a signal handler can read it.
 static OWNERS_HANDLER: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
 
+/// Keeps our handler of [`TICK_SIGNAL`] installed for as long as it lives.
 struct BorrowedHandler;
 
 impl BorrowedHandler {
     fn take() -> Self {
         let mut borrowed = BORROWED.lock().unwrap_or_else(PoisonError::into_inner);
-        let (captures, _) = borrowed.get_or_insert_with(|| {
-            let owners = exchange_action(None);
-            OWNERS_HANDLER.store(owners.sa_sigaction, Ordering::Relaxed);
-            let sa_flags = libc::SA_SIGINFO | owners.sa_flags & libc::SA_ONSTACK;
-            exchange_action(Some(&libc::sigaction {
-                sa_sigaction: our_handler(),
-                sa_flags,
-                ..owners
-            }));
-            (0, owners)
-        });
-        *captures += 1;
+        if let Some((captures, _)) = &mut *borrowed {
+            *captures += 1;
+            return Self;
+        }
+
+        let owners = exchange_action(None);
+        OWNERS_HANDLER.store(owners.sa_sigaction, Ordering::Relaxed);
+        // There is no `SA_RESTART`, since a tick is meant to break a call off.
+        let ours = libc::sigaction {
+            sa_sigaction: our_handler(),
+            sa_flags: libc::SA_SIGINFO | (owners.sa_flags & libc::SA_ONSTACK),
+            ..owners
+        };
+        exchange_action(Some(&ours));
+        *borrowed = Some((1, owners));
         Self
     }
 }
@@ -133,6 +147,7 @@ impl Drop for BorrowedHandler {
     }
 }
 
+/// Returns the action of [`TICK_SIGNAL`], and replaces it if there is a `new` one.
 fn exchange_action(new: Option<&libc::sigaction>) -> libc::sigaction {
     // SAFETY: all zeros is a valid `sigaction`, and `new` is ours or the one that the process had.
     unsafe {
@@ -171,10 +186,8 @@ unsafe extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context:
 /// given an id that no thread has.
 fn break_off_seizing(context: &mut libc::ucontext_t) {
     let registers = &mut context.uc_mcontext.gregs;
-    let (number, request) = (
-        registers[libc::REG_RAX as usize],
-        registers[libc::REG_RDI as usize],
-    );
+    let number = registers[libc::REG_RAX as usize];
+    let request = registers[libc::REG_RDI as usize];
     if number == libc::SYS_ptrace && request == i64::from(libc::PTRACE_SEIZE) {
         registers[libc::REG_RSI as usize] = 0;
     }

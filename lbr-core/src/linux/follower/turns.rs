@@ -31,14 +31,15 @@ pub(super) type Round = u64;
 
 /// The round in which a thread is due again, after a stop in `round` that `took` so long to serve.
 pub(super) fn next_round(round: Round, took: Duration) -> Round {
-    round + 1 + (took.as_micros() / QUICK_STOP.as_micros()).min(MOST_ROUNDS_OUT) as Round
+    let rounds_out = (took.as_micros() / QUICK_STOP.as_micros()).min(MOST_ROUNDS_OUT);
+    round + 1 + rounds_out as Round
 }
 
 #[derive(Default)]
 pub(super) struct Turns {
     /// In the order in which they came, each with the round in which it is due.
     pending: Vec<(Round, Tracee, WaitStatus)>,
-    /// Being idle earns a thread no round before this one.
+    /// The round that is being served. A thread that was idle cannot claim an earlier one.
     now: Round,
 }
 
@@ -54,19 +55,22 @@ impl Turns {
         self.pending.retain(|&(_, other, earlier)| {
             other != tracee || matches!(earlier, WaitStatus::Ended(_) | WaitStatus::Exec)
         });
-        let own_earlier = self
-            .pending
-            .iter()
-            .filter(|(_, other, _)| *other == tracee)
-            .map(|&(due, ..)| due);
-        let due = own_earlier.fold(earliest.max(self.now), Round::max);
+
+        // A thread's reports are served in their order.
+        let mut due = earliest.max(self.now);
+        for &(round, other, _) in &self.pending {
+            if other == tracee {
+                due = due.max(round);
+            }
+        }
         self.pending.push((due, tracee, status));
     }
 
     /// The next report, and its round.
     pub(super) fn take(&mut self) -> Option<(Round, Tracee, WaitStatus)> {
-        let first = (0..self.pending.len()).min_by_key(|&index| self.pending[index].0)?;
-        self.now = self.pending[first].0;
+        let reports = self.pending.iter().enumerate();
+        let (first, &(round, ..)) = reports.min_by_key(|(_, (round, ..))| *round)?;
+        self.now = round;
         Some(self.pending.remove(first))
     }
 }

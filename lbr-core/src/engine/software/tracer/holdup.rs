@@ -1,8 +1,8 @@
 //! Why the work on a stopped thread could not be finished at this stop.
 //!
 //! The tracer never waits for a thread. Code that needs the thread to do something first returns a
-//! [`Holdup`], and is run again from the thread's [`StopTask`](super::thread::StopTask) when that has been
-//! done.
+//! [`Holdup`], and the thread's task is run again when that has been done. So whatever comes before
+//! a holdup must be harmless to repeat.
 
 use std::io;
 
@@ -19,6 +19,7 @@ pub(crate) enum Holdup {
     Failed(Error),
 }
 
+/// The result of work that may be held up.
 pub(super) type Attempt<T = ()> = Result<T, Holdup>;
 
 impl From<io::Error> for Holdup {
@@ -42,6 +43,7 @@ pub(super) fn untraceable(what: impl std::fmt::Display) -> Error {
     .with_remedy("use --engine hardware on a machine that has an LBR")
 }
 
+/// The reason to let a process go whose thread is where generated code could not have put it.
 pub(super) fn overwritten() -> Error {
     Error::new(
         ErrorKind::Unsupported,

@@ -5,7 +5,58 @@
 //! runtimes work, tracing starts at the loader's first instruction, and the branches survive a
 //! crash.
 //!
-//! A thread is first an [`Arrival`], then a [`TracedThread`] in a [`TracedSpace`], and at last is released.
+//! # Map
+//!
+//! Each module uses only those below it.
+//!
+//! | Part | Module | Holds |
+//! |---|---|---|
+//! | Handlers | [`roster`] | All threads and spaces. The follower's stops come in here |
+//! | | [`stops`] | What each stop of one thread leads to: traps, signals, system calls |
+//! | State | [`thread`] | One thread, and what it was last asked to do |
+//! | | [`trail`] | One thread's branches, and how they become snapshots and counts |
+//! | | [`space`] | One address space: its code cache, modules and probes |
+//! | | [`capture`] | What all processes share: the plan, the sites, the sink |
+//! | | [`process`] | A process's memory and sandbox, and the calls that it makes for us |
+//! | Generated code | [`routines`] | The gate, and the routines that probes call |
+//! | Basics | [`holdup`], [`abi`] | Why work is unfinished; conventions of x86-64 Linux |
+//!
+//! # Words
+//!
+//! - A thread is *in the cache* when it runs translated code, and *out* when its registers are
+//!   its program's own. Only one that is out can take a signal or be let go.
+//! - The *gate* is the routine through which translated code traps, to ask for the tracer.
+//! - A *recall* interrupts the threads of a space, so that each comes out and enters afresh.
+//! - An *errand* is a system call, a function call or a step that a thread makes for the tracer.
+//!   A *chore* is an errand that waits in a process's queue.
+//!
+//! # A thread's states
+//!
+//! A thread is an `Arrival` until it has a space. From then on it is a `TracedThread`: stopped, or
+//! running in one of the states of [`thread::ThreadPhase`].
+//!
+//! ```text
+//!   exec, clone, attach
+//!           |
+//!           v
+//!        Arrival ------------- it cannot be traced, or the capture is over -----------+
+//!           |                                                                         |
+//!           | it joins a space, or builds one                                         |
+//!           v                                                                         v
+//!   +--> stopped ------------------------- Release ----------------------------> let go
+//!   |       |
+//!   |       +-- Enter ---------------> Running -------- gate, signal, recall -----+
+//!   |       +-- a call to watch -----> EnteringSyscall --> InSyscall -- its end --+
+//!   |       +-- Deliver -------------> Delivering ----- the handler's start ------+
+//!   |       +-- no code to enter ----> Faulting ------- the fault ----------------+
+//!   |       +-- inside a sequence ---> Stepping ------- a boundary ---------------+
+//!   |                                                                             |
+//!   +-----------------------------------------------------------------------------+
+//! ```
+//!
+//! The work on a stopped thread is a [`thread::StopTask`], such as `Enter` or `Deliver`. The tracer
+//! never waits: a task that needs an errand or another thread returns a [`holdup::Holdup`], and is
+//! run again from its start afterwards. A thread can be killed in any state.
 
 mod abi;
 mod capture;

@@ -7,11 +7,13 @@ use crate::linux::process::monotonic_ns;
 /// Over this long, the error in pairing the two clocks is below 0.1%.
 const CALIBRATION_NS: u64 = 1_000_000;
 
+/// The time-stamp counter.
 pub(crate) fn ticks_now() -> u64 {
     // SAFETY: every x86-64 CPU has the instruction.
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// One moment, by the counter and by `CLOCK_MONOTONIC`.
 #[derive(Debug, Clone, Copy)]
 struct ClockReading {
     ticks: u64,
@@ -21,11 +23,12 @@ struct ClockReading {
 impl ClockReading {
     /// The best of a few tries, since one may be preempted.
     fn now() -> Self {
-        let tries = [(); 3].map(|()| (ticks_now(), monotonic_ns(), ticks_now()));
-        let (before, ns, after) = tries
+        const TRIES: usize = 3;
+        let tries = [(); TRIES].map(|()| (ticks_now(), monotonic_ns(), ticks_now()));
+        let quickest = tries
             .into_iter()
-            .min_by_key(|(before, _, after)| after.wrapping_sub(*before))
-            .expect("three");
+            .min_by_key(|(before, _, after)| after.wrapping_sub(*before));
+        let (before, ns, after) = quickest.expect("there are some");
         Self {
             ticks: before.midpoint(after),
             ns,
@@ -33,6 +36,7 @@ impl ClockReading {
     }
 }
 
+/// Measures the rate of the counter, from the start of a capture on.
 #[derive(Debug)]
 pub(crate) struct TscClock {
     start: ClockReading,
@@ -52,25 +56,28 @@ impl TscClock {
         }
     }
 
+    /// The rate so far. At the very start this sleeps, until there is enough time to measure.
     pub(crate) fn scale(&self) -> TscScale {
-        std::thread::sleep(Duration::from_nanos(
-            (self.start.ns + CALIBRATION_NS).saturating_sub(monotonic_ns()),
-        ));
+        let still_to_wait = (self.start.ns + CALIBRATION_NS).saturating_sub(monotonic_ns());
+        std::thread::sleep(Duration::from_nanos(still_to_wait));
+
         let at = ClockReading::now();
+        let ns = at.ns - self.start.ns;
+        let ticks = at.ticks.wrapping_sub(self.start.ticks);
         TscScale {
             at,
-            ns_per_tick: (at.ns - self.start.ns) as f64
-                / at.ticks.wrapping_sub(self.start.ticks) as f64,
+            ns_per_tick: ns as f64 / ticks as f64,
         }
     }
 
+    /// A duration in ticks. It is at most `i64::MAX`, since routines compare it as signed.
     pub(crate) fn ticks(&self, duration: Duration) -> u64 {
         (duration.as_nanos() as f64 / self.scale().ns_per_tick) as i64 as u64
     }
 }
 
 impl TscScale {
-    /// The time from one reading to another.
+    /// The nanoseconds from one count of ticks to another, or 0 if that is the earlier.
     pub(crate) fn between(self, from: u64, to: u64) -> u64 {
         (to.wrapping_sub(from) as i64 as f64 * self.ns_per_tick) as u64
     }

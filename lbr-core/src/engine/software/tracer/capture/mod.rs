@@ -13,13 +13,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use clock::TscClock;
 pub(super) use clock::{TscScale, ticks_now};
 use output::CaptureOutput;
-use plan::CapturePlan;
+pub(super) use plan::CapturePlan;
 
 use super::process::SharedSegment;
 use super::routines::{HitSelection, ProbeKind, Routines};
 use crate::engine::jit_names::JitNames;
 use crate::engine::software::pages::PAGE;
 use crate::engine::{Hits, Request, Site, SiteKind, Triggers};
+use crate::linux::follower::Company;
 use crate::linux::process::{MapsLine, ModuleFinder, read_maps};
 use crate::model::{Edge, Event, ModuleId, Modules, Sink};
 use crate::{Error, Result};
@@ -37,15 +38,21 @@ pub(crate) struct TracerCapture<'a> {
     pub(crate) routines: Routines,
     pub(crate) finder: ModuleFinder,
     pub(crate) jit_names: JitNames,
+
+    triggers: Option<&'a mut dyn Triggers>,
     pub(crate) armed: Vec<ArmedSite>,
+    /// The part of `armed` that lies in each module.
     armed_in: HashMap<ModuleId, Range<usize>>,
     /// Holds the number of hits so far, unless there is no System V memory to be had.
     pub(crate) hit_counter: Option<Arc<SharedSegment>>,
+    /// Holds it otherwise.
     private_hit_counter: AtomicU64,
-    triggers: Option<&'a mut dyn Triggers>,
+
     pub(crate) output: CaptureOutput<'a>,
-    /// Every edge of any thread's [`Steps`](crate::model::Steps), and the index of each.
-    pub(crate) edges: (Vec<Edge>, HashMap<Edge, u32>),
+    /// Every edge of any thread's [`Steps`](crate::model::Steps).
+    pub(crate) edges: Vec<Edge>,
+    /// The index of each of those.
+    pub(crate) edge_ids: HashMap<Edge, u32>,
     /// Watched calls that never returned.
     pub(crate) calls_abandoned: u64,
     /// The process that was launched or attached to.
@@ -61,8 +68,12 @@ impl<'a> TracerCapture<'a> {
         modules: &Modules,
         sink: &'a mut dyn Sink,
     ) -> Result<Self> {
-        let (plan, clock) = (CapturePlan::new(request)?, TscClock::new());
+        let plan = CapturePlan::new(request)?;
+        log::debug!("the software engine's plan: {plan:?}");
+        let clock = TscClock::new();
         let selection = plan.selection(&clock);
+
+        // A capture that waits for a crash goes on after its last hit.
         let wanted = plan.snap.as_ref().and_then(|snap| match snap.hits {
             Hits::First(count) if !snap.on_crash => Some(count),
             _ => None,
@@ -77,7 +88,8 @@ impl<'a> TracerCapture<'a> {
             private_hit_counter: AtomicU64::new(0),
             triggers,
             output: CaptureOutput::new(sink, !plan.area.batches_hits, selection.skip, wanted),
-            edges: Default::default(),
+            edges: Vec::new(),
+            edge_ids: HashMap::new(),
             calls_abandoned: 0,
             root: 0,
             ignoring_sigtrap: HashSet::new(),
@@ -97,19 +109,27 @@ impl<'a> TracerCapture<'a> {
         }
     }
 
-    /// The ids of the probes in a module.
+    /// The ids of the probes in a module, whose sites are looked for the first time that it is
+    /// seen.
     pub(crate) fn probes_in(&mut self, module: ModuleId, file: &Path) -> Range<usize> {
         if let Some(ids) = self.armed_in.get(&module) {
             return ids.clone();
         }
+
         let first = self.armed.len();
         if let Err(error) = self.arm(module, file) {
             self.output.fail(error);
         }
-        self.armed_in
-            .entry(module)
-            .or_insert(first..self.armed.len())
-            .clone()
+        let ids = first..self.armed.len();
+        if !ids.is_empty() {
+            log::info!(
+                "sites armed in {}: {}",
+                self.finder.modules().get(module).name(),
+                ids.len()
+            );
+        }
+        self.armed_in.insert(module, ids.clone());
+        ids
     }
 
     fn arm(&mut self, module: ModuleId, file: &Path) -> Result<()> {
@@ -123,10 +143,11 @@ impl<'a> TracerCapture<'a> {
             }
             let kind = match site.kind {
                 SiteKind::Inside if watches_returns => {
-                    let name = site.name;
-                    self.output.warn(format!(
-                        "{name} is not a function's entry, so it has no return to wait for"
-                    ));
+                    let text = format!(
+                        "{} is not a function's entry, so it has no return to wait for",
+                        site.name
+                    );
+                    self.output.warn(text);
                     continue;
                 }
                 SiteKind::Inside => ProbeKind::Inside,
@@ -134,16 +155,28 @@ impl<'a> TracerCapture<'a> {
                 _ if watches_returns => ProbeKind::Call,
                 _ => ProbeKind::Entry,
             };
+
+            log::debug!("{kind:?} probe for {} at {}", site.name, site.place.offset);
             let routine = self.routines.for_probe(site.condition.as_ref(), kind)?;
             self.armed.push(ArmedSite { site, routine });
         }
         Ok(())
     }
 
+    /// With whom a thread is let go now.
+    pub(crate) fn leaving_company(&self) -> Company {
+        if self.output.is_over {
+            Company::All
+        } else {
+            Company::ItsProcess
+        }
+    }
+
     pub(crate) fn has_triggers(&self) -> bool {
         self.triggers.is_some()
     }
 
+    /// Tells the triggers that a program and the libraries that it links have all been seen.
     pub(crate) fn program_loaded(&mut self) {
         if let Some(triggers) = &mut self.triggers
             && let Err(error) = triggers.program_loaded(self.output.sink)
@@ -154,11 +187,16 @@ impl<'a> TracerCapture<'a> {
 
     /// Adds to the number of hits so far, and returns the sum.
     fn add_hits(&self, hits: u64) -> u64 {
-        let shared = self.hit_counter.as_ref().map(|segment| segment.view(0));
-        let counter = shared
-            .as_ref()
-            .map_or(&self.private_hit_counter, |shared| shared.word(0));
-        counter.fetch_add(hits, Ordering::Relaxed) + hits
+        let add_to = |counter: &AtomicU64| counter.fetch_add(hits, Ordering::Relaxed) + hits;
+        match &self.hit_counter {
+            // No process's address for it is needed here.
+            Some(segment) => add_to(segment.view(0).word(0)),
+            None => add_to(&self.private_hit_counter),
+        }
+    }
+
+    fn hits_so_far(&self) -> u64 {
+        self.add_hits(0)
     }
 
     /// Numbers a hit that no probe has numbered.
@@ -170,31 +208,30 @@ impl<'a> TracerCapture<'a> {
         self.output.send_those_due();
         let last_selected = self.selection.skip.saturating_add(self.selection.count);
         self.output
-            .close_old_gap(self.add_hits(0).min(last_selected));
+            .close_old_gap(self.hits_so_far().min(last_selected));
     }
 
     /// Sends what is left to say, and returns the first failure.
     pub(crate) fn finish(&mut self) -> Option<Error> {
         self.jit_names.catch_up_with_all();
         self.output.finish();
-        let keeps_all = self
-            .plan
-            .snap
-            .as_ref()
-            .is_some_and(|snap| !matches!(snap.hits, Hits::Last(_)));
-        let selected = self
-            .add_hits(0)
+
+        let (hits, delivered) = (self.hits_so_far(), self.output.delivered);
+        log::info!("the capture has ended; hits: {hits}, snapshots: {delivered}");
+        let keeps_all = self.plan.snap.is_some() && self.plan.last_hits_kept().is_none();
+        let selected = hits
             .saturating_sub(self.selection.skip)
             .min(self.selection.count);
-        if keeps_all && selected > self.output.delivered {
+        if keeps_all && selected > delivered {
             // Their threads were killed in the instant between numbering them and logging them.
-            self.output
-                .send(Event::Lost(selected - self.output.delivered));
+            self.output.send(Event::Lost(selected - delivered));
         }
+
         if self.calls_abandoned > 0 {
-            let count = self.calls_abandoned;
             let text = format!(
-                "{count} of the calls never returned: longjmp, an exception or a change of stack left them"
+                "{} of the calls never returned: \
+                 longjmp, an exception or a change of stack left them",
+                self.calls_abandoned
             );
             self.output.send(Event::Note(&text));
         }

@@ -13,7 +13,8 @@ const LONGEST_GAP: Duration = Duration::from_secs(1);
 pub(crate) struct CaptureOutput<'a> {
     pub(crate) sink: &'a mut dyn Sink,
     sink_failed: bool,
-    said: HashSet<String>,
+    warnings_sent: HashSet<String>,
+
     /// Snapshots are to be sent in the order of their numbers.
     keeps_order: bool,
     /// Threads report their hits in any order; these wait for the one numbered `next_hit`.
@@ -21,9 +22,12 @@ pub(crate) struct CaptureOutput<'a> {
     next_hit: u64,
     /// The hit that was awaited at the last tick though its number had been taken, and since when.
     gap: Option<(u64, Instant)>,
+
+    /// How many snapshots have been handed in, the early ones too.
     pub(crate) delivered: u64,
     /// The number of the snapshot with which the capture ends.
     last_hit: Option<u64>,
+    /// How many snapshots end the capture.
     wanted: Option<u64>,
     /// Every thread is to be let go.
     pub(crate) is_over: bool,
@@ -42,7 +46,7 @@ impl<'a> CaptureOutput<'a> {
         Self {
             sink,
             sink_failed: false,
-            said: HashSet::new(),
+            warnings_sent: HashSet::new(),
             keeps_order,
             early: BTreeMap::new(),
             next_hit: skip.saturating_add(1),
@@ -55,6 +59,7 @@ impl<'a> CaptureOutput<'a> {
         }
     }
 
+    /// Sends an event, unless the sink has failed. Its failure ends the capture.
     pub(crate) fn send(&mut self, event: Event<'_>) {
         if !self.sink_failed
             && let Err(error) = self.sink.event(event)
@@ -66,7 +71,10 @@ impl<'a> CaptureOutput<'a> {
 
     /// Keeps the first failure, for when the capture has ended.
     pub(crate) fn note_failure(&mut self, error: Error) {
-        self.failure.get_or_insert(error);
+        log::info!("tracing is cut short: {error}");
+        if self.failure.is_none() {
+            self.failure = Some(error);
+        }
     }
 
     /// Ends the capture; the program runs on.
@@ -77,21 +85,27 @@ impl<'a> CaptureOutput<'a> {
 
     /// Warns, once for each text.
     pub(crate) fn warn(&mut self, text: String) {
-        if !self.said.contains(&text) {
+        if !self.warnings_sent.contains(&text) {
             self.send(Event::Warning(&text));
-            self.said.insert(text);
+            self.warnings_sent.insert(text);
         }
     }
 
+    /// Sends a snapshot, or keeps it until those before it have come.
     pub(crate) fn snapshot(&mut self, snapshot: &Snapshot) {
         if self.keeps_order && snapshot.hit > self.next_hit {
             self.early.insert(snapshot.hit, snapshot.clone());
         } else {
             self.send(Event::Snapshot(snapshot));
-            self.next_hit += u64::from(snapshot.hit == self.next_hit);
+            if snapshot.hit == self.next_hit {
+                self.next_hit += 1;
+            }
         }
+
         self.delivered += 1;
-        self.is_over |= self.wanted.is_some_and(|wanted| self.delivered >= wanted);
+        if self.wanted.is_some_and(|wanted| self.delivered >= wanted) {
+            self.is_over = true;
+        }
     }
 
     /// Sends the early snapshots whose turn has come. Done at a stop, this work would count against
@@ -106,18 +120,27 @@ impl<'a> CaptureOutput<'a> {
     /// Stops waiting for a hit that does not come, now that `numbered` hits have taken their
     /// numbers.
     pub(crate) fn close_old_gap(&mut self, numbered: u64) {
-        let is_awaited =
-            self.keeps_order && self.next_hit <= numbered.min(self.last_hit.unwrap_or(u64::MAX));
-        match self.gap {
-            _ if !is_awaited => self.gap = None,
-            Some((hit, since)) if hit == self.next_hit => {
-                if since.elapsed() >= LONGEST_GAP {
-                    self.next_hit += 1;
-                    self.send_those_due();
-                    self.is_over |= self.last_hit.is_some_and(|last| self.next_hit > last);
-                }
+        let last_expected = numbered.min(self.last_hit.unwrap_or(u64::MAX));
+        if !self.keeps_order || self.next_hit > last_expected {
+            self.gap = None;
+            return;
+        }
+        let since = match self.gap {
+            Some((hit, since)) if hit == self.next_hit => since,
+            _ => {
+                self.gap = Some((self.next_hit, Instant::now()));
+                return;
             }
-            _ => self.gap = Some((self.next_hit, Instant::now())),
+        };
+        if since.elapsed() < LONGEST_GAP {
+            return;
+        }
+
+        log::debug!("hit {} has not come, so later ones go first", self.next_hit);
+        self.next_hit += 1;
+        self.send_those_due();
+        if self.last_hit.is_some_and(|last| self.next_hit > last) {
+            self.is_over = true;
         }
     }
 

@@ -1,7 +1,5 @@
 //! What a request means for the translated code.
 
-use std::time::Duration;
-
 use super::clock::TscClock;
 use crate::engine::software::area::{AreaPlan, MAX_RING_DEPTH, RecordingMode};
 use crate::engine::software::tracer::routines::HitSelection;
@@ -12,7 +10,9 @@ use crate::model::KindSet;
 use crate::{Error, ErrorKind, Result};
 
 const ARENA_VARIABLE: &str = "LBR_CODE_CACHE_MIB";
+const MIB: usize = 1 << 20;
 const DEFAULT_ARENA_MIB: usize = 128;
+const MAX_ARENA_MIB: usize = 512;
 
 #[derive(Debug, Clone)]
 pub(crate) struct CapturePlan {
@@ -21,7 +21,9 @@ pub(crate) struct CapturePlan {
     pub(crate) filter: KindSet,
     /// `None` for a recording.
     pub(crate) snap: Option<Snap>,
+    /// The number of branches in a snapshot.
     pub(crate) depth: usize,
+    /// A recording sends every branch, in order.
     pub(crate) steps: bool,
 }
 
@@ -31,9 +33,11 @@ impl CapturePlan {
             Mode::Snap(snap) => (Some(snap), false),
             Mode::Record(record) => (None, record.steps),
         };
-        let depth = snap.map_or(Ok(0), |snap| {
-            check_depth(snap.depth.unwrap_or(DEFAULT_DEPTH))
-        })?;
+        let depth = match snap {
+            Some(snap) => check_depth(snap.depth.unwrap_or(DEFAULT_DEPTH))?,
+            None => 0,
+        };
+
         // A stack must be copied while the thread is still at the hit.
         let batches_hits = snap.is_some_and(|snap| {
             !snap.stack && (snap.batched || matches!(snap.hits, Hits::Last(_)))
@@ -51,6 +55,7 @@ impl CapturePlan {
             watches_returns: snap.is_some_and(|snap| snap.at_return),
             batches_hits,
         };
+
         Ok(Self {
             area,
             arena_bytes: arena_bytes()?,
@@ -61,18 +66,35 @@ impl CapturePlan {
         })
     }
 
+    /// Whether a crash gets a snapshot.
+    pub(crate) fn wants_crashes(&self) -> bool {
+        self.snap.as_ref().is_some_and(|snap| snap.on_crash)
+    }
+
+    /// Whether snapshots hold a copy of the stack.
+    pub(crate) fn wants_stacks(&self) -> bool {
+        self.snap.as_ref().is_some_and(|snap| snap.stack)
+    }
+
+    /// How many snapshots are kept, if only the last are.
+    pub(crate) fn last_hits_kept(&self) -> Option<usize> {
+        match self.snap.as_ref()?.hits {
+            Hits::Last(count) => Some(count),
+            _ => None,
+        }
+    }
+
     pub(crate) fn selection(&self, clock: &TscClock) -> HitSelection {
         let Some(snap) = &self.snap else {
             return HitSelection::default();
         };
         HitSelection {
             at_return: snap.at_return,
-            slower_than: snap.slower_than.map(|limit: Duration| clock.ticks(limit)),
+            slower_than: snap.slower_than.map(|limit| clock.ticks(limit)),
             skip: snap.skip,
-            count: if let Hits::First(count) = snap.hits {
-                count
-            } else {
-                u64::MAX
+            count: match snap.hits {
+                Hits::First(count) => count,
+                Hits::All | Hits::Last(_) => u64::MAX,
             },
         }
     }
@@ -80,18 +102,15 @@ impl CapturePlan {
 
 fn arena_bytes() -> Result<usize> {
     let Some(text) = std::env::var_os(ARENA_VARIABLE) else {
-        return Ok(DEFAULT_ARENA_MIB << 20);
+        return Ok(DEFAULT_ARENA_MIB * MIB);
     };
-    let allowed = MIN_ARENA_BYTES >> 20..=512;
-    let mebibytes = text
-        .to_str()
-        .and_then(|text| text.trim().parse().ok())
-        .filter(|size| allowed.contains(size));
-    mebibytes.map(|size: usize| size << 20).ok_or_else(|| {
-        Error::new(ErrorKind::Usage, format!("{ARENA_VARIABLE} is {text:?}")).with_remedy(format!(
-            "set it to a number from {} to {}, or unset it",
-            allowed.start(),
-            allowed.end()
-        ))
-    })
+    let least = MIN_ARENA_BYTES / MIB;
+    match text.to_string_lossy().trim().parse::<usize>() {
+        Ok(mebibytes) if (least..=MAX_ARENA_MIB).contains(&mebibytes) => Ok(mebibytes * MIB),
+        _ => {
+            let cause = format!("{ARENA_VARIABLE} is {text:?}");
+            let remedy = format!("set it to a number from {least} to {MAX_ARENA_MIB}, or unset it");
+            Err(Error::new(ErrorKind::Usage, cause).with_remedy(remedy))
+        }
+    }
 }

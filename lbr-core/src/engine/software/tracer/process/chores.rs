@@ -6,6 +6,7 @@
 use std::io;
 
 use super::{ChoreSequel, TracedProcess};
+use crate::engine::software::tracer::abi::all_arguments;
 use crate::engine::software::tracer::holdup::{Attempt, Holdup};
 use crate::linux::follower::{Errand, ErrandEnd};
 
@@ -21,28 +22,28 @@ impl TracedProcess {
 
     /// Gives a system call to a thread that has [finished its chores](Self::finish_chores), or has
     /// some left. Returns false, and does nothing, if a seccomp filter forbids it.
-    pub(crate) fn add_syscall(
+    pub(crate) fn add_syscall(&mut self, tid: i32, number: i64, args: &[u64]) -> bool {
+        self.add_syscall_with_sequel(tid, number, args, ChoreSequel::Nothing)
+    }
+
+    /// The same for a call whose result is needed.
+    pub(super) fn add_syscall_with_sequel(
         &mut self,
         tid: i32,
         number: i64,
-        given: &[u64],
+        args: &[u64],
         sequel: ChoreSequel,
     ) -> bool {
-        let mut args = [0; 6];
-        args[..given.len()].copy_from_slice(given);
-        let is_allowed = self.filters.allow(number, args);
-        if is_allowed {
-            self.add_chore(
-                tid,
-                Errand::Syscall {
-                    at: self.syscall_at,
-                    number,
-                    args,
-                },
-                sequel,
-            );
+        if !self.filters.allow(number, args) {
+            return false;
         }
-        is_allowed
+        let errand = Errand::Syscall {
+            at: self.syscall_at,
+            number,
+            args: all_arguments(args),
+        };
+        self.add_chore(tid, errand, sequel);
+        true
     }
 
     /// Puts an errand before the chores that a thread has not begun yet.
@@ -64,16 +65,17 @@ impl TracedProcess {
     /// The result of a function with no arguments, which is run natively; `None` if it did not
     /// return.
     pub(crate) fn call(&mut self, tid: i32, function: u64, stack_top: u64) -> Attempt<Option<u64>> {
+        // The first attempt adds the chore and is held up by it. A later one finds the answer.
         loop {
             self.finish_chores(tid)?;
-            if let Some((_, result)) = self.answer.take_if(|(called, _)| *called == function) {
+            if let Some((called, result)) = self.answer
+                && called == function
+            {
+                self.answer = None;
                 return Ok(result);
             }
-            self.add_chore(
-                tid,
-                Errand::call(&self.memory, function, stack_top)?,
-                ChoreSequel::Answer { function },
-            );
+            let errand = Errand::call(&self.memory, function, stack_top)?;
+            self.add_chore(tid, errand, ChoreSequel::Answer { function });
         }
     }
 
@@ -88,8 +90,8 @@ impl TracedProcess {
         };
         match self.chores.pop_front() {
             None | Some((_, ChoreSequel::Nothing)) => {}
-            Some((_, ChoreSequel::Map(mapper))) => {
-                self.go_on_mapping(tid, mapper, syscall_result(result))
+            Some((_, ChoreSequel::Map(underway))) => {
+                self.go_on_mapping(tid, underway, syscall_result(result))
             }
             Some((_, ChoreSequel::Answer { function })) => self.answer = Some((function, result)),
         }
@@ -103,10 +105,16 @@ impl TracedProcess {
     }
 }
 
+/// What a system call came to. `rax` is `None` if it raised a signal instead.
 fn syscall_result(rax: Option<u64>) -> io::Result<u64> {
-    match rax.map(|rax| rax as i64) {
-        None => Err(io::Error::other("the program's sandbox trapped the call")),
-        Some(errno @ -4095..0) => Err(io::Error::from_raw_os_error(-errno as i32)),
-        Some(value) => Ok(value as u64),
+    // From include/linux/err.h.
+    const MAX_ERRNO: u64 = 4095;
+
+    let Some(rax) = rax else {
+        return Err(io::Error::other("the program's sandbox trapped the call"));
+    };
+    match rax.wrapping_neg() {
+        errno @ 1..=MAX_ERRNO => Err(io::Error::from_raw_os_error(errno as i32)),
+        _ => Ok(rax),
     }
 }

@@ -8,8 +8,8 @@
 //!   anonymous mmap, which only root can open from outside
 //! ```
 
-use std::io;
 use std::sync::Arc;
+use std::{fs, io};
 
 use super::segment::SharedSegment;
 use super::{ChoreSequel, TracedProcess};
@@ -20,15 +20,24 @@ use crate::{Error, Result};
 
 /// Another process's thread may take a segment's ownership back before this one has attached it.
 const MOST_HANDOVERS: u32 = 4;
+/// Stands for the memfd's descriptor, when the filters are asked before there is one.
+const SOME_DESCRIPTOR: u64 = u16::MAX as u64;
+/// What `mmap` takes for anonymous memory.
+const NO_DESCRIPTOR: u64 = -1i64 as u64;
 
 /// What a segment is for. A thread asks again for the same purpose until it has been delivered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SegmentPurpose {
     Routines,
+    /// The translator's tables and the rest of what a space starts with.
     Tables,
     HitCounter,
+    /// The areas of further threads.
     Threads,
-    Arena { near: u64 },
+    /// Part of the code cache, for the code at this address.
+    Arena {
+        near: u64,
+    },
 }
 
 /// A segment to be mapped.
@@ -53,12 +62,12 @@ impl SegmentOrder {
     }
 
     fn protection(&self) -> u64 {
-        (libc::PROT_READ
-            | if self.is_code() {
-                libc::PROT_EXEC
-            } else {
-                libc::PROT_WRITE
-            }) as u64
+        let access = if self.is_code() {
+            libc::PROT_EXEC
+        } else {
+            libc::PROT_WRITE
+        };
+        (libc::PROT_READ | access) as u64
     }
 
     /// No segment is both writable and executable, which hardened processes may not map.
@@ -71,7 +80,7 @@ impl SegmentOrder {
 }
 
 /// An order, and the call that is being made for it.
-pub(crate) struct OrderUnderway {
+pub(super) struct OrderUnderway {
     order: SegmentOrder,
     call: MappingCall,
 }
@@ -79,6 +88,7 @@ pub(crate) struct OrderUnderway {
 enum MappingCall {
     Shmat {
         segment: Arc<SharedSegment>,
+        /// How often it has been given to the process's user.
         handovers: u32,
     },
     MemfdCreate,
@@ -89,7 +99,8 @@ enum MappingCall {
 }
 
 impl TracedProcess {
-    /// The segment for `purpose`, which is ordered if it has not been delivered yet.
+    /// The segment for `purpose`, or why it was refused. The first attempt places the `order`, and
+    /// is held up by the chores that this takes.
     pub(crate) fn segment_for(
         &mut self,
         tid: i32,
@@ -98,12 +109,10 @@ impl TracedProcess {
     ) -> Attempt<Result<SharedMemory>> {
         loop {
             self.finish_chores(tid)?;
-            if let Some((_, delivery)) = self
-                .delivered
-                .iter()
-                .find(|(delivered, _)| *delivered == purpose)
-            {
-                return Ok(delivery.clone());
+            for (delivered_for, delivery) in &self.delivered {
+                if *delivered_for == purpose {
+                    return Ok(delivery.clone());
+                }
             }
             self.try_system_v(tid, order(self)?);
         }
@@ -117,33 +126,29 @@ impl TracedProcess {
         order: impl Fn(&Self) -> io::Result<SegmentOrder>,
     ) -> Attempt<SharedMemory> {
         let delivery = self.segment_for(tid, purpose, order)?;
-        self.delivered
-            .retain(|(delivered, _)| *delivered != purpose);
+        self.delivered.retain(|(other, _)| *other != purpose);
         Ok(delivery?)
     }
 
-    pub(crate) fn go_on_mapping(
+    /// Takes the result of a call that was made for an order, and makes the next one.
+    pub(super) fn go_on_mapping(
         &mut self,
         tid: i32,
-        OrderUnderway { order, call }: OrderUnderway,
+        underway: OrderUnderway,
         result: io::Result<u64>,
     ) {
-        let errno = result.as_ref().err().and_then(io::Error::raw_os_error);
+        let OrderUnderway { order, call } = underway;
         match (call, result) {
             (MappingCall::Shmat { segment, .. } | MappingCall::Mmap { segment }, Ok(address)) => {
                 self.deliver(tid, order.purpose, segment, address);
             }
-            (MappingCall::Shmat { segment, handovers }, Err(_)) => match errno {
-                Some(libc::EINVAL) if order.address.is_some() && !is_free(self, tid, &order) => {
-                    self.shmat(
-                        tid,
-                        SegmentOrder {
-                            address: None,
-                            ..order
-                        },
-                        segment,
-                        handovers,
-                    );
+            (MappingCall::Shmat { segment, handovers }, Err(error)) => match error.raw_os_error() {
+                Some(libc::EINVAL) if self.address_is_taken(tid, &order) => {
+                    let anywhere = SegmentOrder {
+                        address: None,
+                        ..order
+                    };
+                    self.shmat(tid, anywhere, segment, handovers);
                 }
                 Some(libc::EACCES) if handovers < MOST_HANDOVERS => {
                     segment.hand_to_owner_of(tid);
@@ -153,41 +158,26 @@ impl TracedProcess {
             },
             (MappingCall::MemfdCreate, Ok(descriptor)) => self.mmap_memfd(tid, order, descriptor),
             (MappingCall::MemfdCreate, Err(_)) => self.try_anonymous(tid, order),
-            (MappingCall::AnonymousMmap, Ok(address)) => {
-                match SharedSegment::of_mapping(tid, address, order.len) {
-                    Ok(segment) => {
-                        self.footprints.push(segment.footprint());
-                        self.deliver(tid, order.purpose, segment, address);
-                    }
-                    Err(_) => {
-                        self.unmap(tid, address..address + order.len as u64);
-                        self.refuse(order, forbidden());
-                    }
-                }
-            }
+            (MappingCall::AnonymousMmap, Ok(address)) => self.open_anonymous(tid, order, address),
             (MappingCall::Mmap { .. } | MappingCall::AnonymousMmap, Err(error)) => {
-                self.refuse(order, cannot_share(error))
+                self.refuse(order, cannot_share(error));
             }
         }
     }
 
     fn try_system_v(&mut self, tid: i32, order: SegmentOrder) {
-        let namespace =
-            |process: String| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
-        let is_apart = namespace(tid.to_string())
-            .is_some_and(|theirs| Some(theirs) != namespace("self".into()));
-        let segment = match &order.existing {
-            _ if is_apart => None,
-            Some(existing) => Some(existing.clone()),
-            None => SharedSegment::system_v(order.len).ok(),
+        let segment = if has_other_ipc_namespace(tid) {
+            None
+        } else if let Some(existing) = &order.existing {
+            Some(existing.clone())
+        } else {
+            SharedSegment::system_v(order.len).ok()
         };
-        match segment {
-            Some(segment) => {
-                self.footprints.push(segment.footprint());
-                self.shmat(tid, order, segment, 0);
-            }
-            None => self.try_memfd(tid, order),
-        }
+        let Some(segment) = segment else {
+            return self.try_memfd(tid, order);
+        };
+        self.footprints.push(segment.footprint());
+        self.shmat(tid, order, segment, 0);
     }
 
     fn shmat(
@@ -207,71 +197,83 @@ impl TracedProcess {
             order.address.unwrap_or(0),
             flags as u64,
         ];
-        let mapper = OrderUnderway {
-            order: order.clone(),
-            call: MappingCall::Shmat { segment, handovers },
-        };
-        if !self.add_syscall(tid, libc::SYS_shmat, &args, ChoreSequel::Map(mapper)) {
+        let call = MappingCall::Shmat { segment, handovers };
+        let is_allowed = self.add_mapping_call(tid, &order, call, &args);
+        if !is_allowed {
             self.try_memfd(tid, order);
         }
+    }
+
+    /// `shmat` gives the same error for an address that is taken as for an id from another
+    /// namespace (shmop(2)).
+    fn address_is_taken(&self, tid: i32, order: &SegmentOrder) -> bool {
+        let Some(start) = order.address else {
+            return false;
+        };
+        let end = start + order.len as u64;
+        let maps = self.memory.maps(tid).unwrap_or_default();
+        MapsLine::all(&maps).any(|line| line.range.start < end && start < line.range.end)
     }
 
     fn try_memfd(&mut self, tid: i32, order: SegmentOrder) {
         if order.existing.is_some() {
             return self.refuse(order, forbidden());
         }
-        // The descriptor must not be left open.
-        let may_close = self
-            .filters
-            .allow(libc::SYS_close, [u64::from(u16::MAX), 0, 0, 0, 0, 0]);
-        let mapper = OrderUnderway {
-            order: order.clone(),
-            call: MappingCall::MemfdCreate,
-        };
-        let is_begun = may_close
-            && self.find_in_code(tid, &[0]).is_ok_and(|empty_name| {
-                let args = [empty_name, libc::MFD_CLOEXEC.into()];
-                self.add_syscall(tid, libc::SYS_memfd_create, &args, ChoreSequel::Map(mapper))
-            });
-        if !is_begun {
-            self.try_anonymous(tid, order);
+        log::debug!("thread {tid} cannot use System V memory, so it tries a memfd");
+
+        // The descriptor must not be left open, and any zero byte will do as the memfd's name.
+        if self.filters.allow(libc::SYS_close, &[SOME_DESCRIPTOR])
+            && let Ok(empty_name) = self.find_in_code(tid, &[0])
+        {
+            let args = [empty_name, libc::MFD_CLOEXEC.into()];
+            let is_allowed = self.add_mapping_call(tid, &order, MappingCall::MemfdCreate, &args);
+            if is_allowed {
+                return;
+            }
         }
+        self.try_anonymous(tid, order);
     }
 
     fn mmap_memfd(&mut self, tid: i32, order: SegmentOrder, descriptor: u64) {
         match SharedSegment::of_memfd(tid, descriptor, order.len) {
             Ok(segment) => {
                 self.footprints.push(segment.footprint());
-                self.mmap(
-                    tid,
-                    OrderUnderway {
-                        order,
-                        call: MappingCall::Mmap { segment },
-                    },
-                    libc::MAP_SHARED,
-                    descriptor,
-                );
+                let call = MappingCall::Mmap { segment };
+                self.mmap(tid, order, call, libc::MAP_SHARED, descriptor);
             }
             Err(_) => self.try_anonymous(tid, order),
         }
-        self.add_syscall(tid, libc::SYS_close, &[descriptor], ChoreSequel::Nothing);
+        self.add_syscall(tid, libc::SYS_close, &[descriptor]);
     }
 
     fn try_anonymous(&mut self, tid: i32, order: SegmentOrder) {
+        log::debug!("thread {tid} cannot use a memfd, so it tries anonymous memory");
         let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        self.mmap(
-            tid,
-            OrderUnderway {
-                order,
-                call: MappingCall::AnonymousMmap,
-            },
-            flags,
-            u64::MAX,
-        );
+        self.mmap(tid, order, MappingCall::AnonymousMmap, flags, NO_DESCRIPTOR);
     }
 
-    fn mmap(&mut self, tid: i32, mapper: OrderUnderway, flags: i32, descriptor: u64) {
-        let order = mapper.order.clone();
+    /// Maps into the tracer the anonymous memory that the process now has at `address`.
+    fn open_anonymous(&mut self, tid: i32, order: SegmentOrder, address: u64) {
+        match SharedSegment::of_mapping(tid, address, order.len) {
+            Ok(segment) => {
+                self.footprints.push(segment.footprint());
+                self.deliver(tid, order.purpose, segment, address);
+            }
+            Err(_) => {
+                self.unmap(tid, address..address + order.len as u64);
+                self.refuse(order, forbidden());
+            }
+        }
+    }
+
+    fn mmap(
+        &mut self,
+        tid: i32,
+        order: SegmentOrder,
+        call: MappingCall,
+        flags: i32,
+        descriptor: u64,
+    ) {
         let args = [
             order.address.unwrap_or(0),
             order.len as u64,
@@ -279,9 +281,29 @@ impl TracedProcess {
             flags as u64,
             descriptor,
         ];
-        if !self.add_syscall(tid, libc::SYS_mmap, &args, ChoreSequel::Map(mapper)) {
+        let is_allowed = self.add_mapping_call(tid, &order, call, &args);
+        if !is_allowed {
             self.refuse(order, forbidden());
         }
+    }
+
+    /// Adds a chore whose result comes to [`go_on_mapping`](Self::go_on_mapping). Returns false if
+    /// a seccomp filter forbids it.
+    fn add_mapping_call(
+        &mut self,
+        tid: i32,
+        order: &SegmentOrder,
+        call: MappingCall,
+        args: &[u64],
+    ) -> bool {
+        let number = match call {
+            MappingCall::Shmat { .. } => libc::SYS_shmat,
+            MappingCall::MemfdCreate => libc::SYS_memfd_create,
+            MappingCall::Mmap { .. } | MappingCall::AnonymousMmap => libc::SYS_mmap,
+        };
+        let order = order.clone();
+        let sequel = ChoreSequel::Map(OrderUnderway { order, call });
+        self.add_syscall_with_sequel(tid, number, args, sequel)
     }
 
     fn deliver(
@@ -292,15 +314,15 @@ impl TracedProcess {
         address: u64,
     ) {
         let view = segment.view(address);
+        log::debug!(
+            "thread {tid} has mapped {purpose:x?} at {:x?}",
+            view.addresses()
+        );
         self.segments.push((address, segment));
         self.delivered.push((purpose, Ok(view)));
         if self.locks_future_memory {
-            self.add_syscall(
-                tid,
-                libc::SYS_munlock,
-                &[address, view.len() as u64],
-                ChoreSequel::Nothing,
-            );
+            // It must not count against the program's limit.
+            self.add_syscall(tid, libc::SYS_munlock, &[address, view.len() as u64]);
         }
     }
 
@@ -309,12 +331,12 @@ impl TracedProcess {
     }
 }
 
-/// `shmat` gives the same error for an address that is taken as for an id from another namespace.
-fn is_free(process: &TracedProcess, tid: i32, order: &SegmentOrder) -> bool {
-    let start = order.address.unwrap_or(0);
-    let maps = process.memory.maps(tid).unwrap_or_default();
-    MapsLine::all(&maps)
-        .all(|line| line.range.end <= start || start + order.len as u64 <= line.range.start)
+/// In another namespace, the id of a System V segment means nothing, or another segment.
+fn has_other_ipc_namespace(tid: i32) -> bool {
+    let Ok(theirs) = fs::read_link(format!("/proc/{tid}/ns/ipc")) else {
+        return false;
+    };
+    fs::read_link("/proc/self/ns/ipc").ok() != Some(theirs)
 }
 
 fn forbidden() -> Error {

@@ -14,9 +14,10 @@ use std::sync::Arc;
 use mapping::OrderUnderway;
 pub(super) use mapping::{SegmentOrder, SegmentPurpose};
 pub(super) use rewriting::WritableFiles;
-pub(super) use seccomp::{SeccompFilter, SeccompFilters, SeccompRequest};
+pub(super) use seccomp::{SOME_ADDRESS, SeccompFilter, SeccompFilters, SeccompRequest};
 pub(super) use segment::{SegmentFootprint, SharedSegment};
 
+use super::abi::SYSCALL_CODE;
 use super::holdup::untraceable;
 use crate::engine::software::shared::SharedMemory;
 use crate::linux::follower::Errand;
@@ -28,15 +29,16 @@ pub(crate) struct TracedProcess {
     pub(crate) filters: SeccompFilters,
     /// The instruction with which its threads make our system calls.
     pub(crate) syscall_at: u64,
-    /// The engine's memory, each with its address in the process.
-    pub(crate) segments: Vec<(u64, Arc<SharedSegment>)>,
-    /// Of every segment that was made for it, by which they are found in a forked copy.
+    /// The engine's segments, each with its address in the process.
+    segments: Vec<(u64, Arc<SharedSegment>)>,
+    /// How each segment that was made for it shows in the maps, and so in those of a forked copy.
     pub(crate) footprints: Vec<SegmentFootprint>,
     /// Memory that was asked for, and has come or been refused.
-    pub(crate) delivered: Vec<(SegmentPurpose, Result<SharedMemory>)>,
+    delivered: Vec<(SegmentPurpose, Result<SharedMemory>)>,
     /// It has asked for all that it maps from now on to be locked.
     pub(crate) locks_future_memory: bool,
-    /// The function that was called last, and its result.
+
+    /// The function that was called last, and its result if it returned.
     answer: Option<(u64, Option<u64>)>,
     /// The first is being done, or is next.
     chores: VecDeque<(Errand, ChoreSequel)>,
@@ -45,10 +47,14 @@ pub(crate) struct TracedProcess {
 }
 
 /// What is to be done with a chore's result.
-pub(crate) enum ChoreSequel {
+enum ChoreSequel {
     Nothing,
+    /// Take the next step towards mapping a segment.
     Map(OrderUnderway),
-    Answer { function: u64 },
+    /// Keep it for [`TracedProcess::call`].
+    Answer {
+        function: u64,
+    },
 }
 
 impl TracedProcess {
@@ -72,13 +78,13 @@ impl TracedProcess {
     /// Makes our system calls with an instruction of the program's, for the times when it has none
     /// of our code.
     pub(crate) fn borrow_syscall_instruction(&mut self, tid: i32) -> io::Result<()> {
-        self.syscall_at = self.find_in_code(tid, &[0x0f, 0x05])?;
+        self.syscall_at = self.find_in_code(tid, &SYSCALL_CODE)?;
         Ok(())
     }
 
     /// The address of these bytes in the program's own code.
     pub(crate) fn find_in_code(&self, tid: i32, wanted: &[u8]) -> io::Result<u64> {
-        const STRIDE: usize = 8192;
+        const CHUNK_BYTES: usize = 8192;
         let maps = self.memory.maps(tid)?;
         let mut lines: Vec<_> = MapsLine::all(&maps)
             .filter(|line| line.executable && !self.owns(line))
@@ -87,10 +93,10 @@ impl TracedProcess {
         // time.
         lines.sort_by_key(|line| (line.name != b"[vdso]", !line.is_file()));
 
-        let mut bytes = [0; STRIDE];
+        let mut bytes = [0; CHUNK_BYTES];
         for line in lines {
-            for start in line.range.clone().step_by(STRIDE) {
-                let in_line = STRIDE.min((line.range.end - start) as usize);
+            for start in line.range.clone().step_by(CHUNK_BYTES) {
+                let in_line = CHUNK_BYTES.min((line.range.end - start) as usize);
                 let len = self.memory.read(start, &mut bytes[..in_line]);
                 if let Some(offset) = memchr::memmem::find(&bytes[..len], wanted) {
                     return Ok(start + offset as u64);
@@ -111,11 +117,10 @@ impl TracedProcess {
 
     /// Whether any of `range` is the engine's own memory.
     pub(crate) fn overlaps(&self, range: Range<u64>) -> bool {
-        let mut ours = self
-            .segments
-            .iter()
-            .map(|(address, segment)| segment.view(*address).addresses());
-        ours.any(|ours| ours.start < range.end && range.start < ours.end)
+        self.segments.iter().any(|(address, segment)| {
+            let ours = segment.view(*address).addresses();
+            ours.start < range.end && range.start < ours.end
+        })
     }
 
     /// Has a thread take one of the engine's segments out of the process.
@@ -131,7 +136,9 @@ impl TracedProcess {
             .filter(|line| self.owns(line))
             .map(|line| line.range)
             .collect();
+
         if !ours.is_empty() {
+            // Our own instruction is about to go.
             self.borrow_syscall_instruction(tid)?;
         }
         for neighbours in ours.chunk_by(|lower, upper| lower.end == upper.start) {
@@ -140,24 +147,22 @@ impl TracedProcess {
         Ok(())
     }
 
-    /// If the process may make neither call, the memory just stays.
+    /// Unmaps segments that lie side by side. If the process may call neither `munmap` nor `shmdt`,
+    /// they just stay.
     fn unmap_all_of(&mut self, tid: i32, neighbours: &[Range<u64>]) {
-        let (first, last) = (&neighbours[0], &neighbours[neighbours.len() - 1]);
-        if !self.add_syscall(
-            tid,
-            libc::SYS_munmap,
-            &[first.start, last.end - first.start],
-            ChoreSequel::Nothing,
-        ) {
+        let start = neighbours[0].start;
+        let len = neighbours[neighbours.len() - 1].end - start;
+        let may_unmap = self.add_syscall(tid, libc::SYS_munmap, &[start, len]);
+        if !may_unmap {
             for range in neighbours {
-                self.add_syscall(tid, libc::SYS_shmdt, &[range.start], ChoreSequel::Nothing);
+                self.add_syscall(tid, libc::SYS_shmdt, &[range.start]);
             }
         }
     }
 }
 
 /// Why [`TracedProcess::open`] failed.
-pub(crate) fn unreadable(error: io::Error) -> Error {
+pub(crate) fn cannot_open(error: io::Error) -> Error {
     if error.kind() != io::ErrorKind::PermissionDenied {
         return Error::io("read the program's memory", error);
     }

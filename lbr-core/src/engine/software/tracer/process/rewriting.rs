@@ -17,12 +17,14 @@ use crate::linux::process::MapsLine;
 pub(crate) struct WritableFiles {
     /// The inode that each descriptor had when it was opened.
     inodes: HashMap<i32, u64>,
+    /// One of them is a process's memory.
     writes_memory: bool,
 }
 
 impl WritableFiles {
-    /// Takes note of a descriptor, and returns whether it may change code that is mapped with
-    /// `is_mapped` inodes.
+    /// Takes note of a descriptor that is open for writing. Returns whether code that is mapped
+    /// already has become open to change. `is_mapped` says whether the file with an inode is
+    /// mapped.
     pub(crate) fn note(
         &mut self,
         tid: i32,
@@ -30,10 +32,13 @@ impl WritableFiles {
         is_mapped: impl Fn(u64) -> bool,
     ) -> bool {
         let link = format!("/proc/{tid}/fd/{descriptor}");
-        if fs::read_link(&link).is_ok_and(|path| path.starts_with("/proc") && path.ends_with("mem"))
-        {
-            return !std::mem::replace(&mut self.writes_memory, true);
+        let path = fs::read_link(&link).unwrap_or_default();
+        if path.starts_with("/proc") && path.ends_with("mem") {
+            let is_news = !self.writes_memory;
+            self.writes_memory = true;
+            return is_news;
         }
+
         let Some(file) = fs::metadata(&link).ok().filter(fs::Metadata::is_file) else {
             return false;
         };
@@ -43,11 +48,10 @@ impl WritableFiles {
 
     /// For a process that was running before lbr came.
     pub(crate) fn note_all_open_files(&mut self, tid: i32) {
-        for link in fs::read_dir(format!("/proc/{tid}/fd"))
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
+        let Ok(links) = fs::read_dir(format!("/proc/{tid}/fd")) else {
+            return;
+        };
+        for link in links.flatten() {
             // The link's own permissions say how the file was opened (proc_pid_fd(5)).
             let is_writable = link
                 .metadata()
@@ -78,7 +82,7 @@ impl WritableFiles {
 /// A JIT keeps its code in a file that is no program or library, and that it has often deleted at
 /// once.
 fn is_scratch_file(tid: i32, line: &MapsLine<'_>) -> bool {
-    let mut magic = [0; 4];
+    let mut magic = [0; object::elf::ELFMAG.len()];
     match File::open(line.file(tid)).and_then(|mut file| file.read_exact(&mut magic)) {
         Ok(()) => magic != object::elf::ELFMAG,
         Err(_) => line.name.ends_with(b" (deleted)"),

@@ -4,20 +4,28 @@
 //! The instructions and the layout of their input are in seccomp(2) and
 //! Documentation/networking/filter.rst.
 
+use std::mem::offset_of;
 use std::sync::Arc;
 
 use libc::*;
 
 use crate::Result;
+use crate::engine::software::tracer::abi::{AUDIT_ARCH_X86_64, SIGSET_BYTES, all_arguments};
 use crate::engine::software::tracer::holdup::untraceable;
 use crate::linux::process::{ProcStatus, ProcessMemory, Tracee};
 
-/// From include/uapi/linux/audit.h.
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 /// The offsets of the two halves of `instruction_pointer` in `seccomp_data`.
 const INSTRUCTION_POINTER: [u32; 2] = [8, 12];
 const LOAD_FROM_DATA: u32 = BPF_LD | BPF_W | BPF_ABS;
+/// The fields of an instruction's code, from include/uapi/linux/bpf_common.h.
+const CLASS: u32 = 0x07;
+const OPERATION: u32 = 0xf0;
+const MODE: u32 = 0xe0;
 
+/// Stands for any pointer, when a filter is asked about a call that is yet to be made.
+pub(crate) const SOME_ADDRESS: u64 = 1 << 30;
+
+/// A `sock_filter`, with wider fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct FilterInstruction {
     code: u32,
@@ -29,7 +37,7 @@ struct FilterInstruction {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SeccompFilter(Arc<[FilterInstruction]>);
 
-/// Those of all the process's threads. SeccompFilters that it inherited from lbr are left out: lbr makes
+/// The filters of all a process's threads. Those that it inherited from lbr are left out: lbr makes
 /// the same calls.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct SeccompFilters(Vec<SeccompFilter>);
@@ -48,17 +56,22 @@ impl SeccompFilter {
     /// The filter that a `sock_fprog` describes, unless the kernel would refuse to read it too.
     pub(crate) fn read(memory: &ProcessMemory, program: u64) -> Option<Self> {
         let len = memory.read_word(program).ok()? as u16;
+        let pointer = program.wrapping_add(offset_of!(sock_fprog, filter) as u64);
+        let start = memory.read_word(pointer).ok()?;
+
         let mut bytes = vec![0; usize::from(len) * size_of::<sock_filter>()];
-        let is_whole =
-            memory.read(memory.read_word(program.wrapping_add(8)).ok()?, &mut bytes) == bytes.len();
+        let is_whole = memory.read(start, &mut bytes) == bytes.len();
+        if !is_whole || !(1..=BPF_MAXINSNS).contains(&len.into()) {
+            return None;
+        }
+
         let parse = |&[code_low, code_high, jt, jf, k @ ..]: &[u8; 8]| sock_filter {
             code: u16::from_ne_bytes([code_low, code_high]),
             jt,
             jf,
             k: u32::from_ne_bytes(k),
         };
-        let is_valid = is_whole && (1..=BPF_MAXINSNS).contains(&len.into());
-        is_valid.then(|| Self::new(bytes.as_chunks().0.iter().map(parse)))
+        Some(Self::new(bytes.as_chunks().0.iter().map(parse)))
     }
 
     /// What keeps a process from being traced under this filter; it completes "a seccomp filter
@@ -67,37 +80,34 @@ impl SeccompFilter {
         let reads_address = |step: &FilterInstruction| {
             step.code == LOAD_FROM_DATA && INSTRUCTION_POINTER.contains(&step.constant)
         };
-        // The pointers only have to look like pointers.
-        let unblock_sigtrap = [SIG_UNBLOCK as u64, 1 << 30, 1 << 30, 8, 0, 0];
+        let unblock_sigtrap = [SIG_UNBLOCK as u64, SOME_ADDRESS, SOME_ADDRESS, SIGSET_BYTES];
         if self.0.iter().any(reads_address) {
             Some("judges a call by its address, which translation changes")
-        } else if !self.allows(SYS_rt_sigprocmask, unblock_sigtrap) {
+        } else if !self.allows(SYS_rt_sigprocmask, &unblock_sigtrap) {
             Some("forbids rt_sigprocmask, which translated code needs")
         } else {
             None
         }
     }
 
-    fn allows(&self, number: i64, args: [u64; 6]) -> bool {
+    fn allows(&self, number: i64, args: &[u64]) -> bool {
+        // A `seccomp_data` in words of 32 bits, with 0 for the instruction pointer.
         let mut data = vec![number as u32, AUDIT_ARCH_X86_64, 0, 0];
-        data.extend(
-            args.into_iter()
-                .flat_map(|arg| [arg as u32, (arg >> 32) as u32]),
-        );
-        let action = self
-            .run(&data)
-            .map(|verdict| verdict & SECCOMP_RET_ACTION_FULL);
-        matches!(action, Some(SECCOMP_RET_ALLOW | SECCOMP_RET_LOG))
+        for arg in all_arguments(args) {
+            data.extend([arg as u32, (arg >> u32::BITS) as u32]);
+        }
+
+        let Some(verdict) = self.run(&data) else {
+            return false;
+        };
+        matches!(
+            verdict & SECCOMP_RET_ACTION_FULL,
+            SECCOMP_RET_ALLOW | SECCOMP_RET_LOG
+        )
     }
 
-    /// `None` for a program that is not valid. Jumps only go forward, so it ends.
+    /// The filter's verdict, or `None` if it is not valid. Jumps only go forward, so it ends.
     fn run(&self, data: &[u32]) -> Option<u32> {
-        const CLASS: u32 = 0x07;
-        const OPERATION: u32 = 0xf0;
-        const MODE: u32 = 0xe0;
-        const RETURNS_A: u32 = 0x10;
-        const COPIES_X_TO_A: u32 = 0x80;
-
         let (mut a, mut x, mut scratch) = (0, 0, [0; BPF_MEMWORDS as usize]);
         let mut next = 0;
         loop {
@@ -108,14 +118,16 @@ impl SeccompFilter {
                 constant,
             } = *self.0.get(next)?;
             next += 1;
+
             let operand = if code & BPF_X != 0 { x } else { constant };
             let loaded = || match code & MODE {
                 BPF_IMM => Some(constant),
-                BPF_ABS => data.get(constant as usize / 4).copied(),
+                BPF_ABS => data.get(constant as usize / size_of::<u32>()).copied(),
                 BPF_MEM => scratch.get(constant as usize).copied(),
                 BPF_LEN => Some(size_of_val(data) as u32),
                 _ => None,
             };
+
             match code & CLASS {
                 BPF_LD => a = loaded()?,
                 BPF_LDX => x = loaded()?,
@@ -124,14 +136,12 @@ impl SeccompFilter {
                 BPF_ALU => a = calculate(code & OPERATION, a, operand)?,
                 BPF_JMP if code & OPERATION == BPF_JA => next += constant as usize,
                 BPF_JMP => {
-                    next += if compare(code & OPERATION, a, operand)? {
-                        if_true
-                    } else {
-                        if_false
-                    }
+                    let holds = compare(code & OPERATION, a, operand)?;
+                    next += if holds { if_true } else { if_false };
                 }
-                BPF_RET => return Some(if code & RETURNS_A != 0 { a } else { constant }),
-                _ if code & COPIES_X_TO_A != 0 => a = x,
+                BPF_RET => return Some(if code & BPF_A != 0 { a } else { constant }),
+                // Only `BPF_MISC` is left, which copies one register to the other.
+                _ if code & BPF_TXA != 0 => a = x,
                 _ => x = a,
             }
         }
@@ -169,7 +179,8 @@ impl SeccompFilters {
         self.0.push(filter);
     }
 
-    pub(crate) fn allow(&self, number: i64, args: [u64; 6]) -> bool {
+    /// Whether all of them let this call through. Arguments that are left out are 0.
+    pub(crate) fn allow(&self, number: i64, args: &[u64]) -> bool {
         self.0.iter().all(|filter| filter.allows(number, args))
     }
 
@@ -180,16 +191,25 @@ impl SeccompFilters {
         if status.number("Seccomp") == Some(SECCOMP_MODE_STRICT as i32) {
             return Err(untraceable("runs in seccomp's strict mode"));
         }
+
         let count = count_filters(&status);
-        if count == 0 || count <= seen + count_filters(&ProcStatus::of(std::process::id() as i32)) {
+        if count == 0 {
             return Ok(());
         }
+        let inherited = count_filters(&ProcStatus::of(std::process::id() as i32));
+        if count <= seen + inherited {
+            return Ok(());
+        }
+
         for index in 0..count {
-            let filter = SeccompFilter::new(tracee.seccomp_filter(index).map_err(|_| {
-                untraceable("has a seccomp filter that lbr may not read").with_remedy(
-                    "run lbr as root and outside any sandbox, or start the program under lbr",
-                )
-            })?);
+            let Ok(instructions) = tracee.seccomp_filter(index) else {
+                let remedy =
+                    "run lbr as root and outside any sandbox, or start the program under lbr";
+                return Err(
+                    untraceable("has a seccomp filter that lbr may not read").with_remedy(remedy)
+                );
+            };
+            let filter = SeccompFilter::new(instructions);
             if let Some(obstacle) = filter.obstacle() {
                 return Err(untraceable(format_args!(
                     "has a seccomp filter that {obstacle}"
@@ -224,15 +244,21 @@ pub(crate) enum SeccompRequest {
 
 impl SeccompRequest {
     pub(crate) fn of(number: i64, [first, second, third, ..]: [u64; 6]) -> Option<Self> {
-        let is_prctl = number == SYS_prctl && first as i32 == PR_SET_SECCOMP;
-        let is_seccomp = number == SYS_seccomp;
-        if (is_prctl && second == u64::from(SECCOMP_MODE_STRICT))
-            || (is_seccomp && first as u32 == SECCOMP_SET_MODE_STRICT && second == 0)
-        {
-            return Some(Self::Strict);
+        if number == SYS_prctl && first as i32 == PR_SET_SECCOMP {
+            return match u32::try_from(second) {
+                Ok(SECCOMP_MODE_STRICT) => Some(Self::Strict),
+                Ok(SECCOMP_MODE_FILTER) => Some(Self::Filter(third)),
+                _ => None,
+            };
         }
-        let is_filter = (is_prctl && second == u64::from(SECCOMP_MODE_FILTER))
-            || (is_seccomp && first as u32 == SECCOMP_SET_MODE_FILTER);
-        is_filter.then_some(Self::Filter(third))
+        if number != SYS_seccomp {
+            return None;
+        }
+        match first as u32 {
+            // Strict mode takes no flags, and the call fails if it is given any.
+            SECCOMP_SET_MODE_STRICT if second == 0 => Some(Self::Strict),
+            SECCOMP_SET_MODE_FILTER => Some(Self::Filter(third)),
+            _ => None,
+        }
     }
 }

@@ -13,11 +13,13 @@ use std::{io, ptr};
 use crate::engine::software::shared::SharedMemory;
 use crate::linux::process::{MapsLine, ProcStatus};
 
-const SHM_NORESERVE: i32 = 0o10000;
+/// How the maps name System V memory with no key, a memfd with no name, and anonymous memory.
+const NAMES_IN_MAPS: [&[u8]; 3] = [b"/SYSV00000000", b"/memfd: ", b"/dev/zero "];
 
-/// The kernel frees it when the last process has unmapped it.
+/// One piece of shared memory. The kernel frees it when the last process has unmapped it.
 #[derive(Debug)]
 pub(crate) struct SharedSegment {
+    /// Where the tracer has it.
     host: *mut libc::c_void,
     footprint: SegmentFootprint,
 }
@@ -37,9 +39,7 @@ pub(crate) struct SegmentFootprint {
 
 impl SegmentFootprint {
     pub(crate) fn matches(self, line: &MapsLine<'_>) -> bool {
-        let is_our_kind = [&b"/SYSV00000000"[..], b"/memfd: ", b"/dev/zero "]
-            .iter()
-            .any(|name| line.name.starts_with(name));
+        let is_our_kind = NAMES_IN_MAPS.iter().any(|name| line.name.starts_with(name));
         is_our_kind
             && line.inode == self.inode
             && line.range.end - line.range.start == self.len as u64
@@ -48,14 +48,16 @@ impl SegmentFootprint {
 
 impl SharedSegment {
     pub(crate) fn system_v(len: usize) -> io::Result<Arc<Self>> {
+        let flags = libc::S_IRWXU as i32 | libc::SHM_NORESERVE;
         // SAFETY: a new private segment, attached wherever there is room.
         unsafe {
-            let id = libc::shmget(libc::IPC_PRIVATE, len, 0o700 | SHM_NORESERVE);
+            let id = libc::shmget(libc::IPC_PRIVATE, len, flags);
             if id == -1 {
                 return Err(io::Error::last_os_error());
             }
             let segment = Self::mapped_at(libc::shmat(id, ptr::null(), 0), id as u64, len);
-            // Linux lets others attach to a removed segment, and this way none is left behind.
+            // This way none is left behind. Linux lets others attach to a segment that is marked
+            // for removal (shmop(2)).
             libc::shmctl(id, libc::IPC_RMID, ptr::null_mut());
             segment
         }
@@ -129,10 +131,12 @@ impl SharedSegment {
     /// Lets a thread's user attach System V memory, since root may trace a process of another user.
     pub(crate) fn hand_to_owner_of(&self, tid: i32) {
         let status = ProcStatus::of(tid);
+        // The real id comes first, and then the effective one (proc(5)).
         let effective_user = status
             .field("Uid")
             .and_then(|ids| ids.split_whitespace().nth(1)?.parse().ok());
         let Some(user) = effective_user else { return };
+
         let id = self.system_v_id() as i32;
         // SAFETY: all zeros is a valid `shmid_ds`, which the first call fills.
         unsafe {

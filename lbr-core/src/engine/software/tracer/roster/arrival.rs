@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::engine::software::tracer::abi::all_arguments;
 use crate::engine::software::tracer::process::TracedProcess;
 use crate::engine::software::tracer::thread::{Heritage, SyscallDispatch};
 use crate::linux::follower::Errand;
@@ -17,32 +18,34 @@ pub(super) struct Arrival {
     /// The process for which it is building a space.
     pub(super) process: Option<io::Result<TracedProcess>>,
     pub(super) dispatch: Option<SyscallDispatch>,
+    /// Its process was made dumpable so that its memory could be opened, which must be undone.
     pub(super) made_dumpable: bool,
+    /// It is to be let go, and not traced.
     pub(super) must_leave: bool,
     /// It has begun to take our memory out of its process again.
     pub(super) is_cleaning_up: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum ArrivalOrigin {
+    /// A traced thread has made it.
     Spawned,
+    /// It has started a program.
     Exec,
+    /// It was running before lbr came.
     Attached,
 }
 
 impl Arrival {
-    /// For a child, which stands just after the instruction that made it. `None` if its filters
-    /// forbid the call.
+    /// The errand that makes a child's process dumpable or not; `None` if its filters forbid it.
     pub(super) fn set_dumpable(&self, dumpable: bool) -> Option<Errand> {
-        let (number, args) = (
-            libc::SYS_prctl,
-            [libc::PR_SET_DUMPABLE as u64, dumpable.into(), 0, 0, 0, 0],
-        );
-        let errand = Errand::Syscall {
-            at: self.registers.rip.wrapping_sub(SYSCALL_BYTES),
-            number,
-            args,
-        };
-        self.heritage.filters.allow(number, args).then_some(errand)
+        let number = libc::SYS_prctl;
+        let args = all_arguments(&[libc::PR_SET_DUMPABLE as u64, dumpable.into()]);
+        if !self.heritage.filters.allow(number, &args) {
+            return None;
+        }
+        // It stands just after the instruction that made it.
+        let at = self.registers.rip.wrapping_sub(SYSCALL_BYTES);
+        Some(Errand::Syscall { at, number, args })
     }
 }

@@ -40,26 +40,30 @@ impl SoftwareTracer<'_> {
             must_leave: false,
             is_cleaning_up: false,
         };
+
         if stop == ThreadStop::Started {
             self.greet_program(&mut arrival);
         } else if let Some(heritage) = self.tickets.claim(registers.gs_base) {
             arrival.registers.gs_base = 0;
             tracee.set_registers(&arrival.registers)?;
-            (arrival.origin, arrival.heritage) = (ArrivalOrigin::Spawned, heritage);
+            arrival.origin = ArrivalOrigin::Spawned;
+            arrival.heritage = heritage;
         } else {
             self.greet_attached(&mut arrival);
         }
         Ok(arrival)
     }
 
+    /// A process is at the first instruction of a new program.
     fn greet_program(&mut self, arrival: &mut Arrival) {
         let (pid, output) = (arrival.tracee.0, &mut self.capture.output);
         arrival.origin = ArrivalOrigin::Exec;
         arrival.heritage = self.kept_through_exec.remove(&pid).unwrap_or_default();
         arrival.heritage.ignores_sigtrap |= ProcStatus::of(pid).has_signal("SigIgn", libc::SIGTRAP);
 
-        let is_the_command = std::mem::take(&mut self.is_launching);
-        if let Err(error) = is_64_bit(pid, &arrival.registers) {
+        let is_the_command = self.is_launching;
+        self.is_launching = false;
+        if let Err(error) = check_64_bit(pid, &arrival.registers) {
             output.note_failure(error);
             arrival.must_leave = true;
             if is_the_command {
@@ -72,6 +76,7 @@ impl SoftwareTracer<'_> {
         }
     }
 
+    /// A thread has no ticket, so it was made before lbr came.
     fn greet_attached(&mut self, arrival: &mut Arrival) {
         let (pid, tid, registers) = (arrival.id.pid as i32, arrival.tracee.0, &arrival.registers);
         arrival.dispatch = SyscallDispatch::take_over(arrival.tracee);
@@ -83,39 +88,44 @@ impl SoftwareTracer<'_> {
             // since.
             arrival.must_leave = true;
             arrival.heritage.parent = self.space_of(self.capture.root);
-            let flags = ProcessMemory::open(tid)
-                .map(|memory| clone_flags(registers.orig_rax as i64, registers, &memory));
-            arrival.is_cleaning_up = !flags.is_ok_and(|flags| flags & libc::CLONE_VM as u64 == 0);
+            let is_a_copy = ProcessMemory::open(tid).is_ok_and(|memory| {
+                let flags = clone_flags(registers.orig_rax as i64, registers, &memory);
+                flags & libc::CLONE_VM as u64 == 0
+            });
+            // Nothing must be taken out of memory that it may share with the root.
+            arrival.is_cleaning_up = !is_a_copy;
         } else if !self.capture.output.is_over
-            && let Err(error) = can_attach(tid, registers, self.space_of(pid).is_none())
+            && let Err(error) = check_attachable(tid, registers, self.space_of(pid).is_none())
         {
             self.capture.output.fail(error);
         }
     }
 }
 
-fn is_64_bit(tid: i32, registers: &Registers) -> Result<()> {
+/// The path of the program that a thread runs, for a message.
+pub(super) fn program_of(tid: i32) -> String {
+    let path = std::fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
+    path.display().to_string()
+}
+
+fn check_64_bit(tid: i32, registers: &Registers) -> Result<()> {
     if registers.cs == USER_CS_64 {
         return Ok(());
     }
-    let program = std::fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
-    let cause = format!(
-        "{} is a 32-bit program, which lbr cannot trace",
-        program.display()
-    );
+    let program = program_of(tid);
+    let cause = format!("{program} is a 32-bit program, which lbr cannot trace");
     Err(Error::new(ErrorKind::Unsupported, cause).with_remedy("build it for x86-64, without -m32"))
 }
 
 /// Refuses a running thread that already uses what a launched program would be denied.
-fn can_attach(tid: i32, registers: &Registers, is_first_thread: bool) -> Result<()> {
-    is_64_bit(tid, registers)?;
+fn check_attachable(tid: i32, registers: &Registers, is_first_thread: bool) -> Result<()> {
+    check_64_bit(tid, registers)?;
     let status = ProcStatus::of(tid);
+    let features = status.field("x86_Thread_features").unwrap_or_default();
+
     let what = if registers.gs_base != 0 {
         "uses the gs register, or is traced by another lbr"
-    } else if status
-        .field("x86_Thread_features")
-        .is_some_and(|features| features.contains("shstk"))
-    {
+    } else if features.contains("shstk") {
         "runs with a shadow stack"
     } else if is_first_thread && has_restartable_sequences(tid) {
         "uses restartable sequences"
@@ -129,11 +139,13 @@ fn can_attach(tid: i32, registers: &Registers, is_first_thread: bool) -> Result<
     .with_remedy("start it under lbr instead, or use --engine hardware"))
 }
 
+/// Whether a setuid program runs as another user than its owner, as it does under ptrace
+/// (execve(2)).
 fn lost_setuid(pid: i32) -> bool {
-    let (Ok(program), Ok(process)) = (
-        std::fs::metadata(format!("/proc/{pid}/exe")),
-        std::fs::metadata(format!("/proc/{pid}")),
-    ) else {
+    let Ok(program) = std::fs::metadata(format!("/proc/{pid}/exe")) else {
+        return false;
+    };
+    let Ok(process) = std::fs::metadata(format!("/proc/{pid}")) else {
         return false;
     };
     program.mode() & libc::S_ISUID != 0 && program.uid() != process.uid()

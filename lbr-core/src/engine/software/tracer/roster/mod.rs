@@ -17,17 +17,18 @@ use crate::linux::follower;
 use crate::linux::follower::{Next, ThreadStop};
 use crate::linux::process::Tracee;
 
+/// The software engine, as the follower sees it. Threads are kept by their ids.
 pub(super) struct SoftwareTracer<'a> {
     pub(super) capture: TracerCapture<'a>,
     arrivals: HashMap<i32, Arrival>,
     threads: HashMap<i32, TracedThread>,
     spaces: HashMap<SpaceId, TracedSpace>,
     last_space: SpaceId,
-    /// Those that could not be traced any further, which a thread that was just being born must not
-    /// take up again.
+    /// The spaces that could not be traced any further, which a thread that was just being born
+    /// must not take up again.
     spaces_let_go: HashSet<SpaceId>,
     tickets: HeritageTickets,
-    /// For each process that is between two programs.
+    /// What each process that is between two programs takes over to the next.
     kept_through_exec: HashMap<i32, Heritage>,
     /// The command has yet to `exec`.
     is_launching: bool,
@@ -51,8 +52,10 @@ impl follower::StopHandler for SoftwareTracer<'_> {
     }
 
     fn has_arrived(&mut self, tracee: Tracee, address: u64) -> bool {
-        self.stopped(tracee.0)
-            .is_none_or(|mut stopped| stopped.has_stepped_enough(address))
+        match self.stopped(tracee.0) {
+            Some(mut stopped) => stopped.has_stepped_enough(address),
+            None => true,
+        }
     }
 
     fn on_exec(&mut self, pid: i32) {
@@ -61,21 +64,20 @@ impl follower::StopHandler for SoftwareTracer<'_> {
             ignores_sigtrap,
             ..Heritage::default()
         };
+
         let mut former = Vec::new();
-        for (&tid, thread) in self
-            .threads
-            .iter()
-            .filter(|(_, thread)| thread.id.pid == pid as u32)
-        {
-            heritage.filters = self.spaces[&thread.space].process.filters.clone();
-            former.push(tid);
+        for (&tid, thread) in &self.threads {
+            if thread.id.pid == pid as u32 {
+                heritage.filters = self.spaces[&thread.space].process.filters.clone();
+                former.push(tid);
+            }
         }
-        former.extend(
-            self.arrivals
-                .iter()
-                .filter(|(_, arrival)| arrival.id.pid == pid as u32)
-                .map(|(&tid, _)| tid),
-        );
+        for (&tid, arrival) in &self.arrivals {
+            if arrival.id.pid == pid as u32 {
+                former.push(tid);
+            }
+        }
+
         for tid in former {
             self.forget(tid);
         }
@@ -153,7 +155,9 @@ impl<'s> SoftwareTracer<'s> {
         };
         let next = stopped.serve(stop);
         let id = stopped.thread.space;
-        if std::mem::take(&mut stopped.space.wants_recall) {
+
+        if stopped.space.wants_recall {
+            stopped.space.wants_recall = false;
             self.recall_threads_of(id);
         }
         if matches!(
@@ -165,7 +169,7 @@ impl<'s> SoftwareTracer<'s> {
         next
     }
 
-    /// Has threads leave the cache as soon as they can.
+    /// Has the threads of a space leave the cache as soon as they can.
     fn recall_threads_of(&mut self, id: SpaceId) {
         let mut recalled = 0;
         for thread in self.threads.values_mut() {
@@ -184,9 +188,9 @@ impl<'s> SoftwareTracer<'s> {
     /// Sends what is left of a thread that has ended or is being let go, and frees what it had.
     fn forget(&mut self, tid: i32) {
         if self.arrivals.remove(&tid).is_some() {
-            self.spaces
-                .values_mut()
-                .for_each(|space| space.process.drop_chores_of(tid));
+            for space in self.spaces.values_mut() {
+                space.process.drop_chores_of(tid);
+            }
         }
         let Some(mut stopped) = self.stopped(tid) else {
             return;
@@ -196,7 +200,7 @@ impl<'s> SoftwareTracer<'s> {
         let thread = self.threads.remove(&tid).expect("just found");
         let space = self.space(thread.space);
         space.process.drop_chores_of(tid);
-        space.soloist.take_if(|soloist| *soloist == thread.id);
+        space.end_solo_of(thread.id);
         space.remove_thread(thread.area, thread.recalled);
         if space.threads == 0 {
             if space.is_leaving {
@@ -204,14 +208,16 @@ impl<'s> SoftwareTracer<'s> {
             }
             self.spaces.remove(&thread.space);
         }
-        if self.capture.ignoring_sigtrap.contains(&thread.id.pid)
-            && !self.has_threads_of(thread.id.pid)
-        {
-            self.capture.ignoring_sigtrap.remove(&thread.id.pid);
+
+        let pid = thread.id.pid;
+        if self.capture.ignoring_sigtrap.contains(&pid) && self.space_of(pid as i32).is_none() {
+            self.capture.ignoring_sigtrap.remove(&pid);
         }
     }
 
-    fn has_threads_of(&self, pid: u32) -> bool {
-        self.threads.values().any(|thread| thread.id.pid == pid)
+    /// The space of a process, if any of its threads is in one.
+    fn space_of(&self, pid: i32) -> Option<SpaceId> {
+        let mut threads = self.threads.values();
+        Some(threads.find(|thread| thread.id.pid == pid as u32)?.space)
     }
 }

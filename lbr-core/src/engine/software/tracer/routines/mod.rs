@@ -1,5 +1,8 @@
-//! The code that probes call: it tests, numbers and logs a hit, and traps only when the tracer must
-//! look.
+//! The code that the tracer puts into a process, beside the translations.
+//!
+//! ```text
+//!   | gate | syscall | clock starter | routine 0 | routine 1 | ...
+//! ```
 //!
 //! All of it is position-independent, so one copy serves every traced process.
 
@@ -15,11 +18,12 @@ use iced_x86::IcedError;
 use iced_x86::code_asm::*;
 
 pub(super) use gate::{EXIT_DETOUR, EXIT_ENTERED, EXIT_MISS, EXIT_RETURNED};
-use gate::{TrapGate, assemble_clock_starter};
+use gate::{JUMP_BACK_TO_TRAP, TrapGate, assemble_clock_starter};
 pub(super) use moving_stacks::moving_calls_bytes;
-use pieces::Assembled;
+use pieces::{Assembled, BITNESS};
 pub(super) use probes::{LOAD_CALLER, ProbeKind};
 
+use super::abi::{INT3, SYSCALL_CODE};
 use crate::model::Condition;
 use crate::{Error, ErrorKind, Result};
 
@@ -29,16 +33,22 @@ pub(crate) const MAX_ROUTINES: usize = 1024;
 /// What a thread's private stack can spare for a condition.
 const MAX_STACK_WORDS: usize = 512;
 
-/// With `at_return`, the first routine is the one for landing pads, and this is the next.
+/// Each routine starts a cache line.
+const ROUTINE_ALIGNMENT: usize = 64;
+
+/// With `at_return`, routine 0 is the one for landing pads, and this is the one for Go's returns.
 pub(crate) const MOVING_RETURN_ROUTINE: usize = 1;
 
 /// Which hits count.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct HitSelection {
+    /// A hit is a call's return, and not its entry.
     pub(crate) at_return: bool,
     /// In ticks of the time-stamp counter.
     pub(crate) slower_than: Option<u64>,
+    /// How many hits are passed over first.
     pub(crate) skip: u64,
+    /// How many of the rest are wanted.
     pub(crate) count: u64,
 }
 
@@ -49,6 +59,7 @@ impl HitSelection {
     }
 }
 
+/// The generated code, as the tracer keeps it to be copied into each space.
 pub(crate) struct Routines {
     pub(crate) gate: TrapGate,
     /// The offset of the instruction with which threads make our system calls.
@@ -60,11 +71,17 @@ pub(crate) struct Routines {
     pub(crate) code: Vec<u8>,
     /// Where each routine starts.
     pub(crate) offsets: Vec<usize>,
-    /// What each probe's routine was made for, and its index.
-    made_for: Vec<(Option<Condition>, ProbeKind, usize)>,
+    made_for_probes: Vec<ProbeRoutine>,
 }
 
-fn failed(error: IcedError) -> Error {
+/// A routine that all probes of one kind and condition share.
+struct ProbeRoutine {
+    condition: Option<Condition>,
+    kind: ProbeKind,
+    index: usize,
+}
+
+fn cannot_assemble(error: IcedError) -> Error {
     Error::new(
         ErrorKind::Unsupported,
         format!("cannot assemble a probe: {error}"),
@@ -73,30 +90,27 @@ fn failed(error: IcedError) -> Error {
 
 impl Routines {
     pub(crate) fn new(selection: HitSelection) -> Result<Self> {
-        const INT3: u8 = 0xcc;
-        let gate = TrapGate::assemble(selection.at_return).map_err(failed)?;
-        // A thread that sets `SIGTRAP` to be ignored discards another's pending trap, so the gate
-        // traps until it is seen.
-        const JUMP_BACK_TO_TRAP: [u8; 2] = [0xeb, -3i8 as u8];
+        let gate = TrapGate::assemble(selection.at_return).map_err(cannot_assemble)?;
         let mut code = [&gate.code[..], &JUMP_BACK_TO_TRAP].concat();
+
         let syscall = code.len() as u64;
-        code.extend([0x0f, 0x05, INT3]);
+        code.extend(SYSCALL_CODE);
+        code.push(INT3);
 
         let mut clock_starter = None;
         if selection.at_return {
             let start = code.len() as u64;
-            code.extend(assemble_clock_starter().map_err(failed)?);
+            code.extend(assemble_clock_starter().map_err(cannot_assemble)?);
             clock_starter = Some(start..code.len() as u64);
         }
 
-        let (offsets, made_for) = (Vec::new(), Vec::new());
         let mut routines = Self {
             gate,
             syscall,
             clock_starter,
             code,
-            offsets,
-            made_for,
+            offsets: Vec::new(),
+            made_for_probes: Vec::new(),
         };
         if selection.at_return {
             routines.add(|asm| probes::on_return(asm, selection.slower_than))?;
@@ -111,12 +125,10 @@ impl Routines {
         condition: Option<&Condition>,
         kind: ProbeKind,
     ) -> Result<usize> {
-        let known = self
-            .made_for
-            .iter()
-            .find(|made| made.0.as_ref() == condition && made.1 == kind);
-        if let Some(&(_, _, index)) = known {
-            return Ok(index);
+        for made in &self.made_for_probes {
+            if made.condition.as_ref() == condition && made.kind == kind {
+                return Ok(made.index);
+            }
         }
         if condition.is_some_and(|condition| predicate::stack_words(condition) > MAX_STACK_WORDS) {
             return Err(
@@ -124,18 +136,24 @@ impl Routines {
                     .with_remedy("simplify it"),
             );
         }
+
         self.add(|asm| probes::routine(asm, condition, kind))?;
         let index = self.offsets.len() - 1;
-        self.made_for.push((condition.cloned(), kind, index));
+        self.made_for_probes.push(ProbeRoutine {
+            condition: condition.cloned(),
+            kind,
+            index,
+        });
         Ok(index)
     }
 
+    /// Appends the routine that `write` writes.
     fn add(&mut self, write: impl FnOnce(&mut CodeAssembler) -> Assembled) -> Result<()> {
-        let mut asm = CodeAssembler::new(64).map_err(failed)?;
-        let code = write(&mut asm)
-            .and_then(|()| asm.assemble(0))
-            .map_err(failed)?;
-        let offset = self.code.len().next_multiple_of(64);
+        let mut asm = CodeAssembler::new(BITNESS).map_err(cannot_assemble)?;
+        write(&mut asm).map_err(cannot_assemble)?;
+        let code = asm.assemble(0).map_err(cannot_assemble)?;
+
+        let offset = self.code.len().next_multiple_of(ROUTINE_ALIGNMENT);
         if offset + code.len() > CODE_BYTES || self.offsets.len() == MAX_ROUTINES {
             return Err(Error::new(
                 ErrorKind::Unsupported,
@@ -143,7 +161,8 @@ impl Routines {
             )
             .with_remedy("name fewer functions, or cast the condition's operands"));
         }
-        self.code.resize(offset, 0xcc);
+
+        self.code.resize(offset, INT3);
         self.code.extend(code);
         self.offsets.push(offset);
         Ok(())

@@ -2,14 +2,16 @@
 
 use std::mem::offset_of;
 
-use iced_x86::IcedError;
 use iced_x86::code_asm::*;
 
-use crate::Result;
+use super::pieces::{Assembled, field};
 use crate::engine::software::area::{ProbeHit, slot};
 use crate::engine::software::assembly::gs;
+use crate::engine::software::tracer::abi::WORD_BYTES;
 use crate::model::{BinaryOp, Condition, Operand, UnaryOp};
 
+/// The registers of a function's integer arguments (System V psABI for x86-64, "Parameter
+/// Passing").
 pub(crate) const ARGUMENTS: [AsmRegister64; 6] = [rdi, rsi, rdx, rcx, r8, r9];
 
 /// Where a condition finds its operands.
@@ -21,8 +23,10 @@ pub(crate) enum OperandSource {
     Live,
 }
 
+/// Where the program's `rcx` is kept while a condition is tested on [`OperandSource::Live`].
 pub(crate) fn spilled_rcx() -> AsmMemoryOperand {
-    gs(slot!(spilled) + 8)
+    const RCX_ENCODING: u32 = 1;
+    gs(slot!(spilled) + RCX_ENCODING * WORD_BYTES as u32)
 }
 
 /// Leaves the value of `condition` in `rax`. Uses `rcx`, the flags and the stack.
@@ -30,26 +34,13 @@ pub(crate) fn compile(
     asm: &mut CodeAssembler,
     condition: &Condition,
     operands: OperandSource,
-) -> Result<(), IcedError> {
+) -> Assembled {
     match condition {
         Condition::Constant(value) => asm.mov(rax, *value),
-        Condition::Register(operand) => match (operand, operands) {
-            (Operand::Arg(3), OperandSource::Live) => asm.mov(rax, spilled_rcx()),
-            (Operand::Arg(index @ 0..6), OperandSource::Live) => {
-                asm.mov(rax, ARGUMENTS[usize::from(*index)])
-            }
-            (Operand::Arg(index @ 0..6), OperandSource::Stored) => asm.mov(
-                rax,
-                qword_ptr(rsi + offset_of!(ProbeHit, args) + 8 * usize::from(*index)),
-            ),
-            (Operand::Ret, OperandSource::Stored) => {
-                asm.mov(rax, qword_ptr(rsi + offset_of!(ProbeHit, ret)))
-            }
-            _ => asm.xor(eax, eax),
-        },
+        Condition::Register(operand) => load(asm, operand, operands),
         Condition::Cast(ty, inner) => {
             compile(asm, inner, operands)?;
-            let unused = 64 - 8 * u32::from(ty.bytes());
+            let unused = u64::BITS - u8::BITS * u32::from(ty.bytes());
             asm.shl(rax, unused)?;
             if ty.is_signed() {
                 asm.sar(rax, unused)
@@ -62,10 +53,7 @@ pub(crate) fn compile(
             match op {
                 UnaryOp::Negate => asm.neg(rax),
                 UnaryOp::Complement => asm.not(rax),
-                UnaryOp::Not => {
-                    asm.xor(ecx, ecx)?;
-                    binary(asm, BinaryOp::Equal)
-                }
+                UnaryOp::Not => compare_with_zero(asm, CodeAssembler::sete),
             }
         }
         Condition::Binary(op, left, right) => {
@@ -83,6 +71,29 @@ pub(crate) fn compile(
     }
 }
 
+/// Leaves an operand in `rax`, or 0 if `source` has no such thing.
+fn load(asm: &mut CodeAssembler, operand: &Operand, source: OperandSource) -> Assembled {
+    match (operand, source) {
+        (&Operand::Arg(index), _) if usize::from(index) >= ARGUMENTS.len() => asm.xor(eax, eax),
+        (&Operand::Arg(index), OperandSource::Live) => {
+            let register = ARGUMENTS[usize::from(index)];
+            if register == rcx {
+                asm.mov(rax, spilled_rcx())
+            } else {
+                asm.mov(rax, register)
+            }
+        }
+        (&Operand::Arg(index), OperandSource::Stored) => {
+            let offset = offset_of!(ProbeHit, args) + WORD_BYTES * usize::from(index);
+            asm.mov(rax, field(rsi, offset))
+        }
+        (Operand::Ret, OperandSource::Stored) => {
+            asm.mov(rax, field(rsi, offset_of!(ProbeHit, ret)))
+        }
+        _ => asm.xor(eax, eax),
+    }
+}
+
 /// How many words of stack the compiled code needs.
 pub(crate) fn stack_words(condition: &Condition) -> usize {
     match condition {
@@ -93,13 +104,7 @@ pub(crate) fn stack_words(condition: &Condition) -> usize {
 }
 
 /// `rax = rax op rcx`
-fn binary(asm: &mut CodeAssembler, op: BinaryOp) -> Result<(), IcedError> {
-    let test = |asm: &mut CodeAssembler,
-                set: fn(&mut CodeAssembler, AsmRegister8) -> Result<(), IcedError>| {
-        asm.cmp(rax, rcx)?;
-        set(asm, al)?;
-        asm.movzx(eax, al)
-    };
+fn binary(asm: &mut CodeAssembler, op: BinaryOp) -> Assembled {
     match op {
         BinaryOp::Add => asm.add(rax, rcx),
         BinaryOp::Subtract => asm.sub(rax, rcx),
@@ -110,21 +115,35 @@ fn binary(asm: &mut CodeAssembler, op: BinaryOp) -> Result<(), IcedError> {
         BinaryOp::ShiftLeft => asm.shl(rax, cl),
         BinaryOp::ShiftRight { signed: true } => asm.sar(rax, cl),
         BinaryOp::ShiftRight { signed: false } => asm.shr(rax, cl),
-        BinaryOp::Equal => test(asm, CodeAssembler::sete),
-        BinaryOp::NotEqual => test(asm, CodeAssembler::setne),
-        BinaryOp::Less { signed: true } => test(asm, CodeAssembler::setl),
-        BinaryOp::Less { signed: false } => test(asm, CodeAssembler::setb),
-        BinaryOp::LessOrEqual { signed: true } => test(asm, CodeAssembler::setle),
-        BinaryOp::LessOrEqual { signed: false } => test(asm, CodeAssembler::setbe),
-        BinaryOp::And | BinaryOp::Or => {
-            if op == BinaryOp::And {
-                asm.test(rax, rax)?;
-                asm.cmovne(rax, rcx)?;
-            } else {
-                asm.or(rax, rcx)?;
-            }
-            asm.xor(ecx, ecx)?;
-            binary(asm, BinaryOp::NotEqual)
+        BinaryOp::Equal => compare(asm, CodeAssembler::sete),
+        BinaryOp::NotEqual => compare(asm, CodeAssembler::setne),
+        BinaryOp::Less { signed: true } => compare(asm, CodeAssembler::setl),
+        BinaryOp::Less { signed: false } => compare(asm, CodeAssembler::setb),
+        BinaryOp::LessOrEqual { signed: true } => compare(asm, CodeAssembler::setle),
+        BinaryOp::LessOrEqual { signed: false } => compare(asm, CodeAssembler::setbe),
+        BinaryOp::And => {
+            asm.test(rax, rax)?;
+            asm.cmovne(rax, rcx)?;
+            compare_with_zero(asm, CodeAssembler::setne)
+        }
+        BinaryOp::Or => {
+            asm.or(rax, rcx)?;
+            compare_with_zero(asm, CodeAssembler::setne)
         }
     }
+}
+
+/// One of the `setcc` instructions.
+type SetIf = fn(&mut CodeAssembler, AsmRegister8) -> Assembled;
+
+/// Compares `rax` with `rcx`, and leaves 1 or 0 in `rax`.
+fn compare(asm: &mut CodeAssembler, set_if: SetIf) -> Assembled {
+    asm.cmp(rax, rcx)?;
+    set_if(asm, al)?;
+    asm.movzx(eax, al)
+}
+
+fn compare_with_zero(asm: &mut CodeAssembler, set_if: SetIf) -> Assembled {
+    asm.xor(ecx, ecx)?;
+    compare(asm, set_if)
 }

@@ -1,5 +1,7 @@
-//! The code that probes call: it tests, numbers and logs a hit, and traps only when the tracer must
-//! look.
+//! The routines that probes call: they test, number and log a hit, and trap only when the tracer
+//! must look.
+//!
+//! They run on the thread's private stack, and keep the hit that they work on in `rsi`.
 
 use std::mem::offset_of;
 
@@ -7,24 +9,29 @@ use iced_x86::code_asm::*;
 
 use super::gate::{EXIT_DETOUR, EXIT_ENTERED, EXIT_RETURNED};
 use super::pieces::{
-    Assembled, HIT_BYTES, SAVED, copy_hit, field, read_tsc, restore, restore_flags, save,
-    save_flags, watch,
+    Assembled, HIT_BYTES, copy_hit, field, read_tsc, restore, restore_flags, save, save_flags,
+    save_registers, saved_rax, set_label_at_end, watch_call,
 };
 use super::predicate::{ARGUMENTS, OperandSource, spilled_rcx};
 use super::{moving_stacks, predicate};
 use crate::engine::software::area::{CURSOR_STEP, ProbeHit, Reentry, slot};
 use crate::engine::software::assembly::gs;
+use crate::engine::software::tracer::abi::WORD_BYTES;
 use crate::model::Condition;
 
 /// `mov rax, [rax]`, with which a probe reads its function's return address.
 pub(crate) const LOAD_CALLER: [u8; 3] = [0x48, 0x8b, 0x00];
+
 /// What a probe stands at.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ProbeKind {
+    /// An instruction that is no function's entry.
     Inside,
+    /// The entry of a function, which is the hit.
     Entry,
     /// The entry of a function whose return is the hit.
     Call,
+    /// The same in Go, whose stacks move.
     CallOnMovingStack,
 }
 
@@ -47,19 +54,23 @@ fn once_for_each_call(
     asm: &mut CodeAssembler,
     body: impl FnOnce(&mut CodeAssembler) -> Assembled,
 ) -> Assembled {
-    let (mut first_time, mut again, mut detour) =
-        (asm.create_label(), asm.create_label(), asm.create_label());
-    let how = dword_ptr(slot!(again)).gs();
+    let mut first_time = asm.create_label();
+    let mut again = asm.create_label();
+    let mut detour = asm.create_label();
+
+    let reentry = dword_ptr(slot!(again)).gs();
     save_flags(asm)?;
-    asm.cmp(how, Reentry::No as u32)?;
+    asm.cmp(reentry, Reentry::No as u32)?;
     asm.jne(again)?;
+
     asm.set_label(&mut first_time)?;
     body(asm)?;
 
+    // The function has jumped back to its own entry, which is no new call.
     asm.set_label(&mut again)?;
-    asm.cmp(how, Reentry::ByLoop as u32)?;
+    asm.cmp(reentry, Reentry::ByLoop as u32)?;
     asm.jne(detour)?;
-    asm.mov(how, Reentry::No as u32)?;
+    asm.mov(reentry, Reentry::No as u32)?;
     restore_flags(asm)?;
     asm.ret()?;
 
@@ -88,10 +99,11 @@ fn on_hit(asm: &mut CodeAssembler, condition: Option<&Condition>, at_entry: bool
         asm.set_label(&mut passed)?;
     }
 
-    SAVED.iter().try_for_each(|&register| asm.push(register))?;
+    // Fill in the next record of the log, which only counts once `next_hit` has passed it.
+    save_registers(asm)?;
     asm.mov(rax, gs(slot!(next_hit)))?;
     store_arguments(asm)?;
-    number(asm, done)?;
+    take_number(asm, done)?;
     describe_call(asm, at_entry)?;
     asm.mov(field(rsi, offset_of!(ProbeHit, cursor)), r11)?;
     read_tsc(asm)?;
@@ -106,12 +118,16 @@ fn on_hit(asm: &mut CodeAssembler, condition: Option<&Condition>, at_entry: bool
 
 /// A probe at the entry of a function whose return is the hit: it adds an open call.
 fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKind) -> Assembled {
-    let (mut too_deep, mut done, mut test) =
-        (asm.create_label(), asm.create_label(), asm.create_label());
-    SAVED.iter().try_for_each(|&register| asm.push(register))?;
+    let mut too_deep = asm.create_label();
+    let mut done = asm.create_label();
+    let mut test = asm.create_label();
+
+    save_registers(asm)?;
     asm.mov(rax, gs(slot!(innermost_call)))?;
     asm.cmp(rax, gs(slot!(last_call)))?;
     asm.jae(too_deep)?;
+
+    // Fill in the record after the innermost open call.
     asm.add(rax, HIT_BYTES)?;
     store_arguments(asm)?;
     describe_call(asm, true)?;
@@ -126,7 +142,7 @@ fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKi
         moving_stacks::store_call(asm)?;
     } else {
         asm.mov(gs(slot!(innermost_call)), rsi)?;
-        watch(asm)?;
+        watch_call(asm)?;
     }
     asm.set_label(&mut done)?;
     restore(asm)?;
@@ -136,12 +152,10 @@ fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKi
     asm.inc(gs(slot!(calls_lost)))?;
     asm.jmp(done)?;
 
+    // The routine for returns calls this, to test the condition.
     asm.set_label(&mut test)?;
-    predicate::compile(
-        asm,
-        condition.unwrap_or(&Condition::Constant(1)),
-        OperandSource::Stored,
-    )?;
+    let always = Condition::Constant(1);
+    predicate::compile(asm, condition.unwrap_or(&always), OperandSource::Stored)?;
     asm.ret()
 }
 
@@ -149,9 +163,12 @@ fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKi
 /// passed have returned if the target, in `r10`, is their return address; otherwise `longjmp`
 /// or an exception skipped them.
 pub(super) fn on_return(asm: &mut CodeAssembler, slower_than: Option<u64>) -> Assembled {
-    let (mut next, mut abandoned, mut done) =
-        (asm.create_label(), asm.create_label(), asm.create_label());
+    let mut next = asm.create_label();
+    let mut abandoned = asm.create_label();
+    let mut done = asm.create_label();
     save(asm)?;
+
+    // Take the innermost open call off the list, if the stack pointer has passed it.
     asm.set_label(&mut next)?;
     asm.mov(rsi, gs(slot!(innermost_call)))?;
     asm.mov(rax, gs(slot!(guest_rsp)))?;
@@ -160,14 +177,17 @@ pub(super) fn on_return(asm: &mut CodeAssembler, slower_than: Option<u64>) -> As
     asm.sub(gs(slot!(innermost_call)), HIT_BYTES)?;
     asm.cmp(r10, field(rsi, offset_of!(ProbeHit, return_address)))?;
     asm.jne(abandoned)?;
-    asm.mov(rax, field(rsp, 8 * (SAVED.len() + 1)))?;
+
+    // Test its condition, now that the result is known.
+    asm.mov(rax, saved_rax())?;
     asm.mov(field(rsi, offset_of!(ProbeHit, ret)), rax)?;
     asm.call(field(rsi, offset_of!(ProbeHit, test)))?;
     asm.test(rax, rax)?;
     asm.jz(next)?;
+
+    // Time it. Its start moves up by as long as the thread has been paused since.
     read_tsc(asm)?;
     asm.mov(field(rsi, offset_of!(ProbeHit, tsc)), rax)?;
-    // The call's start moves up by as long as the thread has been paused since.
     asm.mov(rcx, gs(slot!(paused_ticks)))?;
     asm.add(field(rsi, offset_of!(ProbeHit, entry_tsc)), rcx)?;
     if let Some(ticks) = slower_than {
@@ -176,30 +196,34 @@ pub(super) fn on_return(asm: &mut CodeAssembler, slower_than: Option<u64>) -> As
         asm.cmp(rax, rcx)?;
         asm.jle(next)?;
     }
-    number(asm, next)?;
-    // The return itself is written, but not yet counted.
+
+    // Log it. The return's own entry is written, but the cursor has not passed it yet.
+    take_number(asm, next)?;
     asm.lea(rax, r11 + CURSOR_STEP as i32)?;
     asm.mov(field(rsi, offset_of!(ProbeHit, cursor)), rax)?;
     asm.mov(rdx, gs(slot!(next_hit)))?;
     copy_hit(asm, rdx, rsi)?;
     asm.add(gs(slot!(next_hit)), HIT_BYTES)?;
     asm.jmp(next)?;
+
     asm.set_label(&mut abandoned)?;
     asm.inc(gs(slot!(calls_abandoned)))?;
     asm.jmp(next)?;
+
     asm.set_label(&mut done)?;
-    watch(asm)?;
+    watch_call(asm)?;
     trap_if_due(asm, EXIT_RETURNED)?;
     restore(asm)?;
     asm.ret()
 }
 
-/// Gives the hit at `rsi` its number, or goes to `unwanted`.
-fn number(asm: &mut CodeAssembler, unwanted: CodeLabel) -> Assembled {
+/// Gives the hit at `rsi` its number, or goes to `unwanted` if that is not among those selected.
+fn take_number(asm: &mut CodeAssembler, unwanted: CodeLabel) -> Assembled {
     asm.mov(rcx, gs(slot!(hit_counter)))?;
     asm.mov(eax, 1)?;
     asm.lock().xadd(qword_ptr(rcx), rax)?;
     asm.lea(rdx, rax + 1)?;
+
     asm.sub(rax, gs(slot!(hits_to_skip)))?;
     asm.jb(unwanted)?;
     asm.cmp(rax, gs(slot!(hits_to_take)))?;
@@ -210,11 +234,15 @@ fn number(asm: &mut CodeAssembler, unwanted: CodeLabel) -> Assembled {
 /// Stores the argument registers in the hit at `rax`, and moves its address to `rsi`.
 fn store_arguments(asm: &mut CodeAssembler) -> Assembled {
     for (index, register) in ARGUMENTS.into_iter().enumerate() {
-        asm.mov(field(rax, offset_of!(ProbeHit, args) + 8 * index), register)?;
+        asm.mov(
+            field(rax, offset_of!(ProbeHit, args) + WORD_BYTES * index),
+            register,
+        )?;
     }
     asm.mov(rsi, rax)
 }
 
+/// Notes the probe and the stack pointer in the hit at `rsi` and, `at_entry`, the return address.
 fn describe_call(asm: &mut CodeAssembler, at_entry: bool) -> Assembled {
     asm.mov(eax, dword_ptr(slot!(probe)).gs())?;
     asm.mov(field(rsi, offset_of!(ProbeHit, probe)), rax)?;
@@ -235,11 +263,10 @@ fn trap_if_due(asm: &mut CodeAssembler, exit: u32) -> Assembled {
     asm.jb(not_yet)?;
     restore(asm)?;
     leave_for_gate(asm, exit)?;
-    asm.set_label(&mut not_yet)?;
-    asm.zero_bytes()
+    set_label_at_end(asm, &mut not_yet)
 }
 
-/// For a routine that has restored the registers.
+/// Goes to the gate instead of returning. The registers must have been restored.
 fn leave_for_gate(asm: &mut CodeAssembler, exit: u32) -> Assembled {
     asm.pop(gs(slot!(resume)))?;
     asm.mov(rsp, gs(slot!(guest_rsp)))?;

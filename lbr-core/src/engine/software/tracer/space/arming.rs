@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::TracedSpace;
-use crate::engine::SiteKind;
+use crate::engine::software::tracer::abi::WORD_BYTES;
 use crate::engine::software::tracer::capture::TracerCapture;
 use crate::engine::software::tracer::holdup::Attempt;
 use crate::engine::software::tracer::routines::MOVING_RETURN_ROUTINE;
 use crate::engine::software::translator::{Passage, PassageKind, ProbeCall};
+use crate::engine::{Site, SiteKind};
 use crate::model::{Mapping, Place, ThreadId};
 
 impl TracedSpace {
@@ -22,6 +23,7 @@ impl TracedSpace {
             let ids = capture.probes_in(mapping.place.module, &file);
             self.arm(capture, mapping, ids);
         }
+
         self.probes.sort_by_key(|probe| probe.address);
         self.probes.dedup_by_key(|probe| probe.address);
         self.passages.sort_by_key(|passage| passage.address);
@@ -29,40 +31,43 @@ impl TracedSpace {
         self.copy_routines(capture);
     }
 
+    /// Arms those of the sites with these `ids` that lie in `mapping`.
     fn arm(&mut self, capture: &TracerCapture<'_>, mapping: Mapping, ids: Range<usize>) {
-        let address_of = |module, offset| {
-            mapping
-                .runtime_address(Place::new(module, offset))
-                .map(|address| address.0)
-        };
         for id in ids {
             let site = &capture.armed[id].site;
-            match address_of(site.place.module, site.place.offset.0) {
-                Some(address) if site.kind == SiteKind::Resolver => {
-                    self.resolvers.push((address, id))
+            if let Some(address) = mapping.runtime_address(site.place) {
+                if site.kind == SiteKind::Resolver {
+                    self.resolvers.push((address.0, id));
+                } else {
+                    self.probes.push(self.probe(capture, address.0, id));
                 }
-                Some(address) => self.probes.push(self.probe(capture, address, id)),
-                None => {}
             }
+            self.add_passages(mapping, site);
+        }
 
-            let jumps = site
-                .shape
-                .jumps_to_entry
-                .iter()
-                .map(|&offset| (offset, PassageKind::LoopsToProbe));
-            let routine = self.vector_of(MOVING_RETURN_ROUTINE);
-            let returns = site.shape.moving_stack_returns.iter().flatten();
-            let returns = returns.map(|&offset| (offset, PassageKind::ReturnsThrough { routine }));
-            for (offset, kind) in jumps.chain(returns) {
-                self.passages.extend(
-                    address_of(site.place.module, offset).map(|address| Passage { address, kind }),
-                );
+        for &(place, id) in &self.chosen {
+            if let Some(address) = mapping.runtime_address(place) {
+                self.probes.push(self.probe(capture, address.0, id));
             }
         }
-        for &(place, id) in &self.chosen {
-            let probe = address_of(place.module, place.offset.0)
-                .map(|address| self.probe(capture, address, id));
-            self.probes.extend(probe);
+    }
+
+    /// Marks the jumps back to a site's entry, and the returns of a Go function.
+    fn add_passages(&mut self, mapping: Mapping, site: &Site) {
+        let routine = self.vector_of(MOVING_RETURN_ROUTINE);
+        let mut add = |offset, kind| {
+            if let Some(address) = mapping.runtime_address(Place::new(site.place.module, offset)) {
+                self.passages.push(Passage {
+                    address: address.0,
+                    kind,
+                });
+            }
+        };
+        for &offset in &site.shape.jumps_to_entry {
+            add(offset, PassageKind::LoopsToProbe);
+        }
+        for &offset in site.shape.moving_stack_returns.iter().flatten() {
+            add(offset, PassageKind::ReturnsThrough { routine });
         }
     }
 
@@ -74,8 +79,9 @@ impl TracedSpace {
         }
     }
 
+    /// The address of the word that holds a routine's address.
     fn vector_of(&self, routine: usize) -> u32 {
-        self.vectors.address() as u32 + 8 * routine as u32
+        self.vectors.address() as u32 + (WORD_BYTES * routine) as u32
     }
 
     pub(crate) fn has_probe_at(&self, address: u64) -> bool {
@@ -84,16 +90,15 @@ impl TracedSpace {
             .is_ok()
     }
 
+    /// Copies in the routines that have been made since the last call.
     pub(crate) fn copy_routines(&mut self, capture: &TracerCapture<'_>) {
-        let routines = &capture.routines;
-        self.routines
-            .write(self.routines_copied, &routines.code[self.routines_copied..]);
+        let (routines, copied) = (&capture.routines, self.routines_copied);
+        self.routines.write(copied, &routines.code[copied..]);
         for (index, &offset) in routines.offsets.iter().enumerate() {
-            if offset >= self.routines_copied {
-                self.vectors.write(
-                    8 * index,
-                    &(self.routines.address() + offset as u64).to_ne_bytes(),
-                );
+            if offset >= copied {
+                let address = self.routines.address() + offset as u64;
+                self.vectors
+                    .write(WORD_BYTES * index, &address.to_ne_bytes());
             }
         }
         self.routines_copied = routines.code.len();
@@ -108,31 +113,43 @@ impl TracedSpace {
     ) -> Attempt {
         while let Some(index) = self.resolvers.iter().position(|&(address, _)| due(address)) {
             let (resolver, id) = self.resolvers[index];
-            let function = self.process.call(
-                thread.tid as i32,
-                resolver,
-                self.resolver_stack.addresses().end,
-            )?;
+            let stack_top = self.resolver_stack.addresses().end;
+            let answer = self.process.call(thread.tid as i32, resolver, stack_top)?;
             self.resolvers.remove(index);
 
-            let function = function.unwrap_or(0);
-            let Some(region) = self.region_at(capture, thread, function)? else {
-                let name = &capture.armed[id].site.name;
-                capture.output.warn(format!(
-                    "the resolver of {name} named no function, so it is not armed"
-                ));
-                continue;
-            };
-            self.chosen
-                .push((self.locator.address(function, region.tag).place, id));
-            if let Err(index) = self
-                .probes
-                .binary_search_by_key(&function, |probe| probe.address)
-            {
-                self.probes.insert(index, self.probe(capture, function, id));
-                self.translator.forget(region.start..region.end);
-                self.wants_recall = true;
-            }
+            // No code lies at 0.
+            self.arm_chosen(capture, thread, answer.unwrap_or(0), id)?;
+        }
+        Ok(())
+    }
+
+    /// Arms the `function` that the resolver with the probe `id` has chosen.
+    fn arm_chosen(
+        &mut self,
+        capture: &mut TracerCapture<'_>,
+        thread: ThreadId,
+        function: u64,
+        id: usize,
+    ) -> Attempt {
+        let region = self.region_at(capture, thread, function)?;
+        let name = &capture.armed[id].site.name;
+        let Some(region) = region else {
+            let text = format!("the resolver of {name} named no function, so it is not armed");
+            capture.output.warn(text);
+            return Ok(());
+        };
+        log::debug!("the resolver of {name} chose the function at {function:#x}");
+
+        let place = self.locator.address(function, region.tag).place;
+        self.chosen.push((place, id));
+        if let Err(index) = self
+            .probes
+            .binary_search_by_key(&function, |probe| probe.address)
+        {
+            self.probes.insert(index, self.probe(capture, function, id));
+            // It may have been translated already, without its probe.
+            self.translator.forget(region.start..region.end);
+            self.wants_recall = true;
         }
         Ok(())
     }

@@ -8,7 +8,8 @@ use crate::engine::software::tracer::process::{SegmentOrder, SegmentPurpose, Tra
 use crate::engine::software::translator::{Passage, ProbeCall, Translator, TranslatorHost};
 use crate::model::ThreadId;
 
-/// What the translator may use of a [`TracedSpace`], with a stopped thread through which to map memory.
+/// What the translator may use of a [`TracedSpace`], with a stopped thread through which to map
+/// memory.
 pub(crate) struct SpaceHost<'a> {
     tid: i32,
     process: &'a mut TracedProcess,
@@ -35,17 +36,16 @@ impl TranslatorHost for SpaceHost<'_> {
     }
 
     fn map_arena(&mut self, near: u64) -> Attempt<SharedMemory> {
-        let (tid, purpose, len) = (self.tid, SegmentPurpose::Arena { near }, self.arena_bytes);
+        let (tid, len) = (self.tid, self.arena_bytes);
+        let purpose = SegmentPurpose::Arena { near };
         self.process.new_segment_for(tid, purpose, |process| {
-            Ok(SegmentOrder::new(
-                purpose,
-                len,
-                place_near(&process.memory.maps(tid)?, near, len),
-            ))
+            let address = place_near(&process.memory.maps(tid)?, near, len);
+            Ok(SegmentOrder::new(purpose, len, address))
         })
     }
 
     fn arena_is_full(&mut self, arena: SharedMemory) {
+        log::debug!("the arena at {:#x} is full", arena.address());
         self.full_arenas.push(arena);
         *self.wants_recall = true;
     }
@@ -72,13 +72,14 @@ impl TracedSpace {
 
     /// Unmaps full arenas, if no thread can be in one.
     pub(crate) fn drop_full_arenas(&mut self, thread: ThreadId) -> Attempt {
-        while let Some(arena) = self
-            .full_arenas
-            .pop_if(|_| self.recalled == 0 && !self.wants_recall)
-        {
-            self.translator.drop_arena(arena);
-            self.process.unmap(thread.tid as i32, arena.addresses());
+        let tid = thread.tid as i32;
+        let all_have_left = self.recalled == 0 && !self.wants_recall;
+        if all_have_left {
+            while let Some(arena) = self.full_arenas.pop() {
+                self.translator.drop_arena(arena);
+                self.process.unmap(tid, arena.addresses());
+            }
         }
-        self.process.finish_chores(thread.tid as i32)
+        self.process.finish_chores(tid)
     }
 }

@@ -23,22 +23,26 @@ use crate::engine::software::translator::{
 };
 use crate::model::{Place, ThreadId};
 
+/// The most memory for threads that is mapped at once.
 const MAX_AREAS_BYTES: usize = 1 << 30;
 
 pub(crate) type SpaceId = u64;
 
+/// What the threads of a process share. A child of `vfork` shares its parent's.
 pub(crate) struct TracedSpace {
     pub(crate) translator: Translator,
     pub(crate) regions: CodeRegions,
     pub(crate) locator: BranchLocator,
     pub(crate) process: TracedProcess,
     pub(crate) writers: WritableFiles,
-    /// Both are sorted by address.
+
+    /// Sorted by address.
     pub(crate) probes: Vec<ProbeCall>,
-    pub(crate) passages: Vec<Passage>,
+    /// The jumps and returns that matter to those probes, also sorted by address.
+    passages: Vec<Passage>,
     /// Ifunc resolvers that have not run yet, each with its probe's id.
-    pub(crate) resolvers: Vec<(u64, usize)>,
-    /// The loader ran them before we came.
+    resolvers: Vec<(u64, usize)>,
+    /// The loader ran them before we came, so they must be run again to learn what they chose.
     pub(crate) resolvers_are_due: bool,
     /// The functions that they chose, which a forked child inherits.
     pub(crate) chosen: Vec<(Place, usize)>,
@@ -47,23 +51,29 @@ pub(crate) struct TracedSpace {
     pub(crate) loading: Option<u64>,
 
     pub(crate) routines: SharedMemory,
-    /// The address of each routine.
-    pub(crate) vectors: SharedMemory,
-    pub(crate) routines_copied: usize,
-    pub(crate) resolver_stack: SharedMemory,
+    /// The address of each routine, through which translated code calls it.
+    vectors: SharedMemory,
+    /// How many bytes of the routines it has so far.
+    routines_copied: usize,
+    resolver_stack: SharedMemory,
+    /// The table of Go's open calls.
     moving_calls: SharedMemory,
+    /// The address of the counter by which its probes number their hits.
     hit_counter: u64,
     /// It could not map the counter that all processes share, so the tracer numbers its hits.
     pub(crate) has_own_hit_counter: bool,
+    /// Memory that no thread has had yet.
     unused_areas: SharedMemory,
+    /// Those of threads that have gone.
     free_areas: Vec<ThreadArea>,
     arena_bytes: usize,
+    /// They are unmapped when every thread has left them.
     full_arenas: Vec<SharedMemory>,
 
     pub(crate) threads: usize,
     /// Translations have become void, so every thread must leave and enter afresh.
     pub(crate) wants_recall: bool,
-    /// Threads that may still be running void translations.
+    /// How many threads may still be running void translations.
     pub(crate) recalled: usize,
     /// The thread for whose system call the others of its process are held.
     pub(crate) soloist: Option<ThreadId>,
@@ -78,7 +88,8 @@ pub(crate) struct TracedSpace {
     pub(crate) has_jit: bool,
 }
 
-/// Beside those that change memory, and those that start threads and programs.
+/// The system calls that stop a thread, beside those that change memory and those that start
+/// threads and programs. `stops/syscalls.rs` says what is done about each.
 const WATCHED: [i64; 13] = [
     libc::SYS_rt_sigreturn,
     libc::SYS_rt_sigaction,
@@ -107,6 +118,8 @@ impl TracedSpace {
             hit_counter,
         } = layout;
         let plan = capture.plan.area;
+
+        // `map_memory` has added up the same sizes.
         let tables = rest.take(TABLE_BYTES);
         let vectors = rest.take(VECTOR_BYTES);
         let resolver_stack = rest.take(RESOLVER_STACK_BYTES);
@@ -157,35 +170,41 @@ impl TracedSpace {
         space
     }
 
+    /// Finds an area for a new thread.
     pub(crate) fn add_thread(
         &mut self,
         capture: &TracerCapture<'_>,
         tid: i32,
     ) -> Attempt<ThreadArea> {
-        let (plan, bytes) = (capture.plan.area, capture.plan.area.bytes());
+        let plan = capture.plan.area;
+        let bytes = plan.bytes();
         if self.free_areas.is_empty() && self.unused_areas.len() < bytes {
-            let len = bytes * self.threads.clamp(1, (MAX_AREAS_BYTES / bytes).max(1));
-            let order = SegmentOrder::new(SegmentPurpose::Threads, len, None);
-            self.unused_areas = self.process.new_segment_for(
-                tid,
-                SegmentPurpose::Threads,
-                |_| Ok(order.clone()),
-            )?;
+            // Make room for as many threads again.
+            let most_areas = (MAX_AREAS_BYTES / bytes).max(1);
+            let len = bytes * self.threads.clamp(1, most_areas);
+            let purpose = SegmentPurpose::Threads;
+            let order = |_: &TracedProcess| Ok(SegmentOrder::new(purpose, len, None));
+            self.unused_areas = self.process.new_segment_for(tid, purpose, order)?;
         }
+
         let gate = self.routines.address() + capture.routines.gate.start;
-        let mut area = self
-            .free_areas
-            .pop()
-            .unwrap_or_else(|| ThreadArea::new(self.unused_areas.take(bytes), plan, gate));
+        let mut area = match self.free_areas.pop() {
+            Some(area) => area,
+            None => ThreadArea::new(self.unused_areas.take(bytes), plan, gate),
+        };
 
         area.clear();
         let slots = area.slots();
         slots.moving_calls = self.moving_calls.address();
         slots.hit_counter = self.hit_counter;
-        (slots.hits_to_skip, slots.hits_to_take) = match self.has_own_hit_counter {
-            true => (0, u64::MAX),
-            false => (capture.selection.skip, capture.selection.count),
-        };
+        if self.has_own_hit_counter {
+            // Its numbers mean nothing, so the tracer must see every hit.
+            slots.hits_to_skip = 0;
+            slots.hits_to_take = u64::MAX;
+        } else {
+            slots.hits_to_skip = capture.selection.skip;
+            slots.hits_to_take = capture.selection.count;
+        }
         self.threads += 1;
         Ok(area)
     }
@@ -193,6 +212,15 @@ impl TracedSpace {
     pub(crate) fn remove_thread(&mut self, area: ThreadArea, was_recalled: bool) {
         self.free_areas.push(area);
         self.threads -= 1;
-        self.recalled -= usize::from(was_recalled);
+        if was_recalled {
+            self.recalled -= 1;
+        }
+    }
+
+    /// Ends a thread's solo, if it has one, so that the others of its process can go on.
+    pub(crate) fn end_solo_of(&mut self, thread: ThreadId) {
+        if self.soloist == Some(thread) {
+            self.soloist = None;
+        }
     }
 }

@@ -16,15 +16,12 @@ impl StoppedThread<'_, '_> {
     }
 
     fn is_in_gate(&self, address: u64) -> bool {
-        self.capture
-            .routines
-            .gate
-            .offsets()
-            .contains(&self.routine_offset(address))
+        let gate = &self.capture.routines.gate;
+        gate.offsets().contains(&self.routine_offset(address))
     }
 
     /// Whether a thread at `address` must run on before its program's registers can be told.
-    pub(super) fn is_busy(&self, address: u64) -> bool {
+    pub(super) fn is_mid_sequence(&self, address: u64) -> bool {
         if self.space.routines.addresses().contains(&address) {
             return !self.is_in_gate(address);
         }
@@ -34,25 +31,23 @@ impl StoppedThread<'_, '_> {
         )
     }
 
+    /// Reads its registers as they are at this stop.
     pub(super) fn load_registers(&mut self) -> Attempt {
         self.thread.registers = self.thread.tracee.registers()?;
-        if self.avoid_restart_syscall() {
+        let were_changed = self.avoid_restart_syscall();
+        if were_changed {
             self.thread.tracee.set_registers(&self.thread.registers)?;
         }
 
         // One that has not yet begun to start its clock can skip that, which spares stepping
         // through it.
-        let clock_starter = self
-            .capture
-            .routines
-            .clock_starter
-            .as_ref()
-            .map(|offsets| offsets.start);
-        if clock_starter == Some(self.routine_offset(self.thread.registers.rip))
+        let offset = self.routine_offset(self.thread.registers.rip);
+        if let Some(clock_starter) = &self.capture.routines.clock_starter
+            && offset == clock_starter.start
             && self.thread.out.is_none()
         {
             let going_to = self.thread.area.slots().resume;
-            if !self.is_busy(going_to) {
+            if !self.is_mid_sequence(going_to) {
                 self.thread.registers.rip = going_to;
             }
         }
@@ -63,21 +58,21 @@ impl StoppedThread<'_, '_> {
     /// never make natively. If its filter forbids that, the call starts over instead. Returns
     /// whether the registers were changed.
     pub(super) fn avoid_restart_syscall(&mut self) -> bool {
-        !self
-            .space
-            .process
-            .filters
-            .allow(libc::SYS_restart_syscall, [0; 6])
-            && start_over(&mut self.thread.registers)
+        let filters = &self.space.process.filters;
+        if filters.allow(libc::SYS_restart_syscall, &[]) {
+            return false;
+        }
+        start_over(&mut self.thread.registers)
     }
 
-    /// Takes it out of the cache, wherever it is.
-    pub(super) fn settle(&mut self) -> Attempt {
+    /// Takes it out of the cache, wherever it is. If it is inside a sequence, it steps to its end
+    /// first.
+    pub(super) fn come_out(&mut self) -> Attempt {
         if self.thread.out.is_some() {
             self.thread.registers.gs_base = 0;
             return Ok(());
         }
-        if self.is_busy(self.thread.registers.rip) {
+        if self.is_mid_sequence(self.thread.registers.rip) {
             self.thread.phase = ThreadPhase::Stepping { past_probe: None };
             return Err(Holdup::Errand(Errand::Step));
         }
@@ -86,7 +81,7 @@ impl StoppedThread<'_, '_> {
 
     /// Whether a thread that is stepping may stop at `address`.
     pub(crate) fn has_stepped_enough(&mut self, address: u64) -> bool {
-        if self.is_busy(address) {
+        if self.is_mid_sequence(address) {
             return false;
         }
         let ThreadPhase::Stepping {
@@ -95,10 +90,16 @@ impl StoppedThread<'_, '_> {
         else {
             return true;
         };
+
         // A `rep` instruction takes a step for each repeat, and may have millions.
-        let is_repeating = std::mem::replace(last_seen, address) == address;
-        is_repeating
-            || !matches!(self.space.translator.position(address), Some(CachePosition::At(at)) if at.is_probed())
+        if *last_seen == address {
+            return true;
+        }
+        *last_seen = address;
+        match self.space.translator.position(address) {
+            Some(CachePosition::At(at)) => !at.is_probed(),
+            _ => true,
+        }
     }
 
     /// Takes it out of the cache without running it. If it is inside a sequence, only its cursor is
@@ -107,8 +108,11 @@ impl StoppedThread<'_, '_> {
         let mut address = self.thread.registers.rip;
         if self.is_in_gate(address) {
             self.leave_gate()?;
-            return self.take_exit().map(drop);
+            self.take_exit()?;
+            return Ok(());
         }
+
+        // One that is starting its clock is as good as at the place to which it is going.
         let clock_starter = self.capture.routines.clock_starter.as_ref();
         if clock_starter.is_some_and(|offsets| offsets.contains(&self.routine_offset(address))) {
             address = self.thread.area.slots().resume;
@@ -116,7 +120,7 @@ impl StoppedThread<'_, '_> {
 
         let thread = &mut *self.thread;
         match self.space.translator.position(address) {
-            Some(CachePosition::At(at)) => self.restore(at),
+            Some(CachePosition::At(at)) => self.come_out_at(at),
             Some(CachePosition::Busy(at)) => {
                 with_gprs(&mut thread.registers, |gprs| {
                     at.recover_cursor(gprs, &mut thread.area)
@@ -125,12 +129,14 @@ impl StoppedThread<'_, '_> {
             None if self.space.routines.addresses().contains(&address) => {
                 thread.area.slots().cursor = thread.registers.r11;
             }
+            // It is at an address of the program's own.
             None => self.now_out(Boundary::plain(address)),
         }
         Ok(())
     }
 
-    pub(super) fn restore(&mut self, at: Boundary) {
+    /// Takes it out of the cache at a boundary between two of the program's instructions.
+    pub(super) fn come_out_at(&mut self, at: Boundary) {
         with_gprs(&mut self.thread.registers, |gprs| {
             at.restore(gprs, &mut self.thread.area)
         });
@@ -139,8 +145,10 @@ impl StoppedThread<'_, '_> {
 
     /// Notes that its registers are the program's, and stops its clock unless the gate has.
     pub(super) fn now_out(&mut self, at: Boundary) {
-        (self.thread.registers.rip, self.thread.registers.gs_base) = (at.pc, 0);
+        self.thread.registers.rip = at.pc;
+        self.thread.registers.gs_base = 0;
         self.thread.out = Some(at);
+
         let slots = self.thread.area.slots();
         if slots.paused_at == 0 {
             slots.paused_at = ticks_now();
@@ -150,21 +158,18 @@ impl StoppedThread<'_, '_> {
 
     fn drain_if_full(&mut self) {
         if self.thread.area.is_full() {
-            self.thread
-                .trail
-                .drain(self.capture, self.space, &mut self.thread.area, None);
+            self.drain_trail();
         }
     }
 
+    /// The index of `pc` as one end of a branch.
     pub(super) fn end_at(&mut self, pc: u64, interrupted: bool) -> u32 {
-        let region = self
-            .space
-            .region_at(self.capture, self.thread.id, pc)
-            .unwrap_or_default();
-        self.space
-            .translator
-            .ends
-            .intern(pc, region.map_or(0, |region| region.tag), interrupted)
+        let tag = match self.space.region_at(self.capture, self.thread.id, pc) {
+            Ok(Some(region)) => region.tag,
+            // The tag of what is not mapped.
+            Ok(None) | Err(_) => 0,
+        };
+        self.space.translator.ends.intern(pc, tag, interrupted)
     }
 
     /// Records the delivery of a signal, or the return from one, for a thread that is out.

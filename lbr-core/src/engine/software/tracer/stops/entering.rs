@@ -4,7 +4,7 @@ use super::StoppedThread;
 use crate::engine::software::tracer::abi::{EXECS, SPAWNS, with_gprs};
 use crate::engine::software::tracer::capture::ticks_now;
 use crate::engine::software::tracer::holdup::Attempt;
-use crate::engine::software::tracer::thread::ThreadPhase;
+use crate::engine::software::tracer::thread::{FaultCause, ThreadPhase};
 use crate::engine::software::translator::{Boundary, take_cursor};
 use crate::linux::follower::{Next, will_restart};
 use crate::linux::process::{NO_SYSCALL, Registers, SYSCALL_BYTES};
@@ -12,12 +12,10 @@ use crate::linux::process::{NO_SYSCALL, Registers, SYSCALL_BYTES};
 impl StoppedThread<'_, '_> {
     /// Sends it into the cache afresh, or lets it go if that is due.
     pub(super) fn enter(&mut self) -> Attempt<Next> {
-        self.settle()?;
-        self.note_return();
+        self.come_out()?;
+        self.answer_recall();
         self.avoid_restart_syscall();
-        self.space
-            .soloist
-            .take_if(|soloist| *soloist == self.thread.id);
+        self.space.end_solo_of(self.thread.id);
         if self.is_leaving() {
             return self.release();
         }
@@ -27,6 +25,7 @@ impl StoppedThread<'_, '_> {
         self.wait_for_soloist()?;
         self.space
             .note_arrival_at(self.capture, id, self.thread.registers.rip)?;
+
         if self.space.resolvers_are_due {
             self.space.resolve(self.capture, id, |_| true)?;
             self.space.resolvers_are_due = false;
@@ -36,17 +35,19 @@ impl StoppedThread<'_, '_> {
         self.rewind_native_call();
         match self.cache_registers()? {
             Some(in_cache) => self.run_in_cache(in_cache, ThreadPhase::Running),
-            None => self.fault(false),
+            None => self.fault(FaultCause::NoCode),
         }
     }
 
-    /// An interrupted `clone` or `execve` always starts again, and must not do so unseen.
+    /// Puts it back before an interrupted `clone` or `execve`. The kernel would start that again,
+    /// and it must not do so unseen.
     fn rewind_native_call(&mut self) {
         let registers = &mut self.thread.registers;
         let number = registers.orig_rax as i64;
         if will_restart(registers) && (SPAWNS.contains(&number) || EXECS.contains(&number)) {
             registers.rip -= SYSCALL_BYTES;
-            registers.rax = std::mem::replace(&mut registers.orig_rax, NO_SYSCALL);
+            registers.rax = registers.orig_rax;
+            registers.orig_rax = NO_SYSCALL;
             self.thread.out = Some(Boundary::plain(registers.rip).probed());
         }
     }
@@ -60,23 +61,20 @@ impl StoppedThread<'_, '_> {
             return Ok(None);
         };
 
-        // The kernel decides whether an interrupted call restarts, by going back over it, on its
-        // way out of a stop.
+        // If the kernel restarts an interrupted call, it moves the thread back over the instruction
+        // (`arch_do_signal_or_restart` in arch/x86/kernel/signal.c). So it must stand after a copy.
         if will_restart(&registers) {
             let call = pc - SYSCALL_BYTES;
-            if let Some(copy) = self.space.translate(id, |translator, host| {
+            let copy = self.space.translate(id, |translator, host| {
                 translator.syscall(host, region, call)
-            })? {
-                return Ok(Some(Registers {
-                    rip: copy + SYSCALL_BYTES,
-                    ..registers
-                }));
+            })?;
+            if let Some(copy) = copy {
+                registers.rip = copy + SYSCALL_BYTES;
+                return Ok(Some(registers));
             }
         }
-        let probed = self
-            .thread
-            .out
-            .is_some_and(|at| at.is_probed() && at.pc == pc);
+
+        let probed = matches!(self.thread.out, Some(at) if at.is_probed() && at.pc == pc);
         registers.rip = self.space.translate(id, |translator, host| {
             translator.body(host, region, pc, probed)
         })?;
@@ -86,31 +84,36 @@ impl StoppedThread<'_, '_> {
         Ok(Some(registers))
     }
 
-    pub(super) fn run_in_cache(
-        &mut self,
-        mut registers: Registers,
-        phase: ThreadPhase,
-    ) -> Attempt<Next> {
+    /// Resumes it at `address` in the cache, with its other registers as they are.
+    pub(super) fn run_in_cache_at(&mut self, address: u64, phase: ThreadPhase) -> Attempt<Next> {
+        let mut registers = self.thread.registers;
+        registers.rip = address;
+        self.run_in_cache(registers, phase)
+    }
+
+    fn run_in_cache(&mut self, mut registers: Registers, phase: ThreadPhase) -> Attempt<Next> {
         if will_restart(&registers) {
             self.start_clock_now();
             // After a system-call stop, the kernel only restarts a call if the thread has a reason
             // to stop again.
             self.thread.tracee.interrupt()?;
         } else if let Some(clock_starter) = &self.capture.routines.clock_starter {
-            let clock_starter = self.space.routines.address() + clock_starter.start;
-            self.thread.area.slots().resume = std::mem::replace(&mut registers.rip, clock_starter);
+            self.thread.area.slots().resume = registers.rip;
+            registers.rip = self.space.routines.address() + clock_starter.start;
         }
         self.put_in_cache(registers, phase)?;
         Ok(self.resume(0))
     }
 
+    /// Gives it the registers with which it runs in the cache, but does not resume it.
     pub(super) fn put_in_cache(&mut self, registers: Registers, phase: ThreadPhase) -> Attempt {
         let gs_base = self.thread.area.slots().address;
         self.thread.tracee.set_registers(&Registers {
             gs_base,
             ..registers
         })?;
-        (self.thread.out, self.thread.phase) = (None, phase);
+        self.thread.out = None;
+        self.thread.phase = phase;
         Ok(())
     }
 
@@ -119,16 +122,17 @@ impl StoppedThread<'_, '_> {
     pub(super) fn start_clock_now(&mut self) {
         let slots = self.thread.area.slots();
         if slots.paused_at != 0 {
-            let paused_for = ticks_now().wrapping_sub(std::mem::take(&mut slots.paused_at));
+            let paused_for = ticks_now().wrapping_sub(slots.paused_at);
+            slots.paused_at = 0;
             slots.paused_ticks = slots.paused_ticks.wrapping_add(paused_for);
         }
     }
 
     /// Has the CPU itself refuse the next instruction, so that the signal is exactly the native
     /// one.
-    pub(super) fn fault(&mut self, undecodable: bool) -> Attempt<Next> {
+    pub(super) fn fault(&mut self, cause: FaultCause) -> Attempt<Next> {
         self.thread.tracee.set_registers(&self.thread.registers)?;
-        self.thread.phase = ThreadPhase::Faulting { undecodable };
+        self.thread.phase = ThreadPhase::Faulting(cause);
         Ok(self.resume(0))
     }
 }

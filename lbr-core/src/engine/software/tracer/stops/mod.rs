@@ -1,4 +1,8 @@
 //! What each stop of a traced thread leads to.
+//!
+//! Every file here adds methods to [`StoppedThread`]. A stop comes in at `serve`, and is handled in
+//! [`traps`], [`signals`] or [`syscalls`]. Most handlers take the thread out of the cache
+//! ([`coming_out`]), and end by sending it in again ([`entering`]) or letting it go ([`release`]).
 
 mod coming_out;
 mod dispatch;
@@ -17,7 +21,6 @@ use super::holdup::{Attempt, Holdup, overwritten};
 use super::space::TracedSpace;
 use super::thread::{HeritageTickets, StopTask, ThreadPhase, TracedThread};
 use crate::linux::follower::{ErrandEnd, Next, Pace, ThreadStop};
-use crate::linux::process::Registers;
 
 /// A stopped thread, with all that handling its stop can touch.
 pub(super) struct StoppedThread<'a, 's> {
@@ -28,10 +31,11 @@ pub(super) struct StoppedThread<'a, 's> {
 }
 
 impl StoppedThread<'_, '_> {
+    /// Deals with a stop, and says what the thread does next.
     pub(super) fn serve(&mut self, stop: ThreadStop) -> Next {
         let mut result = self.on_stop(stop);
         loop {
-            match result {
+            let error = match result {
                 Ok(next) => {
                     self.thread.task = None;
                     return next;
@@ -39,14 +43,22 @@ impl StoppedThread<'_, '_> {
                 Err(Holdup::Errand(errand)) => return Next::Errand(errand),
                 Err(Holdup::Wait) => return Next::Wait,
                 Err(Holdup::Failed(_)) if self.thread.tracee.was_killed() => return Next::Dying,
-                Err(Holdup::Failed(error)) => self.let_process_go(Some(error)),
-            }
-            if std::mem::replace(&mut self.thread.has_failed, true) {
+                Err(Holdup::Failed(error)) => error,
+            };
+
+            self.let_process_go(Some(error));
+            if self.thread.has_failed {
+                log::info!(
+                    "thread {} cannot be let go, so it is killed",
+                    self.thread.id.tid
+                );
                 // SAFETY: a thread that we trace. Its own registers are lost, so it must not run
                 // on.
                 unsafe { libc::kill(self.thread.tracee.0, libc::SIGKILL) };
                 return Next::Dying;
             }
+            self.thread.has_failed = true;
+            // Now that its space is leaving, this lets it go.
             result = self.pursue(StopTask::Enter);
         }
     }
@@ -61,27 +73,25 @@ impl StoppedThread<'_, '_> {
             }
             ThreadStop::Errand(end) => {
                 self.on_errand_end(end)?;
-                self.pursue(self.thread.task.unwrap_or(StopTask::Enter))
+                self.take_up_task()
             }
-            ThreadStop::Turn => self.pursue(self.thread.task.unwrap_or(StopTask::Enter)),
+            ThreadStop::Turn => self.take_up_task(),
         }
     }
 
-    /// Works on `task`, and remembers it in case that halts.
-    pub(super) fn pursue(&mut self, task: StopTask) -> Attempt<Next> {
+    fn take_up_task(&mut self) -> Attempt<Next> {
+        self.pursue(self.thread.task.unwrap_or(StopTask::Enter))
+    }
+
+    /// Works on `task`, and remembers it in case that is held up.
+    fn pursue(&mut self, task: StopTask) -> Attempt<Next> {
         self.thread.task = Some(task);
         match task {
             StopTask::Trap => self.on_trap(),
             StopTask::Syscall { instruction } => self.on_syscall(instruction),
             StopTask::MakeSyscall { instruction, phase } => {
                 self.finish_chores()?;
-                self.run_in_cache(
-                    Registers {
-                        rip: instruction,
-                        ..self.thread.registers
-                    },
-                    phase,
-                )
+                self.run_in_cache_at(instruction, phase)
             }
             StopTask::Enter => self.enter(),
             StopTask::Solo => self.make_solo_call(),
@@ -95,13 +105,16 @@ impl StoppedThread<'_, '_> {
             self.space.process.on_errand_end(self.thread.tracee.0, end);
             return Ok(());
         }
+
         self.thread.phase = ThreadPhase::Running;
         self.load_registers()?;
-        if end == ErrandEnd::Failed
-            && self.is_busy(self.thread.registers.rip)
-            && !self.skip_unreadable_caller()?
-        {
-            return Err(overwritten().into());
+        let has_faulted_in_our_code =
+            end == ErrandEnd::Failed && self.is_mid_sequence(self.thread.registers.rip);
+        if has_faulted_in_our_code {
+            let was_expected = self.skip_unreadable_caller()?;
+            if !was_expected {
+                return Err(overwritten().into());
+            }
         }
         Ok(())
     }
@@ -115,12 +128,14 @@ impl StoppedThread<'_, '_> {
             return self.pursue(StopTask::Enter);
         }
         if !self.must_come_out() {
-            return Ok(if by_job_control {
-                Next::Listen
-            } else {
-                self.resume(0)
-            });
+            if by_job_control {
+                return Ok(Next::Listen);
+            }
+            return Ok(self.resume(0));
         }
+
+        // Its trap is about to be reported, or it is in the middle of something outside the cache.
+        // Either way another stop is sure to come.
         let has_trapped =
             self.routine_offset(self.thread.registers.rip) == self.capture.routines.gate.trapped();
         if has_trapped || self.thread.out.is_some() {
@@ -133,31 +148,47 @@ impl StoppedThread<'_, '_> {
     pub(super) fn on_exiting(&mut self) {
         let has_own_registers =
             self.thread.task.is_none() || matches!(self.thread.phase, ThreadPhase::Stepping { .. });
-        if self.thread.out.is_none() && (!has_own_registers || self.load_registers().is_ok()) {
-            // What cannot be recovered is left out.
-            let _ = self.take_out();
+        if self.thread.out.is_some() {
+            return;
         }
+        if has_own_registers && self.load_registers().is_err() {
+            return;
+        }
+        // What cannot be recovered is left out.
+        let _ = self.take_out();
     }
 
-    pub(super) fn is_leaving(&self) -> bool {
+    /// Whether it is to be let go.
+    fn is_leaving(&self) -> bool {
         self.capture.output.is_over || self.space.is_leaving
     }
 
-    pub(super) fn must_come_out(&self) -> bool {
+    fn must_come_out(&self) -> bool {
         self.thread.recalled || self.is_leaving()
     }
 
-    /// It is out, so it runs no void translation.
-    pub(super) fn note_return(&mut self) {
-        self.space.recalled -= usize::from(std::mem::take(&mut self.thread.recalled));
+    /// Takes note that it is out, and so has answered any recall.
+    fn answer_recall(&mut self) {
+        if self.thread.recalled {
+            self.thread.recalled = false;
+            self.space.recalled -= 1;
+        }
     }
 
-    pub(super) fn finish_chores(&self) -> Attempt {
+    /// Empties its stream and its log of hits, where its registers are not those of a hit.
+    fn drain_trail(&mut self) {
+        let thread = &mut *self.thread;
+        thread
+            .trail
+            .drain(self.capture, self.space, &mut thread.area, None);
+    }
+
+    fn finish_chores(&self) -> Attempt {
         self.space.process.finish_chores(self.thread.tracee.0)
     }
 
     /// Lets it go on as it was, delivering `signal` unless that is 0.
-    pub(super) fn resume(&self, signal: i32) -> Next {
+    fn resume(&self, signal: i32) -> Next {
         if self.thread.recalled {
             // This fails only if the thread has been killed.
             let _ = self.thread.tracee.interrupt();
@@ -171,7 +202,7 @@ impl StoppedThread<'_, '_> {
     fn pace(&self) -> Pace {
         match self.thread.phase {
             ThreadPhase::EnteringSyscall(_) | ThreadPhase::InSyscall(_) => Pace::ToSyscall,
-            ThreadPhase::Delivering | ThreadPhase::Faulting { .. } => Pace::Step,
+            ThreadPhase::Delivering | ThreadPhase::Faulting(_) => Pace::Step,
             ThreadPhase::Running | ThreadPhase::Stepping { .. } => Pace::Free,
         }
     }

@@ -6,16 +6,16 @@ use crate::engine::software::tracer::holdup::{Attempt, untraceable};
 use crate::engine::software::tracer::thread::{
     Farewell, PendingSyscall, ReleaseManner, StopTask, ThreadPhase,
 };
-use crate::linux::follower::{Company, Next, next_instruction};
+use crate::linux::follower::{Next, next_instruction};
 
 impl StoppedThread<'_, '_> {
-    /// Stops tracing this process, which does something that `what` completes "the program ..."
-    /// with.
+    /// Stops tracing this process. `what` completes "the program ...".
     pub(super) fn refuse(&mut self, what: &str) -> Attempt<Next> {
         self.note_refusal(self.thread.registers.rip, what);
         self.release()
     }
 
+    /// Has the process let go at its next stops, for `what` its instruction at `pc` does.
     pub(super) fn note_refusal(&mut self, pc: u64, what: &str) {
         let place = self
             .space
@@ -23,17 +23,16 @@ impl StoppedThread<'_, '_> {
             .live_address(&self.space.regions, pc)
             .place;
         let module = self.capture.finder.modules().get(place.module);
-        self.let_process_go(Some(untraceable(format_args!(
-            "{what} ({}+{})",
-            module.name(),
-            place.offset
-        ))));
+        let error = untraceable(format_args!("{what} ({}+{})", module.name(), place.offset));
+        self.let_process_go(Some(error));
     }
 
+    /// Has every thread of its space let go at its next stop.
     pub(super) fn let_process_go(&mut self, why: Option<Error>) {
         if let Some(error) = why {
             self.capture.output.note_failure(error);
         }
+        log::info!("letting process {} go", self.thread.id.pid);
         self.space.is_leaving = true;
         self.space.wants_recall = true;
     }
@@ -46,7 +45,7 @@ impl StoppedThread<'_, '_> {
         )
     }
 
-    /// Its counts end before the instruction at `end`.
+    /// Lets a thread that is out go. Its counts end before the instruction at `end`.
     pub(super) fn release_counting_to(&mut self, end: u64, manner: ReleaseManner) -> Attempt<Next> {
         self.finish_trail(Some(end));
         self.pursue(StopTask::Release(Farewell {
@@ -68,6 +67,7 @@ impl StoppedThread<'_, '_> {
             .finish(self.capture, self.space, &mut thread.area, end);
     }
 
+    /// Has it do its last chores, and then gives it its program's registers for good.
     pub(super) fn go_on_releasing(&mut self, farewell: Farewell) -> Attempt<Next> {
         self.finish_chores()?;
         if !farewell.has_chores {
@@ -81,12 +81,8 @@ impl StoppedThread<'_, '_> {
         self.show_own_x87_pointer()?;
         self.thread.tracee.set_registers(&self.thread.registers)?;
         Ok(match farewell.manner {
-            ReleaseManner::Together if self.capture.output.is_over => Next::Leave {
-                company: Company::All,
-                signal: 0,
-            },
             ReleaseManner::Together => Next::Leave {
-                company: Company::ItsProcess,
+                company: self.capture.leaving_company(),
                 signal: 0,
             },
             ReleaseManner::Alone => Next::Detach { signal: 0 },
@@ -97,6 +93,7 @@ impl StoppedThread<'_, '_> {
     fn add_last_chores(&mut self, manner: ReleaseManner) {
         let tid = self.thread.tracee.0;
         let is_last = self.space.threads == 1;
+
         // Any thread may be the last of its process to have trapped.
         if is_last
             || !matches!(manner, ReleaseManner::Alone)

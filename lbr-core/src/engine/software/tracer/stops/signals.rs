@@ -4,10 +4,11 @@ use std::mem::offset_of;
 
 use super::StoppedThread;
 use crate::engine::software::area::Reentry;
+use crate::engine::software::tracer::abi::{INT3, SYSCALL_CODE, WORD_BYTES};
 use crate::engine::software::tracer::holdup::{Attempt, Holdup};
 use crate::engine::software::tracer::routines::LOAD_CALLER;
 use crate::engine::software::tracer::thread::{
-    FAULT_ADDRESS, PendingSyscall, SignalAction, SignalDelivery, StopTask, ThreadPhase, action,
+    PendingSyscall, ProbedFrame, SignalAction, SignalDelivery, StopTask, ThreadPhase, TracedThread,
     is_raised,
 };
 use crate::engine::software::translator::{Boundary, CachePosition};
@@ -17,10 +18,15 @@ use crate::model::{Crash, RuntimeAddress};
 
 /// Where the interrupted registers lie in a signal frame's context.
 const SAVED_REGISTERS: u64 = offset_of!(libc::ucontext_t, uc_mcontext) as u64;
-const SAVED_RIP: u64 = SAVED_REGISTERS + 8 * libc::REG_RIP as u64;
-const SAVED_RSP: u64 = SAVED_REGISTERS + 8 * libc::REG_RSP as u64;
+const SAVED_RIP: u64 = SAVED_REGISTERS + WORD_BYTES as u64 * libc::REG_RIP as u64;
+const SAVED_RSP: u64 = SAVED_REGISTERS + WORD_BYTES as u64 * libc::REG_RSP as u64;
 /// Handlers that never return leave their frames on our list, so only this many are kept.
 const MAX_PROBED_FRAMES: usize = 64;
+
+/// With [`INT3`], the instructions that raise a signal of their own.
+const INT: u8 = 0xcd;
+const INT1: u8 = 0xf1;
+const PUSHF: u8 = 0x9c;
 
 impl StoppedThread<'_, '_> {
     /// `signal` is about to be delivered.
@@ -29,37 +35,39 @@ impl StoppedThread<'_, '_> {
         self.load_registers()?;
         let info = tracee.signal_info()?;
         let is_sigtrap = signal == libc::SIGTRAP;
-        if is_sigtrap && let Some(handled) = self.on_own_sigtrap(&info) {
-            return handled;
+        if is_sigtrap && let Some(next) = self.on_own_sigtrap(&info)? {
+            return Ok(next);
+        }
+        if is_raised(&info) {
+            let was_our_fault = self.skip_unreadable_caller()?;
+            if was_our_fault {
+                return Ok(self.resume(0));
+            }
         }
 
-        if is_raised(&info) && self.skip_unreadable_caller()? {
-            return Ok(self.resume(0));
-        }
-        if is_sigtrap && !is_raised(&info) && self.ignores_sigtrap() {
-            undo_spurious_eintr(tracee)?;
-            return Ok(self.resume(0));
-        }
-        match action(tracee.0, signal) {
-            // Natively it is dropped at once; a traced thread is woken for it. Passing it on could
-            // reach a handler that another thread has installed since, with the thread still in the
-            // cache.
+        let action = if is_sigtrap && !is_raised(&info) && self.ignores_sigtrap() {
+            SignalAction::Ignore
+        } else {
+            SignalAction::of(tracee.0, signal)
+        };
+        match action {
+            // Natively it is dropped at once, but a traced thread is woken for it (`sig_ignored` in
+            // kernel/signal.c). Passing it on could reach a handler that another thread has
+            // installed since, with this thread still in the cache.
             SignalAction::Ignore => {
                 undo_spurious_eintr(tracee)?;
                 Ok(self.resume(0))
             }
             SignalAction::Stop => Ok(self.resume(signal)),
-            action => {
+            SignalAction::Handle | SignalAction::Kill { .. } => {
                 if let ThreadPhase::EnteringSyscall(PendingSyscall::Spawn { ticket }) =
                     self.thread.phase
                 {
-                    self.tickets.claim(ticket);
+                    // It gets a new one when it comes back to the call.
+                    self.tickets.cancel(ticket);
                 }
-                self.pursue(StopTask::Deliver(SignalDelivery::new(
-                    info,
-                    action,
-                    self.thread.registers.rip,
-                )))
+                let delivery = SignalDelivery::new(info, action, self.thread.registers.rip);
+                self.pursue(StopTask::Deliver(delivery))
             }
         }
     }
@@ -68,35 +76,30 @@ impl StoppedThread<'_, '_> {
     /// reading one. Returns whether the thread stood at that instruction.
     pub(super) fn skip_unreadable_caller(&mut self) -> Attempt<bool> {
         let offset = self.routine_offset(self.thread.registers.rip) as usize;
-        if !self
-            .capture
-            .routines
-            .code
-            .get(offset..)
-            .is_some_and(|code| code.starts_with(&LOAD_CALLER))
-        {
+        let code = self.capture.routines.code.get(offset..).unwrap_or_default();
+        if !code.starts_with(&LOAD_CALLER) {
             return Ok(false);
         }
+
         self.thread.registers.rax = 0;
         self.thread.registers.rip += LOAD_CALLER.len() as u64;
         self.thread.tracee.set_registers(&self.thread.registers)?;
         Ok(true)
     }
 
-    /// Takes the thread out of the cache, and lets the signal through. It runs no chore, after
-    /// which it could not.
+    /// Takes the thread out of the cache, and lets the signal through. No chore may be done here:
+    /// the thread would leave the stop from which the signal can be delivered.
     pub(super) fn deliver(&mut self, mut delivery: SignalDelivery) -> Attempt<Next> {
-        self.settle()?;
+        self.come_out()?;
         self.note_jump_to_probe();
-        if !std::mem::replace(&mut delivery.is_due, true) {
+        if !delivery.is_due {
+            delivery.is_due = true;
             self.thread.task = Some(StopTask::Deliver(delivery));
             self.step_past_probe()?;
         }
 
         let pc = self.thread.registers.rip;
-        if delivery.fault_address() == Some(delivery.found_at) {
-            delivery.info[FAULT_ADDRESS] = pc;
-        }
+        delivery.show_own_address(pc);
         let info = delivery.info();
         if info.si_signo == libc::SIGTRAP && info.si_code == libc::TRAP_TRACE {
             self.note_refusal(pc, "single-steps itself");
@@ -112,8 +115,9 @@ impl StoppedThread<'_, '_> {
         Ok(self.resume(info.si_signo))
     }
 
-    /// A thread that has looped back to a probe must not leave word of that for its handler's
-    /// probes to find.
+    /// A thread that has looped back to a probe has left a note in its slots, so that the probe
+    /// does not fire. Its handler's probes must not find that note, so it moves to the thread's
+    /// boundary.
     fn note_jump_to_probe(&mut self) {
         let slots = self.thread.area.slots();
         if slots.again == Reentry::ByLoop as u32 {
@@ -129,24 +133,21 @@ impl StoppedThread<'_, '_> {
         if !self.thread.out.is_some_and(Boundary::is_probed) || !self.space.has_probe_at(pc) {
             return Ok(());
         }
-        let mut code = [0; 2];
+
+        let mut code = [0; SYSCALL_CODE.len()];
         self.space.process.memory.read(pc, &mut code);
-        // `syscall` may block, `int3`, `int` and `int1` raise signals of their own, and `pushf`
-        // would see the step.
-        if matches!(code, [0x0f, 0x05] | [0xcc | 0xcd | 0xf1 | 0x9c, _])
-            || self.space.process.has_chores()
-        {
+        // `syscall` may block, the interrupts raise signals of their own, and `pushf` would see
+        // the step.
+        let cannot_step = matches!(code, SYSCALL_CODE | [INT3 | INT | INT1 | PUSHF, _]);
+        if cannot_step || self.space.process.has_chores() {
             return Ok(());
         }
+
         let Ok(Some(in_cache)) = self.cache_registers() else {
             return Ok(());
         };
-        self.put_in_cache(
-            in_cache,
-            ThreadPhase::Stepping {
-                past_probe: Some(in_cache.rip),
-            },
-        )?;
+        let past_probe = Some(in_cache.rip);
+        self.put_in_cache(in_cache, ThreadPhase::Stepping { past_probe })?;
         Err(Holdup::Errand(Errand::Step))
     }
 
@@ -163,28 +164,33 @@ impl StoppedThread<'_, '_> {
 
     /// The kernel has built the signal frame, and the thread is at the handler's first instruction.
     pub(super) fn on_handler(&mut self) -> Attempt<Next> {
-        let (handler, context) = (self.thread.registers.rip, self.thread.registers.rdx);
+        let handler = self.thread.registers.rip;
+        // Every handler gets it as its third argument (`x64_setup_rt_frame`, in arch/x86/kernel).
+        let context = self.thread.registers.rdx;
         let memory = &self.space.process.memory;
-        let (interrupted, rsp) = (
-            memory.read_word(context + SAVED_RIP)?,
-            memory.read_word(context + SAVED_RSP)?,
-        );
-        // They differ if the kernel went back to restart a system call.
-        let was_probed = self
-            .thread
-            .out
-            .is_some_and(|at| at.is_probed() || at.pc != interrupted);
+        let interrupted = memory.read_word(context + SAVED_RIP)?;
+        let rsp = memory.read_word(context + SAVED_RSP)?;
+
+        // The two addresses differ if the kernel went back to restart a system call.
+        let was_probed =
+            matches!(self.thread.out, Some(at) if at.is_probed() || at.pc != interrupted);
         self.thread.out = Some(Boundary::plain(handler));
 
+        // An older frame at this address has been overwritten.
         let frames = &mut self.thread.probed_frames;
-        frames.retain(|&(frame, _)| frame != context);
+        frames.retain(|frame| frame.context != context);
         if was_probed && self.space.has_probe_at(interrupted) {
             frames.drain(..frames.len().saturating_sub(MAX_PROBED_FRAMES));
-            frames.push((context, interrupted));
+            frames.push(ProbedFrame {
+                context,
+                pc: interrupted,
+            });
             self.thread.detour = interrupted;
             let slots = self.thread.area.slots();
-            (slots.again, slots.detour_rsp) = (Reentry::PerhapsByDetour as u32, rsp);
+            slots.again = Reentry::PerhapsByDetour as u32;
+            slots.detour_rsp = rsp;
         }
+
         self.thread.area.hide_calls_below(context);
         self.record_signal(interrupted, true, handler);
         self.pursue(StopTask::Enter)
@@ -193,53 +199,44 @@ impl StoppedThread<'_, '_> {
     /// The `sigreturn` at `pc` has restored the registers from the frame at `context`.
     pub(super) fn on_sigreturn(&mut self, pc: u64, context: u64) -> Attempt<Next> {
         let mut at = Boundary::plain(self.thread.registers.rip);
-        if self.thread.probed_frames.contains(&(context, at.pc)) {
+        let frame = ProbedFrame { context, pc: at.pc };
+        if self.thread.probed_frames.contains(&frame) {
             at = at.probed();
             self.thread.area.slots().again = Reentry::No as u32;
         }
+
         self.now_out(at);
         self.thread.area.show_calls_below(context);
         self.record_signal(pc, false, at.pc);
         self.pursue(StopTask::Enter)
     }
 
+    /// Takes a snapshot, if this is a crash and those are wanted.
     fn on_fatal_signal(&mut self, delivery: &SignalDelivery, dumps_core: bool) {
+        let (pid, signal) = (self.thread.id.pid, delivery.info().si_signo);
+        log::debug!("signal {signal} ends process {pid}");
         // A helper that dies of `SIGPIPE` or `SIGTERM` has not crashed.
-        let is_crash = dumps_core || self.thread.id.pid as i32 == self.capture.root;
-        if !is_crash
-            || !self
-                .capture
-                .plan
-                .snap
-                .as_ref()
-                .is_some_and(|snap| snap.on_crash)
-        {
+        let is_crash = dumps_core || pid as i32 == self.capture.root;
+        if !is_crash || !self.capture.plan.wants_crashes() {
             return;
         }
-        let thread = &mut *self.thread;
-        thread
-            .trail
-            .drain(self.capture, self.space, &mut thread.area, None);
-        let mut snapshot =
-            thread
-                .trail
-                .blank_snapshot(self.capture, self.space, Some(&thread.registers));
-        thread.trail.history(
-            self.capture,
-            self.space,
-            &mut thread.area,
-            &mut snapshot.branches,
-        );
-        let at = self
-            .space
-            .locator
-            .live_address(&self.space.regions, thread.registers.rip);
-        snapshot.crash = Some(Crash::new(
-            delivery.info().si_signo,
-            at,
-            delivery.fault_address().map(RuntimeAddress),
-        ));
-        (snapshot.hit, snapshot.time_ns) = (self.capture.count_hit(), Some(monotonic_ns()));
-        self.capture.output.snapshot(&snapshot);
+
+        self.drain_trail();
+        let (capture, space) = (&mut *self.capture, &*self.space);
+        let TracedThread {
+            trail,
+            area,
+            registers,
+            ..
+        } = &mut *self.thread;
+        let mut snapshot = trail.blank_snapshot(capture, space, Some(registers));
+        trail.history(capture, space, area, &mut snapshot.branches);
+
+        let at = space.locator.live_address(&space.regions, registers.rip);
+        let fault_address = delivery.fault_address().map(RuntimeAddress);
+        snapshot.crash = Some(Crash::new(signal, at, fault_address));
+        snapshot.hit = capture.count_hit();
+        snapshot.time_ns = Some(monotonic_ns());
+        capture.output.snapshot(&snapshot);
     }
 }

@@ -13,7 +13,7 @@ use crate::linux::follower::Next;
 use crate::linux::process::{ProcStatus, SYSCALL_BYTES};
 
 impl StoppedThread<'_, '_> {
-    /// A thread that is out stands before the call.
+    /// Recalls the others, for a thread that is out and stands before such a call.
     pub(super) fn begin_solo(&mut self) -> Attempt<Next> {
         // The others in its space may be its parent's, after `vfork`.
         if self.space.threads > 1
@@ -31,15 +31,15 @@ impl StoppedThread<'_, '_> {
             return self.pursue(StopTask::Enter);
         }
         if self.space.soloist == Some(self.thread.id) {
-            self.note_return();
+            self.answer_recall();
             if self.space.wants_recall || self.space.recalled > 0 {
                 return Err(Holdup::Wait);
             }
         }
+
         self.thread.tracee.set_registers(&self.thread.registers)?;
-        self.thread.phase = ThreadPhase::EnteringSyscall(PendingSyscall::Solo {
-            after: self.thread.registers.rip + SYSCALL_BYTES,
-        });
+        let after = self.thread.registers.rip + SYSCALL_BYTES;
+        self.thread.phase = ThreadPhase::EnteringSyscall(PendingSyscall::Solo { after });
         self.start_clock_now();
         Ok(self.resume(0))
     }

@@ -16,6 +16,7 @@ impl StoppedThread<'_, '_> {
     pub(super) fn spawn(&mut self, flags: u64) -> Attempt<Next> {
         let heritage = self.heritage(flags);
         self.show_own_x87_pointer()?;
+
         let ticket = self.tickets.issue(heritage);
         self.thread.tracee.set_registers(&Registers {
             gs_base: ticket,
@@ -26,7 +27,8 @@ impl StoppedThread<'_, '_> {
         Ok(self.resume(0))
     }
 
-    /// The child has its ticket, and the parent may be let go before it stops again.
+    /// Takes the ticket out of the parent's `gs`. The child has its copy, and the parent may be let
+    /// go before it stops again.
     pub(super) fn on_spawned(&mut self) -> Attempt<Next> {
         let tracee = self.thread.tracee;
         tracee.set_registers(&Registers {
@@ -36,6 +38,7 @@ impl StoppedThread<'_, '_> {
         Ok(self.resume(0))
     }
 
+    /// What a child that is made with these flags takes over.
     fn heritage(&mut self, flags: u64) -> Heritage {
         let (capture, space, thread) = (&mut *self.capture, &*self.space, &mut *self.thread);
         let mut heritage = Heritage {
@@ -49,12 +52,16 @@ impl StoppedThread<'_, '_> {
             chosen: space.chosen.clone(),
             ..Heritage::default()
         };
+
+        // A new process's history begins with its parent's last branches.
         if flags & CLONE_THREAD as u64 == 0 {
             thread.trail.drain(capture, space, &mut thread.area, None);
             thread
                 .trail
                 .history(capture, space, &mut thread.area, &mut heritage.branches);
         }
+
+        // A copy of the stack will return from the same calls.
         if !heritage.shares_memory {
             heritage.paused_ticks = thread.area.slots().paused_ticks;
             heritage.open_calls = thread.area.open_calls();

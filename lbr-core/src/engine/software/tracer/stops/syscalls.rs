@@ -28,24 +28,40 @@ impl StoppedThread<'_, '_> {
             return self.pursue(StopTask::Enter);
         }
         let registers = self.thread.registers;
-        let (number, args @ [first, second, third, ..]) = syscall_arguments(&registers);
+        let (number, args) = syscall_arguments(&registers);
+        let [first, second, third, ..] = args;
         let after = registers.rip + SYSCALL_BYTES;
 
-        let mut phase = ThreadPhase::Running;
+        // An arm that does not return has the call made in the cache, and may ask for its result.
+        let mut pending = None;
         match number {
+            // Signals.
             SYS_rt_sigreturn => {
-                phase = ThreadPhase::EnteringSyscall(PendingSyscall::Sigreturn {
-                    pc: registers.rip,
-                    context: registers.rsp,
-                });
+                let (pc, context) = (registers.rip, registers.rsp);
+                pending = Some(PendingSyscall::Sigreturn { pc, context });
             }
             SYS_rt_sigaction if first as i32 == SIGTRAP => self.before_sigtrap_action(second),
+            SYS_tkill if self.is_sigtrap_for_another(first, second) => return self.begin_solo(),
+            SYS_tgkill | SYS_rt_tgsigqueueinfo if self.is_sigtrap_for_another(second, third) => {
+                return self.begin_solo();
+            }
+
+            // What the engine needs for itself, or cannot translate.
             SYS_arch_prctl if memory_calls::is_about_gs(first) => {
                 return self.refuse(Refusal::UsesGs.describe());
             }
             // Our calls and returns do not use the shadow stack.
             SYS_arch_prctl if first == ARCH_SHSTK_ENABLE => return self.skip_syscall(-EOPNOTSUPP),
             SYS_rseq if self.space.rseq_calls.is_some() => return self.deny_rseq(),
+            SYS_prctl
+                if first as i32 == PR_SET_TSC
+                    && second == PR_TSC_SIGSEGV as u64
+                    && self.capture.has_triggers() =>
+            {
+                return self.refuse("switches off the time-stamp counter, which probes read");
+            }
+
+            // Sandboxes.
             SYS_seccomp | SYS_prctl if let Some(request) = SeccompRequest::of(number, args) => {
                 if let Some(obstacle) = self.take_seccomp_request(request) {
                     return self.refuse(&obstacle);
@@ -56,14 +72,10 @@ impl StoppedThread<'_, '_> {
                     return Ok(next);
                 }
             }
-            SYS_prctl
-                if first as i32 == PR_SET_TSC
-                    && second == PR_TSC_SIGSEGV as u64
-                    && self.capture.has_triggers() =>
-            {
-                return self.refuse("switches off the time-stamp counter, which probes read");
-            }
+
+            // Other tracers.
             SYS_ptrace if first == u64::from(PTRACE_TRACEME) => {
+                log::info!("thread {} asks for another tracer", self.thread.id.tid);
                 self.warn("a process asked for another tracer, so it ran on untraced by lbr");
                 return self.release_counting_to(registers.rip, ReleaseManner::Alone);
             }
@@ -76,50 +88,51 @@ impl StoppedThread<'_, '_> {
                 self.let_process_go(None);
                 return self.make_way_for_tracer(Company::ItsProcess);
             }
+
+            // Threads and programs.
             _ if SPAWNS.contains(&number) => {
                 return self.spawn(clone_flags(number, &registers, &self.space.process.memory));
             }
-            // A thread that is ending can no longer take our memory out of the process, should it
-            // be the last we hold.
-            SYS_exit => return self.release_counting_to(after, ReleaseManner::Alone),
             _ if EXECS.contains(&number) => return self.begin_solo(),
-            SYS_tkill if self.is_sigtrap_for_another(first, second) => return self.begin_solo(),
-            SYS_tgkill | SYS_rt_tgsigqueueinfo if self.is_sigtrap_for_another(second, third) => {
-                return self.begin_solo();
-            }
+            // It is let go before the call. It may be the last that we hold, and once it is ending
+            // it can no longer take our memory out of the process.
+            SYS_exit => return self.release_counting_to(after, ReleaseManner::Alone),
+
+            // Memory, and the code in it.
             SYS_mlockall => {
                 if let Some(next) = self.lock_own_memory(first as i32)? {
                     return Ok(next);
                 }
             }
             SYS_munlockall => self.space.process.locks_future_memory = false,
-            SYS_open | SYS_openat | SYS_openat2 => {
-                let flags = match number {
-                    SYS_open => second,
-                    SYS_openat => third,
-                    _ => self.space.process.memory.read_word(third).unwrap_or(0),
-                };
-                if memory_calls::may_rewrite_file(flags as u8) {
-                    phase = ThreadPhase::EnteringSyscall(PendingSyscall::OpenForWriting);
-                }
+            SYS_open => pending = pending_for_open(second),
+            SYS_openat => pending = pending_for_open(third),
+            SYS_openat2 => {
+                // The flags come first in `struct open_how` (include/uapi/linux/openat2.h).
+                let flags = self.space.process.memory.read_word(third).unwrap_or(0);
+                pending = pending_for_open(flags);
             }
-            _ => {
-                let changed = ChangedMemory::by(number, args);
-                if ChangedMemory::wanted_by(number, args)
-                    .ranges()
-                    .any(|range| self.space.process.overlaps(range))
-                {
-                    return self.refuse("needs addresses at which lbr has put its own memory");
-                }
-                if changed
-                    .ranges()
-                    .any(|range| !self.space.regions.overlapping(range).is_empty())
-                {
-                    phase = ThreadPhase::EnteringSyscall(PendingSyscall::CodeChanged(changed));
-                }
+            _ if self.wants_our_memory(number, args) => {
+                return self.refuse("needs addresses at which lbr has put its own memory");
             }
+            _ => pending = self.pending_for_changed_code(ChangedMemory::by(number, args)),
         }
+
+        let phase = pending.map_or(ThreadPhase::Running, ThreadPhase::EnteringSyscall);
         self.pursue(StopTask::MakeSyscall { instruction, phase })
+    }
+
+    fn wants_our_memory(&self, number: i64, args: [u64; 6]) -> bool {
+        let mut wanted = ChangedMemory::wanted_by(number, args).ranges();
+        wanted.any(|range| self.space.process.overlaps(range))
+    }
+
+    fn pending_for_changed_code(&self, changed: ChangedMemory) -> Option<PendingSyscall> {
+        let holds_code = |range| !self.space.regions.overlapping(range).is_empty();
+        changed
+            .ranges()
+            .any(holds_code)
+            .then_some(PendingSyscall::CodeChanged(changed))
     }
 
     fn is_sigtrap_for_another(&self, tid: u64, signal: u64) -> bool {
@@ -136,7 +149,10 @@ impl StoppedThread<'_, '_> {
         self.space.rseq_calls = Some(earlier_calls + 1);
         // The C library always tries once, and needs it for nothing that a program can see.
         if earlier_calls > 0 {
-            self.warn("the program asked for restartable sequences, and was told that the kernel has none");
+            self.warn(
+                "the program asked for restartable sequences, \
+                 and was told that the kernel has none",
+            );
         }
         self.skip_syscall(-ENOSYS)
     }
@@ -151,11 +167,14 @@ impl StoppedThread<'_, '_> {
         if let Some(obstacle) = filter.obstacle() {
             return Some(format!("installs a seccomp filter that {obstacle}"));
         }
+        log::debug!("process {} installs a seccomp filter", self.thread.id.pid);
         self.space.process.filters.add(filter);
         None
     }
 
+    /// Lets it go after the `company` that it may be about to trace.
     fn make_way_for_tracer(&mut self, company: Company) -> Attempt<Next> {
+        log::info!("thread {} is about to trace others", self.thread.id.tid);
         self.warn("the program uses ptrace itself, so from there it ran on untraced by lbr");
         self.release_counting_to(self.thread.registers.rip, ReleaseManner::After(company))
     }
@@ -167,10 +186,13 @@ impl StoppedThread<'_, '_> {
         self.pursue(StopTask::Enter)
     }
 
+    /// Moves it past the `syscall` that it stands before. That instruction leaves the next one's
+    /// address in `rcx`, and the flags in `r11`.
     pub(super) fn pass_syscall_instruction(&mut self) {
         let registers = &mut self.thread.registers;
         registers.rip += SYSCALL_BYTES;
-        (registers.rcx, registers.r11) = (registers.rip, registers.eflags);
+        registers.rcx = registers.rip;
+        registers.r11 = registers.eflags;
         self.thread.out = Some(Boundary::plain(registers.rip));
     }
 
@@ -184,34 +206,40 @@ impl StoppedThread<'_, '_> {
             }
             _ => return Ok(self.resume(0)),
         };
+
         self.thread.phase = ThreadPhase::Running;
         self.load_registers()?;
         let result = self.thread.registers.rax as i64;
 
         match pending {
             PendingSyscall::Sigreturn { pc, context } => return self.on_sigreturn(pc, context),
-            PendingSyscall::CodeChanged(changed)
-                if self.thread.registers.orig_rax as i64 == SYS_munmap =>
-            {
-                changed
-                    .ranges()
-                    .for_each(|range| self.space.code_unmapped(range));
+            PendingSyscall::CodeChanged(changed) => {
+                let is_munmap = self.thread.registers.orig_rax as i64 == SYS_munmap;
+                for range in changed.ranges() {
+                    if is_munmap {
+                        self.space.code_unmapped(range);
+                    } else {
+                        self.space.code_changed(range);
+                    }
+                }
             }
-            PendingSyscall::CodeChanged(changed) => changed
-                .ranges()
-                .for_each(|range| self.space.code_changed(range)),
-            PendingSyscall::OpenForWriting if result >= 0 => {
-                self.space.note_writer(self.thread.id, result as i32)
+            PendingSyscall::OpenForWriting => {
+                if result >= 0 {
+                    self.space.note_writer(self.thread.id, result as i32);
+                }
             }
-            PendingSyscall::OpenForWriting => {}
             PendingSyscall::Solo { .. } => self.now_out(Boundary::plain(self.thread.registers.rip)),
             PendingSyscall::Spawn { ticket } => {
                 if result < 0 {
-                    self.tickets.claim(ticket);
+                    self.tickets.cancel(ticket);
                 }
                 self.now_out(Boundary::plain(self.thread.registers.rip));
             }
         }
         self.pursue(StopTask::Enter)
     }
+}
+
+fn pending_for_open(flags: u64) -> Option<PendingSyscall> {
+    memory_calls::may_rewrite_file(flags as u8).then_some(PendingSyscall::OpenForWriting)
 }

@@ -7,10 +7,9 @@ use crate::engine::software::tracer::holdup::{Attempt, overwritten};
 use crate::engine::software::tracer::routines::{
     EXIT_DETOUR, EXIT_ENTERED, EXIT_MISS, EXIT_RETURNED,
 };
-use crate::engine::software::tracer::thread::{StopTask, ThreadPhase};
+use crate::engine::software::tracer::thread::{FaultCause, StopTask, ThreadPhase};
 use crate::engine::software::translator::{Boundary, CachePosition, ExitReason};
 use crate::linux::follower::Next;
-use crate::linux::process::Registers;
 use crate::model::BranchKind;
 
 impl StoppedThread<'_, '_> {
@@ -21,6 +20,7 @@ impl StoppedThread<'_, '_> {
         if self.thread.area.slots().exit == EXIT_MISS && !must_come_out {
             return self.on_miss();
         }
+
         match self.take_exit()? {
             Some(ExitReason::Syscall { instruction }) if !must_come_out => {
                 match self.dispatch_syscall()? {
@@ -28,7 +28,7 @@ impl StoppedThread<'_, '_> {
                     None => self.pursue(StopTask::Syscall { instruction }),
                 }
             }
-            Some(ExitReason::Undecodable) => self.fault(true),
+            Some(ExitReason::Undecodable) => self.fault(FaultCause::Undecodable),
             Some(ExitReason::Refused(refusal)) => self.refuse(refusal.describe()),
             _ => self.pursue(StopTask::Enter),
         }
@@ -38,6 +38,7 @@ impl StoppedThread<'_, '_> {
     fn on_miss(&mut self) -> Attempt<Next> {
         let (id, target) = (self.thread.id, self.thread.registers.r10);
         self.finish_chores()?;
+
         // The loader reaches both the entry point and ifunc resolvers by indirect branches.
         self.space.note_arrival_at(self.capture, id, target)?;
         self.space.region_at(self.capture, id, target)?;
@@ -47,22 +48,16 @@ impl StoppedThread<'_, '_> {
         let Some(region) = self.space.regions.at(target) else {
             // A branch to a non-canonical address faults itself; any other is taken, and its target
             // faults.
-            let is_taken = (target << 16) as i64 >> 16 == target as i64;
-            self.leave_lookup(is_taken);
-            return self.fault(false);
+            self.leave_lookup(is_canonical(target));
+            return self.fault(FaultCause::NoCode);
         };
         let pad = self
             .space
             .translate(id, |translator, host| translator.pad(host, region, target))?;
-        self.run_in_cache(
-            Registers {
-                rip: pad,
-                ..self.thread.registers
-            },
-            ThreadPhase::Running,
-        )
+        self.run_in_cache_at(pad, ThreadPhase::Running)
     }
 
+    /// Undoes what the gate has done so far, to its signal mask and its registers.
     pub(super) fn leave_gate(&mut self) -> Attempt {
         let offset = self.routine_offset(self.thread.registers.rip);
         let (gate, slots) = (&self.capture.routines.gate, self.thread.area.slots());
@@ -73,51 +68,68 @@ impl StoppedThread<'_, '_> {
         Ok(())
     }
 
-    /// Takes it out of the cache from its exit. The reason is returned where the caller may want to
-    /// act on it.
+    /// Takes it out of the cache from its exit. If that is one of the translator's, the caller may
+    /// want to act on its reason.
     pub(super) fn take_exit(&mut self) -> Attempt<Option<ExitReason>> {
-        let (translator, thread) = (&mut self.space.translator, &mut *self.thread);
-        let (id, called_from) = (thread.area.slots().exit, thread.area.slots().resume);
-        match (id, translator.exit(id), translator.position(called_from)) {
-            (EXIT_MISS, ..) => {
-                // A return must pass a pad to be seen, so it is run again. `loop` cannot be, and
-                // need not.
-                thread.area.slots().cursor = thread.registers.r11;
-                let is_taken =
-                    translator.ends.get(thread.area.pending().source()).kind == BranchKind::Cond;
-                self.leave_lookup(is_taken);
-                return Ok(None);
-            }
-            (EXIT_RETURNED, ..) => {
-                let area = &mut thread.area;
-                let at = with_gprs(&mut thread.registers, |gprs| {
+        let id = self.thread.area.slots().exit;
+        match id {
+            EXIT_MISS => self.take_missed_lookup(),
+            EXIT_RETURNED => {
+                let (translator, area) = (&self.space.translator, &mut self.thread.area);
+                let at = with_gprs(&mut self.thread.registers, |gprs| {
                     translator.finish_lookup(gprs, area, |entry| entry)
                 });
                 self.now_out(at);
+                self.send_hits();
             }
-            (EXIT_ENTERED, _, Some(CachePosition::Busy(at))) => self.restore(at.probed()),
-            (EXIT_DETOUR, _, Some(CachePosition::Busy(at))) => {
-                self.restore(at);
+            EXIT_ENTERED => {
+                let at = self.calling_probe()?;
+                self.come_out_at(at.probed());
+                self.send_hits();
+            }
+            EXIT_DETOUR => {
+                let at = self.calling_probe()?;
+                self.come_out_at(at);
                 self.end_detour(at);
-                return Ok(None);
             }
-            (_, Some(exit), _) => {
+            _ => {
+                let exit = self.space.translator.exit(id).ok_or_else(overwritten)?;
                 if let ExitReason::Stale { unit } = exit.reason {
-                    translator.forget_unit(unit);
+                    self.space.translator.forget_unit(unit);
                 }
-                self.restore(exit.at);
+                self.come_out_at(exit.at);
                 return Ok(Some(exit.reason));
             }
-            _ => return Err(overwritten().into()),
         }
-        let thread = &mut *self.thread;
-        thread.trail.drain(
-            self.capture,
-            self.space,
-            &mut thread.area,
-            Some(&thread.registers),
-        );
         Ok(None)
+    }
+
+    /// The instruction whose probe called the routine that has trapped.
+    fn calling_probe(&mut self) -> Attempt<Boundary> {
+        let called_from = self.thread.area.slots().resume;
+        match self.space.translator.position(called_from) {
+            Some(CachePosition::Busy(at)) => Ok(at),
+            _ => Err(overwritten().into()),
+        }
+    }
+
+    /// Sends the hits in its log. It is out, and stands at the last of them.
+    fn send_hits(&mut self) {
+        let thread = &mut *self.thread;
+        let registers = Some(&thread.registers);
+        thread
+            .trail
+            .drain(self.capture, self.space, &mut thread.area, registers);
+    }
+
+    /// Takes it out before the branch, which is run again: only a landing pad sees a return. The
+    /// exception is a conditional such as `loop`, which cannot be undone and is no return.
+    fn take_missed_lookup(&mut self) {
+        let area = &mut self.thread.area;
+        area.slots().cursor = self.thread.registers.r11;
+        let source = self.space.translator.ends.get(area.pending().source());
+        let is_taken = source.kind == BranchKind::Cond;
+        self.leave_lookup(is_taken);
     }
 
     /// A probe has been reached with the stack pointer that the thread had when a handler
@@ -125,7 +137,8 @@ impl StoppedThread<'_, '_> {
     fn end_detour(&mut self, at: Boundary) {
         let area = &mut self.thread.area;
         area.slots().again = Reentry::No as u32;
-        // A new call may come through a PLT stub.
+
+        // A new call may come through a PLT stub, and is then the last branch but one.
         let ends = &self.space.translator.ends;
         let is_new_call = area
             .newest(2)
@@ -135,9 +148,14 @@ impl StoppedThread<'_, '_> {
         }
     }
 
-    /// Takes it out of an indirect branch that has no pad, to either side of that branch.
+    /// Takes it out of an indirect branch that has no pad: to its target if it `is_taken`, and
+    /// otherwise to the branch itself.
     fn leave_lookup(&mut self, is_taken: bool) {
-        let target = is_taken.then(|| self.end_at(self.thread.registers.r10, false));
+        let mut target = None;
+        if is_taken {
+            target = Some(self.end_at(self.thread.registers.r10, false));
+        }
+
         let (translator, area) = (&self.space.translator, &mut self.thread.area);
         let at = with_gprs(&mut self.thread.registers, |gprs| match target {
             Some(target) => translator
@@ -146,4 +164,10 @@ impl StoppedThread<'_, '_> {
         });
         self.now_out(at);
     }
+}
+
+/// Whether the bits of an address above the lowest 48 all repeat the highest of those.
+fn is_canonical(address: u64) -> bool {
+    const UNUSED_BITS: u32 = u64::BITS - 48;
+    (address << UNUSED_BITS) as i64 >> UNUSED_BITS == address as i64
 }

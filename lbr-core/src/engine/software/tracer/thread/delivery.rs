@@ -1,7 +1,11 @@
 //! A signal on its way to the program, and what it will do there.
 
+use libc::*;
+
+use crate::engine::software::tracer::abi::AUDIT_ARCH_X86_64;
 use crate::linux::process::ProcStatus;
 
+/// What a signal does to a process.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum SignalAction {
     Handle,
@@ -10,26 +14,54 @@ pub(crate) enum SignalAction {
     Kill { dumps_core: bool },
 }
 
+impl SignalAction {
+    /// What `signal` would do to a thread now. The default actions are from signal(7).
+    pub(crate) fn of(tid: i32, signal: i32) -> Self {
+        let status = ProcStatus::of(tid);
+        if status.has_signal("SigCgt", signal) {
+            return Self::Handle;
+        }
+        if status.has_signal("SigIgn", signal) {
+            return Self::Ignore;
+        }
+        match signal {
+            SIGCHLD | SIGCONT | SIGURG | SIGWINCH => Self::Ignore,
+            SIGSTOP | SIGTSTP | SIGTTIN | SIGTTOU => Self::Stop,
+            SIGQUIT | SIGILL | SIGTRAP | SIGABRT | SIGBUS | SIGFPE | SIGSEGV | SIGXCPU
+            | SIGXFSZ | SIGSYS => Self::Kill { dumps_core: true },
+            _ => Self::Kill { dumps_core: false },
+        }
+    }
+}
+
 /// A signal on its way to a handler, or to ending the process.
 #[derive(Clone, Copy)]
 pub(crate) struct SignalDelivery {
-    pub(crate) info: SignalInfo,
+    info: SignalWords,
     pub(crate) action: SignalAction,
     /// Where the signal found the thread.
-    pub(crate) found_at: u64,
+    found_at: u64,
     /// It need not wait for the instruction after a probe.
     pub(crate) is_due: bool,
 }
 
-/// A `siginfo_t`, as plain words.
-pub(crate) type SignalInfo = [u64; 16];
+/// A `siginfo_t` as plain words, which unlike it can be changed and sent between threads. Its
+/// layout is in include/uapi/asm-generic/siginfo.h.
+type SignalWords = [u64; 16];
+/// The words of `si_signo` and of `si_code`.
+const NUMBER_WORD: usize = 0;
+const CODE_WORD: usize = 1;
 /// The word that holds a fault's address: of the data or, for some signals, of the instruction.
-pub(crate) const FAULT_ADDRESS: usize = 2;
+const ADDRESS_WORD: usize = 2;
+/// For `SIGSYS`, the word of `si_syscall` and, above it, `si_arch`.
+const SYSCALL_WORD: usize = 3;
+/// The `si_code` of a system call that was dispatched.
+const SYS_USER_DISPATCH: u64 = 2;
 
 impl SignalDelivery {
-    pub(crate) fn new(info: libc::siginfo_t, action: SignalAction, found_at: u64) -> Self {
+    pub(crate) fn new(info: siginfo_t, action: SignalAction, found_at: u64) -> Self {
         // SAFETY: `siginfo_t` is 128 bytes of integers.
-        let words = unsafe { std::mem::transmute::<libc::siginfo_t, SignalInfo>(info) };
+        let words = unsafe { std::mem::transmute::<siginfo_t, SignalWords>(info) };
         Self {
             info: words,
             action,
@@ -38,36 +70,45 @@ impl SignalDelivery {
         }
     }
 
-    pub(crate) fn info(&self) -> libc::siginfo_t {
-        // SAFETY: as above.
-        unsafe { std::mem::transmute::<SignalInfo, libc::siginfo_t>(self.info) }
+    /// The `SIGSYS` for a dispatched call that ends at `after`, as `trigger_sigsys` in
+    /// kernel/entry/syscall_user_dispatch.c makes it.
+    pub(crate) fn of_dispatched_call(number: i64, after: u64) -> Self {
+        let mut info = SignalWords::default();
+        info[NUMBER_WORD] = SIGSYS as u64;
+        info[CODE_WORD] = SYS_USER_DISPATCH;
+        info[ADDRESS_WORD] = after;
+        info[SYSCALL_WORD] = u64::from(AUDIT_ARCH_X86_64) << u32::BITS | u64::from(number as u32);
+        Self {
+            info,
+            action: SignalAction::Handle,
+            found_at: after,
+            is_due: true,
+        }
+    }
+
+    pub(crate) fn info(&self) -> siginfo_t {
+        // SAFETY: `siginfo_t` is 128 bytes of integers.
+        unsafe { std::mem::transmute::<SignalWords, siginfo_t>(self.info) }
     }
 
     pub(crate) fn fault_address(&self) -> Option<u64> {
         let info = self.info();
-        (is_raised(&info) && info.si_code != libc::SI_KERNEL).then_some(self.info[FAULT_ADDRESS])
+        (is_raised(&info) && info.si_code != SI_KERNEL).then_some(self.info[ADDRESS_WORD])
+    }
+
+    /// If the signal names the instruction in the cache, has it name the program's own, at `pc`.
+    pub(crate) fn show_own_address(&mut self, pc: u64) {
+        if self.fault_address() == Some(self.found_at) {
+            self.info[ADDRESS_WORD] = pc;
+        }
     }
 }
 
-/// Whether an instruction of the thread raised the signal.
-pub(crate) fn is_raised(info: &libc::siginfo_t) -> bool {
-    use libc::*;
-    matches!(
+/// Whether an instruction of the thread raised the signal. Only the kernel gives positive codes.
+pub(crate) fn is_raised(info: &siginfo_t) -> bool {
+    let is_fault = matches!(
         info.si_signo,
         SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP | SIGSYS
-    ) && info.si_code > 0
-}
-
-pub(crate) fn action(tid: i32, number: i32) -> SignalAction {
-    use libc::*;
-    let status = ProcStatus::of(tid);
-    match number {
-        _ if status.has_signal("SigCgt", number) => SignalAction::Handle,
-        _ if status.has_signal("SigIgn", number) => SignalAction::Ignore,
-        SIGCHLD | SIGCONT | SIGURG | SIGWINCH => SignalAction::Ignore,
-        SIGSTOP | SIGTSTP | SIGTTIN | SIGTTOU => SignalAction::Stop,
-        SIGQUIT | SIGILL | SIGTRAP | SIGABRT | SIGBUS | SIGFPE | SIGSEGV | SIGXCPU | SIGXFSZ
-        | SIGSYS => SignalAction::Kill { dumps_core: true },
-        _ => SignalAction::Kill { dumps_core: false },
-    }
+    );
+    is_fault && info.si_code > 0
 }

@@ -5,9 +5,10 @@
 //! place. The rules are in Documentation/admin-guide/syscall-user-dispatch.rst and
 //! kernel/entry/syscall_user_dispatch.c.
 
-use crate::engine::software::tracer::process::{ChoreSequel, TracedProcess};
+use crate::engine::software::tracer::process::TracedProcess;
 use crate::linux::process::Tracee;
 
+/// This and the modes are from include/uapi/linux/prctl.h.
 pub(crate) const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
 pub(crate) const MODE_OFF: u64 = 0;
 pub(crate) const MODE_ON: u64 = 1;
@@ -26,16 +27,18 @@ pub(crate) struct SyscallDispatch {
 }
 
 impl SyscallDispatch {
-    /// Takes the settings of a running thread from the kernel.
+    /// Takes the settings of a running thread from the kernel, and switches them off there.
     pub(crate) fn take_over(tracee: Tracee) -> Option<Self> {
         let [mode, selector, start, len] = tracee.dispatch_settings().ok()?;
-        (mode != MODE_OFF && tracee.set_dispatch_settings([MODE_OFF, 0, 0, 0]).is_ok()).then_some(
-            Self {
-                start,
-                len,
-                selector,
-            },
-        )
+        if mode == MODE_OFF {
+            return None;
+        }
+        tracee.set_dispatch_settings([MODE_OFF, 0, 0, 0]).ok()?;
+        Some(Self {
+            start,
+            len,
+            selector,
+        })
     }
 
     /// Undoes [`take_over`](Self::take_over).
@@ -44,8 +47,9 @@ impl SyscallDispatch {
         tracee.set_dispatch_settings([mode, self.selector, start, len])
     }
 
-    /// Adds the chore of handing them to the kernel, which works on any that has them. No other
-    /// chore can follow.
+    /// Adds the chore of handing the settings to the kernel. Unlike [`put_back`](Self::put_back),
+    /// that works before Linux 6.4. It must be the last chore, since a later one could be
+    /// dispatched.
     pub(crate) fn give_back(self, process: &mut TracedProcess, tid: i32) {
         let (mode, start, len) = self.mode_and_range();
         let args = [
@@ -55,11 +59,11 @@ impl SyscallDispatch {
             len,
             self.selector,
         ];
-        process.add_syscall(tid, libc::SYS_prctl, &args, ChoreSequel::Nothing);
+        process.add_syscall(tid, libc::SYS_prctl, &args);
     }
 
     /// The kernel keeps an inclusive range as the rest of memory, and takes it back only as it was
-    /// given.
+    /// given (`task_set_syscall_user_dispatch`).
     fn mode_and_range(self) -> (u64, u64, u64) {
         match self.start.checked_add(self.len) {
             Some(_) => (MODE_ON, self.start, self.len),

@@ -10,7 +10,8 @@ use crate::engine::software::tracer::process::{SeccompFilters, SegmentFootprint,
 use crate::engine::software::tracer::space::SpaceId;
 use crate::model::{Branch, Place};
 
-/// Tickets count up from here. The kernel takes only a user address as the base of `gs`.
+/// Tickets count up from here. The kernel takes only a user address as the base of `gs`
+/// (`putreg` in arch/x86/kernel/ptrace.c). This one spells "lbr", and is unlikely to be in use.
 const FIRST_TICKET: u64 = 0x6c62_7200_0000;
 
 /// What a new thread starts with.
@@ -25,9 +26,11 @@ pub(crate) struct Heritage {
     pub(crate) filters: SeccompFilters,
     pub(crate) writers: WritableFiles,
     pub(crate) ignores_sigtrap: bool,
+    /// Its process may have restartable sequences, since it ran before lbr came.
     pub(crate) keeps_rseq: bool,
+    /// Its parent's last branches.
     pub(crate) branches: Vec<Branch>,
-    /// With the address of their `test` relative to the routines.
+    /// Its parent's watched calls, with the address of their `test` relative to the routines.
     pub(crate) open_calls: Vec<ProbeHit>,
     pub(crate) paused_ticks: u64,
     /// The functions that ifunc resolvers chose, each with its probe's id.
@@ -44,11 +47,17 @@ pub(crate) struct HeritageTickets {
 impl HeritageTickets {
     pub(crate) fn issue(&mut self, heritage: Heritage) -> u64 {
         self.issued += 1;
-        self.unclaimed.insert(FIRST_TICKET + self.issued, heritage);
-        FIRST_TICKET + self.issued
+        let ticket = FIRST_TICKET + self.issued;
+        self.unclaimed.insert(ticket, heritage);
+        ticket
     }
 
     pub(crate) fn claim(&mut self, ticket: u64) -> Option<Heritage> {
         self.unclaimed.remove(&ticket)
+    }
+
+    /// No child was made for this ticket.
+    pub(crate) fn cancel(&mut self, ticket: u64) {
+        self.unclaimed.remove(&ticket);
     }
 }

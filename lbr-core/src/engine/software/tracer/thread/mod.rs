@@ -4,7 +4,7 @@ mod delivery;
 mod dispatch;
 mod heritage;
 
-pub(super) use delivery::{FAULT_ADDRESS, SignalAction, SignalDelivery, action, is_raised};
+pub(super) use delivery::{SignalAction, SignalDelivery, is_raised};
 pub(super) use dispatch::{MODE_OFF, MODE_ON, PR_SET_SYSCALL_USER_DISPATCH, SyscallDispatch};
 pub(super) use heritage::{Heritage, HeritageTickets};
 
@@ -36,43 +36,58 @@ pub(crate) struct TracedThread {
     /// The work on it has failed once, and it is being let go. If that fails too, it cannot be.
     pub(crate) has_failed: bool,
     pub(crate) dispatch: Option<SyscallDispatch>,
-    /// The signal frames that interrupted an instruction whose probe had fired: their address, and
-    /// its.
-    pub(crate) probed_frames: Vec<(u64, u64)>,
-    /// The last of those instructions, to which its handler may come back by another way than
-    /// `sigreturn`.
+    /// Handlers that have interrupted an instruction whose probe had fired, oldest first.
+    pub(crate) probed_frames: Vec<ProbedFrame>,
+    /// The last instruction that was so interrupted. Its handler may come back to it by a *detour*:
+    /// another way than `sigreturn`, as Go's does.
     pub(crate) detour: u64,
+}
+
+/// A signal frame, on the return from which a probe must not fire again.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ProbedFrame {
+    /// The address of the frame's `ucontext_t`.
+    pub(crate) context: u64,
+    /// The instruction that was interrupted.
+    pub(crate) pc: u64,
 }
 
 /// What a thread was last resumed for.
 #[derive(Clone, Copy)]
 pub(crate) enum ThreadPhase {
+    /// To run in the cache.
     Running,
     /// To make a system call whose result we need.
     EnteringSyscall(PendingSyscall),
+    /// To finish that call, which it has entered.
     InSyscall(PendingSyscall),
-    /// To take a signal.
+    /// To take a signal, and stop at the first instruction of its handler.
     Delivering,
     /// To run one instruction natively, which should fault.
-    Faulting {
-        undecodable: bool,
-    },
-    /// To step out of a sequence, and to the instruction after its probe if it was last seen at
-    /// this address.
+    Faulting(FaultCause),
+    /// To step out of a sequence of translated code.
     Stepping {
+        /// Set if it must also run the instruction after a probe: where it was last seen.
         past_probe: Option<u64>,
     },
 }
 
-/// Where the work on a stopped thread goes on after a [`Holdup`].
+/// Why an instruction has no translation.
+#[derive(Clone, Copy)]
+pub(crate) enum FaultCause {
+    /// No executable memory lies there, or where it branches to.
+    NoCode,
+    /// The translator could not decode it. If the CPU can, the process is let go.
+    Undecodable,
+}
+
+/// The work on a stopped thread, which is taken up again after a holdup.
 #[derive(Clone, Copy)]
 pub(crate) enum StopTask {
     /// Deal with the exit that it took to the gate.
     Trap,
     /// Look at the system call that it stands before, whose copy in the cache is at `instruction`.
-    Syscall {
-        instruction: u64,
-    },
+    Syscall { instruction: u64 },
     /// Have it make that call.
     MakeSyscall {
         instruction: u64,
@@ -82,11 +97,14 @@ pub(crate) enum StopTask {
     Enter,
     /// Have it make a call while the others of its process are held.
     Solo,
+    /// Take it out of the cache, and let a signal through.
     Deliver(SignalDelivery),
+    /// Let it go.
     Release(Farewell),
 }
 
 impl TracedThread {
+    /// Whether it is in a system call that it has made from outside the cache.
     pub(crate) fn is_in_native_call(&self) -> bool {
         matches!(
             self.phase,
@@ -98,18 +116,16 @@ impl TracedThread {
 /// What to do when a system call is over.
 #[derive(Clone, Copy)]
 pub(crate) enum PendingSyscall {
-    Sigreturn {
-        pc: u64,
-        context: u64,
-    },
+    /// The `sigreturn` at `pc`, from the signal frame at `context`.
+    Sigreturn { pc: u64, context: u64 },
+    /// A call that may unmap or change code.
     CodeChanged(ChangedMemory),
-    Spawn {
-        ticket: u64,
-    },
-    /// An `execve` that works is never over, and the thread's counts then end `after` it.
-    Solo {
-        after: u64,
-    },
+    /// A call that makes a thread or a process, for which this ticket was issued.
+    Spawn { ticket: u64 },
+    /// A call for which the other threads are held. If it is an `execve` that works it is never
+    /// over, and the thread's counts end at the address `after` it.
+    Solo { after: u64 },
+    /// A call that opens a file through which code may be changed.
     OpenForWriting,
 }
 
@@ -121,6 +137,7 @@ pub(crate) struct Farewell {
     pub(crate) has_chores: bool,
 }
 
+/// When a thread is let go.
 #[derive(Clone, Copy)]
 pub(crate) enum ReleaseManner {
     /// With the rest of its process, or with all threads if the capture is over.

@@ -7,12 +7,12 @@ use std::collections::VecDeque;
 
 use routes::RouteTracker;
 
-use super::capture::TracerCapture;
+use super::capture::{CapturePlan, TracerCapture};
 use super::space::TracedSpace;
-use crate::engine::Hits;
 use crate::engine::software::area::{BranchEntry, ProbeHit, RecordingMode, ThreadArea};
 use crate::engine::software::counter::EntryCounter;
 use crate::engine::software::totals::{CountedSpan, totals};
+use crate::engine::software::translator::BranchEnds;
 use crate::linux::process::Registers;
 use crate::model::{Branch, Event, KindSet, Place, Steps, ThreadId};
 
@@ -25,8 +25,11 @@ pub(crate) struct BranchTrail {
     /// The newest entries of the stream that pass the filter, oldest first.
     recent: VecDeque<BranchEntry>,
 
+    /// For a recording.
     counter: Option<EntryCounter>,
+    /// For snapshots that hold their call's route.
     routes: Option<RouteTracker>,
+    /// This and `steps` are kept only for their memory.
     hits: Vec<ProbeHit>,
     steps: Vec<u32>,
     is_finished: bool,
@@ -40,16 +43,14 @@ impl BranchTrail {
         inherited: Vec<Branch>,
     ) -> Self {
         let snap = capture.plan.snap.as_ref();
+        let wants_routes = snap.is_some_and(|snap| snap.route);
         Self {
             thread,
             first,
             inherited,
             recent: VecDeque::new(),
-
             counter: snap.is_none().then(EntryCounter::new),
-            routes: snap
-                .filter(|snap| snap.route)
-                .map(|_| RouteTracker::default()),
+            routes: wants_routes.then(RouteTracker::default),
             hits: Vec::new(),
             steps: Vec::new(),
             is_finished: false,
@@ -68,40 +69,44 @@ impl BranchTrail {
         let mut hits = std::mem::take(&mut self.hits);
         area.take_hits(&mut hits);
         if space.has_own_hit_counter {
-            hits.iter_mut()
-                .for_each(|hit| hit.number = capture.count_hit());
+            for hit in &mut hits {
+                hit.number = capture.count_hit();
+            }
             hits.retain(|hit| capture.selection.holds(hit.number));
         }
-        let mut done = 0;
+
+        // Each snapshot must see the stream as far as its hit, and no further.
+        let has_stream = area.recording() != RecordingMode::Ring;
+        let mut consumed = 0;
         if !hits.is_empty() {
             let scale = capture.clock.scale();
             let mut snapshot = self.blank_snapshot(capture, space, registers);
-            let superseded = match capture.plan.snap.as_ref().map(|snap| snap.hits) {
-                Some(Hits::Last(keep)) => hits.len().saturating_sub(keep),
-                _ => 0,
+            let superseded = match capture.plan.last_hits_kept() {
+                Some(kept) => hits.len().saturating_sub(kept),
+                None => 0,
             };
-            for hit in hits.drain(..).skip(superseded) {
-                if area.recording() != RecordingMode::Ring {
-                    let position = area.position_of(hit.cursor).max(done);
-                    self.consume(
-                        capture,
-                        space,
-                        area.streamed(std::mem::replace(&mut done, position)..position),
-                    );
+            for hit in &hits[superseded..] {
+                if has_stream {
+                    let position = area.position_of(hit.cursor).max(consumed);
+                    self.consume(capture, space, area.streamed(consumed..position));
+                    consumed = position;
                 }
                 self.history(capture, space, area, &mut snapshot.branches);
-                self.describe(capture, space, scale, &hit, &mut snapshot);
+                self.describe(capture, space, scale, hit, &mut snapshot);
                 capture.output.snapshot(&snapshot);
             }
         }
+        hits.clear();
         self.hits = hits;
-        if area.recording() != RecordingMode::Ring {
-            let position = area.position().max(done);
-            self.consume(capture, space, area.streamed(done..position));
+
+        if has_stream {
+            let position = area.position().max(consumed);
+            self.consume(capture, space, area.streamed(consumed..position));
             area.rewind();
         }
     }
 
+    /// Takes the next part of the stream.
     fn consume(
         &mut self,
         capture: &mut TracerCapture<'_>,
@@ -109,46 +114,49 @@ impl BranchTrail {
         entries: &[BranchEntry],
     ) {
         let ends = &space.translator.ends;
-
         if let Some(routes) = &mut self.routes {
             routes.follow(ends, entries);
         }
-        match &mut self.counter {
-            Some(counter) if capture.plan.steps => {
-                let (edges, ids) = &mut capture.edges;
-                let new_id = |entry| {
-                    let edge = space.locator.branch(ends, entry).edge();
-                    *ids.entry(edge).or_insert_with(|| {
-                        edges.push(edge);
-                        edges.len() as u32 - 1
-                    })
-                };
-                self.steps.clear();
-                counter.count(entries, new_id, |&id| self.steps.push(id));
-                capture
-                    .output
-                    .send(Event::Steps(Steps::new(self.thread, edges, &self.steps)));
-            }
-            Some(counter) => counter.count(entries, |_| 0, |_| {}),
-            None => {
-                let (depth, filter) = (capture.plan.depth, capture.plan.filter);
-                let kept = |entry: &&BranchEntry| {
-                    filter == KindSet::ALL || filter.contains(ends.get(entry.source()).kind)
-                };
-                let oldest = entries
-                    .iter()
-                    .enumerate()
-                    .rev()
-                    .filter(|(_, entry)| kept(entry))
-                    .nth(depth - 1);
-                self.recent.extend(
-                    entries[oldest.map_or(0, |(index, _)| index)..]
-                        .iter()
-                        .filter(kept),
-                );
-                self.recent.drain(..self.recent.len().saturating_sub(depth));
-            }
+
+        let Some(counter) = &mut self.counter else {
+            return self.keep_recent(&capture.plan, ends, entries);
+        };
+        if !capture.plan.steps {
+            return counter.count(entries, |_| 0, |_| {});
         }
+
+        let new_id = |entry| {
+            let edge = space.locator.branch(ends, entry).edge();
+            if let Some(&id) = capture.edge_ids.get(&edge) {
+                return id;
+            }
+            let id = capture.edges.len() as u32;
+            capture.edges.push(edge);
+            capture.edge_ids.insert(edge, id);
+            id
+        };
+        self.steps.clear();
+        counter.count(entries, new_id, |&id| self.steps.push(id));
+        let steps = Steps::new(self.thread, &capture.edges, &self.steps);
+        capture.output.send(Event::Steps(steps));
+    }
+
+    /// Keeps as many of the newest entries that pass the filter as a snapshot holds.
+    fn keep_recent(&mut self, plan: &CapturePlan, ends: &BranchEnds, entries: &[BranchEntry]) {
+        let (depth, filter) = (plan.depth, plan.filter);
+        let passes = |entry: &BranchEntry| {
+            filter == KindSet::ALL || filter.contains(ends.get(entry.source()).kind)
+        };
+
+        // The stream is long, so it is searched from its end for the oldest entry that is needed.
+        let newest_first = entries.iter().enumerate().rev();
+        let oldest = newest_first
+            .filter(|(_, entry)| passes(entry))
+            .nth(depth - 1);
+        let needed = &entries[oldest.map_or(0, |(index, _)| index)..];
+
+        self.recent.extend(needed.iter().copied().filter(passes));
+        self.recent.drain(..self.recent.len().saturating_sub(depth));
     }
 
     /// Sends all that is left, once. `end` is the instruction that the thread did not get to run,
@@ -160,43 +168,39 @@ impl BranchTrail {
         area: &mut ThreadArea,
         end: Option<u64>,
     ) {
-        if std::mem::replace(&mut self.is_finished, true) {
+        if self.is_finished {
             return;
         }
+        self.is_finished = true;
         self.drain(capture, space, area, None);
-        let (lost, abandoned) = (
-            area.slots().calls_lost,
-            area.slots().calls_abandoned + area.hidden_calls(),
-        );
+
+        let lost = area.slots().calls_lost;
         if lost > 0 {
             capture.output.send(Event::Lost(lost));
         }
-        capture.calls_abandoned += abandoned;
+        capture.calls_abandoned += area.slots().calls_abandoned + area.hidden_calls();
+
         let Some(counter) = &self.counter else { return };
         if space.has_jit {
             capture.jit_names.catch_up(self.thread.pid);
         }
-        let ends = &space.translator.ends;
-        // An exit call may be the last instruction of its mapping.
-        let place = |pc: u64| {
-            let region = space
-                .regions
-                .at(pc)
-                .or(space.regions.at(pc.wrapping_sub(1)))?;
-            Some(space.locator.address(pc, region.tag).place)
-        };
         let span = CountedSpan {
             thread: self.thread,
             first: self.first,
-            end: end.and_then(place),
+            end: end.and_then(|pc| place_of_end(space, pc)),
         };
+        let ends = &space.translator.ends;
         let counted = counter.entries().chain(area.take_counts(ends.len()));
-        capture.output.send(Event::Counts(&totals(
-            counted,
-            ends,
-            &space.locator,
-            span,
-            capture.plan.filter,
-        )));
+        let counts = totals(counted, ends, &space.locator, span, capture.plan.filter);
+        capture.output.send(Event::Counts(&counts));
     }
+}
+
+/// Where a thread ended. That is just past its mapping if the last instruction there is its `exit`.
+fn place_of_end(space: &TracedSpace, pc: u64) -> Option<Place> {
+    let region = space
+        .regions
+        .at(pc)
+        .or(space.regions.at(pc.wrapping_sub(1)))?;
+    Some(space.locator.address(pc, region.tag).place)
 }

@@ -1,35 +1,46 @@
 //! Each call's own route through its function, kept up to date from the stream.
+//!
+//! A route is the jumps that a call took, without its loops and without what its callees did.
 
+use crate::base::loop_erasure::{RouteLeg, erase_loop};
 use crate::engine::software::area::BranchEntry;
 use crate::engine::software::translator::BranchEnds;
 use crate::model::BranchKind;
 
 /// Deeper than this, a program is not returning from its calls, and the outermost are forgotten.
 const MAX_DEPTH: usize = 1 << 20;
-const LONGEST_CALL: u64 = 15;
+/// No instruction is longer.
+const LONGEST_INSTRUCTION: u64 = 15;
+/// How many callers are searched for the one to which an unexpected `ret` belongs.
+const CALLERS_SEARCHED: usize = 4096;
 
-/// A straight run and the branch that ended it.
-#[derive(Debug, Clone, Copy)]
-struct RouteLeg {
-    first: u64,
-    last: u64,
-    entry: BranchEntry,
-}
+/// A straight run, with the branch that ended it.
+type Leg = RouteLeg<u64, BranchEntry>;
 
+/// A call that has not returned.
 #[derive(Debug, Clone, Copy, Default)]
 struct Activation {
+    /// The address of the instruction that made it.
     call: u64,
-    /// Where its legs start.
-    legs: usize,
+    /// The index of its first leg.
+    first_leg: usize,
     /// Where its current run began. Calls do not end a run.
-    run: u64,
+    run_start: u64,
+}
+
+impl Activation {
+    /// Whether `address` can be that of the instruction after its call.
+    fn returns_to(&self, address: u64) -> bool {
+        (1..=LONGEST_INSTRUCTION).contains(&address.wrapping_sub(self.call))
+    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct RouteTracker {
     current: Activation,
     callers: Vec<Activation>,
-    legs: Vec<RouteLeg>,
+    /// The legs of all open calls, outermost first.
+    legs: Vec<Leg>,
     /// The route of the call that returned last.
     finished: Vec<BranchEntry>,
 }
@@ -41,7 +52,7 @@ impl RouteTracker {
         let arrival = self
             .finished
             .iter()
-            .rposition(|&branch| ends.of(branch).1.0 == entry);
+            .rposition(|&branch| target_of(ends, branch) == entry);
         &self.finished[arrival.map_or(0, |index| index + 1)..]
     }
 
@@ -51,6 +62,7 @@ impl RouteTracker {
             match source.kind {
                 BranchKind::Call | BranchKind::IndirectCall => self.call(source.pc, target),
                 BranchKind::Signal if source.interrupted => {
+                    // A handler returns to the very instruction, as if called from just before it.
                     self.call(source.pc.wrapping_sub(1), target)
                 }
                 BranchKind::Ret if self.is_in_retpoline(source.pc, target) => {
@@ -68,13 +80,16 @@ impl RouteTracker {
         if self.callers.len() == MAX_DEPTH {
             *self = Self::default();
         }
-        let callee = Activation {
+        self.callers.push(self.current);
+        self.current = Activation {
             call,
-            legs: self.legs.len(),
-            run: target,
+            first_leg: self.legs.len(),
+            run_start: target,
         };
-        self.callers
-            .push(std::mem::replace(&mut self.current, callee));
+    }
+
+    fn return_to_caller(&mut self) {
+        self.current = self.callers.pop().unwrap_or_default();
     }
 
     /// A retpoline calls a few bytes ahead, overwrites its return address with a `mov`, and returns
@@ -82,86 +97,97 @@ impl RouteTracker {
     fn is_in_retpoline(&self, ret: u64, target: u64) -> bool {
         const MOV_BYTES: u64 = 4;
         const LONGEST_HOP: u64 = 32;
-        let Activation { call, legs, run } = self.current;
-        legs == self.legs.len()
-            && !(1..=LONGEST_CALL).contains(&target.wrapping_sub(call))
-            && ret.wrapping_sub(run) == MOV_BYTES
-            && run.wrapping_sub(call) <= LONGEST_HOP
-            && self.callers.last().is_some_and(|thunk| thunk.run == call)
+
+        let Activation {
+            call,
+            first_leg,
+            run_start,
+        } = self.current;
+        let has_not_jumped = first_leg == self.legs.len();
+        has_not_jumped
+            && !self.current.returns_to(target)
+            && ret.wrapping_sub(run_start) == MOV_BYTES
+            && run_start.wrapping_sub(call) <= LONGEST_HOP
+            && self
+                .callers
+                .last()
+                .is_some_and(|thunk| thunk.run_start == call)
     }
 
-    /// The call or jump that entered the thunk goes straight to `target`.
+    /// Makes it look as if the call or jump that entered the thunk had gone straight to `target`.
     fn leave_retpoline(&mut self, ends: &BranchEnds, ret: BranchEntry, target: u64) {
-        let thunk =
-            std::mem::replace(&mut self.current, self.callers.pop().unwrap_or_default()).call;
-        if let Some(jump) = self.legs[self.current.legs..].last_mut()
-            && ends.of(jump.entry).1.0 == thunk
+        let thunk = self.current.call;
+        self.return_to_caller();
+        if let Some(jump) = self.legs[self.current.first_leg..].last_mut()
+            && target_of(ends, jump.data) == thunk
         {
-            jump.entry = BranchEntry::new(jump.entry.source(), ret.target());
+            jump.data = BranchEntry::new(jump.data.source(), ret.target());
         }
-        self.current.run = target;
+        self.current.run_start = target;
     }
 
     fn jump(&mut self, from: u64, to: u64, entry: BranchEntry) {
-        let first = self.erase_loop(from);
-        self.legs.push(RouteLeg {
+        let first = self.end_run_at(from);
+        self.legs.push(Leg {
             first,
             last: from,
-            entry,
+            data: entry,
         });
-        self.current.run = to;
+        self.current.run_start = to;
     }
 
-    /// If the run that ends at `last` passed code that the route already holds, cuts the route back
-    /// to there.
-    fn erase_loop(&mut self, last: u64) -> u64 {
-        let Activation { legs, run, .. } = self.current;
-        let Some(index) = self.legs[legs..]
-            .iter()
-            .position(|leg| leg.first <= last && run <= leg.last)
-        else {
-            return run;
-        };
-        let first = self.legs[legs + index].first;
-        self.legs.truncate(legs + index);
-        first
+    /// Erases the loop that the current run closes, if any. Returns where the run's leg begins.
+    fn end_run_at(&mut self, last: u64) -> u64 {
+        erase_loop(
+            &mut self.legs,
+            self.current.first_leg,
+            self.current.run_start,
+            last,
+        )
     }
 
     fn ret(&mut self, ends: &BranchEnds, from: u64, region: u32, to: u64) {
-        let made_by = |activation: &Activation| {
-            (1..=LONGEST_CALL).contains(&to.wrapping_sub(activation.call))
-        };
-        if !made_by(&self.current) {
-            // A handler's return to its restorer matches no call, and leaves the activation to
-            // `sigreturn`.
-            let recent = self.callers.len().saturating_sub(4096);
-            let Some(index) = self.callers[recent..].iter().rposition(made_by) else {
+        if !self.current.returns_to(to) {
+            let oldest = self.callers.len().saturating_sub(CALLERS_SEARCHED);
+            let searched = &self.callers[oldest..];
+            let Some(index) = searched.iter().rposition(|caller| caller.returns_to(to)) else {
+                // A handler's return to its restorer matches no call. `sigreturn` ends that one.
                 return;
             };
-            self.unwind_to(ends, recent + index, region);
+            self.unwind_to(ends, oldest + index, region);
         }
-        self.erase_loop(from);
+
+        self.end_run_at(from);
+        let own_legs = self.legs.drain(self.current.first_leg..);
         self.finished.clear();
-        self.finished
-            .extend(self.legs.drain(self.current.legs..).map(|leg| leg.entry));
-        self.current = self.callers.pop().unwrap_or_default();
+        self.finished.extend(own_legs.map(|leg| leg.data));
+        self.return_to_caller();
     }
 
-    /// `longjmp` or an exception came back to this caller by an indirect jump, so what followed was
-    /// its own.
+    /// `longjmp` or an exception came back to this caller by an indirect jump into its `region`.
+    /// The legs from that jump on are the caller's own, and those of its callees are dropped.
     fn unwind_to(&mut self, ends: &BranchEnds, caller: usize, region: u32) {
-        let lands = |leg: &RouteLeg| {
-            let (source, (_, target_region)) = ends.of(leg.entry);
+        let lands = |leg: &Leg| {
+            let (source, (_, target_region)) = ends.of(leg.data);
             source.kind == BranchKind::IndirectJump && target_region == region
         };
-        let landing = self.legs[self.current.legs..].iter().position(lands);
-        let landing = landing.map_or(self.legs.len(), |index| self.current.legs + index);
-        let abandoned = self.callers.get(caller + 1).unwrap_or(&self.current).legs;
-        self.legs.drain(abandoned..landing);
+        let first_leg = self.current.first_leg;
+        let landing = match self.legs[first_leg..].iter().position(lands) {
+            Some(index) => first_leg + index,
+            None => self.legs.len(),
+        };
+        let callee = self.callers.get(caller + 1).unwrap_or(&self.current);
+        self.legs.drain(callee.first_leg..landing);
+
         self.current = Activation {
-            run: self.current.run,
+            run_start: self.current.run_start,
             ..self.callers[caller]
         };
         self.callers.truncate(caller);
     }
+}
+
+fn target_of(ends: &BranchEnds, entry: BranchEntry) -> u64 {
+    let (_, (target, _)) = ends.of(entry);
+    target
 }
