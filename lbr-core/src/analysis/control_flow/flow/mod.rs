@@ -1,6 +1,6 @@
 //! A function's blocks and the links between them, with counts but no names.
 //!
-//! It is built in three steps, each in a file of its own: [`split`], [`link`] and [`count`].
+//! It is built in three steps, each in a file of its own: `split`, `link` and `count`.
 
 mod count;
 mod link;
