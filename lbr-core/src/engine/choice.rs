@@ -17,42 +17,54 @@ pub(super) fn choose(
     if request.engine == Some(Engine::Software) {
         return Ok(None);
     }
-    let is_open = request.engine.is_none() && !needs_hardware(request, triggers);
-    let mut note = |text: String| {
-        if request.engine.is_none() {
-            sink.event(Event::Note(&text))
-        } else {
-            Ok(())
-        }
-    };
-    if is_open && matches!(&request.mode, Mode::Snap(snap) if snap.route) {
-        return note(
-            "software engine, because grouping by path needs each call's whole route".into(),
-        )
-        .map(|()| None);
+
+    let is_automatic = request.engine.is_none();
+    let may_use_software = is_automatic && !needs_hardware(request, triggers);
+    if may_use_software && let Some(reason) = reason_for_software(request) {
+        sink.event(Event::Note(&format!("software engine, because {reason}")))?;
+        return Ok(None);
     }
+
     let machine = Machine::detect();
     match hardware::check(&machine, request, triggers) {
         Ok(()) => {
-            let depth = machine.depth().unwrap_or_default();
-            let how = if matches!(request.mode, Mode::Record(_)) {
-                "sampling"
-            } else {
-                "with"
-            };
-            note(format!("hardware engine, {how} an LBR of {depth} entries"))
-                .map(|()| Some(machine))
+            if is_automatic {
+                sink.event(Event::Note(&hardware_note(&machine, request)))?;
+            }
+            Ok(Some(machine))
         }
-        Err(why) if is_open => {
-            note(format!("software engine, because {}", why.cause())).map(|()| None)
+        Err(why) if may_use_software => {
+            let note = format!("software engine, because {}", why.cause());
+            sink.event(Event::Note(&note))?;
+            Ok(None)
         }
         Err(why) => Err(why),
     }
 }
 
+/// Whether the request asks for something that the software engine cannot do.
 fn needs_hardware(request: &Request, triggers: Option<&dyn Triggers>) -> bool {
-    request.target == Target::System
-        || request.cpus.is_some()
-        || triggers.is_some_and(|triggers| !triggers.kernel_triggers().is_empty())
-        || matches!(&request.mode, Mode::Record(record) if record.event.is_some() || record.rate.is_some())
+    let is_in_kernel = triggers.is_some_and(|triggers| !triggers.kernel_triggers().is_empty());
+    let is_sampled = match &request.mode {
+        Mode::Record(record) => record.event.is_some() || record.rate.is_some(),
+        Mode::Snap(_) => false,
+    };
+    request.target == Target::System || request.cpus.is_some() || is_in_kernel || is_sampled
+}
+
+/// Why the software engine suits the request better, even on a machine that has an LBR.
+fn reason_for_software(request: &Request) -> Option<&'static str> {
+    match &request.mode {
+        Mode::Snap(snap) if snap.route => Some("grouping by path needs each call's whole route"),
+        _ => None,
+    }
+}
+
+fn hardware_note(machine: &Machine, request: &Request) -> String {
+    let depth = machine.depth().unwrap_or_default();
+    let how = match request.mode {
+        Mode::Record(_) => "sampling",
+        Mode::Snap(_) => "with",
+    };
+    format!("hardware engine, {how} an LBR of {depth} entries")
 }

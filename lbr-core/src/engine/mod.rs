@@ -1,4 +1,16 @@
 //! Recording from running programs: one request type and one event stream for both engines.
+//!
+//! Start at [`run()`]. It takes a [`Request`], picks an engine, and gives an [`Outcome`].
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `request`, `stop`, `outcome` | What is asked, how to end it early, and how it ended |
+//! | `run`, `choice` | The way in, and which engine takes a request |
+//! | `elsewhere` | Stands in for `run` on systems that cannot capture |
+//! | `sites`, [`trigger`] | How an engine asks where to stop, and the answers for `--on`, `--if` |
+//! | `hardware`, `software` | The two engines |
+//! | `following`, `in_process`, `jit_names` | What both of them use |
+//! | `detect` | What this machine can record |
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod detect;

@@ -93,36 +93,43 @@ impl Outcome {
             ),
             Command::Ended(status) => Some(status),
         };
-        self.failure.map_or(Ok(status), Err)
+        match self.failure {
+            Some(failure) => Err(failure),
+            None => Ok(status),
+        }
     }
 }
 
+/// Waits for our child to end, and sends it `SIGTERM` if it is still there at the `deadline`.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn reap(pid: i32, mut deadline: Option<Instant>) -> std::io::Result<ExitStatus> {
-    let mut status = 0;
+    use std::os::unix::process::ExitStatusExt;
+    use std::time::Duration;
+
+    const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
     loop {
-        if deadline
-            .take_if(|deadline| *deadline <= Instant::now())
-            .is_some()
-        {
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            deadline = None;
             // SAFETY: the child is ours and has not been reaped, so the id is still its own.
             unsafe { libc::kill(pid, libc::SIGTERM) };
         }
+
+        // `waitpid` takes no time limit, so it is polled while there is one.
+        let flags = if deadline.is_some() { libc::WNOHANG } else { 0 };
+        let mut status = 0;
         // SAFETY: `status` is valid for the write.
-        match unsafe {
-            libc::waitpid(
-                pid,
-                &mut status,
-                if deadline.is_some() { libc::WNOHANG } else { 0 },
-            )
-        } {
-            0 => std::thread::sleep(std::time::Duration::from_millis(5)),
-            -1 if std::io::Error::last_os_error().kind() == std::io::ErrorKind::Interrupted => {}
-            -1 => return Err(std::io::Error::last_os_error()),
-            _ => break,
+        match unsafe { libc::waitpid(pid, &mut status, flags) } {
+            0 => std::thread::sleep(POLL_INTERVAL),
+            -1 => {
+                let error = std::io::Error::last_os_error();
+                if error.kind() != std::io::ErrorKind::Interrupted {
+                    return Err(error);
+                }
+            }
+            _ => return Ok(ExitStatus::from_raw(status)),
         }
     }
-    Ok(std::os::unix::process::ExitStatusExt::from_raw(status))
 }
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]

@@ -32,11 +32,13 @@ pub fn run(
         Mode::Snap(snap) if let Hits::Last(keep) = snap.hits => Some(keep),
         _ => None,
     };
-    let mut sink = KeepLast {
+    let mut last_hits = LastHitsKeeper {
         sink,
         keep,
         kept: BTreeMap::new(),
     };
+
+    // The engines know no time limit: to them it is one more reason to stop.
     let deadline = request
         .duration
         .and_then(|duration| Instant::now().checked_add(duration));
@@ -45,8 +47,8 @@ pub fn run(
         ..request.clone()
     };
 
-    let mut guarded = Guarded {
-        sink: &mut sink,
+    let mut guarded = PanicGuard {
+        sink: &mut last_hits,
         panic: None,
     };
     let outcome = run_engine(&timed, triggers, modules, &mut guarded);
@@ -55,13 +57,15 @@ pub fn run(
     }
     let outcome = outcome?;
 
+    // A command that is out of time is told to end. One that was let go sooner has the rest of its
+    // time, which `Outcome::wait` keeps.
     let timed_out = timed.stop.is_requested() && !request.stop.is_requested();
     if timed_out {
         outcome.signal_command(libc::SIGTERM);
     }
     Ok(outcome
         .with_deadline(deadline.filter(|_| !timed_out))
-        .cut_short_by(sink.finish().err()))
+        .cut_short_by(last_hits.finish().err()))
 }
 
 fn run_engine(
@@ -78,12 +82,12 @@ fn run_engine(
 
 /// Holds back a sink's panic until the target has been let go, which it would not survive
 /// otherwise.
-struct Guarded<'a> {
+struct PanicGuard<'a> {
     sink: &'a mut dyn Sink,
     panic: Option<Box<dyn Any + Send>>,
 }
 
-impl Sink for Guarded<'_> {
+impl Sink for PanicGuard<'_> {
     fn event(&mut self, event: Event<'_>) -> Result<()> {
         if self.panic.is_none() {
             match panic::catch_unwind(AssertUnwindSafe(|| self.sink.event(event))) {
@@ -96,21 +100,24 @@ impl Sink for Guarded<'_> {
 }
 
 /// Holds snapshots back for [`Hits::Last`]. Engines may deliver them out of order.
-struct KeepLast<'a> {
+struct LastHitsKeeper<'a> {
     sink: &'a mut dyn Sink,
+    /// With `None`, every event passes at once.
     keep: Option<usize>,
+    /// By the number of the hit.
     kept: BTreeMap<u64, Snapshot>,
 }
 
-impl KeepLast<'_> {
+impl LastHitsKeeper<'_> {
     fn finish(self) -> Result<()> {
-        self.kept
-            .values()
-            .try_for_each(|snapshot| self.sink.event(Event::Snapshot(snapshot)))
+        for snapshot in self.kept.values() {
+            self.sink.event(Event::Snapshot(snapshot))?;
+        }
+        Ok(())
     }
 }
 
-impl Sink for KeepLast<'_> {
+impl Sink for LastHitsKeeper<'_> {
     fn event(&mut self, event: Event<'_>) -> Result<()> {
         let (Event::Snapshot(snapshot), Some(keep)) = (event, self.keep) else {
             return self.sink.event(event);

@@ -5,7 +5,9 @@
 //! use lbr_core::harness::criterion::TakenBranches;
 //!
 //! fn bench(criterion: &mut Criterion<TakenBranches>) {
-//!     criterion.bench_function("parse", |bencher| bencher.iter(|| std::hint::black_box("12").parse::<u32>()));
+//!     criterion.bench_function("parse", |bencher| {
+//!         bencher.iter(|| std::hint::black_box("12").parse::<u32>())
+//!     });
 //! }
 //!
 //! criterion_group! {
@@ -23,6 +25,9 @@ use crate::Result;
 use crate::engine::detect::Machine;
 use crate::engine::hardware::in_process::MispredictCounter;
 use crate::engine::software::in_process::{Retention, SoftwareCapture, stop_marker};
+
+/// The two markers' own branches, which are not the routine's.
+const MARKER_BRANCHES: u64 = 2;
 
 /// Counts taken branches exactly, with the software engine.
 ///
@@ -51,25 +56,22 @@ impl Measurement for TakenBranches {
 
     #[inline(always)]
     fn start(&self) -> Counting {
-        let mut session =
+        let mut capture =
             SoftwareCapture::begin(Retention::Total).unwrap_or_else(|error| panic!("{error}"));
-        // SAFETY: the session is this thread's and has not been started. Dropping it stops the
+        // SAFETY: the capture is this thread's and has not been started. Dropping it stops the
         // trace.
-        unsafe { session.start_marker()(std::ptr::null_mut()) };
-        Counting(session)
+        unsafe { capture.start_marker()(std::ptr::null_mut()) };
+        Counting(capture)
     }
 
     #[inline(always)]
     fn end(&self, mut counting: Counting) -> u64 {
         // SAFETY: it only ends the trace.
         unsafe { stop_marker(std::ptr::null_mut()) };
-        // The two markers' own branches are not the routine's.
-        counting
-            .0
-            .finish()
-            .unwrap_or_else(|error| panic!("{error}"))
-            .total()
-            .saturating_sub(2)
+        match counting.0.finish() {
+            Ok(recorded) => recorded.total().saturating_sub(MARKER_BRANCHES),
+            Err(error) => panic!("{error}"),
+        }
     }
 
     fn add(&self, a: &u64, b: &u64) -> u64 {
@@ -85,7 +87,7 @@ impl Measurement for TakenBranches {
     }
 
     fn formatter(&self) -> &dyn ValueFormatter {
-        &Unit {
+        &CountFormatter {
             plain: "branches",
             per_byte: "branches/byte",
             per_element: "branches/element",
@@ -137,7 +139,7 @@ impl Measurement for Mispredicts {
     }
 
     fn formatter(&self) -> &dyn ValueFormatter {
-        &Unit {
+        &CountFormatter {
             plain: "mispredicts",
             per_byte: "mispredicts/byte",
             per_element: "mispredicts/element",
@@ -146,13 +148,13 @@ impl Measurement for Mispredicts {
 }
 
 /// Prints counts as they are, and throughput as a count for each byte or element.
-struct Unit {
+struct CountFormatter {
     plain: &'static str,
     per_byte: &'static str,
     per_element: &'static str,
 }
 
-impl ValueFormatter for Unit {
+impl ValueFormatter for CountFormatter {
     fn scale_values(&self, _: f64, _: &mut [f64]) -> &'static str {
         self.plain
     }
@@ -172,7 +174,9 @@ impl ValueFormatter for Unit {
                 (elements as f64, self.per_element)
             }
         };
-        values.iter_mut().for_each(|value| *value /= items);
+        for value in values {
+            *value /= items;
+        }
         unit
     }
 

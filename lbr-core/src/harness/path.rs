@@ -3,7 +3,9 @@
 use std::fmt;
 
 use super::symbols;
+use crate::base::counted;
 use crate::model::{BranchKind, Edge, KindSet, Place};
+use crate::symbols::Function;
 use crate::{Error, ErrorKind};
 
 /// Why two runs are not known to have taken the same path. `Debug` prints what `Display` does, for
@@ -29,6 +31,7 @@ pub struct Difference {
     pub second: Option<Edge>,
 }
 
+/// Every branch that one run of a closure took, in order.
 pub(super) struct Route<I> {
     /// Where the closure began.
     pub(super) first: Place,
@@ -58,42 +61,52 @@ pub(super) fn refuse_filtered(filter: KindSet) -> Result<(), PathMismatch> {
 
 /// An edge, without what depends on which closure it was in.
 #[derive(PartialEq)]
-enum Step {
+enum ComparableEdge {
     Outside(Edge),
+    /// From the closure, to this place.
     Leaves(BranchKind, Place),
+    /// To the closure, from this place.
     Returns(Place),
+    /// Within the closure, over this distance.
     Inside(BranchKind, u64),
 }
 
+impl ComparableEdge {
+    fn new(edge: Edge, closure: Option<&Function>) -> Self {
+        let Some(closure) = closure else {
+            return Self::Outside(edge);
+        };
+        let distance = edge.to.offset.0.wrapping_sub(edge.from.offset.0);
+        match (closure.contains(edge.from), closure.contains(edge.to)) {
+            (false, false) => Self::Outside(edge),
+            (true, false) => Self::Leaves(edge.kind, edge.to),
+            (false, true) => Self::Returns(edge.from),
+            (true, true) => Self::Inside(edge.kind, distance),
+        }
+    }
+}
+
 pub(super) fn compare(
-    a: Route<impl Iterator<Item = Edge>>,
-    b: Route<impl Iterator<Item = Edge>>,
+    mut a: Route<impl Iterator<Item = Edge>>,
+    mut b: Route<impl Iterator<Item = Edge>>,
 ) -> Result<(), PathMismatch> {
     // Two closures that make the same calls lie at different addresses, and that alone is no
     // difference.
-    let step_in = |first: Place| {
-        let closure = (a.first != b.first)
-            .then(|| symbols().function_at(first))
-            .flatten();
-        move |edge: Edge| match [edge.from, edge.to].map(|place| {
-            closure
-                .as_ref()
-                .is_some_and(|closure| closure.contains(place))
-        }) {
-            [false, false] => Step::Outside(edge),
-            [true, false] => Step::Leaves(edge.kind, edge.to),
-            [false, true] => Step::Returns(edge.from),
-            [true, true] => {
-                Step::Inside(edge.kind, edge.to.offset.0.wrapping_sub(edge.from.offset.0))
-            }
-        }
+    let (closure_a, closure_b) = if a.first == b.first {
+        (None, None)
+    } else {
+        (
+            symbols().function_at(a.first),
+            symbols().function_at(b.first),
+        )
     };
-    let (step_a, step_b, mut edges_a, mut edges_b) =
-        (step_in(a.first), step_in(b.first), a.edges, b.edges);
+
     let mut shared = 0;
     loop {
-        let (first, second) = (edges_a.next(), edges_b.next());
-        if first.map(&step_a) != second.map(&step_b) {
+        let (first, second) = (a.edges.next(), b.edges.next());
+        let edge_a = first.map(|edge| ComparableEdge::new(edge, closure_a.as_deref()));
+        let edge_b = second.map(|edge| ComparableEdge::new(edge, closure_b.as_deref()));
+        if edge_a != edge_b {
             return Err(PathMismatch::Differs(Difference {
                 shared,
                 first,
@@ -109,20 +122,14 @@ pub(super) fn compare(
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "the paths part after {}",
-            crate::base::counted(self.shared, "branch", "branches")
-        )?;
+        let shared = counted(self.shared, "branch", "branches");
+        write!(f, "the paths part after {shared}")?;
         for (run, edge) in [("first ", self.first), ("second", self.second)] {
-            match edge.map(|edge| {
-                (
-                    edge.kind,
-                    symbols().locate(edge.from),
-                    symbols().locate(edge.to),
-                )
-            }) {
-                Some((kind, from, to)) => write!(f, "\n  {run}  {kind}  {from}  ->  {to}")?,
+            match edge {
+                Some(edge) => {
+                    let (from, to) = (symbols().locate(edge.from), symbols().locate(edge.to));
+                    write!(f, "\n  {run}  {}  {from}  ->  {to}", edge.kind)?;
+                }
                 None => write!(f, "\n  {run}  took no more branches")?,
             }
         }
