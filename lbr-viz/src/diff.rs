@@ -4,122 +4,148 @@ use lbr_core::Result;
 use lbr_core::analysis::{GraphDiff, Pair};
 use lbr_core::render::text::compact;
 
-use crate::diagram::{Fill, Tone};
-use crate::frame::Key;
-use crate::graph::Folded;
+use crate::diagram::{Arrow, Card, Fill, Tone};
+use crate::frame::{Frame, Swatch};
+use crate::graph::GraphDiagram;
 use crate::stroke::Stroke;
 use crate::{GraphOptions, Picture};
 
 /// Sampled counts differ by this much through chance alone.
 const SAMPLING_NOISE: f64 = 0.1;
+/// In choosing the blocks to show, a change counts this many times as much as a plain count.
+const WEIGHT_OF_CHANGE: f64 = 4.0;
 
 /// Draws what ran more in orange and what ran less in teal.
 pub fn diff(diff: &GraphDiff, options: &GraphOptions) -> Result<Picture> {
-    let (graph, scale) = (&diff.graph, diff.scale);
-    let noise = if graph.exact && scale == 1.0 {
+    let mut drawn = GraphDiagram::new(&diff.graph, &interest(diff), options);
+    colour_cards(diff, &mut drawn.diagram.cards, &drawn.blocks);
+    colour_arrows(diff, &mut drawn.diagram.arrows, &drawn.links);
+    explain(diff, &mut drawn.diagram.frame);
+    drawn.diagram.draw()
+}
+
+/// How much each block deserves to be shown.
+fn interest(diff: &GraphDiff) -> Vec<u64> {
+    let mut interest = Vec::new();
+    for (&counts, block) in diff.blocks.iter().zip(&diff.graph.blocks) {
+        interest.push(match counts {
+            Some(counts) => {
+                let change = counts.difference(diff.scale).abs();
+                (larger(diff, counts) + WEIGHT_OF_CHANGE * change).ceil() as u64
+            }
+            None => block.count,
+        });
+    }
+    interest
+}
+
+fn colour_cards(diff: &GraphDiff, cards: &mut [Card], blocks_of_cards: &[Vec<usize>]) {
+    let change = |counts: &Pair<u64>| counts.difference(diff.scale).abs();
+    let greatest_change = diff.blocks.iter().flatten().map(change).fold(0.0, f64::max);
+
+    for (card, blocks) in cards.iter_mut().zip(blocks_of_cards) {
+        let &[block] = &blocks[..] else { continue };
+        match diff.blocks[block] {
+            Some(counts) if has_changed(diff, counts) => {
+                let growth = counts.difference(diff.scale);
+                card.fill = if growth < 0.0 {
+                    Fill::Less
+                } else if growth >= greatest_change / 4.0 {
+                    Fill::Heat(3)
+                } else {
+                    Fill::Heat(2)
+                };
+                let text = format!("{}  {}", both(counts), counts.growth_text(diff.scale));
+                card.head = std::mem::take(&mut card.head).ending(Tone::Bold, text);
+            }
+            _ if diff.graph.blocks[block].count == 0 => card.fill = Fill::Absent,
+            _ => card.fill = Fill::Heat(0),
+        }
+    }
+}
+
+fn colour_arrows(diff: &GraphDiff, arrows: &mut [Arrow], links_of_arrows: &[Vec<usize>]) {
+    let graph = &diff.graph;
+    let all_counts = diff.links.iter().flatten();
+    let heaviest = all_counts
+        .map(|&counts| larger(diff, counts))
+        .fold(1.0, f64::max);
+
+    for (arrow, links) in arrows.iter_mut().zip(links_of_arrows) {
+        // The palest stroke, for what has not changed.
+        if arrow.stroke != Stroke::Unused {
+            arrow.stroke = Stroke::FallThrough;
+        }
+        let Some(counts) = total(diff, links) else {
+            continue;
+        };
+        arrow.weight = larger(diff, counts) / heaviest;
+        arrow.label.clear();
+
+        if has_changed(diff, counts) {
+            let grew = counts.growth(diff.scale) > 0.0;
+            arrow.stroke = if grew { Stroke::More } else { Stroke::Less };
+            let is_choice = graph.links_from(graph.links[links[0]].from).len() > 1;
+            if is_choice {
+                arrow.label.push(both(counts));
+            }
+        }
+    }
+}
+
+fn explain(diff: &GraphDiff, frame: &mut Frame) {
+    frame.subtitle = format!("before → after · {}", frame.subtitle);
+    let unchanged = if noise(diff) > 0.0 {
+        "within 10%"
+    } else {
+        "the same"
+    };
+    frame.legend = vec![
+        (Swatch::Bar("head-3"), "ran more".into()),
+        (Swatch::Bar("head-less"), "ran less".into()),
+        (Swatch::Bar("head-0"), unchanged.into()),
+    ];
+    if diff.by_line {
+        let note = "The code differs, so blocks are matched by source line; the graph is the \
+                    later one.";
+        frame.notes.push(note.into());
+    }
+    if diff.scale != 1.0 {
+        let scale = diff.scale;
+        let note = format!("Later counts are scaled by {scale:.3} before they are compared.");
+        frame.notes.push(note);
+    }
+}
+
+/// The counts of `links` together, if every one of them has its counts.
+fn total(diff: &GraphDiff, links: &[usize]) -> Option<Pair<u64>> {
+    let mut sum = Pair::<u64>::default();
+    for &link in links {
+        let counts = diff.links[link]?;
+        sum.before = sum.before.saturating_add(counts.before);
+        sum.after = sum.after.saturating_add(counts.after);
+    }
+    Some(sum)
+}
+
+/// The share by which a count may differ without having changed.
+fn noise(diff: &GraphDiff) -> f64 {
+    if diff.graph.exact && diff.scale == 1.0 {
         0.0
     } else {
         SAMPLING_NOISE
-    };
-    let trend = |counts: Pair<u64>| {
-        Some(counts.growth(scale))
-            .filter(|growth| growth.abs() > noise)
-            .map(|growth| growth > 0.0)
-    };
-    let both =
-        |counts: Pair<u64>| format!("{} → {}", compact(counts.before), compact(counts.after));
-    let size = |counts: Pair<u64>| (counts.before as f64).max(counts.after as f64 * scale);
-
-    let interest = diff
-        .blocks
-        .iter()
-        .zip(&graph.blocks)
-        .map(|(counts, block)| {
-            counts.map_or(block.count, |counts| {
-                (size(counts) + 4.0 * counts.difference(scale).abs()).ceil() as u64
-            })
-        });
-    let Folded {
-        mut diagram,
-        links,
-        blocks,
-        ..
-    } = Folded::new(graph, &interest.collect::<Vec<_>>(), options);
-    let greatest = diff
-        .blocks
-        .iter()
-        .flatten()
-        .map(|counts| counts.difference(scale).abs())
-        .fold(0.0, f64::max);
-    for (card, blocks) in diagram.cards.iter_mut().zip(&blocks) {
-        let &[block] = &blocks[..] else { continue };
-        let Some(counts) = diff.blocks[block].filter(|&counts| trend(counts).is_some()) else {
-            card.fill = if graph.blocks[block].count == 0 {
-                Fill::Absent
-            } else {
-                Fill::Heat(0)
-            };
-            continue;
-        };
-        card.fill = match counts.difference(scale) {
-            ..0.0 => Fill::Less,
-            growth => Fill::Heat(if growth >= greatest / 4.0 { 3 } else { 2 }),
-        };
-        let text = format!("{}  {}", both(counts), counts.growth_text(scale));
-        card.head = std::mem::take(&mut card.head).ending(Tone::Bold, text);
     }
-    let heaviest = diff
-        .links
-        .iter()
-        .flatten()
-        .map(|&counts| size(counts))
-        .fold(1.0, f64::max);
-    for (arrow, links) in diagram.arrows.iter_mut().zip(&links) {
-        let add = |sum: Pair<u64>, &link: &usize| {
-            diff.links[link].map(|own| Pair {
-                before: sum.before.saturating_add(own.before),
-                after: sum.after.saturating_add(own.after),
-            })
-        };
-        let counts = links.iter().try_fold(Pair::default(), add);
-        arrow.stroke = match counts.and_then(trend) {
-            Some(true) => Stroke::More,
-            Some(false) => Stroke::Less,
-            None if arrow.stroke == Stroke::Unused => Stroke::Unused,
-            None => Stroke::FallThrough,
-        };
-        if let Some(counts) = counts {
-            arrow.weight = size(counts) / heaviest;
-            let is_choice = graph.links_from(graph.links[links[0]].from).len() > 1;
-            arrow.label = trend(counts)
-                .filter(|_| is_choice)
-                .map(|_| both(counts))
-                .into_iter()
-                .collect();
-        }
-    }
+}
 
-    let frame = &mut diagram.frame;
-    frame.subtitle = format!("before → after · {}", frame.subtitle);
-    frame.legend = vec![
-        (Key::Bar("head-3"), "ran more".into()),
-        (Key::Bar("head-less"), "ran less".into()),
-        (
-            Key::Bar("head-0"),
-            if noise > 0.0 {
-                "within 10%"
-            } else {
-                "the same"
-            }
-            .into(),
-        ),
-    ];
-    frame.notes.extend(diff.by_line.then(|| {
-        "The code differs, so blocks are matched by source line; the graph is the later one.".into()
-    }));
-    frame.notes.extend(
-        (scale != 1.0)
-            .then(|| format!("Later counts are scaled by {scale:.3} before they are compared.")),
-    );
-    diagram.draw()
+fn has_changed(diff: &GraphDiff, counts: Pair<u64>) -> bool {
+    counts.growth(diff.scale).abs() > noise(diff)
+}
+
+/// The larger of the two counts, on the scale of the earlier.
+fn larger(diff: &GraphDiff, counts: Pair<u64>) -> f64 {
+    (counts.before as f64).max(counts.after as f64 * diff.scale)
+}
+
+fn both(counts: Pair<u64>) -> String {
+    format!("{} → {}", compact(counts.before), compact(counts.after))
 }

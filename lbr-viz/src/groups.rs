@@ -1,14 +1,16 @@
 //! Grouped calls as a picture: where the failing ones part from the succeeding ones.
 
+use std::collections::BTreeSet;
+
 use lbr_core::Result;
 use lbr_core::analysis::group::Group;
 use lbr_core::analysis::{Routes, Walk};
 use lbr_core::render::text::{compact, counted, list, thousands};
 use lbr_core::symbols::Symbolizer;
 
-use crate::diagram::{Fill, Tone};
-use crate::frame::Key;
-use crate::graph::Folded;
+use crate::diagram::{Arrow, Card, Fill, Tone};
+use crate::frame::Swatch;
+use crate::graph::GraphDiagram;
 use crate::stroke::Stroke;
 use crate::{Detail, GraphOptions, Picture};
 
@@ -33,109 +35,114 @@ pub fn groups(groups: &[Group], symbols: &Symbolizer) -> Result<Picture> {
 
 fn draw(routes: &Routes) -> Result<Picture> {
     let graph = &routes.graph;
-    // The partings matter most, however rare.
+    let options = GraphOptions {
+        detail: Detail::Source,
+        ..GraphOptions::default()
+    };
+    let mut drawn = GraphDiagram::new(graph, &interest(routes), &options);
+
+    let frame = &mut drawn.diagram.frame;
+    let calls = counted(graph.blocks[graph.entry()].count, "call", "calls");
+    if routes.left_out > 0 {
+        let left_out = counted(routes.left_out, "call is", "calls are");
+        let note = format!("{left_out} left out: of another function, or not seen whole.");
+        frame.notes.push(note);
+    }
+    let Some(failure) = routes.failure else {
+        frame.subtitle = format!("the routes of {calls}, with loops erased");
+        return drawn.diagram.draw();
+    };
+
+    let failed = thousands(routes.failing_blocks[graph.entry()]);
+    frame.subtitle = format!("{failed} of {calls} failed ({failure})");
+    frame.legend = legend(routes);
+    for (card, blocks) in drawn.diagram.cards.iter_mut().zip(&drawn.blocks) {
+        if let [block] = blocks[..] {
+            colour_card(routes, card, block);
+        }
+    }
+    for (arrow, links) in drawn.diagram.arrows.iter_mut().zip(&drawn.links) {
+        colour_arrow(routes, arrow, links);
+    }
+    drawn.diagram.draw()
+}
+
+/// How much each block deserves to be shown. The partings matter most, however rare.
+fn interest(routes: &Routes) -> Vec<u64> {
+    let graph = &routes.graph;
     let mut interest: Vec<u64> = graph.blocks.iter().map(|block| block.count).collect();
     for (rank, exit) in routes.exits.iter().enumerate() {
         let link = graph.links[exit.link];
-        [link.from, link.to]
-            .into_iter()
-            .for_each(|block| interest[block] = interest[block].max(u64::MAX - rank as u64));
+        for block in [link.from, link.to] {
+            interest[block] = interest[block].max(u64::MAX - rank as u64);
+        }
     }
-    let Folded {
-        mut diagram,
-        links,
-        blocks,
-        ..
-    } = Folded::new(
-        graph,
-        &interest,
-        &GraphOptions {
-            detail: Detail::Source,
-            ..GraphOptions::default()
-        },
-    );
-    let calls = graph.blocks[graph.entry()].count;
-    let frame = &mut diagram.frame;
-    frame.subtitle = format!(
-        "the routes of {}, with loops erased",
-        counted(calls, "call", "calls")
-    );
-    let left_out = counted(routes.left_out, "call is", "calls are");
-    frame.notes.extend(
-        (routes.left_out > 0)
-            .then(|| format!("{left_out} left out: of another function, or not seen whole.")),
-    );
-    let Some(failure) = routes.failure else {
-        return diagram.draw();
+    interest
+}
+
+fn legend(routes: &Routes) -> Vec<(Swatch, String)> {
+    let mut legend = vec![
+        (Swatch::Line(Stroke::Alert), "only failing calls".into()),
+        (Swatch::Line(Stroke::Less), "only succeeding calls".into()),
+        (Swatch::Line(Stroke::Taken), "both".into()),
+    ];
+    if routes.in_loop.contains(&true) {
+        legend.push((Swatch::Line(Stroke::Back), "in a loop".into()));
+    }
+    legend.push((Swatch::Bar("outline marked"), "where they part".into()));
+    legend
+}
+
+fn colour_card(routes: &Routes, card: &mut Card, block: usize) {
+    let graph = &routes.graph;
+    let mut exits = routes.exits.iter();
+    card.marked = exits.any(|exit| graph.links[exit.link].from == block);
+
+    // Routes have their loops erased, so counts inside one would mislead.
+    if routes.in_loop[block] {
+        card.fill = Fill::Heat(0);
+        card.head = std::mem::take(&mut card.head).ending(Tone::Blue, "in a loop");
+        return;
+    }
+    card.fill = match (routes.failing_blocks[block], graph.blocks[block].count) {
+        (_, 0) => Fill::Absent,
+        (0, _) => Fill::Less,
+        (failing, all) if failing == all => Fill::Failing,
+        _ => Fill::Heat(0),
+    };
+}
+
+fn colour_arrow(routes: &Routes, arrow: &mut Arrow, links: &[usize]) {
+    let graph = &routes.graph;
+    let all: u64 = links.iter().map(|&link| graph.links[link].count).sum();
+    let failing: u64 = links.iter().map(|&link| routes.failing_links[link]).sum();
+    let first = graph.links[links[0]];
+
+    arrow.stroke = if routes.in_loop[first.from] && routes.in_loop[first.to] {
+        Stroke::Back
+    } else if all == 0 {
+        Stroke::Unused
+    } else if failing == 0 {
+        Stroke::Less
+    } else if failing == all {
+        Stroke::Alert
+    } else {
+        Stroke::Taken
     };
 
-    let failed = routes.failing_blocks[graph.entry()];
-    frame.subtitle = format!(
-        "{} of {} failed ({failure})",
-        thousands(failed),
-        counted(calls, "call", "calls")
-    );
-    frame.legend = vec![
-        (Key::Line(Stroke::Alert), "only failing calls".into()),
-        (Key::Line(Stroke::Less), "only succeeding calls".into()),
-        (Key::Line(Stroke::Taken), "both".into()),
-        (Key::Line(Stroke::Back), "in a loop".into()),
-        (Key::Bar("outline marked"), "where they part".into()),
-    ];
-    frame.legend.retain(|entry| {
-        !matches!(entry.0, Key::Line(Stroke::Back)) || routes.in_loop.contains(&true)
-    });
-    for (card, blocks) in diagram.cards.iter_mut().zip(&blocks) {
-        let &[block] = &blocks[..] else { continue };
-        card.fill = match (routes.failing_blocks[block], graph.blocks[block].count) {
-            _ if routes.in_loop[block] => Fill::Heat(0),
-            (_, 0) => Fill::Absent,
-            (0, _) => Fill::Less,
-            (failing, all) if failing == all => Fill::Failing,
-            _ => Fill::Heat(0),
-        };
-        card.marked = routes
-            .exits
-            .iter()
-            .any(|exit| graph.links[exit.link].from == block);
-        if routes.in_loop[block] {
-            card.head = std::mem::take(&mut card.head).ending(Tone::Blue, "in a loop");
-        }
+    let exits = routes
+        .exits
+        .iter()
+        .filter(|exit| links.contains(&exit.link));
+    let results: BTreeSet<_> = exits.map(|exit| exit.ret).collect();
+    if !results.is_empty() {
+        let results: Vec<_> = results.iter().map(ToString::to_string).collect();
+        let calls = if all == 1 { "call" } else { "calls" };
+        arrow.label = vec![
+            format!("returns {}", list(&results, 2)),
+            format!("{} {calls}", compact(all)),
+        ];
+    } else if routes.in_loop[first.from] {
+        arrow.label.clear();
     }
-    for (arrow, links) in diagram.arrows.iter_mut().zip(&links) {
-        let all: u64 = links.iter().map(|&link| graph.links[link].count).sum();
-        let first = graph.links[links[0]];
-        let goes_round = routes.in_loop[first.from] && routes.in_loop[first.to];
-        if routes.in_loop[first.from] {
-            arrow.label.clear();
-        }
-        arrow.stroke = match links
-            .iter()
-            .map(|&link| routes.failing_links[link])
-            .sum::<u64>()
-        {
-            _ if goes_round => Stroke::Back,
-            _ if all == 0 => Stroke::Unused,
-            0 => Stroke::Less,
-            failing if failing == all => Stroke::Alert,
-            _ => Stroke::Taken,
-        };
-        let mut results: Vec<_> = routes
-            .exits
-            .iter()
-            .filter(|exit| links.contains(&exit.link))
-            .map(|exit| exit.ret)
-            .collect();
-        results.sort_unstable();
-        results.dedup();
-        if !results.is_empty() {
-            let results: Vec<_> = results.iter().map(ToString::to_string).collect();
-            let calls = if all == 1 { "call" } else { "calls" };
-            arrow.label = vec![
-                format!("returns {}", list(&results, 2)),
-                format!("{} {calls}", compact(all)),
-            ];
-        }
-    }
-    diagram.draw()
 }

@@ -2,7 +2,8 @@
 //! HTML page.
 //!
 //! ```no_run
-//! # fn example(profile: &lbr_core::analysis::profile::Profile, symbols: &lbr_core::symbols::Symbolizer) -> lbr_core::Result<()> {
+//! # use lbr_core::{analysis::profile::Profile, symbols::Symbolizer};
+//! # fn example(profile: &Profile, symbols: &Symbolizer) -> lbr_core::Result<()> {
 //! lbr_viz::save(&profile.graph(symbols, "parse")?, "parse.svg")?;
 //! lbr_viz::save(&profile.loops(symbols)?, "loops.png")?;
 //! # Ok(()) }
@@ -10,6 +11,27 @@
 //!
 //! It needs neither Graphviz nor an installed font. The DejaVu fonts are built in; see
 //! [`FONT_NOTICE`].
+//!
+//! # The parts
+//!
+//! ```text
+//! Graph ─> graph ─> Diagram ─> layout ─> Geometry ─> paint ─> Canvas ─> frame ─> Picture
+//! ```
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `graph` | Decides what a function's picture shows. Start here |
+//! | `diff`, `groups` | Take that diagram, and colour it by what changed or by which calls failed |
+//! | `walk` | A snapshot's diagram, which it lays out itself, as a staircase |
+//! | `chart` | Loops as bars and histograms, straight onto a canvas |
+//! | `page` | All of those in one HTML file |
+//! | `diagram` | Boxes and arrows: their layout, their SVG and their DOT |
+//! | `frame`, `picture` | The title and the legend; then the SVG or PNG file |
+//! | `svg`, `stroke`, `theme` | Shapes and text, the kinds of arrow, and the colours |
+//!
+//! A *card* is a box of text, and shows one block. A *stub* is a card that stands for the blocks
+//! that were *folded* away. A *region* is the tinted area of a loop, and its *rail* is the one line
+//! by which all its arrows go back to the top. Lengths are in the SVG's pixels.
 
 mod chart;
 mod diagram;

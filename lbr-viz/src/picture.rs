@@ -22,6 +22,7 @@ const MOST_PNG_PIXELS: f64 = 32e6;
 #[derive(Debug, Clone)]
 pub struct Picture {
     pub(crate) title: String,
+    /// SVG elements, without the `svg` around them.
     pub(crate) body: String,
     pub(crate) width: f64,
     pub(crate) height: f64,
@@ -74,9 +75,11 @@ impl Picture {
             ..
         } = self;
         format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" class=\"picture\" role=\"img\" aria-label=\"{}\" \
-             width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" xml:space=\"preserve\">\n\
-             {preamble}<rect class=\"paper\" width=\"{width}\" height=\"{height}\"/>\n{body}</svg>",
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" class=\"picture\" role=\"img\" \
+             aria-label=\"{}\" width=\"{width}\" height=\"{height}\" \
+             viewBox=\"0 0 {width} {height}\" xml:space=\"preserve\">\n\
+             {preamble}<rect class=\"paper\" width=\"{width}\" height=\"{height}\"/>\n\
+             {body}</svg>",
             Escaped(&self.title)
         )
     }

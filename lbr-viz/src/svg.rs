@@ -8,6 +8,9 @@ const MONO_ADVANCE: f64 = 0.603;
 /// A generous mean for the proportional font, which is never put in a tight box.
 const SANS_ADVANCE: f64 = 0.57;
 
+/// Characters from here on are given two cells, as those of Chinese and Japanese need.
+const FIRST_WIDE: char = '\u{2e80}';
+
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Point {
     pub x: f64,
@@ -119,11 +122,8 @@ pub(crate) struct Px(pub f64);
 impl Display for Px {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tenths = (self.0 * 10.0).round() as i64;
-        let (sign, whole, tenth) = (
-            if tenths < 0 { "-" } else { "" },
-            tenths.abs() / 10,
-            tenths.abs() % 10,
-        );
+        let sign = if tenths < 0 { "-" } else { "" };
+        let (whole, tenth) = (tenths.abs() / 10, tenths.abs() % 10);
         if tenth == 0 {
             write!(f, "{sign}{whole}")
         } else {
@@ -135,8 +135,18 @@ impl Display for Px {
 /// How many cells `text` takes in a monospaced font, at most.
 pub(crate) fn cells(text: &str) -> usize {
     text.chars()
-        .map(|character| if character < '\u{2e80}' { 1 } else { 2 })
+        .map(|character| if character < FIRST_WIDE { 1 } else { 2 })
         .sum()
+}
+
+/// `text` with its end cut off, which in a line of code matters least.
+pub(crate) fn clipped(text: &str, width: usize) -> String {
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    if text.chars().count() <= width {
+        text
+    } else {
+        text.chars().take(width - 1).chain(['…']).collect()
+    }
 }
 
 pub(crate) fn mono_width(cells: usize, size: f64) -> f64 {
@@ -147,7 +157,7 @@ pub(crate) fn sans_width(text: &str, size: f64) -> f64 {
     cells(text) as f64 * size * SANS_ADVANCE
 }
 
-/// SVG elements, in painting order.
+/// SVG elements, in painting order. The page's HTML and DOT are gathered in one too.
 #[derive(Debug, Default)]
 pub(crate) struct Canvas(pub String);
 
@@ -160,7 +170,8 @@ impl Canvas {
         let [x, y, width, height, radius] =
             [rect.left, rect.top, rect.width, rect.height, radius].map(Px);
         self.put(format_args!(
-            r#"<rect class="{class}" x="{x}" y="{y}" width="{width}" height="{height}" rx="{radius}"/>"#
+            "<rect class=\"{class}\" x=\"{x}\" y=\"{y}\" width=\"{width}\" height=\"{height}\" \
+             rx=\"{radius}\"/>"
         ));
     }
 
@@ -175,7 +186,8 @@ impl Canvas {
         ]
         .map(Px);
         self.put(format_args!(
-            r#"<path class="{class}" d="M{x} {y}v-{side}q0 -{r} {r} -{r}h{top}q{r} 0 {r} {r}v{side}z"/>"#
+            "<path class=\"{class}\" \
+             d=\"M{x} {y}v-{side}q0 -{r} {r} -{r}h{top}q{r} 0 {r} {r}v{side}z\"/>"
         ));
     }
 
@@ -200,16 +212,14 @@ impl Canvas {
             r#"<path class="line {class}" stroke-width="{width}" d="M{x} {y}"#
         ));
         for bend in points.windows(3) {
-            let radius = CORNER
-                .min(distance(bend[0], bend[1]) / 2.0)
-                .min(distance(bend[1], bend[2]) / 2.0);
-            let (a, b, c) = (
-                towards(bend[1], bend[0], radius),
-                bend[1],
-                towards(bend[1], bend[2], radius),
-            );
-            let [ax, ay, bx, by, cx, cy] = [a.x, a.y, b.x, b.y, c.x, c.y].map(Px);
-            self.put(format_args!("L{ax} {ay}Q{bx} {by} {cx} {cy}"));
+            let (before, corner, after) = (bend[0], bend[1], bend[2]);
+            let shorter_side = distance(before, corner).min(distance(corner, after));
+            let radius = CORNER.min(shorter_side / 2.0);
+            // The curve runs from `a` to `b`.
+            let a = towards(corner, before, radius);
+            let b = towards(corner, after, radius);
+            let [ax, ay, x, y, bx, by] = [a.x, a.y, corner.x, corner.y, b.x, b.y].map(Px);
+            self.put(format_args!("L{ax} {ay}Q{x} {y} {bx} {by}"));
         }
         self.put(format_args!(r#"L{} {}"/>"#, Px(last.x), Px(last.y)));
     }
@@ -217,14 +227,19 @@ impl Canvas {
     /// A [`line`](Self::line) whose head touches the last point.
     pub fn arrow(&mut self, class: &str, points: &[Point], width: f64) {
         let [.., before, tip] = *points else { return };
-        let (length, half) = (6.5 + width, 3.0 + 0.8 * width);
+        let length = 6.5 + width;
+        let half_width = 3.0 + 0.8 * width;
         let base = towards(tip, before, length);
+
+        // The shaft ends just inside the head, or it would blunt the tip.
         let mut shaft = points.to_vec();
         shaft[points.len() - 1] = towards(tip, before, (length - 1.0).min(distance(tip, before)));
         self.line(class, &shaft, width);
+
+        // From the middle of the head's base to one of its corners.
         let (dx, dy) = (
-            (tip.y - base.y) / length * half,
-            (base.x - tip.x) / length * half,
+            (tip.y - base.y) / length * half_width,
+            (base.x - tip.x) / length * half_width,
         );
         let [x, y, ax, ay, bx, by] = [
             tip.x,

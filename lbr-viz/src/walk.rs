@@ -5,11 +5,10 @@ use lbr_core::model::BranchKind;
 use lbr_core::render::text::{abbreviate, counted, shorten};
 
 use crate::Picture;
-use crate::diagram::{Arrow, Card, Diagram, Fill, Geometry, Route, Row, Tone};
-use crate::frame::{Frame, Key};
-use crate::graph::cards::clipped;
+use crate::diagram::{Arrow, ArrowRoute, Card, Diagram, Fill, Geometry, Row, Tone};
+use crate::frame::{Frame, Swatch};
 use crate::stroke::Stroke;
-use crate::svg::{Canvas, Point, Rect, cells, point};
+use crate::svg::{Canvas, Point, Rect, cells, clipped, point};
 
 /// Older steps are left out, and a note says so.
 const MOST_STEPS: usize = 160;
@@ -31,77 +30,46 @@ pub fn walk(walk: &Walk) -> Picture {
         card.rows.push(Row::of(Tone::Alert, shorten(end, 90)));
         card.marked = true;
     }
+    stairs.diagram.frame = frame(walk, skipped);
+
     let geometry = stairs.geometry();
-    let (mut rails, mut bounds) = (Canvas::default(), geometry.bounds());
-    let mut drawn: Vec<(usize, usize, usize)> = Vec::new();
-    for repeat in walk.repeats.iter().filter(|repeat| repeat.first >= skipped) {
-        let inner = drawn
-            .iter()
-            .filter(|&&(first, last, _)| repeat.first <= first && last <= repeat.last);
-        let lane = inner.map(|&(.., lane)| lane + 1).max().unwrap_or(0);
-        drawn.push((repeat.first, repeat.last, lane));
-        let [top, bottom] = [repeat.first, repeat.last].map(|step| {
-            let (card, row) = stairs.rows[step - skipped];
-            stairs.diagram.cards[card].row_area(geometry.cards[card], row)
-        });
-        let (near, far) = (
-            top.right() + lane as f64 * RAIL_PITCH + 1.0,
-            top.right() + lane as f64 * RAIL_PITCH + 16.0,
-        );
-        let (top, bottom) = (top.top + 2.5, bottom.bottom() - 2.5);
-        rails.arrow(
-            "back",
-            &[
-                point(near, bottom),
-                point(far, bottom),
-                point(far, top),
-                point(near, top),
-            ],
-            1.4,
-        );
-        rails.text(
-            "blue bold",
-            point(far + 4.0, (top + bottom) / 2.0 + 4.0),
-            &format!("×{}", repeat.times),
-        );
-        bounds = bounds.union(Rect::new(far, top, 44.0, 1.0));
+    let mut canvas = stairs.diagram.paint(&geometry);
+    let bounds = stairs.paint_repeats(walk, skipped, &geometry, &mut canvas);
+
+    // DOT has no way to point at a row, so there the repeats become words. The SVG is painted by
+    // now, and does not get them.
+    stairs.put_repeats_in_words(walk, skipped);
+    stairs.diagram.picture(&canvas, bounds)
+}
+
+/// `skipped` is how many of the oldest steps are not drawn.
+fn frame(walk: &Walk, skipped: usize) -> Frame {
+    let mut legend = vec![
+        (Swatch::Line(Stroke::Taken), "calls or jumps".into()),
+        (Swatch::Line(Stroke::FallThrough), "returns".into()),
+    ];
+    if walk.repeats.iter().any(|repeat| repeat.first >= skipped) {
+        legend.push((Swatch::Line(Stroke::Back), "repeats".into()));
     }
 
-    let mut legend = vec![
-        (Key::Line(Stroke::Taken), "calls or jumps".into()),
-        (Key::Line(Stroke::FallThrough), "returns".into()),
-    ];
-    legend.extend((!drawn.is_empty()).then(|| (Key::Line(Stroke::Back), "repeats".into())));
-    let older = walk
-        .steps
-        .get(skipped)
-        .map_or(0, |step| step.number as u64 - 1);
-    let notes = (older > 0).then(|| {
-        format!(
-            "{} not drawn.",
-            counted(older, "older branch is", "older branches are")
-        )
-    });
-    stairs.diagram.frame = Frame {
+    let mut notes = Vec::new();
+    if let Some(first) = walk.steps.get(skipped)
+        && first.number > 1
+    {
+        let older = counted(
+            first.number as u64 - 1,
+            "older branch is",
+            "older branches are",
+        );
+        notes.push(format!("{older} not drawn."));
+    }
+
+    Frame {
         title: walk.title.clone(),
         subtitle: walk.caption.clone(),
         legend,
-        notes: notes.into_iter().collect(),
-    };
-    let mut canvas = stairs.diagram.canvas(&geometry);
-    canvas.0 += &rails.0;
-    // DOT has no way to point at a row, so there the repeats become words.
-    for repeat in walk.repeats.iter().filter(|repeat| repeat.first >= skipped) {
-        let (card, row) = stairs.rows[repeat.last - skipped];
-        let from = if repeat.first < repeat.last {
-            format!(" from {}", walk.steps[repeat.first].number)
-        } else {
-            String::new()
-        };
-        let row = &mut stairs.diagram.cards[card].rows[row];
-        *row = std::mem::take(row).then(Tone::Blue, format!("  ×{}{from}", repeat.times));
+        notes,
     }
-    stairs.diagram.picture(&canvas, bounds)
 }
 
 #[derive(Default)]
@@ -132,23 +100,19 @@ impl Stairs {
             }
             let index = stairs.diagram.cards.len() - 1;
             let card = &mut stairs.diagram.cards[index];
-            card.rows.extend(
-                branch
-                    .gap_before
-                    .then(|| Row::of(Tone::Alert, "⋯ gap: branches may be missing here")),
-            );
+            if branch.gap_before {
+                card.rows
+                    .push(Row::of(Tone::Alert, "⋯ gap: branches may be missing here"));
+            }
             stairs.rows.push((index, card.rows.len()));
             card.rows.push(row(step, columns, widths));
             if let Some(descent) = step.descent {
-                stairs.enter(
-                    &step.to,
-                    descent.into(),
-                    if descent < 0 {
-                        Stroke::FallThrough
-                    } else {
-                        Stroke::Taken
-                    },
-                );
+                let stroke = if descent < 0 {
+                    Stroke::FallThrough
+                } else {
+                    Stroke::Taken
+                };
+                stairs.enter(&step.to, descent.into(), stroke);
             }
             function = Some(&step.to.function);
         }
@@ -162,6 +126,7 @@ impl Stairs {
         stairs
     }
 
+    /// Starts a card for the function of `stop`, with an arrow from the card before.
     fn enter(&mut self, stop: &Stop, descent: i32, stroke: Stroke) {
         let module = stop.location.module.name();
         let is_named = stop.location.module.kind == lbr_core::model::ModuleKind::Named
@@ -175,14 +140,15 @@ impl Stairs {
             },
         );
         let to = self.diagram.cards.len();
-        let arrow = |from| Arrow {
-            from,
-            to,
-            stroke,
-            weight: 0.02,
-            label: Vec::new(),
-        };
-        self.diagram.arrows.extend(to.checked_sub(1).map(arrow));
+        if to > 0 {
+            self.diagram.arrows.push(Arrow {
+                from: to - 1,
+                to,
+                stroke,
+                weight: 0.02,
+                label: Vec::new(),
+            });
+        }
         self.diagram.cards.push(Card {
             head,
             fill: Fill::Heat(1),
@@ -192,6 +158,64 @@ impl Stairs {
             .push(self.depths.last().map_or(0, |depth| depth + descent));
     }
 
+    /// Paints an arrow beside the rows of each repeat, and gives the bounds of the whole picture.
+    fn paint_repeats(
+        &self,
+        walk: &Walk,
+        skipped: usize,
+        geometry: &Geometry,
+        canvas: &mut Canvas,
+    ) -> Rect {
+        let row_of = |step: usize| {
+            let (card, row) = self.rows[step - skipped];
+            self.diagram.cards[card].row_area(geometry.cards[card], row)
+        };
+        let mut bounds = geometry.bounds();
+        // The first step, the last step and the lane of each repeat so far.
+        let mut painted: Vec<(usize, usize, usize)> = Vec::new();
+
+        for repeat in walk.repeats.iter().filter(|repeat| repeat.first >= skipped) {
+            // A repeat lies to the right of those that it holds.
+            let mut lane = 0;
+            for &(first, last, inner_lane) in &painted {
+                if repeat.first <= first && last <= repeat.last {
+                    lane = lane.max(inner_lane + 1);
+                }
+            }
+            painted.push((repeat.first, repeat.last, lane));
+
+            let (first_row, last_row) = (row_of(repeat.first), row_of(repeat.last));
+            let lane_left = first_row.right() + lane as f64 * RAIL_PITCH;
+            let (near, far) = (lane_left + 1.0, lane_left + 16.0);
+            let (top, bottom) = (first_row.top + 2.5, last_row.bottom() - 2.5);
+            let corners = [
+                point(near, bottom),
+                point(far, bottom),
+                point(far, top),
+                point(near, top),
+            ];
+            canvas.arrow(Stroke::Back.class(), &corners, 1.4);
+
+            let beside = point(far + 4.0, (top + bottom) / 2.0 + 4.0);
+            canvas.text("blue bold", beside, &format!("×{}", repeat.times));
+            bounds = bounds.union(Rect::new(far, top, RAIL_PITCH, 1.0));
+        }
+        bounds
+    }
+
+    fn put_repeats_in_words(&mut self, walk: &Walk, skipped: usize) {
+        for repeat in walk.repeats.iter().filter(|repeat| repeat.first >= skipped) {
+            let mut words = format!("  ×{}", repeat.times);
+            if repeat.first < repeat.last {
+                words += &format!(" from {}", walk.steps[repeat.first].number);
+            }
+            let (card, row) = self.rows[repeat.last - skipped];
+            let row = &mut self.diagram.cards[card].rows[row];
+            *row = std::mem::take(row).then(Tone::Blue, words);
+        }
+    }
+
+    /// One card under another, each indented by its depth, with their right edges in line.
     fn geometry(&self) -> Geometry {
         let shallowest = self.depths.iter().copied().min().unwrap_or(0);
         let left = |card: usize| f64::from((self.depths[card] - shallowest).min(DEEPEST)) * INDENT;
@@ -204,25 +228,25 @@ impl Stairs {
         for (index, card) in cards {
             let above = geometry.cards.last().copied();
             // An arrow that comes straight down needs room for its head.
-            let top = above.map_or(0.0, |above| {
-                above.bottom()
-                    + if above.left == left(index) {
-                        2.0 * GAP
-                    } else {
-                        GAP
-                    }
-            });
+            let top = match above {
+                None => 0.0,
+                Some(above) if above.left == left(index) => above.bottom() + 2.0 * GAP,
+                Some(above) => above.bottom() + GAP,
+            };
             let area = Rect::new(left(index), top, right - left(index), card.size().1);
-            geometry.routes.extend(above.map(|above| Route {
-                points: connect(above, area),
-                ..Route::default()
-            }));
+            if let Some(above) = above {
+                geometry.routes.push(ArrowRoute {
+                    points: connect(above, area),
+                    ..ArrowRoute::default()
+                });
+            }
             geometry.cards.push(area);
         }
         geometry
     }
 }
 
+/// The line from a card to the next: down and in for a call, out and down for a return.
 fn connect(from: Rect, to: Rect) -> Vec<Point> {
     let x = from.left.min(to.left) + 10.0;
     let (leaving, arriving) = (from.bottom() - 11.5, Card::top_strip(to).centre().y);
@@ -295,40 +319,35 @@ fn row(step: &WalkStep, [number, kind, ends, source]: [String; 4], widths: [usiz
         .then(Tone::Soft, padded(ends, widths[2]))
         .then(Tone::Soft, padded(source, widths[3]))
         .then(Tone::Plain, code.or(inlined).unwrap_or_default());
-    let cycles = || step.branches.iter().filter_map(|branch| branch.cycles);
-    let missed = step
-        .branches
-        .iter()
+    let (tone, remarks) = remarks(step);
+    row.ending(tone, remarks)
+}
+
+/// What the hardware said of a step's branches, such as `2 mispredicted, 3–9 cycles`.
+fn remarks(step: &WalkStep) -> (Tone, String) {
+    let branches = || step.branches.iter();
+    let doubtful = branches().filter(|branch| branch.doubtful).count();
+    let missed = branches()
         .filter(|branch| branch.mispredicted == Some(true))
         .count();
-    let some = |count: usize, word: &str| {
-        (count > 0).then(|| {
-            if step.branches.len() == 1 {
-                word.into()
-            } else {
-                format!("{count} {word}")
-            }
-        })
-    };
-    let remarks = [
-        some(
-            step.branches
-                .iter()
-                .filter(|branch| branch.doubtful)
-                .count(),
-            "doubtful",
-        ),
-        some(missed, "mispredicted"),
-        cycles().min().zip(cycles().max()).map(|(least, most)| {
-            if least == most {
-                counted(least.into(), "cycle", "cycles")
-            } else {
-                format!("{least}–{most} cycles")
-            }
-        }),
-    ];
-    row.ending(
-        if missed > 0 { Tone::Alert } else { Tone::Soft },
-        remarks.into_iter().flatten().collect::<Vec<_>>().join(", "),
-    )
+
+    let mut remarks = Vec::new();
+    for (count, word) in [(doubtful, "doubtful"), (missed, "mispredicted")] {
+        match count {
+            0 => {}
+            _ if step.branches.len() == 1 => remarks.push(word.to_owned()),
+            _ => remarks.push(format!("{count} {word}")),
+        }
+    }
+    let cycles = || branches().filter_map(|branch| branch.cycles);
+    match cycles().min().zip(cycles().max()) {
+        Some((least, most)) if least == most => {
+            remarks.push(counted(least.into(), "cycle", "cycles"));
+        }
+        Some((least, most)) => remarks.push(format!("{least}–{most} cycles")),
+        None => {}
+    }
+
+    let tone = if missed > 0 { Tone::Alert } else { Tone::Soft };
+    (tone, remarks.join(", "))
 }

@@ -22,7 +22,7 @@ pub(super) struct Series<'a> {
     pub outline: &'static str,
 }
 
-/// Stacks the series, the first at the bottom.
+/// Stacks the series, the first at the bottom. `values` and `times` name the x and the y axis.
 pub(super) fn draw(series: &[Series<'_>], values: &str, times: &str) -> Result<Canvas> {
     let failed = |cause: &dyn std::fmt::Display| {
         Error::new(
@@ -50,6 +50,8 @@ pub(super) fn draw(series: &[Series<'_>], values: &str, times: &str) -> Result<C
         &mut ticks,
     )
     .map_err(|error| failed(&error))?;
+
+    // plotters writes a whole document, of which only the inside is wanted.
     let inside = svg
         .split_once('>')
         .map_or("", |(_, rest)| rest)
@@ -69,6 +71,7 @@ fn rgb(name: &str) -> RGBColor {
     RGBColor(red, green, blue)
 }
 
+/// The labels of the x axis go to `ticks`, as they follow the bins and not a scale.
 fn plot(
     backend: SVGBackend<'_>,
     Bins {
@@ -99,7 +102,7 @@ fn plot(
         .y_labels(4)
         .y_label_formatter(&|times| {
             if times.fract() == 0.0 {
-                round(*times as u64)
+                short_number(*times as u64)
             } else {
                 String::new()
             }
@@ -136,11 +139,12 @@ fn plot(
             chart.draw_series(styles.map(|style| Rectangle::new(corners, style)))?;
             floor = corners[1].1;
         }
+
         // A bar of one value is named in its middle; wider ones by their left edges.
         let is_single = !logarithmic && bin.low == bin.high;
         let (x, y) = chart.backend_coord(&(if is_single { left + 0.5 } else { left }, 0.0));
         let is_bucket = is_single && bin.low > 1024 && values.starts_with("trips");
-        let label = round(bin.low) + if is_bucket { "+" } else { "" };
+        let label = short_number(bin.low) + if is_bucket { "+" } else { "" };
         let half = sans_width(&label, 10.0) / 2.0 + 5.0;
         let is_round = *logarithmic
             || bins.len() <= 12
@@ -158,7 +162,7 @@ fn plot(
 }
 
 /// `2M`, not `2.00M`.
-fn round(number: u64) -> String {
+fn short_number(number: u64) -> String {
     let text = compact(number);
     let (digits, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
     if digits.contains('.') {

@@ -13,7 +13,9 @@ const RADIUS: f64 = 5.0;
 pub(crate) struct Card {
     /// A blue strip on top, which names the loop that starts here.
     pub banner: Option<Row>,
+    /// A strip in the colour of its fill, with its name and count.
     pub head: Row,
+    /// The text below that.
     pub rows: Vec<Row>,
     pub fill: Fill,
     /// Outlined, as what the picture is about.
@@ -38,6 +40,7 @@ pub(crate) enum Fill {
 }
 
 impl Fill {
+    /// The end of its classes in `picture.css`, such as `head-3` and `body-3`.
     pub fn suffix(self) -> &'static str {
         match self {
             Self::Heat(level) => ["0", "1", "2", "3", "4"][usize::from(level.min(4))],
@@ -69,6 +72,7 @@ pub(crate) enum Tone {
 }
 
 impl Tone {
+    /// On a dark strip, `on_dark` is the class of the colour, whatever the tone.
     fn class(self, on_dark: Option<&'static str>) -> String {
         let colour = on_dark.unwrap_or(match self {
             Self::Plain | Self::Bold => "",
@@ -91,11 +95,13 @@ impl Row {
         Self::default().then(tone, text)
     }
 
+    /// Adds a span after those on the left.
     pub fn then(mut self, tone: Tone, text: impl Into<String>) -> Self {
         self.left.push(Span(tone, text.into()));
         self
     }
 
+    /// Sets the span against the right edge.
     pub fn ending(self, tone: Tone, text: impl Into<String>) -> Self {
         Self {
             right: Some(Span(tone, text.into())).filter(|span| !span.1.is_empty()),
@@ -130,6 +136,7 @@ impl Row {
 }
 
 impl Card {
+    /// Its width and height.
     pub fn size(&self) -> (f64, f64) {
         let rows = self.banner.iter().chain([&self.head]).chain(&self.rows);
         let width = mono_width(rows.map(Row::cells).max().unwrap_or(0), FONT_SIZE) + 2.0 * MARGIN;
@@ -138,10 +145,10 @@ impl Card {
         } else {
             self.rows.len() as f64 * ROW_HEIGHT + 2.0 * BODY_PADDING
         };
-        (width.ceil(), self.strips() + body)
+        (width.ceil(), self.strips_height() + body)
     }
 
-    fn strips(&self) -> f64 {
+    fn strips_height(&self) -> f64 {
         STRIP_HEIGHT * if self.banner.is_some() { 2.0 } else { 1.0 }
     }
 
@@ -156,7 +163,7 @@ impl Card {
     /// Where one of the rows lies, when the card lies at `at`.
     pub fn row_area(&self, at: Rect, row: usize) -> Rect {
         Rect {
-            top: at.top + self.strips() + BODY_PADDING + row as f64 * ROW_HEIGHT,
+            top: at.top + self.strips_height() + BODY_PADDING + row as f64 * ROW_HEIGHT,
             height: ROW_HEIGHT,
             ..at
         }
@@ -174,7 +181,7 @@ impl Card {
             canvas.cap(
                 format_args!("head-{suffix}"),
                 Rect {
-                    height: self.strips(),
+                    height: self.strips_height(),
                     ..at
                 },
                 RADIUS,

@@ -1,6 +1,6 @@
 //! Writes a diagram for Graphviz. All text goes into HTML-like labels, escaped.
 
-use super::{Card, Diagram, Fill, Row, Span, Stroke, Tone, stroke_width};
+use super::{Card, Diagram, Fill, Row, STRAIGHTNESS, Span, Stroke, Tone, stroke_width};
 use crate::svg::{Canvas, Escaped, Px};
 use crate::theme::colour;
 
@@ -10,7 +10,8 @@ impl Diagram {
         let caption = [&self.frame.subtitle].into_iter().chain(&self.frame.notes);
         let caption: String = caption.map(|line| format!("<br/>{}", text(line))).collect();
         out.put(format_args!(
-            "digraph lbr {{\ngraph [fontname=\"DejaVu Sans\" fontsize=11 labelloc=t label=<<b>{}</b>{caption}>]\n\
+            "digraph lbr {{\ngraph [fontname=\"DejaVu Sans\" fontsize=11 labelloc=t \
+             label=<<b>{}</b>{caption}>]\n\
              node [shape=plain fontname=\"DejaVu Sans Mono\" fontsize=9]\n\
              edge [fontname=\"DejaVu Sans Mono\" fontsize=8]\n",
             text(&self.frame.title)
@@ -18,7 +19,7 @@ impl Diagram {
         self.write_region(&mut out, None, 0);
         for arrow in &self.arrows {
             let (width, colour) = (Px(stroke_width(arrow.weight)), arrow.stroke.colour());
-            let weight = 1 + (arrow.weight * 40.0) as u32;
+            let weight = 1 + (arrow.weight * STRAIGHTNESS) as u32;
             out.put(format_args!(
                 "n{} -> n{} [color=\"{colour}\" penwidth={width} weight={weight}",
                 arrow.from, arrow.to
@@ -47,7 +48,8 @@ impl Diagram {
         for inner in (0..self.regions.len()).filter(|&inner| self.regions[inner].parent == region) {
             let (fill, rule) = (colour(["loop-1", "loop-2"][depth % 2]), colour("loop-rule"));
             out.put(format_args!(
-                "subgraph cluster_{inner} {{\nlabel=\"\" style=\"filled,rounded\" fillcolor=\"{fill}\" color=\"{rule}\"\n"
+                "subgraph cluster_{inner} {{\nlabel=\"\" style=\"filled,rounded\" \
+                 fillcolor=\"{fill}\" color=\"{rule}\"\n"
             ));
             self.write_region(out, Some(inner), depth + 1);
             out.put(format_args!("}}\n"));
@@ -78,18 +80,20 @@ fn table(card: &Card) -> String {
     } else {
         "ink"
     };
-    let banner = card
-        .banner
-        .iter()
-        .map(|banner| row(banner, "loop", Some("paper")));
-    let rows = card.rows.iter().map(|line| row(line, &body, None));
-    let rows: String = banner
-        .chain([row(&card.head, &head, Some(head_ink))])
-        .chain(rows)
-        .collect();
+
+    let mut rows = String::new();
+    if let Some(banner) = &card.banner {
+        rows += &row(banner, "loop", Some("paper"));
+    }
+    rows += &row(&card.head, &head, Some(head_ink));
+    for line in &card.rows {
+        rows += &row(line, &body, None);
+    }
+
     let border = colour(if card.marked { "alert" } else { "faint" });
     format!(
-        r#"<table border="1" color="{border}" cellborder="0" cellspacing="0" cellpadding="1">{rows}</table>"#
+        "<table border=\"1\" color=\"{border}\" cellborder=\"0\" cellspacing=\"0\" \
+         cellpadding=\"1\">{rows}</table>"
     )
 }
 
@@ -104,12 +108,11 @@ fn row(row: &Row, background: &str, ink: Option<&str>) -> String {
         }));
         format!(r#"<font color="{ink}">{}</font>"#, text(content))
     };
-    let (left, right): (String, String) = (
-        row.left.iter().map(span).collect(),
-        row.right.iter().map(span).collect(),
-    );
+    let left: String = row.left.iter().map(span).collect();
+    let right: String = row.right.iter().map(span).collect();
     let fill = colour(background);
     format!(
-        r#"<tr><td align="left" bgcolor="{fill}">{left}</td><td align="right" bgcolor="{fill}">{right}</td></tr>"#
+        "<tr><td align=\"left\" bgcolor=\"{fill}\">{left}</td>\
+         <td align=\"right\" bgcolor=\"{fill}\">{right}</td></tr>"
     )
 }

@@ -1,15 +1,22 @@
 //! Turns a diagram that has been laid out into SVG.
 
-use super::{Diagram, Geometry, LABEL_LINE, Stroke, stroke_width};
+use super::geometry::Geometry;
+use super::{Arrow, Diagram, LABEL_LINE, stroke_width};
 use crate::Picture;
+use crate::stroke::Stroke;
 use crate::svg::{Canvas, Rect, point};
 
+const REGION_RADIUS: f64 = 12.0;
+const LABEL_RADIUS: f64 = 4.0;
+
 impl Diagram {
+    /// Lays it out, paints it and frames it.
     pub fn draw(&self) -> lbr_core::Result<Picture> {
         let geometry = self.lay_out()?;
-        Ok(self.picture(&self.canvas(&geometry), geometry.bounds()))
+        Ok(self.picture(&self.paint(&geometry), geometry.bounds()))
     }
 
+    /// The painted diagram in its frame, with its DOT.
     pub fn picture(&self, canvas: &Canvas, bounds: Rect) -> Picture {
         Picture {
             dot: Some(self.to_dot()),
@@ -17,82 +24,57 @@ impl Diagram {
         }
     }
 
-    pub fn canvas(&self, geometry: &Geometry) -> Canvas {
+    /// Paints from the back to the front: regions, arrows, rails, cards and labels.
+    pub fn paint(&self, geometry: &Geometry) -> Canvas {
         let mut canvas = Canvas::default();
         for (region, &area) in geometry.regions.iter().enumerate() {
-            let depth =
-                std::iter::successors(Some(region), |&region| self.regions[region].parent).count();
-            canvas.rect(
-                if depth % 2 == 1 {
-                    "region"
-                } else {
-                    "region inner"
-                },
-                area,
-                12.0,
-            );
+            canvas.rect(self.region_class(region), area, REGION_RADIUS);
         }
+
         let mut lightest_first: Vec<_> = self.arrows.iter().zip(&geometry.routes).collect();
-        lightest_first.sort_by(|a, b| a.0.weight.total_cmp(&b.0.weight));
-        for &(arrow, route) in &lightest_first {
-            let draw = if route.joins_rail {
-                Canvas::line
+        lightest_first.sort_by(|(a, _), (b, _)| a.weight.total_cmp(&b.weight));
+        for (arrow, route) in &lightest_first {
+            let (class, width) = (arrow.stroke.class(), stroke_width(arrow.weight));
+            if route.joins_rail {
+                canvas.line(class, &route.points, width);
             } else {
-                Canvas::arrow
-            };
-            draw(
-                &mut canvas,
-                arrow.stroke.class(),
-                &route.points,
-                stroke_width(arrow.weight),
-            );
+                canvas.arrow(class, &route.points, width);
+            }
         }
         for rail in &geometry.rails {
             canvas.arrow(rail.stroke.class(), &rail.points, stroke_width(rail.weight));
         }
-        for (card, &at) in self.cards.iter().zip(&geometry.cards) {
-            card.paint(&mut canvas, at);
+
+        for (card, &area) in self.cards.iter().zip(&geometry.cards) {
+            card.paint(&mut canvas, area);
         }
-        for (arrow, area) in lightest_first
-            .iter()
-            .filter_map(|(arrow, route)| Some((arrow, route.label?)))
-        {
-            let missed = arrow.stroke == Stroke::Alert;
-            canvas.rect(if missed { "label missed" } else { "label" }, area, 4.0);
-            for (index, line) in arrow.label.iter().enumerate() {
-                let at = point(
-                    area.centre().x,
-                    area.top + (index + 1) as f64 * LABEL_LINE - 0.5,
-                );
-                canvas.text(
-                    if missed {
-                        "small middle alert"
-                    } else {
-                        "small middle"
-                    },
-                    at,
-                    line,
-                );
+        for (arrow, route) in lightest_first {
+            if let Some(area) = route.label {
+                paint_label(&mut canvas, arrow, area);
             }
         }
         canvas
     }
+
+    /// Two tints alternate, so that a region stands out from its parent.
+    fn region_class(&self, region: usize) -> &'static str {
+        let outwards = std::iter::successors(Some(region), |&region| self.regions[region].parent);
+        if outwards.count() % 2 == 1 {
+            "region"
+        } else {
+            "region inner"
+        }
+    }
 }
 
-impl Geometry {
-    pub fn bounds(&self) -> Rect {
-        let lines = self
-            .routes
-            .iter()
-            .map(|route| &route.points)
-            .chain(self.rails.iter().map(|rail| &rail.points));
-        let lines = lines.flatten().map(|&at| Rect::around(at, 6.0, 6.0));
-        let labels = self.routes.iter().filter_map(|route| route.label);
-        let boxes = self.cards.iter().chain(&self.regions).copied();
-        boxes
-            .chain(lines)
-            .chain(labels)
-            .reduce(Rect::union)
-            .unwrap_or_default()
+fn paint_label(canvas: &mut Canvas, arrow: &Arrow, area: Rect) {
+    let (box_class, text_class) = match arrow.stroke {
+        Stroke::Alert => ("label missed", "small middle alert"),
+        _ => ("label", "small middle"),
+    };
+    canvas.rect(box_class, area, LABEL_RADIUS);
+    for (index, line) in arrow.label.iter().enumerate() {
+        let baseline = area.top + (index + 1) as f64 * LABEL_LINE - 0.5;
+        canvas.text(text_class, point(area.centre().x, baseline), line);
     }
 }

@@ -9,7 +9,7 @@ use lbr_core::symbols::{Search, Symbolizer};
 
 use super::{Diagram, Geometry};
 use crate::GraphOptions;
-use crate::graph::Folded;
+use crate::graph::GraphDiagram;
 use crate::svg::Rect;
 
 /// Everything that is wrong with a layout.
@@ -29,12 +29,7 @@ fn faults(diagram: &Diagram, geometry: &Geometry) -> Vec<String> {
                 .map(|_| format!("box {index} overlaps another")),
         );
     }
-    let lines = geometry
-        .routes
-        .iter()
-        .map(|route| &route.points)
-        .chain(geometry.rails.iter().map(|rail| &rail.points));
-    for (line, points) in lines.enumerate() {
+    for (line, points) in geometry.lines().enumerate() {
         let crosses = |card: &&Rect| {
             points
                 .windows(2)
@@ -105,7 +100,7 @@ fn several_hundred_real_functions_have_sound_geometry() {
         .filter(|graph| graph.blocks.len() > 3)
     {
         let counts: Vec<u64> = graph.blocks.iter().map(|block| block.count).collect();
-        let diagram = Folded::new(&graph, &counts, &GraphOptions::default()).diagram;
+        let diagram = GraphDiagram::new(&graph, &counts, &GraphOptions::default()).diagram;
         let geometry = diagram.lay_out().unwrap();
         wrong.extend(
             faults(&diagram, &geometry)

@@ -1,232 +1,140 @@
-//! What a block's box says.
+//! What the box of a block or of a stub says, and how hot it looks.
 
-use lbr_core::analysis::{Block, Graph, Instruction, SourceLine};
-use lbr_core::model::BranchKind;
-use lbr_core::render::text::{abbreviate, compact, counted, percent, shorten};
-use lbr_core::symbols::Inlined;
+use lbr_core::analysis::Graph;
+use lbr_core::render::text::{compact, counted, percent, shorten};
 
-use super::Detail;
+use super::fold::Folding;
+use super::listing;
+use super::options::Detail;
 use crate::diagram::{Card, Fill, Row, Tone};
 
-const WIDEST_TEXT: usize = 46;
-
 /// The least share of the hottest block's count for heat 1 to 4.
-pub(super) const HEAT_STEPS: [f64; 4] = [0.01, 0.05, 0.2, 0.5];
+const HEAT_STEPS: [f64; 4] = [0.01, 0.05, 0.2, 0.5];
 
-pub(crate) fn heat(count: u64, hottest: u64) -> u8 {
-    HEAT_STEPS
+/// [`Detail::Auto`] shows instructions in a graph of up to this many blocks.
+const FEW_BLOCKS: usize = 12;
+
+const LONGEST_NAME: usize = 30;
+const LONGEST_POSITION: usize = 26;
+
+/// The count of the block that ran most often.
+pub(crate) fn hottest_count(graph: &Graph) -> u64 {
+    graph
+        .blocks
         .iter()
-        .filter(|&&step| count > 0 && count as f64 >= step * hottest as f64)
-        .count() as u8
+        .map(|block| block.count)
+        .fold(0, u64::max)
 }
 
-/// `text` with its end cut off, which in a line of code matters least.
-pub(crate) fn clipped(text: &str, width: usize) -> String {
-    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    if text.chars().count() <= width {
-        text
+/// From 0 to 4.
+pub(crate) fn heat(count: u64, hottest: u64) -> u8 {
+    if count == 0 {
+        return 0;
+    }
+    let is_reached = |&&step: &&f64| count as f64 >= step * hottest as f64;
+    HEAT_STEPS.iter().filter(is_reached).count() as u8
+}
+
+/// What can be said of a block whose count is 0.
+pub(super) fn never_ran(graph: &Graph) -> &'static str {
+    if graph.exact {
+        "never ran"
     } else {
-        text.chars().take(width - 1).chain(['…']).collect()
+        "in no sample"
     }
 }
 
-pub(super) fn block(
-    graph: &Graph,
-    index: usize,
-    hottest: u64,
-    detail: Detail,
-    most_rows: usize,
-) -> Card {
+/// A card for each node, in the same order.
+pub(super) fn for_nodes(graph: &Graph, folding: &Folding, detail: Detail) -> Vec<Card> {
+    let hottest = hottest_count(graph);
+    let mut cards = Vec::new();
+    for (index, node) in folding.nodes.iter().enumerate() {
+        let mut card = if folding.is_stub(index) {
+            stub_card(graph, &node.blocks, hottest)
+        } else {
+            let block = &graph.blocks[node.blocks[0]];
+            let is_warm = heat(block.count, hottest) > 0;
+            let (detail, most_rows) = detail_and_rows(detail, folding.first_stub, is_warm);
+            Card {
+                rows: listing::rows(block, detail, most_rows),
+                ..bare_card(graph, node.blocks[0], hottest)
+            }
+        };
+        card.region = folding.region_of(node.in_loop);
+        cards.push(card);
+    }
+    cards
+}
+
+/// What a card shows, and in how many rows at most, when `blocks_shown` share the picture.
+fn detail_and_rows(chosen: Detail, blocks_shown: usize, is_warm: bool) -> (Detail, usize) {
+    match chosen {
+        Detail::Auto if blocks_shown <= FEW_BLOCKS => (Detail::Full, if is_warm { 14 } else { 7 }),
+        Detail::Auto => (Detail::Source, if is_warm { 5 } else { 3 }),
+        Detail::Source => (Detail::Source, 16),
+        _ => (chosen, 200),
+    }
+}
+
+/// A block's card without its code: its name, its count, and the loop that it starts.
+fn bare_card(graph: &Graph, index: usize, hottest: u64) -> Card {
     let block = &graph.blocks[index];
+
     let is_entry = block.start.place == graph.function.entry
         && (block.entered > 0 || block.start.symbol.is_some());
-    let mut head = Row::of(
-        Tone::Bold,
-        if is_entry {
-            "entry".into()
-        } else {
-            shorten(&graph.label(&block.start), 30).into_owned()
-        },
-    );
-    let source = block
-        .instructions
-        .iter()
-        .find_map(|instruction| instruction.source.as_ref());
-    if let Some(line) = source {
-        head = head.then(Tone::Soft, format!("  {}", shorten(&line.label(), 26)));
+    let mut head = if is_entry {
+        Row::of(Tone::Bold, "entry")
+    } else {
+        Row::of(
+            Tone::Bold,
+            shorten(&graph.label(&block.start), LONGEST_NAME),
+        )
+    };
+    let mut instructions = block.instructions.iter();
+    if let Some(line) = instructions.find_map(|instruction| instruction.source.as_ref()) {
+        let position = format!("  {}", shorten(&line.label(), LONGEST_POSITION));
+        head = head.then(Tone::Soft, position);
     }
-    let nest = block
-        .in_loop
-        .map(|nest| &graph.loops[nest])
-        .filter(|nest| nest.header == index);
+
+    let mut banner = None;
+    if let Some(innermost) = block.in_loop
+        && graph.loops[innermost].header == index
+    {
+        let totals = &graph.loops[innermost].totals;
+        let summary = Row::of(Tone::Bold, totals.summary());
+        banner = Some(summary.ending(Tone::Plain, percent(totals.share)));
+    }
+
     Card {
-        banner: nest.map(|nest| {
-            Row::of(Tone::Bold, nest.totals.summary())
-                .ending(Tone::Plain, percent(nest.totals.share))
-        }),
+        banner,
         head: head.ending(Tone::Bold, compact(block.count)),
-        rows: trimmed(rows(block, detail), most_rows),
-        fill: if block.count == 0 {
-            Fill::Absent
-        } else {
-            Fill::Heat(heat(block.count, hottest))
+        fill: match block.count {
+            0 => Fill::Absent,
+            count => Fill::Heat(heat(count, hottest)),
         },
         block: Some(index),
         ..Card::default()
     }
 }
 
-pub(super) fn stub(graph: &Graph, blocks: &[usize], hottest: u64) -> Card {
-    let most = blocks
-        .iter()
-        .map(|&block| graph.blocks[block].count)
-        .max()
-        .unwrap_or(0);
-    let count = blocks.len() as u64;
-    let head = match most {
-        0 if graph.exact => Row::of(
-            Tone::Soft,
-            format!("{} never ran", counted(count, "block", "blocks")),
-        ),
-        0 => Row::of(
-            Tone::Soft,
-            format!("{} in no sample", counted(count, "block", "blocks")),
-        ),
-        _ if count == 1 => return block(graph, blocks[0], hottest, Detail::Counts, 0),
-        _ => Row::of(Tone::Soft, counted(count, "more block", "more blocks"))
-            .ending(Tone::Soft, format!("≤{}", compact(most))),
+fn stub_card(graph: &Graph, blocks: &[usize], hottest: u64) -> Card {
+    let count_of = |&block: &usize| graph.blocks[block].count;
+    let busiest = blocks.iter().copied().max_by_key(count_of);
+    let highest_count = busiest.as_ref().map_or(0, count_of);
+    let size = blocks.len() as u64;
+
+    let head = if highest_count == 0 {
+        let blocks = counted(size, "block", "blocks");
+        Row::of(Tone::Soft, format!("{blocks} {}", never_ran(graph)))
+    } else if size == 1 {
+        return bare_card(graph, blocks[0], hottest);
+    } else {
+        Row::of(Tone::Soft, counted(size, "more block", "more blocks"))
+            .ending(Tone::Soft, format!("≤{}", compact(highest_count)))
     };
     Card {
         head,
-        block: blocks
-            .iter()
-            .copied()
-            .max_by_key(|&block| graph.blocks[block].count),
+        block: busiest,
         ..Card::default()
     }
-}
-
-/// Rows, each with how much it deserves its room.
-fn rows(block: &Block, detail: Detail) -> Vec<(u8, Row)> {
-    let readable = |instruction: &Instruction| {
-        instruction
-            .source
-            .as_ref()
-            .is_some_and(|line| line.text.is_some())
-    };
-    let with_source =
-        matches!(detail, Detail::Full | Detail::Source) && block.instructions.iter().any(readable);
-    let with_code = detail == Detail::Full || !with_source;
-    let (mut rows, mut lines): (_, Vec<&SourceLine>) = (Vec::new(), Vec::new());
-    for (index, instruction) in block
-        .instructions
-        .iter()
-        .enumerate()
-        .filter(|_| detail != Detail::Counts)
-    {
-        if let Some(line) = instruction
-            .source
-            .as_ref()
-            .filter(|line| with_source && !lines.contains(line))
-            && let Some(text) = line
-                .text
-                .as_ref()
-                .filter(|text| text.chars().any(char::is_alphanumeric))
-        {
-            lines.push(line);
-            let number = Row::of(Tone::Faint, format!("{} ", line.line));
-            rows.push((2, number.then(Tone::Plain, clipped(text, WIDEST_TEXT))));
-        }
-        let indent = if with_source { "  " } else { "" };
-        let from_end = block.instructions.len() - index;
-        if let Some((callee, _)) = instruction.callees.first() {
-            let others = instruction.callees.len() - 1;
-            let others = if others > 0 {
-                format!(" and {others} more")
-            } else {
-                String::new()
-            };
-            let verb = if instruction.kind.is_some_and(BranchKind::is_call) {
-                "call"
-            } else {
-                "jump"
-            };
-            let name = abbreviate(&callee.label(), WIDEST_TEXT - 10).into_owned();
-            let verb = if with_code {
-                format!("{indent}{verb:7}")
-            } else {
-                format!("{indent}{verb} ")
-            };
-            rows.push((
-                3,
-                Row::of(Tone::Soft, verb)
-                    .then(Tone::Blue, name)
-                    .then(Tone::Soft, others),
-            ));
-        } else if with_code
-            && (instruction.text.is_some()
-                || instruction
-                    .kind
-                    .is_some_and(|kind| kind != BranchKind::Unknown))
-        {
-            let tone = if with_source { Tone::Soft } else { Tone::Plain };
-            let text = format!("{indent}{}", shorten(&instruction.describe(), WIDEST_TEXT));
-            rows.push((
-                if from_end <= 2 {
-                    1 + 3 * u8::from(from_end == 1)
-                } else {
-                    0
-                },
-                Row::of(tone, text),
-            ));
-        }
-    }
-    // Many blocks of an inlined library count for one line, and only this tells them apart.
-    let inlined = block
-        .instructions
-        .last()
-        .filter(|_| !with_code && detail != Detail::Counts)
-        .and_then(inlined_from_elsewhere);
-    rows.extend(inlined.map(|names| (1, Row::of(Tone::Soft, format!("  in {names}")))));
-    rows
-}
-
-/// `entry › find`: the outermost and innermost inlined function, if the line shown is not the
-/// innermost.
-fn inlined_from_elsewhere(instruction: &Instruction) -> Option<String> {
-    let (location, shown) = (&instruction.location, instruction.source.as_ref()?);
-    let name = |call: &Inlined| {
-        let path = abbreviate(&call.function, 60).into_owned();
-        let mut parts = path
-            .rsplit("::")
-            .filter(|part| !part.starts_with(['<', '{']));
-        shorten(parts.next().unwrap_or_default(), WIDEST_TEXT / 2 - 3).into_owned()
-    };
-    match &location.inlined[..] {
-        _ if location.file.as_ref() == Some(&shown.file) => None,
-        [] => None,
-        [only] => Some(name(only)),
-        [innermost, .., outermost] => Some(format!("{} › {}", name(outermost), name(innermost))),
-    }
-}
-
-/// Drops the least deserving rows, the later ones first, and says how many went.
-fn trimmed(rows: Vec<(u8, Row)>, most: usize) -> Vec<Row> {
-    let mut order: Vec<usize> = (0..rows.len()).collect();
-    order.sort_by_key(|&row| std::cmp::Reverse(rows[row].0));
-    let mut dropped = if rows.len() > most {
-        order.split_off(most - 1)
-    } else {
-        Vec::new()
-    };
-    dropped.sort_unstable();
-    let row = |(index, (_, row))| match dropped.binary_search(&index) {
-        Ok(0) => Some(Row::of(
-            Tone::Faint,
-            format!("  ⋯ {} more lines", dropped.len()),
-        )),
-        Ok(_) => None,
-        Err(_) => Some(row),
-    };
-    rows.into_iter().enumerate().filter_map(row).collect()
 }

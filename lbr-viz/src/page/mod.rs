@@ -14,6 +14,10 @@ const MOST_BYTES: usize = 8_000_000;
 /// Colder functions are left out of the list.
 const MOST_LISTED: usize = 5_000;
 
+/// About what one function takes in the list.
+const BYTES_PER_LISTED: usize = 300;
+const MOST_LOOPS: usize = 200;
+
 /// What a [`page`] holds besides its analysis.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -51,9 +55,11 @@ pub fn page(analysis: &Analysis<'_>, options: &PageOptions) -> Result<String> {
     for (index, walk) in options.walks.iter().enumerate() {
         sections::walk(&mut views, index, walk, listed);
     }
+
+    // For each function that is drawn, the place and the block of each loop's header.
     let mut drawn = Vec::new();
     for (index, function) in listed.iter().enumerate().take(options.functions) {
-        if index > 0 && views.0.len() + 300 * listed.len() > MOST_BYTES {
+        if index > 0 && views.0.len() + BYTES_PER_LISTED * listed.len() > MOST_BYTES {
             break;
         }
         let graph = analysis.graph(function);
@@ -67,32 +73,10 @@ pub fn page(analysis: &Analysis<'_>, options: &PageOptions) -> Result<String> {
         );
     }
 
-    let profile = analysis.profile();
-    let removed: u64 = profile.removed().values().sum();
-    let counts = [
-        Some((
-            compact(profile.entries().saturating_sub(removed)),
-            if profile.is_exact() {
-                "taken branches, exact"
-            } else {
-                "taken branches, sampled"
-            },
-        )),
-        (profile.samples() > 0).then(|| (thousands(profile.samples()), "stacks")),
-        Some((thousands(analysis.functions().len() as u64), "functions")),
-        Some((thousands(loops.loops.len() as u64), "loops")),
-        (removed > 0).then(|| (thousands(removed), "entries removed")),
-        (profile.lost() > 0).then(|| (thousands(profile.lost()), "stacks lost")),
-    ];
+    let tiles = tiles(analysis, loops.loops.len());
     let chart = crate::loops(&loops, crate::DEFAULT_LOOPS)?;
-    sections::summary(
-        &mut views,
-        options,
-        counts.into_iter().flatten(),
-        analysis,
-        &chart,
-    );
-    loops.loops.truncate(200);
+    sections::summary(&mut views, options, &tiles, analysis, &chart);
+    loops.loops.truncate(MOST_LOOPS);
     sections::loops(&mut views, &loops, listed, &drawn);
     sections::walks(&mut views, &options.walks);
 
@@ -112,4 +96,29 @@ pub fn page(analysis: &Analysis<'_>, options: &PageOptions) -> Result<String> {
         views = views.0,
         snapshots = snapshots,
     ))
+}
+
+/// The figures at the top of the summary, each with what it counts.
+fn tiles(analysis: &Analysis<'_>, loops: usize) -> Vec<(String, &'static str)> {
+    let profile = analysis.profile();
+    let removed: u64 = profile.removed().values().sum();
+    let branches = if profile.is_exact() {
+        "taken branches, exact"
+    } else {
+        "taken branches, sampled"
+    };
+
+    let mut tiles = vec![(compact(profile.entries().saturating_sub(removed)), branches)];
+    if profile.samples() > 0 {
+        tiles.push((thousands(profile.samples()), "stacks"));
+    }
+    tiles.push((thousands(analysis.functions().len() as u64), "functions"));
+    tiles.push((thousands(loops as u64), "loops"));
+    if removed > 0 {
+        tiles.push((thousands(removed), "entries removed"));
+    }
+    if profile.lost() > 0 {
+        tiles.push((thousands(profile.lost()), "stacks lost"));
+    }
+    tiles
 }

@@ -7,11 +7,15 @@ use lbr_core::render::text::{abbreviate, compact, percent, shorten, thousands};
 
 use super::PageOptions;
 use crate::Picture;
-use crate::graph::cards::heat;
+use crate::graph::cards::{heat, hottest_count};
 use crate::svg::{Canvas, Escaped};
 
 /// A longer listing keeps only its warmer blocks.
 const MOST_LINES: usize = 6_000;
+/// Charts are large, so only the hottest functions get their own.
+const MOST_FUNCTIONS_WITH_CHARTS: usize = 20;
+const MOST_FUNCTIONS_IN_SUMMARY: usize = 10;
+const MOST_FUNCTIONS_OF_A_WALK: usize = 100;
 
 fn index_of(functions: &[HotFunction], place: Place) -> Option<usize> {
     functions
@@ -27,9 +31,14 @@ fn link(functions: &[HotFunction], place: Place, text: &str) -> String {
     }
 }
 
+/// A picture that can be panned and zoomed.
 fn stage(picture: &Picture) -> String {
     format!(
-        r#"<div class="viewer"><div class="stage" tabindex="0" role="group" aria-label="Picture. Arrow keys pan, plus and minus zoom, 0 fits.">{}</div><div class="zoom"><button data-zoom="in" aria-label="Zoom in">+</button><button data-zoom="out" aria-label="Zoom out">−</button><button data-zoom="fit">Fit</button></div></div>"#,
+        "<div class=\"viewer\"><div class=\"stage\" tabindex=\"0\" role=\"group\" \
+         aria-label=\"Picture. Arrow keys pan, plus and minus zoom, 0 fits.\">{}</div>\
+         <div class=\"zoom\"><button data-zoom=\"in\" aria-label=\"Zoom in\">+</button>\
+         <button data-zoom=\"out\" aria-label=\"Zoom out\">−</button>\
+         <button data-zoom=\"fit\">Fit</button></div></div>",
         picture.element("")
     )
 }
@@ -68,7 +77,7 @@ pub(super) fn list(
 pub(super) fn summary(
     out: &mut Canvas,
     options: &PageOptions,
-    counts: impl Iterator<Item = (String, &'static str)>,
+    tiles: &[(String, &str)],
     analysis: &Analysis<'_>,
     chart: &Picture,
 ) {
@@ -84,14 +93,24 @@ pub(super) fn summary(
         ));
     }
     out.put(format_args!(r#"</p><div class="tiles">"#));
-    counts.for_each(|(count, name)| out.put(format_args!("<div><b>{count}</b>{name}</div>")));
+    for (count, name) in tiles {
+        out.put(format_args!("<div><b>{count}</b>{name}</div>"));
+    }
+
     out.put(format_args!(
-        r#"</div><h2>Hot functions</h2><table><tr><th class="n">of all {}<th class="n">calls<th class="n">taken branches<th>function"#,
+        "</div><h2>Hot functions</h2><table><tr><th class=\"n\">of all {}<th class=\"n\">calls\
+         <th class=\"n\">taken branches<th>function",
         analysis.measure().name()
     ));
-    for (index, hot) in analysis.functions().iter().enumerate().take(10) {
+    for (index, hot) in analysis
+        .functions()
+        .iter()
+        .enumerate()
+        .take(MOST_FUNCTIONS_IN_SUMMARY)
+    {
         out.put(format_args!(
-            r##"<tr><td class="n">{}<td class="n">{}<td class="n">{}<td><a href="#f{index}">{}</a>"##,
+            "<tr><td class=\"n\">{}<td class=\"n\">{}<td class=\"n\">{}<td>\
+             <a href=\"#f{index}\">{}</a>",
             Escaped(&percent(hot.share)),
             thousands(hot.calls),
             thousands(hot.branches),
@@ -112,35 +131,25 @@ pub(super) fn loops(
     headers: &[Vec<(Place, usize)>],
 ) {
     out.put(format_args!(
-        r#"<template id="view-loops"><article><h1>Loops</h1><p class="facts">The {} hottest · {}</p><table><tr><th class="n">own<th class="n">total<th>function<th>at<th class="n">entries<th class="n">iterations<th class="n">mean trips<th>"#,
+        "<template id=\"view-loops\"><article><h1>Loops</h1>\
+         <p class=\"facts\">The {} hottest · {}</p><table><tr><th class=\"n\">own\
+         <th class=\"n\">total<th>function<th>at<th class=\"n\">entries<th class=\"n\">iterations\
+         <th class=\"n\">mean trips<th>",
         loops.loops.len(),
         Escaped(&loops.caption())
     ));
     for hot in &loops.loops {
-        let index = index_of(functions, hot.header.place);
-        let block = index.and_then(|index| {
-            headers
-                .get(index)?
-                .iter()
-                .find(|header| header.0 == hot.header.place)
-        });
-        let target = index.map(|index| {
-            format!(
-                "f{index}{}",
-                block
-                    .map(|block| format!("/b{}", block.1))
-                    .unwrap_or_default()
-            )
-        });
+        let anchor = anchor_of(hot.header.place, functions, headers);
         let cycles = hot
             .cycles_per_iteration
             .as_ref()
             .map(|cycles| format!(" {} cycles each", compact(cycles.median)));
         out.put(format_args!(
-            r##"<tr><td class="n">{}<td class="n">{}<td><a href="#{}">{}</a><td>{}<td class="n">{}<td class="n">{}<td class="n">{}<td>{}{}"##,
+            "<tr><td class=\"n\">{}<td class=\"n\">{}<td><a href=\"#{}\">{}</a><td>{}\
+             <td class=\"n\">{}<td class=\"n\">{}<td class=\"n\">{}<td>{}{}",
             Escaped(&percent(hot.own_share)),
             Escaped(&percent(hot.share)),
-            target.unwrap_or_default(),
+            anchor,
             Escaped(&abbreviate(&hot.function.name, 50)),
             Escaped(&hot.position()),
             thousands(hot.entries),
@@ -151,6 +160,18 @@ pub(super) fn loops(
         ));
     }
     out.put(format_args!("</table></article></template>\n"));
+}
+
+/// Where a loop's link leads: `f3/b7` is block 7 of function 3, and `f3` has no graph.
+fn anchor_of(header: Place, functions: &[HotFunction], headers: &[Vec<(Place, usize)>]) -> String {
+    let Some(index) = index_of(functions, header) else {
+        return String::new();
+    };
+    let mut drawn = headers.get(index).into_iter().flatten();
+    match drawn.find(|(place, _)| *place == header) {
+        Some((_, block)) => format!("f{index}/b{block}"),
+        None => format!("f{index}"),
+    }
 }
 
 pub(super) fn function(
@@ -165,12 +186,18 @@ pub(super) fn function(
         r#"<template id="view-f{index}"><div class="split">{}<div class="listing" tabindex="0">"#,
         stage(&picture)
     ));
-    let hottest = graph
-        .blocks
-        .iter()
-        .map(|block| block.count)
-        .max()
-        .unwrap_or(0);
+    listing(out, graph, functions);
+    if index < MOST_FUNCTIONS_WITH_CHARTS && !graph.loops.is_empty() {
+        let chart = crate::chart::histograms(graph)?.element("");
+        out.put(format_args!(r#"<div class="chart">{chart}</div>"#));
+    }
+    out.put(format_args!("</div></div></template>\n"));
+    Ok(())
+}
+
+/// A function's source and instructions as a table, with a `tbody` for each block.
+fn listing(out: &mut Canvas, graph: &Graph, functions: &[HotFunction]) {
+    let hottest = hottest_count(graph);
     let mut lines = graph.annotation(true).lines;
     let mut counts: Vec<u64> = lines
         .iter()
@@ -184,6 +211,7 @@ pub(super) fn function(
             "<p>Colder blocks are left out; <code>lbr annotate</code> lists them all.</p>"
         ));
     }
+
     let is_measured = lines
         .iter()
         .any(|line| !line.mispredicted.is_empty() || !line.cycles.is_empty());
@@ -195,6 +223,7 @@ pub(super) fn function(
     out.put(format_args!(
         "<table><thead><tr><th>count<th>taken{measured}<th><th><th></thead>"
     ));
+
     for lines in lines.chunk_by(|a, b| a.block == b.block) {
         let block = &graph.blocks[lines[0].block];
         out.put(format_args!(
@@ -236,19 +265,14 @@ pub(super) fn function(
         }
     }
     out.put(format_args!("</table>"));
-    // Charts are large, so only the hottest functions get their own.
-    if index < 20 && !graph.loops.is_empty() {
-        out.put(format_args!(
-            r#"<div class="chart">{}</div>"#,
-            crate::chart::histograms(graph)?.element("")
-        ));
-    }
-    out.put(format_args!("</div></div></template>\n"));
-    Ok(())
 }
 
 pub(super) fn walk(out: &mut Canvas, index: usize, walk: &Walk, functions: &[HotFunction]) {
-    out.put(format_args!(r#"<template id="view-s{index}"><div class="split narrow">{}<div class="listing"><h2>Functions on the way</h2><ul>"#, stage(&crate::walk(walk))));
+    let stage = stage(&crate::walk(walk));
+    out.put(format_args!(
+        "<template id=\"view-s{index}\"><div class=\"split narrow\">{stage}\
+         <div class=\"listing\"><h2>Functions on the way</h2><ul>"
+    ));
     let mut seen = Vec::new();
     for stop in walk
         .steps
@@ -256,7 +280,7 @@ pub(super) fn walk(out: &mut Canvas, index: usize, walk: &Walk, functions: &[Hot
         .rev()
         .flat_map(|step| [&step.to, &step.from])
     {
-        if seen.len() < 100 && !seen.contains(&&stop.function) {
+        if seen.len() < MOST_FUNCTIONS_OF_A_WALK && !seen.contains(&&stop.function) {
             seen.push(&stop.function);
             out.put(format_args!(
                 "<li>{}",
