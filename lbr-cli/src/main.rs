@@ -9,7 +9,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use commands::Command;
-use shell::session::Session;
+use shell::invocation::Invocation;
 
 /// See the branches a program really took, with or without a Last Branch Record
 #[derive(Debug, Parser)]
@@ -32,20 +32,20 @@ fn main() -> ExitCode {
         .try_get_matches()
         .unwrap_or_else(|error| with_tip(error).exit());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let mut session = Session::new(
+    let mut invocation = Invocation::new(
         matches
             .subcommand()
             .is_some_and(|(_, args)| has_target(args)),
     );
-    let result = run(cli, &mut session);
-    session.finish(result)
+    let result = run(cli, &mut invocation);
+    invocation.finish(result)
 }
 
-fn run(cli: Cli, session: &mut Session) -> lbr_core::Result<()> {
+fn run(cli: Cli, invocation: &mut Invocation) -> lbr_core::Result<()> {
     // This decides how standard error is written, so it comes before the log.
-    session.start()?;
+    invocation.start()?;
     shell::logging::start(cli.verbose)?;
-    cli.command.run(session)
+    cli.command.run(invocation)
 }
 
 /// perf takes a command without `--`, so people leave it out.

@@ -5,8 +5,8 @@ use std::io::Write;
 use lbr_core::Result;
 
 use crate::shell::analysis::analyse;
+use crate::shell::invocation::Invocation;
 use crate::shell::output::{Format, OutputArgs};
-use crate::shell::session::Session;
 use crate::shell::source::SourceArgs;
 
 /// A function's source and disassembly, with counts
@@ -27,11 +27,11 @@ pub struct AnnotateArgs {
     output: OutputArgs,
 }
 
-pub fn run(args: AnnotateArgs, session: &mut Session) -> Result<()> {
+pub fn run(args: AnnotateArgs, invocation: &mut Invocation) -> Result<()> {
     let outputs = args
         .output
         .open(&[Format::Text, Format::Json, Format::Lbr])?;
-    analyse(&args.source, session, outputs, |analysis, _, outputs| {
+    analyse(&args.source, invocation, outputs, |analysis, _, outputs| {
         let graph = analysis.graph(analysis.find(args.function.as_deref())?);
         let annotation = graph.annotation(!args.cold);
         outputs.write(|output| match output.format() {

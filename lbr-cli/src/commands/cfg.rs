@@ -5,9 +5,9 @@ use std::io::Write;
 use lbr_core::Result;
 
 use crate::shell::analysis::analyse;
+use crate::shell::invocation::Invocation;
 use crate::shell::output::{Format, OutputArgs};
 use crate::shell::picture::{self, GraphArgs};
-use crate::shell::session::Session;
 use crate::shell::source::SourceArgs;
 
 /// A function's control-flow graph, as text, JSON, SVG, PNG or DOT
@@ -28,10 +28,11 @@ pub struct CfgArgs {
     graph: GraphArgs,
 }
 
-pub fn run(args: CfgArgs, session: &mut Session) -> Result<()> {
+pub fn run(args: CfgArgs, invocation: &mut Invocation) -> Result<()> {
     let outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
-    analyse(&args.source, session, outputs, |analysis, _, outputs| {
-        let graph = analysis.graph(analysis.find(args.function.as_deref())?);
+    analyse(&args.source, invocation, outputs, |analysis, _, outputs| {
+        let function = analysis.find(args.function.as_deref())?;
+        let graph = analysis.graph(function);
         outputs.write(|output| match output.format() {
             Format::Text => output.write_all(graph.to_text(output.style()).as_bytes()),
             Format::Json => output.json_line(&graph),

@@ -10,10 +10,10 @@ use lbr_core::model::{Event, Modules, Sink};
 use lbr_core::symbols::Symbolizer;
 use lbr_core::{Error, ErrorKind, Result};
 
+use crate::shell::invocation::{Invocation, read_file};
 use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
 use crate::shell::picture::{self, GraphArgs};
-use crate::shell::session::{Session, read_file};
 use crate::shell::symbols::SymbolArgs;
 
 const DEFAULT_ROWS: usize = 10;
@@ -62,13 +62,15 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a percentage, such as 5% or 0.5%")
 }
 
-struct Side {
+/// One of the two recordings.
+struct ComparedRun {
     profile: Profile,
     symbols: Symbolizer,
+    /// Its first snapshot.
     walk: Option<Walk>,
 }
 
-impl Side {
+impl ComparedRun {
     fn read(path: &Path, args: &SymbolArgs) -> Result<Self> {
         let modules = Modules::default();
         let symbols = args.symbolizer(&modules)?;
@@ -99,12 +101,15 @@ impl Side {
                 error.kind(),
                 format!("{}: {}", path.display(), error.cause()),
             );
-            error.remedy().into_iter().fold(named, Error::with_remedy)
+            match error.remedy() {
+                Some(remedy) => named.with_remedy(remedy),
+                None => named,
+            }
         })
     }
 }
 
-pub fn run(args: DiffArgs, session: &mut Session) -> Result<()> {
+pub fn run(args: DiffArgs, invocation: &mut Invocation) -> Result<()> {
     if args.before == Path::new("-") && args.after == args.before {
         return Err(
             Error::new(ErrorKind::Usage, "standard input can be read only once")
@@ -118,25 +123,26 @@ pub fn run(args: DiffArgs, session: &mut Session) -> Result<()> {
         Format::Png,
         Format::Dot,
     ])?;
-    let (before, after) = (
-        Side::read(&args.before, &args.symbols)?,
-        Side::read(&args.after, &args.symbols)?,
-    );
-    let analyses = (before.analysis(&args.before)?, after.analysis(&args.after)?);
-    let mut comparison = Comparison::new(&analyses.0, &analyses.1, args.function.as_deref())?;
+
+    let before = ComparedRun::read(&args.before, &args.symbols)?;
+    let after = ComparedRun::read(&args.after, &args.symbols)?;
+    let earlier = before.analysis(&args.before)?;
+    let later = after.analysis(&args.after)?;
+    let mut comparison = Comparison::new(&earlier, &later, args.function.as_deref())?;
     if let Some((before, after)) = before.walk.as_ref().zip(after.walk.as_ref()) {
         comparison = comparison.with_walks(before, after);
     }
     let diff = comparison.diff();
+
     // Decided first, so that a closed pipe cannot open the gate.
-    let verdict = args
-        .fail_above
-        .map(|limit| judge(&diff, limit, args.function.as_deref()))
-        .transpose()?
-        .flatten();
-    if verdict.is_some() {
-        session.exit_with(GREW_TOO_MUCH);
+    let failure = match args.fail_above {
+        Some(limit) => judge(&diff, limit, args.function.as_deref())?,
+        None => None,
+    };
+    if failure.is_some() {
+        invocation.exit_with(GREW_TOO_MUCH);
     }
+
     let written = outputs.write(|output| {
         let rows = args.top.rows(output.format(), DEFAULT_ROWS);
         match output.format() {
@@ -156,11 +162,15 @@ pub fn run(args: DiffArgs, session: &mut Session) -> Result<()> {
             ),
         }
     });
+
     // Source files are read, and found to have changed, only when they are to be shown.
     messages::symbol_warnings(&before.symbols);
     messages::symbol_warnings(&after.symbols);
-    verdict.into_iter().for_each(messages::note);
-    written.and_then(|()| outputs.finish())
+    if let Some(failure) = failure {
+        messages::note(failure);
+    }
+    written?;
+    outputs.finish()
 }
 
 /// What to tell the user, if the growth is over `limit` per cent.
@@ -171,17 +181,19 @@ fn judge(diff: &Diff, limit: f64, function: Option<&str>) -> Result<Option<Strin
             "samples and snapshots do not tell how many branches a run took",
         )
         .with_remedy(
-            "record both with `lbr record --engine software`; for samples, --fn judges a function's share",
+            "record both with `lbr record --engine software`; for samples, --fn judges a \
+             function's share",
         ));
     }
-    let is_over =
-        diff.branches.difference(diff.scale) * 100.0 > limit * diff.branches.before as f64;
-    let (scope, growth) = (
-        function
-            .map(|name| format!(" in {name}"))
-            .unwrap_or_default(),
-        diff.branches.growth_text(diff.scale),
-    );
-    Ok(is_over
-        .then(|| format!("failed: taken branches{scope} are {growth}, over the limit of {limit}%")))
+
+    let growth = diff.branches.difference(diff.scale);
+    let is_over = growth * 100.0 > limit * diff.branches.before as f64;
+    if !is_over {
+        return Ok(None);
+    }
+    let scope = function.map_or(String::new(), |name| format!(" in {name}"));
+    let growth = diff.branches.growth_text(diff.scale);
+    Ok(Some(format!(
+        "failed: taken branches{scope} are {growth}, over the limit of {limit}%"
+    )))
 }

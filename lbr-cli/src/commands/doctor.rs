@@ -7,8 +7,8 @@ use lbr_core::engine::detect;
 use lbr_core::engine::detect::{Ability, Check, Machine, Verdict};
 use serde_json::{Value, json};
 
+use crate::shell::invocation::Invocation;
 use crate::shell::output::{Format, OutputArgs};
-use crate::shell::session::Session;
 
 const SELFTEST_FAILED: u8 = 1;
 
@@ -39,32 +39,32 @@ pub struct DoctorArgs {
     output: OutputArgs,
 }
 
-struct Report {
+struct Diagnosis {
     machine: Machine,
     abilities: [Result<()>; ABILITIES.len()],
     checks: Option<Vec<Check>>,
 }
 
-pub fn run(args: DoctorArgs, session: &mut Session) -> Result<()> {
+pub fn run(args: DoctorArgs, invocation: &mut Invocation) -> Result<()> {
     let mut outputs = args.output.open(&[Format::Text, Format::Json])?;
     let machine = Machine::detect();
     let abilities = ABILITIES.map(|(ability, ..)| machine.check(ability));
-    let report = Report {
+    let diagnosis = Diagnosis {
         checks: args.selftest.then(|| detect::self_test(&machine)),
         machine,
         abilities,
     };
-    if report
+    if diagnosis
         .checks
         .iter()
         .flatten()
         .any(|check| check.verdict == Verdict::Failed)
     {
-        session.exit_with(SELFTEST_FAILED);
+        invocation.exit_with(SELFTEST_FAILED);
     }
     outputs.write(|output| match output.format() {
-        Format::Text => report.write_text(output),
-        _ => writeln!(output, "{}", report.to_json()),
+        Format::Text => diagnosis.write_text(output),
+        _ => writeln!(output, "{}", diagnosis.to_json()),
     })?;
     outputs.finish()
 }
@@ -77,8 +77,23 @@ fn verdict_name(verdict: Verdict) -> &'static str {
     }
 }
 
-impl Report {
+impl Diagnosis {
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        self.write_machine(out)?;
+        writeln!(out)?;
+        self.write_abilities(out)?;
+
+        if let Some(checks) = &self.checks {
+            writeln!(out, "\nself-test")?;
+            for check in checks {
+                let verdict = verdict_name(check.verdict);
+                writeln!(out, "  {verdict:9}{:30}{}", check.name, check.detail)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_machine(&self, out: &mut impl Write) -> io::Result<()> {
         let Machine {
             cpu,
             kernel,
@@ -117,55 +132,38 @@ impl Report {
             }
             (None, Some(depth)) => writeln!(out, "LBR     {depth} entries"),
             (_, None) => writeln!(out, "LBR     none available"),
-        }?;
-        writeln!(out)?;
-        let mut told = Vec::new();
+        }
+    }
+
+    fn write_abilities(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut last_cause = None;
         for ((.., name), result) in ABILITIES.iter().zip(&self.abilities) {
             match result {
                 Ok(()) => writeln!(out, "{name:20}yes")?,
-                Err(why) if told.last() == Some(&why.cause()) => {
+                Err(why) if last_cause == Some(why.cause()) => {
                     writeln!(out, "{name:20}no, for the same reason")?
                 }
                 Err(why) => {
-                    told.push(why.cause());
+                    last_cause = Some(why.cause());
                     writeln!(out, "{name:20}no: {}", why.cause())?;
-                    why.remedy()
-                        .iter()
-                        .flat_map(|remedy| remedy.split("; "))
-                        .try_for_each(|step| writeln!(out, "{:24}{step}", ""))?;
+                    if let Some(remedy) = why.remedy() {
+                        for step in remedy.split("; ") {
+                            writeln!(out, "{:24}{step}", "")?;
+                        }
+                    }
                 }
             }
         }
-        self.checks
-            .iter()
-            .try_for_each(|_| writeln!(out, "\nself-test"))?;
-        let mut checks = self.checks.iter().flatten();
-        checks.try_for_each(|check| {
-            writeln!(
-                out,
-                "  {:9}{:30}{}",
-                verdict_name(check.verdict),
-                check.name,
-                check.detail
-            )
-        })
+        Ok(())
     }
 
     fn to_json(&self) -> Value {
-        let describe = |result: &Result<()>| {
-            let why = result.as_ref().err();
-            json!({"usable": why.is_none(), "reason": why.map(|why| why.cause()), "remedy": why.and_then(|why| why.remedy())})
-        };
         let [software, snapshots, sampling, ..] = &self.abilities;
-        let (cpu, lbr) = (
-            &self.machine.cpu,
-            self.machine
-                .cpu
-                .lbr
-                .filter(|_| self.machine.depth().is_some()),
-        );
+        let cpu = &self.machine.cpu;
+        let lbr = cpu.lbr.filter(|_| self.machine.depth().is_some());
+
         // The engine is of use if it can do anything, and sampling asks for the least.
-        let mut hardware = describe(if snapshots.is_ok() {
+        let mut hardware = ability_json(if snapshots.is_ok() {
             snapshots
         } else {
             sampling
@@ -175,17 +173,39 @@ impl Report {
         hardware["cycles"] = json!(lbr.map(|lbr| lbr.cycles));
         hardware["mispredicts"] = json!(lbr.map(|lbr| lbr.mispredicts));
         for ((_, key, _), result) in ABILITIES.iter().zip(&self.abilities).skip(1) {
-            hardware[key] = describe(result);
+            hardware[key] = ability_json(result);
         }
-        let check = |check: &Check| json!({"name": check.name, "result": verdict_name(check.verdict), "detail": check.detail});
+
+        let checks = self.checks.as_ref();
+        let checks: Option<Vec<_>> = checks.map(|checks| checks.iter().map(check_json).collect());
         json!({
             "schema": 1,
             "version": env!("CARGO_PKG_VERSION"),
-            "cpu": {"vendor": cpu.vendor, "name": cpu.name, "family": cpu.family, "model": cpu.model, "stepping": cpu.stepping, "hypervisor": cpu.hypervisor},
+            "cpu": {
+                "vendor": cpu.vendor,
+                "name": cpu.name,
+                "family": cpu.family,
+                "model": cpu.model,
+                "stepping": cpu.stepping,
+                "hypervisor": cpu.hypervisor,
+            },
             "kernel": self.machine.kernel,
             "hardware": hardware,
-            "software": describe(software),
-            "selftest": self.checks.as_ref().map(|checks| checks.iter().map(check).collect::<Vec<_>>()),
+            "software": ability_json(software),
+            "selftest": checks,
         })
     }
+}
+
+fn ability_json(result: &Result<()>) -> Value {
+    let why = result.as_ref().err();
+    json!({
+        "usable": why.is_none(),
+        "reason": why.map(|why| why.cause()),
+        "remedy": why.and_then(|why| why.remedy()),
+    })
+}
+
+fn check_json(check: &Check) -> Value {
+    json!({"name": check.name, "result": verdict_name(check.verdict), "detail": check.detail})
 }

@@ -23,7 +23,7 @@ pub struct ExportArgs {
     /// The format; bolt, llvm-profgen and autofdo cover the first --binary, or else the busiest
     /// program
     #[arg(long, value_enum, value_name = "FORMAT")]
-    to: To,
+    to: ExportTarget,
 
     /// The file to write; - is standard output
     #[arg(short, long, value_name = "FILE", default_value = "-")]
@@ -33,8 +33,9 @@ pub struct ExportArgs {
     file: FileArgs,
 }
 
+// The values of `--to`. `lbr_core::render::export` lists the steps for a new one.
 #[derive(Debug, Clone, Copy, ValueEnum)]
-enum To {
+enum ExportTarget {
     Bolt,
     LlvmProfgen,
     Autofdo,
@@ -47,7 +48,7 @@ enum To {
     Pprof,
 }
 
-impl To {
+impl ExportTarget {
     fn format(self) -> Format {
         match self {
             Self::Bolt => Format::Bolt,
@@ -61,6 +62,15 @@ impl To {
             Self::Folded => Format::Folded,
             Self::Pprof => Format::Pprof,
         }
+    }
+
+    fn is_binary(self) -> bool {
+        matches!(self, Self::PerfData | Self::Pprof)
+    }
+
+    /// Like the recordings that they stand for, some give away where code was loaded.
+    fn is_private(self) -> bool {
+        matches!(self, Self::PerfData | Self::PerfScript)
     }
 
     /// What to run next.
@@ -80,12 +90,14 @@ impl To {
             }
             Self::LlvmProfgen => {
                 format!(
-                    "llvm-profgen --binary={program} --unsymbolized-profile={out}{options} --output=profile.prof"
+                    "llvm-profgen --binary={program} --unsymbolized-profile={out}{options} \
+                     --output=profile.prof"
                 )
             }
             Self::Autofdo | Self::AutofdoOffsets => {
                 format!(
-                    "create_gcov --binary={program} --profiler=text --profile={out} --gcov=profile.afdo --gcov_version=2"
+                    "create_gcov --binary={program} --profiler=text --profile={out} \
+                     --gcov=profile.afdo --gcov_version=2"
                 )
             }
             Self::Callgrind => format!("kcachegrind {out}"),
@@ -101,37 +113,48 @@ impl To {
 }
 
 pub fn run(args: ExportArgs) -> Result<()> {
-    let exported = if args.output == Path::new("-") {
-        if io::stdout().is_terminal() && matches!(args.to, To::PerfData | To::Pprof) {
-            return Err(
-                Error::new(ErrorKind::Usage, "this format is not for a terminal")
-                    .with_remedy("give -o a file"),
-            );
-        }
-        export(&args, io::stdout(), Path::new("standard output"))?.1
+    let is_to_stdout = args.output == Path::new("-");
+    let exported = if is_to_stdout {
+        export_to_stdout(&args)?
     } else {
-        args.file.check_apart_from([&*args.output])?;
-        // Like the recordings that they stand for, these give away where code was loaded.
-        let is_private = matches!(args.to, To::PerfData | To::PerfScript);
-        let file = if is_private {
-            OutputFile::create_private(&args.output)
-        } else {
-            OutputFile::create(&args.output)
-        };
-        let (file, exported) = export(&args, file?, &args.output)?;
-        file.finish().map(|()| exported)?
+        export_to_file(&args)?
     };
-    exported.warnings.iter().for_each(messages::warning);
-    exported.notes.iter().for_each(messages::note);
-    if args.output != Path::new("-") {
-        messages::note(format_args!(
-            "next: {}",
-            args.to.consumer(&args.output, &exported)
-        ));
+
+    for warning in &exported.warnings {
+        messages::warning(warning);
+    }
+    for note in &exported.notes {
+        messages::note(note);
+    }
+    if !is_to_stdout {
+        let next = args.to.consumer(&args.output, &exported);
+        messages::note(format_args!("next: {next}"));
     }
     Ok(())
 }
 
+fn export_to_stdout(args: &ExportArgs) -> Result<Exported> {
+    if args.to.is_binary() && io::stdout().is_terminal() {
+        let error = Error::new(ErrorKind::Usage, "this format is not for a terminal");
+        return Err(error.with_remedy("give -o a file"));
+    }
+    let (_, exported) = export(args, io::stdout(), Path::new("standard output"))?;
+    Ok(exported)
+}
+
+fn export_to_file(args: &ExportArgs) -> Result<Exported> {
+    args.file.check_apart_from([&*args.output])?;
+    let file = if args.to.is_private() {
+        OutputFile::create_private(&args.output)?
+    } else {
+        OutputFile::create(&args.output)?
+    };
+    let (file, exported) = export(args, file, &args.output)?;
+    file.finish()?;
+    Ok(exported)
+}
+
+/// Writes the export to `out`, which errors call `name`, and gives `out` back.
 fn export<W: Write + Send>(args: &ExportArgs, out: W, name: &Path) -> Result<(W, Exported)> {
     let (modules, format) = (Modules::default(), args.to.format());
     let symbols = args.file.symbols.symbolizer(&modules)?;
@@ -139,17 +162,14 @@ fn export<W: Write + Send>(args: &ExportArgs, out: W, name: &Path) -> Result<(W,
     if format.uses_call_stacks() {
         input = input.with_call_stacks();
     }
-    let mut out = BufWriter::with_capacity(1 << 16, Named { out, name });
+
+    let mut out = BufWriter::with_capacity(1 << 16, NamedWriter { out, name });
     let mut exporter = Exporter::new(format, &symbols, &mut out);
-    if let Some(binary) = args
-        .file
-        .symbols
-        .binary
-        .first()
-        .or(args.file.symbols.vmlinux.as_ref())
-    {
+    let flags = &args.file.symbols;
+    if let Some(binary) = flags.binary.first().or(flags.vmlinux.as_ref()) {
         exporter = exporter.binary(binary);
     }
+
     let origin = args.file.feed(
         input,
         args.output == Path::new("-"),
@@ -169,12 +189,12 @@ fn export<W: Write + Send>(args: &ExportArgs, out: W, name: &Path) -> Result<(W,
 }
 
 /// Gives a writer's failures its name and a remedy.
-struct Named<'a, W> {
+struct NamedWriter<'a, W> {
     out: W,
     name: &'a Path,
 }
 
-impl<W: Write> Write for Named<'_, W> {
+impl<W: Write> Write for NamedWriter<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.out
             .write(bytes)

@@ -5,9 +5,9 @@ use std::io::Write;
 use lbr_core::Result;
 
 use crate::shell::analysis::analyse;
+use crate::shell::invocation::Invocation;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
 use crate::shell::picture;
-use crate::shell::session::Session;
 use crate::shell::source::SourceArgs;
 
 const DEFAULT_ROWS: usize = 20;
@@ -30,7 +30,7 @@ pub struct LoopsArgs {
     top: TopArgs,
 }
 
-pub fn run(mut args: LoopsArgs, session: &mut Session) -> Result<()> {
+pub fn run(mut args: LoopsArgs, invocation: &mut Invocation) -> Result<()> {
     let outputs = args.output.open(&[
         Format::Text,
         Format::Json,
@@ -40,7 +40,7 @@ pub fn run(mut args: LoopsArgs, session: &mut Session) -> Result<()> {
         Format::Lbr,
     ])?;
     args.source.record.imply_trips();
-    analyse(&args.source, session, outputs, |analysis, _, outputs| {
+    analyse(&args.source, invocation, outputs, |analysis, _, outputs| {
         let loops = match &args.function {
             Some(name) => analysis.loops_in(name)?,
             None => analysis.loops(),

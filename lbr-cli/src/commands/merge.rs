@@ -25,20 +25,15 @@ pub struct MergeArgs {
 }
 
 pub fn run(args: MergeArgs) -> Result<()> {
-    let is_standard = |path: &&Path| *path == Path::new("-");
-    if args
-        .files
-        .iter()
-        .map(PathBuf::as_path)
-        .filter(is_standard)
-        .count()
-        > 1
-    {
+    let is_standard = |path: &Path| path == Path::new("-");
+    if args.files.iter().filter(|path| is_standard(path)).count() > 1 {
         return Err(
             Error::new(ErrorKind::Usage, "standard input can be read only once")
                 .with_remedy("give - once"),
         );
     }
+
+    // Only to check the name: the merge writes the file itself.
     OutputArgs {
         outputs: vec![args.output.clone()],
         format: None,

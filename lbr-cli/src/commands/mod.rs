@@ -2,7 +2,7 @@
 
 use lbr_core::Result;
 
-use crate::shell::session::Session;
+use crate::shell::invocation::Invocation;
 
 mod annotate;
 mod cfg;
@@ -41,19 +41,19 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, session: &mut Session) -> Result<()> {
+    pub fn run(self, invocation: &mut Invocation) -> Result<()> {
         match self {
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-            Self::Doctor(args) => doctor::run(args, session),
-            Self::Snap(args) => snap::run(args, session),
-            Self::Record(args) => record::run(args, session),
+            Self::Doctor(args) => doctor::run(args, invocation),
+            Self::Snap(args) => snap::run(args, invocation),
+            Self::Record(args) => record::run(args, invocation),
             Self::Show(args) => show::run(args),
-            Self::Report(args) => report::run(args, session),
-            Self::Loops(args) => loops::run(args, session),
-            Self::Cfg(args) => cfg::run(args, session),
-            Self::Annotate(args) => annotate::run(args, session),
-            Self::View(args) => view::run(args, session),
-            Self::Diff(args) => diff::run(args, session),
+            Self::Report(args) => report::run(args, invocation),
+            Self::Loops(args) => loops::run(args, invocation),
+            Self::Cfg(args) => cfg::run(args, invocation),
+            Self::Annotate(args) => annotate::run(args, invocation),
+            Self::View(args) => view::run(args, invocation),
+            Self::Diff(args) => diff::run(args, invocation),
             Self::Completions(args) => manual::completions(args),
             Self::Man(args) => manual::man(args),
             Self::Notices(args) => notices::run(args),

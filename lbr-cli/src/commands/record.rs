@@ -6,9 +6,9 @@ use lbr_core::Result;
 use lbr_core::model::{Event, Modules};
 use lbr_core::render::text::counted;
 
+use crate::shell::invocation::Invocation;
 use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs};
-use crate::shell::session::Session;
 use crate::shell::source::{DEFAULT_FILE, ProfilingArgs};
 
 /// Profile a whole run: exact counts in software, sampled branch stacks in hardware
@@ -26,7 +26,7 @@ pub struct RecordArgs {
     record: ProfilingArgs,
 }
 
-pub fn run(args: RecordArgs, session: &mut Session) -> Result<()> {
+pub fn run(args: RecordArgs, invocation: &mut Invocation) -> Result<()> {
     let mut outputs = OutputArgs {
         outputs: args.output.clone(),
         format: None,
@@ -34,7 +34,7 @@ pub fn run(args: RecordArgs, session: &mut Session) -> Result<()> {
     .open(&[Format::Lbr])?;
     let (mut samples, mut counted_branches, mut lost) = (0, 0, 0);
     args.record.record(
-        session,
+        invocation,
         &mut outputs,
         &Modules::default(),
         &mut |event: Event<'_>| {

@@ -8,9 +8,9 @@ use lbr_core::analysis::report::{Focus, Report};
 use lbr_core::model::Modules;
 use lbr_core::render::text::percent;
 
+use crate::shell::invocation::Invocation;
 use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
-use crate::shell::session::Session;
 use crate::shell::source::SourceArgs;
 
 /// Below this share, addresses outside every mapping are the usual strays.
@@ -40,7 +40,7 @@ pub struct ReportArgs {
     top: TopArgs,
 }
 
-pub fn run(args: ReportArgs, session: &mut Session) -> Result<()> {
+pub fn run(args: ReportArgs, invocation: &mut Invocation) -> Result<()> {
     let mut outputs = args
         .output
         .open(&[Format::Text, Format::Json, Format::Csv, Format::Lbr])?;
@@ -50,19 +50,23 @@ pub fn run(args: ReportArgs, session: &mut Session) -> Result<()> {
         .totals_only()
         .folding_thunks(&symbols);
     args.source
-        .feed(session, &mut outputs, &modules, &mut builder)?;
+        .feed(invocation, &mut outputs, &modules, &mut builder)?;
     let profile = builder.finish();
+
     let mut focus = Focus::default();
-    (focus.functions, focus.modules) = (args.functions, args.modules);
+    focus.functions = args.functions;
+    focus.modules = args.modules;
     let report = Report::new(&profile, &symbols, &focus);
     messages::symbol_warnings(&symbols);
     let report = report?;
     if report.unmapped_share() >= NOTABLE_UNMAPPED {
         messages::warning(format_args!(
-            "{} of the branches lie in no known mapping; perf script needs --show-mmap-events, or --binary for a program that is not PIE",
+            "{} of the branches lie in no known mapping; perf script needs \
+             --show-mmap-events, or --binary for a program that is not PIE",
             percent(report.unmapped_share())
         ));
     }
+
     outputs.write(|output| {
         let top = args.top.rows(output.format(), Report::DEFAULT_ROWS);
         match output.format() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use lbr_core::analysis::group::{GroupBy, Groups};
+use lbr_core::analysis::group::{Group, GroupBy, Groups};
 use lbr_core::engine::trigger::{Expression, TriggerSet};
 use lbr_core::engine::{Hits, KernelProbe, Mode, Snap, Triggers};
 use lbr_core::format::Origin;
@@ -14,13 +14,13 @@ use lbr_core::model::{Event, Modules, Sink};
 use lbr_core::render::json;
 use lbr_core::render::text::GroupReport;
 use lbr_core::render::text::{Listing, counted, list};
-use lbr_core::symbols::Unwinder;
+use lbr_core::symbols::{Symbolizer, Unwinder};
 use lbr_core::{Error, ErrorKind, Result};
 
+use crate::shell::invocation::Invocation;
 use crate::shell::messages;
-use crate::shell::output::{Format, OutputArgs, TopArgs};
+use crate::shell::output::{Format, OutputArgs, Outputs, TopArgs};
 use crate::shell::picture::{self, FirstWalk};
-use crate::shell::session::Session;
 use crate::shell::symbols::SymbolArgs;
 use crate::shell::target::{TargetArgs, parse_duration};
 
@@ -138,12 +138,12 @@ impl SnapArgs {
         snap.depth = self.depth.map(|depth| depth as usize);
         snap.skip = self.skip;
         snap.batched = !self.group_by.is_empty();
-        let last = self.last.map(|last| Hits::Last(last as usize));
-        snap.hits = self
-            .count
-            .or(last)
-            .or(snap.batched.then_some(Hits::All))
-            .unwrap_or_default();
+        snap.hits = match (self.count, self.last) {
+            (Some(hits), _) => hits,
+            (None, Some(last)) => Hits::Last(last as usize),
+            (None, None) if snap.batched => Hits::All,
+            (None, None) => Hits::default(),
+        };
         snap.at_return = self.at_return
             || self.slower_than.is_some()
             || self.group_by.contains(&GroupKey::Ret)
@@ -171,7 +171,7 @@ impl SnapArgs {
     }
 }
 
-pub fn run(args: SnapArgs, session: &mut Session) -> Result<()> {
+pub fn run(args: SnapArgs, invocation: &mut Invocation) -> Result<()> {
     let places = args
         .on
         .iter()
@@ -184,6 +184,7 @@ pub fn run(args: SnapArgs, session: &mut Session) -> Result<()> {
         .transpose()?;
     let snap = args.snap(condition.as_ref());
     let mut request = args.target.request(Mode::Snap(snap.clone()))?;
+
     let modules = Modules::default();
     let symbols = args.symbols.symbolizer(&modules)?;
     let mut triggers = TriggerSet::new(places, condition, &request, &symbols)?;
@@ -193,6 +194,7 @@ pub fn run(args: SnapArgs, session: &mut Session) -> Result<()> {
                 .with_remedy("leave it out, or name one, as in --on kernel:tcp_v4_rcv"),
         );
     }
+
     let mut outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
     outputs.start_recording(&modules, &Origin::here(&args.target.command))?;
     request.divert_stdout = outputs.needs_stdout();
@@ -200,8 +202,9 @@ pub fn run(args: SnapArgs, session: &mut Session) -> Result<()> {
         outputs.keep_all();
     }
 
-    let (mut tally, mut groups, mut unwinder) =
-        (Tally::default(), args.groups(), Unwinder::new(&symbols));
+    let mut tally = HitTally::default();
+    let mut groups = args.groups();
+    let mut unwinder = Unwinder::new(&symbols);
     let mut first = FirstWalk::default();
     let mut print = |event: Event<'_>| {
         outputs.record(event)?;
@@ -226,37 +229,24 @@ pub fn run(args: SnapArgs, session: &mut Session) -> Result<()> {
             None => unwinder.before(&mut print).event(event),
         }
     };
-    session.capture(
+    invocation.capture(
         request,
         (!args.on.is_empty()).then_some(&mut triggers),
         &modules,
         &mut sink,
     )?;
 
-    if let Some(mut groups) = groups
-        .map(Groups::finish)
-        .filter(|groups| !groups.is_empty())
-    {
+    let mut groups = groups.map(Groups::finish).unwrap_or_default();
+    if groups.is_empty() {
+        first.draw(&mut outputs, &symbols)?;
+    } else {
         for group in &mut groups {
             unwinder.unwind(&mut group.example);
             outputs.record(Event::Snapshot(&group.example))?;
         }
-        let report = GroupReport::new(&groups, &symbols).raw(args.raw);
-        outputs.write(|output| {
-            let report = report
-                .clone()
-                .top(args.top.rows(output.format(), DEFAULT_GROUPS));
-            match output.format() {
-                Format::Json => report.json().try_for_each(|group| output.json_line(&group)),
-                format if format.is_picture() => {
-                    picture::write(output, lbr_viz::groups(&groups, &symbols))
-                }
-                _ => write!(output, "{}", report.style(output.style())),
-            }
-        })?;
-    } else {
-        first.draw(&mut outputs, &symbols)?;
+        write_groups(&args, &groups, &symbols, &mut outputs)?;
     }
+
     let resolved = triggers.check_resolved();
     // A run that found nothing to arm must not cost an earlier file of the same name.
     if resolved.is_ok() || tally.snapshots > 0 {
@@ -270,24 +260,46 @@ pub fn run(args: SnapArgs, session: &mut Session) -> Result<()> {
         ));
     }
     // What was not found or hit says nothing then.
-    if session.is_cut_short() {
+    if invocation.is_cut_short() {
         Ok(())
     } else {
         tally.report(&args, &snap, &triggers, resolved)
     }
 }
 
+fn write_groups(
+    args: &SnapArgs,
+    groups: &[Group],
+    symbols: &Symbolizer,
+    outputs: &mut Outputs,
+) -> Result<()> {
+    let report = GroupReport::new(groups, symbols).raw(args.raw);
+    outputs.write(|output| {
+        let rows = args.top.rows(output.format(), DEFAULT_GROUPS);
+        let report = report.clone().top(rows);
+        match output.format() {
+            Format::Json => report.json().try_for_each(|group| output.json_line(&group)),
+            format if format.is_picture() => {
+                picture::write(output, lbr_viz::groups(groups, symbols))
+            }
+            _ => write!(output, "{}", report.style(output.style())),
+        }
+    })
+}
+
 /// What a capture delivered.
 #[derive(Default)]
-struct Tally {
+struct HitTally {
     snapshots: u64,
     lost: u64,
     crashed: bool,
+    /// The names of those that were hit.
     triggers: HashSet<Arc<str>>,
+    /// The last of them, which saves a look-up for most hits.
     latest: Option<Arc<str>>,
 }
 
-impl Tally {
+impl HitTally {
     fn add(&mut self, event: Event<'_>) {
         match event {
             Event::Lost(count) => self.lost += count,
@@ -324,6 +336,7 @@ impl Tally {
             }
             return Ok(());
         }
+
         let saw_every_hit = snap.skip == 0 && args.last.is_none() && self.lost == 0;
         let idle: Vec<_> = match self.snapshots {
             0 if resolved.is_ok() => args.on.clone(),
@@ -335,27 +348,32 @@ impl Tally {
             _ => Vec::new(),
         };
         if !idle.is_empty() && self.lost == 0 {
-            let verb = if idle.len() == 1 { "was" } else { "were" };
-            let mut how = String::new();
-            if args.condition.is_some() {
-                how += " with the condition true";
-            }
-            if snap.slower_than.is_some() {
-                how += " by a call that slow";
-            }
-            if snap.skip > 0 {
-                how += &format!(" after the {} skipped", snap.skip);
-            }
-            let what = if snap.at_return && how.is_empty() {
-                "seen to return"
-            } else {
-                "hit"
-            };
-            messages::warning(format!("{} {verb} never {what}{how}", list(&idle, 6)));
+            messages::warning(never_hit(&idle, args, snap));
         }
         if snap.on_crash && !self.crashed {
             messages::note("nothing crashed");
         }
         resolved
     }
+}
+
+/// Says that the `idle` triggers gave no snapshot, and what a hit would have had to pass.
+fn never_hit(idle: &[String], args: &SnapArgs, snap: &Snap) -> String {
+    let mut how = String::new();
+    if args.condition.is_some() {
+        how += " with the condition true";
+    }
+    if snap.slower_than.is_some() {
+        how += " by a call that slow";
+    }
+    if snap.skip > 0 {
+        how += &format!(" after the {} skipped", snap.skip);
+    }
+    let verb = if idle.len() == 1 { "was" } else { "were" };
+    let what = if snap.at_return && how.is_empty() {
+        "seen to return"
+    } else {
+        "hit"
+    };
+    format!("{} {verb} never {what}{how}", list(idle, 6))
 }

@@ -4,26 +4,28 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use lbr_core::Result;
-use lbr_core::analysis::Walk;
+use lbr_core::analysis::{Analysis, Walk};
 use lbr_core::render::text::thousands;
 use lbr_viz::PageOptions;
 
 use crate::shell::analysis::{Extras, analyse};
+use crate::shell::invocation::Invocation;
 use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
 use crate::shell::picture::GraphArgs;
-use crate::shell::session::Session;
 use crate::shell::source::SourceArgs;
 
 const DEFAULT_PAGE: &str = "profile.html";
+const OUTPUT_HELP: &str = "Write the page to FILE; - is standard output [default: profile.html]";
+const TOP_HELP: &str = "Functions to draw; 0 is all that fit in 8 MB [default: 100]";
 
 /// Everything in one HTML file: functions, graphs, listings, loops and snapshots
 #[derive(Debug, clap::Args)]
 #[command(before_help = "Examples:
   lbr view -- ./app input
   lbr view -o app.html perf.data")]
-#[command(mut_arg("outputs", |arg| arg.help("Write the page to FILE; - is standard output [default: profile.html]")))]
-#[command(mut_arg("top", |arg| arg.help("Functions to draw; 0 is all that fit in 8 MB [default: 100]")))]
+#[command(mut_arg("outputs", |arg| arg.help(OUTPUT_HELP)))]
+#[command(mut_arg("top", |arg| arg.help(TOP_HELP)))]
 #[command(mut_arg("format", |arg| arg.hide(true)))]
 pub struct ViewArgs {
     #[command(flatten)]
@@ -36,52 +38,24 @@ pub struct ViewArgs {
     graph: GraphArgs,
 }
 
-pub fn run(mut args: ViewArgs, session: &mut Session) -> Result<()> {
+pub fn run(mut args: ViewArgs, invocation: &mut Invocation) -> Result<()> {
     let is_default = args
         .output
         .outputs
         .iter()
         .all(|path| path.extension().is_some_and(|end| end == "lbr"));
-    args.output
-        .outputs
-        .extend(is_default.then(|| PathBuf::from(DEFAULT_PAGE)));
+    if is_default {
+        args.output.outputs.push(PathBuf::from(DEFAULT_PAGE));
+    }
     let outputs = args.output.open(&[Format::Html, Format::Lbr])?;
     args.source.record.imply_trips();
 
     analyse(
         &args.source,
-        session,
+        invocation,
         outputs,
-        |analysis, Extras { origin, snapshots }, outputs| {
-            let seen = if snapshots.is_empty() {
-                0
-            } else {
-                analysis.profile().samples()
-            };
-            let mut options = PageOptions::default();
-            options.title = match args.source.file() {
-                Some(file) if origin.command.is_empty() => file.display().to_string(),
-                _ if origin.command.is_empty() => options.title,
-                _ => origin.command.join(" "),
-            };
-            let drawn = (seen > snapshots.len() as u64)
-                .then(|| format!("the first {} of {}", snapshots.len(), thousands(seen)));
-            let facts = [
-                ("CPU", origin.cpu.clone()),
-                ("Kernel", origin.kernel.clone()),
-                ("Snapshots drawn", drawn),
-            ];
-            options.facts = facts
-                .into_iter()
-                .filter_map(|(name, value)| Some((name.into(), value?)))
-                .collect();
-            options.functions = args.top.rows(Format::Html, options.functions);
-            options.graph = args.graph.options();
-            options.walks = snapshots
-                .iter()
-                .map(|snapshot| Walk::new(snapshot, analysis.symbols()))
-                .collect();
-            let page = lbr_viz::page(analysis, &options)?;
+        |analysis, extras, outputs| {
+            let page = lbr_viz::page(analysis, &page_options(&args, analysis, extras))?;
             outputs.write(|output| output.write_all(page.as_bytes()))
         },
     )?;
@@ -89,4 +63,33 @@ pub fn run(mut args: ViewArgs, session: &mut Session) -> Result<()> {
         messages::note(format_args!("wrote {DEFAULT_PAGE}; open it in a browser"));
     }
     Ok(())
+}
+
+fn page_options(args: &ViewArgs, analysis: &Analysis<'_>, extras: Extras) -> PageOptions {
+    let Extras { origin, snapshots } = extras;
+    let mut options = PageOptions::default();
+    options.functions = args.top.rows(Format::Html, options.functions);
+    options.graph = args.graph.options();
+    for snapshot in &snapshots {
+        options.walks.push(Walk::new(snapshot, analysis.symbols()));
+    }
+
+    if !origin.command.is_empty() {
+        options.title = origin.command.join(" ");
+    } else if let Some(file) = args.source.file() {
+        options.title = file.display().to_string();
+    }
+
+    if let Some(cpu) = origin.cpu {
+        options.facts.push(("CPU".into(), cpu));
+    }
+    if let Some(kernel) = origin.kernel {
+        options.facts.push(("Kernel".into(), kernel));
+    }
+    let seen = analysis.profile().samples();
+    if !snapshots.is_empty() && seen > snapshots.len() as u64 {
+        let drawn = format!("the first {} of {}", snapshots.len(), thousands(seen));
+        options.facts.push(("Snapshots drawn".into(), drawn));
+    }
+    options
 }

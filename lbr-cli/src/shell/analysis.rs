@@ -6,9 +6,9 @@ use lbr_core::format::Origin;
 use lbr_core::model::{Event, Modules, Sink, Snapshot};
 use lbr_core::{Error, ErrorKind, Result};
 
+use super::invocation::Invocation;
 use super::messages;
 use super::output::Outputs;
-use super::session::Session;
 use super::source::SourceArgs;
 
 /// More than a page can hold.
@@ -24,7 +24,7 @@ pub struct Extras {
 /// Reads or records `source`, then lets `write` fill the outputs, and finishes them.
 pub fn analyse(
     source: &SourceArgs,
-    session: &mut Session,
+    invocation: &mut Invocation,
     mut outputs: Outputs,
     write: impl FnOnce(&Analysis<'_>, Extras, &mut Outputs) -> Result<()>,
 ) -> Result<()> {
@@ -35,20 +35,28 @@ pub fn analyse(
         )
         .with_remedy("leave out --filter"));
     }
+
     let modules = Modules::default();
     let symbols = source.record.symbols.symbolizer(&modules)?;
     let mut builder = ProfileBuilder::new(&modules).folding_thunks(&symbols);
     let mut snapshots = Vec::new();
-    let origin = source.feed(session, &mut outputs, &modules, &mut |event: Event<'_>| {
-        if let (Event::Snapshot(snapshot), ..MOST_SNAPSHOTS) = (event, snapshots.len()) {
+    let origin = source.feed(invocation, &mut outputs, &modules, &mut |event: Event<
+        '_,
+    >| {
+        if let Event::Snapshot(snapshot) = event
+            && snapshots.len() < MOST_SNAPSHOTS
+        {
             snapshots.push(snapshot.clone());
         }
         builder.event(event)
     })?;
     let profile = builder.finish();
+
+    // A warning may explain why the analysis failed, so it comes before the error.
     let analysis = Analysis::new(&profile, &symbols);
     messages::symbol_warnings(&symbols);
     write(&analysis?, Extras { origin, snapshots }, &mut outputs)?;
+    // Writing reads source files, which may bring more.
     messages::symbol_warnings(&symbols);
     outputs.finish()
 }

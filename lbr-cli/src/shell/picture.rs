@@ -21,7 +21,8 @@ pub struct GraphArgs {
     detail: DetailChoice,
 
     /// Show about this many blocks and fold the colder ones; 0 shows all, up to 500 [default: 24]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=GraphOptions::MOST_BLOCKS as i64))]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=GraphOptions::MOST_BLOCKS as i64))]
     blocks: Option<u16>,
 }
 
@@ -56,7 +57,9 @@ pub fn write(output: &mut Output, picture: Result<Picture>) -> io::Result<()> {
     let picture = picture.map_err(io::Error::other)?;
     match output.format() {
         Format::Png => {
-            picture.png_note().into_iter().for_each(messages::note);
+            if let Some(note) = picture.png_note() {
+                messages::note(note);
+            }
             output.write_all(&picture.to_png().map_err(io::Error::other)?)
         }
         Format::Dot => output.write_all(picture.to_dot().map_err(io::Error::other)?.as_bytes()),

@@ -9,9 +9,9 @@ use lbr_core::format::{Input, Origin};
 use lbr_core::model::{Event, Modules, Sink};
 use lbr_core::{Error, ErrorKind, Result, format};
 
+use super::invocation::{Invocation, read_file};
 use super::messages::Messages;
 use super::output::{Format, Outputs};
-use super::session::{Session, read_file};
 use super::symbols::SymbolArgs;
 use super::target::TargetArgs;
 use super::thunks;
@@ -57,7 +57,7 @@ impl ProfilingArgs {
     /// Profiles the target.
     pub fn record(
         &self,
-        session: &mut Session,
+        invocation: &mut Invocation,
         outputs: &mut Outputs,
         modules: &Modules,
         sink: &mut dyn Sink,
@@ -80,8 +80,9 @@ impl ProfilingArgs {
             Origin::here(&self.target.command),
         );
         outputs.start_recording(modules, &origin)?;
+
         let names = outputs.wants(Format::Lbr).then(|| symbols.clone());
-        let mut both = |event: Event<'_>| {
+        let mut sink_and_file = |event: Event<'_>| {
             if let (Event::Counts(counts), Some(names)) = (event, &names) {
                 names.store_names(
                     counts
@@ -92,23 +93,24 @@ impl ProfilingArgs {
             }
             sink.event(event).and_then(|()| outputs.record(event))
         };
+
         if self.trips {
-            let mut counter = TripCounter::new(&mut both, symbols.clone());
-            session.capture(
+            let mut counter = TripCounter::new(&mut sink_and_file, symbols.clone());
+            invocation.capture(
                 request,
                 None,
                 modules,
                 &mut ThunkFollower::new(&mut counter, &symbols),
             )?;
         } else if follows_thunks {
-            session.capture(
+            invocation.capture(
                 request,
                 None,
                 modules,
-                &mut ThunkFollower::new(&mut both, &symbols),
+                &mut ThunkFollower::new(&mut sink_and_file, &symbols),
             )?;
         } else {
-            session.capture(request, None, modules, &mut both)?;
+            invocation.capture(request, None, modules, &mut sink_and_file)?;
         }
         outputs.finish_recording(None);
         Ok(origin)
@@ -145,7 +147,7 @@ impl SourceArgs {
     /// Sends the source's events to `sink`.
     pub fn feed(
         &self,
-        session: &mut Session,
+        invocation: &mut Invocation,
         outputs: &mut Outputs,
         modules: &Modules,
         sink: &mut dyn Sink,
@@ -160,12 +162,16 @@ impl SourceArgs {
                     Ok(())
                 }
             };
-            return self.record.record(session, outputs, modules, &mut selected);
+            return self
+                .record
+                .record(invocation, outputs, modules, &mut selected);
         };
+
         self.check_flags()?;
         check_apart(file, outputs.paths())?;
         self.record.symbols.symbolizer(modules)?;
-        (selection.pid, selection.event) = (self.record.target.pid, self.record.event.clone());
+        selection.pid = self.record.target.pid;
+        selection.event = self.record.event.clone();
         let input = open(self.file.is_some().then_some(file), &self.record.symbols)?;
         read_selected(input, &selection, true, outputs, modules, sink)
     }
@@ -240,8 +246,9 @@ impl FileArgs {
         sink: &mut dyn Sink,
     ) -> Result<Origin> {
         let mut selection = Selection::default();
-        (selection.pid, selection.tids, selection.event) =
-            (self.process, self.tid.clone(), self.event.clone());
+        selection.pid = self.process;
+        selection.tids = self.tid.clone();
+        selection.event = self.event.clone();
         read_selected(input, &selection, !is_printing, outputs, modules, sink)
     }
 }
@@ -283,8 +290,9 @@ fn read_selected(
     sink: &mut dyn Sink,
 ) -> Result<Origin> {
     outputs.start_recording(modules, &Origin::default())?;
-    let mut both = |event: Event<'_>| sink.event(event).and_then(|()| outputs.record(event));
-    let mut selected = selection.before(&mut both);
+    let mut sink_and_file =
+        |event: Event<'_>| sink.event(event).and_then(|()| outputs.record(event));
+    let mut selected = selection.before(&mut sink_and_file);
     let origin = if show_progress {
         read_file(input, modules, &mut selected)?
     } else {

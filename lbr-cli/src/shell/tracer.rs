@@ -189,7 +189,7 @@ pub fn begin_capture(target: &Target) -> Stop {
     commit_to_capture();
 
     // In a session of its own, the tracer is out of reach of `kill -9 %1`, Ctrl-Z and SIGTTOU. A
-    // mere process group would not do: with a parent elsewhere in its session, the command would
+    // mere process group would not do: with a parent elsewhere in its invocation, the command would
     // keep its own group from being orphaned, and the kernel may hang up on a group when that
     // changes (kernel/exit.c).
     extern "C" fn leave_session() {

@@ -26,13 +26,13 @@ const BAR_AFTER_MS: u64 = 700;
 const BAR_EVERY_MS: u64 = 100;
 
 /// Holds a launched command until the results are out.
-pub struct Session {
+pub struct Invocation {
     has_target: bool,
     outcome: Option<Outcome>,
     status: Option<u8>,
 }
 
-impl Session {
+impl Invocation {
     pub fn new(has_target: bool) -> Self {
         #[cfg(unix)]
         signals::survive_file_size_limit();
