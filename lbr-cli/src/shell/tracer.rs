@@ -5,7 +5,7 @@
 //! |---|---|---|
 //! | Preparing | End lbr | Ends lbr |
 //! | Capturing | End the capture, and then reach a launched command | Ends the capture |
-//! | Reporting | Reach a launched command if one runs, and else end lbr | Ends lbr once the files are whole |
+//! | Reporting | Reach a running command, or else end lbr | Ends lbr once the files are whole |
 //! | Waiting | The same, but the first Ctrl-C leaves a reader its output | Ends lbr |
 
 use std::io::{self, PipeReader};
