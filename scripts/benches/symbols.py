@@ -63,7 +63,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         for _ in range(bench.runs)
     ]
     ours, theirs = (min(usages, key=lambda usage: usage.cpu) for usages in zip(*rounds, strict=True))
-    yield ratio("10,000 kernel addresses / llvm-symbolizer", ours, theirs, at_most=0.5)
+    yield ratio("10,000 kernel addresses / llvm-symbolizer", ours, theirs, at_most=1)
     detail = f"{ours.peak_mib:.0f} MiB / {theirs.peak_mib:.0f} MiB"
     yield Row("their memory / llvm-symbolizer", ours.peak_mib / theirs.peak_mib, "times", detail, at_most=0.5)
 

@@ -1,4 +1,4 @@
-//! The kernel's interfaces, typed: ptrace, `/proc`, perf events, BPF and BTF.
+//! The kernel's interfaces, typed: ptrace, `/proc`, perf events, BPF, BTF and kallsyms.
 //!
 //! What only reads the kernel's formats builds anywhere, so that recordings open anywhere.
 
@@ -8,6 +8,7 @@ pub(crate) mod bpf;
 pub(crate) mod btf;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod follower;
+pub(crate) mod kallsyms;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod machine;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

@@ -14,8 +14,12 @@ const WIDEST_INLINED: usize = 24;
 /// scopes.
 ///
 /// ```
-/// assert_eq!(lbr_core::render::text::abbreviate("std::vector<int>::push_back(int const&)", 30), "std::vector<…>::push_back(…)");
-/// assert_eq!(lbr_core::render::text::abbreviate("example.com/app/store.(*Tree).Insert", 30), "…/app/store.(*Tree).Insert");
+/// use lbr_core::render::text::abbreviate;
+///
+/// let cpp = "std::vector<int>::push_back(int const&)";
+/// assert_eq!(abbreviate(cpp, 30), "std::vector<…>::push_back(…)");
+/// let go = "example.com/app/store.(*Tree).Insert";
+/// assert_eq!(abbreviate(go, 30), "…/app/store.(*Tree).Insert");
 /// ```
 pub fn abbreviate(name: &str, width: usize) -> Cow<'_, str> {
     let mut name = Cow::from(name);
@@ -44,9 +48,8 @@ pub fn abbreviate(name: &str, width: usize) -> Cow<'_, str> {
 
 /// `/http.Get`, of `net/http.Get`; `.Get`, of that.
 fn without_dotted_scope(name: &str) -> Option<&str> {
-    let scopes = &name[..name
-        .find([' ', '[', '<', ':'])
-        .unwrap_or(split_clone(name).0.len())];
+    let end = name.find([' ', '[', '<', ':']);
+    let scopes = &name[..end.unwrap_or(split_clone(name).0.len())];
     let next = |separator| {
         scopes
             .match_indices(separator)
@@ -62,18 +65,26 @@ fn without_dotted_scope(name: &str) -> Option<&str> {
 /// Empties the brackets, except one that starts the name, as in Rust's `<Type as Trait>::method`,
 /// and those of a receiver, as in Go's `main.(*Tree).Insert`.
 fn hollow(name: &str, open: char, close: char) -> String {
-    let (mut kept, mut depth, mut previous) = (String::new(), 0, ' ');
+    let mut kept = String::new();
+    let mut depth = 0usize;
+    let mut previous = ' ';
     for c in name.chars() {
+        // The `>` of `->` closes nothing.
         if c == close && depth > 0 && previous != '-' {
             depth -= 1;
-            kept.extend((depth == 0 && previous != open).then_some('…'));
+            if depth == 0 && previous != open {
+                kept.push('…');
+            }
         }
         if depth == 0 {
             kept.push(c);
         }
+
         let is_operator = depth == 0 && kept.trim_end_matches('<').ends_with("operator");
         let is_receiver = depth == 0 && c == '(' && previous == '.';
-        depth += usize::from(c == open && kept.len() > 1 && !is_operator && !is_receiver);
+        if c == open && kept.len() > 1 && !is_operator && !is_receiver {
+            depth += 1;
+        }
         previous = c;
     }
     if depth == 0 { kept } else { name.into() }
@@ -107,6 +118,7 @@ pub(crate) fn with_inlined(location: &Location) -> String {
     joined(&names)
 }
 
+/// `push_back`, of `std::vector<int>::push_back(int const&)`.
 fn unscoped(name: &str) -> String {
     let plain = hollow(&hollow(name, '<', '>'), '(', ')')
         .replace("::<…>", "")

@@ -1,41 +1,47 @@
+//! One module's file, with its symbols, debug information and unwinding tables.
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::dwarf::Dwarf;
 use super::eh_frame::EhFrame;
-use super::elf::Elf;
+use super::elf::ElfFile;
 use super::go_table::GoTable;
-use super::parts::{Named, Parts};
-use super::table::{Symbol, Table};
+use super::parts::{FunctionParts, NamedRange};
+use super::table::{Symbol, SymbolTable};
 use super::{NamePattern, Search, name};
 
 /// The symbols of a Fortran main program, from gfortran and from flang.
 const FORTRAN_PROGRAMS: [&str; 2] = ["MAIN__", "_QQmain"];
 
+/// How much of its hash tells an instance of a Rust function from the others, without DWARF.
+const HASH_DIGITS_SHOWN: usize = 6;
+
 /// A module's file with all that describes it, each part read when it is first needed. Addresses
 /// are ELF addresses.
 pub(crate) struct Binary {
-    pub(super) elf: Arc<Elf>,
+    pub(super) elf: Arc<ElfFile>,
     search: Arc<Search>,
-    debug_file: OnceLock<Option<Arc<Elf>>>,
-    table: OnceLock<Table>,
+    debug_file: OnceLock<Option<Arc<ElfFile>>>,
+    table: OnceLock<SymbolTable>,
     dwarf: OnceLock<Option<Dwarf>>,
     eh_frame: OnceLock<EhFrame>,
     go_table: OnceLock<Option<GoTable>>,
-    parts: OnceLock<Parts>,
+    parts: OnceLock<FunctionParts>,
+    /// The starts of the legacy Rust symbols that have several instances, by their stems.
     instances: OnceLock<HashMap<String, Vec<u64>>>,
 }
 
 /// A function's names and parts.
-pub(super) struct Extent {
+pub(super) struct FunctionExtent {
     pub name: Arc<str>,
     pub mangled: Option<Arc<str>>,
     pub ranges: Vec<Range<u64>>,
 }
 
 impl Binary {
-    pub(super) fn new(elf: Elf, search: Arc<Search>) -> Self {
+    pub(super) fn new(elf: ElfFile, search: Arc<Search>) -> Self {
         Self {
             elf: Arc::new(elf),
             search,
@@ -49,16 +55,18 @@ impl Binary {
         }
     }
 
-    pub(super) fn debug_file(&self) -> Option<&Arc<Elf>> {
-        let find =
-            || (!self.elf.has_section(".debug_info")).then(|| self.search.debug_file(&self.elf))?;
-        self.debug_file
-            .get_or_init(|| find().map(Arc::new))
-            .as_ref()
+    pub(super) fn debug_file(&self) -> Option<&Arc<ElfFile>> {
+        let find = || {
+            if self.elf.has_section(".debug_info") {
+                return None;
+            }
+            self.search.debug_file(&self.elf).map(Arc::new)
+        };
+        self.debug_file.get_or_init(find).as_ref()
     }
 
-    pub(super) fn table(&self) -> &Table {
-        let read = |extra: Option<&Elf>| Table::read(&self.elf, extra, self.go_table());
+    pub(super) fn table(&self) -> &SymbolTable {
+        let read = |extra: Option<&ElfFile>| SymbolTable::read(&self.elf, extra, self.go_table());
         self.table.get_or_init(|| match self.debug_file() {
             _ if self.elf.has_section(".symtab") => read(None),
             Some(debug) => read(Some(debug)),
@@ -74,16 +82,12 @@ impl Binary {
 
     pub(super) fn dwarf(&self) -> Option<&Dwarf> {
         let open = || {
-            let file = self.debug_file().unwrap_or(&self.elf);
-            let new = || {
-                Dwarf::new(
-                    file.clone(),
-                    &self.elf,
-                    self.table().languages,
-                    self.search.clone(),
-                )
-            };
-            file.has_section(".debug_info").then(new)
+            let file = self.debug_file().unwrap_or(&self.elf).clone();
+            if !file.has_section(".debug_info") {
+                return None;
+            }
+            let (binary, search) = (self.elf.clone(), self.search.clone());
+            Some(Dwarf::new(file, binary, self.table().languages, search))
         };
         self.dwarf.get_or_init(open).as_ref()
     }
@@ -111,19 +115,19 @@ impl Binary {
         let in_source = self
             .dwarf()
             .and_then(|dwarf| dwarf.source_name(symbol.range.start));
-        match in_source
-            .as_deref()
-            .and_then(|source| source.find('<').map(|at| &source[at..]))
+        if let Some(in_source) = in_source
+            && let Some(arguments) = in_source.find('<')
         {
-            Some(arguments) => format!("{name}{arguments}").into(),
-            None => format!("{name}<#{}>", &mangled[stem.len() + 3..][..6]).into(),
+            return format!("{name}{}", &in_source[arguments..]).into();
         }
+        let hash = &mangled[stem.len() + name::RUST_HASH_MARK.len()..];
+        format!("{name}<#{}>", &hash[..HASH_DIGITS_SHOWN]).into()
     }
 
     /// The symbols of `table` that `pattern` means.
     pub(super) fn symbols_matching<'a>(
         &'a self,
-        table: &'a Table,
+        table: &'a SymbolTable,
         pattern: &'a NamePattern,
     ) -> impl Iterator<Item = &'a Symbol> {
         let languages = table.languages;
@@ -153,12 +157,9 @@ impl Binary {
     fn has_instances(&self, stem: &str) -> bool {
         let instances = self.instances.get_or_init(|| {
             let mut instances = HashMap::<_, Vec<_>>::new();
-            for (symbol, mangled) in self
-                .table()
-                .iter()
-                .filter(|(_, name)| name::wholes(name).is_empty())
-            {
-                if let Some(stem) = name::legacy_rust_stem(mangled) {
+            for (symbol, mangled) in self.table().iter() {
+                let is_piece = !name::wholes(mangled).is_empty();
+                if !is_piece && let Some(stem) = name::legacy_rust_stem(mangled) {
                     instances
                         .entry(stem.to_owned())
                         .or_default()
@@ -172,11 +173,11 @@ impl Binary {
     }
 
     /// The function that holds `address`.
-    pub(super) fn extent(&self, address: u64) -> Option<Extent> {
+    pub(super) fn extent(&self, address: u64) -> Option<FunctionExtent> {
         let table = self.table();
         let Some(symbol) = table.at(address) else {
             let range = self.eh_frame().function_at(address)?;
-            return Some(Extent {
+            return Some(FunctionExtent {
                 name: format!("sub_{:x}", range.start).into(),
                 mangled: None,
                 ranges: vec![range],
@@ -187,7 +188,7 @@ impl Binary {
             .entry_of(symbol.range.start)
             .and_then(|entry| table.at(entry))
             .unwrap_or(symbol);
-        Some(Extent {
+        Some(FunctionExtent {
             name: self.name_of(symbol),
             mangled: Some(table.name(symbol).into()),
             ranges: parts.ranges(symbol.range.clone()),
@@ -195,15 +196,15 @@ impl Binary {
     }
 }
 
-fn parts(table: &Table) -> Parts {
+fn parts(table: &SymbolTable) -> FunctionParts {
     // In Go, `main.cold` is a function of the package `main`.
     let symbols = table
         .iter()
         .filter(|&(_, name)| !(table.languages.go && name == "main"));
-    let named = symbols.map(|(symbol, name)| Named {
+    let named = symbols.map(|(symbol, name)| NamedRange {
         range: symbol.range.clone(),
         name,
         source: symbol.local.then_some(symbol.source),
     });
-    Parts::find(&named.collect::<Vec<_>>())
+    FunctionParts::find(&named.collect::<Vec<_>>())
 }

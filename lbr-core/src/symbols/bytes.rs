@@ -1,3 +1,5 @@
+//! Bytes of a file that can be kept without borrowing it.
+
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
@@ -6,12 +8,12 @@ use std::sync::Arc;
 
 /// A shared slice of a mapped file or of a buffer.
 #[derive(Clone)]
-pub(super) struct Bytes {
+pub(super) struct SharedBytes {
     owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
     range: Range<usize>,
 }
 
-impl Bytes {
+impl SharedBytes {
     /// Maps a regular file. Paths come from recordings, so a pipe or a device is never opened.
     pub fn map(path: &Path) -> io::Result<Self> {
         if !path.metadata()?.is_file() {
@@ -33,7 +35,7 @@ impl Bytes {
     }
 }
 
-impl From<Arc<memmap2::Mmap>> for Bytes {
+impl From<Arc<memmap2::Mmap>> for SharedBytes {
     fn from(map: Arc<memmap2::Mmap>) -> Self {
         Self {
             range: 0..map.len(),
@@ -42,7 +44,7 @@ impl From<Arc<memmap2::Mmap>> for Bytes {
     }
 }
 
-impl From<Vec<u8>> for Bytes {
+impl From<Vec<u8>> for SharedBytes {
     fn from(buffer: Vec<u8>) -> Self {
         Self {
             range: 0..buffer.len(),
@@ -51,13 +53,13 @@ impl From<Vec<u8>> for Bytes {
     }
 }
 
-impl Default for Bytes {
+impl Default for SharedBytes {
     fn default() -> Self {
         Vec::new().into()
     }
 }
 
-impl Deref for Bytes {
+impl Deref for SharedBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {

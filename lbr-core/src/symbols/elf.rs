@@ -1,3 +1,5 @@
+//! An ELF file's segments and sections, read with the object crate.
+
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -5,22 +7,25 @@ use std::path::{Path, PathBuf};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Rela, SectionHeader};
 use object::{Endianness, Object, ObjectSection, SectionKind, elf};
 
-use super::bytes::Bytes;
+use super::bytes::SharedBytes;
 use crate::model::BuildId;
 
 /// Debug information shrinks by less than this; a section that claims more is damaged.
 const MOST_EXPANSION: u64 = 1000;
 
+/// The sections in which linkers put the stubs that call other modules.
+pub(super) const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+
 /// A 64-bit ELF file: a program, a library, a kernel, or the debug information of one.
-pub(super) struct Elf {
+pub(super) struct ElfFile {
     pub path: PathBuf,
     pub build_id: Option<BuildId>,
-    bytes: Bytes,
+    bytes: SharedBytes,
     /// The executable segments. Others may share a page of the file with them, but hold no branch.
-    segments: Vec<Segment>,
+    segments: Vec<CodeSegment>,
 }
 
-struct Segment {
+struct CodeSegment {
     offset: u64,
     address: u64,
     size: u64,
@@ -28,12 +33,12 @@ struct Segment {
     present: bool,
 }
 
-impl Elf {
+impl ElfFile {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Self::new(path.into(), Bytes::map(path)?)
+        Self::new(path.into(), SharedBytes::map(path)?)
     }
 
-    pub fn new(path: PathBuf, bytes: Bytes) -> io::Result<Self> {
+    pub fn new(path: PathBuf, bytes: SharedBytes) -> io::Result<Self> {
         let (segments, build_id) = read_program_headers(&bytes)
             .map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "not a 64-bit ELF file"))?;
         let mut elf = Self {
@@ -106,7 +111,7 @@ impl Elf {
         let Some(file) = self.parse() else {
             return Vec::new();
         };
-        let sections = [".plt", ".plt.got", ".plt.sec", ".iplt"]
+        let sections = PLT_SECTIONS
             .into_iter()
             .filter_map(|name| file.section_by_name(name));
         sections
@@ -114,7 +119,7 @@ impl Elf {
             .collect()
     }
 
-    fn segment_at(&self, address: u64) -> Option<&Segment> {
+    fn segment_at(&self, address: u64) -> Option<&CodeSegment> {
         self.segments
             .iter()
             .find(|segment| address.wrapping_sub(segment.address) < segment.size)
@@ -151,6 +156,7 @@ impl Elf {
             .collect()
     }
 
+    /// A debug file keeps the headers of code sections, and marks them as having no bytes.
     fn is_omitted_code(&self, section: &object::read::elf::ElfSection64<'_, '_>) -> bool {
         section.kind() == SectionKind::UninitializedData
             && self
@@ -166,7 +172,7 @@ impl Elf {
     }
 
     /// A section's address and its bytes, decompressed.
-    pub fn section(&self, name: &str) -> Option<(u64, Bytes)> {
+    pub fn section(&self, name: &str) -> Option<(u64, SharedBytes)> {
         let file = self.parse()?;
         let section = file.section_by_name(name)?;
         let stored = section.compressed_file_range().ok()?;
@@ -200,7 +206,7 @@ impl Elf {
     /// The symbol table that Fedora and its kin pack into a stripped binary.
     pub fn mini_debug_info(&self) -> Option<Self> {
         let (_, packed) = self.section(".gnu_debugdata")?;
-        let mut unpacked = Capped {
+        let mut unpacked = CappedBuffer {
             buffer: Vec::new(),
             most: packed.len().saturating_mul(MOST_EXPANSION as usize),
         };
@@ -211,7 +217,7 @@ impl Elf {
 
 /// Whether the code of an ELF file holds one of these sequences of bytes.
 pub(crate) fn has_code(file: &Path, sequences: &[&[u8]]) -> bool {
-    let Ok(elf) = Elf::open(file) else {
+    let Ok(elf) = ElfFile::open(file) else {
         return false;
     };
     let mut segments = elf
@@ -225,10 +231,14 @@ pub(crate) fn has_code(file: &Path, sequences: &[&[u8]]) -> bool {
     })
 }
 
-fn read_program_headers(bytes: &[u8]) -> object::Result<(Vec<Segment>, Option<BuildId>)> {
+/// The executable segments, and the build id among the notes.
+fn read_program_headers(bytes: &[u8]) -> object::Result<(Vec<CodeSegment>, Option<BuildId>)> {
     let header = elf::FileHeader64::<Endianness>::parse(bytes)?;
     let endian = header.endian()?;
-    let (mut segments, mut build_id, mut end_of_previous) = (Vec::new(), None, 0u64);
+
+    let mut segments = Vec::new();
+    let mut build_id = None;
+    let mut end_of_previous = 0u64;
     for program in header.program_headers(endian, bytes).unwrap_or_default() {
         if let Ok(Some(mut notes)) = program.notes(endian, bytes) {
             while let Ok(Some(note)) = notes.next() {
@@ -240,6 +250,7 @@ fn read_program_headers(bytes: &[u8]) -> object::Result<(Vec<Segment>, Option<Bu
         if program.p_type(endian) != elf::PT_LOAD {
             continue;
         }
+
         let (address, size) = (program.p_vaddr(endian), program.p_memsz(endian));
         let present = program.p_filesz(endian) == size;
         // A debug file does not keep offsets, but linkers use the first one that agrees with the
@@ -252,7 +263,7 @@ fn read_program_headers(bytes: &[u8]) -> object::Result<(Vec<Segment>, Option<Bu
         };
         end_of_previous = offset.wrapping_add(size);
         if program.p_flags(endian).contains(elf::PF_X) {
-            segments.push(Segment {
+            segments.push(CodeSegment {
                 offset,
                 address,
                 size,
@@ -264,12 +275,12 @@ fn read_program_headers(bytes: &[u8]) -> object::Result<(Vec<Segment>, Option<Bu
 }
 
 /// A buffer that refuses to grow past a limit.
-struct Capped {
+struct CappedBuffer {
     buffer: Vec<u8>,
     most: usize,
 }
 
-impl io::Write for Capped {
+impl io::Write for CappedBuffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.buffer.len() + bytes.len() > self.most {
             return Err(io::ErrorKind::FileTooLarge.into());

@@ -1,3 +1,5 @@
+//! The answers about an address: its location, its inlined calls and its function.
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -137,10 +139,12 @@ fn short_source(file: &str, line: Option<u32>) -> String {
 /// Safe to send to a terminal.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let source = self.source().filter(|_| f.alternate());
-        let label = source
-            .into_iter()
-            .fold(self.label(), |label, source| format!("{label} {source}"));
+        let mut label = self.label();
+        if f.alternate()
+            && let Some(source) = self.source()
+        {
+            label = format!("{label} {source}");
+        }
         f.pad(&safe(&label))
     }
 }

@@ -28,6 +28,10 @@ const FRAGMENT_MARKS: &[&str] = &["cold", "warm", "__part", "eh"];
 /// only the tail.
 const TAIL_MARK: &str = "part";
 
+/// A legacy Rust symbol ends in a name of 17 characters: `h` and a hash in hex.
+pub(super) const RUST_HASH_MARK: &str = "17h";
+const RUST_HASH_DIGITS: usize = 16;
+
 /// `parse` and `.isra.0.cold`, of `parse.isra.0.cold`. A Go name such as `main.parse` stays whole.
 pub(crate) fn split_clone(symbol: &str) -> (&str, &str) {
     let mut base = symbol;
@@ -99,8 +103,8 @@ pub(super) fn legacy_rust_stem(symbol: &str) -> Option<&str> {
         .0
         .strip_suffix('E')
         .filter(|rest| rest.starts_with("_ZN"))?;
-    let (stem, hash) = rest.split_at_checked(rest.len().checked_sub(16)?)?;
-    stem.strip_suffix("17h")
+    let (stem, hash) = rest.split_at_checked(rest.len().checked_sub(RUST_HASH_DIGITS)?)?;
+    stem.strip_suffix(RUST_HASH_MARK)
         .filter(|_| hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::name;
 
 /// A symbol, from a file's table or from a recording.
-pub(super) struct Named<'a> {
+pub(super) struct NamedRange<'a> {
     pub range: Range<u64>,
     pub name: &'a str,
     /// For a local symbol, the number of its source file.
@@ -16,16 +16,16 @@ pub(super) struct Named<'a> {
 
 /// The pieces of one module.
 #[derive(Default)]
-pub(super) struct Parts {
+pub(super) struct FunctionParts {
     /// By the start of a piece, the entry of its function.
     entries: HashMap<u64, u64>,
     /// By the entry of a function, its pieces.
     pieces: HashMap<u64, Vec<Range<u64>>>,
 }
 
-impl Parts {
+impl FunctionParts {
     /// `symbols` are in order of address.
-    pub fn find(symbols: &[Named<'_>]) -> Self {
+    pub fn find(symbols: &[NamedRange<'_>]) -> Self {
         let mut pieces = Vec::new();
         let mut by_name: HashMap<&str, Vec<usize>> = HashMap::default();
         for (index, symbol) in symbols.iter().enumerate() {
@@ -79,8 +79,8 @@ impl Parts {
 }
 
 /// Which of `namesakes` the piece belongs to. Static functions in several files may share a name.
-fn owner(symbols: &[Named<'_>], piece: usize, namesakes: &[usize]) -> Option<usize> {
-    let Named { name, source, .. } = symbols[piece];
+fn owner(symbols: &[NamedRange<'_>], piece: usize, namesakes: &[usize]) -> Option<usize> {
+    let NamedRange { name, source, .. } = symbols[piece];
     let mut candidates = namesakes.iter().copied();
     if let Some(own) = candidates
         .clone()
@@ -112,7 +112,7 @@ fn is_unique(symbol: &str) -> bool {
 
 /// Whether the two seem to come from one object file: no static function of another lies between
 /// them.
-fn are_neighbours(symbols: &[Named<'_>], piece: usize, other: usize) -> bool {
+fn are_neighbours(symbols: &[NamedRange<'_>], piece: usize, other: usize) -> bool {
     let own = [None, symbols[piece].source, symbols[other].source];
     symbols[piece.min(other)..piece.max(other)]
         .iter()
@@ -125,12 +125,15 @@ mod tests {
 
     /// The index of each symbol's function, if it is a piece.
     fn owners(symbols: &[(&str, Option<u32>)]) -> Vec<Option<u64>> {
-        let named = symbols.iter().zip(0..).map(|(&(name, source), at)| Named {
-            range: at..at + 1,
-            name,
-            source,
-        });
-        let parts = Parts::find(&named.collect::<Vec<_>>());
+        let named = symbols
+            .iter()
+            .zip(0..)
+            .map(|(&(name, source), at)| NamedRange {
+                range: at..at + 1,
+                name,
+                source,
+            });
+        let parts = FunctionParts::find(&named.collect::<Vec<_>>());
         (0..symbols.len() as u64)
             .map(|at| parts.entry_of(at))
             .collect()

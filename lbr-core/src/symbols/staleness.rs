@@ -17,7 +17,7 @@ use crate::model::Place;
 const LATEST_FAKE_TIME: Duration = Duration::from_secs(11 * 365 * 24 * 3600);
 /// How long git may take to write a tree's files.
 const LONGEST_CHECKOUT: Duration = Duration::from_secs(120);
-/// In lines.
+/// Over how many lines a name such as `Class<T>::name` may be spread.
 const LONGEST_QUALIFIED_NAME: usize = 6;
 /// Folders whose files are installed and not edited, so that their times say nothing of their text.
 const PACKAGE_ROOTS: [&str; 5] = [
@@ -56,41 +56,47 @@ impl Symbolizer {
             .filter_map(|elf| modified(&elf.path))
             .min();
 
-        self.warn_once(match judge(&facts, Path::new(path), text, built) {
-            Verdict::Same => return false,
-            Verdict::Changed => format!(
-                "{path} has changed since {program} was built, so its text is not shown; restore it, or build \
-                 and record again"
+        let warning = match judge(&facts, Path::new(path), text, built) {
+            SourceVerdict::Same => return false,
+            SourceVerdict::Changed => format!(
+                "{path} has changed since {program} was built, so its text is not shown; restore \
+                 it, or build and record again"
             ),
-            Verdict::Newer => format!(
-                "{path} is newer than {program}, so its text is not shown; build and record again, or if it has \
-                 not changed: touch -r {program} {path}"
+            SourceVerdict::Newer => format!(
+                "{path} is newer than {program}, so its text is not shown; build and record \
+                 again, or if it has not changed: touch -r {program} {path}"
             ),
-        });
+        };
+        self.warn_once(warning);
         true
     }
 }
 
-enum Verdict {
+enum SourceVerdict {
     Same,
     Changed,
     /// It may have changed, and only its time says so.
     Newer,
 }
 
-fn judge(facts: &SourceFacts, path: &Path, text: &[u8], built: Option<SystemTime>) -> Verdict {
+fn judge(
+    facts: &SourceFacts,
+    path: &Path,
+    text: &[u8],
+    built: Option<SystemTime>,
+) -> SourceVerdict {
     if let Some(md5) = facts.md5 {
         return if has_checksum(text, md5) {
-            Verdict::Same
+            SourceVerdict::Same
         } else {
-            Verdict::Changed
+            SourceVerdict::Changed
         };
     }
 
     let (in_place, moved) = find_functions(facts, &String::from_utf8_lossy(text));
     // One name proves nothing, since a macro may have pasted it together.
     if in_place == 0 && moved > 1 {
-        return Verdict::Changed;
+        return SourceVerdict::Changed;
     }
 
     let built = built.filter(|&built| built > SystemTime::UNIX_EPOCH + LATEST_FAKE_TIME);
@@ -98,14 +104,14 @@ fn judge(facts: &SourceFacts, path: &Path, text: &[u8], built: Option<SystemTime
         .zip(modified(path))
         .filter(|(built, written)| written > built)
     else {
-        return Verdict::Same;
+        return SourceVerdict::Same;
     };
     let time_is_explained =
-        is_packaged(path) || in_place > 0 && was_cloned_after(built, path, written);
+        is_packaged(path) || (in_place > 0 && was_cloned_after(built, path, written));
     if time_is_explained && moved == 0 {
-        Verdict::Same
+        SourceVerdict::Same
     } else {
-        Verdict::Newer
+        SourceVerdict::Newer
     }
 }
 
@@ -143,12 +149,8 @@ fn is_declared_at(lines: &[&str], name: &str, line: u64) -> bool {
     // GCC gives the line on which `Class<T>::name` starts, and the name itself may come on a later
     // one.
     let mut is_after_class = false;
-    for (index, text) in lines
-        .iter()
-        .skip(line as usize - 1)
-        .take(LONGEST_QUALIFIED_NAME)
-        .enumerate()
-    {
+    let from_line = lines.iter().skip(line as usize - 1);
+    for (index, text) in from_line.take(LONGEST_QUALIFIED_NAME).enumerate() {
         let may_hold_name = index == 0 || is_after_class || text.contains(&format!("::{name}"));
         if may_hold_name && words(text).any(|word| word == name) {
             return true;

@@ -2,38 +2,40 @@
 
 use std::sync::Arc;
 
-use super::parts::{Named, Parts};
+use super::parts::{FunctionParts, NamedRange};
 use super::{Function, demangle};
 use crate::model::{ModuleId, Place, StoredSymbol};
 
 /// One module's names, with the pieces among them given to their functions.
 #[derive(Default)]
-pub(super) struct Stored {
+pub(super) struct StoredNames {
     /// By address.
     symbols: Arc<[StoredSymbol]>,
-    parts: Parts,
+    parts: FunctionParts,
 }
 
-impl Stored {
+impl StoredNames {
     pub fn new(symbols: Arc<[StoredSymbol]>) -> Self {
         let named: Vec<_> = symbols
             .iter()
-            .map(|symbol| Named {
+            .map(|symbol| NamedRange {
                 range: symbol.start..symbol.end,
                 name: &symbol.name,
                 source: None,
             })
             .collect();
-        let parts = Parts::find(&named);
+        let parts = FunctionParts::find(&named);
         Self { symbols, parts }
     }
 
     /// The symbol that covers `offset`.
     pub fn at(&self, offset: u64) -> Option<&StoredSymbol> {
-        let below = &self.symbols[..self
+        let after = self
             .symbols
-            .partition_point(|symbol| symbol.start <= offset)];
-        below.last().filter(|symbol| offset < symbol.end)
+            .partition_point(|symbol| symbol.start <= offset);
+        self.symbols[..after]
+            .last()
+            .filter(|symbol| offset < symbol.end)
     }
 
     pub fn symbols(&self) -> &[StoredSymbol] {

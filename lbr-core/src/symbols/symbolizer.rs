@@ -1,3 +1,5 @@
+//! The [`Symbolizer`]: it opens each module's file when first asked, and remembers its answers.
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
@@ -5,9 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::binary::Binary;
 use super::image::Image;
-use super::kernel::Kallsyms;
-use super::stored::Stored;
+use super::search::kallsyms_for;
+use super::stored::StoredNames;
 use super::{Function, Location, NamePattern, Search, demangle, kernel};
+use crate::linux::kallsyms::Kallsyms;
 use crate::model::{Address, ElfAddress, ModuleId, ModuleKind, Modules, Place, StoredSymbol};
 
 /// Bounds the memory that remembered answers take.
@@ -15,24 +18,27 @@ const MOST_REMEMBERED: usize = 1 << 16;
 
 /// Answers questions about the code in a set of [`Modules`]. Clones share what has been read.
 #[derive(Clone)]
-pub struct Symbolizer(Arc<Shared>);
+pub struct Symbolizer(Arc<SymbolizerCore>);
 
-struct Shared {
+/// What the clones of a [`Symbolizer`] share.
+struct SymbolizerCore {
     modules: Modules,
     search: Arc<Search>,
     kallsyms: OnceLock<Option<Kallsyms>>,
-    state: Mutex<State>,
+    state: Mutex<Findings>,
 }
 
+/// What has been opened, answered and warned of so far.
 #[derive(Default)]
-struct State {
+struct Findings {
     binaries: HashMap<ModuleId, Option<Arc<Binary>>>,
     /// How far a kernel's run-time addresses lie above those of its file.
     file_shifts: HashMap<ModuleId, u64>,
     /// A kernel's functions by a list of its symbols, at their run-time addresses.
-    listed: HashMap<ModuleId, Arc<Stored>>,
+    listed: HashMap<ModuleId, Arc<StoredNames>>,
     /// The names that the recording held when they were last asked for.
-    recorded: HashMap<ModuleId, Arc<Stored>>,
+    recorded: HashMap<ModuleId, Arc<StoredNames>>,
+    /// Whether the files that the user named have been checked for any that match no module.
     binaries_checked: bool,
     locations: foldhash::HashMap<Place, Location>,
     functions: foldhash::HashMap<Place, Option<Arc<Function>>>,
@@ -43,7 +49,7 @@ struct State {
 impl Symbolizer {
     /// Reads nothing yet. Modules may be added to `modules` at any time.
     pub fn new(modules: Modules, search: Search) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(SymbolizerCore {
             modules,
             search: Arc::new(search),
             kallsyms: OnceLock::new(),
@@ -276,14 +282,13 @@ impl Symbolizer {
     /// given once.
     pub fn take_warnings(&self) -> Vec<String> {
         let mut state = self.state();
-        if !state.binaries.is_empty() && !std::mem::replace(&mut state.binaries_checked, true) {
-            let unmatched = self.0.search.unmatched(&self.0.modules).into_iter();
-            state.warnings.extend(unmatched.map(|path| {
-                format!(
-                    "{} matches nothing recorded, by build id or by name",
-                    path.display()
-                )
-            }));
+        if !state.binaries.is_empty() && !state.binaries_checked {
+            state.binaries_checked = true;
+            for path in self.0.search.unmatched(&self.0.modules) {
+                let path = path.display();
+                let warning = format!("{path} matches nothing recorded, by build id or by name");
+                state.warnings.push(warning);
+            }
         }
         std::mem::take(&mut state.warnings)
     }
@@ -322,7 +327,7 @@ impl Symbolizer {
         {
             return known.clone();
         }
-        let Shared {
+        let SymbolizerCore {
             modules, search, ..
         } = &*self.0;
         let module = modules.get(id);
@@ -340,75 +345,81 @@ impl Symbolizer {
                 elf.path.display()
             ));
         }
+        if let Some(elf) = &elf {
+            log::debug!("{} is read from {}", module.name(), elf.path.display());
+        }
         let binary = elf.map(|elf| Arc::new(Binary::new(elf, search.clone())));
         state.binaries.insert(id, binary.clone());
         binary
     }
 
+    /// How far a kernel's run-time addresses lie above those of its file.
     fn file_shift(&self, module: ModuleId, vmlinux: &Binary) -> u64 {
         if let Some(&shift) = self.state().file_shifts.get(&module) {
             return shift;
         }
-        let in_file = |name: &str| {
-            vmlinux
-                .table()
-                .iter()
-                .filter(|entry| entry.1 == name)
-                .map(|entry| entry.0.range.start)
-                .collect()
+        let in_file = |wanted: &str| {
+            let named = vmlinux.table().iter().filter(|&(_, name)| name == wanted);
+            named.map(|(symbol, _)| symbol.range.start).collect()
         };
         let shift = kernel::shift(&self.0.modules.symbols(module), in_file)
             .or_else(|| kernel::shift(self.listed(module).symbols(), in_file));
+
         let mut state = self.state();
-        state.warnings.extend(shift.is_none().then(|| {
-            "the recording does not say where the kernel was loaded, so its names are right only without KASLR; \
-             add that boot's --kallsyms".into()
-        }));
-        *state
-            .file_shifts
-            .entry(module)
-            .or_insert(shift.unwrap_or(0))
+        if shift.is_none() {
+            let warning = "the recording does not say where the kernel was loaded, so its names \
+                           are right only without KASLR; add that boot's --kallsyms";
+            state.warnings.push(warning.into());
+        }
+        let shift = shift.unwrap_or(0);
+        *state.file_shifts.entry(module).or_insert(shift)
     }
 
-    fn listed(&self, id: ModuleId) -> Arc<Stored> {
-        let module = self.0.modules.get(id);
-        if module.kind != ModuleKind::Kernel {
+    /// A kernel's functions by a list of its symbols. Other modules have none.
+    fn listed(&self, id: ModuleId) -> Arc<StoredNames> {
+        if self.0.modules.get(id).kind != ModuleKind::Kernel {
             return Arc::default();
         }
         if let Some(known) = self.state().listed.get(&id) {
             return known.clone();
         }
+        let names = Arc::new(StoredNames::new(self.listed_functions(id).into()));
+        self.state().listed.entry(id).or_insert(names).clone()
+    }
+
+    fn listed_functions(&self, id: ModuleId) -> Vec<StoredSymbol> {
         let recorded = self.0.modules.symbols(id);
-        let read = |path| {
-            Kallsyms::read(path)
-                .inspect_err(|error| self.state().warnings.push(error.cause().into()))
-                .ok()
+        let shift_of = |list: &Kallsyms| kernel::shift(&recorded, |name| list.addresses_of(name));
+        if let Some(list) = self.named_kallsyms() {
+            let shift = shift_of(list).unwrap_or(0);
+            let is_same_boot = shift == 0;
+            return kernel::functions(list, shift, is_same_boot);
+        }
+
+        let Some(build_id) = &self.0.modules.get(id).build_id else {
+            return Vec::new();
         };
-        let functions = match self
-            .0
-            .kallsyms
-            .get_or_init(|| self.0.search.kallsyms.as_deref().and_then(read))
-        {
-            Some(list) => {
-                let shift = list.shift(&recorded).unwrap_or(0);
-                list.functions(shift, shift == 0)
+        for path in kallsyms_for(build_id) {
+            if let Ok(list) = Kallsyms::read(&path)
+                && let Some(shift) = shift_of(&list)
+            {
+                log::info!("the kernel's names are from {}", path.display());
+                return kernel::functions(&list, shift, false);
             }
-            None => {
-                let paths = module
-                    .build_id
-                    .iter()
-                    .flat_map(|id| self.0.search.kallsyms_for(id));
-                let mut lists = paths.filter_map(|path| Kallsyms::read(&path).ok());
-                lists
-                    .find_map(|list| Some(list.functions(list.shift(&recorded)?, false)))
-                    .unwrap_or_default()
+        }
+        Vec::new()
+    }
+
+    /// The list that the user named. It may be a pipe, so it is read only once.
+    fn named_kallsyms(&self) -> Option<&Kallsyms> {
+        let read = || match Kallsyms::read(self.0.search.kallsyms.as_deref()?) {
+            Ok(list) => Some(list),
+            Err(error) => {
+                self.state().warnings.push(error.cause().into());
+                None
             }
         };
-        self.state()
-            .listed
-            .entry(id)
-            .or_insert(Arc::new(Stored::new(functions.into())))
-            .clone()
+        self.0.kallsyms.get_or_init(read).as_ref()
     }
 
     fn stored_symbol(&self, place: Place) -> Option<StoredSymbol> {
@@ -429,7 +440,7 @@ impl Symbolizer {
         Some(names.function(place.module, &symbol))
     }
 
-    fn recorded(&self, id: ModuleId) -> Arc<Stored> {
+    fn recorded(&self, id: ModuleId) -> Arc<StoredNames> {
         // A JIT's names keep coming, and its functions have no pieces.
         if !matches!(
             self.0.modules.get(id).kind,
@@ -446,14 +457,14 @@ impl Symbolizer {
         {
             return known.clone();
         }
-        let names = Arc::new(Stored::new(self.0.modules.symbols(id).into()));
+        let names = Arc::new(StoredNames::new(self.0.modules.symbols(id).into()));
         self.state().recorded.insert(id, names.clone());
         names
     }
 
     // The state holds only answers that are complete, so a panic elsewhere cannot leave it
     // inconsistent.
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, Findings> {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,8 +1,10 @@
+//! A module's symbols of code, gathered from all its tables and searched by address.
+
 use std::ops::Range;
 
 use object::{Object, ObjectSymbol, elf};
 
-use super::elf::Elf;
+use super::elf::ElfFile;
 use super::go_table::GoTable;
 use super::language::Languages;
 use super::{name, plt};
@@ -12,7 +14,7 @@ const MOST_NESTED: usize = 16;
 
 /// The code symbols of one module, by address.
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct SymbolTable {
     /// By address; of aliases, the best name comes last.
     symbols: Vec<Symbol>,
     names: String,
@@ -38,22 +40,24 @@ pub(super) enum SymbolKind {
     Stub,
 }
 
-impl Table {
+impl SymbolTable {
     /// The symbols of `main`, and of the files that hold what was stripped from it.
     pub fn read<'a>(
-        main: &'a Elf,
-        extra: impl IntoIterator<Item = &'a Elf>,
+        main: &'a ElfFile,
+        extra: impl IntoIterator<Item = &'a ElfFile>,
         go: Option<&GoTable>,
     ) -> Self {
         let mut table = Self::default();
         let sections = main.code_sections();
-        std::iter::once(main)
-            .chain(extra)
-            .for_each(|elf| table.add_symbols(elf, &sections));
+        for elf in std::iter::once(main).chain(extra) {
+            table.add_symbols(elf, &sections);
+        }
         table.sort();
         if let Some(go) = go {
             table.add_go_functions(go);
         }
+
+        // Our names for PLT entries replace any that the linker gave.
         let stubs = plt::stubs(main, |address| {
             table
                 .at(address)
@@ -86,20 +90,23 @@ impl Table {
         self.sort();
     }
 
-    fn add_symbols(&mut self, elf: &Elf, sections: &[Range<u64>]) {
+    fn add_symbols(&mut self, elf: &ElfFile, sections: &[Range<u64>]) {
         let Some(file) = elf.parse() else { return };
         let mut source = 0;
         for symbol in file.symbols().chain(file.dynamic_symbols()) {
             let kind = match symbol.elf_symbol().st_type() {
                 elf::STT_FUNC | elf::STT_NOTYPE => SymbolKind::Function,
                 elf::STT_GNU_IFUNC => SymbolKind::Resolver,
-                other => {
-                    source += u32::from(other == elf::STT_FILE);
+                // The local symbols of each source file follow one that names it.
+                elf::STT_FILE => {
+                    source += 1;
                     continue;
                 }
+                _ => continue,
             };
             let name = symbol.name_bytes().unwrap_or_default();
             self.languages.notice(name);
+
             let start = symbol.address();
             if symbol.section_index().is_none()
                 || !sections.iter().any(|section| section.contains(&start))
@@ -108,19 +115,9 @@ impl Table {
             }
             let name = String::from_utf8_lossy(name);
             let name = name::without_version(&name);
-            // Arm marks code and data with `$x` and `$d`; `.L` starts an assembler's own label.
-            if !(name.is_empty()
-                || name.starts_with('$')
-                || name.starts_with(".L")
-                || is_ocaml_boundary(name))
-            {
-                self.push(
-                    start..start.saturating_add(symbol.size()),
-                    name,
-                    kind,
-                    symbol.is_local(),
-                    source,
-                );
+            if names_function(name) {
+                let range = start..start.saturating_add(symbol.size());
+                self.push(range, name, kind, symbol.is_local(), source);
             }
         }
     }
@@ -213,8 +210,13 @@ impl Table {
     }
 }
 
-/// OCaml exports labels around each module's code. In a stripped file, one would name all that
-/// follows it.
-fn is_ocaml_boundary(name: &str) -> bool {
-    name.starts_with("caml") && (name.ends_with("code_begin") || name.ends_with("code_end"))
+/// Whether a symbol in code is more than a marker.
+fn names_function(name: &str) -> bool {
+    // Arm marks code and data with `$x` and `$d`; `.L` starts an assembler's own label.
+    let is_label = name.starts_with('$') || name.starts_with(".L");
+    // OCaml exports labels around each module's code. In a stripped file, one would name all that
+    // follows it.
+    let is_boundary =
+        name.starts_with("caml") && (name.ends_with("code_begin") || name.ends_with("code_end"));
+    !(name.is_empty() || is_label || is_boundary)
 }

@@ -1,10 +1,15 @@
+//! Turns a copy of a thread's stack into return addresses.
+//!
+//! The framehop crate is no substitute: it reads no SFrame, and knows nothing of signal frames.
+
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
 use super::Symbolizer;
-use super::frame::{Base, FrameRule, Sum};
+use super::frame::{BaseRegister, FrameRule, RegisterSum};
 use crate::Result;
+use crate::base::bytes::ByteReader;
 use crate::model::{Address, Event, ModuleId, Place, RuntimeAddress, Sink, Snapshot, StackCopy};
 
 const MOST_FRAMES: usize = 1024;
@@ -27,7 +32,7 @@ pub struct Unwinder {
 }
 
 #[derive(Clone, Copy)]
-struct Registers {
+struct FrameRegisters {
     ip: u64,
     sp: u64,
     bp: u64,
@@ -36,11 +41,10 @@ struct Registers {
 impl Unwinder {
     /// An unwinder for the code that `symbols` knows.
     pub fn new(symbols: &Symbolizer) -> Self {
-        let (rules, stacks) = Default::default();
         Self {
             symbols: symbols.clone(),
-            rules,
-            stacks,
+            rules: HashMap::default(),
+            stacks: HashSet::default(),
             frames_held: 0,
             last: None,
             cut_short: 0,
@@ -53,11 +57,10 @@ impl Unwinder {
         let Some(copy) = snapshot.stack_copy.take() else {
             return;
         };
-        let known = self
-            .last
-            .take()
-            .filter(|(last, _)| Arc::ptr_eq(last, &copy));
-        let frames = known.map_or_else(|| self.frames(&copy), |(_, frames)| frames);
+        let frames = match self.last.take() {
+            Some((last, frames)) if Arc::ptr_eq(&last, &copy) => frames,
+            _ => self.frames(&copy),
+        };
         let stack = [snapshot.stack.as_deref().unwrap_or_default(), &frames].concat();
         snapshot.stack = Some(self.intern(stack));
         self.last = Some((copy, frames));
@@ -101,18 +104,18 @@ impl Unwinder {
     }
 
     fn frames(&mut self, copy: &StackCopy) -> Vec<Address> {
-        let mut registers = Registers {
+        let mut registers = FrameRegisters {
             ip: copy.ip,
             sp: copy.sp,
             bp: copy.bp,
         };
-        let (mut frames, mut after_call) =
-            (vec![copy.space.locate(RuntimeAddress(copy.ip))], false);
+        let mut frames = vec![copy.space.locate(RuntimeAddress(copy.ip))];
+        let mut after_call = false;
         while frames.len() < MOST_FRAMES {
-            let place = copy
-                .space
-                .locate(RuntimeAddress(registers.ip.wrapping_sub(after_call.into())))
-                .place;
+            // A call may be a function's last instruction, so the rule is that of the byte before a
+            // return address.
+            let ip = registers.ip.wrapping_sub(after_call.into());
+            let place = copy.space.locate(RuntimeAddress(ip)).place;
             let rule = match self.rule(place) {
                 Some(FrameRule { ip: None, .. }) => return frames,
                 Some(rule) => rule,
@@ -124,16 +127,20 @@ impl Unwinder {
             let Some(caller) = step(rule, registers, copy) else {
                 break;
             };
+
             // Only a signal can have arrived at a wild address; any other is not a return address.
             let address = copy.space.locate(RuntimeAddress(caller.ip));
             if !rule.is_signal
                 && (address.place.module == ModuleId::UNMAPPED || caller.sp <= registers.sp)
             {
-                self.cut_short += u64::from(caller.ip != 0);
+                if caller.ip != 0 {
+                    self.cut_short += 1;
+                }
                 return frames;
             }
             frames.push(address);
-            (registers, after_call) = (caller, !rule.is_signal);
+            registers = caller;
+            after_call = !rule.is_signal;
         }
         self.cut_short += 1;
         frames
@@ -173,27 +180,23 @@ impl Unwinder {
     }
 }
 
-fn step(rule: FrameRule, registers: Registers, copy: &StackCopy) -> Option<Registers> {
-    let value = |sum: Sum, frame: u64| {
+/// The caller's registers, if all that `rule` reads is in the copy.
+fn step(rule: FrameRule, registers: FrameRegisters, copy: &StackCopy) -> Option<FrameRegisters> {
+    let value = |sum: RegisterSum, frame: u64| {
         let base = match sum.base {
-            Base::Zero => 0,
-            Base::Sp => registers.sp,
-            Base::Bp => registers.bp,
-            Base::Frame => frame,
+            BaseRegister::Zero => 0,
+            BaseRegister::Sp => registers.sp,
+            BaseRegister::Bp => registers.bp,
+            BaseRegister::Frame => frame,
         };
         let address = base.wrapping_add_signed(sum.offset);
-        let word = || {
-            copy.bytes
-                .get(usize::try_from(address.checked_sub(copy.sp)?).ok()?..)?
-                .first_chunk()
-                .copied()
-        };
-        if sum.load {
-            word().map(u64::from_le_bytes)
-        } else {
-            Some(address)
+        if !sum.load {
+            return Some(address);
         }
+        let offset = usize::try_from(address.checked_sub(copy.sp)?).ok()?;
+        ByteReader(&copy.bytes).at(offset).u64()
     };
+
     let sp = value(rule.frame?, 0)?;
     // In an epilogue the tables still name the slot that the frame pointer was popped from, below
     // the copy.
@@ -201,7 +204,7 @@ fn step(rule: FrameRule, registers: Registers, copy: &StackCopy) -> Option<Regis
         .bp
         .and_then(|saved| value(saved, sp))
         .unwrap_or(registers.bp);
-    Some(Registers {
+    Some(FrameRegisters {
         ip: value(rule.ip?, sp)?,
         sp,
         bp,

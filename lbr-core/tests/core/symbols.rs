@@ -205,12 +205,72 @@ fn every_compiler_and_linker_agrees_with_llvm_symbolizer() {
     }
 }
 
+/// Builds `inlined.c` as `app`, with `flags`, in a folder in which `script` has run.
+fn built_after(script: &str, flags: &str) -> (TempDir, PathBuf) {
+    let source = lbr_testdata::repository().join("testdata/programs/inlined.c");
+    let script = format!("{script}\ncc -O2 -g -pthread {flags} {source:?} -o app");
+    copied(&inlined(&[]), &script)
+}
+
+#[test]
+fn a_later_unit_is_read_like_the_first() {
+    let script = "echo 'int first(int n) { return n + 1; }' > first.c";
+    for flags in ["first.c", "first.c -flto -fno-whole-program -rdynamic"] {
+        let (_folder, app) = built_after(script, flags);
+        assert_agrees(&app, &app, "addr2line");
+    }
+}
+
+/// The linker leaves such a function's entries at address 0, from where they cover real code.
+#[test]
+fn a_large_discarded_function_hides_no_other() {
+    let flags = "-ffunction-sections -Wl,--gc-sections";
+    let (_folder, plain) = built_after("", flags);
+    let script = r#"echo 'void unused(void) { __asm__(".skip 65536"); }' > unused.c"#;
+    for addition in ["unused.c", "-include unused.c"] {
+        let (_folder, app) = built_after(script, &format!("{flags} {addition}"));
+        assert_agrees(&app, &plain, "addr2line");
+    }
+}
+
+#[test]
+fn an_inlined_call_outside_its_parents_code_keeps_its_chain() {
+    let source = lbr_testdata::repository().join("testdata/programs/misnested.s");
+    let (_folder, app) = copied(&inlined(&[]), &format!("cc {source:?} -o app"));
+    let (opened, main) = (Opened::new(&app), position(&app, "main").0);
+    // These are llvm-symbolizer's answers.
+    assert_eq!(
+        [0, 1, 2, 3].map(|offset| opened.frames(main + offset).join(" ")),
+        [
+            "outer:20 main:10",
+            "main:11",
+            "inner:30 outer:21 main:10",
+            "main:12"
+        ]
+    );
+}
+
+#[test]
+fn a_dwo_file_of_another_build_costs_inlined_calls_but_not_lines() {
+    let (folder, app) = built_after("", "-gsplit-dwarf");
+    let script = "echo 'int main(void) {}' > other.c; cc -g -gsplit-dwarf -c other.c
+        mv other.dwo app-inlined.dwo";
+    shell(folder.path(), script);
+
+    let (opened, whole) = (Opened::new(&app), Opened::new(&inlined(&[])));
+    for address in instructions(&app, "main") {
+        let location = opened.at(address);
+        assert_eq!(location.inlined, []);
+        assert_eq!(location.line, whole.at(address).line);
+    }
+}
+
 #[test]
 fn stripped_debug_information_is_found_again() {
     for flags in [&[][..], &["-Wl,--build-id=none"]] {
-        let script =
-            "mkdir .debug; objcopy --only-keep-debug --compress-debug-sections=zlib app .debug/app.dbg
-                      objcopy --strip-all --add-gnu-debuglink=.debug/app.dbg app";
+        let script = "mkdir .debug
+            objcopy --only-keep-debug --compress-debug-sections=zlib app .debug/app.dbg
+            objcopy --strip-all --add-gnu-debuglink=.debug/app.dbg app";
         let (_folder, app) = copied(&inlined(flags), script);
         assert_agrees(&app, &inlined(flags), "addr2line");
     }

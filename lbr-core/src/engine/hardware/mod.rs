@@ -12,7 +12,7 @@
 
 mod bpf;
 pub(crate) mod in_process;
-mod kallsyms;
+mod kernel_names;
 mod sampling;
 mod setup;
 mod snap;

@@ -1,422 +1,352 @@
-//! Opens units wherever they lie (the file, a `dwz` file, a `.dwo` or a `.dwp`) and follows
-//! references between them.
+//! Opens units with gimli, walks their entries, and follows references between them.
+//!
+//! A reader is made for one piece of work and dropped after it, so that a pass over a kernel's
+//! thousands of units leaves nothing in memory.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
+use addr2line::SplitDwarfLoad;
 use foldhash::HashMap;
-use gimli::{
-    AttributeValue, DebugInfoOffset, DwAt, DwarfPackageSections, DwarfSections, LittleEndian,
-    UnitOffset,
-};
+use gimli::{AttributeValue, DwAt, UnitOffset};
 
-use super::{Dwarf, UnitSlot, load, section};
-use crate::symbols::bytes::Bytes;
-use crate::symbols::elf::Elf;
+use super::sections::{DebugSections, DwarfSlice, DwarfView};
+use super::strings::Strings;
+use crate::symbols::location::Inlined;
 
-pub(super) type Slice<'a> = gimli::EndianSlice<'a, LittleEndian>;
-pub(super) type Die<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
-type UnitKey = (Home, usize);
-type File<'a> = gimli::Dwarf<Slice<'a>>;
+/// A debugging information entry (DIE): a function, a type, an inlined call and so on.
+pub(super) type Die<'a> = gimli::DebuggingInformationEntry<DwarfSlice<'a>>;
 
 /// Real chains of origins and specifications have three links; damaged ones may be circles.
 const LONGEST_CHAIN: usize = 8;
 const MOST_OPEN_UNITS: usize = 64;
 
-pub(super) struct Reader<'a> {
-    pub dwarf: &'a Dwarf,
-    files: OnceCell<(Rc<File<'a>>, Option<Rc<File<'a>>>)>,
-    open: RefCell<HashMap<UnitKey, Option<Rc<Unit<'a>>>>>,
+pub(super) struct UnitReader<'a> {
+    pub sections: &'a DebugSections,
+    main: Arc<DwarfView<'a>>,
+    open: RefCell<HashMap<UnitKey, Option<Rc<OpenUnit<'a>>>>>,
 }
 
+/// The file that a unit is in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Home {
+enum UnitHome {
     Main,
+    /// The one that `dwz` made.
     Shared,
+    /// A `.dwo` or a `.dwp`.
     Split,
 }
 
-pub(super) struct Unit<'a> {
-    file: Rc<File<'a>>,
-    unit: gimli::Unit<Slice<'a>>,
-    home: Home,
+/// A unit's file, and its index there. A split unit has the index of its skeleton.
+type UnitKey = (UnitHome, usize);
+
+pub(super) struct OpenUnit<'a> {
+    view: Arc<DwarfView<'a>>,
+    unit: gimli::Unit<DwarfSlice<'a>>,
+    home: UnitHome,
 }
 
-impl<'a> Unit<'a> {
-    pub fn get(&self) -> gimli::UnitRef<'_, Slice<'a>> {
-        self.unit.unit_ref(&self.file)
-    }
-}
-
-/// A debugging information entry, with the unit that gives its attributes their meaning.
+/// An entry, with the unit that gives its attributes their meaning.
 #[derive(Clone)]
-pub(super) struct Entry<'a> {
-    pub unit: Rc<Unit<'a>>,
+pub(super) struct DebugEntry<'a> {
+    pub unit: Rc<OpenUnit<'a>>,
     pub die: Die<'a>,
 }
 
-impl<'a> Entry<'a> {
-    pub fn new(unit: &Rc<Unit<'a>>, offset: UnitOffset) -> Option<Self> {
+impl<'a> DebugEntry<'a> {
+    pub fn new(unit: &Rc<OpenUnit<'a>>, offset: UnitOffset) -> Option<Self> {
         Some(Self {
             die: unit.unit.entry(offset).ok()?,
             unit: unit.clone(),
         })
     }
+
+    /// The entry that describes the unit itself.
+    pub fn root(unit: &Rc<OpenUnit<'a>>) -> Option<Self> {
+        Self::new(unit, unit.unit.header.root_offset())
+    }
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(dwarf: &'a Dwarf) -> Self {
+impl<'a> UnitReader<'a> {
+    pub fn new(sections: &'a DebugSections) -> Self {
         Self {
-            dwarf,
-            files: OnceCell::new(),
+            sections,
+            main: Arc::new(sections.view()),
             open: RefCell::default(),
         }
     }
 
-    fn file(&self, home: Home) -> Option<&Rc<File<'a>>> {
-        let (main, shared) = self.files.get_or_init(|| {
-            let sections = self.dwarf.sections();
-            let shared = sections.shared.as_ref().map(|(shared, _)| shared);
-            let main = sections.main.borrow_with_sup(shared, slice);
-            (
-                Rc::new(main),
-                shared.map(|shared| Rc::new(shared.borrow(slice))),
-            )
-        });
-        if home == Home::Shared {
-            shared.as_ref()
-        } else {
-            Some(main)
-        }
-    }
-
-    fn cached(
-        &self,
-        key: UnitKey,
-        open: impl FnOnce() -> Option<Unit<'a>>,
-    ) -> Option<Rc<Unit<'a>>> {
-        if let Some(unit) = self.open.borrow().get(&key) {
-            return unit.clone();
-        }
-        let unit = open().map(Rc::new);
-        let mut units = self.open.borrow_mut();
-        if units.len() >= MOST_OPEN_UNITS {
-            units.clear();
-        }
-        units.insert(key, unit.clone());
-        unit
+    pub fn unit_count(&self) -> usize {
+        self.sections.main.units.len()
     }
 
     /// Unit `index` as the module's own debug information has it, which is where its line table is.
-    pub fn skeleton(&self, index: usize) -> Option<Rc<Unit<'a>>> {
-        self.open_slot(Home::Main, &self.dwarf.sections().units[index])
-    }
-
-    fn open_slot(&self, home: Home, slot: &UnitSlot) -> Option<Rc<Unit<'a>>> {
-        self.cached((home, slot.offset), || {
-            let file = self.file(home)?.clone();
-            let header = file.unit_header(DebugInfoOffset(slot.offset)).ok()?;
-            // A pass over all units opens each once, so abbreviations are only kept for those that
-            // addresses fall in.
-            let parse = || file.abbreviations(&header).ok();
-            let is_in_use = slot.lines.get().is_some();
-            let abbreviations = if is_in_use {
-                slot.abbreviations.get_or_init(parse).clone()
-            } else {
-                parse()
-            };
-            let unit = gimli::Unit::new_with_abbreviations(&file, header, abbreviations?).ok()?;
-            Some(Unit { file, unit, home })
-        })
-    }
-
-    pub fn has_skeletons(&self) -> bool {
-        let mut headers = self
-            .file(Home::Main)
-            .into_iter()
-            .flat_map(|file| file.units().map_while(Result::ok));
-        // Before DWARF 5 a skeleton's header does not say so, but only split DWARF had an address
-        // table.
-        let had_addresses = self.dwarf.file.has_section(".debug_addr");
-        headers.any(|unit| {
-            matches!(unit.type_(), gimli::UnitType::Skeleton(_))
-                || (had_addresses && unit.version() < 5)
-        })
+    /// If its entries were split off, that is only a skeleton (DWARF 5, 3.1.2).
+    pub fn skeleton(&self, index: usize) -> Option<Rc<OpenUnit<'a>>> {
+        self.open(UnitHome::Main, index)
     }
 
     /// The unit that holds the entries of unit `index`.
-    pub fn unit(&self, index: usize) -> Option<Rc<Unit<'a>>> {
+    pub fn unit(&self, index: usize) -> Option<Rc<OpenUnit<'a>>> {
         let skeleton = self.skeleton(index)?;
-        let Some(id) = skeleton.unit.dwo_id else {
-            return Some(skeleton);
+        match skeleton.unit.dwo_id {
+            Some(_) => self.open(UnitHome::Split, index),
+            None => Some(skeleton),
+        }
+    }
+
+    pub fn entry(&self, unit: usize, offset: UnitOffset) -> Option<DebugEntry<'a>> {
+        DebugEntry::new(&self.unit(unit)?, offset)
+    }
+
+    fn open(&self, home: UnitHome, index: usize) -> Option<Rc<OpenUnit<'a>>> {
+        if let Some(known) = self.open.borrow().get(&(home, index)) {
+            return known.clone();
+        }
+        let unit = self.parse(home, index).map(Rc::new);
+
+        let mut open = self.open.borrow_mut();
+        if open.len() >= MOST_OPEN_UNITS {
+            open.clear();
+        }
+        open.insert((home, index), unit.clone());
+        unit
+    }
+
+    fn parse(&self, home: UnitHome, index: usize) -> Option<OpenUnit<'a>> {
+        let (view, file) = match home {
+            UnitHome::Main => (self.main.clone(), &self.sections.main),
+            UnitHome::Shared => (self.main.sup.clone()?, self.sections.shared.as_ref()?),
+            UnitHome::Split => return self.parse_split(index),
         };
-        self.cached((Home::Split, index), || {
-            let file = self
-                .in_package(id, &skeleton)
-                .or_else(|| self.in_dwo(index, &skeleton))?;
-            let units = file.units().map_while(Result::ok);
-            let mut unit = units
-                .filter_map(|header| file.unit(header).ok())
-                .find(|unit| unit.dwo_id == Some(id))?;
-            unit.copy_relocated_attributes(&skeleton.unit);
-            Some(Unit {
-                file: Rc::new(file),
-                unit,
-                home: Home::Split,
-            })
+        let slot = &file.units[index];
+        let header = view.unit_header(slot.offset).ok()?;
+        let abbreviations = match slot.abbreviations.get() {
+            Some(kept) => kept.clone(),
+            None => view.abbreviations(&header).ok()?,
+        };
+        let unit = gimli::Unit::new_with_abbreviations(&view, header, abbreviations).ok()?;
+        Some(OpenUnit { view, unit, home })
+    }
+
+    fn parse_split(&self, index: usize) -> Option<OpenUnit<'a>> {
+        let skeleton = self.skeleton(index)?;
+        let name = skeleton.unit.dwo_name().ok().flatten();
+        let wanted = SplitDwarfLoad {
+            dwo_id: skeleton.unit.dwo_id?,
+            comp_dir: skeleton.unit.comp_dir,
+            path: name.and_then(|name| skeleton.get().attr_string(name).ok()),
+            parent: self.main.clone(),
+        };
+
+        let view = self.sections.split_view(index, &wanted)?;
+        let mut unit = view.unit(view.units().next().ok()??).ok()?;
+        unit.copy_relocated_attributes(&skeleton.unit);
+        Some(OpenUnit {
+            view: Arc::new(view),
+            unit,
+            home: UnitHome::Split,
         })
     }
 
-    fn in_package(&self, id: gimli::DwoId, skeleton: &Unit<'a>) -> Option<File<'a>> {
-        let package = self.dwarf.package.get_or_init(|| {
-            let path = &self.dwarf.binary_path;
-            let file = [path.with_added_extension("dwp"), path.with_extension("dwp")];
-            let file = file.iter().find_map(|path| Elf::open(path).ok())?;
-            DwarfPackageSections::load(|id| Ok::<_, gimli::Error>(section(&file, id, true))).ok()
-        });
-        let package = package
-            .as_ref()?
-            .borrow(slice, Slice::new(&[], LittleEndian))
-            .ok()?;
-        package.find_cu(id, &skeleton.file).ok()?
+    /// Whether the entries of any unit were split off.
+    pub fn has_skeletons(&self) -> bool {
+        // Before DWARF 5 a skeleton's header does not say so, but only split DWARF had an address
+        // table.
+        let has_addresses = !gimli::Section::reader(&self.main.debug_addr).is_empty();
+        self.main.units().map_while(Result::ok).any(|unit| {
+            matches!(unit.type_(), gimli::UnitType::Skeleton(_))
+                || (has_addresses && unit.version() < 5)
+        })
     }
 
-    fn in_dwo(&self, index: usize, skeleton: &Unit<'a>) -> Option<File<'a>> {
-        let sections = self.dwarf.sections().units[index].split.get_or_init(|| {
-            let text = |slice: Slice<'_>| PathBuf::from(&*slice.to_string_lossy());
-            let name = text(
-                skeleton
-                    .get()
-                    .attr_string(skeleton.unit.dwo_name().ok()??)
-                    .ok()?,
-            );
-            let built_at = skeleton
-                .unit
-                .comp_dir
-                .map(text)
-                .unwrap_or_default()
-                .join(&name);
-            let beside = self.dwarf.binary_path.with_file_name(name.file_name()?);
-            let paths: [&Path; 3] = [&self.dwarf.search.rooted(&built_at), &built_at, &beside];
-            let file = paths.into_iter().find_map(|path| Elf::open(path).ok())?;
-            Some(Box::new(load(&file, true)))
-        });
-        let mut file = DwarfSections::borrow(sections.as_ref()?, slice);
-        file.make_dwo(&skeleton.file);
-        Some(file)
-    }
-
-    /// The ranges that `.debug_aranges` gives, each with the index of its unit.
-    pub fn listed_ranges(&self) -> Vec<(Range<u64>, usize)> {
-        let units = &self.dwarf.sections().units;
-        let headers = self
-            .file(Home::Main)
-            .into_iter()
-            .flat_map(|file| file.debug_aranges.headers().map_while(Result::ok));
-        let mut ranges = Vec::new();
-        for header in headers {
-            let Ok(unit) =
-                units.binary_search_by_key(&header.debug_info_offset().0, |unit| unit.offset)
-            else {
-                continue;
-            };
-            let listed = header.entries().flatten().map(|entry| entry.range());
-            ranges.extend(listed.filter_map(|range| Some((self.in_code(range)?, unit))));
-        }
-        ranges
-    }
-
+    /// The code that unit `index` claims.
     pub fn unit_ranges(&self, index: usize) -> Vec<Range<u64>> {
-        let ranges = self
-            .skeleton(index)
-            .and_then(|unit| unit.get().unit_ranges().ok());
+        let Some(Ok(ranges)) = self.skeleton(index).map(|unit| unit.get().unit_ranges()) else {
+            return Vec::new();
+        };
         ranges
-            .into_iter()
-            .flatten()
             .map_while(Result::ok)
-            .filter_map(|range| self.in_code(range))
+            .filter_map(|range| self.sections.kept(range))
             .collect()
     }
 
     /// The code of an entry, in the order that it lists it.
-    pub fn ranges(&self, unit: &Unit<'a>, die: &Die<'a>) -> impl Iterator<Item = Range<u64>> {
-        let ranges = unit
-            .get()
-            .die_ranges(die)
-            .into_iter()
-            .flatten()
-            .map_while(Result::ok);
-        ranges.filter_map(|range| self.in_code(range))
+    pub fn ranges(&self, unit: &OpenUnit<'a>, die: &Die<'a>) -> impl Iterator<Item = Range<u64>> {
+        let ranges = unit.get().die_ranges(die).into_iter().flatten();
+        ranges
+            .map_while(Result::ok)
+            .filter_map(|range| self.sections.kept(range))
     }
 
-    fn in_code(&self, range: gimli::Range) -> Option<Range<u64>> {
-        (range.begin < range.end && self.dwarf.is_code(range.begin))
-            .then_some(range.begin..range.end)
-    }
-
-    /// The entry that a reference in `unit` points to.
-    pub fn follow(
-        &self,
-        unit: &Rc<Unit<'a>>,
-        reference: AttributeValue<Slice<'a>>,
-    ) -> Option<Entry<'a>> {
-        let (home, offset) = match reference {
-            AttributeValue::UnitRef(offset) => return Entry::new(unit, offset),
-            AttributeValue::DebugInfoRef(offset) => (unit.home, offset),
-            AttributeValue::DebugInfoRefSup(offset) => (Home::Shared, offset),
+    /// The entry that an attribute of `entry` refers to.
+    pub fn follow(&self, entry: &DebugEntry<'a>, attribute: DwAt) -> Option<DebugEntry<'a>> {
+        let (home, offset) = match entry.die.attr_value(attribute)? {
+            AttributeValue::UnitRef(offset) => return DebugEntry::new(&entry.unit, offset),
+            AttributeValue::DebugInfoRef(offset) => (entry.unit.home, offset),
+            AttributeValue::DebugInfoRefSup(offset) => (UnitHome::Shared, offset),
             _ => return None,
         };
-        let sections = self.dwarf.sections();
-        let holder = |slots: &[UnitSlot]| {
-            self.open_slot(
-                home,
-                slots[..slots.partition_point(|slot| slot.offset <= offset.0)].last()?,
-            )
-        };
         let unit = match home {
-            Home::Split => unit.clone(),
-            Home::Main => holder(&sections.units)?,
-            Home::Shared => holder(&sections.shared.as_ref()?.1)?,
+            UnitHome::Split => entry.unit.clone(),
+            UnitHome::Main => self.open(home, self.sections.main.unit_holding(offset)?)?,
+            UnitHome::Shared => {
+                self.open(home, self.sections.shared.as_ref()?.unit_holding(offset)?)?
+            }
         };
-        Entry::new(&unit, offset.to_unit_offset(&unit.unit.header)?)
+        DebugEntry::new(&unit, offset.to_unit_offset(&unit.unit.header)?)
     }
 
     /// `entry`, then the abstract function that it is an instance of, then that one's declaration.
-    pub fn chain(&self, entry: &Entry<'a>) -> impl Iterator<Item = Entry<'a>> {
-        let next = |entry: &Entry<'a>| {
-            let origin = entry.die.attr_value(gimli::DW_AT_abstract_origin);
-            self.follow(
-                &entry.unit,
-                origin.or_else(|| entry.die.attr_value(gimli::DW_AT_specification))?,
-            )
+    pub fn chain(&self, entry: &DebugEntry<'a>) -> impl Iterator<Item = DebugEntry<'a>> {
+        let next = |entry: &DebugEntry<'a>| {
+            self.follow(entry, gimli::DW_AT_abstract_origin)
+                .or_else(|| self.follow(entry, gimli::DW_AT_specification))
         };
         std::iter::successors(Some(entry.clone()), next).take(LONGEST_CHAIN)
     }
 
     /// A string attribute of the entry or of one further along its chain.
-    pub fn string(&self, entry: &Entry<'a>, name: DwAt) -> Option<String> {
-        self.chain(entry).find_map(|entry| {
-            Some(
-                entry
-                    .unit
-                    .get()
-                    .attr_string(entry.die.attr_value(name)?)
-                    .ok()?
-                    .to_string_lossy()
-                    .into_owned(),
-            )
-        })
+    pub fn string(&self, entry: &DebugEntry<'a>, attribute: DwAt) -> Option<String> {
+        self.chain(entry)
+            .find_map(|link| link.unit.string(&link.die, attribute))
     }
 
     /// A function's mangled name, or its plain one where it has no other.
-    pub fn symbol_name(&self, entry: &Entry<'a>) -> Option<String> {
-        let names = [
-            gimli::DW_AT_linkage_name,
-            gimli::DW_AT_MIPS_linkage_name,
-            gimli::DW_AT_name,
-        ];
+    pub fn symbol_name(&self, entry: &DebugEntry<'a>) -> Option<String> {
         let chain: Vec<_> = self.chain(entry).collect();
-        let (entry, name) = names.into_iter().find_map(|name| {
+        let find = |attribute| {
             chain
                 .iter()
-                .find_map(|entry| Some((entry, entry.die.attr_value(name)?)))
-        })?;
-        Some(
-            entry
-                .unit
-                .get()
-                .attr_string(name)
-                .ok()?
-                .to_string_lossy()
-                .into_owned(),
-        )
+                .find_map(|link| link.unit.string(&link.die, attribute))
+        };
+        find(gimli::DW_AT_linkage_name)
+            .or_else(|| find(gimli::DW_AT_MIPS_linkage_name))
+            .or_else(|| find(gimli::DW_AT_name))
+    }
+
+    /// `name` after the names of all that `function` is declared in, as in `grid::relax::name`.
+    pub fn with_scopes(&self, function: &DebugEntry<'a>, name: &str) -> Option<String> {
+        let DebugEntry { unit, die: target } = self.chain(function).last()?;
+
+        // Entries do not point to their parents, so keep those that are open on the way there.
+        let mut scopes: Vec<(isize, String)> = Vec::new();
+        let visit = |die: &Die<'a>, _| {
+            if die.offset <= target.offset {
+                scopes.retain(|&(depth, _)| depth < die.depth);
+            }
+            if die.offset < target.offset
+                && die.has_children
+                && let Some(scope) = unit.string(die, gimli::DW_AT_name)
+            {
+                scopes.push((die.depth, scope));
+            }
+        };
+        walk(&unit.get(), None, |_| true, visit)?;
+
+        let prefix: String = scopes.into_iter().map(|(_, scope)| scope + "::").collect();
+        Some(prefix + name)
     }
 }
 
-/// Visits the entries that have a `wanted` tag: all in the unit, or those below `root`. Stops at
-/// damage.
+impl<'a> OpenUnit<'a> {
+    pub fn get(&self) -> gimli::UnitRef<'_, DwarfSlice<'a>> {
+        self.unit.unit_ref(&self.view)
+    }
+
+    /// A string attribute of one of its entries.
+    pub fn string(&self, die: &Die<'a>, attribute: DwAt) -> Option<String> {
+        let bytes = self.get().attr_string(die.attr_value(attribute)?).ok()?;
+        Some(bytes.to_string_lossy().into_owned())
+    }
+
+    /// The header of its line table, which lists its files.
+    pub fn line_header(&self) -> Option<&gimli::LineProgramHeader<DwarfSlice<'a>>> {
+        Some(self.unit.line_program.as_ref()?.header())
+    }
+
+    /// The full path of a file in its line table, as addr2line spells it.
+    pub fn file_path(&self, number: u64) -> Option<String> {
+        let (unit, header) = (self.get(), self.line_header()?);
+        let file = header.file(number)?;
+        // Folder 0 is that of the compilation (DWARF 5, 6.2.4).
+        let folder = file
+            .directory(header)
+            .filter(|_| file.directory_index() != 0)
+            .and_then(|folder| unit.attr_string(folder).ok());
+        let name = unit.attr_string(file.path_name()).ok()?;
+
+        let mut path = String::new();
+        for part in [unit.comp_dir, folder, Some(name)].into_iter().flatten() {
+            let part = part.to_string_lossy();
+            if part.starts_with('/') {
+                path.clear();
+            } else if !path.is_empty() && !path.ends_with('/') {
+                path.push('/');
+            }
+            path.push_str(&part);
+        }
+        Some(path)
+    }
+
+    /// An inlined call of `function`, whose file is in this unit's line table.
+    pub fn describe_call(&self, call: &Die<'a>, function: Arc<str>, strings: &Strings) -> Inlined {
+        let file = number(call, gimli::DW_AT_call_file).and_then(|file| self.file_path(file));
+        let line = number(call, gimli::DW_AT_call_line).filter(|&line| line != 0);
+        Inlined {
+            function,
+            call_file: file.map(|file| strings.path(&file)),
+            call_line: line.map(|line| line as u32),
+        }
+    }
+}
+
+/// Visits the entries that have a `wanted` tag: all in the unit, or those below `root`. Stops
+/// at damage, and then gives `None`.
 ///
 /// `visit` is also told how many visited entries the entry is inside.
 pub(super) fn walk<'a>(
-    unit: &Unit<'a>,
+    unit: &gimli::Unit<DwarfSlice<'a>>,
     root: Option<UnitOffset>,
     wanted: impl Fn(gimli::DwTag) -> bool,
     mut visit: impl FnMut(&Die<'a>, usize),
 ) -> Option<()> {
-    let (mut entries, mut die) = (unit.unit.entries_raw(root).ok()?, Die::null());
+    // gimli's raw interface can skip the attributes of unwanted entries, which are most.
+    let mut entries = unit.entries_raw(root).ok()?;
+    let mut die = Die::null();
     entries.read_entry(&mut die).ok()?;
+
+    // The depths of the visited entries whose children are still being read.
     let mut around = Vec::new();
     while !entries.is_empty() && entries.next_depth() > 0 {
-        (die.offset, die.depth) = (entries.next_offset(), entries.next_depth());
-        match entries.read_abbreviation().ok()? {
-            Some(abbreviation) if wanted(abbreviation.tag()) => {
-                (die.tag, die.has_children) = (abbreviation.tag(), abbreviation.has_children());
-                entries
-                    .read_attributes(abbreviation.attributes(), &mut die.attrs)
-                    .ok()?;
-                visit(&die, around.len());
-                around.extend(die.has_children.then_some(die.depth));
-            }
-            Some(abbreviation) => entries.skip_attributes(abbreviation.attributes()).ok()?,
-            None => _ = around.pop_if(|depth| *depth + 1 == die.depth),
-        }
-    }
-    Some(())
-}
-
-/// Visits the functions that are inside nothing else. GCC says where each entry's next sibling is,
-/// so this passes over most of a unit without reading it.
-pub(super) fn walk_top_functions<'a>(
-    unit: &Unit<'a>,
-    mut visit: impl FnMut(&Die<'a>),
-) -> Option<()> {
-    let (mut entries, mut die) = (unit.unit.entries_raw(None).ok()?, Die::null());
-    entries.read_entry(&mut die).ok()?;
-    let mut top = entries.next_depth();
-    while !entries.is_empty() && entries.next_depth() >= top {
-        let is_top = entries.next_depth() == top;
         die.offset = entries.next_offset();
+        die.depth = entries.next_depth();
         let Some(abbreviation) = entries.read_abbreviation().ok()? else {
+            // A null entry ends a list of children.
+            around.pop_if(|depth| *depth + 1 == die.depth);
             continue;
         };
-        let is_function = abbreviation.tag() == gimli::DW_TAG_subprogram;
-        match abbreviation.attributes() {
-            _ if is_top && is_function => {
-                entries
-                    .read_attributes(abbreviation.attributes(), &mut die.attrs)
-                    .ok()?;
-                visit(&die);
-            }
-            [others @ .., last] if is_top && last.name() == gimli::DW_AT_sibling => {
-                entries.skip_attributes(others).ok()?;
-                entries.read_attributes(&[*last], &mut die.attrs).ok()?;
-            }
-            all => {
-                entries.skip_attributes(all).ok()?;
-                continue;
-            }
+        if !wanted(abbreviation.tag()) {
+            entries.skip_attributes(abbreviation.attributes()).ok()?;
+            continue;
         }
-        if let Some(AttributeValue::UnitRef(next)) = die.attr_value(gimli::DW_AT_sibling)
-            && next > die.offset
-        {
-            (entries, top) = (unit.unit.entries_raw(Some(next)).ok()?, 0);
+
+        die.tag = abbreviation.tag();
+        die.has_children = abbreviation.has_children();
+        entries
+            .read_attributes(abbreviation.attributes(), &mut die.attrs)
+            .ok()?;
+        visit(&die, around.len());
+        if die.has_children {
+            around.push(die.depth);
         }
     }
     Some(())
 }
 
-pub(super) fn unit_slots(sections: &DwarfSections<Bytes>) -> Vec<UnitSlot> {
-    let headers = sections.borrow(slice).units().map_while(Result::ok);
-    headers
-        .map(|header| UnitSlot {
-            offset: header.offset().0,
-            ..UnitSlot::default()
-        })
-        .collect()
-}
-
-fn slice(bytes: &Bytes) -> Slice<'_> {
-    Slice::new(bytes, LittleEndian)
+/// A numeric attribute.
+pub(super) fn number(die: &Die<'_>, attribute: DwAt) -> Option<u64> {
+    die.attr(attribute)?.udata_value()
 }

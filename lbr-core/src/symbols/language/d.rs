@@ -65,7 +65,7 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
     {
         return None;
     }
-    let mut parser = Parser {
+    let mut parser = DParser {
         symbol,
         at: 0,
         depth: 0,
@@ -74,14 +74,14 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
     parser.mangled_name().filter(|_| parser.at == symbol.len())
 }
 
-struct Parser<'a> {
+struct DParser<'a> {
     symbol: &'a str,
     at: usize,
     depth: usize,
     steps: usize,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> DParser<'a> {
     fn rest(&self) -> &'a [u8] {
         &self.symbol.as_bytes()[self.at..]
     }

@@ -162,16 +162,16 @@ impl Languages {
 }
 
 fn rust(symbol: &str) -> Option<String> {
-    let mut text = Bounded::default();
+    let mut text = BoundedText::default();
     write!(text, "{:#}", rustc_demangle::try_demangle(symbol).ok()?).ok()?;
     Some(text.0)
 }
 
 /// A string that refuses to grow past [`LONGEST_SPELLING`].
 #[derive(Default)]
-struct Bounded(String);
+struct BoundedText(String);
 
-impl Write for Bounded {
+impl Write for BoundedText {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
         if self.0.len() > LONGEST_SPELLING {

@@ -3,6 +3,7 @@
 //! do not decode, it is that of the source.
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::symbols::NamePattern;
@@ -28,7 +29,8 @@ const SAMPLES: &[Samples] = &[
         ("caml_apply2", "caml_apply2", &[]),
 
         ("_Z7doubledITk5SmalliET_S0_", "doubled<int>(int)", &["doubled", "doubled<int>"]),
-        ("_Z6bumpedIiQrQT__XplfL0p_Li1ENRSt7same_asIS0_EEES0_S0_", "bumped<int>(int)", &["bumped(int)"]),
+        ("_Z6bumpedIiQrQT__XplfL0p_Li1ENRSt7same_asIS0_EEES0_S0_",
+         "bumped<int>(int)", &["bumped(int)"]),
         ("_Z6summedITpTkSt8integralJilEEiDpT_", "summed<int, long>(int, long)", &["summed"]),
         ("_ZN3BoxIiEF6peekedERKS0_Q5SmallIT_E", "Box<int>::peeked(Box<int> const&)", &["peeked"]),
         ("_ZN2nsW3geoW6shapes3Box3getERS2_PS2_", "ns::Box::get(ns::Box&, ns::Box*)", &["Box::get"]),
@@ -40,14 +42,19 @@ const SAMPLES: &[Samples] = &[
             &["operator()"],
         ),
         ("_Z7tickingi.resume", "ticking(int).resume", &["ticking.resume"]),
-        ("_Z7tickingPZ7tickingiE17_Z7tickingi.Frame.actor", "ticking(int).actor", &["ticking.actor"]),
+        ("_Z7tickingPZ7tickingiE17_Z7tickingi.Frame.actor",
+         "ticking(int).actor", &["ticking.actor"]),
 
         ("_D3geo7dshapes3Box6__ctorMFNciZSQBeQBdQy", "geo.dshapes.Box.this(int)", &["Box.this"]),
         ("_D3geo7dshapes3Box6openedMxFZi", "geo.dshapes.Box.opened() const", &["opened"]),
-        ("_D3geo7dshapes4Tree6insertMFAyaKAiZi", "geo.dshapes.Tree.insert(immutable(char)[], ref int[])", &["Tree.insert"]),
-        ("_D3geo7dshapes4areaFiiZ5innerMFNaNbNiNfiZi", "geo.dshapes.area.inner(int)", &["area.inner(int)"]),
-        ("_D3geo7dshapes__T7largestTiZQlFNaNbNiNfiiZi", "geo.dshapes.largest!(int)(int, int)", &["largest", "largest!(int)"]),
-        ("_D3geo7dshapes__T7steppedVii5VAyaa2_6162ZQyFNaNbNiNfiZi", "geo.dshapes.stepped!(5, \"ab\")(int)", &["stepped"]),
+        ("_D3geo7dshapes4Tree6insertMFAyaKAiZi",
+         "geo.dshapes.Tree.insert(immutable(char)[], ref int[])", &["Tree.insert"]),
+        ("_D3geo7dshapes4areaFiiZ5innerMFNaNbNiNfiZi",
+         "geo.dshapes.area.inner(int)", &["area.inner(int)"]),
+        ("_D3geo7dshapes__T7largestTiZQlFNaNbNiNfiiZi",
+         "geo.dshapes.largest!(int)(int, int)", &["largest", "largest!(int)"]),
+        ("_D3geo7dshapes__T7steppedVii5VAyaa2_6162ZQyFNaNbNiNfiZi",
+         "geo.dshapes.stepped!(5, \"ab\")(int)", &["stepped"]),
         ("_Dmain", "D main", &[]),
 
         ("camlStdlib__List__map_236", "Stdlib.List.map", &["map", "List.map"]),
@@ -57,9 +64,11 @@ const SAMPLES: &[Samples] = &[
         ("camlShapes__fun_173", "Shapes.fun_173", &["Shapes.*"]),
     ]),
     ("runtime.main", &[
-        ("main.(*Counter).Add", "main.(*Counter).Add", &["Add", "Counter.Add", "(*Counter).Add", "main.Counter.*"]),
+        ("main.(*Counter).Add",
+         "main.(*Counter).Add", &["Add", "Counter.Add", "(*Counter).Add", "main.Counter.*"]),
         ("net/http.Get", "net/http.Get", &["http.Get"]),
-        ("main.Largest[go.shape.int_0]", "main.Largest[go.shape.int_0]", &["Largest", "main.Largest[...]"]),
+        ("main.Largest[go.shape.int_0]",
+         "main.Largest[go.shape.int_0]", &["Largest", "main.Largest[...]"]),
         ("main.resume", "main.resume", &["resume"]),
     ]),
     ("__go_go", &[
@@ -84,12 +93,15 @@ const SAMPLES: &[Samples] = &[
         ("geo__counter__bumpP", "geo__counter__bumpP", &[]),
         ("geo__workerTKB", "geo.worker", &["Worker"]),
         ("geo___elabb", "geo'Elab_Body", &[]),
-        ("ada__float_text_io__aux_long_long_float__getsXn", "ada.float_text_io.aux_long_long_float.gets", &[]),
+        ("ada__float_text_io__aux_long_long_float__getsXn",
+         "ada.float_text_io.aux_long_long_float.gets", &[]),
     ]),
     ("SYSTEM_$$_INIT", &[
         ("P$PSHAPES_$$_TICK", "PSHAPES.TICK", &["Tick"]),
-        ("P$PSHAPES$_$TTREE_$__$$_INSERT$LONGINT$$LONGINT", "PSHAPES.TTREE.INSERT(LONGINT)", &["TTree.Insert(longint)"]),
-        ("P$PSHAPES$_$AREA$LONGINT$LONGINT$$LONGINT_$$_INNER$LONGINT$$LONGINT", "PSHAPES.AREA.INNER(LONGINT)", &["inner"]),
+        ("P$PSHAPES$_$TTREE_$__$$_INSERT$LONGINT$$LONGINT",
+         "PSHAPES.TTREE.INSERT(LONGINT)", &["TTree.Insert(longint)"]),
+        ("P$PSHAPES$_$AREA$LONGINT$LONGINT$$LONGINT_$$_INNER$LONGINT$$LONGINT",
+         "PSHAPES.AREA.INNER(LONGINT)", &["inner"]),
     ]),
     ("__objc_exec_class", &[
         ("_i_Tree__insert_at_", "-[Tree insert:at:]", &["[Tree insert:at:]", "[* insert:*]"]),
@@ -157,14 +169,19 @@ fn endless_names_stay_mangled() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn damaged_symbols_never_panic(at in 0..80usize, cut in 0..4usize, put in "[_0-9A-Za-z$.é]{0,3}") {
+    fn damaged_symbols_never_panic(
+        at in 0..80usize,
+        cut in 0..4usize,
+        put in "[_0-9A-Za-z$.é]{0,3}",
+    ) {
         for (marker, samples) in SAMPLES {
             for (symbol, spelling, _) in *samples {
                 let at = at % symbol.len();
-                let damaged = format!("{}{put}{}", &symbol[..at], symbol.get(at + cut..).unwrap_or_default());
+                let rest = symbol.get(at + cut..).unwrap_or_default();
+                let damaged = format!("{}{put}{rest}", &symbol[..at]);
                 crate::symbols::abbreviate(&languages(marker).demangle(&damaged), 8);
                 NamePattern::new(spelling).matches_in(&damaged, languages(marker));
             }

@@ -1,7 +1,7 @@
 //! The last touches to a sample: the kernel's names are stored, and the filter is made exact.
 
 use crate::Result;
-use crate::engine::hardware::kallsyms::{KernelNames, is_kernel};
+use crate::engine::hardware::kernel_names::{KernelNames, is_kernel};
 use crate::model::{Event, KindSet, RemovalReason, Removed, Sample, Sink};
 
 pub(super) struct SampleOutput<'a> {

@@ -3,10 +3,11 @@
 use super::output::SampleOutput;
 use crate::Result;
 use crate::engine::Target;
-use crate::engine::hardware::kallsyms::{KernelNames, kernel_build_id};
+use crate::engine::hardware::kernel_names::KernelNames;
 use crate::engine::hardware::setup::{LbrSetup, Level};
 use crate::engine::jit_names::JitNames;
 use crate::format::perf::{PERF_KERNEL, PerfDecoder};
+use crate::linux::kallsyms::kernel_build_id;
 use crate::linux::perf_records::{Mmap, PerfRecord, RecordLayout};
 use crate::linux::process::{self, MapsLine, ModuleFinder, ProcStatus};
 use crate::model::{Event, ModuleKind, Modules, RuntimeAddress, Sink, ThreadId};

@@ -15,7 +15,7 @@ use crate::engine::hardware::bpf::{
     BpfHook, BpfLink, BpfRing, CallKey, HitKind, HitRecord, ProgramJob, ProgramOptions,
     ProgramSpec, SharedMaps,
 };
-use crate::engine::hardware::kallsyms::is_kernel;
+use crate::engine::hardware::kernel_names::is_kernel;
 use crate::engine::hardware::setup::{LbrSetup, Level};
 use crate::engine::jit_names::JitNames;
 use crate::engine::{Hits, Request, Snap, Target, Triggers};

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::engine::hardware::kallsyms::{KernelNames, is_kernel};
+use crate::engine::hardware::kernel_names::{KernelNames, is_kernel};
 use crate::linux::process::{MapsLine, ModuleFinder, read_maps};
 use crate::model::{Address, AddressSpace, Mapping, RuntimeAddress};
 

@@ -1,24 +1,27 @@
 //! Expressions (5.1.6). They are read for their length and for the substitutions that they add.
 
-use super::node::{Kind, Node};
-use super::parser::Parser;
+use super::node::{CppNode, CppNodeKind};
+use super::parser::CppParser;
 
 /// Each operator's sign, and how many operands follow its code.
 #[rustfmt::skip]
 pub(super) const OPERATORS: &[(&str, (&str, usize))] = &[
     ("nw", (" new", 0)), ("na", (" new[]", 0)), ("dl", (" delete", 1)), ("da", (" delete[]", 1)),
-    ("aw", (" co_await", 1)), ("cl", ("()", 0)), ("ix", ("[]", 2)), ("qu", ("?", 3)), ("cm", (",", 2)),
-    ("ps", ("+", 1)), ("ng", ("-", 1)), ("ad", ("&", 1)), ("de", ("*", 1)), ("co", ("~", 1)), ("nt", ("!", 1)),
-    ("pp_", ("++", 1)), ("mm_", ("--", 1)), ("pp", ("++", 1)), ("mm", ("--", 1)),
-    ("pl", ("+", 2)), ("mi", ("-", 2)), ("ml", ("*", 2)), ("dv", ("/", 2)), ("rm", ("%", 2)),
-    ("an", ("&", 2)), ("or", ("|", 2)), ("eo", ("^", 2)), ("ls", ("<<", 2)), ("rs", (">>", 2)),
-    ("pL", ("+=", 2)), ("mI", ("-=", 2)), ("mL", ("*=", 2)), ("dV", ("/=", 2)), ("rM", ("%=", 2)),
-    ("aN", ("&=", 2)), ("oR", ("|=", 2)), ("eO", ("^=", 2)), ("lS", ("<<=", 2)), ("rS", (">>=", 2)),
-    ("eq", ("==", 2)), ("ne", ("!=", 2)), ("lt", ("<", 2)), ("gt", (">", 2)), ("le", ("<=", 2)), ("ge", (">=", 2)),
-    ("ss", ("<=>", 2)), ("aS", ("=", 2)), ("aa", ("&&", 2)), ("oo", ("||", 2)), ("pm", ("->*", 2)), ("pt", ("->", 2)),
+    ("aw", (" co_await", 1)), ("cl", ("()", 0)), ("ix", ("[]", 2)), ("qu", ("?", 3)),
+    ("cm", (",", 2)), ("ps", ("+", 1)), ("ng", ("-", 1)), ("ad", ("&", 1)),
+    ("de", ("*", 1)), ("co", ("~", 1)), ("nt", ("!", 1)), ("pp_", ("++", 1)),
+    ("mm_", ("--", 1)), ("pp", ("++", 1)), ("mm", ("--", 1)), ("pl", ("+", 2)),
+    ("mi", ("-", 2)), ("ml", ("*", 2)), ("dv", ("/", 2)), ("rm", ("%", 2)),
+    ("an", ("&", 2)), ("or", ("|", 2)), ("eo", ("^", 2)), ("ls", ("<<", 2)),
+    ("rs", (">>", 2)), ("pL", ("+=", 2)), ("mI", ("-=", 2)), ("mL", ("*=", 2)),
+    ("dV", ("/=", 2)), ("rM", ("%=", 2)), ("aN", ("&=", 2)), ("oR", ("|=", 2)),
+    ("eO", ("^=", 2)), ("lS", ("<<=", 2)), ("rS", (">>=", 2)), ("eq", ("==", 2)),
+    ("ne", ("!=", 2)), ("lt", ("<", 2)), ("gt", (">", 2)), ("le", ("<=", 2)),
+    ("ge", (">=", 2)), ("ss", ("<=>", 2)), ("aS", ("=", 2)), ("aa", ("&&", 2)),
+    ("oo", ("||", 2)), ("pm", ("->*", 2)), ("pt", ("->", 2)),
 ];
 
-impl Parser<'_> {
+impl CppParser<'_> {
     /// A requires-clause, if one comes next.
     pub fn constraint(&mut self) -> Option<()> {
         if self.eat("Q") {
@@ -27,19 +30,19 @@ impl Parser<'_> {
         Some(())
     }
 
-    pub fn expression(&mut self) -> Option<Node> {
+    pub fn expression(&mut self) -> Option<CppNode> {
         self.nested(|parser| {
             if parser.eat("L") {
                 parser.literal()
             } else if parser.is_at(&["T"]) {
                 parser.template_parameter()
             } else {
-                parser.operation().map(|()| Node::left_out())
+                parser.operation().map(|()| CppNode::left_out())
             }
         })
     }
 
-    fn literal(&mut self) -> Option<Node> {
+    fn literal(&mut self) -> Option<CppNode> {
         if self.eat("_Z") {
             let entity = self.encoding()?;
             self.expect("E")?;
@@ -50,11 +53,15 @@ impl Parser<'_> {
         let value = self.take_while(|c| c != 'E');
         self.expect("E")?;
         Some(match (type_name.last_word(), value) {
-            ("bool", "0") => Node::text("false"),
-            ("bool", "1") => Node::text("true"),
-            ("int", _) => Node::text(format!("{sign}{value}")),
+            ("bool", "0") => CppNode::text("false"),
+            ("bool", "1") => CppNode::text("true"),
+            ("int", _) => CppNode::text(format!("{sign}{value}")),
             (_, "") => type_name,
-            _ => Node::new(Kind::Between("(", type_name, format!("){sign}{value}"))),
+            _ => CppNode::new(CppNodeKind::Between(
+                "(",
+                type_name,
+                format!("){sign}{value}"),
+            )),
         })
     }
 

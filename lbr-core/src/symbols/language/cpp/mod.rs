@@ -12,9 +12,9 @@ mod node;
 mod parser;
 mod types;
 
-use parser::Parser;
+use parser::CppParser;
 
-use super::Bounded;
+use super::BoundedText;
 
 pub(super) fn demangle(symbol: &str) -> Option<String> {
     // A dot begins the name of something made from the function, such as a coroutine's `.resume`.
@@ -37,7 +37,7 @@ fn coroutine_of(piece: &str) -> Option<&str> {
 
 fn by_crate(mangled: &str) -> Option<String> {
     let (mut text, options) = (
-        Bounded::default(),
+        BoundedText::default(),
         cpp_demangle::DemangleOptions::new().no_return_type(),
     );
     cpp_demangle::Symbol::new(mangled)
@@ -49,7 +49,7 @@ fn by_crate(mangled: &str) -> Option<String> {
 }
 
 fn by_own_parser(mangled: &str) -> Option<String> {
-    let mut parser = Parser::new(mangled.strip_prefix("_Z")?);
+    let mut parser = CppParser::new(mangled.strip_prefix("_Z")?);
     let function = parser.encoding()?;
     if parser.peek().is_some() {
         None

@@ -1,8 +1,8 @@
 //! Functions and their names (5.1.2 to 5.1.8).
 
 use super::expressions::OPERATORS;
-use super::node::{Kind, Node};
-use super::parser::Parser;
+use super::node::{CppNode, CppNodeKind};
+use super::parser::CppParser;
 
 const ABBREVIATIONS: &[(&str, &str)] = &[
     ("Sa", "std::allocator"),
@@ -29,16 +29,16 @@ const SPECIAL_NAMES: &[(&str, &str)] = &[
 ];
 
 /// A name, with what it says of the function that has it.
-pub(super) struct Name {
-    pub node: Node,
+pub(super) struct CppName {
+    pub node: CppNode,
     qualifiers: String,
     /// Constructors, destructors and conversions have none, even as templates.
     has_result: bool,
 }
 
-impl Parser<'_> {
+impl CppParser<'_> {
     /// A function with its parameters, or a variable.
-    pub fn encoding(&mut self) -> Option<Node> {
+    pub fn encoding(&mut self) -> Option<CppNode> {
         if self.is_at(&["T", "G"]) {
             return self.nested(Self::special_name);
         }
@@ -51,7 +51,7 @@ impl Parser<'_> {
         }
         let parameters = self.parameters()?;
         self.constraint()?;
-        Some(Node::new(Kind::Function(
+        Some(CppNode::new(CppNodeKind::Function(
             name.node,
             parameters,
             name.qualifiers,
@@ -59,14 +59,14 @@ impl Parser<'_> {
     }
 
     /// Braces keep these from matching the name of the function that they stand before.
-    fn special_name(&mut self) -> Option<Node> {
+    fn special_name(&mut self) -> Option<CppNode> {
         if self.eat("GI") {
             let mut modules = Vec::new();
             while self.eat("W") {
                 self.eat("P");
                 modules.push(self.identifier()?);
             }
-            return Some(Node::text(format!(
+            return Some(CppNode::text(format!(
                 "{{initializer for module {}}}",
                 modules.join(".")
             )));
@@ -81,14 +81,14 @@ impl Parser<'_> {
             }
             None => self.eat_one_of(SPECIAL_NAMES)?,
         };
-        Some(Node::new(Kind::Between(
+        Some(CppNode::new(CppNodeKind::Between(
             before,
             self.encoding()?,
             ")}".into(),
         )))
     }
 
-    pub fn name(&mut self) -> Option<Name> {
+    pub fn name(&mut self) -> Option<CppName> {
         self.nested(|parser| {
             if parser.eat("Z") {
                 parser.local_name()
@@ -99,7 +99,7 @@ impl Parser<'_> {
     }
 
     /// Something inside a function.
-    fn local_name(&mut self) -> Option<Name> {
+    fn local_name(&mut self) -> Option<CppName> {
         let function = self.encoding()?;
         self.expect("E")?;
         // It may be in a default argument.
@@ -114,34 +114,34 @@ impl Parser<'_> {
         } else if matches!(self.rest.as_bytes(), [b'_', b'0'..=b'9', ..]) {
             self.take(2)?;
         }
-        Some(Name {
-            node: Node::new(Kind::Scoped(function, name.node)),
+        Some(CppName {
+            node: CppNode::new(CppNodeKind::Scoped(function, name.node)),
             ..name
         })
     }
 
     /// Scopes between `N` and `E`, or one name, perhaps in `std`. Each prefix becomes a
     /// substitution.
-    fn path(&mut self) -> Option<Name> {
+    fn path(&mut self) -> Option<CppName> {
         let is_nested = self.eat("N");
         let mut qualifiers = String::new();
         while is_nested && let Some(qualifier) = self.eat_one_of(THIS_QUALIFIERS) {
             qualifiers += qualifier;
         }
 
-        let mut path = self.eat("St").then(|| Node::text("std"));
+        let mut path = self.eat("St").then(|| CppNode::text("std"));
         let mut has_result = true;
         loop {
             let mut is_new = true;
             let node = if self.eat("I") {
-                Node::new(Kind::Instance(path?, self.template_arguments()?))
+                CppNode::new(CppNodeKind::Instance(path?, self.template_arguments()?))
             } else if self.is_at(&["T"]) {
                 self.template_parameter()?
             } else if self.is_at(&["Dt", "DT"]) {
                 self.decltype()?
             } else if self.is_at(&["S"]) {
                 let known = self.substitution()?;
-                if matches!(*known.kind, Kind::Module) {
+                if matches!(*known.kind, CppNodeKind::Module) {
                     continue;
                 }
                 is_new = false;
@@ -150,7 +150,9 @@ impl Parser<'_> {
                 self.module()?;
                 has_result = !self.is_at(&["C", "D", "cv"]);
                 let name = self.unqualified_name(path.as_ref())?;
-                path.map_or(name.clone(), |outer| Node::new(Kind::Scoped(outer, name)))
+                path.map_or(name.clone(), |outer| {
+                    CppNode::new(CppNodeKind::Scoped(outer, name))
+                })
             };
 
             // `M` follows a variable whose initialiser holds a lambda.
@@ -160,7 +162,7 @@ impl Parser<'_> {
                 !self.takes_arguments(&node)
             };
             if is_last {
-                return Some(Name {
+                return Some(CppName {
                     node,
                     qualifiers,
                     has_result,
@@ -170,7 +172,7 @@ impl Parser<'_> {
         }
     }
 
-    fn takes_arguments(&self, name: &Node) -> bool {
+    fn takes_arguments(&self, name: &CppNode) -> bool {
         self.is_at(&["I"]) && name.arguments().is_none()
     }
 
@@ -178,26 +180,26 @@ impl Parser<'_> {
         while self.eat("W") {
             self.eat("P");
             self.identifier()?;
-            self.remember(Node::new(Kind::Module))?;
+            self.remember(CppNode::new(CppNodeKind::Module))?;
         }
         Some(())
     }
 
-    fn unqualified_name(&mut self, outer: Option<&Node>) -> Option<Node> {
+    fn unqualified_name(&mut self, outer: Option<&CppNode>) -> Option<CppNode> {
         // A friend that is defined in its class, and internal linkage.
         self.eat("F");
         self.eat("L");
 
-        let class = outer.map_or("", Node::last_word);
+        let class = outer.map_or("", CppNode::last_word);
         let mut name = if self.is_at_digit() {
             let name = self.identifier()?;
-            Node::text(if name.starts_with("_GLOBAL__N") {
+            CppNode::text(if name.starts_with("_GLOBAL__N") {
                 "(anonymous namespace)"
             } else {
                 name
             })
         } else if self.eat("Ut") {
-            Node::text(format!(
+            CppNode::text(format!(
                 "{{unnamed type#{}}}",
                 self.index(10)?.checked_add(1)?
             ))
@@ -209,10 +211,10 @@ impl Parser<'_> {
             if is_inherited {
                 self.name()?;
             }
-            Node::text(class)
+            CppNode::text(class)
         } else if self.eat("D") {
             self.take(1)?;
-            Node::text(format!("~{class}"))
+            CppNode::text(format!("~{class}"))
         } else {
             self.operator_name()?
         };
@@ -222,12 +224,12 @@ impl Parser<'_> {
             tags += &format!("[abi:{}]", self.identifier()?);
         }
         if !tags.is_empty() {
-            name = Node::new(Kind::Between("", name, tags));
+            name = CppNode::new(CppNodeKind::Between("", name, tags));
         }
         Some(name)
     }
 
-    fn lambda(&mut self) -> Option<Node> {
+    fn lambda(&mut self) -> Option<CppNode> {
         while self.is_at_parameter_declaration() {
             self.parameter_declaration()?;
         }
@@ -235,13 +237,13 @@ impl Parser<'_> {
         let parameters = self.parameters()?;
         self.constraint()?;
         self.expect("E")?;
-        Some(Node::new(Kind::Lambda(
+        Some(CppNode::new(CppNodeKind::Lambda(
             parameters,
             self.index(10)?.checked_add(1)?,
         )))
     }
 
-    pub fn operator_name(&mut self) -> Option<Node> {
+    pub fn operator_name(&mut self) -> Option<CppNode> {
         if self.eat("cv") {
             // Template arguments that follow are the operator's own.
             let target = if self.is_at(&["T"]) {
@@ -250,18 +252,25 @@ impl Parser<'_> {
             } else {
                 self.type_name()?
             };
-            return Some(Node::new(Kind::Between("operator ", target, String::new())));
+            return Some(CppNode::new(CppNodeKind::Between(
+                "operator ",
+                target,
+                String::new(),
+            )));
         }
         if self.eat("li") {
-            return Some(Node::text(format!("operator\"\" {}", self.identifier()?)));
+            return Some(CppNode::text(format!(
+                "operator\"\" {}",
+                self.identifier()?
+            )));
         }
         let (sign, _) = self.eat_one_of(OPERATORS)?;
-        Some(Node::text(format!("operator{sign}")))
+        Some(CppNode::text(format!("operator{sign}")))
     }
 
-    pub fn substitution(&mut self) -> Option<Node> {
+    pub fn substitution(&mut self) -> Option<CppNode> {
         if let Some(name) = self.eat_one_of(ABBREVIATIONS) {
-            return Some(Node::text(name));
+            return Some(CppNode::text(name));
         }
         self.expect("S")?;
         let index = self.index(36)?;

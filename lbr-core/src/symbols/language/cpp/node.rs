@@ -11,56 +11,56 @@ const DEEPEST: usize = 256;
 
 /// Clones share their contents, as substitutions do.
 #[derive(Clone)]
-pub(super) struct Node {
-    pub kind: Rc<Kind>,
+pub(super) struct CppNode {
+    pub kind: Rc<CppNodeKind>,
     depth: usize,
 }
 
-pub(super) enum Kind {
+pub(super) enum CppNodeKind {
     Text(String),
     /// The module that the next name is attached to. Source code does not spell it.
     Module,
     /// `outer::inner`.
-    Scoped(Node, Node),
+    Scoped(CppNode, CppNode),
     /// `name<arguments>`.
-    Instance(Node, Vec<Node>),
+    Instance(CppNode, Vec<CppNode>),
     /// A type and `*`, `&`, ` const` or the like.
-    Modified(Node, &'static str),
+    Modified(CppNode, &'static str),
     /// A member's type, and its class.
-    MemberPointer(Node, Node),
+    MemberPointer(CppNode, CppNode),
     /// An element's type, and the length.
-    Array(Node, Node),
+    Array(CppNode, CppNode),
     /// A result and parameters.
-    FunctionType(Node, Vec<Node>),
+    FunctionType(CppNode, Vec<CppNode>),
     /// A template parameter, by position. A substitution may carry it into another template, so it
     /// is looked up late.
     Parameter(usize),
-    Pack(Vec<Node>),
+    Pack(Vec<CppNode>),
     /// One copy of a type for each member of the pack in it.
-    Expansion(Node),
+    Expansion(CppNode),
     /// Its parameters, and its number in its scope.
-    Lambda(Vec<Node>, usize),
+    Lambda(Vec<CppNode>, usize),
     /// A function's name, its parameters, and the qualifiers of its `this`.
-    Function(Node, Vec<Node>, String),
+    Function(CppNode, Vec<CppNode>, String),
     /// Something between two pieces of text.
-    Between(&'static str, Node, String),
+    Between(&'static str, CppNode, String),
 }
 
-impl Node {
-    pub fn new(kind: Kind) -> Self {
-        let deepest = |nodes: &[Node]| nodes.iter().map(Node::depth).max().unwrap_or(0);
+impl CppNode {
+    pub fn new(kind: CppNodeKind) -> Self {
+        let deepest = |nodes: &[CppNode]| nodes.iter().map(CppNode::depth).max().unwrap_or(0);
         let below = match &kind {
-            Kind::Text(_) | Kind::Module | Kind::Parameter(_) => 0,
-            Kind::Modified(node, _) | Kind::Expansion(node) | Kind::Between(_, node, _) => {
-                node.depth
-            }
-            Kind::Scoped(a, b) | Kind::MemberPointer(a, b) | Kind::Array(a, b) => {
-                a.depth.max(b.depth)
-            }
-            Kind::Pack(nodes) | Kind::Lambda(nodes, _) => deepest(nodes),
-            Kind::Instance(node, nodes)
-            | Kind::FunctionType(node, nodes)
-            | Kind::Function(node, nodes, _) => node.depth.max(deepest(nodes)),
+            CppNodeKind::Text(_) | CppNodeKind::Module | CppNodeKind::Parameter(_) => 0,
+            CppNodeKind::Modified(node, _)
+            | CppNodeKind::Expansion(node)
+            | CppNodeKind::Between(_, node, _) => node.depth,
+            CppNodeKind::Scoped(a, b)
+            | CppNodeKind::MemberPointer(a, b)
+            | CppNodeKind::Array(a, b) => a.depth.max(b.depth),
+            CppNodeKind::Pack(nodes) | CppNodeKind::Lambda(nodes, _) => deepest(nodes),
+            CppNodeKind::Instance(node, nodes)
+            | CppNodeKind::FunctionType(node, nodes)
+            | CppNodeKind::Function(node, nodes, _) => node.depth.max(deepest(nodes)),
         };
         Self {
             kind: Rc::new(kind),
@@ -69,7 +69,7 @@ impl Node {
     }
 
     pub fn text(text: impl Into<String>) -> Self {
-        Self::new(Kind::Text(text.into()))
+        Self::new(CppNodeKind::Text(text.into()))
     }
 
     /// Stands for what is not worth writing.
@@ -82,10 +82,10 @@ impl Node {
     }
 
     /// The template arguments at the end of a name.
-    pub fn arguments(&self) -> Option<&[Node]> {
+    pub fn arguments(&self) -> Option<&[CppNode]> {
         match &*self.kind {
-            Kind::Instance(_, arguments) => Some(arguments),
-            Kind::Scoped(_, inner) => inner.arguments(),
+            CppNodeKind::Instance(_, arguments) => Some(arguments),
+            CppNodeKind::Scoped(_, inner) => inner.arguments(),
             _ => None,
         }
     }
@@ -93,21 +93,21 @@ impl Node {
     /// `vector`, of `std::vector<int>`.
     pub fn last_word(&self) -> &str {
         match &*self.kind {
-            Kind::Text(text) => text.rsplit("::").next().unwrap_or(text),
-            Kind::Scoped(_, name) | Kind::Instance(name, _) | Kind::Between(_, name, _) => {
-                name.last_word()
-            }
+            CppNodeKind::Text(text) => text.rsplit("::").next().unwrap_or(text),
+            CppNodeKind::Scoped(_, name)
+            | CppNodeKind::Instance(name, _)
+            | CppNodeKind::Between(_, name, _) => name.last_word(),
             _ => "",
         }
     }
 
     pub fn to_text(&self) -> Option<String> {
-        Writer::default().write(self, "", &[])
+        CppWriter::default().write(self, "", &[])
     }
 }
 
 #[derive(Default)]
-struct Writer {
+struct CppWriter {
     steps: usize,
     depth: usize,
     /// Within an expansion: which member of its pack is being written, and how many the pack turned
@@ -118,14 +118,14 @@ struct Writer {
 
 /// What the template parameters stand for, in each function that is being written; the innermost is
 /// last. Those of a lambda stand for nothing yet.
-type Scopes<'a> = [Option<&'a [Node]>];
+type Scopes<'a> = [Option<&'a [CppNode]>];
 
-impl Writer {
+impl CppWriter {
     /// `declarator` is what has been wrapped around the type so far, such as `*`; C puts it in the
     /// middle of some.
     fn write<'a>(
         &mut self,
-        node: &'a Node,
+        node: &'a CppNode,
         declarator: &str,
         scopes: &Scopes<'a>,
     ) -> Option<String> {
@@ -141,7 +141,7 @@ impl Writer {
 
     fn write_kind<'a>(
         &mut self,
-        node: &'a Node,
+        node: &'a CppNode,
         declarator: &str,
         scopes: &Scopes<'a>,
     ) -> Option<String> {
@@ -153,49 +153,49 @@ impl Writer {
             }
         };
         let text = match &*node.kind {
-            Kind::Modified(inner, modifier) => {
+            CppNodeKind::Modified(inner, modifier) => {
                 return self.write(inner, &modify(modifier, declarator), scopes);
             }
-            Kind::MemberPointer(member, class) => {
+            CppNodeKind::MemberPointer(member, class) => {
                 let class = self.write(class, "", scopes)?;
                 return self.write(member, &format!(" {class}::*{declarator}"), scopes);
             }
-            Kind::Array(element, length) => {
+            CppNodeKind::Array(element, length) => {
                 let (element, length) = (
                     self.write(element, "", scopes)?,
                     self.write(length, "", scopes)?,
                 );
                 return Some(format!("{element} {}[{length}]", enclosed()));
             }
-            Kind::FunctionType(result, parameters) => {
+            CppNodeKind::FunctionType(result, parameters) => {
                 let (result, parameters) = (
                     self.write(result, "", scopes)?,
                     self.list(parameters, scopes)?,
                 );
                 return Some(format!("{result} {}({parameters})", enclosed()));
             }
-            Kind::Parameter(index) => return self.parameter(*index, declarator, scopes),
-            Kind::Text(text) => text.clone(),
-            Kind::Module => String::new(),
-            Kind::Scoped(outer, inner) => {
+            CppNodeKind::Parameter(index) => return self.parameter(*index, declarator, scopes),
+            CppNodeKind::Text(text) => text.clone(),
+            CppNodeKind::Module => String::new(),
+            CppNodeKind::Scoped(outer, inner) => {
                 self.write(outer, "", scopes)? + "::" + &self.write(inner, "", scopes)?
             }
-            Kind::Instance(name, arguments) => {
+            CppNodeKind::Instance(name, arguments) => {
                 let (name, arguments) =
                     (self.write(name, "", scopes)?, self.list(arguments, scopes)?);
                 let before = if name.ends_with('<') { " " } else { "" };
                 let after = if arguments.ends_with('>') { " " } else { "" };
                 format!("{name}{before}<{arguments}{after}>")
             }
-            Kind::Pack(members) => self.list(members, scopes)?,
-            Kind::Expansion(pattern) => self.expansion(pattern, scopes)?,
-            Kind::Lambda(parameters, number) => {
+            CppNodeKind::Pack(members) => self.list(members, scopes)?,
+            CppNodeKind::Expansion(pattern) => self.expansion(pattern, scopes)?,
+            CppNodeKind::Lambda(parameters, number) => {
                 format!(
                     "{{lambda({})#{number}}}",
                     self.list(parameters, &[scopes, &[None]].concat())?
                 )
             }
-            Kind::Function(name, parameters, qualifiers) => {
+            CppNodeKind::Function(name, parameters, qualifiers) => {
                 let inner = [scopes, &[name.arguments()]].concat();
                 format!(
                     "{}({}){qualifiers}",
@@ -203,14 +203,14 @@ impl Writer {
                     self.list(parameters, &inner)?
                 )
             }
-            Kind::Between(before, inner, after) => {
+            CppNodeKind::Between(before, inner, after) => {
                 format!("{before}{}{after}", self.write(inner, "", scopes)?)
             }
         };
         Some(text + declarator)
     }
 
-    fn list<'a>(&mut self, nodes: &'a [Node], scopes: &Scopes<'a>) -> Option<String> {
+    fn list<'a>(&mut self, nodes: &'a [CppNode], scopes: &Scopes<'a>) -> Option<String> {
         let mut list = String::new();
         for node in nodes {
             let text = self
@@ -234,7 +234,7 @@ impl Writer {
             return Some(format!("auto:{}{declarator}", index.checked_add(1)?));
         };
         let mut argument = arguments.get(index)?;
-        if let (Kind::Pack(members), Some(member)) = (&*argument.kind, self.member) {
+        if let (CppNodeKind::Pack(members), Some(member)) = (&*argument.kind, self.member) {
             self.members = Some(members.len());
             let Some(chosen) = members.get(member) else {
                 return Some(String::new());
@@ -244,7 +244,7 @@ impl Writer {
         self.write(argument, declarator, outer)
     }
 
-    fn expansion<'a>(&mut self, pattern: &'a Node, scopes: &Scopes<'a>) -> Option<String> {
+    fn expansion<'a>(&mut self, pattern: &'a CppNode, scopes: &Scopes<'a>) -> Option<String> {
         let around = (self.member, self.members.take());
         let mut copies = Vec::new();
         loop {

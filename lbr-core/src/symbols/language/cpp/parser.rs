@@ -1,18 +1,18 @@
 //! The position in a symbol, and what every rule of the grammar needs.
 
-use super::node::Node;
+use super::node::CppNode;
 
 /// Deeper nesting than this could overflow the stack.
 const DEEPEST: usize = 128;
 
-pub(super) struct Parser<'a> {
+pub(super) struct CppParser<'a> {
     pub rest: &'a str,
     /// What `S_`, `S0_` and so on stand for (5.1.10, "Compression").
-    pub substitutions: Vec<Node>,
+    pub substitutions: Vec<CppNode>,
     depth: usize,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> CppParser<'a> {
     pub fn new(mangled: &'a str) -> Self {
         Self {
             rest: mangled,
@@ -109,7 +109,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Makes `node` the next substitution.
-    pub fn remember(&mut self, node: Node) -> Option<Node> {
+    pub fn remember(&mut self, node: CppNode) -> Option<CppNode> {
         if node.depth() > DEEPEST {
             return None;
         }

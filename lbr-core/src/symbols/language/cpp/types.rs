@@ -1,7 +1,7 @@
 //! Types and template arguments (5.1.5).
 
-use super::node::{Kind, Node};
-use super::parser::Parser;
+use super::node::{CppNode, CppNodeKind};
+use super::parser::CppParser;
 
 const BUILT_IN: &[(&str, &str)] = &[
     ("v", "void"),
@@ -52,19 +52,19 @@ const MODIFIERS: &[(&str, &str)] = &[
     ("r", " restrict"),
 ];
 
-impl Parser<'_> {
-    pub fn type_name(&mut self) -> Option<Node> {
+impl CppParser<'_> {
+    pub fn type_name(&mut self) -> Option<CppNode> {
         self.nested(Self::any_type)
     }
 
-    fn any_type(&mut self) -> Option<Node> {
+    fn any_type(&mut self) -> Option<CppNode> {
         if let Some(name) = self.eat_one_of(BUILT_IN) {
-            return Some(Node::text(name));
+            return Some(CppNode::text(name));
         }
         if self.is_at(&["S"]) && !self.is_at(&["St"]) {
             let start = self.rest;
             let known = self.substitution()?;
-            if !matches!(*known.kind, Kind::Module) && !self.is_at(&["I"]) {
+            if !matches!(*known.kind, CppNodeKind::Module) && !self.is_at(&["I"]) {
                 return Some(known);
             }
             // It only begins a name.
@@ -74,7 +74,7 @@ impl Parser<'_> {
         self.remember(node)
     }
 
-    fn new_type(&mut self) -> Option<Node> {
+    fn new_type(&mut self) -> Option<CppNode> {
         if let Some(modifier) = self.eat_one_of(MODIFIERS) {
             // The qualifiers of a member function are part of its type.
             let is_method = modifier.starts_with(' ') && self.is_at(&["F", "Do", "DO"]);
@@ -86,7 +86,7 @@ impl Parser<'_> {
             return Some(if is_method {
                 inner
             } else {
-                Node::new(Kind::Modified(inner, modifier))
+                CppNode::new(CppNodeKind::Modified(inner, modifier))
             });
         }
         let kind = if self.is_at(&["F", "Do", "DO"]) {
@@ -94,24 +94,24 @@ impl Parser<'_> {
         } else if self.is_at(&["Dt", "DT"]) {
             return self.decltype();
         } else if self.eat("Dp") {
-            Kind::Expansion(self.type_name()?)
+            CppNodeKind::Expansion(self.type_name()?)
         } else if self.eat("Dk") || self.eat("DK") {
             self.name()?;
-            Kind::Text("auto".into())
+            CppNodeKind::Text("auto".into())
         } else if self.eat("A") || self.eat("Dv") {
             let is_number = self.is_at_digit() || self.is_at(&["_"]);
             let length = if is_number {
-                Node::text(self.digits())
+                CppNode::text(self.digits())
             } else {
                 self.expression()?
             };
             self.expect("_")?;
-            Kind::Array(self.type_name()?, length)
+            CppNodeKind::Array(self.type_name()?, length)
         } else if self.eat("M") {
             let class = self.type_name()?;
-            Kind::MemberPointer(self.type_name()?, class)
+            CppNodeKind::MemberPointer(self.type_name()?, class)
         } else if self.eat("u") {
-            let name = Node::text(self.identifier()?);
+            let name = CppNode::text(self.identifier()?);
             return if self.eat("I") {
                 self.instance(name)
             } else {
@@ -127,17 +127,17 @@ impl Parser<'_> {
         } else {
             return Some(self.name()?.node);
         };
-        Some(Node::new(kind))
+        Some(CppNode::new(kind))
     }
 
-    fn instance(&mut self, template: Node) -> Option<Node> {
-        Some(Node::new(Kind::Instance(
+    fn instance(&mut self, template: CppNode) -> Option<CppNode> {
+        Some(CppNode::new(CppNodeKind::Instance(
             template,
             self.template_arguments()?,
         )))
     }
 
-    fn function_type(&mut self) -> Option<Node> {
+    fn function_type(&mut self) -> Option<CppNode> {
         // `noexcept`, perhaps with a condition.
         self.eat("Do");
         if self.eat("DO") {
@@ -145,11 +145,11 @@ impl Parser<'_> {
         }
         self.expect("F")?;
         self.eat("Y");
-        let kind = Kind::FunctionType(self.type_name()?, self.parameters()?);
-        (self.eat("E") || self.eat("RE") || self.eat("OE")).then(|| Node::new(kind))
+        let kind = CppNodeKind::FunctionType(self.type_name()?, self.parameters()?);
+        (self.eat("E") || self.eat("RE") || self.eat("OE")).then(|| CppNode::new(kind))
     }
 
-    pub fn parameters(&mut self) -> Option<Vec<Node>> {
+    pub fn parameters(&mut self) -> Option<Vec<CppNode>> {
         let mut parameters = Vec::new();
         if self.eat("v") {
             return Some(parameters);
@@ -160,23 +160,23 @@ impl Parser<'_> {
         Some(parameters)
     }
 
-    pub fn decltype(&mut self) -> Option<Node> {
+    pub fn decltype(&mut self) -> Option<CppNode> {
         self.take(2)?;
         self.until("E", Self::expression)?;
-        Some(Node::text("decltype(…)"))
+        Some(CppNode::text("decltype(…)"))
     }
 
-    pub fn template_parameter(&mut self) -> Option<Node> {
+    pub fn template_parameter(&mut self) -> Option<CppNode> {
         self.expect("T")?;
         // One of an inner template, which only a constraint or a lambda mentions.
         if self.eat("L") {
             self.index(10)?;
         }
-        Some(Node::new(Kind::Parameter(self.index(10)?)))
+        Some(CppNode::new(CppNodeKind::Parameter(self.index(10)?)))
     }
 
     /// What follows an `I`.
-    pub fn template_arguments(&mut self) -> Option<Vec<Node>> {
+    pub fn template_arguments(&mut self) -> Option<Vec<CppNode>> {
         let mut arguments = Vec::new();
         while !self.is_at(&["E", "Q"]) {
             arguments.push(self.template_argument()?);
@@ -186,13 +186,13 @@ impl Parser<'_> {
         Some(arguments)
     }
 
-    pub fn template_argument(&mut self) -> Option<Node> {
+    pub fn template_argument(&mut self) -> Option<CppNode> {
         while self.is_at_parameter_declaration() {
             self.parameter_declaration()?;
         }
         if self.eat("J") {
             let members = self.nested(|parser| parser.until("E", Self::template_argument))?;
-            Some(Node::new(Kind::Pack(members)))
+            Some(CppNode::new(CppNodeKind::Pack(members)))
         } else if self.eat("X") {
             self.until("E", Self::expression)?.pop()
         } else if self.is_at(&["L"]) {

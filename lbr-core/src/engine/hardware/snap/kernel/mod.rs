@@ -14,7 +14,7 @@ use crate::base::list;
 use crate::engine::hardware::bpf::{
     ArgumentSource, BpfHook, BpfLink, BpfProgram, ProgramJob, ProgramSpec,
 };
-use crate::engine::hardware::kallsyms::{Kallsyms, KernelNames};
+use crate::engine::hardware::kernel_names::KernelNames;
 use crate::engine::{KernelProbe, Request, Site, SiteKind, Snap, Target};
 use crate::linux::perf_event::{self, EventScope, PerfEvent, abi};
 use crate::linux::read_value;
@@ -72,7 +72,7 @@ impl KernelProbes {
         let has_only_breakpoints =
             probes.breakpoints.len() == plan.functions.len() && plan.tracepoints.is_empty();
         if is_filtered || !has_only_breakpoints {
-            probes.names.list = Kallsyms::read()?;
+            probes.names.read_again()?;
         }
         Ok(probes)
     }

@@ -1,7 +1,7 @@
 //! What the kernel triggers mean in the running kernel, and which probes could catch each.
 
 use crate::base::{list, near_matches};
-use crate::engine::hardware::kallsyms::KernelNames;
+use crate::engine::hardware::kernel_names::KernelNames;
 use crate::engine::hardware::snap::process::DEBUG_REGISTERS;
 use crate::engine::hardware::unsupported;
 use crate::engine::{KernelProbe, KernelTrigger, Snap};
@@ -91,7 +91,7 @@ impl KernelPlan {
     }
 
     fn add_functions(&mut self, wanted: &str, btf: Option<&Btf>) -> Result<()> {
-        let found = self.names.list.functions(wanted);
+        let found = self.names.functions(wanted);
         if found.is_empty() {
             return Err(self.no_such_function(wanted));
         }
@@ -133,7 +133,7 @@ impl KernelPlan {
     }
 
     fn no_such_function(&self, wanted: &str) -> Error {
-        let near = near_matches(wanted, self.names.list.function_names());
+        let near = near_matches(wanted, self.names.function_names());
         let remedy = if near.is_empty() {
             "it may be inlined, or in a module that is not loaded: see /proc/kallsyms".into()
         } else {

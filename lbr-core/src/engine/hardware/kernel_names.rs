@@ -1,0 +1,146 @@
+//! The running kernel's functions by name, and the names that a recording keeps of its addresses.
+
+use foldhash::HashSet;
+
+use crate::Result;
+use crate::linux::kallsyms::running::RunningKernel;
+use crate::linux::kallsyms::{KernelSymbol, kernel_build_id};
+use crate::model::{
+    Address, Module, ModuleId, ModuleKind, Modules, Place, RuntimeAddress, StoredSymbol,
+};
+use crate::symbols::NamePattern;
+
+/// What the kernel's build calls the padding before a function.
+const PADDING_PREFIXES: [&str; 2] = ["__pfx_", "__cfi_"];
+
+/// Stores the names of the kernel addresses that a recording refers to, so that it opens on another
+/// machine.
+pub(super) struct KernelNames {
+    kernel: RunningKernel,
+    modules: Modules,
+    module: ModuleId,
+    seen: HashSet<u64>,
+}
+
+impl KernelNames {
+    pub fn new(modules: &Modules) -> Result<Self> {
+        Ok(Self::of(RunningKernel::read()?, modules))
+    }
+
+    fn of(kernel: RunningKernel, modules: &Modules) -> Self {
+        let module = modules.intern(Module {
+            build_id: kernel_build_id(),
+            ..Module::new(ModuleKind::Kernel, "[kernel]")
+        });
+        // It covers nothing, and tells how far KASLR moved the kernel from where vmlinux has it.
+        if let Some(text) = kernel.address_of("_text") {
+            modules.add_symbols(module, [StoredSymbol::new(text..text, "_text")]);
+        }
+        Self {
+            kernel,
+            modules: modules.clone(),
+            module,
+            seen: HashSet::default(),
+        }
+    }
+
+    /// Learns the names of what has been loaded since, such as BPF programs.
+    pub fn read_again(&mut self) -> Result<()> {
+        self.kernel = RunningKernel::read()?;
+        Ok(())
+    }
+
+    pub fn locate(&mut self, address: u64) -> Address {
+        if self.seen.insert(address) {
+            self.modules
+                .add_symbols(self.module, self.kernel.covering(address));
+        }
+        Address::new(Place::new(self.module, address), RuntimeAddress(address))
+    }
+
+    /// The functions that a name or glob means, in address order.
+    pub fn functions<'a>(&'a self, wanted: &'a str) -> Vec<KernelSymbol<'a>> {
+        // Only lines with the longest plain part of the glob need parsing. With none, all do.
+        let plain = wanted.split(['*', '?']).max_by_key(|part| part.len());
+        let plain = plain.filter(|part| !part.is_empty()).unwrap_or("\n");
+
+        let pattern = NamePattern::new(wanted);
+        let mut found = Vec::new();
+        for symbol in self.kernel.list.containing(plain).filter(is_function) {
+            let is_tail = symbol.name.contains(".part.");
+            if symbol.name == wanted || (!is_tail && pattern.matches(symbol.name)) {
+                found.push(symbol);
+            }
+        }
+        found.sort_by_key(|symbol| symbol.address);
+        found.dedup_by_key(|symbol| symbol.address);
+        found
+    }
+
+    pub fn function_names(&self) -> impl Iterator<Item = &str> {
+        let functions = self.kernel.list.symbols().filter(is_function);
+        functions.map(|symbol| symbol.name)
+    }
+}
+
+/// Whether callers enter here, as opposed to padding or a part that the compiler split off.
+fn is_function(symbol: &KernelSymbol<'_>) -> bool {
+    let is_padding = PADDING_PREFIXES
+        .iter()
+        .any(|prefix| symbol.name.starts_with(prefix));
+    symbol.is_code && !is_padding && !symbol.name.contains(".cold")
+}
+
+/// The kernel has the upper half of the address space.
+pub(super) fn is_kernel(address: u64) -> bool {
+    address >> 63 == 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIST: &str = "\
+ffffffff81000000 T _text
+ffffffff81000010 T __pfx_open
+ffffffff81000020 T open
+ffffffff81000080 t open.cold
+ffffffff810000a0 t open_at.isra.0
+ffffffff82000000 D data
+ffffffffc0002000 t open\t[ext4]
+ffffffffc0001000 t bpf_prog_0123_lbr\t[bpf]
+";
+
+    #[test]
+    fn addresses_find_their_function_in_the_kernel_and_in_modules() {
+        let list = RunningKernel::new(LIST.into());
+        let name = |address| {
+            list.covering(address)
+                .map(|symbol| (symbol.name.to_string(), symbol.end - symbol.start))
+        };
+        assert_eq!(name(0xffffffff81000020), Some(("open".into(), 0x60)));
+        assert_eq!(name(0xffffffff8100009f), Some(("open.cold".into(), 0x20)));
+        assert_eq!(
+            name(0xffffffffc0001004),
+            Some(("bpf_prog_0123_lbr".into(), 0x1000))
+        );
+        assert_eq!(
+            [0x1000, 0xffffffff82000008, 0xffffffffd0000000].map(name),
+            [None, None, None]
+        );
+    }
+
+    #[test]
+    fn a_name_means_its_clones_and_not_its_padding_or_cold_part() {
+        let list = KernelNames::of(RunningKernel::new(LIST.into()), &Modules::default());
+        let found = |name| {
+            list.functions(name)
+                .iter()
+                .map(|symbol| (symbol.name, symbol.module))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(found("open"), [("open", None), ("open", Some("ext4"))]);
+        assert_eq!(found("open_at"), [("open_at.isra.0", None)]);
+        assert_eq!(found("*pen*").len(), 3);
+    }
+}
