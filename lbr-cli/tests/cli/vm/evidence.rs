@@ -5,7 +5,6 @@
 
 use serde_json::Value;
 
-use super::guest::Guest;
 use super::json::{column, functions, items, newest};
 use super::retry::Disturbance;
 
@@ -20,6 +19,8 @@ const INTERRUPT_CODE: [&str; 6] = [
 ];
 /// The same, for a context switch.
 const SWITCH_CODE: [&str; 3] = ["finish_task_switch", "__schedule", "_sched_in"];
+/// Returns from the kernel take slots, of which Linux may show nothing.
+const HIDDEN_SLOTS: usize = 4;
 
 /// Asserts that `needed` of the `hits` are right. If they would be, but for those in which
 /// `evidence` finds a disturbance, it asks for another boot.
@@ -95,28 +96,11 @@ pub fn emptied(hit: &Value) -> Option<Disturbance> {
     is_empty.then_some(Disturbance::ContextSwitch)
 }
 
-/// After a switch, the LBR of user branches is not full, and begins with the return from the
-/// kernel.
-pub fn wiped(hit: &Value, guest: Guest) -> Option<Disturbance> {
-    let removed = items(&hit["removed"]);
-    let slots = items(&hit["branches"]).len() + removed.len();
-    let begins_in_kernel = removed
-        .iter()
-        .any(|entry| is_return_from_kernel(entry) && entry["index"] == slots - 1);
-
-    let is_wiped = slots < guest.depth() && (begins_in_kernel || guest.hides_returns_from_kernel());
-    is_wiped.then_some(Disturbance::ContextSwitch)
-}
-
-/// An interrupt in user code takes a slot, for its return. So does the trap of an earlier hit, but
-/// that returns to a function whose name starts with `trigger`.
-pub fn interrupted_outside(hit: &Value, trigger: &str) -> Option<Disturbance> {
-    let is_interrupt = |entry: &Value| {
-        let resumed = entry["to"]["symbol"].as_str();
-        is_return_from_kernel(entry) && resumed.is_some_and(|name| !name.starts_with(trigger))
-    };
-    let is_interrupted = items(&hit["removed"]).iter().any(is_interrupt);
-    is_interrupted.then_some(Disturbance::Interrupt)
+/// A switch leaves an LBR of this `depth` with free slots. This is evidence only where the snapshot
+/// also lacks a branch that the program is known to have just taken.
+pub fn wiped(hit: &Value, depth: usize) -> Option<Disturbance> {
+    let slots = items(&hit["branches"]).len() + items(&hit["removed"]).len();
+    (slots + HIDDEN_SLOTS < depth).then_some(Disturbance::ContextSwitch)
 }
 
 /// Among kernel branches, a disturbance leaves its own code.
@@ -186,24 +170,14 @@ mod tests {
     }
 
     #[test]
-    fn a_short_history_is_no_evidence_by_itself() {
-        let haswell = Guest {
-            cpu: "haswell",
-            kernel: "6.12",
-        };
-        let evidence = |slots: &str| wiped(&snapshot(slots), haswell);
-        assert_eq!(evidence("^main f g"), Some(ContextSwitch));
-        assert_eq!(evidence("f g"), None);
-        assert_eq!(evidence("f ^f g"), None);
-        assert_eq!(evidence(&format!("^main{}", " f".repeat(15))), None);
+    fn a_history_that_filled_the_lbr_was_not_wiped() {
+        let evidence = |slots: usize| wiped(&snapshot(&"f ".repeat(slots)), 16);
+        assert_eq!(evidence(3), Some(ContextSwitch));
+        assert_eq!(evidence(14), None);
     }
 
     #[test]
     fn a_trigger_is_no_interrupt() {
-        let in_user_code = |slots| interrupted_outside(&snapshot(slots), "step");
-        assert_eq!(in_user_code("step1 ^step1 wind step2"), None);
-        assert_eq!(in_user_code("wind ^wind step2"), Some(Interrupt));
-
         let in_the_kernel = |slots| kernel_disturbance(&snapshot(slots));
         assert_eq!(in_the_kernel("exc_debug irqentry_exit do_syscall_64"), None);
         assert_eq!(in_the_kernel("irq_exit_rcu do_syscall_64"), Some(Interrupt));

@@ -99,11 +99,6 @@ impl Guest {
         self.cpu != "zen4"
     }
 
-    /// With architectural LBR, a snapshot of user code has no entries for them.
-    pub fn hides_returns_from_kernel(self) -> bool {
-        self.cpu == "sapphirerapids"
-    }
-
     pub fn run(self, mut cases: Vec<Case>) {
         if let Ok(wanted) = env::var("LBR_VM_CASES") {
             cases.retain(|case| wanted.split(',').any(|word| case.name.contains(word)));

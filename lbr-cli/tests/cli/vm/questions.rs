@@ -67,7 +67,7 @@ fn returns(guest: Guest) -> Vec<Case> {
                 assert_each(
                     &groups,
                     |group| group["key"]["partial"] == false,
-                    |group| wiped(&group["example"], guest),
+                    |group| wiped(&group["example"], guest.depth()),
                 );
                 assert_eq!(
                     groups

@@ -4,9 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::evidence::{
-    assert_each, assert_enough, assert_newest, emptied, interrupted_outside, wiped,
-};
+use super::evidence::{assert_each, assert_enough, assert_newest, emptied, wiped};
 use super::guest::{Case, Guest, Ran, case, history, snap};
 use super::json::{column, items, json_lines, newest};
 use super::retry::Disturbance;
@@ -152,11 +150,17 @@ fn more_sites_than_breakpoints(guest: Guest) -> Case {
                 (0..64).map(|call| call.to_string()).collect::<Vec<_>>()
             );
             assert_true_suffixes(hits, &by_software(ran, "step*", "full", &["many"]));
+
+            let wiped_since_last_hit = |hit: &Value| {
+                let targets = column(items(&hit["branches"]), "/to/symbol");
+                let steps = targets.iter().filter(|name| name.starts_with("step"));
+                wiped(hit, guest.depth()).filter(|_| steps.count() <= 1)
+            };
             assert_enough(
                 56,
                 hits,
                 |hit| items(&hit["branches"]).len() >= 10,
-                |hit| wiped(hit, guest).or(interrupted_outside(hit, "step")),
+                wiped_since_last_hit,
             );
         },
     )
@@ -172,7 +176,11 @@ fn sleep_is_seen_as_a_switch(guest: Guest) -> Case {
         let hits = ran.snapshots("out.lbr");
         assert_eq!(hits.len(), 3);
         for hit in &hits {
-            assert_eq!(wiped(hit, guest), Some(Disturbance::ContextSwitch), "{hit}");
+            assert_eq!(
+                wiped(hit, guest.depth()),
+                Some(Disturbance::ContextSwitch),
+                "{hit}"
+            );
         }
     })
 }
@@ -261,13 +269,14 @@ fn assert_true_suffixes(hits: &[Value], exact: &HashMap<String, Value>) {
     }
 }
 
-/// The hits of `target` are true, and nine in ten are within 4 entries of the depth.
+/// The hits are true, and nine in ten are within 4 entries of the depth. The tenth is for
+/// disturbances, which are far rarer than that, so there is no second boot.
 fn assert_suffixes(guest: Guest, hits: &[Value], exact: &HashMap<String, Value>) {
     assert_true_suffixes(hits, exact);
-    assert_enough(
-        (9 * hits.len()).div_ceil(10),
-        hits,
-        |hit| items(&hit["branches"]).len() + 4 >= guest.depth(),
-        |hit| wiped(hit, guest).or(interrupted_outside(hit, "target")),
-    );
+
+    let lengths = Vec::from_iter(hits.iter().map(|hit| items(&hit["branches"]).len()));
+    let full = lengths
+        .iter()
+        .filter(|&&length| length + 4 >= guest.depth());
+    assert!(10 * full.count() >= 9 * hits.len(), "{lengths:?}");
 }
