@@ -21,8 +21,9 @@ pub fn safe(text: &str) -> Cow<'_, str> {
 
 /// Control characters, line separators, and the marks that reorder text.
 fn is_unsafe(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    let is_direction_mark = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}');
+    let separates_or_embeds = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    c.is_control() || is_direction_mark || separates_or_embeds
 }
 
 /// `text` cut to `width` characters by dropping its middle.

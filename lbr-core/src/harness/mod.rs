@@ -21,9 +21,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! For another process, see [`Tracer`]. Of a closure, only the calling thread is traced. The closure may allocate, lock, print, start threads and
-//! panic. Signal handlers run untraced. The software engine knows which branches were taken, but no
-//! cycles or mispredicts.
+//! For another process, see [`Tracer`]. Of a closure, only the calling thread is traced. The
+//! closure may allocate, lock, print, start threads and panic. Signal handlers run untraced. The
+//! software engine knows which branches were taken, but no cycles or mispredicts.
 
 mod closure;
 #[cfg(feature = "criterion")]

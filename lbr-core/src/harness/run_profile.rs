@@ -17,7 +17,8 @@ use crate::model::{Edge, Event, KindSet, Sample, Sink, Steps};
 use crate::symbols::Symbolizer;
 use crate::symbols::selector::{FunctionRole, SelectedCode};
 
-/// How often a closure or a process took each branch, with its loops and graphs. `Display` prints the report.
+/// How often a closure or a process took each branch, with its loops and graphs. `Display` prints
+/// the report.
 ///
 /// From [`sample`](super::Recorder::sample), every count is of what the samples held, not of one
 /// run.
@@ -31,7 +32,8 @@ use crate::symbols::selector::{FunctionRole, SelectedCode};
 /// }
 ///
 /// let mut recorder = lbr_core::Recorder::new()?;
-/// let [early, late] = [b'a', b'z'].map(|needle| recorder.profile(|| position(b"abcxyz", needle)).unwrap().1);
+/// let (_, early) = recorder.profile(|| position(b"abcxyz", black_box(b'a')))?;
+/// let (_, late) = recorder.profile(|| position(b"abcxyz", black_box(b'z')))?;
 /// assert!(early.taken_branches() < late.taken_branches());
 /// println!("{}", early.same_path(&late).unwrap_err());
 /// # Ok::<(), lbr_core::Error>(())

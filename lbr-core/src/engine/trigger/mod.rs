@@ -11,7 +11,8 @@
 //! let modules = Modules::default();
 //! let symbols = Symbolizer::new(modules.clone(), Search::default());
 //! let request = Request::new(Target::Command(vec!["./app".into()]), Mode::Snap(Snap::default()));
-//! let mut triggers = TriggerSet::new(vec!["parse".parse()?], Some("arg0 > 2".parse()?), &request, &symbols)?;
+//! let (places, test) = (vec!["parse".parse()?], "arg0 > 2".parse()?);
+//! let mut triggers = TriggerSet::new(places, Some(test), &request, &symbols)?;
 //! let mut print = |event: Event<'_>| {
 //!     if let Event::Snapshot(snapshot) = event {
 //!         print!("{}", Listing::new(snapshot, &symbols));

@@ -340,9 +340,11 @@ pub(crate) fn explain(error: io::Error) -> Error {
         Some(libc::EPERM | libc::EACCES) => {
             unavailable("hardware snapshots need BPF, which this user may not load")
                 .with_remedy("run lbr as root; for user code, CAP_BPF and CAP_PERFMON are enough")
+                .with_source(error)
         }
         Some(libc::ENOSYS) => unavailable("hardware snapshots need BPF, which this kernel lacks")
-            .with_remedy("boot one with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS"),
+            .with_remedy("boot one with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS")
+            .with_source(error),
         _ => {
             Error::io("load the snapshot program", error).with_remedy("run `lbr doctor --selftest`")
         }

@@ -74,9 +74,11 @@ impl Machine {
     /// Why a branch-stack event did not open. `paranoid` is the highest level that allows it to
     /// anyone.
     pub(crate) fn explain_open(&self, error: io::Error, paranoid: i32) -> Error {
-        match error.raw_os_error() {
+        let explained = match error.raw_os_error() {
             Some(libc::ESRCH) => Error::new(ErrorKind::NotFound, "the process has ended"),
-            Some(libc::EMFILE | libc::ENFILE) => Error::io("open an event for each thread", error),
+            Some(libc::EMFILE | libc::ENFILE) => {
+                return Error::io("open an event for each thread", error);
+            }
             // The kernel checks permission first, so a refusal does not show that there is anything
             // to permit.
             _ if self.depth().is_none() => self.explain_absence(),
@@ -113,7 +115,8 @@ impl Machine {
                 format!("the kernel refuses the branch-stack event: {error}"),
                 "run `lbr doctor --selftest`",
             ),
-        }
+        };
+        explained.with_source(error)
     }
 
     /// An event opened, but gave no branch that the trial took.

@@ -292,7 +292,8 @@ impl Tracee {
 pub(crate) fn attach_error(pid: i32, error: io::Error) -> Error {
     if error.raw_os_error() == Some(libc::ESRCH) {
         return Error::new(ErrorKind::NotFound, format!("there is no process {pid}"))
-            .with_remedy("find the id with `pgrep NAME`");
+            .with_remedy("find the id with `pgrep NAME`")
+            .with_source(error);
     }
     let unavailable = |cause: String| Error::new(ErrorKind::Unavailable, cause);
     let status = ProcStatus::of(pid);
@@ -300,7 +301,8 @@ pub(crate) fn attach_error(pid: i32, error: io::Error) -> Error {
         return unavailable(format!(
             "process {pid} is already traced by process {tracer}"
         ))
-        .with_remedy("detach that debugger or tracer first");
+        .with_remedy("detach that debugger or tracer first")
+        .with_source(error);
     }
 
     // Yama's levels: 1 allows only descendants, 2 only root, and 3 nobody (ptrace(2)).
@@ -319,5 +321,7 @@ pub(crate) fn attach_error(pid: i32, error: io::Error) -> Error {
     } else {
         format!("process {pid}")
     };
-    unavailable(format!("ptrace of {target} is forbidden here: {error}")).with_remedy(remedy)
+    unavailable(format!("ptrace of {target} is forbidden here: {error}"))
+        .with_remedy(remedy)
+        .with_source(error)
 }
