@@ -114,13 +114,14 @@ fn distinct(branches: &[Branch], path: &mut Vec<Edge>, slots: &mut Vec<u32>) {
 /// Reads the route of the call that `branches` end with. Returns whether they reach back to its
 /// start.
 fn own_route(branches: &[Branch], path: &mut Vec<Edge>) -> bool {
-    let (own, is_whole) = own_jumps(branches);
+    let (own, entry) = own_jumps(branches);
+    let is_whole = entry.is_some();
     let Some(oldest) = own.first() else {
         return is_whole;
     };
 
-    // The stack may not show where the first leg began, so any jump to below its end is a loop.
-    let mut first = Place::new(oldest.from.module, 0);
+    // Where the stack does not show the entry, any jump to below the first leg's end is a loop.
+    let mut first = entry.unwrap_or(Place::new(oldest.from.module, 0));
     let mut legs = Vec::with_capacity(own.len());
     for edge in own {
         let last = end_of_run(first, edge.from);
@@ -152,10 +153,10 @@ fn end_of_run(first: Place, last: Place) -> Place {
     }
 }
 
-/// The jumps that the newest call made itself, oldest first, and whether its start was seen.
-fn own_jumps(branches: &[Branch]) -> (Vec<Edge>, bool) {
+/// The jumps that the newest call made itself, oldest first, and its entry if the stack shows that.
+fn own_jumps(branches: &[Branch]) -> (Vec<Edge>, Option<Place>) {
     let mut jumps = Vec::new();
-    let mut is_whole = false;
+    let mut entry = None;
     // Going back in time, a return leads into a callee and a call leads out of it.
     let mut depth = 0;
     for (age, branch) in branches.iter().rev().enumerate() {
@@ -163,17 +164,17 @@ fn own_jumps(branches: &[Branch]) -> (Vec<Edge>, bool) {
             // The newest is the call's own return.
             BranchKind::Ret if age == 0 => {}
             BranchKind::Ret => depth += 1,
-            kind if kind.is_call() && depth == 0 => is_whole = true,
+            kind if kind.is_call() && depth == 0 => entry = Some(branch.to.place),
             kind if kind.is_call() => depth -= 1,
             BranchKind::Interrupt | BranchKind::Signal | BranchKind::Syscall => {}
             _ if depth == 0 => jumps.push(branch.edge()),
             _ => {}
         }
-        if is_whole || branch.gap_before {
+        if entry.is_some() || branch.gap_before {
             break;
         }
     }
 
     jumps.reverse();
-    (jumps, is_whole)
+    (jumps, entry)
 }

@@ -230,6 +230,16 @@ mod tests {
     }
 
     #[test]
+    fn a_cold_part_below_the_entry_is_no_loop() {
+        use BranchKind::*;
+        let (enter, leave) = ((10, 100, Call), (190, 15, Ret));
+        let mut groups = Groups::new(&[GroupBy::Path]);
+        groups.add(&returning(0, &[enter, (110, 50, Cond), (60, 15, Ret)]));
+        groups.add(&returning(0, &[enter, leave]));
+        assert_eq!(groups.finish().len(), 2);
+    }
+
+    #[test]
     fn without_a_route_the_path_is_read_from_the_branches() {
         use BranchKind::*;
         let (enter, trip, leave) = ((10, 100, Call), (120, 110, Cond), (190, 15, Ret));
