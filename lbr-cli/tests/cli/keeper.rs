@@ -92,10 +92,9 @@ impl Family {
                 sival_ptr: signal as usize as *mut _,
             };
             // SAFETY: the keeper is our child and has not been reaped, so the id is still its own.
-            assert_eq!(
-                unsafe { libc::sigqueue(self.keeper.id() as i32, libc::SIGRTMIN(), value) },
-                0
-            );
+            let result =
+                unsafe { libc::sigqueue(self.keeper.id() as i32, libc::SIGRTMIN(), value) };
+            assert_eq!(result, 0);
         }
     }
 

@@ -2,16 +2,13 @@
 
 use std::ops::Range;
 
-use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind,
-};
+use iced_x86::{FlowControl, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind};
 
 use crate::analysis::thunks::landing_end;
+use crate::arch::decode::{MAX_INSTRUCTION_BYTES, decoder_at, instruction_at};
 use crate::model::{BranchKind, ModuleId, Place};
 use crate::symbols::Symbolizer;
 
-/// In bytes; Intel SDM vol. 2, 2.3.11.
-pub(super) const LONGEST_INSTRUCTION: u64 = 15;
 /// How far a retpoline's inner call leads at most, over its trap and any padding.
 const LONGEST_TRAP: u64 = 32;
 /// A symbol that claims more is not one function's.
@@ -74,11 +71,11 @@ pub(super) fn outlines(
     let mut outlines = Vec::new();
 
     // The last instruction may reach past the range.
-    let to_read = range.start..range.end.saturating_add(LONGEST_INSTRUCTION);
+    let to_read = range.start..range.end.saturating_add(MAX_INSTRUCTION_BYTES as u64);
     if range.end - range.start <= LARGEST_FUNCTION
         && let Some(bytes) = code(symbols, module, to_read)
     {
-        let mut decoder = Decoder::with_ip(64, &bytes, range.start, DecoderOptions::NONE);
+        let mut decoder = decoder_at(&bytes, range.start);
         while decoder.can_decode() && range.contains(&decoder.ip()) {
             let instruction = decoder.decode();
             let offset = instruction.ip();
@@ -171,9 +168,9 @@ fn code(symbols: &Symbolizer, module: ModuleId, offsets: Range<u64>) -> Option<V
 
 /// The instruction at `place`, as if its address were `ip`.
 fn decode(symbols: &Symbolizer, place: Place, ip: u64) -> Option<Instruction> {
-    let offsets = place.offset.0..place.offset.0.saturating_add(LONGEST_INSTRUCTION);
+    let offsets = place.offset.0..place.offset.0.saturating_add(MAX_INSTRUCTION_BYTES as u64);
     let bytes = code(symbols, place.module, offsets)?;
-    Some(Decoder::with_ip(64, &bytes, ip, DecoderOptions::NONE).decode())
+    Some(instruction_at(&bytes, ip))
 }
 
 fn control(instruction: &Instruction) -> ControlEffect {

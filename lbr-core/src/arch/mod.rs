@@ -2,10 +2,6 @@
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod cpu;
-#[cfg_attr(
-    not(all(target_os = "linux", target_arch = "x86_64")),
-    allow(dead_code)
-)]
 pub(crate) mod decode;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod lbr;

@@ -1,6 +1,6 @@
 //! Putting a request to the ptrace [`follower`], which knows nothing of requests.
 
-use super::outcome::Command;
+use super::outcome::CommandFate;
 use super::request::{Request, Target};
 use crate::Result;
 use crate::linux::follower::{self, Followee, LaunchEnd, StopHandler};
@@ -9,19 +9,19 @@ use crate::linux::follower::{self, Followee, LaunchEnd, StopHandler};
 /// `stop` is set.
 ///
 /// An error means that the capture never began.
-pub(super) fn follow(request: &Request, engine: &mut dyn StopHandler) -> Result<Command> {
+pub(super) fn follow(request: &Request, engine: &mut dyn StopHandler) -> Result<CommandFate> {
     let followee = match &request.target {
         Target::Command(words) => Followee::Launch {
             words,
             divert_stdout: request.divert_stdout,
         },
         Target::Process(id) => Followee::Attach(*id as i32),
-        Target::System => return Ok(Command::None),
+        Target::System => return Ok(CommandFate::None),
     };
     let end = follower::follow(followee, engine, || request.stop.is_requested())?;
     Ok(match end {
-        Some(LaunchEnd::LetGo(pid)) => Command::Running(pid),
-        Some(LaunchEnd::Ended(status)) => Command::Ended(status),
-        None => Command::None,
+        Some(LaunchEnd::LetGo(pid)) => CommandFate::Running(pid),
+        Some(LaunchEnd::Ended(status)) => CommandFate::Ended(status),
+        None => CommandFate::None,
     })
 }

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 #[must_use = "a launched command may still be running: call `wait`"]
 pub struct Outcome {
     engine: Engine,
-    command: Command,
+    command: CommandFate,
     failure: Option<Error>,
     /// When a command that is still running must be told to end.
     deadline: Option<Instant>,
@@ -19,7 +19,7 @@ pub struct Outcome {
 
 /// What became of the launched command.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Command {
+pub(crate) enum CommandFate {
     /// The target was not a command.
     None,
     /// It was let go, and runs on natively as our child with this id.
@@ -29,7 +29,7 @@ pub(crate) enum Command {
 }
 
 impl Outcome {
-    pub(crate) fn new(engine: Engine, command: Command) -> Self {
+    pub(crate) fn new(engine: Engine, command: CommandFate) -> Self {
         Self {
             engine,
             command,
@@ -63,15 +63,15 @@ impl Outcome {
     /// The id of a launched command that is still running.
     pub fn running_command(&self) -> Option<u32> {
         match self.command {
-            Command::Running(pid) => Some(pid as u32),
-            Command::None | Command::Ended(_) => None,
+            CommandFate::Running(pid) => Some(pid as u32),
+            CommandFate::None | CommandFate::Ended(_) => None,
         }
     }
 
     /// Sends a signal to a launched command that is still running.
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     pub fn signal_command(&self, signal: i32) {
-        if let Command::Running(pid) = self.command {
+        if let CommandFate::Running(pid) = self.command {
             // SAFETY: the child is ours and has not been reaped, so the id is still its own.
             unsafe { libc::kill(pid, signal) };
         }
@@ -86,12 +86,12 @@ impl Outcome {
     /// What the sink got before that is good, and the command has still run to its end.
     pub fn wait(self) -> Result<Option<ExitStatus>> {
         let status = match self.command {
-            Command::None => None,
-            Command::Running(pid) => Some(
+            CommandFate::None => None,
+            CommandFate::Running(pid) => Some(
                 reap(pid, self.deadline)
                     .map_err(|error| Error::io("wait for the command", error))?,
             ),
-            Command::Ended(status) => Some(status),
+            CommandFate::Ended(status) => Some(status),
         };
         match self.failure {
             Some(failure) => Err(failure),

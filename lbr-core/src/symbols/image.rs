@@ -3,17 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction};
+use iced_x86::Instruction;
 
 use super::binary::Binary;
 use super::dwarf::LineCopies;
 use super::search::SYSTEM_DEBUG_FOLDER;
 use super::table::SymbolKind;
 use super::{Function, name};
+use crate::arch::decode::{MAX_INSTRUCTION_BYTES, decoder_at};
 use crate::model::{ModuleId, Place, Signature};
-
-/// Intel SDM vol. 2, 2.3.11.
-const LONGEST_INSTRUCTION: u64 = 15;
 
 /// A module's file, and how offsets in the module turn into its addresses.
 pub(crate) struct Image {
@@ -94,11 +92,11 @@ impl Image {
             .elf
             .code(code.start, code.end - code.start)
             .unwrap_or_default();
-        Decoder::with_ip(64, bytes, code.start, DecoderOptions::NONE).into_iter()
+        decoder_at(bytes, code.start).into_iter()
     }
 
     pub(super) fn instruction(&self, address: u64) -> Option<Instruction> {
-        self.instructions(&(address..address.saturating_add(LONGEST_INSTRUCTION)))
+        self.instructions(&(address..address.saturating_add(MAX_INSTRUCTION_BYTES as u64)))
             .next()
     }
 

@@ -4,11 +4,12 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register};
+use iced_x86::{Code, Instruction, Register};
 use object::read::elf::{ElfFile64, Rela, SectionHeader};
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SymbolIndex, elf};
 
 use super::elf::{ElfFile, PLT_SECTIONS};
+use crate::arch::decode::decoder_at;
 
 /// The size of an entry. One that only jumps, as in `.plt.got`, may take the narrow size.
 const WIDE_ROW: u64 = 16;
@@ -52,7 +53,7 @@ fn entries(
     // The offset in the section of each jump through a slot, and the slot's name.
     let mut jumps = Vec::new();
     let mut calls = 0;
-    for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
+    for instruction in decoder_at(code, start) {
         if instruction.is_call_near() {
             calls += 1;
         }

@@ -10,12 +10,10 @@ use crate::support::{Library, alone};
 fn the_x87_instruction_pointer_is_the_closures_own() {
     let library = Library::load("engine/x87.c");
     let report = library.routine(c"x87_report");
-    // SAFETY: the report is a C string, which lasts until the next one is made.
     let text = |report: u64| {
-        unsafe { CStr::from_ptr(report as _) }
-            .to_str()
-            .unwrap()
-            .to_owned()
+        // SAFETY: the report is a C string, which lasts until the next one is made.
+        let report = unsafe { CStr::from_ptr(report as _) };
+        report.to_str().unwrap().to_owned()
     };
     let native = text(report());
     assert!(native.contains("own"), "{native}");

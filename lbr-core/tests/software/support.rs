@@ -13,10 +13,8 @@ use crate::reference::Taken;
 /// Gives every program that this thread starts the same addresses.
 pub fn without_aslr() {
     // SAFETY: it only sets a flag of the calling thread.
-    assert_ne!(
-        unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as u64) },
-        -1
-    );
+    let previous = unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as u64) };
+    assert_ne!(previous, -1);
 }
 
 pub fn taken(branches: &[Branch]) -> Vec<Taken> {

@@ -9,6 +9,9 @@ use plotters::style::{FontStyle, register_font};
 use crate::svg::{Canvas, point, sans_width};
 use crate::theme::colour;
 
+/// Above this, a trip count stands for a bucket of them; see `lbr_core::model::Trips`.
+const MOST_EXACT_TRIPS: u64 = 1024;
+
 pub(super) const WIDTH: u32 = 430;
 pub(super) const HEIGHT: u32 = 170;
 const MOST_BARS: usize = 40;
@@ -143,7 +146,7 @@ fn plot(
         // A bar of one value is named in its middle; wider ones by their left edges.
         let is_single = !logarithmic && bin.low == bin.high;
         let (x, y) = chart.backend_coord(&(if is_single { left + 0.5 } else { left }, 0.0));
-        let is_bucket = is_single && bin.low > 1024 && values.starts_with("trips");
+        let is_bucket = is_single && bin.low > MOST_EXACT_TRIPS && values.starts_with("trips");
         let label = short_number(bin.low) + if is_bucket { "+" } else { "" };
         let half = sans_width(&label, 10.0) / 2.0 + 5.0;
         let is_round = *logarithmic

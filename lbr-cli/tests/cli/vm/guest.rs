@@ -112,6 +112,7 @@ impl Guest {
             self.boot(&Vec::from_iter(cases.iter().filter(is_due)))
         };
         // Not `eprintln!`, which the test harness hides if the test passes.
+        #[expect(clippy::explicit_write)]
         let report = |line| writeln!(std::io::stderr(), "{guest}, {line}").unwrap();
         if let Err(why) = until_undisturbed(names, boot, report) {
             panic!("{guest}: {why}");

@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register};
+use iced_x86::{Code, Instruction, Register};
 
+use crate::arch::decode::decoder_at;
 use crate::model::{Branch, BranchKind, Edge, ModuleKind, Place};
 use crate::symbols::Symbolizer;
 
@@ -157,7 +158,7 @@ fn decode(symbols: &Symbolizer, place: Place) -> Option<[Instruction; 2]> {
         place.module,
         place.offset.0..place.offset.0.saturating_add(WINDOW),
     )?;
-    let mut decoder = Decoder::with_ip(64, &bytes, place.offset.0, DecoderOptions::NONE);
+    let mut decoder = decoder_at(&bytes, place.offset.0);
     Some([decoder.decode(), decoder.decode()])
 }
 

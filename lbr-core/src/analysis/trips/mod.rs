@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use path::ErasedPath;
 use points::{TargetPoints, key};
 
-use super::code::LONGEST_INSTRUCTION;
 use crate::Result;
+use crate::arch::decode::MAX_INSTRUCTION_BYTES;
 use crate::model::{BranchKind, Edge, Event, Place, Sink, Steps, ThreadId};
 use crate::symbols::Symbolizer;
 
@@ -137,7 +137,7 @@ impl<'a> TripCounter<'a> {
             && self.points.list[step.target as usize]
                 .key
                 .wrapping_sub(call.last)
-                <= LONGEST_INSTRUCTION
+                <= MAX_INSTRUCTION_BYTES as u64
     }
 
     /// Handles an edge that may leave the running function, but not as a plain return.

@@ -1,7 +1,8 @@
 //! Reading a function's code for the branches that would make one call look like several.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
+use crate::arch::decode::decoder_at;
 use crate::engine::Shape;
 use crate::model::Place;
 use crate::symbols::{Function, Image, NamePattern, Symbolizer};
@@ -91,7 +92,7 @@ impl<'a> ShapeReader<'a> {
             else {
                 continue;
             };
-            for instruction in Decoder::with_ip(64, &code, address.0, DecoderOptions::NONE) {
+            for instruction in decoder_at(&code, address.0) {
                 instructions.push((
                     part.start + instruction.ip().wrapping_sub(address.0),
                     instruction,

@@ -69,7 +69,8 @@ pub(crate) fn read(
     match data_end {
         // The table of features follows the samples.
         Some(table) if table <= file_size => {
-            if read_features(input, header.features, table, &mut stream).is_none() {
+            let is_whole = read_features(input, header.features, table, &mut stream).is_some();
+            if !is_whole {
                 let what = "the build ids and event names after the samples are cut short";
                 stream.warn(&format!("{name} is damaged after byte {table}: {what}"))?;
             }

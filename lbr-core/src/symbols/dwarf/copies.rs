@@ -26,9 +26,9 @@ pub(in crate::symbols) struct InlinedCopy {
 /// Stands for the abstract function that an entry is a copy of, among the entries of one unit.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum OriginKey {
-    InUnit(gimli::UnitOffset),
-    InFile(gimli::DebugInfoOffset),
-    InSharedFile(gimli::DebugInfoOffset),
+    Unit(gimli::UnitOffset),
+    File(gimli::DebugInfoOffset),
+    SharedFile(gimli::DebugInfoOffset),
 }
 
 /// A function or an inlined call around the entry that is being visited.
@@ -173,9 +173,9 @@ impl Dwarf {
 
 fn origin_key(die: &Die<'_>) -> Option<OriginKey> {
     match die.attr_value(gimli::DW_AT_abstract_origin)? {
-        AttributeValue::UnitRef(offset) => Some(OriginKey::InUnit(offset)),
-        AttributeValue::DebugInfoRef(offset) => Some(OriginKey::InFile(offset)),
-        AttributeValue::DebugInfoRefSup(offset) => Some(OriginKey::InSharedFile(offset)),
+        AttributeValue::UnitRef(offset) => Some(OriginKey::Unit(offset)),
+        AttributeValue::DebugInfoRef(offset) => Some(OriginKey::File(offset)),
+        AttributeValue::DebugInfoRefSup(offset) => Some(OriginKey::SharedFile(offset)),
         _ => None,
     }
 }

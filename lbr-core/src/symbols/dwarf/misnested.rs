@@ -23,10 +23,12 @@ use super::sections::DwarfSlice;
 
 type UnitRef<'u, 'a> = gimli::UnitRef<'u, DwarfSlice<'a>>;
 
-/// For each function that was asked about, by its unit and its entry: its calls if they are
-/// misnested.
+/// The index of a function's unit, and its entry there.
+type FunctionKey = (usize, UnitOffset);
+
+/// For each function that was asked about, its calls if they are misnested.
 #[derive(Default)]
-pub(super) struct MisnestedCalls(Mutex<HashMap<(usize, UnitOffset), Option<Box<InlineTree>>>>);
+pub(super) struct MisnestedCalls(Mutex<HashMap<FunctionKey, Option<Box<InlineTree>>>>);
 
 impl MisnestedCalls {
     /// The entries of the inlined calls at `address`, innermost first, if those of `function` are

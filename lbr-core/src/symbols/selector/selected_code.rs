@@ -14,6 +14,9 @@ use super::syntax::{CodeName, Selector};
 use crate::model::{Edge, ElfAddress, ModuleId, Place};
 use crate::symbols::{Function, NamePattern, Symbolizer};
 
+/// The ELF addresses of the copies in each unit of debug information that was asked about.
+type CopiesByUnit = BTreeMap<(ModuleId, usize), Vec<Range<u64>>>;
+
 /// The code that a name means: whole functions, inlined copies in others, or a source line.
 ///
 /// An offset or an address means the function that holds it.
@@ -26,8 +29,7 @@ pub(crate) struct SelectedCode<'a> {
     functions: BTreeMap<Place, FunctionRole>,
     /// Places whose function is meant, even if it has no symbol and only an analysis can tell it.
     places: BTreeSet<Place>,
-    /// The ELF addresses of the copies in each unit of debug information that was asked about.
-    copies: RefCell<BTreeMap<(ModuleId, usize), Vec<Range<u64>>>>,
+    copies: RefCell<CopiesByUnit>,
 }
 
 impl<'a> SelectedCode<'a> {

@@ -14,9 +14,10 @@ use foldhash::HashSet;
 use super::edge_index::EdgeIndex;
 use super::links::Link;
 use crate::analysis::calls::is_call_of;
-use crate::analysis::code::{self, ControlEffect, InstructionOutline, LONGEST_INSTRUCTION};
+use crate::analysis::code::{self, ControlEffect, InstructionOutline};
 use crate::analysis::counts::total;
 use crate::analysis::profile::EdgeTotals;
+use crate::arch::decode::MAX_INSTRUCTION_BYTES;
 use crate::model::{BranchKind, Edge, Place};
 use crate::symbols::Function;
 
@@ -151,7 +152,7 @@ impl FunctionFlow {
         {
             return edges.falls_into(place);
         }
-        if next.offset - before.offset > LONGEST_INSTRUCTION {
+        if next.offset - before.offset > MAX_INSTRUCTION_BYTES as u64 {
             return 0;
         }
 

@@ -138,10 +138,8 @@ impl<'a> HitRecord<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         let (header, rest) = bytes.split_at(size_of::<HitHeader>());
         // SAFETY: there are enough bytes, and any bytes make a valid header.
-        Self {
-            header: unsafe { header.as_ptr().cast::<HitHeader>().read_unaligned() },
-            rest,
-        }
+        let header = unsafe { header.as_ptr().cast::<HitHeader>().read_unaligned() };
+        Self { header, rest }
     }
 
     /// `size` bytes at `start`. A helper's error is negative, so as a size it gives no bytes.

@@ -13,7 +13,7 @@ use reader::SampleReader;
 
 use super::setup::Level;
 use super::trial;
-use crate::engine::outcome::Command;
+use crate::engine::outcome::CommandFate;
 use crate::engine::{Outcome, Record, Request, Target};
 use crate::linux::machine::{Machine, Pmu};
 use crate::linux::perf_event::{self, EventScope, PerfEvent, PerfRing};
@@ -77,12 +77,12 @@ pub(super) fn run(
     }
 
     let mut reader = SampleReader::new(plan.setup, modules, sink)?;
-    let mut command = Command::None;
+    let mut command = CommandFate::None;
     if let Some(launched) = &mut launched {
         // Its `exec` switches the events on.
         launched.start();
         launched.exec_result()?;
-        command = Command::Running(launched.pid);
+        command = CommandFate::Running(launched.pid);
     } else {
         for event in samplers.iter().flat_map(|sampler| &sampler.events) {
             event
@@ -130,14 +130,14 @@ fn read_until(
 }
 
 /// Whether the target is gone. A launched command's status goes into `command`.
-fn has_ended(target: &Target, launched: Option<&Launched>, command: &mut Command) -> bool {
+fn has_ended(target: &Target, launched: Option<&Launched>, command: &mut CommandFate) -> bool {
     if let Target::Process(pid) = target {
         return ProcStatus::of(*pid as i32).process_has_ended();
     }
     if let Some(status) = launched.and_then(Launched::try_wait) {
-        *command = Command::Ended(status);
+        *command = CommandFate::Ended(status);
     }
-    matches!(command, Command::Ended(_))
+    matches!(command, CommandFate::Ended(_))
 }
 
 /// The events on one CPU, which share a ring.

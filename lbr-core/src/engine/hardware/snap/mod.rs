@@ -31,7 +31,7 @@ use tracer::ArmingTracer;
 
 use super::unsupported;
 use crate::engine::following;
-use crate::engine::outcome::Command;
+use crate::engine::outcome::CommandFate;
 use crate::engine::{Outcome, Request, Snap, Target, Triggers};
 use crate::linux::machine::Machine;
 use crate::model::{Engine, Modules, Sink};
@@ -76,7 +76,7 @@ pub(super) fn run<'a>(
             capture.drain();
         }
         capture.disarm();
-        Command::None
+        CommandFate::None
     } else {
         following::follow(request, &mut ArmingTracer::new(&mut capture))?
     };

@@ -15,6 +15,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use super::code::ProcessCode;
 use super::loader::DynamicLoader;
 use super::tools::ArmingTools;
+use crate::arch::decode::MAX_INSTRUCTION_BYTES;
 use crate::engine::hardware::bpf::{BpfHook, ProgramJob};
 use crate::engine::hardware::setup::PARANOID_FOR_OWN_CODE;
 use crate::engine::{Site, SiteKind};
@@ -29,8 +30,6 @@ pub(super) const DEBUG_REGISTERS: usize = 4;
 const MOST_UPROBES: usize = 128;
 /// The site of the loader's hook, which is no trigger.
 const NO_SITE: usize = i32::MAX as usize;
-
-const LONGEST_INSTRUCTION: usize = 15;
 
 /// A program that should run at an address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -528,7 +527,7 @@ fn byte_in_file(path: &Path, offset: u64) -> io::Result<u8> {
 
 /// Another uprobe's `int3` hides the instruction, which then counts as a branch.
 fn is_branch_at(tid: i32, address: u64) -> io::Result<bool> {
-    let mut code = [0; LONGEST_INSTRUCTION];
+    let mut code = [0; MAX_INSTRUCTION_BYTES];
     ProcessMemory::open(tid)?.read(address, &mut code);
     let instruction = Decoder::new(64, &code, DecoderOptions::NONE).decode();
     Ok(instruction.flow_control() != FlowControl::Next)

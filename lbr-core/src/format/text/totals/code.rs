@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, OpKind};
+use iced_x86::{FlowControl, Instruction, OpKind};
 
 use super::Pairs;
+use crate::arch::decode::instruction_at;
 use crate::format::text::program::GivenProgram;
 
 const PAGE: u64 = 0x1000;
@@ -74,7 +75,7 @@ impl<'a> ProfiledCode<'a> {
             .bytes
             .as_ref()?
             .get(usize::try_from(self.offset_of(number)?).ok()?..)?;
-        let instruction = Decoder::with_ip(64, bytes, number, DecoderOptions::NONE).decode();
+        let instruction = instruction_at(bytes, number);
         (!instruction.is_invalid()).then_some(instruction)
     }
 

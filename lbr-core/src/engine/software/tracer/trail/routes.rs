@@ -2,6 +2,7 @@
 //!
 //! A route is the jumps that a call took, without its loops and without what its callees did.
 
+use crate::arch::decode::MAX_INSTRUCTION_BYTES;
 use crate::base::loop_erasure::{RouteLeg, erase_loop};
 use crate::engine::software::area::BranchEntry;
 use crate::engine::software::translator::BranchEnds;
@@ -9,8 +10,6 @@ use crate::model::BranchKind;
 
 /// Deeper than this, a program is not returning from its calls, and the outermost are forgotten.
 const MAX_DEPTH: usize = 1 << 20;
-/// No instruction is longer.
-const LONGEST_INSTRUCTION: u64 = 15;
 /// How many callers are searched for the one to which an unexpected `ret` belongs.
 const CALLERS_SEARCHED: usize = 4096;
 
@@ -31,7 +30,7 @@ struct Activation {
 impl Activation {
     /// Whether `address` can be that of the instruction after its call.
     fn returns_to(&self, address: u64) -> bool {
-        (1..=LONGEST_INSTRUCTION).contains(&address.wrapping_sub(self.call))
+        (1..=MAX_INSTRUCTION_BYTES as u64).contains(&address.wrapping_sub(self.call))
     }
 }
 

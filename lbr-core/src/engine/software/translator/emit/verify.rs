@@ -40,7 +40,7 @@ impl UnitEmitter<'_> {
         let mut address = self.at.pc;
         while address < end {
             // Loads are aligned, because the program may have set the alignment-check flag.
-            let fits = |width: &u64| address % width == 0 && address + width <= end;
+            let fits = |width: &u64| address.is_multiple_of(*width) && address + width <= end;
             let width = [8, 4, 2].into_iter().find(fits).unwrap_or(1);
             self.compare_piece(address, width, stale);
             address += width;
