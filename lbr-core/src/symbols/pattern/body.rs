@@ -36,6 +36,13 @@ impl LikelyBody {
     }
 }
 
+/// Whether this demangled name is that of an async function's body, or of a closure.
+pub(in crate::symbols) fn is_named_like_async_body(name: &str) -> bool {
+    CLOSURE_SUFFIXES
+        .iter()
+        .any(|end| split_clone(name).0.ends_with(end))
+}
+
 /// Whether `function` only starts `body`, the body of one of Rust's async functions. Both names
 /// are demangled, and the first may lack its scope.
 pub(in crate::symbols) fn starts_async_body(function: &str, body: &str) -> bool {

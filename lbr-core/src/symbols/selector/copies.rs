@@ -1,31 +1,13 @@
-//! The inlined copies of the functions that a name means, and where a trigger can catch each.
+//! The inlined copies of the functions that a name means.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
+use std::collections::HashMap;
 use std::sync::Arc;
-
-use iced_x86::{FlowControl, Instruction, Mnemonic};
 
 use crate::model::{Module, ModuleKind, Place};
 use crate::symbols::dwarf::InlinedCopy;
 use crate::symbols::image::Image;
+use crate::symbols::pattern::body::is_named_like_async_body;
 use crate::symbols::{Inlined, Location, NamePattern, name};
-
-/// Bounds the search for the ways into a copy, which is made for each inlined call.
-const MOST_FOLLOWED: usize = 4096;
-
-/// A function with one of these in its name is taken never to return.
-const NO_RETURN_WORDS: [&str; 9] = [
-    "abort",
-    "assert",
-    "_fail",
-    "exit",
-    "fatal",
-    "panic",
-    "throw",
-    "longjmp",
-    "Unwind_Resume",
-];
 
 /// An inlined call of a function that has the wanted name.
 pub(crate) struct NamedCopy {
@@ -79,10 +61,9 @@ impl Image {
                     ..NamedCopy::at(self.place_of(start), copy.call)
                 }
             } else {
-                NamedCopy::at(
-                    self.place_of(self.likely_entry(start, &copy.ranges)),
-                    copy.call,
-                )
+                let is_async = is_named_like_async_body(&copy.call.function);
+                let entry = self.likely_entry(start, &copy.ranges, is_async);
+                NamedCopy::at(self.place_of(entry), copy.call)
             });
         }
         copies
@@ -170,103 +151,4 @@ impl Image {
         copies.dedup_by_key(|copy| copy.place);
         copies
     }
-
-    /// Whether the function around a copy can reach one of its branches without passing `start`.
-    /// Other instructions do not count, since compilers move those ahead of the call that they
-    /// belong to.
-    fn has_side_entrance(&self, start: u64, copy: &[Range<u64>]) -> bool {
-        let Some(function) = self.binary.extent(start).filter(|_| !copy.is_empty()) else {
-            return false;
-        };
-        let is_branch_of_copy = |instruction: &Instruction| {
-            let is_branch = match instruction.flow_control() {
-                FlowControl::Call | FlowControl::IndirectCall | FlowControl::ConditionalBranch => {
-                    true
-                }
-                FlowControl::UnconditionalBranch => {
-                    !holds(&function.ranges, instruction.near_branch_target())
-                }
-                _ => false,
-            };
-            is_branch && holds(copy, instruction.ip())
-        };
-        let reached = self.first_reached(&function.ranges, |instruction| {
-            instruction.ip() == start || is_branch_of_copy(instruction)
-        });
-        reached.iter().any(|&address| address != start)
-    }
-
-    /// LLVM does not say where a copy is entered. Its lowest address will often do, but may be the
-    /// padding before a loop, or code that was laid out ahead of the test that leads to it.
-    fn likely_entry(&self, lowest: u64, copy: &[Range<u64>]) -> u64 {
-        let Some(function) = self.binary.extent(lowest) else {
-            return lowest;
-        };
-        let entrances = self.first_reached(&function.ranges, |instruction| {
-            holds(copy, instruction.ip())
-        });
-        if entrances.contains(&lowest) {
-            return lowest;
-        }
-        // None is found behind a jump table, or far into a large function.
-        let past_padding = || {
-            let mut instructions = copy.iter().flat_map(|part| self.instructions(part));
-            let first = instructions.find(|instruction| instruction.mnemonic() != Mnemonic::Nop);
-            first.map_or(lowest, |instruction| instruction.ip())
-        };
-        entrances.first().copied().unwrap_or_else(past_padding)
-    }
-
-    /// Follows a function's direct branches from its entry, and gives the instructions at which
-    /// `is_goal` stopped it.
-    fn first_reached(
-        &self,
-        parts: &[Range<u64>],
-        is_goal: impl Fn(&Instruction) -> bool,
-    ) -> BTreeSet<u64> {
-        let hot_part = &parts[0];
-        let mut reached = BTreeSet::new();
-        let mut pending = vec![hot_part.start];
-        let mut seen = foldhash::HashSet::default();
-        while seen.len() < MOST_FOLLOWED
-            && let Some(address) = pending.pop()
-        {
-            if !holds(parts, address) || !seen.insert(address) {
-                continue;
-            }
-            let Some(instruction) = self.instruction(address) else {
-                continue;
-            };
-            if is_goal(&instruction) {
-                reached.insert(address);
-                continue;
-            }
-
-            let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
-            match instruction.flow_control() {
-                FlowControl::Next => pending.push(next),
-                // Calls in cold parts seldom return, and what follows one belongs to something
-                // else.
-                FlowControl::Call | FlowControl::IndirectCall
-                    if hot_part.contains(&address) && self.may_return(target) =>
-                {
-                    pending.push(next)
-                }
-                FlowControl::ConditionalBranch => pending.extend([next, target]),
-                FlowControl::UnconditionalBranch => pending.push(target),
-                _ => {}
-            }
-        }
-        reached
-    }
-
-    fn may_return(&self, callee: u64) -> bool {
-        let table = self.binary.table();
-        let name = table.at(callee).map_or("", |symbol| table.name(symbol));
-        !NO_RETURN_WORDS.iter().any(|word| name.contains(word))
-    }
-}
-
-fn holds(parts: &[Range<u64>], address: u64) -> bool {
-    parts.iter().any(|part| part.contains(&address))
 }

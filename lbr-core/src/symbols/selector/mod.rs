@@ -5,7 +5,7 @@
 //! | What | Found by |
 //! |---|---|
 //! | Functions: aliases, clones, instances and the body of an async function | [`functions`] |
-//! | Inlined copies of them | [`copies`] |
+//! | Inlined copies of them | [`copies`], [`entrances`] |
 //! | Single instructions: an offset, an address, or each start of a source line | [`resolve`] |
 //!
 //! A trigger stops where those begin. A question about a recording asks [`SelectedCode`] whether a
@@ -13,6 +13,7 @@
 //! while [`indirect`] has to read that off the branches.
 
 mod copies;
+mod entrances;
 mod functions;
 mod indirect;
 mod module_name;

@@ -10,7 +10,7 @@ use super::syntax::{CodeName, Selector};
 use crate::base::list;
 use crate::model::{Module, Place};
 use crate::symbols::image::Image;
-use crate::symbols::pattern::body::starts_async_body;
+use crate::symbols::pattern::body::{is_named_like_async_body, starts_async_body};
 use crate::symbols::{NamePattern, Symbolizer};
 
 /// How many lines on each side are offered in place of one that has no code.
@@ -221,7 +221,7 @@ fn drop_async_starters(functions: &[NamedFunction], copies: &mut Vec<NamedCopy>)
         .filter(|function| function.role.starts_a_call());
     let mut bodies: BTreeSet<_> = out_of_line.map(|function| function.name.clone()).collect();
     bodies.extend(copies.iter().map(|copy| copy.call.function.clone()));
-    bodies.retain(|name| name.contains('}'));
+    bodies.retain(|name| is_named_like_async_body(name));
 
     copies.retain(|copy| {
         !bodies
