@@ -17,7 +17,7 @@ pub enum Detail {
     Counts,
 }
 
-/// How to draw a [`Graph`].
+/// How to draw a [`Graph`](lbr_core::analysis::Graph).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GraphOptions {
