@@ -200,7 +200,11 @@ static int wait_holding_vector(void) {
 static void serve(void) {
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     say(0);
+    // The wait is a call from outside libc, and would not wait if it were dispatched.
+    char before = selector;
+    selector = SYSCALL_DISPATCH_FILTER_ALLOW;
     say(wait_holding_vector());
+    selector = before;
     for (int i = 0; i < 10; i++) indirect(i), say(own_call(9000));
     getchar();
     say(own_call(9000));
