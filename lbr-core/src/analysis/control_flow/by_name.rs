@@ -1,5 +1,6 @@
 //! The functions and loops of an [`Analysis`] that a name means.
 
+use super::flow::FunctionFlow;
 use super::{Analysis, HotFunction, Loops};
 use crate::base::{list, near_matches, percent, shorten};
 use crate::symbols::selector::{FunctionRole, SelectedCode};
@@ -100,8 +101,8 @@ impl<'a> Analysis<'a> {
     /// The functions, not meant as a whole, in which part of the code ran.
     fn hosts(&self, code: &SelectedCode<'_>) -> Vec<&HotFunction> {
         let mut hosts = Vec::new();
-        for (hot, shape) in self.functions.iter().zip(&self.shapes) {
-            let flow = &shape.flow;
+        for hot in &self.functions {
+            let flow = FunctionFlow::new(&self.edges, hot.function.clone());
             let ran = flow.blocks.iter().filter(|block| block.count > 0);
             let mut instructions = ran.flat_map(|block| block.first..=block.last);
             if code.role_of(&hot.function).is_none()

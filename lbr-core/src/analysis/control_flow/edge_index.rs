@@ -1,6 +1,7 @@
 //! A profile's edges, indexed both ways, each with a kind even where the hardware gave none.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -23,9 +24,9 @@ pub(super) struct EdgeIndex<'a> {
     pub profile: &'a Profile,
     pub symbols: &'a Symbolizer,
     /// Indices into the profile's edges, in order of target.
-    by_target: Vec<u32>,
+    by_target: Arc<[u32]>,
     /// For sources whose edges are of unknown kind.
-    found_kinds: HashMap<Place, BranchKind>,
+    found_kinds: Arc<HashMap<Place, BranchKind>>,
 
     source_finger: SearchFinger,
     target_finger: SearchFinger,
@@ -34,14 +35,17 @@ pub(super) struct EdgeIndex<'a> {
 
 impl<'a> EdgeIndex<'a> {
     pub fn new(profile: &'a Profile, symbols: &'a Symbolizer) -> Self {
-        let mut by_target: Vec<u32> = (0..profile.edges().len() as u32).collect();
-        by_target.sort_by_key(|&index| profile.edges()[index as usize].0.to);
+        // With the targets beside the indices, sorting does not jump about among the edges.
+        let targets = profile.edges().iter().map(|(edge, _)| edge.to);
+        let mut targets: Vec<(Place, u32)> = targets.zip(0..).collect();
+        targets.sort_unstable();
+        let by_target = targets.into_iter().map(|(_, index)| index).collect();
 
         let mut index = Self {
             profile,
             symbols,
             by_target,
-            found_kinds: HashMap::default(),
+            found_kinds: Arc::default(),
             source_finger: SearchFinger::default(),
             target_finger: SearchFinger::default(),
             coverage_finger: SearchFinger::default(),
@@ -49,6 +53,18 @@ impl<'a> EdgeIndex<'a> {
         let without_code = index.read_kinds_from_code();
         index.guess_kinds(without_code);
         index
+    }
+
+    /// The same index for another thread, whose searches go their own way.
+    pub fn with_own_fingers(&self) -> Self {
+        Self {
+            by_target: self.by_target.clone(),
+            found_kinds: self.found_kinds.clone(),
+            source_finger: SearchFinger::default(),
+            target_finger: SearchFinger::default(),
+            coverage_finger: SearchFinger::default(),
+            ..*self
+        }
     }
 
     pub fn is_exact(&self) -> bool {
@@ -136,6 +152,10 @@ impl<'a> EdgeIndex<'a> {
         self.coverage(place).saturating_sub(jumped_here)
     }
 
+    fn kinds_to_fill(&mut self) -> &mut HashMap<Place, BranchKind> {
+        Arc::make_mut(&mut self.found_kinds)
+    }
+
     /// Gives edges of unknown kind that of their instruction. Returns those that are left.
     fn read_kinds_from_code(&mut self) -> Vec<&'a Edge> {
         let mut left = Vec::new();
@@ -151,7 +171,7 @@ impl<'a> EdgeIndex<'a> {
                     continue;
                 }
             };
-            self.found_kinds.insert(edge.from, kind);
+            self.kinds_to_fill().insert(edge.from, kind);
         }
         left
     }
@@ -165,10 +185,10 @@ impl<'a> EdgeIndex<'a> {
         for edge in &edges {
             let returns = self.likely_returns(edge);
             if !returns.is_empty() || (self.leaves_function(edge) && self.is_entry(edge.to)) {
-                self.found_kinds.insert(edge.from, BranchKind::Call);
+                self.kinds_to_fill().insert(edge.from, BranchKind::Call);
             }
             for source in returns {
-                self.found_kinds.insert(source, BranchKind::Ret);
+                self.kinds_to_fill().insert(source, BranchKind::Ret);
             }
         }
 
@@ -179,11 +199,13 @@ impl<'a> EdgeIndex<'a> {
                 .edges_to_just_after(edge.from)
                 .any(|back| self.kind(back) == BranchKind::Ret);
             if is_returned_to {
-                self.found_kinds
+                self.kinds_to_fill()
                     .entry(edge.from)
                     .or_insert(BranchKind::Call);
             } else if self.leaves_function(edge) {
-                self.found_kinds.entry(edge.from).or_insert(BranchKind::Ret);
+                self.kinds_to_fill()
+                    .entry(edge.from)
+                    .or_insert(BranchKind::Ret);
             }
         }
     }

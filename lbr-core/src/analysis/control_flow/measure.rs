@@ -23,8 +23,8 @@ impl Measure {
     }
 }
 
-/// What a block has cost by each [`Measure`].
-#[derive(Debug, Clone, Copy)]
+/// What a block, or several, have cost by each [`Measure`].
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct BlockCosts {
     pub cycles: u64,
     pub instructions: u64,

@@ -6,8 +6,9 @@
 //! 2. `functions` finds the functions that ran.
 //! 3. `flow` cuts each into blocks, and counts them and the links between them.
 //! 4. `shape` adds its loops, which `nesting` finds.
-//! 5. `sampled` follows stacks through those loops, for their trips and cycles.
-//! 6. `loops` and `graph` add names and source lines, only for what is asked for.
+//! 5. `summary` keeps the totals of each shape, which is made again if its graph is asked for.
+//! 6. `sampled` follows stacks through the loops, for their trips and cycles.
+//! 7. `loops` and `graph` add names and source lines, only for what is asked for.
 
 mod annotation;
 mod by_name;
@@ -22,6 +23,7 @@ mod measure;
 pub(super) mod nesting;
 mod sampled;
 mod shape;
+mod summary;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -34,9 +36,10 @@ pub use links::{Link, LinkKind};
 pub use loops::{Cycles, Loop, Loops, TripCounts};
 pub use measure::Measure;
 use sampled::{LoopId, LoopSightings};
-use shape::{FunctionShape, LoopShape};
+use shape::FunctionShape;
+use summary::FunctionSummary;
 
-use super::counts::{add_to, total};
+use super::counts::total;
 use super::profile::Profile;
 use super::source::{SourceFiles, SourceLine};
 use crate::symbols::{Function, Location, Symbolizer};
@@ -64,7 +67,7 @@ pub struct Analysis<'a> {
     edges: EdgeIndex<'a>,
     sources: SourceFiles,
     /// Hottest first, like `functions`.
-    shapes: Vec<FunctionShape>,
+    summaries: Vec<FunctionSummary>,
     functions: Vec<HotFunction>,
     sightings: HashMap<LoopId, LoopSightings>,
     measure: Measure,
@@ -77,36 +80,34 @@ impl<'a> Analysis<'a> {
     pub fn new(profile: &'a Profile, symbols: &'a Symbolizer) -> Result<Self> {
         require_branches(profile)?;
         let edges = EdgeIndex::new(profile, symbols);
-        let mut shapes = Vec::new();
-        for function in functions::that_ran(&edges) {
-            let shape = FunctionShape::new(&edges, function);
-            if !shape.flow.blocks.is_empty() {
-                shapes.push(shape);
-            }
-        }
-        require_every_kind(&edges, &shapes)?;
+        let mut summaries = summary::summarise(&edges, &functions::that_ran(&edges));
+        require_every_kind(profile, &summaries)?;
 
-        let measure = best_measure(&shapes);
+        let measure = best_measure(&summaries);
         log::debug!(
             "{} functions ran; their shares are of {}",
-            shapes.len(),
+            summaries.len(),
             measure.name()
         );
-        let whole = cost_of_all(&shapes, measure).max(1);
-        shapes.sort_by_cached_key(|shape| Reverse(shape.cost(measure)));
+        let whole = cost_of_all(&summaries, measure).max(1);
+        summaries.sort_by_cached_key(|summary| Reverse(summary.costs.by(measure)));
 
-        let summary = |shape: &FunctionShape| HotFunction {
-            function: shape.flow.function.clone(),
-            share: shape.cost(measure) as f64 / whole as f64,
-            calls: shape.flow.calls(&edges),
-            branches: shape.cost(Measure::Branches),
+        let hot_function = |summary: &FunctionSummary| HotFunction {
+            function: summary.function.clone(),
+            share: summary.costs.by(measure) as f64 / whole as f64,
+            calls: summary.calls,
+            branches: summary.costs.branches,
         };
+        let shapes: Vec<_> = summaries
+            .iter()
+            .flat_map(|summary| summary.shape.as_deref())
+            .collect();
         Ok(Self {
-            functions: shapes.iter().map(summary).collect(),
+            functions: summaries.iter().map(hot_function).collect(),
             sightings: sampled::follow(&edges, &shapes),
             sources: SourceFiles::new(symbols),
             edges,
-            shapes,
+            summaries,
             measure,
             whole,
         })
@@ -142,7 +143,7 @@ impl<'a> Analysis<'a> {
             .iter()
             .position(|own| own.function.entry == function.function.entry);
         let index = index.expect("the function is of this analysis");
-        let shape = &self.shapes[index];
+        let shape = FunctionShape::new(&self.edges, self.summaries[index].function.clone());
 
         let mut loops = Vec::new();
         for (nth, found) in shape.loops.iter().enumerate() {
@@ -162,8 +163,8 @@ impl<'a> Analysis<'a> {
             share: function.share,
             measure: self.measure,
             calls: function.calls,
-            blocks: graph::blocks(&self.edges, &self.sources, shape),
-            links: shape.flow.links.clone(),
+            blocks: graph::blocks(&self.edges, &self.sources, &shape),
+            links: shape.flow.links,
             loops,
         }
     }
@@ -171,8 +172,8 @@ impl<'a> Analysis<'a> {
     /// Every loop that went round.
     pub fn loops(&self) -> Loops {
         let mut loops = Vec::new();
-        for shape in 0..self.shapes.len() {
-            for index in 0..self.shapes[shape].loops.len() {
+        for (shape, summary) in self.summaries.iter().enumerate() {
+            for index in 0..summary.loops.len() {
                 loops.push(self.describe(LoopId { shape, index }));
             }
         }
@@ -189,38 +190,23 @@ impl<'a> Analysis<'a> {
     }
 
     fn describe(&self, id: LoopId) -> Loop {
-        let shape = &self.shapes[id.shape];
-        let flow = &shape.flow;
-        let found = &shape.loops[id.index];
-        let header = self
-            .symbols()
-            .locate(flow.place(flow.blocks[found.header].first));
-        let latch = self
-            .symbols()
-            .locate(flow.place(flow.blocks[found.latch].last));
-
-        let mut cost = 0;
-        let mut own_cost = 0;
-        for &block in &found.cycle.nodes {
-            let block_cost = shape.cost_of_block(block, self.measure);
-            add_to(&mut cost, block_cost);
-            if shape.innermost[block] == Some(id.index) {
-                add_to(&mut own_cost, block_cost);
-            }
-        }
+        let summary = &self.summaries[id.shape];
+        let found = &summary.loops[id.index];
+        let header = self.symbols().locate(found.header);
+        let latch = self.symbols().locate(found.latch);
 
         let seen = self.sightings.get(&id);
         Loop {
-            function: flow.function.clone(),
+            function: summary.function.clone(),
             source: self.line_of_loop(&header, &latch),
             header,
             depth: found.depth,
-            irreducible: found.cycle.headers.len() > 1,
+            irreducible: found.irreducible,
             entries: found.entries,
-            iterations: flow.blocks[found.header].count,
-            share: cost as f64 / self.whole as f64,
-            own_share: own_cost as f64 / self.whole as f64,
-            trips: self.trips(shape, found, seen),
+            iterations: found.iterations,
+            share: found.costs.by(self.measure) as f64 / self.whole as f64,
+            own_share: found.own_costs.by(self.measure) as f64 / self.whole as f64,
+            trips: self.trips(id, seen),
             cycles_per_iteration: seen.and_then(Cycles::of),
         }
     }
@@ -235,39 +221,39 @@ impl<'a> Analysis<'a> {
         }
     }
 
-    fn trips(
-        &self,
-        shape: &FunctionShape,
-        found: &LoopShape,
-        seen: Option<&LoopSightings>,
-    ) -> TripCounts {
-        let profile = self.profile();
-        if profile.is_exact() {
-            TripCounts::exact(profile, shape, found)
-        } else if profile.samples() == 1
-            && let Some(seen) = seen
-        {
-            TripCounts::of_one_stack(seen)
-        } else {
-            TripCounts::sampled(found, seen)
+    fn trips(&self, id: LoopId, seen: Option<&LoopSightings>) -> TripCounts {
+        let summary = &self.summaries[id.shape];
+        match (&summary.shape, seen) {
+            (None, _) => summary.loops[id.index].trips.clone().unwrap_or_default(),
+            (Some(_), Some(seen)) if self.profile().samples() == 1 => {
+                TripCounts::of_one_stack(seen)
+            }
+            (Some(shape), _) => TripCounts::sampled(&shape.loops[id.index], seen),
         }
     }
 }
 
-fn cost_of_all<'a>(shapes: impl IntoIterator<Item = &'a FunctionShape>, measure: Measure) -> u64 {
-    total(shapes.into_iter().map(|shape| shape.cost(measure)))
+fn cost_of_all<'a>(
+    summaries: impl IntoIterator<Item = &'a FunctionSummary>,
+    measure: Measure,
+) -> u64 {
+    total(
+        summaries
+            .into_iter()
+            .map(|summary| summary.costs.by(measure)),
+    )
 }
 
-fn best_measure(shapes: &[FunctionShape]) -> Measure {
+fn best_measure(summaries: &[FunctionSummary]) -> Measure {
     /// Instructions will do if at most one branch in this many lies in a binary that is missing.
     const NEGLIGIBLE: u64 = 20;
 
-    if cost_of_all(shapes, Measure::Cycles) > 0 {
+    if cost_of_all(summaries, Measure::Cycles) > 0 {
         return Measure::Cycles;
     }
-    let without_code = shapes.iter().filter(|shape| !shape.flow.has_code());
+    let without_code = summaries.iter().filter(|summary| !summary.has_code);
     let missing = cost_of_all(without_code, Measure::Branches);
-    if missing <= cost_of_all(shapes, Measure::Branches) / NEGLIGIBLE {
+    if missing <= cost_of_all(summaries, Measure::Branches) / NEGLIGIBLE {
         Measure::Instructions
     } else {
         Measure::Branches
@@ -289,10 +275,9 @@ fn require_branches(profile: &Profile) -> Result<()> {
 }
 
 /// Not every file says that it was recorded with a filter, so this also looks for the signs.
-fn require_every_kind(edges: &EdgeIndex<'_>, shapes: &[FunctionShape]) -> Result<()> {
-    let profile = edges.profile;
+fn require_every_kind(profile: &Profile, summaries: &[FunctionSummary]) -> Result<()> {
     let is_filtered = if profile.is_exact() {
-        has_many_dead_ends(edges, shapes)
+        has_many_dead_ends(summaries)
     } else {
         // Code does not run straight from one filtered entry to the next.
         let has_long_stacks = profile.stacks().iter().any(|stack| stack.len() > 2);
@@ -308,20 +293,13 @@ fn require_every_kind(edges: &EdgeIndex<'_>, shapes: &[FunctionShape]) -> Result
 }
 
 /// Whether control often leaves a block by no recorded branch.
-fn has_many_dead_ends(edges: &EdgeIndex<'_>, shapes: &[FunctionShape]) -> bool {
+fn has_many_dead_ends(summaries: &[FunctionSummary]) -> bool {
     // Every recording has a few, where threads end.
     const ALWAYS_ALLOWED: u64 = 16;
     const BLOCKS_FOR_ONE_MORE: u64 = 50;
 
-    let mut dead_ends = 0;
-    let mut blocks_run = 0;
-    for FunctionShape { flow, .. } in shapes {
-        for block in &flow.blocks {
-            let taken = flow.taken(edges, block.last).count;
-            add_to(&mut dead_ends, block.left.saturating_sub(taken));
-            add_to(&mut blocks_run, block.count);
-        }
-    }
+    let dead_ends = total(summaries.iter().map(|summary| summary.dead_ends));
+    let blocks_run = total(summaries.iter().map(|summary| summary.blocks_run));
     dead_ends > ALWAYS_ALLOWED + blocks_run / BLOCKS_FOR_ONE_MORE
 }
 

@@ -60,7 +60,7 @@ struct FunctionVisit {
 
 struct LoopWalker<'a> {
     edges: &'a EdgeIndex<'a>,
-    shapes: &'a [FunctionShape],
+    shapes: &'a [&'a FunctionShape],
     /// In order of address.
     blocks: Vec<SampledBlock>,
     seen: HashMap<LoopId, LoopSightings>,
@@ -75,7 +75,7 @@ struct LoopWalker<'a> {
 
 pub(super) fn follow(
     edges: &EdgeIndex<'_>,
-    shapes: &[FunctionShape],
+    shapes: &[&FunctionShape],
 ) -> HashMap<LoopId, LoopSightings> {
     if edges.is_exact() {
         return HashMap::default();
@@ -103,7 +103,7 @@ pub(super) fn follow(
     walker.seen
 }
 
-fn sampled_blocks(shapes: &[FunctionShape]) -> Vec<SampledBlock> {
+fn sampled_blocks(shapes: &[&FunctionShape]) -> Vec<SampledBlock> {
     let mut blocks = Vec::new();
     for (shape, FunctionShape { flow, .. }) in shapes.iter().enumerate() {
         for (index, block) in flow.blocks.iter().enumerate() {

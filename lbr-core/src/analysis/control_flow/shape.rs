@@ -1,12 +1,11 @@
-//! A function's blocks with its loops and costs: all that is kept of it until its graph is asked
-//! for.
+//! A function's blocks with its loops and costs.
 
 use std::sync::Arc;
 
 use super::edge_index::EdgeIndex;
 use super::flow::{FlowBlock, FunctionFlow};
 use super::links::{Link, links_from};
-use super::measure::{BlockCosts, Measure};
+use super::measure::BlockCosts;
 use super::nesting::{GraphCycle, NeighbourLists};
 use crate::analysis::code::ControlEffect;
 use crate::analysis::counts::{add_to, total};
@@ -60,12 +59,16 @@ impl FunctionShape {
         shape
     }
 
-    pub fn cost(&self, measure: Measure) -> u64 {
-        total(self.costs.iter().map(|costs| costs.by(measure)))
-    }
-
-    pub fn cost_of_block(&self, block: usize, measure: Measure) -> u64 {
-        self.costs[block].by(measure)
+    /// What these blocks have cost together.
+    pub fn costs_of(&self, blocks: impl Iterator<Item = usize>) -> BlockCosts {
+        let mut sum = BlockCosts::default();
+        for block in blocks {
+            let costs = self.costs[block];
+            add_to(&mut sum.cycles, costs.cycles);
+            add_to(&mut sum.instructions, costs.instructions);
+            add_to(&mut sum.branches, costs.branches);
+        }
+        sum
     }
 
     /// The loops that hold `block`, innermost first.

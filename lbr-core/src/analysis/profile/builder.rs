@@ -44,10 +44,10 @@ pub struct ProfileBuilder {
     /// From samples and snapshots.
     steps: StepTable,
     /// From counts, like `runs`.
-    edges: HashMap<Edge, EdgeTotals>,
+    edges: HashMap<Edge, u64>,
     /// How often each way through a thunk was taken, by the edge that it stands for and its hops.
     detours: BTreeMap<(Edge, Vec<Edge>), u64>,
-    runs: HashMap<Run, RunTotals>,
+    runs: HashMap<Run, u64>,
     trips: BTreeMap<Place, BTreeMap<u64, u64>>,
     keeps_stacks: bool,
     thunks: Option<Thunks>,
@@ -116,8 +116,26 @@ impl ProfileBuilder {
 
         let steps = std::mem::take(&mut self.steps).finish();
         let timed_core = self.choose_core(&steps);
-        let mut edges = Vec::from_iter(self.edges);
-        let mut runs = Vec::from_iter(self.runs);
+        let edge_row = |(edge, count)| {
+            (
+                edge,
+                EdgeTotals {
+                    count,
+                    ..EdgeTotals::default()
+                },
+            )
+        };
+        let run_row = |(run, count)| {
+            (
+                run,
+                RunTotals {
+                    count,
+                    cycles: None,
+                },
+            )
+        };
+        let mut edges: Vec<_> = in_order(self.edges).map(edge_row).collect();
+        let mut runs: Vec<_> = in_order(self.runs).map(run_row).collect();
         for (step, tally) in steps {
             let edge = step.edge();
             let count = tally.count;
@@ -301,18 +319,17 @@ impl ProfileBuilder {
 
     fn add_counts(&mut self, counts: &Counts) {
         self.profile.filtered |= counts.filtered;
+        // A process has most of its branches in one thread, and growing by steps takes much longer.
+        self.edges
+            .reserve(counts.edges.len().saturating_sub(self.edges.len()));
+        self.runs
+            .reserve(counts.runs.len().saturating_sub(self.runs.len()));
         for &(edge, count) in counts.edges.iter().filter(|&&(_, count)| count > 0) {
-            *self.edges.entry(edge).or_default() += EdgeTotals {
-                count,
-                ..EdgeTotals::default()
-            };
+            add_to(self.edges.entry(edge).or_default(), count);
             add_to(&mut self.profile.entries, count);
         }
         for &(run, count) in counts.runs.iter().filter(|&&(_, count)| count > 0) {
-            *self.runs.entry(run).or_default() += RunTotals {
-                count,
-                cycles: None,
-            };
+            add_to(self.runs.entry(run).or_default(), count);
         }
     }
 }
@@ -375,6 +392,13 @@ fn run_length(previous: &Branch, next: &Branch) -> Option<u32> {
 
     let length = last.offset.0.checked_sub(first.offset.0)?;
     (length <= LONGEST_RUN).then_some(length as u32)
+}
+
+/// Sorts rows while they are still small.
+fn in_order<K: Ord + Copy>(counts: HashMap<K, u64>) -> impl ExactSizeIterator<Item = (K, u64)> {
+    let mut rows = Vec::from_iter(counts);
+    rows.sort_unstable_by_key(|&(key, _)| key);
+    rows.into_iter()
 }
 
 /// One row for each key, in order. With a million keys, sorting takes far less time and memory than

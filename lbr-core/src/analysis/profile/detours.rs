@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::{EdgeTotals, RunTotals};
 use crate::analysis::counts::add_to;
 use crate::analysis::thunks::Thunks;
 use crate::analysis::thunks::code::{self, ThunkRule};
@@ -18,8 +17,8 @@ use crate::model::{Edge, Place, Run};
 pub(super) fn fold_totals(
     thunks: &mut Thunks,
     followed: &BTreeMap<(Edge, Vec<Edge>), u64>,
-    edges: &mut HashMap<Edge, EdgeTotals>,
-    runs: &mut HashMap<Run, RunTotals>,
+    edges: &mut HashMap<Edge, u64>,
+    runs: &mut HashMap<Run, u64>,
 ) -> u64 {
     let mut folder = DetourFolder {
         edges,
@@ -45,8 +44,8 @@ pub(super) fn fold_totals(
 }
 
 struct DetourFolder<'a> {
-    edges: &'a mut HashMap<Edge, EdgeTotals>,
-    runs: &'a mut HashMap<Run, RunTotals>,
+    edges: &'a mut HashMap<Edge, u64>,
+    runs: &'a mut HashMap<Run, u64>,
     removed: u64,
 }
 
@@ -94,13 +93,13 @@ impl DetourFolder<'_> {
         if sources.is_empty() {
             return junctions;
         }
-        for (&edge, totals) in self.edges.iter() {
+        for (&edge, &count) in self.edges.iter() {
             if sources.contains(&edge.from) {
                 junctions
                     .entry(edge.from)
                     .or_default()
                     .ways_out
-                    .push((edge, totals.count));
+                    .push((edge, count));
             }
             for distance in rule.distances.clone() {
                 let source = Place::new(edge.to.module, edge.to.offset.0.wrapping_add(distance));
@@ -109,7 +108,7 @@ impl DetourFolder<'_> {
                         .entry(source)
                         .or_default()
                         .ways_in
-                        .push((edge, totals.count));
+                        .push((edge, count));
                 }
             }
         }
@@ -118,31 +117,19 @@ impl DetourFolder<'_> {
 
     /// Does nothing unless every hop was counted that often, which a filter may have prevented.
     fn replace(&mut self, hops: &[Edge], edge: Edge, count: u64) {
-        let is_counted = |hop| {
-            self.edges
-                .get(hop)
-                .is_some_and(|totals| totals.count >= count)
-        };
+        let is_counted = |hop| self.edges.get(hop).is_some_and(|&counted| counted >= count);
         if hops.is_empty() || count == 0 || !hops.iter().all(is_counted) {
             return;
         }
 
         for hop in hops {
-            subtract(self.edges, *hop, count, |totals| &mut totals.count);
+            subtract(self.edges, *hop, count);
         }
         for pair in hops.windows(2) {
-            subtract(
-                self.runs,
-                Run::new(pair[0].to, pair[1].from),
-                count,
-                |totals| &mut totals.count,
-            );
+            subtract(self.runs, Run::new(pair[0].to, pair[1].from), count);
         }
 
-        *self.edges.entry(edge).or_default() += EdgeTotals {
-            count,
-            ..EdgeTotals::default()
-        };
+        add_to(self.edges.entry(edge).or_default(), count);
         add_to(
             &mut self.removed,
             count.saturating_mul(hops.len() as u64 - 1),
@@ -154,14 +141,9 @@ fn traffic(edges: &[(Edge, u64)]) -> u128 {
     edges.iter().map(|&(_, count)| u128::from(count)).sum()
 }
 
-/// Takes `count` off the `field` of a row, and drops the row if nothing is left.
-fn subtract<K: Eq + std::hash::Hash, V>(
-    table: &mut HashMap<K, V>,
-    key: K,
-    count: u64,
-    field: fn(&mut V) -> &mut u64,
-) {
-    let Some(left) = table.get_mut(&key).map(field) else {
+/// Takes `count` off a row, and drops the row if nothing is left.
+fn subtract<K: Eq + std::hash::Hash>(table: &mut HashMap<K, u64>, key: K, count: u64) {
+    let Some(left) = table.get_mut(&key) else {
         return;
     };
     *left = left.saturating_sub(count);
