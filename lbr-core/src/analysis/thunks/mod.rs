@@ -22,7 +22,7 @@ pub(super) use code::landing_end;
 use foldhash::HashMap;
 pub use follower::ThunkFollower;
 
-use crate::model::{Branch, BranchKind, Edge, RemovalReason, Removed};
+use crate::model::{Branch, BranchKind, Edge, Place, RemovalReason, Removed};
 use crate::symbols::Symbolizer;
 
 /// The way in, the inner call and the way out.
@@ -30,6 +30,8 @@ const LONGEST_DETOUR: usize = 3;
 
 /// Bounds the memory that remembered answers take.
 const MOST_REMEMBERED: usize = 1 << 16;
+/// A prime, so that aligned code spreads over all the slots.
+const RECENT_SOURCES: usize = 8191;
 
 /// Tells which branches are a detour, and remembers it.
 #[derive(Debug)]
@@ -37,6 +39,8 @@ pub(crate) struct Thunks {
     pub(super) symbols: Symbolizer,
     /// For a branch and the source of the next, the kind of branch that the two stand for.
     known: HashMap<(Edge, Edge), Option<BranchKind>>,
+    /// By a branch's source, the last answer of `may_end_thunk`.
+    recent_sources: Vec<Option<(Place, bool)>>,
 }
 
 /// A stack of branches with its detours folded.
@@ -53,6 +57,7 @@ impl Thunks {
         Self {
             symbols: symbols.clone(),
             known: HashMap::default(),
+            recent_sources: vec![None; RECENT_SOURCES],
         }
     }
 
@@ -100,13 +105,27 @@ impl Thunks {
         Some(Edge::new(first.from, second.to, kind?))
     }
 
+    /// As [`code::may_end_thunk`], but for a hot branch it takes one comparison.
+    fn may_end_thunk(&mut self, source: Place) -> bool {
+        let slot = &mut self.recent_sources[source.offset.0 as usize % RECENT_SOURCES];
+        match *slot {
+            Some((place, answer)) if place == source => answer,
+            _ => {
+                slot.insert((source, code::may_end_thunk(&self.symbols, source)))
+                    .1
+            }
+        }
+    }
+
     /// `None` if there is nothing to fold. `branches` and `removed` are oldest first.
     pub fn fold(&mut self, branches: &[Branch], removed: &[Removed]) -> Option<FoldedStack> {
         // Every imported sample comes this way, and nearly none has a thunk.
-        let mut pairs = branches
-            .windows(2)
-            .filter(|pair| code::may_be_way_out(&pair[0], &pair[1]));
-        if !pairs.any(|pair| self.detour(&[pair[0].edge(), pair[1].edge()]).is_some()) {
+        let is_detour = |pair: &[Branch]| {
+            code::may_be_way_out(&pair[0], &pair[1])
+                && self.may_end_thunk(pair[1].from.place)
+                && self.detour(&[pair[0].edge(), pair[1].edge()]).is_some()
+        };
+        if !branches.windows(2).any(is_detour) {
             return None;
         }
 
