@@ -11,10 +11,11 @@ use crate::shell::messages;
 use crate::shell::output::{Format, OutputArgs};
 use crate::shell::source::{DEFAULT_FILE, ProfilingArgs};
 
-/// Profile a whole run: exact counts in software, sampled branch stacks in hardware
+/// Profile a whole run: exact counts in software, or samples with -F or an LBR
 #[derive(Debug, clap::Args)]
 #[command(before_help = "Examples:
   lbr record -- ./app input
+  lbr record -F 100 -p 4242 --duration 30s
   lbr record --engine software --trips -o loops.lbr -- ./app input
   lbr record -a --event cycles:k --duration 10s")]
 pub struct RecordArgs {

@@ -32,9 +32,13 @@ pub struct ProfilingArgs {
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     period: Option<u64>,
 
-    /// Sample N times a second (hardware)
+    /// Sample about N times a second; with no LBR, the program then runs natively between bursts
     #[arg(short = 'F', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     frequency: Option<u64>,
+
+    /// With -F, record this many branches in each burst (software) [default: 1024]
+    #[arg(long, value_name = "N", requires = "frequency")]
+    burst: Option<usize>,
 
     /// Also gather trip-count histograms, which is slower (software)
     #[arg(long)]
@@ -68,6 +72,7 @@ impl ProfilingArgs {
             .period
             .map(Rate::Period)
             .or(self.frequency.map(Rate::Frequency));
+        record.burst = self.burst;
         record.steps = self.trips;
         let mut request = self.target.request(Mode::Record(record))?;
         let follows_thunks = thunks::are_worth_following(&request);

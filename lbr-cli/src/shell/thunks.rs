@@ -8,7 +8,7 @@ use lbr_core::analysis::ThunkFollower;
 use lbr_core::engine::{Mode, Request, Target};
 use lbr_core::model::Engine;
 
-/// Whether the software engine will record a program that has thunks.
+/// Whether the software engine will count the branches of a program that has thunks.
 pub fn are_worth_following(request: &Request) -> bool {
     let program = match &request.target {
         Target::Command(words) => words.first().and_then(|name| find_program(name)),
@@ -26,7 +26,7 @@ fn is_for_software(request: &Request) -> bool {
         _ => false,
     };
     match request.engine {
-        Some(engine) => engine == Engine::Software,
+        Some(engine) => engine == Engine::Software && !is_sampled,
         None => !is_sampled && request.cpus.is_none() && !has_lbr(),
     }
 }

@@ -26,6 +26,7 @@ mod questions;
 mod races;
 mod recordings;
 mod restricted;
+mod sampling;
 mod snap;
 mod stale_source;
 mod support;

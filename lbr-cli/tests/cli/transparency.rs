@@ -168,6 +168,23 @@ fn a_command_runs_on_natively_once_the_count_is_reached() {
     );
 }
 
+/// What the first process stopped for is translated in advance for the others.
+#[test]
+fn later_processes_of_a_program_have_the_hits_of_the_first() {
+    let script = "for round in 1 2 3; do /bin/echo >/dev/null; done";
+    let mut lbr =
+        command("snap --engine software --on strlen --count all --format json".split(' '));
+    let hits = run(lbr.args(["--", "sh", "-c", script])).json_lines();
+
+    let in_echo: Vec<_> = hits.iter().filter(|hit| hit["comm"] == "echo").collect();
+    let by_process = in_echo.chunk_by(|a, b| a["pid"] == b["pid"]);
+    let counts: Vec<_> = by_process.map(<[_]>::len).collect();
+    assert!(
+        matches!(counts[..], [a, b, c] if a == b && b == c),
+        "{counts:?}"
+    );
+}
+
 #[test]
 fn a_full_code_cache_is_replaced() {
     let source = repository().join("testdata/programs/demo.c");

@@ -45,17 +45,18 @@ pub(super) fn choose(
 /// Whether the request asks for something that the software engine cannot do.
 fn needs_hardware(request: &Request, triggers: Option<&dyn Triggers>) -> bool {
     let is_in_kernel = triggers.is_some_and(|triggers| !triggers.kernel_triggers().is_empty());
-    let is_sampled = match &request.mode {
-        Mode::Record(record) => record.event.is_some() || record.rate.is_some(),
+    let needs_counter = match &request.mode {
+        Mode::Record(record) => record.needs_counter(),
         Mode::Snap(_) => false,
     };
-    request.target == Target::System || request.cpus.is_some() || is_in_kernel || is_sampled
+    request.target == Target::System || request.cpus.is_some() || is_in_kernel || needs_counter
 }
 
 /// Why the software engine suits the request better, even on a machine that has an LBR.
 fn reason_for_software(request: &Request) -> Option<&'static str> {
     match &request.mode {
         Mode::Snap(snap) if snap.route => Some("grouping by path needs each call's whole route"),
+        Mode::Record(record) if record.burst.is_some() => Some("only it samples in bursts"),
         _ => None,
     }
 }

@@ -10,7 +10,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::time::{Duration, SystemTime};
 
-use crate::linux::process::ProcStatus;
+use crate::linux::process::{ProcStatus, ThreadStat};
 use crate::model::{Module, ModuleKind, Modules, StoredSymbol};
 
 /// The most that is read at a time; the largest JITs write a few dozen megabytes.
@@ -188,20 +188,12 @@ impl MapFile {
 
 /// A time shortly before a process started.
 fn start_time(pid: u32) -> Option<SystemTime> {
-    /// Field 22 in proc_pid_stat(5), counted from the one after the name.
-    const START_FIELD: usize = 19;
     /// `USER_HZ` on x86.
     const TICKS_A_SECOND: u64 = 100;
     /// For coarse time stamps, and small corrections of the clock.
     const SLACK: Duration = Duration::from_secs(5);
 
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-    let ticks: u64 = after_name
-        .split_whitespace()
-        .nth(START_FIELD)?
-        .parse()
-        .ok()?;
+    let ticks = ThreadStat::of(pid as i32, pid as i32)?.start_ticks;
     let uptime: f64 = fs::read_to_string("/proc/uptime")
         .ok()?
         .split(' ')

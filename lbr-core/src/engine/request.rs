@@ -128,10 +128,21 @@ pub enum KernelProbe {
 pub struct Record {
     /// The counter to sample on. Hardware only.
     pub event: Option<String>,
-    /// How often to sample. Hardware only.
+    /// How often to sample. The software engine takes only a frequency; without one, it counts every
+    /// branch.
     pub rate: Option<Rate>,
     /// Send every branch, in order, as [`Steps`](crate::model::Steps). Software only.
     pub steps: bool,
+    /// How many branches a sample holds; `None` is 1,024. Software only, and needs a frequency.
+    pub burst: Option<usize>,
+}
+
+impl Record {
+    /// Whether it asks for samples by one of the CPU's counters.
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub(super) fn needs_counter(&self) -> bool {
+        self.event.is_some() || matches!(self.rate, Some(Rate::Period(_)))
+    }
 }
 
 /// How often to sample.

@@ -8,7 +8,7 @@ use super::{RunProfile, Snapshots};
 use crate::analysis::profile::ProfileBuilder;
 use crate::analysis::{ThunkFollower, TripCounter};
 use crate::engine::trigger::{Expression, TriggerSet};
-use crate::engine::{self, Hits, Mode, Record, Request, Snap, Stop, Target, Triggers};
+use crate::engine::{self, Hits, Mode, Rate, Record, Request, Snap, Stop, Target, Triggers};
 use crate::format::{LbrWriter, Origin};
 use crate::model::{BranchKind, Engine, Event, Modules, Sink};
 use crate::symbols::{Search, Symbolizer, Unwinder};
@@ -49,6 +49,7 @@ pub struct Tracer {
     places: Vec<String>,
     condition: Option<String>,
     trips: bool,
+    rate: Option<Rate>,
 }
 
 /// How a [`Tracer`]'s capture ended, and where its result is less than was asked for.
@@ -92,6 +93,7 @@ impl Tracer {
             places: Vec::new(),
             condition: None,
             trips: false,
+            rate: None,
         }
     }
 
@@ -181,6 +183,13 @@ impl Tracer {
         self
     }
 
+    /// Has a profile sampled about this often a second, as `lbr record -F` does. The program then
+    /// runs at nearly its native speed.
+    pub fn sampled(mut self, frequency: u64) -> Self {
+        self.rate = Some(Rate::Frequency(frequency));
+        self
+    }
+
     /// Runs the target, and takes the snapshots that [`on`](Self::on) and
     /// [`on_crash`](Self::on_crash) ask for. It returns when a launched command has ended.
     ///
@@ -246,6 +255,7 @@ impl Tracer {
     pub fn profile(&self) -> Result<(Ending, RunProfile)> {
         let request = self.request(Mode::Record(Record {
             steps: self.trips,
+            rate: self.rate,
             ..Record::default()
         }));
         let symbols = self.symbolizer()?;

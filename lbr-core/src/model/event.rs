@@ -9,7 +9,7 @@ use crate::Result;
 pub enum Event<'a> {
     /// A trigger was hit.
     Snapshot(&'a Snapshot),
-    /// The hardware sampled its branch stack.
+    /// A thread's branches were sampled.
     Sample(&'a Sample),
     /// A thread went on. Only sent on request.
     Steps(Steps<'a>),

@@ -1,10 +1,11 @@
-//! A branch stack that was taken by a counter, and not by a trigger.
+//! A branch stack that was taken by a counter or a clock, and not by a trigger.
 
 use std::sync::Arc;
 
 use super::{Address, Branch, Removed, ThreadId};
 
-/// A branch stack that the hardware took when a counter overflowed.
+/// A branch stack that the hardware took when a counter overflowed, or a burst of the software
+/// engine.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sample {

@@ -65,6 +65,15 @@ fn a_profile_answers_as_a_closures_does_and_can_be_saved() {
 }
 
 #[test]
+fn a_profile_can_be_sampled() {
+    let program = Program::new("engine/sampled.c").flags(["-w"]).build();
+    let tracer = Tracer::command([program.to_str().unwrap(), "cycle", "1"]);
+    let (ending, profile) = tracer.sampled(1000).profile().unwrap();
+    assert!(ending.status.unwrap().success());
+    assert!(!profile.graph("cycle").unwrap().exact && profile.calls_to("step_1") > 0);
+}
+
+#[test]
 fn each_run_gets_the_whole_duration() {
     let duration = Duration::from_millis(300);
     let tracer = Tracer::command(["sleep", "600"]).duration(duration);

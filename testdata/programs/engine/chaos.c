@@ -1,7 +1,7 @@
 // Makes threads, forks, execs, signals, stops, kills and traces its own processes, as a seed decides.
 // What it prints and how it ends depend on the seed alone. A failed call or a wrong value prints FAILED.
 //
-//     chaos SEED idle|restless ptrace|no-ptrace
+//     chaos SEED idle|restless followed|sampled
 //
 // It keeps in step with whoever runs it through standard input and output:
 //
@@ -49,7 +49,7 @@ static const struct scene *choose_scene(bool nested) {
     enum { MOST_WEIGHT = 8 };
     for (;;) {
         const struct scene *scene = &SCENES[below(COUNT(SCENES))];
-        bool is_allowed = (scene->nests || !nested) && (may_ptrace || !scene->uses_ptrace);
+        bool is_allowed = (scene->nests || !nested) && !(is_sampled && scene->uses_ptrace);
         if (below(MOST_WEIGHT) < scene->weight && is_allowed) return scene;
     }
 }
@@ -73,8 +73,8 @@ static struct {
 
 static void exec_and_carry_on(void) {
     char state[64];
-    snprintf(state, sizeof state, "%lu,%d,%d,%d,%d", progress.seed, progress.is_restless, progress.has_begun,
-             progress.round + 1, may_ptrace);
+    snprintf(state, sizeof state, "%lu,%d,%d,%d", progress.seed, progress.is_restless, progress.has_begun,
+             progress.round + 1);
     exec_among_threads("carry-on", state);
 }
 
@@ -133,6 +133,9 @@ static void play_printed_scenes(void) {
 int main(int count, char **words) {
     CHECK(count >= 3);
     own_path = words[0];
+    // The environment hands this on to every program that it starts.
+    if (count > 3 && strcmp(words[3], "sampled") == 0) setenv("CHAOS_IS_SAMPLED", "1", 1);
+    is_sampled = getenv("CHAOS_IS_SAMPLED") != NULL;
     if (strcmp(words[1], "be-idle") == 0) be_idle(NULL);
     if (strcmp(words[1], "exit-with") == 0) {
         some_work();
@@ -142,15 +145,13 @@ int main(int count, char **words) {
 
     if (strcmp(words[1], "carry-on") == 0) {
         int is_restless, has_begun;
-        CHECK(sscanf(words[2], "%lu,%d,%d,%d,%d", &progress.seed, &is_restless, &has_begun, &progress.round,
-                     &may_ptrace) == 5);
+        CHECK(sscanf(words[2], "%lu,%d,%d,%d", &progress.seed, &is_restless, &has_begun, &progress.round) == 4);
         progress.is_restless = is_restless;
         progress.has_begun = has_begun;
     } else {
         CHECK(count == 4);
         progress.seed = strtoul(words[1], NULL, 10);
         progress.is_restless = strcmp(words[2], "restless") == 0;
-        may_ptrace = strcmp(words[3], "ptrace") == 0;
         introduce_self();
     }
 

@@ -101,6 +101,12 @@ fn every_run_ends_as_it_does_natively() {
     settings.try_each_seed(|seed| run::run(seed, &settings));
 }
 
+#[test]
+fn every_sampled_run_ends_as_it_does_natively() {
+    let settings = Settings::from_environment();
+    settings.try_each_seed(|seed| run::run_sampled(seed, &settings));
+}
+
 mod slow {
     use super::*;
 
@@ -110,9 +116,9 @@ mod slow {
         let settings = Settings::from_environment();
         settings.try_each_seed(|seed| {
             let idle =
-                program::run_natively(&program::words(seed, false, true), settings.patience)?;
+                program::run_natively(&program::words(seed, false, false), settings.patience)?;
             let restless =
-                program::run_natively(&program::words(seed, true, true), settings.patience)?;
+                program::run_natively(&program::words(seed, true, false), settings.patience)?;
             if idle == restless {
                 Ok(())
             } else {

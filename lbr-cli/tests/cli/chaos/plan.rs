@@ -19,6 +19,8 @@ pub enum Capture {
     AllReturns,
     GroupBy(&'static str),
     Record,
+    /// `record -F`, with this many branches in a burst.
+    Bursts(u64),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -100,6 +102,19 @@ impl Plan {
         }
     }
 
+    /// The same start and ending, but sampled.
+    pub fn sampling(seed: u64) -> Self {
+        Self {
+            capture: Capture::Bursts(Dice(!seed).pick([16, 1024, 65536])),
+            is_deep: false,
+            ..Self::new(seed, 1)
+        }
+    }
+
+    pub fn samples(&self) -> bool {
+        matches!(self.capture, Capture::Bursts(_))
+    }
+
     /// lbr's arguments, but for the target.
     pub fn arguments(&self, engine: &str) -> Vec<String> {
         let mut line = match self.capture {
@@ -109,6 +124,7 @@ impl Plan {
             Capture::AllReturns => "snap --on work --return --count all".into(),
             Capture::GroupBy(keys) => format!("snap --on work --group-by {keys}"),
             Capture::Record => "record".into(),
+            Capture::Bursts(branches) => format!("-v record -F 5000 --burst {branches}"),
         };
         line += &format!(" --engine {engine} -o {RECORDING}");
         if self.is_deep && self.capture != Capture::Record && engine == "software" {

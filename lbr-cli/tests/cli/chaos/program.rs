@@ -41,12 +41,12 @@ pub fn build() -> &'static Path {
 }
 
 /// The program's command line.
-pub fn words(seed: u64, is_restless: bool, may_ptrace: bool) -> Vec<String> {
+pub fn words(seed: u64, is_restless: bool, is_sampled: bool) -> Vec<String> {
     vec![
         build().display().to_string(),
         seed.to_string(),
         if is_restless { "restless" } else { "idle" }.into(),
-        if may_ptrace { "ptrace" } else { "no-ptrace" }.into(),
+        if is_sampled { "sampled" } else { "followed" }.into(),
     ]
 }
 

@@ -25,7 +25,15 @@ type Verdict = Result<(), String>;
 pub fn run(seed: u64, settings: &Settings) -> Verdict {
     let is_hardware = settings.engine == "hardware";
     let plan = Plan::new(seed, if is_hardware { EMULATED_SLOWNESS } else { 1 });
-    let program = program::words(seed, plan.start == Start::AttachToRestless, true);
+    run_by(plan, seed, settings)
+}
+
+pub fn run_sampled(seed: u64, settings: &Settings) -> Verdict {
+    run_by(Plan::sampling(seed), seed, settings)
+}
+
+fn run_by(plan: Plan, seed: u64, settings: &Settings) -> Verdict {
+    let program = program::words(seed, plan.start == Start::AttachToRestless, plan.samples());
     let native = program::run_natively(&program, settings.patience)?;
 
     let mut run = Run::start(plan, settings, &program);
@@ -163,6 +171,9 @@ impl<'a> Run<'a> {
 
     fn has_attached(&mut self) -> bool {
         let members = self.look_at_lbr();
+        if self.plan.samples() {
+            return self.lbr.stderr().contains("attaching to process");
+        }
         // The hardware engine records without ptrace.
         let samples = self.settings.engine == "hardware" && self.plan.capture == Capture::Record;
         if samples {
@@ -180,6 +191,9 @@ impl<'a> Run<'a> {
 
     /// An lbr that was told to end must do so while the program still runs.
     fn check_while_the_program_waits(&mut self) -> Verdict {
+        if self.plan.ending == Ending::Natural && self.plan.samples() {
+            return Ok(());
+        }
         if self.plan.ending == Ending::Natural {
             // It may have let go all the same, and then it must have tidied up.
             let is_untidy = |pid| !procfs::is_traced(pid) && procfs::maps_shared_memory(pid);
@@ -324,6 +338,7 @@ impl<'a> Run<'a> {
 
         let saw_the_start = self.plan.start == Start::Launch && !self.plan.may_end_early();
         let is_right = match self.plan.capture {
+            Capture::Bursts(_) => !has_counts,
             Capture::Record => has_counts || !saw_the_start || self.settings.engine == "hardware",
             Capture::Count(count) | Capture::CountReturns(count) if snapshots > count => false,
             // The program calls `work` before it prints its second line.

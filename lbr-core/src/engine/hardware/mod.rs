@@ -50,6 +50,12 @@ pub(crate) fn check(
             let cause = "hardware samples a run, and cannot follow every branch of it";
             return Err(unsupported(cause).with_remedy("use `--engine software`"));
         }
+        Mode::Record(record) if record.burst.is_some() => {
+            let cause = "a hardware sample holds what the LBR does, and is no burst";
+            return Err(
+                unsupported(cause).with_remedy("leave out --burst, or use `--engine software`")
+            );
+        }
         Mode::Record(record) => sampling::check(machine, request, record)?,
     }
     // The chosen CPUs must be online.

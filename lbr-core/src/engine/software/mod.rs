@@ -1,15 +1,16 @@
 //! The software engine: it runs the program through a binary translator that records every taken
 //! branch.
 //!
-//! One [`translator`] serves two hosts. [`tracer`] runs it on other processes, through ptrace, and
-//! [`in_process`] on the calling thread. Start with the translator, which shows what becomes of one
-//! branch. The other modules are what the three share:
+//! One [`translator`] serves three hosts. [`tracer`] runs other processes under it from start to
+//! end, [`sampler`] does so for short bursts, and [`in_process`] runs the calling thread. Start with
+//! the translator, which shows what becomes of one branch. The other modules are what they share:
 //!
 //! | Modules | Job |
 //! |---|---|
 //! | [`regions`], [`memory_calls`] | Which memory holds code, and the calls that change that |
 //! | [`area`] | A thread's memory, into which translated code records |
 //! | [`locator`], [`counter`], [`totals`] | From what was recorded to branches and counts |
+//! | [`remote`] | Another process's memory and sandbox, and the calls that it makes for us |
 //! | [`shared`], [`pages`] | Memory that the traced code sees, and memory that is not `malloc`'s |
 //! | [`assembly`] | Shorthand for the hosts' own routines |
 
@@ -21,12 +22,14 @@ mod locator;
 mod memory_calls;
 mod pages;
 mod regions;
+mod remote;
+mod sampler;
 mod shared;
 mod totals;
 mod tracer;
 mod translator;
 
-use super::{Mode, Outcome, Request, Triggers};
+use super::{Mode, Outcome, Rate, Request, Target, Triggers};
 use crate::model::{Modules, Sink};
 use crate::{Error, ErrorKind, Result};
 
@@ -56,6 +59,25 @@ pub(crate) fn run(
             "that needs the hardware engine; `lbr doctor` says whether this machine has it",
         ));
     }
+    if request.target == Target::System {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "the software engine cannot trace the whole system",
+        )
+        .with_remedy("name a command or a process, or use a machine that has an LBR"));
+    }
+
+    if let Mode::Record(record) = &request.mode {
+        if let Some(Rate::Frequency(frequency)) = record.rate {
+            return sampler::run(request, record, frequency, modules, sink);
+        }
+        if record.burst.is_some() {
+            return Err(
+                Error::new(ErrorKind::Usage, "only a run that is sampled has bursts")
+                    .with_remedy("give a frequency too, such as 100"),
+            );
+        }
+    }
     tracer::run(request, triggers, modules, sink)
 }
 
@@ -68,9 +90,9 @@ fn needs_hardware(request: &Request, triggers: Option<&dyn Triggers>) -> Option<
         return Some("choose CPUs");
     }
     if let Mode::Record(record) = &request.mode
-        && (record.event.is_some() || record.rate.is_some())
+        && record.needs_counter()
     {
-        return Some("sample; it counts every branch");
+        return Some("sample by a counter, but only by time, with -F");
     }
     None
 }

@@ -9,7 +9,11 @@ use std::ptr::{self, NonNull};
 use allocator_api2::alloc::{AllocError, Allocator};
 
 pub(super) const PAGE: usize = 4096;
-const HUGE_PAGE: usize = 2 << 20;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
+
+pub(super) fn is_in_same_page(first: u64, second: u64) -> bool {
+    first / PAGE as u64 == second / PAGE as u64
+}
 
 /// An allocator that maps each allocation by itself, for a few large tables.
 #[derive(Debug, Clone, Copy, Default)]

@@ -56,6 +56,18 @@ impl CodeRegions {
         &self.live[self.indices(range)]
     }
 
+    /// Whether every address in `range` is in a region.
+    pub(super) fn cover(&self, range: Range<u64>) -> bool {
+        let mut covered_to = range.start;
+        for region in self.overlapping(range.clone()) {
+            if region.start > covered_to {
+                break;
+            }
+            covered_to = region.end;
+        }
+        covered_to >= range.end
+    }
+
     fn indices(&self, range: Range<u64>) -> Range<usize> {
         let live = &self.live;
         let first = live.partition_point(|region| region.end <= range.start);

@@ -4,6 +4,11 @@ use std::arch::asm;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
+use super::pages::{HUGE_PAGE, PAGE};
+
+/// From include/uapi/asm-generic/mman-common.h.
+const MADV_COLLAPSE: i32 = 25;
+
 /// A store is atomic if it stays within a cache line (Intel SDM vol. 3, "Guaranteed Atomic
 /// Operations"). [`SharedMemory::patch`] keeps to this smaller line.
 pub(super) const PATCH_LINE_BYTES: usize = 16;
@@ -92,6 +97,18 @@ impl SharedMemory {
                 libc::MADV_POPULATE_WRITE,
             )
         };
+    }
+
+    /// Asks for these huge pages to be made, of what is there and of zeros. The kernel may decline,
+    /// and does before Linux 6.1, but not for its settings on huge pages (madvise(2)).
+    pub(super) fn use_huge_pages(&self, offsets: Range<usize>) {
+        // It makes none out of nothing.
+        for start in offsets.clone().step_by(HUGE_PAGE) {
+            self.populate(start..start + PAGE);
+        }
+        let start = self.pointer(offsets.start, offsets.len());
+        // SAFETY: `pointer` checks the bounds, and the advice changes no content.
+        unsafe { libc::madvise(start.cast(), offsets.len(), MADV_COLLAPSE) };
     }
 
     /// Changes four bytes of code that may be running, which must not straddle a multiple of

@@ -39,7 +39,7 @@ pub(super) fn totals(
 
     let mut edges = BTreeMap::<Edge, u64>::new();
     for (entry, count) in counted {
-        // Source 0 counts falling into a block, which is no branch.
+        // Source 0 is no branch.
         if entry.source() == 0 {
             continue;
         }

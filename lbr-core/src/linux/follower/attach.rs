@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::io;
 
-use super::{Follower, OPTIONS, ThreadState};
+use super::{Follower, OPTIONS, StopHandler, ThreadState};
 use crate::Result;
 use crate::linux::process::{ProcStatus, Tracee, attach_error, is_kernel_worker, threads_of};
 
-impl Follower<'_> {
+impl<E: StopHandler + ?Sized> Follower<'_, E> {
     /// Seizes the root's threads until no new one turns up. Those that they make from then on
     /// follow by themselves.
     ///
@@ -31,7 +31,7 @@ impl Follower<'_> {
 
             for tid in new_threads {
                 let Err(error) = self.ticker.until_next_tick(|| Tracee(tid).seize(OPTIONS)) else {
-                    self.note_seized(tid);
+                    self.note_seized(self.root, tid);
                     continue;
                 };
 
@@ -42,7 +42,7 @@ impl Follower<'_> {
                 }
                 if status.is_traced_by_this_thread() && !status.is_zombie() {
                     // A seized thread has made it, or has taken over its id in `exec`.
-                    self.note_seized(tid);
+                    self.note_seized(self.root, tid);
                 }
                 if !status.exists() {
                     // It may have ended in another's `exec`, which now has the root's id.
@@ -69,9 +69,9 @@ impl Follower<'_> {
             .is_some_and(|thread| !matches!(thread.state, ThreadState::Exiting))
     }
 
-    fn note_seized(&mut self, tid: i32) {
-        let wants_stop = self.engine.on_seized(self.root, Tracee(tid));
-        let thread = self.add(tid, self.root, ThreadState::Seized);
+    pub(super) fn note_seized(&mut self, pid: i32, tid: i32) {
+        let wants_stop = self.engine.on_seized(pid, Tracee(tid));
+        let thread = self.add(tid, pid, ThreadState::Seized);
         thread.owes_stop = wants_stop;
         if !wants_stop || Tracee(tid).interrupt().is_ok() {
             return;
@@ -79,8 +79,8 @@ impl Follower<'_> {
 
         // It was in `exec` when it was seized, and has its process's id by now.
         self.threads.remove(&tid);
-        if Tracee(self.root).interrupt().is_ok() {
-            let thread = self.add(self.root, self.root, ThreadState::Seized);
+        if Tracee(pid).interrupt().is_ok() {
+            let thread = self.add(pid, pid, ThreadState::Seized);
             thread.owes_stop = true;
         }
     }

@@ -56,6 +56,8 @@ pub(crate) enum Pace {
     Free,
     /// Until it enters or leaves a system call.
     ToSyscall,
+    /// Until it enters a system call, which is then not made.
+    ToSkippedSyscall,
     /// One instruction, or up to the first one of a signal's handler.
     Step,
 }

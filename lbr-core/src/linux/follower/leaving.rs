@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::{Company, Follower, ThreadState};
+use super::{Company, Follower, StopHandler, ThreadState};
 use crate::linux::process::{ProcStatus, Tracee};
 
 /// How long a thread that is ready to go waits for its company, of which one may be asleep in the
@@ -47,7 +47,7 @@ impl Departure {
     }
 }
 
-impl Follower<'_> {
+impl<E: StopHandler + ?Sized> Follower<'_, E> {
     /// Begins the end, unless it has begun.
     pub(super) fn wind_down(&mut self, why: &str) {
         if self.over_since.is_some() {

@@ -26,6 +26,8 @@
 //! Any thread can die between any two calls (ptrace(2), "Death under ptrace"). A call on it then
 //! fails, or acts on its exit stop. Either way the follower just goes on, and the kernel's next
 //! report puts the state right.
+//!
+//! [`follow`] traces all threads from start to end. [`visit`] seizes one now and then, for sampling.
 
 mod attach;
 mod errand;
@@ -35,7 +37,9 @@ mod restart;
 mod serve;
 mod stop;
 mod ticker;
+mod transfer;
 mod turns;
+mod visiting;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -48,9 +52,13 @@ pub(crate) use handler::{Company, Next, Pace, StopHandler};
 pub(crate) use restart::{next_instruction, start_over, undo_spurious_eintr, will_restart};
 pub(crate) use stop::{ErrandEnd, ThreadStop};
 use ticker::Ticker;
+pub(crate) use transfer::{CutTransfer, is_in_transfer};
 use turns::Turns;
+pub(crate) use visiting::{Visitor, visit};
 
-use super::process::{Launched, ProcStatus, Tracee, attach_error, raise_file_limit, wait_for_any};
+use super::process::{
+    Launched, ProcStatus, Tracee, attach_error, raise_file_limit, wait_for_any, work_so_far,
+};
 use crate::Result;
 
 /// Report every new thread, process and program, and each thread's end, and tell system-call stops
@@ -77,6 +85,29 @@ pub(crate) enum Followee<'a> {
     },
     /// The running process that has a thread with this id.
     Attach(i32),
+}
+
+impl Followee<'_> {
+    /// The id of its process, and the command if it is one. That waits before its `exec`.
+    fn root(self) -> Result<(i32, Option<Launched>)> {
+        match self {
+            Self::Launch {
+                words,
+                divert_stdout,
+            } => {
+                // The calling thread is the command's parent, since the end of the follower's
+                // thread would set off `PR_SET_PDEATHSIG`.
+                let command = Launched::fork(words, divert_stdout)?;
+                log::info!("launching {words:?} as process {}", command.pid);
+                Ok((command.pid, Some(command)))
+            }
+            Self::Attach(tid) => {
+                let pid = ProcStatus::of(tid).number("Tgid").unwrap_or(tid);
+                log::info!("attaching to process {pid}");
+                Ok((pid, None))
+            }
+        }
+    }
 }
 
 /// What became of a launched command.
@@ -125,8 +156,8 @@ struct FollowedThread {
     next_round: turns::Round,
 }
 
-struct Follower<'a> {
-    engine: &'a mut dyn StopHandler,
+struct Follower<'a, E: ?Sized> {
+    engine: &'a mut E,
     ticker: &'a Ticker,
     threads: HashMap<i32, FollowedThread>,
     turns: Turns,
@@ -137,6 +168,8 @@ struct Follower<'a> {
     root_status: Option<ExitStatus>,
     /// The root may still have threads that are not seized.
     is_attaching: bool,
+    /// Threads are traced only for a moment, and the rest of their processes not at all.
+    is_visiting: bool,
     /// Whether any thread may be `Waiting` or `Leaving`, which spares a search after each stop.
     holds_threads: bool,
     /// When the capture was found to be over.
@@ -152,39 +185,13 @@ pub(crate) fn follow(
     engine: &mut dyn StopHandler,
     must_end: impl Fn() -> bool + Sync,
 ) -> Result<Option<LaunchEnd>> {
-    let (root, mut launched) = match followee {
-        Followee::Launch {
-            words,
-            divert_stdout,
-        } => {
-            // The calling thread is the command's parent, since the end of the follower's thread
-            // would set off `PR_SET_PDEATHSIG`.
-            let command = Launched::fork(words, divert_stdout)?;
-            log::info!("launching {words:?} as process {}", command.pid);
-            (command.pid, Some(command))
-        }
-        Followee::Attach(tid) => {
-            let pid = ProcStatus::of(tid).number("Tgid").unwrap_or(tid);
-            log::info!("attaching to process {pid}");
-            (pid, None)
-        }
-    };
+    let (root, mut launched) = followee.root()?;
     // Each traced process takes file descriptors.
     raise_file_limit();
 
     let status = ticker::run_with_ticks(|ticker| {
-        let mut follower = Follower {
-            engine,
-            ticker,
-            threads: HashMap::new(),
-            turns: Turns::default(),
-            last_order: 0,
-            root,
-            root_status: None,
-            is_attaching: launched.is_none(),
-            holds_threads: false,
-            over_since: None,
-        };
+        let mut follower = Follower::new(engine, ticker, root);
+        follower.is_attaching = launched.is_none();
         match &mut launched {
             Some(command) => follower.launch(command)?,
             None => follower.seize_new_threads()?,
@@ -203,7 +210,23 @@ pub(crate) fn follow(
     }
 }
 
-impl Follower<'_> {
+impl<'a, E: StopHandler + ?Sized> Follower<'a, E> {
+    fn new(engine: &'a mut E, ticker: &'a Ticker, root: i32) -> Self {
+        Self {
+            engine,
+            ticker,
+            threads: HashMap::new(),
+            turns: Turns::default(),
+            last_order: 0,
+            root,
+            root_status: None,
+            is_attaching: false,
+            is_visiting: false,
+            holds_threads: false,
+            over_since: None,
+        }
+    }
+
     fn launch(&mut self, command: &mut Launched) -> Result<()> {
         Tracee(self.root)
             .seize(OPTIONS)
@@ -250,6 +273,10 @@ impl Follower<'_> {
         }
 
         self.wind_down("no thread is left");
+        self.forget_all();
+    }
+
+    fn forget_all(&mut self) {
         for (tid, _) in self.threads.drain() {
             self.engine.on_gone(tid, None);
         }
@@ -305,10 +332,10 @@ impl Follower<'_> {
                 continue;
             }
 
-            let work_before = turns::work_so_far();
+            let work_before = work_so_far();
             self.serve(tracee, status);
             if let Some(thread) = self.threads.get_mut(&tracee.0) {
-                thread.next_round = turns::next_round(round, turns::work_so_far() - work_before);
+                thread.next_round = turns::next_round(round, work_so_far() - work_before);
             }
         }
     }

@@ -15,7 +15,7 @@ const ERESTARTNOHAND: i64 = 514;
 const ERESTART_RESTARTBLOCK: i64 = 516;
 
 /// These fail with `EINTR` whatever woke them, always or when they have a timeout (signal(7)).
-const NEVER_RESTARTED: [i64; 21] = [
+const NEVER_RESTARTED: [i64; 26] = [
     SYS_epoll_wait,
     SYS_epoll_pwait,
     SYS_epoll_pwait2,
@@ -37,6 +37,11 @@ const NEVER_RESTARTED: [i64; 21] = [
     SYS_sendmsg,
     SYS_sendmmsg,
     SYS_sendfile,
+    SYS_connect,
+    SYS_splice,
+    SYS_tee,
+    SYS_preadv2,
+    SYS_pwritev2,
 ];
 
 /// Whether a thread was interrupted in a system call that the kernel will run again.
@@ -45,6 +50,11 @@ pub(crate) fn will_restart(registers: &Registers) -> bool {
         error_of_call(registers),
         Some(ERESTARTSYS | ERESTARTNOINTR | ERESTARTNOHAND | ERESTART_RESTARTBLOCK)
     )
+}
+
+/// Whether the call that a thread is leaving has done nothing, because the thread was woken.
+pub(super) fn was_interrupted(registers: &Registers) -> bool {
+    will_restart(registers) || error_of_call(registers) == Some(EINTR.into())
 }
 
 /// The negated result of the system call that a thread is leaving, if it is leaving one.

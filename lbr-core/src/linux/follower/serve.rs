@@ -8,10 +8,10 @@ use std::io;
 
 use super::errand::{ErrandProgress, ErrandUnderway};
 use super::leaving::Departure;
-use super::{Follower, Next, Pace, ThreadState, ThreadStop, undo_spurious_eintr};
+use super::{Follower, Next, Pace, StopHandler, ThreadState, ThreadStop, undo_spurious_eintr};
 use crate::linux::process::{ProcStatus, Tracee, WaitStatus};
 
-impl Follower<'_> {
+impl<E: StopHandler + ?Sized> Follower<'_, E> {
     pub(super) fn serve(&mut self, tracee: Tracee, status: WaitStatus) {
         let tid = tracee.0;
         match status {
@@ -25,6 +25,11 @@ impl Follower<'_> {
                 if tid == self.root {
                     self.root_status = Some(exit);
                 }
+            }
+            WaitStatus::Exiting if self.is_visiting => {
+                // A main thread would stay ours for as long as its process has others.
+                self.engine.on_exiting(tracee);
+                self.detach(tracee, 0);
             }
             WaitStatus::Exiting => {
                 self.thread(tid).state = ThreadState::Exiting;
@@ -218,6 +223,7 @@ fn resume(tracee: Tracee, pace: Pace, signal: i32) -> io::Result<()> {
     match pace {
         Pace::Free => tracee.resume(signal),
         Pace::ToSyscall => tracee.resume_to_syscall(signal),
+        Pace::ToSkippedSyscall => tracee.resume_to_skipped_syscall(signal),
         Pace::Step => tracee.step(signal),
     }
 }

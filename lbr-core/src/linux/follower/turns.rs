@@ -15,18 +15,6 @@ const QUICK_STOP: Duration = Duration::from_millis(1);
 /// symbols.
 const MOST_ROUNDS_OUT: u128 = 16;
 
-/// The CPU time of the calling thread. Time on the clock would count against a thread that preempts
-/// the tracer.
-pub(super) fn work_so_far() -> Duration {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: `time` is valid for the write.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
 pub(super) type Round = u64;
 
 /// The round in which a thread is due again, after a stop in `round` that `took` so long to serve.

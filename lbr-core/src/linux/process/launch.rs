@@ -84,6 +84,14 @@ impl Launched {
         has_ended.then(|| ExitStatus::from_raw(status))
     }
 
+    /// Reaps a child that is ending.
+    pub(crate) fn wait(&self) {
+        // SAFETY: the child is ours, and no status is written.
+        while unsafe { libc::waitpid(self.pid, std::ptr::null_mut(), 0) } == -1
+            && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+        {}
+    }
+
     /// Whether the `exec` worked. Blocks until the child has tried it.
     pub(crate) fn exec_result(&mut self) -> Result<()> {
         let mut errno = [0; 4];
@@ -114,12 +122,8 @@ impl Drop for Launched {
     fn drop(&mut self) {
         if self.go.is_some() {
             // SAFETY: the child is ours and has not been reaped, so the id is still its own.
-            unsafe {
-                libc::kill(self.pid, libc::SIGKILL);
-                while libc::waitpid(self.pid, std::ptr::null_mut(), 0) == -1
-                    && *libc::__errno_location() == libc::EINTR
-                {}
-            }
+            unsafe { libc::kill(self.pid, libc::SIGKILL) };
+            self.wait();
         }
     }
 }

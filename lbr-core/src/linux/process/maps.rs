@@ -33,6 +33,7 @@ pub(crate) fn restore_moved_code(tid: i32, text: &[u8]) -> Vec<u8> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct MapsLine<'a> {
     pub(crate) range: Range<u64>,
+    pub(crate) readable: bool,
     pub(crate) writable: bool,
     pub(crate) executable: bool,
     pub(crate) shared: bool,
@@ -58,11 +59,12 @@ impl<'a> MapsLine<'a> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut ends = fields.next()?.split(|&byte| byte == b'-');
         let range = number(ends.next()?, 16)?..number(ends.next()?, 16)?;
-        let [_, write, execute, share] = fields.next()? else {
+        let [read, write, execute, share] = fields.next()? else {
             return None;
         };
         Some(Self {
             range,
+            readable: *read == b'r',
             writable: *write == b'w',
             executable: *execute == b'x',
             shared: *share == b's',
@@ -83,6 +85,15 @@ impl<'a> MapsLine<'a> {
     /// Whether it is neither a file nor the kernel's own code, such as `[vdso]` and `[vsyscall]`.
     pub(crate) fn may_be_jit(&self) -> bool {
         !self.is_file() && !self.name.starts_with(b"[v")
+    }
+
+    /// Whether its file has code that the kernel must know by address.
+    pub(crate) fn has_restartable_sequences(&self, tid: i32) -> bool {
+        let Ok(file) = File::open(self.file(tid)) else {
+            return false;
+        };
+        let bytes = object::ReadCache::new(file);
+        object::File::parse(&bytes).is_ok_and(|elf| elf.section_by_name("__rseq_cs").is_some())
     }
 
     fn path(&self) -> &'a Path {
@@ -191,18 +202,11 @@ impl KeptFile {
     }
 }
 
-/// Whether any module of a process has code that the kernel must know by address.
+/// Whether any module of a process has restartable sequences.
 pub(crate) fn has_restartable_sequences(tid: i32) -> bool {
     let maps = read_maps(tid).unwrap_or_default();
-    for line in MapsLine::all(&maps).filter(|line| line.executable && line.is_file()) {
-        if let Ok(file) = File::open(line.file(tid))
-            && let Ok(elf) = object::File::parse(&object::ReadCache::new(file))
-            && elf.section_by_name("__rseq_cs").is_some()
-        {
-            return true;
-        }
-    }
-    false
+    MapsLine::all(&maps)
+        .any(|line| line.executable && line.is_file() && line.has_restartable_sequences(tid))
 }
 
 /// Every 64-bit process has the same vDSO as this one.

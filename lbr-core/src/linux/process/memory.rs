@@ -51,6 +51,12 @@ impl ProcessMemory {
         self.bytes.read_at(buffer, address).unwrap_or(0)
     }
 
+    /// Whether its program has ended or been replaced. A read then gives nothing, where one of an
+    /// unmapped address would fail (`mem_rw` in fs/proc/base.c).
+    pub(crate) fn is_gone(&self) -> bool {
+        matches!(self.bytes.read_at(&mut [0], 0), Ok(0))
+    }
+
     pub(crate) fn read_word(&self, address: u64) -> io::Result<u64> {
         let mut bytes = [0; 8];
         self.bytes.read_exact_at(&mut bytes, address)?;

@@ -4,10 +4,13 @@ mod launch;
 mod maps;
 mod memory;
 mod ptrace;
+mod signals;
+mod stat;
 mod status;
 
-use std::fs;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
 
 pub(crate) use launch::Launched;
 pub(crate) use maps::{
@@ -18,6 +21,8 @@ pub(crate) use ptrace::{
     NO_SYSCALL, Registers, SYSCALL_BYTES, Tracee, VectorState, WaitStatus, attach_error,
     wait_for_any,
 };
+pub(crate) use signals::{SignalAction, is_raised};
+pub(crate) use stat::ThreadStat;
 pub(crate) use status::{ProcStatus, signal_bit};
 
 use crate::base::bytes::ByteReader;
@@ -42,20 +47,17 @@ fn ids_in(folder: &str) -> Vec<i32> {
         .collect()
 }
 
-/// Whether a thread runs only kernel code on its process's behalf, as the workers of io_uring and
-/// vhost do.
+/// The processes that a thread has made, and that have not been waited for. It fails if the thread
+/// has gone, or the kernel was built without `CONFIG_PROC_CHILDREN`.
+pub(crate) fn children_of(pid: i32, tid: i32) -> io::Result<Vec<i32>> {
+    let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/children"))?;
+    let ids = text.split_whitespace();
+    Ok(ids.filter_map(|id| id.parse().ok()).collect())
+}
+
+/// Whether a thread runs only kernel code on its process's behalf.
 pub(crate) fn is_kernel_worker(tid: i32) -> bool {
-    // From include/linux/sched.h.
-    const PF_IO_WORKER: u64 = 0x10;
-    const PF_USER_WORKER: u64 = 0x4000;
-    // The name comes before the last parenthesis, and the flags are the seventh field after it
-    // (proc_pid_stat(5)).
-    let stat = fs::read(format!("/proc/{tid}/stat")).unwrap_or_default();
-    let stat = String::from_utf8_lossy(&stat);
-    let flags = stat
-        .rsplit_once(')')
-        .and_then(|(_, fields)| fields.split_whitespace().nth(6)?.parse::<u64>().ok());
-    flags.is_some_and(|flags| flags & (PF_IO_WORKER | PF_USER_WORKER) != 0)
+    ThreadStat::of(tid, tid).is_some_and(|stat| stat.is_kernel_worker())
 }
 
 /// A thread's name.
@@ -101,4 +103,16 @@ pub(crate) fn monotonic_ns() -> u64 {
     // SAFETY: `now` is valid for the write.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// The CPU time of the calling thread. Time on the clock would also count that of any thread which
+/// preempts it.
+pub(crate) fn work_so_far() -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

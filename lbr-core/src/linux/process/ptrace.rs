@@ -23,9 +23,10 @@ pub(crate) struct VectorState {
     bytes: Vec<u8>,
 }
 
-/// The register sets of `xsave` and of `fxsave`, from include/uapi/linux/elf.h.
+/// The register sets of `xsave`, of `fxsave` and of the shadow stack, from include/uapi/linux/elf.h.
 const NT_X86_XSTATE: usize = 0x202;
 const NT_PRFPREG: usize = 2;
+const NT_X86_SHSTK: usize = 0x204;
 /// With AMX, the largest so far, it takes 11 KiB.
 const MOST_VECTOR_BYTES: usize = 64 << 10;
 
@@ -157,6 +158,11 @@ impl Tracee {
         self.request(libc::PTRACE_SYSCALL, signal as usize)
     }
 
+    /// Lets it run until it enters a system call, which the kernel then does not make.
+    pub(crate) fn resume_to_skipped_syscall(self, signal: i32) -> io::Result<()> {
+        self.request(libc::PTRACE_SYSEMU, signal as usize)
+    }
+
     /// Leaves it in its group stop, from which `SIGCONT` wakes it.
     pub(crate) fn listen(self) -> io::Result<()> {
         self.request(libc::PTRACE_LISTEN, 0)
@@ -219,6 +225,23 @@ impl Tracee {
         };
         // SAFETY: the request only reads the buffer.
         unsafe { self.request_at(libc::PTRACE_SETREGSET, *set, &raw mut buffer) }
+    }
+
+    /// The kernel gives out the pointer of a shadow stack only if there is one (`ssp_get` in
+    /// arch/x86/kernel/fpu/regset.c).
+    pub(crate) fn has_shadow_stack(self) -> bool {
+        let mut pointer = 0u64;
+        let mut buffer = libc::iovec {
+            iov_base: (&raw mut pointer).cast(),
+            iov_len: size_of_val(&pointer),
+        };
+        // SAFETY: the request fills at most the buffer.
+        unsafe { self.request_at(libc::PTRACE_GETREGSET, NT_X86_SHSTK, &raw mut buffer) }.is_ok()
+    }
+
+    /// Whether it has syscall user dispatch on, as far as the kernel tells.
+    pub(crate) fn dispatches_syscalls(self) -> bool {
+        self.dispatch_settings().is_ok_and(|[mode, ..]| mode != 0)
     }
 
     /// One of its seccomp filters, if we have `CAP_SYS_ADMIN` and no filter of our own.

@@ -41,6 +41,11 @@ impl ProcStatus {
         self.bits(set) & signal_bit(signal) != 0
     }
 
+    /// Whether it has a seccomp filter, or is in strict mode.
+    pub(crate) fn has_seccomp(&self) -> bool {
+        self.number("Seccomp").is_some_and(|mode| mode != 0)
+    }
+
     pub(crate) fn is_zombie(&self) -> bool {
         self.field("State")
             .is_some_and(|state| state.starts_with(['Z', 'X']))

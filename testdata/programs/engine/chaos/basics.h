@@ -35,7 +35,8 @@ typedef unsigned long number;
 enum { FAILED_STATUS = 100 };
 
 static char *own_path;
-static int may_ptrace;
+// A sampler traces a thread only for moments, in which no other tracer can have it.
+static int is_sampled;
 
 // Prints a line in one write, with no buffer for a fork to copy.
 __attribute__((format(printf, 1, 2))) static void say(const char *format, ...) {
@@ -200,6 +201,7 @@ static bool file_holds(const char *path, const char *text) {
 
 // Once a process has been let go, nobody is left to take lbr's memory out of it.
 static void check_nothing_is_left_mapped(void) {
+    if (is_sampled) return;
     if (!file_holds("/proc/self/status", "Threads:\t1\n")) return;
     if (!file_holds("/proc/self/status", "TracerPid:\t0\n")) return;
     CHECK(!file_holds("/proc/self/maps", "/SYSV"));

@@ -95,6 +95,7 @@ impl<'a> SampleReader<'a> {
         let is_anonymous = name.starts_with(b"//anon") || name.starts_with(b"/memfd:");
         let line = MapsLine {
             range: mmap.start..mmap.start + mmap.length,
+            readable: true,
             writable: false,
             executable: true,
             shared: false,

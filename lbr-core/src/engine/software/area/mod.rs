@@ -11,7 +11,7 @@
 //! |---|---|
 //! | Ring | Half the offset from `gs` of the next [`BranchEntry`]. It wraps by staying in a byte |
 //! | Stream | The same, but negative. The stream is full when it reaches 0 |
-//! | Count | The source of the next branch. The stream's own cursor stays in a slot |
+//! | Count | The source of an indirect branch. The stream's own cursor stays in a slot |
 
 mod calls;
 mod entry;
@@ -41,7 +41,7 @@ const HIT_BATCH: usize = 2048;
 /// The slots, and above them the stack on which routines run.
 const SLOTS_BYTES: usize = 2 * PAGE;
 
-/// The offset from `gs` of the sources' counters. That of source 0 counts what is no branch.
+/// The offset from `gs` of the sources' counters.
 pub(crate) const COUNTERS: u32 = SLOTS_BYTES as u32;
 
 /// Which parts an [`ThreadArea`] has.
@@ -266,6 +266,11 @@ impl ThreadArea {
     /// Empties the stream.
     pub(crate) fn rewind(&mut self) {
         *self.buffer_cursor() = self.first_cursor();
+    }
+
+    /// Empties the stream, and has it be full after this many entries.
+    pub(crate) fn leave_room_for(&mut self, entries: usize) {
+        *self.buffer_cursor() = (entries as u64 * CURSOR_STEP).wrapping_neg();
     }
 
     /// The ring's older and newer entries, each oldest first. Those that were never written have

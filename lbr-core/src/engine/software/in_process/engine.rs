@@ -23,7 +23,7 @@ use crate::engine::software::translator::x86::{
     ABSOLUTE_REACH, Gpr, R8, R9, R10, R11, RAX, RDI, RDX, RSI, SYSCALL_BYTES,
 };
 use crate::engine::software::translator::{
-    EXIT_LEFT, ExitReason, Refusal, TABLE_BYTES, Translator, TranslatorOptions, take_cursor,
+    EXIT_LEFT, ExitReason, Refusal, Translator, TranslatorOptions, take_cursor,
 };
 use crate::linux::process::has_restartable_sequences;
 use crate::{Error, ErrorKind, Result};
@@ -68,12 +68,12 @@ impl ThreadEngine {
         // The tables, a page for the routines and a page for the stubs.
         let mut host = InProcessHost::new();
         let mut low = host
-            .map_near(0, TABLE_BYTES + 2 * PAGE)
+            .map_near(0, options.table_bytes() + 2 * PAGE)
             .map_err(cannot_map)?;
         if low.addresses().end > ABSOLUTE_REACH {
             return Err(cannot_map(io::ErrorKind::OutOfMemory.into()));
         }
-        let tables = low.take(TABLE_BYTES);
+        let tables = low.take(options.table_bytes());
         let routines = low.take(PAGE);
         let spawn_stubs = SpawnStubs::new(low);
 
@@ -281,6 +281,7 @@ impl ThreadEngine {
         match reason {
             ExitReason::Untranslated => self.scans.before_translating(),
             ExitReason::StreamFull => {}
+            ExitReason::Replaced => unreachable!("this host has only mutable code verified"),
             ExitReason::Stale { unit } => self.cache.translator.forget_unit(unit),
             ExitReason::Syscall { instruction } => {
                 return self.on_syscall(pc, instruction, registers);

@@ -7,7 +7,7 @@
 //!
 //! # Map
 //!
-//! Each module uses only those below it.
+//! Each module uses only those below it, and [`remote`](super::remote).
 //!
 //! | Part | Module | Holds |
 //! |---|---|---|
@@ -17,9 +17,7 @@
 //! | | [`trail`] | One thread's branches, and how they become snapshots and counts |
 //! | | [`space`] | One address space: its code cache, modules and probes |
 //! | | [`capture`] | What all processes share: the plan, the sites, the sink |
-//! | | [`process`] | A process's memory and sandbox, and the calls that it makes for us |
 //! | Generated code | [`routines`] | The gate, and the routines that probes call |
-//! | Basics | [`holdup`], [`abi`] | Why work is unfinished; conventions of x86-64 Linux |
 //!
 //! # Words
 //!
@@ -55,13 +53,10 @@
 //! ```
 //!
 //! The work on a stopped thread is a [`thread::StopTask`], such as `Enter` or `Deliver`. The tracer
-//! never waits: a task that needs an errand or another thread returns a [`holdup::Holdup`], and is
-//! run again from its start afterwards. A thread can be killed in any state.
+//! never waits: a task that needs an errand or another thread returns a `Holdup`, and is run
+//! again from its start afterwards. A thread can be killed in any state.
 
-mod abi;
 mod capture;
-mod holdup;
-mod process;
 mod roster;
 mod routines;
 mod space;
@@ -72,9 +67,9 @@ mod trail;
 use capture::TracerCapture;
 use roster::SoftwareTracer;
 
+use crate::Result;
 use crate::engine::{Outcome, Request, Target, Triggers, following};
 use crate::model::{Engine, Modules, Sink};
-use crate::{Error, ErrorKind, Result};
 
 pub(super) fn run(
     request: &Request,
@@ -82,14 +77,6 @@ pub(super) fn run(
     modules: &Modules,
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
-    if request.target == Target::System {
-        return Err(Error::new(
-            ErrorKind::Unsupported,
-            "the software engine cannot trace the whole system",
-        )
-        .with_remedy("name a command or a process, or use a machine that has an LBR"));
-    }
-
     let triggers = triggers.map(|triggers| triggers as _);
     let mut capture = TracerCapture::new(request, triggers, modules, sink)?;
     if let Target::Process(pid) = request.target {

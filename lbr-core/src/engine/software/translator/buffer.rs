@@ -4,11 +4,13 @@
 //! iced-x86's encoder allocates, so it cannot be used here; a test decodes these with it instead.
 
 use super::opcodes as op;
+use super::pad_table::PadTableAddresses;
 use super::x86::{
     DISP32_BYTES, GS, Gpr, ModRm, R10, RCX, REX, REX_B, REX_R, REX_W, RSP, SIB_ABSOLUTE, low_bits,
     rex_bit_for, rex_bits_of_operand,
 };
 use crate::engine::software::area::slot;
+use crate::engine::software::pages::HUGE_PAGE;
 use crate::engine::software::shared::{PATCH_LINE_BYTES, SharedMemory};
 
 /// Memory that is filled from its start.
@@ -36,11 +38,22 @@ impl CodeBuffer {
     /// too.
     pub(super) fn populate_ahead(&mut self) {
         const STEP: usize = 64 << 10;
-        if self.used + STEP / 4 > self.populated {
-            let start = self.populated.max(self.used / STEP * STEP);
-            self.populated = (start + STEP).min(self.memory.len());
-            self.memory.populate(start..self.populated);
+        /// Less code than this is not worth clearing a huge page for.
+        const WORTH_A_HUGE_PAGE: usize = HUGE_PAGE / 2;
+        if self.used + STEP / 4 <= self.populated {
+            return;
         }
+
+        let start = self.populated.max(self.used / STEP * STEP);
+        let huge_start = start / HUGE_PAGE * HUGE_PAGE;
+        if start >= WORTH_A_HUGE_PAGE && huge_start + HUGE_PAGE <= self.memory.len() {
+            self.populated = huge_start + HUGE_PAGE;
+            self.memory.use_huge_pages(huge_start..self.populated);
+        } else {
+            self.populated = (start + STEP).min(self.memory.len());
+        }
+        self.memory
+            .populate(start.min(self.populated)..self.populated);
     }
 
     /// The address of the next byte, as the traced code sees it.
@@ -183,10 +196,13 @@ impl CodeBuffer {
         self.put_relative(&op::JMP_RIP_RELATIVE, literal);
     }
 
-    /// `movzx ecx, r10w; jmp [table + rcx*8]`
-    pub(super) fn jump_through_table(&mut self, table: u32) {
-        self.put(&op::MOVZX_ECX_R10W);
-        self.put_with(&op::JMP_TABLE_RCX, table);
+    /// Jumps through the slot for the target in `r10`, whose index it puts in `rcx`.
+    pub(super) fn jump_through_table(&mut self, table: PadTableAddresses) {
+        match table.mask {
+            Some(mask) => self.put_with(&op::MASK_R10D_INTO_ECX, mask),
+            None => self.put(&op::MOVZX_ECX_R10W),
+        }
+        self.put_with(&op::JMP_TABLE_RCX, table.slots);
     }
 
     /// Calls the routine whose address is at `vector`, on the thread's private stack.
@@ -227,14 +243,20 @@ mod tests {
     fn lookups_decode_as_intended() {
         let text = disassemble(|code| {
             code.store(8, R10);
-            code.jump_through_table(0x2000);
+            for mask in [None, Some(0x4000)] {
+                code.jump_through_table(PadTableAddresses {
+                    slots: 0x2000,
+                    mask,
+                });
+            }
             code.add_to_r10_in_rcx(5u64.wrapping_neg());
             code.add_to_r10_in_rcx(1 << 40);
             code.jump_through(0x3000);
         });
         assert_eq!(
             text,
-            "mov gs:[8],r10; movzx ecx,r10w; jmp qword ptr [rcx*8+2000h]; lea rcx,[r10-5]; \
+            "mov gs:[8],r10; movzx ecx,r10w; jmp qword ptr [rcx*8+2000h]; \
+             pext ecx,r10d,[4000h]; jmp qword ptr [rcx*8+2000h]; lea rcx,[r10-5]; \
              mov rcx,10000000000h; lea rcx,[rcx+r10]; jmp qword ptr [3000h]; "
         );
     }

@@ -1,6 +1,6 @@
 //! What the translator needs to know about one of the program's instructions.
 
-use iced_x86::{Code, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 
 use super::exit::Refusal;
 use super::x86::{ConditionCode, DISP32_BYTES};
@@ -72,17 +72,17 @@ pub(super) struct DecodedInstruction {
     /// It needs the program's value of `r11`, in place of the cursor.
     pub(super) uses_r11: bool,
     pub(super) may_write_r11: bool,
-    /// Its first operand is in memory.
+    /// It may store to memory other than the stack.
     pub(super) may_write_memory: bool,
     flags: FlagUse,
 }
 
-/// What an instruction makes of the arithmetic flags that it finds. Only the commonest are told
-/// apart.
+/// What an instruction makes of the arithmetic flags that it finds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum FlagUse {
     Overwritten,
-    Untouched,
+    /// It may overwrite some of them.
+    NotRead,
     MayBeRead,
 }
 
@@ -92,18 +92,29 @@ pub(super) fn flags_are_dead(run: &[DecodedInstruction]) -> bool {
         match instruction.flags {
             FlagUse::Overwritten => return true,
             FlagUse::MayBeRead => return false,
-            FlagUse::Untouched => {}
+            FlagUse::NotRead => {}
         }
     }
     false
 }
 
-fn flags_of(mnemonic: Mnemonic) -> FlagUse {
+/// Whether it makes a system call, traps, or may set the trap flag. A fault is another matter, since
+/// that can be undone.
+pub(super) fn may_enter_kernel(flow: InstructionFlow, instruction: &Instruction) -> bool {
+    matches!(flow, InstructionFlow::Syscall | InstructionFlow::Trap)
+        || matches!(instruction.mnemonic(), Mnemonic::Popf | Mnemonic::Popfq)
+}
+
+#[inline]
+fn flags_of(instruction: &Instruction) -> FlagUse {
     use Mnemonic::*;
-    match mnemonic {
-        Cmp | Test | Add | Sub | And | Or | Xor | Neg => FlagUse::Overwritten,
-        Mov | Movzx | Movsx | Movsxd | Lea | Push | Pop | Nop | Endbr64 | Cdqe | Movaps
-        | Movups | Movdqa | Movdqu | Movq | Movd | Pxor => FlagUse::Untouched,
+    match instruction.mnemonic() {
+        Cmp | Test | Add | Sub | And | Or | Xor | Neg | Comisd | Comiss | Ucomisd | Ucomiss => {
+            FlagUse::Overwritten
+        }
+        // The commonest, which need no look at a table.
+        Mov | Lea | Push | Pop => FlagUse::NotRead,
+        _ if instruction.rflags_read() == RflagsBits::NONE => FlagUse::NotRead,
         _ => FlagUse::MayBeRead,
     }
 }
@@ -127,7 +138,7 @@ impl DecodedInstruction {
             may_write_r11: false,
             may_write_memory: false,
             flags: match flow {
-                Next | Nop => flags_of(instruction.mnemonic()),
+                Next | Nop => flags_of(instruction),
                 _ => FlagUse::MayBeRead,
             },
         };
@@ -147,7 +158,9 @@ impl DecodedInstruction {
             || is_r11(instruction.memory_index());
 
         // iced-x86 lists the kinds of memory operand last, from this one on.
-        self.may_write_memory = instruction.op0_kind() >= OpKind::MemorySegSI;
+        self.may_write_memory = instruction.op0_kind() >= OpKind::MemorySegSI
+            && instruction.memory_base() != Register::RSP
+            && !matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test);
 
         if instruction.is_ip_rel_memory_operand() {
             self.target = instruction.ip_rel_memory_address();

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use iced_x86::Instruction;
 
-use super::decode::{DecodedInstruction, InstructionFlow};
+use super::decode::{DecodedInstruction, InstructionFlow, may_enter_kernel};
+use super::exit::Refusal;
 use super::host::TranslatorHost;
 use crate::arch::decode::{MAX_INSTRUCTION_BYTES, decoder_at};
-use crate::engine::software::pages::{PAGE, PageVec, filled_page_vec, page_vec};
+use crate::engine::software::pages::{PAGE, PageVec, filled_page_vec, is_in_same_page, page_vec};
 use crate::engine::software::regions::{CodeRegion, VSYSCALL_PAGE};
 
 /// Jumps are followed within this many bytes around the start.
@@ -19,8 +20,8 @@ const MAX_INSTRUCTIONS: usize = 2048;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum UnitExtent {
     Function,
-    /// Up to the first unconditional branch.
-    Straight,
+    /// As much of a function as jumps lead to within the start's page.
+    Page,
     Instruction,
 }
 
@@ -34,6 +35,7 @@ struct UnitBounds<F> {
 
 /// The instructions to translate next. Its buffers are used again and again.
 pub(super) struct TranslationUnit {
+    stays_out_of_kernel: bool,
     window: CodeWindow,
     notes: AddressNotes,
     /// Addresses at which a block must start, and which are still to be looked at.
@@ -45,8 +47,9 @@ pub(super) struct TranslationUnit {
 }
 
 impl TranslationUnit {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(stays_out_of_kernel: bool) -> Self {
         Self {
+            stays_out_of_kernel,
             window: CodeWindow::new(),
             notes: AddressNotes::new(),
             pending: page_vec(),
@@ -70,15 +73,19 @@ impl TranslationUnit {
         self.instructions.clear();
         self.runs.clear();
 
-        let is_function = extent == UnitExtent::Function;
+        let is_in_extent = |pc: u64| match extent {
+            UnitExtent::Function => true,
+            UnitExtent::Page => is_in_same_page(pc, start),
+            UnitExtent::Instruction => false,
+        };
         let addresses = region.start.max(base)..region.end.min(base + WINDOW as u64);
         let bounds = UnitBounds {
             addresses: addresses.clone(),
             most_instructions: match extent {
                 UnitExtent::Instruction => 1,
-                UnitExtent::Function | UnitExtent::Straight => MAX_INSTRUCTIONS,
+                UnitExtent::Function | UnitExtent::Page => MAX_INSTRUCTIONS,
             },
-            should_follow: |pc| is_function && addresses.contains(&pc) && !is_translated(pc),
+            should_follow: |pc| is_in_extent(pc) && addresses.contains(&pc) && !is_translated(pc),
         };
 
         self.pending.push(start);
@@ -88,7 +95,7 @@ impl TranslationUnit {
                 self.decode_run(host, pc, &bounds);
                 self.runs.push(first..self.instructions.len());
             }
-            if is_function && self.notes.has(pc, DECODED) {
+            if extent != UnitExtent::Instruction && self.notes.has(pc, DECODED) {
                 self.notes.add(pc, LABEL);
             }
         }
@@ -113,7 +120,10 @@ impl TranslationUnit {
             // The last instruction of these bytes may be cut short, so it waits for the next read.
             while pc == first || decoder.position() + MAX_INSTRUCTION_BYTES <= bytes.len() {
                 let rest = &bytes[decoder.position()..];
-                let decoded = DecodedInstruction::new(&mut decoder, &mut scratch, rest);
+                let mut decoded = DecodedInstruction::new(&mut decoder, &mut scratch, rest);
+                if self.stays_out_of_kernel && may_enter_kernel(decoded.flow, &scratch) {
+                    decoded.flow = InstructionFlow::Refused(Refusal::EntersKernel);
+                }
                 self.notes.add(pc, DECODED);
                 self.instructions.push(decoded);
                 pc = decoded.next();

@@ -3,6 +3,7 @@
 //! Each exit is a stub that puts its id in the thread's `exit` slot, and jumps to the host's
 //! *gate*.
 
+use super::mutable_units::UnitId;
 use super::state::Boundary;
 
 /// What the `exit` slot holds once a thread has reached its options' `leave_at`. No arena has an
@@ -24,8 +25,10 @@ pub(crate) enum ExitReason {
     /// The host wants to see this system call. It can then be run at `instruction`, with the
     /// program's registers.
     Syscall { instruction: u64 },
-    /// The code has changed since the unit that starts at `unit` was made from it.
-    Stale { unit: u64 },
+    /// Mutable code has changed since this unit was made from it.
+    Stale { unit: UnitId },
+    /// Other code has, which only a host that has all of it verified gets to know.
+    Replaced,
     /// The next bytes are no instruction that we know.
     Undecodable,
     /// The next instruction cannot be run under translation.
@@ -37,6 +40,8 @@ pub(crate) enum ExitReason {
 pub(crate) enum Refusal {
     UsesGs,
     FarTransfer,
+    /// Only for a host that asks for it.
+    EntersKernel,
 }
 
 impl Refusal {
@@ -45,6 +50,7 @@ impl Refusal {
         match self {
             Self::UsesGs => "uses the gs register, which the software engine needs for itself",
             Self::FarTransfer => "makes a far transfer or a 32-bit system call",
+            Self::EntersKernel => "makes a system call or traps",
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What the translator needs from whoever runs it.
 
+use super::pad_table::PadTable;
+use super::syscall_table::SyscallWatchTable;
 use crate::engine::software::area::RecordingMode;
 use crate::engine::software::regions::CodeRegion;
 use crate::engine::software::shared::SharedMemory;
@@ -74,9 +76,14 @@ pub(crate) enum PassageKind {
 /// The host's choices, which hold for the life of a translator.
 #[derive(Debug, Clone)]
 pub(crate) struct TranslatorOptions {
-    /// Also translate the functions that new code is likely to call, for a host whose exits are
-    /// slow.
-    pub(crate) looks_ahead: bool,
+    /// Also translate up to this many functions that new code is likely to call, for a host whose
+    /// exits are slow.
+    pub(crate) units_ahead: usize,
+    /// Compare all code with its translation when it runs, and not only what is mutable, for a host
+    /// that does not see the program's system calls.
+    pub(crate) verifies_all_code: bool,
+    /// Refuse each instruction that makes a system call or may raise a trap.
+    pub(crate) stays_out_of_kernel: bool,
     pub(crate) recording: RecordingMode,
     /// Where the address is stored of a routine to call when the stack pointer passes the watched
     /// one.
@@ -85,6 +92,7 @@ pub(crate) struct TranslatorOptions {
     pub(crate) leave_at: Option<u64>,
     /// `loop` is one operation on AMD, and microcoded on Intel.
     pub(super) loop_is_fast: bool,
+    pub(super) table_grows: bool,
 }
 
 impl TranslatorOptions {
@@ -92,12 +100,37 @@ impl TranslatorOptions {
         // Leaf 0 of `cpuid` has the start of the vendor's name in ebx, as in "AuthenticAMD".
         let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
         Self {
-            looks_ahead: false,
+            units_ahead: 0,
+            verifies_all_code: false,
+            stays_out_of_kernel: false,
             recording,
             return_routine: None,
             leave_at: None,
             loop_is_fast: is_amd,
+            table_grows: false,
         }
+    }
+
+    /// Has the table of landing pads grow with the program, if this CPU can index it quickly. That
+    /// takes `pext`, which AMD's had in microcode before Zen 3.
+    pub(crate) fn for_large_programs(self) -> Self {
+        const ZEN_3_FAMILY: u8 = 0x19;
+        let cpu = raw_cpuid::CpuId::new();
+        let is_intel = cpu
+            .get_vendor_info()
+            .is_some_and(|vendor| vendor.as_str() == "GenuineIntel");
+        let is_new = cpu
+            .get_feature_info()
+            .is_some_and(|features| features.family_id() >= ZEN_3_FAMILY);
+        Self {
+            table_grows: is_x86_feature_detected!("bmi2") && (is_intel || is_new),
+            ..self
+        }
+    }
+
+    /// The size of the memory for the translator's tables, which must lie in the lowest 2 GiB.
+    pub(crate) fn table_bytes(&self) -> usize {
+        PadTable::bytes(self.table_grows) + SyscallWatchTable::BYTES
     }
 
     #[cfg(test)]

@@ -22,13 +22,13 @@
 //! ```
 //!
 //! If the branch is not taken, the cursor stays, and the next branch overwrites the 17. `gs` points
-//! to the thread's own [`ThreadArea`]. Only the two added lines depend on the [`RecordingMode`]:
+//! to the thread's own [`ThreadArea`]. What is added depends on the [`RecordingMode`]:
 //!
 //! | Mode | Before the branch | At `entry` |
 //! |---|---|---|
 //! | Ring | `mov gs:[r11+r11], 17` | `add r11b, 4`, which wraps |
 //! | Stream | the same | `add r11, 4`, and `jz` to the host if the stream is full |
-//! | Count | `mov r11d, 17` | `inc gs:[COUNTERS + r11*8]` |
+//! | Count | Nothing | Nothing: on its way there, the branch adds 1 to counter 17 |
 //!
 //! The host later takes the 17 from the area, as a [`BranchEntry`] in the ring or the stream, or as
 //! the index of a counter. [`BranchLocator::branch`] looks it up, and makes a `Branch` between two
@@ -46,7 +46,7 @@
 //! | [`discover`], [`decode`] | First step: find and classify a unit's instructions |
 //! | [`emit`] | Second step: write their translation |
 //! | [`buffer`], [`opcodes`], [`x86`] | The bytes of each instruction that is written |
-//! | [`arena`], [`block`] | Where the code lies |
+//! | [`arena`], [`block`], [`mutable_units`] | Where the code lies |
 //! | [`pad_table`], [`syscall_table`] | The tables that the code reads |
 //! | [`ends`] | What the recorded numbers mean |
 //! | [`marks`], [`state`] | The program's registers, wherever in the cache a thread stops |
@@ -66,6 +66,7 @@ mod ends;
 mod exit;
 mod host;
 mod marks;
+mod mutable_units;
 mod opcodes;
 mod pad_table;
 mod state;
@@ -78,11 +79,13 @@ use arena::Arena;
 pub(super) use arena::MIN_ARENA_BYTES;
 use block::{BlockKey, TranslatedBlock};
 use discover::{TranslationUnit, UnitExtent};
-use emit::{Fixup, UnitEmitter};
+use emit::{Fixup, TakenDetour, UnitEmitter};
 pub(super) use ends::BranchEnds;
 pub(super) use exit::{CacheExit, EXIT_LEFT, ExitReason, Refusal};
 pub(super) use host::{Passage, PassageKind, ProbeCall, TranslatorHost, TranslatorOptions};
 pub(super) use marks::CachePosition;
+use mutable_units::MutableUnits;
+pub(super) use mutable_units::UnitId;
 use pad_table::PadTable;
 use state::RegisterState;
 pub(super) use state::{Boundary, take_cursor};
@@ -95,20 +98,17 @@ use super::regions::CodeRegion;
 use super::shared::SharedMemory;
 use crate::arch::decode::instruction_at;
 
-/// The size of the memory for the tables, which must lie in the lowest 2 GiB.
-pub(super) const TABLE_BYTES: usize = PadTable::BYTES + SyscallWatchTable::BYTES;
 /// An arena serves the code within this distance of its home.
 const ARENA_REACH: u64 = 768 << 20;
 /// Past this many arenas, distant code shares them and pays for far operands.
 const MAX_ARENAS: usize = 32;
-/// Bounds the work that one exit can cause.
-const MOST_UNITS_AHEAD: usize = 64;
 
 /// The code cache of one address space.
 pub(super) struct Translator {
     options: TranslatorOptions,
     arenas: PageVec<Arena>,
     blocks: PageMap<BlockKey, TranslatedBlock>,
+    mutable_units: MutableUnits,
     pads: PadTable,
     syscalls: SyscallWatchTable,
     pub(super) ends: BranchEnds,
@@ -116,14 +116,15 @@ pub(super) struct Translator {
     // Working memory, which each translation uses again.
     unit: TranslationUnit,
     fixups: PageVec<Fixup>,
+    detours: PageVec<TakenDetour>,
     /// Functions that may be translated before they are called.
     ahead: PageVec<u64>,
 }
 
 /// Finding and making translations.
 impl Translator {
-    /// `tables` is [`TABLE_BYTES`] of zeros. An indirect branch with no pad goes to `miss`, with
-    /// its target in `r10`.
+    /// `tables` is [`table_bytes`](TranslatorOptions::table_bytes) of zeros. An indirect branch with
+    /// no pad goes to `miss`, with its target in `r10`.
     pub(super) fn new(
         options: TranslatorOptions,
         mut tables: SharedMemory,
@@ -135,14 +136,17 @@ impl Translator {
         instruction_at(&opcodes::NOP_1, 0);
 
         assert!(tables.addresses().end <= x86::ABSOLUTE_REACH);
+        let pads = tables.take(PadTable::bytes(options.table_grows));
         Self {
+            pads: PadTable::new(pads, options.table_grows, miss),
+            unit: TranslationUnit::new(options.stays_out_of_kernel),
             options,
             arenas: page_vec(),
             blocks: PageMap::default(),
-            pads: PadTable::new(tables.take(PadTable::BYTES), miss),
+            mutable_units: MutableUnits::new(),
+            detours: page_vec(),
             syscalls: SyscallWatchTable::new(tables, watched_syscalls),
             ends: BranchEnds::new(),
-            unit: TranslationUnit::new(),
             fixups: page_vec(),
             ahead: page_vec(),
         }
@@ -230,7 +234,7 @@ impl Translator {
             let has_fitted = self.translate(host, arena, region, key, wants_pad);
             if !has_fitted {
                 self.retire(host, arena);
-            } else if self.options.looks_ahead && extent_of(key, region) == UnitExtent::Function {
+            } else if extent_of(key, region) == UnitExtent::Function {
                 self.translate_ahead(host, arena, region);
             }
         }
@@ -242,7 +246,7 @@ impl Translator {
         self.ahead.extend(self.unit.first_calls());
 
         let mut units = 0;
-        while units < MOST_UNITS_AHEAD
+        while units < self.options.units_ahead
             && let Some(pc) = self.ahead.pop()
         {
             let key = BlockKey::plain(pc);
@@ -295,7 +299,10 @@ impl Translator {
             probes: ProbeCall::within(host.probes(), region),
             passages: host.passages(),
             syscalls: &self.syscalls,
+            start: self.arenas[arena].code.here(),
             arena: &mut self.arenas[arena],
+            mutable_units: &mut self.mutable_units,
+            detours: &mut self.detours,
             blocks: &mut self.blocks,
             ends: &mut self.ends,
             pads: &mut self.pads,
@@ -312,7 +319,7 @@ fn extent_of(key: BlockKey, region: CodeRegion) -> UnitExtent {
     if key.probed {
         UnitExtent::Instruction
     } else if region.mutable {
-        UnitExtent::Straight
+        UnitExtent::Page
     } else {
         UnitExtent::Function
     }
@@ -364,12 +371,13 @@ impl Translator {
         self.pads.withdraw(|pad| code.contains(&pad.target));
     }
 
-    /// Forgets the unit at `pc`, whose code has changed.
-    pub(super) fn forget_unit(&mut self, pc: u64) {
-        self.blocks.remove(&BlockKey::probed(pc));
-        let block = self.blocks.remove(&BlockKey::plain(pc));
-        if block.is_some_and(|block| block.pad().is_some()) {
-            self.pads.withdraw(|pad| pad.target == pc);
+    /// Forgets a unit of mutable code, of which a block has changed. Its other blocks go too, since
+    /// they are linked to that one.
+    pub(super) fn forget_unit(&mut self, unit: UnitId) {
+        for &pc in self.mutable_units.blocks_of(unit) {
+            self.blocks.remove(&BlockKey::probed(pc));
+            self.blocks.remove(&BlockKey::plain(pc));
+            self.pads.withdraw_target(pc);
         }
     }
 }

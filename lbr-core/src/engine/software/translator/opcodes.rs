@@ -74,12 +74,8 @@ pub(super) const XCHG_RCX_CURSOR: [u8; 3] = [0x4c, 0x87, 0xd9];
 
 // Counting, with the source in r11 and the stream's position in rcx.
 
-/// `mov r10, gs:[r11*8+disp32]`
-pub(super) const LOAD_COUNTER: [u8; 5] = [0x65, 0x4e, 0x8b, 0x14, 0xdd];
-/// `lea r10, [r10+1]`
-pub(super) const ADD_1_TO_R10: [u8; 4] = [0x4d, 0x8d, 0x52, 0x01];
-/// `mov gs:[r11*8+disp32], r10`
-pub(super) const STORE_COUNTER: [u8; 5] = [0x65, 0x4e, 0x89, 0x14, 0xdd];
+/// `lea r11, [r11+1]`
+pub(super) const ADD_1_TO_R11: [u8; 4] = [0x4d, 0x8d, 0x5b, 0x01];
 /// `mov gs:[rcx+rcx], r11d`
 pub(super) const STORE_SOURCE_AT_RCX: [u8; 5] = [0x65, 0x44, 0x89, 0x1c, 0x09];
 /// `mov dword gs:[rcx+rcx+4], imm32`
@@ -93,8 +89,6 @@ pub(super) const RCX_FORWARD: [u8; 4] = [0x48, 0x8d, 0x49, 0x04];
 pub(super) const CURSOR_ADD_AND_WRAP: [u8; 4] = [0x41, 0x80, 0xc3, 0x04];
 /// `add r11, 4`
 pub(super) const CURSOR_ADD: [u8; 4] = [0x49, 0x83, 0xc3, 0x04];
-/// `inc qword gs:[r11*8+disp32]`
-pub(super) const INC_COUNTER: [u8; 5] = [0x65, 0x4a, 0xff, 0x04, 0xdd];
 
 // Loads and stores.
 
@@ -104,6 +98,14 @@ pub(super) const STORE_SLOT_IMMEDIATE: [u8; 4] = [0x65, 0xc7, 0x04, 0x25];
 pub(super) const LOAD_R10_RIP_RELATIVE: [u8; 3] = [0x4c, 0x8b, 0x15];
 /// `mov r10, [r10]`
 pub(super) const LOAD_R10_FROM_R10: [u8; 3] = [0x4d, 0x8b, 0x12];
+/// `mov rcx, [rip+disp32]`
+pub(super) const LOAD_RCX_8_RIP_RELATIVE: [u8; 3] = [0x48, 0x8b, 0x0d];
+/// `mov ecx, [rip+disp32]`
+pub(super) const LOAD_RCX_4_RIP_RELATIVE: [u8; 2] = [0x8b, 0x0d];
+/// `movzx ecx, word [rip+disp32]`
+pub(super) const LOAD_RCX_2_RIP_RELATIVE: [u8; 3] = [0x0f, 0xb7, 0x0d];
+/// `movzx ecx, byte [rip+disp32]`
+pub(super) const LOAD_RCX_1_RIP_RELATIVE: [u8; 3] = [0x0f, 0xb6, 0x0d];
 /// `mov rcx, [r10]`
 pub(super) const LOAD_RCX_8_FROM_R10: [u8; 3] = [0x49, 0x8b, 0x0a];
 /// `mov ecx, [r10]`
@@ -135,3 +137,5 @@ pub(super) const MOVZX_ECX_AX: [u8; 3] = [0x0f, 0xb7, 0xc8];
 pub(super) const MOVZX_ECX_CX: [u8; 3] = [0x0f, 0xb7, 0xc9];
 pub(super) const MOVZX_ECX_CL: [u8; 3] = [0x0f, 0xb6, 0xc9];
 pub(super) const MOVZX_ECX_R10W: [u8; 4] = [0x41, 0x0f, 0xb7, 0xca];
+/// `pext ecx, r10d, [disp32]`, the one `and` that leaves the flags alone.
+pub(super) const MASK_R10D_INTO_ECX: [u8; 6] = [0xc4, 0xe2, 0x2a, 0xf5, 0x0c, 0x25];

@@ -1,7 +1,7 @@
 //! What all the traced processes have in common: the request, its probes, and where results go.
 
 mod clock;
-mod output;
+mod needed_code;
 mod plan;
 
 use std::collections::{HashMap, HashSet};
@@ -12,13 +12,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use clock::TscClock;
 pub(super) use clock::{TscScale, ticks_now};
-use output::CaptureOutput;
+use needed_code::NeededCode;
+pub(super) use needed_code::ProcessKind;
 pub(super) use plan::CapturePlan;
 
-use super::process::SharedSegment;
 use super::routines::{HitSelection, ProbeKind, Routines};
 use crate::engine::jit_names::JitNames;
 use crate::engine::software::pages::PAGE;
+use crate::engine::software::remote::output::CaptureOutput;
+use crate::engine::software::remote::process::SharedSegment;
 use crate::engine::{Hits, Request, Site, SiteKind, Triggers};
 use crate::linux::follower::Company;
 use crate::linux::process::{MapsLine, ModuleFinder, read_maps};
@@ -38,6 +40,7 @@ pub(crate) struct TracerCapture<'a> {
     pub(crate) routines: Routines,
     pub(crate) finder: ModuleFinder,
     pub(crate) jit_names: JitNames,
+    pub(crate) needed_code: NeededCode,
 
     triggers: Option<&'a mut dyn Triggers>,
     pub(crate) armed: Vec<ArmedSite>,
@@ -82,6 +85,7 @@ impl<'a> TracerCapture<'a> {
             routines: Routines::new(selection)?,
             finder: ModuleFinder::new(modules.clone()),
             jit_names: JitNames::new(modules.clone()),
+            needed_code: NeededCode::default(),
             armed: Vec::new(),
             armed_in: HashMap::new(),
             hit_counter: SharedSegment::system_v(PAGE).ok(),

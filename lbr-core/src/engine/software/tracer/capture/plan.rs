@@ -1,22 +1,24 @@
 //! What a request means for the translated code.
 
 use super::clock::TscClock;
+use crate::Result;
 use crate::engine::software::area::{AreaPlan, MAX_RING_DEPTH, RecordingMode};
+use crate::engine::software::remote::arena_size::arena_bytes;
 use crate::engine::software::tracer::routines::HitSelection;
-use crate::engine::software::translator::MIN_ARENA_BYTES;
+use crate::engine::software::translator::TranslatorOptions;
 use crate::engine::software::{DEFAULT_DEPTH, check_depth};
 use crate::engine::{Hits, Mode, Request, Snap};
 use crate::model::KindSet;
-use crate::{Error, ErrorKind, Result};
 
-const ARENA_VARIABLE: &str = "LBR_CODE_CACHE_MIB";
-const MIB: usize = 1 << 20;
 const DEFAULT_ARENA_MIB: usize = 128;
-const MAX_ARENA_MIB: usize = 512;
+
+/// Bounds the work that one exit can cause.
+const UNITS_AHEAD: usize = 64;
 
 #[derive(Debug, Clone)]
 pub(crate) struct CapturePlan {
     pub(crate) area: AreaPlan,
+    pub(crate) translator: TranslatorOptions,
     pub(crate) arena_bytes: usize,
     pub(crate) filter: KindSet,
     /// `None` for a recording.
@@ -56,9 +58,13 @@ impl CapturePlan {
             batches_hits,
         };
 
+        let mut translator = TranslatorOptions::new(area.recording).for_large_programs();
+        translator.units_ahead = UNITS_AHEAD;
+
         Ok(Self {
             area,
-            arena_bytes: arena_bytes()?,
+            translator,
+            arena_bytes: arena_bytes(DEFAULT_ARENA_MIB)?,
             filter: request.filter,
             snap: snap.cloned(),
             depth,
@@ -96,21 +102,6 @@ impl CapturePlan {
                 Hits::First(count) => count,
                 Hits::All | Hits::Last(_) => u64::MAX,
             },
-        }
-    }
-}
-
-fn arena_bytes() -> Result<usize> {
-    let Some(text) = std::env::var_os(ARENA_VARIABLE) else {
-        return Ok(DEFAULT_ARENA_MIB * MIB);
-    };
-    let least = MIN_ARENA_BYTES / MIB;
-    match text.to_string_lossy().trim().parse::<usize>() {
-        Ok(mebibytes) if (least..=MAX_ARENA_MIB).contains(&mebibytes) => Ok(mebibytes * MIB),
-        _ => {
-            let cause = format!("{ARENA_VARIABLE} is {text:?}");
-            let remedy = format!("set it to a number from {least} to {MAX_ARENA_MIB}, or unset it");
-            Err(Error::new(ErrorKind::Usage, cause).with_remedy(remedy))
         }
     }
 }

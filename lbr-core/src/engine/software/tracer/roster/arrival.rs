@@ -2,8 +2,8 @@
 
 use std::io;
 
-use crate::engine::software::tracer::abi::all_arguments;
-use crate::engine::software::tracer::process::TracedProcess;
+use crate::engine::software::remote::abi::all_arguments;
+use crate::engine::software::remote::process::TracedProcess;
 use crate::engine::software::tracer::thread::{Heritage, SyscallDispatch};
 use crate::linux::follower::Errand;
 use crate::linux::process::{Registers, SYSCALL_BYTES, Tracee};

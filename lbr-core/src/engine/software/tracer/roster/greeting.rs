@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use super::SoftwareTracer;
 use super::arrival::{Arrival, ArrivalOrigin};
-use crate::engine::software::tracer::abi::clone_flags;
+use crate::engine::software::remote::abi::{USER_CS_64, clone_flags};
 use crate::engine::software::tracer::thread::{Heritage, SyscallDispatch};
 use crate::linux::follower::ThreadStop;
 use crate::linux::process::{
@@ -13,9 +13,6 @@ use crate::linux::process::{
 };
 use crate::model::ThreadId;
 use crate::{Error, ErrorKind, Result};
-
-/// The code segment of 64-bit programs, from arch/x86/include/asm/segment.h.
-const USER_CS_64: u64 = 0x33;
 
 impl SoftwareTracer<'_> {
     pub(super) fn greet(

@@ -10,8 +10,9 @@ use super::arrival::{Arrival, ArrivalOrigin};
 use super::greeting::program_of;
 use crate::Error;
 use crate::engine::software::area::ThreadArea;
-use crate::engine::software::tracer::holdup::{Attempt, Holdup};
-use crate::engine::software::tracer::process::{TracedProcess, cannot_open};
+use crate::engine::software::remote::holdup::{Attempt, Holdup};
+use crate::engine::software::remote::process::{TracedProcess, cannot_open};
+use crate::engine::software::tracer::capture::ProcessKind;
 use crate::engine::software::tracer::space::{SpaceId, TracedSpace};
 use crate::engine::software::tracer::thread::{Heritage, StopTask, ThreadPhase, TracedThread};
 use crate::engine::software::tracer::trail::BranchTrail;
@@ -235,10 +236,12 @@ impl SoftwareTracer<'_> {
     /// Enters the space that an arrival has built, with what it has inherited.
     fn add_space(&mut self, mut space: TracedSpace, arrival: &mut Arrival) -> SpaceId {
         let (pid, origin) = (arrival.id.pid, arrival.origin);
-        log::info!(
-            "tracing process {pid} ({origin:?}): {}",
-            program_of(arrival.tracee.0)
-        );
+        let program = program_of(arrival.tracee.0);
+        log::info!("tracing process {pid} ({origin:?}): {program}");
+        space.kind = ProcessKind {
+            program,
+            is_fork: origin == ArrivalOrigin::Spawned,
+        };
 
         let heritage = &mut arrival.heritage;
         space.chosen = std::mem::take(&mut heritage.chosen);

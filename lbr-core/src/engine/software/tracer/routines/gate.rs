@@ -13,7 +13,7 @@ use super::pieces::{Assembled, BITNESS, read_tsc, restore_flags, save_flags};
 use crate::Result;
 use crate::engine::software::area::{ThreadSlots, slot};
 use crate::engine::software::assembly::{GPRS, gs};
-use crate::engine::software::tracer::abi::{SIGSET_BYTES, WORD_BYTES, with_gprs};
+use crate::engine::software::remote::abi::{SIGSET_BYTES, WORD_BYTES, with_gprs};
 use crate::linux::process::{NO_SYSCALL, Registers, signal_bit};
 
 // The exits that come from routines. The translator numbers those of its arenas.

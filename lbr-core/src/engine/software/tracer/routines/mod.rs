@@ -23,12 +23,13 @@ pub(super) use moving_stacks::moving_calls_bytes;
 use pieces::{Assembled, BITNESS};
 pub(super) use probes::{LOAD_CALLER, ProbeKind};
 
-use super::abi::{INT3, SYSCALL_CODE};
+use crate::engine::software::pages::HUGE_PAGE;
+use crate::engine::software::remote::abi::{INT3, SYSCALL_CODE};
 use crate::model::Condition;
 use crate::{Error, ErrorKind, Result};
 
-/// The room for all routines, and for the table of their addresses.
-pub(crate) const CODE_BYTES: usize = 1 << 20;
+/// The room for all routines. The translator's tables follow it, and must start a huge page.
+pub(crate) const CODE_BYTES: usize = HUGE_PAGE;
 pub(crate) const MAX_ROUTINES: usize = 1024;
 /// What a thread's private stack can spare for a condition.
 const MAX_STACK_WORDS: usize = 512;

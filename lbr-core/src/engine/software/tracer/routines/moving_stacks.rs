@@ -16,7 +16,7 @@ use super::pieces::{
 use crate::engine::software::area::{ProbeHit, slot};
 use crate::engine::software::assembly::gs;
 use crate::engine::software::pages::PAGE;
-use crate::engine::software::tracer::abi::WORD_BYTES;
+use crate::engine::software::remote::abi::WORD_BYTES;
 
 /// The offset of `stack.hi` in Go's `g`.
 const STACK_TOP_IN_GOROUTINE: i32 = 8;

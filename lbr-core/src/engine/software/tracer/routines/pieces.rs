@@ -7,7 +7,7 @@ use iced_x86::code_asm::*;
 
 use crate::engine::software::area::{ProbeHit, slot};
 use crate::engine::software::assembly::gs;
-use crate::engine::software::tracer::abi::WORD_BYTES;
+use crate::engine::software::remote::abi::WORD_BYTES;
 
 pub(super) type Assembled<T = ()> = std::result::Result<T, IcedError>;
 pub(super) const BITNESS: u32 = 64;

@@ -7,7 +7,7 @@ use iced_x86::code_asm::*;
 use super::pieces::{Assembled, field};
 use crate::engine::software::area::{ProbeHit, slot};
 use crate::engine::software::assembly::gs;
-use crate::engine::software::tracer::abi::WORD_BYTES;
+use crate::engine::software::remote::abi::WORD_BYTES;
 use crate::model::{BinaryOp, Condition, Operand, UnaryOp};
 
 /// The registers of a function's integer arguments (System V psABI for x86-64, "Parameter

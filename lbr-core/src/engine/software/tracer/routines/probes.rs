@@ -16,7 +16,7 @@ use super::predicate::{ARGUMENTS, OperandSource, spilled_rcx};
 use super::{moving_stacks, predicate};
 use crate::engine::software::area::{CURSOR_STEP, ProbeHit, Reentry, slot};
 use crate::engine::software::assembly::gs;
-use crate::engine::software::tracer::abi::WORD_BYTES;
+use crate::engine::software::remote::abi::WORD_BYTES;
 use crate::model::Condition;
 
 /// `mov rax, [rax]`, with which a probe reads its function's return address.

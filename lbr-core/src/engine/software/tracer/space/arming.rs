@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::TracedSpace;
-use crate::engine::software::tracer::abi::WORD_BYTES;
+use crate::engine::software::remote::abi::WORD_BYTES;
+use crate::engine::software::remote::holdup::Attempt;
 use crate::engine::software::tracer::capture::TracerCapture;
-use crate::engine::software::tracer::holdup::Attempt;
 use crate::engine::software::tracer::routines::MOVING_RETURN_ROUTINE;
 use crate::engine::software::translator::{Passage, PassageKind, ProbeCall};
 use crate::engine::{Site, SiteKind};

@@ -2,9 +2,9 @@
 
 use super::TracedSpace;
 use crate::engine::software::regions::place_near;
+use crate::engine::software::remote::holdup::{Attempt, Holdup};
+use crate::engine::software::remote::process::{SegmentOrder, SegmentPurpose, TracedProcess};
 use crate::engine::software::shared::SharedMemory;
-use crate::engine::software::tracer::holdup::{Attempt, Holdup};
-use crate::engine::software::tracer::process::{SegmentOrder, SegmentPurpose, TracedProcess};
 use crate::engine::software::translator::{Passage, ProbeCall, Translator, TranslatorHost};
 use crate::model::ThreadId;
 

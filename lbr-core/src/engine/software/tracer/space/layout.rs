@@ -7,13 +7,12 @@
 use super::TracedSpace;
 use crate::engine::software::pages::PAGE;
 use crate::engine::software::regions::place_near;
+use crate::engine::software::remote::abi::WORD_BYTES;
+use crate::engine::software::remote::holdup::{Attempt, untraceable};
+use crate::engine::software::remote::process::{SegmentOrder, SegmentPurpose, TracedProcess};
 use crate::engine::software::shared::SharedMemory;
-use crate::engine::software::tracer::abi::WORD_BYTES;
 use crate::engine::software::tracer::capture::TracerCapture;
-use crate::engine::software::tracer::holdup::{Attempt, untraceable};
-use crate::engine::software::tracer::process::{SegmentOrder, SegmentPurpose, TracedProcess};
 use crate::engine::software::tracer::routines::{CODE_BYTES, MAX_ROUTINES, moving_calls_bytes};
-use crate::engine::software::translator::TABLE_BYTES;
 
 /// The room for the areas of the first threads.
 const FIRST_AREAS_BYTES: usize = 1 << 20;
@@ -40,7 +39,7 @@ impl TracedSpace {
         tid: i32,
     ) -> Attempt<FirstSegments> {
         let plan = capture.plan.area;
-        let tables_len = TABLE_BYTES
+        let tables_len = capture.plan.translator.table_bytes()
             + VECTOR_BYTES
             + RESOLVER_STACK_BYTES
             + moving_calls_bytes(plan.watches_returns)

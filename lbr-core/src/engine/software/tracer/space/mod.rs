@@ -4,23 +4,26 @@ mod arming;
 mod code;
 mod host;
 mod layout;
+mod warming;
+
+use std::collections::HashSet;
 
 use layout::{FirstSegments, RESOLVER_STACK_BYTES, VECTOR_BYTES};
 
-use super::abi::{EXECS, SPAWNS};
-use super::capture::TracerCapture;
-use super::holdup::Attempt;
-use super::process::{SegmentOrder, SegmentPurpose, TracedProcess, WritableFiles};
+use super::capture::{ProcessKind, TracerCapture};
 use super::routines::moving_calls_bytes;
 use crate::engine::software::area::ThreadArea;
 use crate::engine::software::locator::BranchLocator;
 use crate::engine::software::memory_calls::ChangedMemory;
 use crate::engine::software::pages::PAGE;
 use crate::engine::software::regions::CodeRegions;
-use crate::engine::software::shared::SharedMemory;
-use crate::engine::software::translator::{
-    Passage, ProbeCall, TABLE_BYTES, Translator, TranslatorOptions,
+use crate::engine::software::remote::abi::{EXECS, SPAWNS};
+use crate::engine::software::remote::holdup::Attempt;
+use crate::engine::software::remote::process::{
+    SegmentOrder, SegmentPurpose, TracedProcess, WritableFiles,
 };
+use crate::engine::software::shared::SharedMemory;
+use crate::engine::software::translator::{Passage, ProbeCall, Translator};
 use crate::model::{Place, ThreadId};
 
 /// The most memory for threads that is mapped at once.
@@ -35,6 +38,9 @@ pub(crate) struct TracedSpace {
     pub(crate) locator: BranchLocator,
     pub(crate) process: TracedProcess,
     pub(crate) writers: WritableFiles,
+    pub(crate) kind: ProcessKind,
+    /// The tags of the regions in which what its forerunners needed has been translated.
+    warm_regions: HashSet<u32>,
 
     /// Sorted by address.
     pub(crate) probes: Vec<ProbeCall>,
@@ -120,15 +126,14 @@ impl TracedSpace {
         let plan = capture.plan.area;
 
         // `map_memory` has added up the same sizes.
-        let tables = rest.take(TABLE_BYTES);
+        let tables = rest.take(capture.plan.translator.table_bytes());
         let vectors = rest.take(VECTOR_BYTES);
         let resolver_stack = rest.take(RESOLVER_STACK_BYTES);
         let moving_calls = rest.take(moving_calls_bytes(plan.watches_returns));
         let own_hit_counter = rest.take(PAGE);
         process.syscall_at = routines.address() + capture.routines.syscall;
 
-        let mut options = TranslatorOptions::new(plan.recording);
-        options.looks_ahead = true;
+        let mut options = capture.plan.translator.clone();
         options.return_routine = plan.watches_returns.then_some(vectors.address() as u32);
         let watched = [&WATCHED[..], &SPAWNS, &EXECS, &ChangedMemory::CALLS].concat();
         let translator = Translator::new(options, tables, routines.address(), &watched);
@@ -140,6 +145,8 @@ impl TracedSpace {
             locator: BranchLocator::default(),
             process,
             writers: WritableFiles::default(),
+            kind: ProcessKind::default(),
+            warm_regions: HashSet::new(),
             probes: Vec::new(),
             passages: Vec::new(),
             resolvers: Vec::new(),

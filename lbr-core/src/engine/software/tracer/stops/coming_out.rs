@@ -2,9 +2,9 @@
 
 use super::StoppedThread;
 use crate::engine::software::area::BranchEntry;
-use crate::engine::software::tracer::abi::with_gprs;
+use crate::engine::software::remote::abi::with_gprs;
+use crate::engine::software::remote::holdup::{Attempt, Holdup};
 use crate::engine::software::tracer::capture::ticks_now;
-use crate::engine::software::tracer::holdup::{Attempt, Holdup};
 use crate::engine::software::tracer::thread::ThreadPhase;
 use crate::engine::software::translator::{Boundary, CachePosition};
 use crate::linux::follower::{Errand, start_over};

@@ -1,13 +1,13 @@
 //! Deciding in the kernel's place for a thread that has a [`SyscallDispatch`].
 
 use super::StoppedThread;
-use crate::engine::software::tracer::abi::syscall_arguments;
-use crate::engine::software::tracer::holdup::Attempt;
+use crate::engine::software::remote::abi::syscall_arguments;
+use crate::engine::software::remote::holdup::Attempt;
 use crate::engine::software::tracer::thread::{
-    MODE_OFF, MODE_ON, SignalAction, SignalDelivery, StopTask, SyscallDispatch,
+    MODE_OFF, MODE_ON, SignalDelivery, StopTask, SyscallDispatch,
 };
 use crate::linux::follower::Next;
-use crate::linux::process::{SYSCALL_BYTES, signal_bit};
+use crate::linux::process::{SYSCALL_BYTES, SignalAction, signal_bit};
 
 /// The selector's values, from include/uapi/linux/prctl.h.
 const SELECTOR_ALLOWS: u8 = 0;

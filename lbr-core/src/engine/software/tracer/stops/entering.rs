@@ -1,9 +1,9 @@
 //! Sending a thread that is out into the code cache.
 
 use super::StoppedThread;
-use crate::engine::software::tracer::abi::{EXECS, SPAWNS, with_gprs};
+use crate::engine::software::remote::abi::{EXECS, SPAWNS, with_gprs};
+use crate::engine::software::remote::holdup::Attempt;
 use crate::engine::software::tracer::capture::ticks_now;
-use crate::engine::software::tracer::holdup::Attempt;
 use crate::engine::software::tracer::thread::{FaultCause, ThreadPhase};
 use crate::engine::software::translator::{Boundary, take_cursor};
 use crate::linux::follower::{Next, will_restart};
@@ -60,6 +60,8 @@ impl StoppedThread<'_, '_> {
         let Some(region) = self.space.region_at(self.capture, id, pc)? else {
             return Ok(None);
         };
+
+        self.space.warm_up(self.capture, id, region)?;
 
         // If the kernel restarts an interrupted call, it moves the thread back over the instruction
         // (`arch_do_signal_or_restart` in arch/x86/kernel/signal.c). So it must stand after a copy.

@@ -4,8 +4,8 @@ use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT};
 
 use super::StoppedThread;
 use crate::engine::software::pages::PAGE;
-use crate::engine::software::tracer::holdup::Attempt;
-use crate::engine::software::tracer::process::SOME_ADDRESS;
+use crate::engine::software::remote::holdup::Attempt;
+use crate::engine::software::remote::process::SOME_ADDRESS;
 use crate::linux::follower::Next;
 use crate::linux::process::{MapsLine, ProcStatus};
 

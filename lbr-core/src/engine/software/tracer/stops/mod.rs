@@ -17,9 +17,9 @@ mod syscalls;
 mod traps;
 
 use super::capture::TracerCapture;
-use super::holdup::{Attempt, Holdup, overwritten};
 use super::space::TracedSpace;
 use super::thread::{HeritageTickets, StopTask, ThreadPhase, TracedThread};
+use crate::engine::software::remote::holdup::{Attempt, Holdup, overwritten};
 use crate::linux::follower::{ErrandEnd, Next, Pace, ThreadStop};
 
 /// A stopped thread, with all that handling its stop can touch.

@@ -2,7 +2,7 @@
 
 use super::StoppedThread;
 use crate::Error;
-use crate::engine::software::tracer::holdup::{Attempt, untraceable};
+use crate::engine::software::remote::holdup::{Attempt, untraceable};
 use crate::engine::software::tracer::thread::{
     Farewell, PendingSyscall, ReleaseManner, StopTask, ThreadPhase,
 };

@@ -4,16 +4,15 @@ use std::mem::offset_of;
 
 use super::StoppedThread;
 use crate::engine::software::area::Reentry;
-use crate::engine::software::tracer::abi::{INT3, SYSCALL_CODE, WORD_BYTES};
-use crate::engine::software::tracer::holdup::{Attempt, Holdup};
+use crate::engine::software::remote::abi::{INT3, SYSCALL_CODE, WORD_BYTES};
+use crate::engine::software::remote::holdup::{Attempt, Holdup};
 use crate::engine::software::tracer::routines::LOAD_CALLER;
 use crate::engine::software::tracer::thread::{
-    PendingSyscall, ProbedFrame, SignalAction, SignalDelivery, StopTask, ThreadPhase, TracedThread,
-    is_raised,
+    PendingSyscall, ProbedFrame, SignalDelivery, StopTask, ThreadPhase, TracedThread,
 };
 use crate::engine::software::translator::{Boundary, CachePosition};
 use crate::linux::follower::{Errand, Next, undo_spurious_eintr};
-use crate::linux::process::monotonic_ns;
+use crate::linux::process::{SignalAction, is_raised, monotonic_ns};
 use crate::model::{Crash, RuntimeAddress};
 
 /// Where the interrupted registers lie in a signal frame's context.

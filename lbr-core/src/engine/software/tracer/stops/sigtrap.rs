@@ -6,8 +6,8 @@
 
 use super::StoppedThread;
 use crate::engine::software::area::slot;
-use crate::engine::software::tracer::abi::SIGSET_BYTES;
-use crate::engine::software::tracer::holdup::Attempt;
+use crate::engine::software::remote::abi::SIGSET_BYTES;
+use crate::engine::software::remote::holdup::Attempt;
 use crate::engine::software::tracer::thread::{FaultCause, StopTask, ThreadPhase};
 use crate::linux::follower::{Next, send_again};
 

@@ -7,7 +7,7 @@
 //!   same moment.
 
 use super::StoppedThread;
-use crate::engine::software::tracer::holdup::{Attempt, Holdup};
+use crate::engine::software::remote::holdup::{Attempt, Holdup};
 use crate::engine::software::tracer::thread::{PendingSyscall, StopTask, ThreadPhase};
 use crate::linux::follower::Next;
 use crate::linux::process::{ProcStatus, SYSCALL_BYTES};

@@ -6,7 +6,7 @@
 use libc::{CLONE_THREAD, CLONE_VM};
 
 use super::StoppedThread;
-use crate::engine::software::tracer::holdup::Attempt;
+use crate::engine::software::remote::holdup::Attempt;
 use crate::engine::software::tracer::thread::{Heritage, PendingSyscall, ThreadPhase};
 use crate::linux::follower::Next;
 use crate::linux::process::Registers;

@@ -5,9 +5,9 @@ use libc::*;
 use super::StoppedThread;
 use crate::engine::software::memory_calls;
 use crate::engine::software::memory_calls::ChangedMemory;
-use crate::engine::software::tracer::abi::{EXECS, SPAWNS, clone_flags, syscall_arguments};
-use crate::engine::software::tracer::holdup::Attempt;
-use crate::engine::software::tracer::process::{SeccompFilter, SeccompRequest};
+use crate::engine::software::remote::abi::{EXECS, SPAWNS, clone_flags, syscall_arguments};
+use crate::engine::software::remote::holdup::Attempt;
+use crate::engine::software::remote::process::{SeccompFilter, SeccompRequest};
 use crate::engine::software::tracer::thread::{
     PR_SET_SYSCALL_USER_DISPATCH, PendingSyscall, ReleaseManner, StopTask, ThreadPhase,
 };

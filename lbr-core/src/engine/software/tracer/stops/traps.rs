@@ -2,8 +2,8 @@
 
 use super::StoppedThread;
 use crate::engine::software::area::{BranchEntry, Reentry};
-use crate::engine::software::tracer::abi::with_gprs;
-use crate::engine::software::tracer::holdup::{Attempt, overwritten};
+use crate::engine::software::remote::abi::{is_canonical, with_gprs};
+use crate::engine::software::remote::holdup::{Attempt, overwritten};
 use crate::engine::software::tracer::routines::{
     EXIT_DETOUR, EXIT_ENTERED, EXIT_MISS, EXIT_RETURNED,
 };
@@ -28,6 +28,11 @@ impl StoppedThread<'_, '_> {
                     None => self.pursue(StopTask::Syscall { instruction }),
                 }
             }
+            Some(ExitReason::Untranslated) => {
+                let pc = self.thread.registers.rip;
+                self.space.note_need(self.capture, pc, false);
+                self.pursue(StopTask::Enter)
+            }
             Some(ExitReason::Undecodable) => self.fault(FaultCause::Undecodable),
             Some(ExitReason::Refused(refusal)) => self.refuse(refusal.describe()),
             _ => self.pursue(StopTask::Enter),
@@ -51,6 +56,8 @@ impl StoppedThread<'_, '_> {
             self.leave_lookup(is_canonical(target));
             return self.fault(FaultCause::NoCode);
         };
+        self.space.warm_up(self.capture, id, region)?;
+        self.space.note_need(self.capture, target, true);
         let pad = self
             .space
             .translate(id, |translator, host| translator.pad(host, region, target))?;
@@ -164,10 +171,4 @@ impl StoppedThread<'_, '_> {
         });
         self.now_out(at);
     }
-}
-
-/// Whether the bits of an address above the lowest 48 all repeat the highest of those.
-fn is_canonical(address: u64) -> bool {
-    const UNUSED_BITS: u32 = u64::BITS - 48;
-    (address << UNUSED_BITS) as i64 >> UNUSED_BITS == address as i64
 }

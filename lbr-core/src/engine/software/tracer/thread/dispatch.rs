@@ -5,7 +5,7 @@
 //! place. The rules are in Documentation/admin-guide/syscall-user-dispatch.rst and
 //! kernel/entry/syscall_user_dispatch.c.
 
-use crate::engine::software::tracer::process::TracedProcess;
+use crate::engine::software::remote::process::TracedProcess;
 use crate::linux::process::Tracee;
 
 /// This and the modes are from include/uapi/linux/prctl.h.

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use crate::engine::software::area::ProbeHit;
-use crate::engine::software::tracer::process::{SeccompFilters, SegmentFootprint, WritableFiles};
+use crate::engine::software::remote::process::{SeccompFilters, SegmentFootprint, WritableFiles};
 use crate::engine::software::tracer::space::SpaceId;
 use crate::model::{Branch, Place};
 

@@ -4,7 +4,7 @@ mod delivery;
 mod dispatch;
 mod heritage;
 
-pub(super) use delivery::{SignalAction, SignalDelivery, is_raised};
+pub(super) use delivery::SignalDelivery;
 pub(super) use dispatch::{MODE_OFF, MODE_ON, PR_SET_SYSCALL_USER_DISPATCH, SyscallDispatch};
 pub(super) use heritage::{Heritage, HeritageTickets};
 

@@ -37,9 +37,11 @@ impl UnitEmitter<'_> {
             None => (op::JMP_SHORT, &[op::JMP]),
         };
 
-        // The block is written already. Links never leave an arena, so that it can be dropped.
+        // The block is written already. Links never leave an arena, so that it can be dropped,
+        // nor a unit of mutable code.
         if let Some(block) = self.blocks.get(&BlockKey::plain(target))
             && self.arena.contains(block.entry)
+            && (!self.region.mutable || block.entry >= self.start)
         {
             let (code, address) = (&mut self.arena.code, block.address_of(entrance));
             let distance = code.displacement(op::SHORT_JUMP_BYTES, address);
@@ -80,7 +82,12 @@ impl UnitEmitter<'_> {
     pub(super) fn continue_elsewhere(&mut self) {
         self.hold_cursor();
         self.mark(MarkKind::Before);
-        if !self.region.mutable && self.region.contains(self.at.pc) {
+        let can_link = if self.region.mutable {
+            self.unit.is_label(self.at.pc)
+        } else {
+            self.region.contains(self.at.pc)
+        };
+        if can_link {
             self.jump_to_block(None, self.at.pc, BlockEntrance::Silent);
         } else {
             self.leave(ExitReason::Untranslated);

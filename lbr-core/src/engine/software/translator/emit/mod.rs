@@ -25,15 +25,17 @@ mod verify;
 mod x87;
 
 pub(super) use links::Fixup;
+pub(super) use transfer::TakenDetour;
 
 use super::arena::Arena;
 use super::block::{BlockKey, TranslatedBlock};
-use super::decode::{DecodedInstruction, InstructionFlow, flags_are_dead};
+use super::decode::{DecodedInstruction, InstructionFlow};
 use super::discover::TranslationUnit;
 use super::ends::BranchEnds;
 use super::exit::ExitReason;
 use super::host::{Passage, ProbeCall, TranslatorOptions};
 use super::marks::{CodeMark, MarkKind};
+use super::mutable_units::MutableUnits;
 use super::pad_table::PadTable;
 use super::state::{Boundary, RegisterState};
 use super::syscall_table::SyscallWatchTable;
@@ -55,11 +57,15 @@ pub(super) struct UnitEmitter<'a> {
     pub(super) syscalls: &'a SyscallWatchTable,
 
     // What it adds to.
+    /// The address in the cache at which it begins.
+    pub(super) start: u64,
     pub(super) arena: &'a mut Arena,
     pub(super) blocks: &'a mut PageMap<BlockKey, TranslatedBlock>,
     pub(super) ends: &'a mut BranchEnds,
     pub(super) pads: &'a mut PadTable,
     pub(super) fixups: &'a mut PageVec<Fixup>,
+    pub(super) detours: &'a mut PageVec<TakenDetour>,
+    pub(super) mutable_units: &'a mut MutableUnits,
 
     // How things stand at the end of what it has written.
     /// The program's next instruction, and the registers now.
@@ -75,6 +81,9 @@ pub(super) struct UnitEmitter<'a> {
 impl UnitEmitter<'_> {
     /// Writes the whole unit, whose first block gets `key` and, if asked, a landing pad.
     pub(super) fn write_unit(mut self, key: BlockKey, wants_pad: bool) {
+        if self.region.mutable {
+            self.mutable_units.begin_unit();
+        }
         let unit = self.unit;
         for run in &unit.runs {
             self.write_run(&unit.instructions[run.clone()], key, wants_pad);
@@ -82,6 +91,7 @@ impl UnitEmitter<'_> {
         if self.falls_through {
             self.continue_elsewhere();
         }
+        self.write_detours();
         self.publish();
     }
 
@@ -104,8 +114,8 @@ impl UnitEmitter<'_> {
             if key.probed {
                 self.at = self.at.probed();
             }
-            if self.region.mutable && pc >= verified_to {
-                verified_to = self.verify(key.pc, from_here);
+            if self.is_verified() && pc >= verified_to {
+                verified_to = self.verify(run, index);
             }
             self.call_probe();
 
@@ -128,11 +138,12 @@ impl UnitEmitter<'_> {
 
         // Control must not fall into a pad. Such a block gets one when a branch first misses it.
         let with_pad = wants_pad && !self.falls_through;
-        // Code that can change may no longer overwrite the flags when it runs.
-        let flags_are_dead = !self.region.mutable && flags_are_dead(run);
-        let block = self.write_prologue(with_pad, flags_are_dead);
+        let block = self.write_prologue(with_pad, run);
 
         self.blocks.insert(key, block);
+        if self.region.mutable {
+            self.mutable_units.add_block(key.pc);
+        }
         if !key.probed {
             self.fixups.push(Fixup::Block { pc: key.pc, block });
         }
@@ -171,7 +182,7 @@ impl UnitEmitter<'_> {
             }
             Flow::Jump => self.direct(instruction, BranchKind::Jump),
             Flow::Call => self.direct(instruction, BranchKind::Call),
-            Flow::Cond(condition) => self.conditional(instruction, condition),
+            Flow::Cond(condition) => self.conditional(instruction, condition, rest),
             Flow::ShortCond => self.short_conditional(instruction),
             Flow::Abort => self.abort_transaction(instruction),
             Flow::IndirectJump => self.indirect(instruction, BranchKind::IndirectJump),

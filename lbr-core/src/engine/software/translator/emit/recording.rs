@@ -1,33 +1,45 @@
 //! The code that records a branch.
 //!
-//! A branch writes its source *before* it is known to be taken, and the block that it leads to
-//! starts by keeping it. So translated code takes the same jumps as the program, and no others.
+//! In a ring or a stream, a branch writes its source *before* it is known to be taken, and the block
+//! that it leads to starts by keeping it. So translated code takes the same jumps as the program.
 //!
 //! The flags are *dead* in a block that overwrites them before it reads them. Otherwise they are
 //! live, and keeping a branch takes more instructions. Falling into a block is no branch, so an
 //! instruction just before `entry` cancels the keeping.
 //!
 //! ```text
-//!              Ring                Stream              Count
+//!              Ring                Stream
 //!
-//! Dead flags   nop over `add`      lea r11, [r11-4]    mov r11d, 0
-//!      entry:  add r11b, 4         add r11, 4          inc gs:[COUNTERS+r11*8]
+//! Dead flags   nop over `add`      lea r11, [r11-4]
+//!      entry:  add r11b, 4         add r11, 4
 //!                                  jz  full
 //!
-//! Live flags   lea r11, [r11-4]    lea r11, [r11-4]    mov r11d, 0
-//!      entry:  lea r11, [r11+4]    lea r11, [r11+4]    spill r10
-//!              movzx r11d, r11b    xchg rcx, r11       mov r10, gs:[COUNTERS+r11*8]
-//!                                  jrcxz full          lea r10, [r10+1]
-//!                                  xchg rcx, r11       mov gs:[COUNTERS+r11*8], r10
-//!                                                      reload r10
+//! Live flags   lea r11, [r11-4]    lea r11, [r11-4]
+//!      entry:  lea r11, [r11+4]    lea r11, [r11+4]
+//!              movzx r11d, r11b    xchg rcx, r11
+//!                                  jrcxz full
+//!                                  xchg rcx, r11
+//! ```
+//!
+//! An increment cannot be cancelled so cheaply. So when counting, a branch does all the work once it
+//! is taken, and a block has no prologue:
+//!
+//! ```text
+//!         jne  taken
+//!         ...
+//! taken:  mov  r11, gs:[counter]
+//!         lea  r11, [r11+1]
+//!         mov  gs:[counter], r11
+//!         jmp  body
 //! ```
 //!
 //! A branch that is looked up comes through a landing pad, which adds its target to the entry.
 
 use super::{Fixup, UnitEmitter};
 use crate::engine::software::area::{COUNTERS, MAX_COUNTERS, RecordingMode, slot};
-use crate::engine::software::translator::block::{BlockEntrance, BlockKey, TranslatedBlock};
-use crate::engine::software::translator::ends::{BranchEnd, NO_END};
+use crate::engine::software::translator::block::{BlockKey, TranslatedBlock};
+use crate::engine::software::translator::decode::{DecodedInstruction, flags_are_dead};
+use crate::engine::software::translator::ends::BranchEnd;
 use crate::engine::software::translator::exit::ExitReason;
 use crate::engine::software::translator::marks::MarkKind;
 use crate::engine::software::translator::opcodes as op;
@@ -38,7 +50,7 @@ use crate::model::BranchKind;
 
 /// Before a branch, and at the start of a block.
 impl UnitEmitter<'_> {
-    fn is_counting(&self) -> bool {
+    pub(super) fn is_counting(&self) -> bool {
         self.options.recording == RecordingMode::Count
     }
 
@@ -56,30 +68,34 @@ impl UnitEmitter<'_> {
         }
     }
 
-    /// Writes what comes before a block's own instructions.
+    /// Adds 1 to the counter of a source, without the flags.
+    pub(super) fn count(&mut self, source: u32) {
+        let counter = COUNTERS + source * size_of::<u64>() as u32;
+        let code = &mut self.arena.code;
+        code.load(R11, counter);
+        code.put(&op::ADD_1_TO_R11);
+        code.store(counter, R11);
+    }
+
+    /// Writes what comes before the instructions of a block, with which `run` starts.
     pub(super) fn write_prologue(
         &mut self,
         with_pad: bool,
-        flags_are_dead: bool,
+        run: &[DecodedInstruction],
     ) -> TranslatedBlock {
-        // In a ring or a stream, a pad runs on into `entry`, which keeps its branch.
-        let mut pad = None;
-        if with_pad && !self.is_counting() {
-            pad = Some(self.write_pad());
-        }
+        // A pad runs on into `entry`, which keeps its branch. When counting, it keeps that itself.
+        let pad = with_pad.then(|| self.write_pad());
+        let mut entry = self.arena.code.here();
 
-        self.mark(MarkKind::Busy);
-        if self.falls_through {
-            self.cancel_keeping(flags_are_dead);
-        }
-        let entry = self.arena.code.here();
-        self.keep_branch(flags_are_dead);
-
-        // When counting, a pad keeps its branch itself, so it runs on into the body.
-        if with_pad && self.is_counting() {
-            let over_pad = self.arena.code.jump_forward(op::JMP_SHORT);
-            pad = Some(self.write_pad());
-            self.arena.code.land(over_pad);
+        if !self.is_counting() {
+            // Code that can change may no longer overwrite the flags when it runs.
+            let flags_are_dead = !self.is_verified() && flags_are_dead(run);
+            self.mark(MarkKind::Busy);
+            if self.falls_through {
+                self.cancel_keeping(flags_are_dead);
+            }
+            entry = self.arena.code.here();
+            self.keep_branch(flags_are_dead);
         }
 
         let block = TranslatedBlock::new(entry, self.arena.code.here());
@@ -92,10 +108,10 @@ impl UnitEmitter<'_> {
     /// Makes what [`keep_branch`](Self::keep_branch) writes next record nothing.
     fn cancel_keeping(&mut self, flags_are_dead: bool) {
         let code = &mut self.arena.code;
-        match self.options.recording {
-            RecordingMode::Ring if flags_are_dead => code.put(&op::NOP_OVER_4),
-            RecordingMode::Ring | RecordingMode::Stream => code.put(&op::CURSOR_BACK),
-            RecordingMode::Count => code.load_constant(R11, NO_END.into()),
+        if self.options.recording == RecordingMode::Ring && flags_are_dead {
+            code.put(&op::NOP_OVER_4);
+        } else {
+            code.put(&op::CURSOR_BACK);
         }
     }
 
@@ -123,14 +139,7 @@ impl UnitEmitter<'_> {
                 self.leave_if_rcx_is_zero(swapped, &op::XCHG_RCX_CURSOR);
             }
 
-            RecordingMode::Count if flags_are_dead => code.put_with(&op::INC_COUNTER, COUNTERS),
-            RecordingMode::Count => {
-                code.spill(R10);
-                code.put_with(&op::LOAD_COUNTER, COUNTERS);
-                code.put(&op::ADD_1_TO_R10);
-                code.put_with(&op::STORE_COUNTER, COUNTERS);
-                code.reload(R10);
-            }
+            RecordingMode::Count => unreachable!("a branch counts itself"),
         }
     }
 
@@ -166,12 +175,7 @@ impl UnitEmitter<'_> {
     /// Gives a block that has none a landing pad, which lies elsewhere and jumps to it.
     pub(in crate::engine::software::translator) fn add_pad(mut self, block: TranslatedBlock) {
         let pad = self.write_pad();
-        let entrance = if self.is_counting() {
-            BlockEntrance::Silent
-        } else {
-            BlockEntrance::Recording
-        };
-        self.arena.code.jump(block.address_of(entrance));
+        self.arena.code.jump(block.entry);
 
         self.blocks
             .insert(BlockKey::plain(self.at.pc), block.with_pad(pad));

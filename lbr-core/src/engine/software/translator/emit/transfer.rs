@@ -7,7 +7,7 @@
 //!                     mov   r10, [rax+8]
 //!                     mov   gs:[r11+r11], source
 //!                     push  next                 ; the point of no return
-//!                     movzx ecx, r10w
+//!                     movzx ecx, r10w            ; or `pext`, for a table that grows
 //!                     jmp   [table+rcx*8]        ; to a landing pad, which reloads both
 //! ```
 //!
@@ -15,13 +15,14 @@
 
 use super::UnitEmitter;
 use crate::engine::software::area::{Reentry, slot};
+use crate::engine::software::pages::is_in_same_page;
 use crate::engine::software::translator::block::BlockEntrance;
 use crate::engine::software::translator::decode::{DecodedInstruction, InstructionFlow};
 use crate::engine::software::translator::ends::BranchEnd;
 use crate::engine::software::translator::host::PassageKind;
 use crate::engine::software::translator::marks::MarkKind;
 use crate::engine::software::translator::opcodes as op;
-use crate::engine::software::translator::state::RegisterState;
+use crate::engine::software::translator::state::{Boundary, RegisterState};
 use crate::engine::software::translator::x86::{
     ADDRESS_SIZE, ConditionCode, DISP32_BYTES, FS, R10, RAX, RCX, split_prefixes,
 };
@@ -30,6 +31,19 @@ use crate::model::BranchKind;
 /// A linked branch goes less far than this, so that its distance fits in a [`BranchEnd`].
 const MOST_LINKED_DISTANCE: u64 = 1 << 30;
 const RETURN_ADDRESS_BYTES: i32 = 8;
+
+/// How many instructions after a conditional are searched for a use of `r11`.
+const R11_LOOKAHEAD: usize = 16;
+
+/// The taken side of a conditional, which is written after the rest of its unit.
+#[derive(Clone, Copy)]
+pub(in crate::engine::software::translator) struct TakenDetour {
+    /// The offset in the code of the displacement that must lead to it.
+    displacement: usize,
+    branch: DecodedInstruction,
+    at: Boundary,
+    r11_changed: bool,
+}
 
 /// Branches whose target is in the instruction.
 impl UnitEmitter<'_> {
@@ -49,6 +63,10 @@ impl UnitEmitter<'_> {
             return self.look_up(branch, kind);
         }
 
+        if self.is_counting() {
+            return self.count_and_jump(branch, kind);
+        }
+
         self.write_linked_source(branch, kind);
         if kind == BranchKind::Call {
             self.push_return_address(branch);
@@ -57,8 +75,29 @@ impl UnitEmitter<'_> {
         self.jump_to_block(None, branch.target, BlockEntrance::Recording);
     }
 
-    /// `jcc`
-    pub(super) fn conditional(&mut self, branch: &DecodedInstruction, condition: ConditionCode) {
+    fn count_and_jump(&mut self, branch: &DecodedInstruction, kind: BranchKind) {
+        if kind == BranchKind::Call {
+            self.mark(MarkKind::Before);
+            self.push_return_address(branch);
+        }
+        self.mark(MarkKind::Busy);
+        let source = self.add_source(branch, kind, distance_of(branch));
+        self.count(source);
+        self.jump_to_block(None, branch.target, BlockEntrance::Silent);
+    }
+
+    /// `jcc`, which `rest` follows in its run.
+    pub(super) fn conditional(
+        &mut self,
+        branch: &DecodedInstruction,
+        condition: ConditionCode,
+        rest: &[DecodedInstruction],
+    ) {
+        // One that goes forward is more often not taken, and one that goes back is.
+        let goes_forward = branch.target > branch.pc;
+        if goes_forward && (self.is_counting() || self.should_keep_guest_r11(rest)) {
+            return self.conditional_with_detour(branch, condition);
+        }
         self.hold_cursor();
         if self.source_written {
             self.source_written = false;
@@ -87,6 +126,42 @@ impl UnitEmitter<'_> {
             self.write_linked_source(next, BranchKind::Cond);
             self.source_written = true;
         }
+    }
+
+    /// Whether the code uses `r11` on both sides of a conditional, before `rest`. Swapping the cursor
+    /// in and out would go through memory for nothing if that is not taken.
+    fn should_keep_guest_r11(&self, rest: &[DecodedInstruction]) -> bool {
+        if !self.at.state.has(RegisterState::GUEST_R11) || self.source_written {
+            return false;
+        }
+        let block = rest.iter().take(R11_LOOKAHEAD);
+        block
+            .take_while(|instruction| !self.unit.is_label(instruction.pc))
+            .any(|instruction| instruction.uses_r11)
+    }
+
+    /// Leaves all the work to the taken side.
+    fn conditional_with_detour(&mut self, branch: &DecodedInstruction, condition: ConditionCode) {
+        self.mark(MarkKind::Before);
+        self.arena.code.put_with(&condition.near_jump(), 0);
+        self.detours.push(TakenDetour {
+            displacement: self.arena.code.used - DISP32_BYTES,
+            branch: *branch,
+            at: self.at,
+            r11_changed: self.r11_changed,
+        });
+    }
+
+    /// The flags are unchanged in a detour, so its branch can be abandoned and run again.
+    pub(super) fn write_detours(&mut self) {
+        for index in 0..self.detours.len() {
+            let detour = self.detours[index];
+            let code = &self.arena.code;
+            code.link(detour.displacement, code.here());
+            (self.at, self.r11_changed) = (detour.at, detour.r11_changed);
+            self.direct(&detour.branch, BranchKind::Cond);
+        }
+        self.detours.clear();
     }
 
     /// Skips a longer sequence on the opposite condition.
@@ -132,24 +207,32 @@ impl UnitEmitter<'_> {
         self.direct(xbegin, BranchKind::Jump);
     }
 
-    /// Links stay inside fixed regions, so that withdrawing the pads of any other code is enough to
-    /// retire it.
+    /// Links stay inside a fixed region, or inside one page of a unit of mutable code. So withdrawing
+    /// the pads of such a part is enough to retire it.
     fn can_link(&self, target: u64) -> bool {
-        !self.region.mutable
-            && self.region.contains(target)
+        let stays_inside = if self.region.mutable {
+            self.unit.is_label(target) && is_in_same_page(target, self.at.pc)
+        } else {
+            self.region.contains(target)
+        };
+        stays_inside
             && target.abs_diff(self.at.pc) < MOST_LINKED_DISTANCE
             && self.has_counters_left()
     }
 
     /// Whether a conditional has nothing to do when it is taken but jump.
     fn stays_one_jump(&self, branch: &DecodedInstruction) -> bool {
-        self.can_link(branch.target) && !self.loops_to_probe(branch)
+        !self.is_counting() && self.can_link(branch.target) && !self.loops_to_probe(branch)
     }
 
     fn write_linked_source(&mut self, branch: &DecodedInstruction, kind: BranchKind) {
-        let distance = branch.target.wrapping_sub(branch.pc) as i32;
-        self.write_source_of(branch, kind, distance);
+        self.write_source_of(branch, kind, distance_of(branch));
     }
+}
+
+/// For a branch that can be linked.
+fn distance_of(branch: &DecodedInstruction) -> i32 {
+    branch.target.wrapping_sub(branch.pc) as i32
 }
 
 /// Branches that are looked up.
@@ -236,17 +319,21 @@ impl UnitEmitter<'_> {
     }
 
     fn jump_to_pad(&mut self) {
-        self.arena.code.jump_through_table(self.pads.address());
+        self.arena.code.jump_through_table(self.pads.addresses());
         self.at.state = self.at.state.with_all_returned();
     }
 }
 
 /// What both kinds share.
 impl UnitEmitter<'_> {
-    /// Gives the branch its index among the ends, with this [`BranchEnd::delta`], and writes that.
-    fn write_source_of(&mut self, branch: &DecodedInstruction, kind: BranchKind, delta: i32) {
+    /// Gives the branch its index among the ends, with this [`BranchEnd::delta`].
+    fn add_source(&mut self, branch: &DecodedInstruction, kind: BranchKind, delta: i32) -> u32 {
         let end = BranchEnd::new(branch.pc, self.region.tag, kind);
-        let source = self.ends.add(BranchEnd { delta, ..end });
+        self.ends.add(BranchEnd { delta, ..end })
+    }
+
+    fn write_source_of(&mut self, branch: &DecodedInstruction, kind: BranchKind, delta: i32) {
+        let source = self.add_source(branch, kind, delta);
         self.mark(MarkKind::Before);
         self.write_source(source);
     }

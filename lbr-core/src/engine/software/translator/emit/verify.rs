@@ -3,8 +3,7 @@
 //! For each piece of up to eight bytes, and without the flags:
 //!
 //! ```text
-//!         mov   r10, address
-//!         mov   rcx, [r10]
+//!         mov   rcx, [address]
 //!         mov   r10, -expected
 //!         lea   rcx, [rcx+r10]
 //!         jrcxz same
@@ -12,23 +11,55 @@
 //! same:
 //! ```
 
+use std::ops::Range;
+
 use super::UnitEmitter;
 use crate::engine::software::translator::decode::DecodedInstruction;
 use crate::engine::software::translator::exit::ExitReason;
 use crate::engine::software::translator::marks::MarkKind;
 use crate::engine::software::translator::opcodes as op;
-use crate::engine::software::translator::x86::{R10, RCX};
+use crate::engine::software::translator::x86::{DISP32_BYTES, R10, RCX};
+
+const WORD_BYTES: u64 = 8;
 
 impl UnitEmitter<'_> {
-    /// Checks `run` up to and with its first store, which may rewrite what follows. Returns the
-    /// address at which the next check must start.
-    pub(super) fn verify(&mut self, unit: u64, run: &[DecodedInstruction]) -> u64 {
-        let store = run.iter().find(|instruction| instruction.may_write_memory);
-        let end = store
-            .or(run.last())
-            .expect("a run has an instruction")
-            .next();
+    /// Whether this unit's code can change without the host knowing.
+    pub(super) fn is_verified(&self) -> bool {
+        self.region.mutable || self.options.verifies_all_code
+    }
 
+    /// Checks the instructions of `run` from this index on. Returns the address at which the next
+    /// check must start.
+    pub(super) fn verify(&mut self, run: &[DecodedInstruction], index: usize) -> u64 {
+        let end = self.end_of_check(&run[index..]);
+        // Whole words take fewer pieces.
+        let words = self.at.pc / WORD_BYTES * WORD_BYTES..end.next_multiple_of(WORD_BYTES);
+        if self.region.mutable {
+            // What lies beside a run may be data, which changes all the time.
+            let (first, last) = (run[0].pc, run[run.len() - 1].next());
+            let unit = self.mutable_units.current();
+            self.compare(
+                words.start.max(first)..words.end.min(last),
+                ExitReason::Stale { unit },
+            );
+        } else {
+            self.compare(words, ExitReason::Replaced);
+        }
+        end
+    }
+
+    /// A check goes up to the next block, which has its own. In mutable code it also ends with the
+    /// first store, which may rewrite what follows.
+    fn end_of_check(&self, run: &[DecodedInstruction]) -> u64 {
+        let is_last = |instruction: &&DecodedInstruction| {
+            (self.region.mutable && instruction.may_write_memory)
+                || self.unit.is_label(instruction.next())
+        };
+        let last = run.iter().find(is_last).or(run.last());
+        last.expect("a run has an instruction").next()
+    }
+
+    fn compare(&mut self, Range { start, end }: Range<u64>, if_changed: ExitReason) {
         self.mark(MarkKind::Before);
         self.arena.code.spill(RCX);
         self.arena.code.spill(R10);
@@ -36,8 +67,8 @@ impl UnitEmitter<'_> {
         self.mark_as(MarkKind::Before, borrowing);
 
         let at = self.at.with_state(borrowing);
-        let stale = self.arena.add_exit(ExitReason::Stale { unit }, at);
-        let mut address = self.at.pc;
+        let stale = self.arena.add_exit(if_changed, at);
+        let mut address = start;
         while address < end {
             // Loads are aligned, because the program may have set the alignment-check flag.
             let fits = |width: &u64| address.is_multiple_of(*width) && address + width <= end;
@@ -48,7 +79,6 @@ impl UnitEmitter<'_> {
 
         self.arena.code.reload(RCX);
         self.arena.code.reload(R10);
-        end
     }
 
     fn compare_piece(&mut self, address: u64, width: u64, stale: u64) {
@@ -56,13 +86,18 @@ impl UnitEmitter<'_> {
         expected[..width as usize].copy_from_slice(self.unit.bytes(address..address + width));
 
         let code = &mut self.arena.code;
-        code.load_constant(R10, address);
-        code.put(match width {
-            8 => &op::LOAD_RCX_8_FROM_R10,
-            4 => &op::LOAD_RCX_4_FROM_R10,
-            2 => &op::LOAD_RCX_2_FROM_R10,
-            _ => &op::LOAD_RCX_1_FROM_R10,
-        });
+        let (near_load, far_load): (&[u8], &[u8]) = match width {
+            8 => (&op::LOAD_RCX_8_RIP_RELATIVE, &op::LOAD_RCX_8_FROM_R10),
+            4 => (&op::LOAD_RCX_4_RIP_RELATIVE, &op::LOAD_RCX_4_FROM_R10),
+            2 => (&op::LOAD_RCX_2_RIP_RELATIVE, &op::LOAD_RCX_2_FROM_R10),
+            _ => (&op::LOAD_RCX_1_RIP_RELATIVE, &op::LOAD_RCX_1_FROM_R10),
+        };
+        if let Some(near) = code.displacement(near_load.len() + DISP32_BYTES, address) {
+            code.put_with(near_load, near as u32);
+        } else {
+            code.load_constant(R10, address);
+            code.put(far_load);
+        }
         code.load_constant(R10, u64::from_le_bytes(expected).wrapping_neg());
         code.put(&op::ADD_R10_TO_RCX);
         code.put(&[op::JRCXZ, op::JMP_BYTES]);

@@ -129,7 +129,7 @@ impl UnitEmitter<'_> {
 
     /// Whether `rest` is sure to set the pointer before anything can read it.
     fn is_set_again(&self, rest: &[DecodedInstruction]) -> bool {
-        if self.region.mutable {
+        if self.is_verified() {
             return false;
         }
         for instruction in rest {

@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::{io, ptr};
 
+use crate::engine::software::pages::HUGE_PAGE;
 use crate::engine::software::shared::SharedMemory;
 use crate::linux::process::{MapsLine, ProcStatus};
 
@@ -55,7 +56,7 @@ impl SharedSegment {
             if id == -1 {
                 return Err(io::Error::last_os_error());
             }
-            let segment = Self::mapped_at(libc::shmat(id, ptr::null(), 0), id as u64, len);
+            let segment = Self::mapped_at(attach(id, len), id as u64, len);
             // This way none is left behind. Linux lets others attach to a segment that is marked
             // for removal (shmop(2)).
             libc::shmctl(id, libc::IPC_RMID, ptr::null_mut());
@@ -145,6 +146,35 @@ impl SharedSegment {
             description.shm_perm.uid = user;
             libc::shmctl(id, libc::IPC_SET, &mut description);
         }
+    }
+}
+
+/// As `shmat`, but at a multiple of the size of a huge page, without which it could have none.
+fn attach(id: i32, len: usize) -> *mut libc::c_void {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: the segment takes the place of part of a new mapping, whose rest is given back.
+    unsafe {
+        let room = libc::mmap(
+            ptr::null_mut(),
+            len + HUGE_PAGE,
+            libc::PROT_NONE,
+            flags,
+            -1,
+            0,
+        );
+        if room == libc::MAP_FAILED {
+            return room;
+        }
+        let before = room.addr().next_multiple_of(HUGE_PAGE) - room.addr();
+        let start = room.byte_add(before);
+        libc::munmap(room, before);
+        libc::munmap(start.byte_add(len), HUGE_PAGE - before);
+
+        let attached = libc::shmat(id, start, libc::SHM_REMAP);
+        if attached != start {
+            libc::munmap(start, len);
+        }
+        attached
     }
 }
 

@@ -6,8 +6,8 @@
 use std::io;
 
 use super::{ChoreSequel, TracedProcess};
-use crate::engine::software::tracer::abi::all_arguments;
-use crate::engine::software::tracer::holdup::{Attempt, Holdup};
+use crate::engine::software::remote::abi::all_arguments;
+use crate::engine::software::remote::holdup::{Attempt, Holdup};
 use crate::linux::follower::{Errand, ErrandEnd};
 
 impl TracedProcess {

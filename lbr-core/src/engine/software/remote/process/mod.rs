@@ -12,10 +12,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use mapping::OrderUnderway;
-pub(super) use mapping::{SegmentOrder, SegmentPurpose};
-pub(super) use rewriting::WritableFiles;
-pub(super) use seccomp::{SOME_ADDRESS, SeccompFilter, SeccompFilters, SeccompRequest};
-pub(super) use segment::{SegmentFootprint, SharedSegment};
+pub(crate) use mapping::{SegmentOrder, SegmentPurpose};
+pub(crate) use rewriting::WritableFiles;
+pub(crate) use seccomp::{SOME_ADDRESS, SeccompFilter, SeccompFilters, SeccompRequest};
+pub(crate) use segment::{SegmentFootprint, SharedSegment};
 
 use super::abi::SYSCALL_CODE;
 use super::holdup::untraceable;
@@ -37,6 +37,8 @@ pub(crate) struct TracedProcess {
     delivered: Vec<(SegmentPurpose, Result<SharedMemory>)>,
     /// It has asked for all that it maps from now on to be locked.
     pub(crate) locks_future_memory: bool,
+    /// Its forks go unseen, so they must not get a copy of our memory.
+    pub(crate) hides_memory_from_children: bool,
 
     /// The function that was called last, and its result if it returned.
     answer: Option<(u64, Option<u64>)>,
@@ -67,6 +69,7 @@ impl TracedProcess {
             footprints: Vec::new(),
             delivered: Vec::new(),
             locks_future_memory: false,
+            hides_memory_from_children: false,
             answer: None,
             chores: VecDeque::new(),
             worker: 0,
@@ -121,6 +124,16 @@ impl TracedProcess {
             let ours = segment.view(*address).addresses();
             ours.start < range.end && range.start < ours.end
         })
+    }
+
+    /// Whether `maps` still shows each of the engine's segments where it was put.
+    pub(crate) fn has_all_its_segments(&self, maps: &[u8]) -> bool {
+        let is_in_place = |line: &MapsLine<'_>| {
+            self.segments.iter().any(|(address, segment)| {
+                line.range.start == *address && segment.footprint().matches(line)
+            })
+        };
+        MapsLine::all(maps).filter(is_in_place).count() == self.segments.len()
     }
 
     /// Has a thread take one of the engine's segments out of the process.

@@ -20,7 +20,7 @@ pub(crate) enum Holdup {
 }
 
 /// The result of work that may be held up.
-pub(super) type Attempt<T = ()> = Result<T, Holdup>;
+pub(crate) type Attempt<T = ()> = Result<T, Holdup>;
 
 impl From<io::Error> for Holdup {
     fn from(error: io::Error) -> Self {
@@ -35,7 +35,7 @@ impl From<Error> for Holdup {
 }
 
 /// The reason to let a process go; `what` completes "the program ...".
-pub(super) fn untraceable(what: impl std::fmt::Display) -> Error {
+pub(crate) fn untraceable(what: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::Unsupported,
         format!("the program {what}, so it ran on untraced"),
@@ -44,7 +44,7 @@ pub(super) fn untraceable(what: impl std::fmt::Display) -> Error {
 }
 
 /// The reason to let a process go whose thread is where generated code could not have put it.
-pub(super) fn overwritten() -> Error {
+pub(crate) fn overwritten() -> Error {
     Error::new(
         ErrorKind::Unsupported,
         "the program has overwritten lbr's memory",

@@ -13,8 +13,8 @@ use std::{fs, io};
 
 use super::segment::SharedSegment;
 use super::{ChoreSequel, TracedProcess};
+use crate::engine::software::remote::holdup::{Attempt, untraceable};
 use crate::engine::software::shared::SharedMemory;
-use crate::engine::software::tracer::holdup::{Attempt, untraceable};
 use crate::linux::process::MapsLine;
 use crate::{Error, Result};
 
@@ -323,6 +323,10 @@ impl TracedProcess {
         if self.locks_future_memory {
             // It must not count against the program's limit.
             self.add_syscall(tid, libc::SYS_munlock, &[address, view.len() as u64]);
+        }
+        if self.hides_memory_from_children {
+            let args = [address, view.len() as u64, libc::MADV_DONTFORK as u64];
+            self.add_syscall(tid, libc::SYS_madvise, &args);
         }
     }
 

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use libc::*;
 
 use crate::Result;
-use crate::engine::software::tracer::abi::{AUDIT_ARCH_X86_64, SIGSET_BYTES, all_arguments};
-use crate::engine::software::tracer::holdup::untraceable;
+use crate::engine::software::remote::abi::{AUDIT_ARCH_X86_64, SIGSET_BYTES, all_arguments};
+use crate::engine::software::remote::holdup::untraceable;
 use crate::linux::process::{ProcStatus, ProcessMemory, Tracee};
 
 /// The offsets of the two halves of `instruction_pointer` in `seccomp_data`.
