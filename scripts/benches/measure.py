@@ -1,5 +1,6 @@
 """Running commands side by side, and the rows that report on them."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -20,12 +21,22 @@ class Missing(Exception):
 
 
 @dataclass(frozen=True)
+class Job:
+    command: Command
+    stdin: Path | None = None
+    client: Command | None = None
+    """Runs beside the command, and makes it end. Its output and its wall time stand for the command's."""
+
+
+@dataclass(frozen=True)
 class Usage:
     cpu: float
     """User and system seconds, of the command and all that it waited for."""
     wall: float
     peak_mib: float
     """The largest resident set among those processes."""
+    output: str
+    """A hash of what it printed."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,8 @@ class Bench:
     scratch: Path
     """An empty folder, in which commands run."""
     runs: int
+    programs: Sequence[str] = ()
+    """The part of the corpus to run, or all of it."""
 
     @staticmethod
     def tool(name: str) -> str:
@@ -70,24 +83,39 @@ class Bench:
             raise Missing(f"../shared/{name}")
         return path
 
-    def once(self, command: Command, stdin: Path | None = None, stdout: Path | None = None) -> Usage:
+    def once(self, what: Command | Job, stdout: Path | None = None) -> Usage:
         """Runs a command, which must succeed."""
+        job = what if isinstance(what, Job) else Job(what)
         with (
-            open(stdin or os.devnull, "rb") as source,
-            open(stdout or os.devnull, "wb") as output,
+            open(job.stdin or os.devnull, "rb") as source,
+            open(stdout or self.scratch / "stdout", "w+b") as output,
             tempfile.TemporaryFile() as errors,
         ):
             start = time.monotonic()
-            child = subprocess.Popen(command, cwd=self.scratch, stdin=source, stdout=output, stderr=errors)
+            child = subprocess.Popen(
+                job.command, cwd=self.scratch, stdin=source, stdout=output, stderr=errors
+            )
+            if job.client and subprocess.run(job.client, stdout=output).returncode:
+                child.terminate()
+                raise SystemExit(f"the client of {' '.join(map(str, job.command))} failed")
+            client_end = time.monotonic()
             _, status, usage = os.wait4(child.pid, 0)
+            wall = (client_end if job.client else time.monotonic()) - start
+
             child.returncode = os.waitstatus_to_exitcode(status)
             if child.returncode:
                 errors.seek(0)
                 text = errors.read().decode(errors="replace")[-2000:]
-                raise SystemExit(f"{' '.join(map(str, command))} ended with {child.returncode}:\n{text}")
-        return Usage(usage.ru_utime + usage.ru_stime, time.monotonic() - start, usage.ru_maxrss / 1024)
+                raise SystemExit(f"{' '.join(map(str, job.command))} ended with {child.returncode}:\n{text}")
+            output.seek(0)
+            digest = hashlib.file_digest(output, "sha256").hexdigest()
+        return Usage(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024, digest)
 
-    def compare(self, *commands: Command, runs: int | None = None) -> list[Usage]:
+    def output(self, what: Command | Job) -> str:
+        self.once(what)
+        return (self.scratch / "stdout").read_text()
+
+    def compare(self, *commands: Command | Job, runs: int | None = None) -> list[Usage]:
         """The run of each with the least CPU time. They take turns, so that all meet the same noise."""
         rounds = [[self.once(command) for command in commands] for _ in range(runs or self.runs)]
         return [min(usages, key=lambda usage: usage.cpu) for usages in zip(*rounds, strict=True)]

@@ -6,28 +6,29 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .corpus import named, under
 from .measure import WORKLOADS, Bench, Command, Row, ratio
-from .programs import python, record, sqlite
+from .modes import record
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    query = sqlite(bench)
-    native, with_trips = bench.compare(query, record(bench, query, "--trips"))
+    query = named("sqlite").sized(bench, seconds=4)
+    native, with_trips = bench.compare(query, under(record(bench, "--trips"), query))
     yield ratio("record --trips, sqlite query / native", with_trips, native, at_most=12)
     once = [bench.tool("sqlite3"), ":memory:", (WORKLOADS / "query.sql").read_text()]
-    short = bench.once(record(bench, [bench.tool("sqlite3"), ":memory:", "select 1"], "--trips"))
+    short = bench.once([*record(bench, "--trips"), bench.tool("sqlite3"), ":memory:", "select 1"])
     detail = f"{short.peak_mib:.0f} MiB on `select 1`; sqlite alone takes {native.peak_mib:.0f} MiB"
     yield Row("  its peak memory, or the program's", with_trips.peak_mib, "MiB", detail, at_most=150)
 
-    bench.once(record(bench, once, "--trips"))
+    bench.once([*record(bench, "--trips"), *once])
     page = bench.once([bench.lbr, "view", "x.lbr", "-o", "page.html"])
     size = (bench.scratch / "page.html").stat().st_size / 1e6
     yield Row("view, sqlite query", size, "MB", f"in {page.cpu:.2g} s", at_most=10)
     yield against_graphviz(bench, "sqlite", "sqlite3VdbeExec")
     yield from huge_graph(bench, "sqlite3VdbeExec")
-    bench.once(record(bench, python(bench)))
+    bench.once(under(record(bench), named("Python").sized(bench)))
     yield from huge_graph(bench, "_PyEval_EvalFrameDefault")
-    bench.once(record(bench, [bench.tool("gzip"), "-c", Path(bench.tool("python3")).resolve()]))
+    bench.once([*record(bench), bench.tool("gzip"), "-c", Path(bench.tool("python3")).resolve()])
     yield against_graphviz(bench, "gzip", hottest_with_60_blocks(bench))
 
 

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from .measure import ROOT, Bench, Missing, Row, ratio
+from .measure import ROOT, Bench, Job, Missing, Row, ratio
 
 ADDRESSES = 10_000
 
@@ -59,7 +59,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     asked, our_answers, their_answers = addresses(bench, kernel), bench.scratch / "a", bench.scratch / "b"
 
     rounds = [
-        (bench.once([example, kernel], asked, our_answers), bench.once([peer, "-e", kernel], asked))
+        (bench.once(Job([example, kernel], asked), our_answers), bench.once(Job([peer, "-e", kernel], asked)))
         for _ in range(bench.runs)
     ]
     ours, theirs = (min(usages, key=lambda usage: usage.cpu) for usages in zip(*rounds, strict=True))
@@ -67,7 +67,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     detail = f"{ours.peak_mib:.0f} MiB / {theirs.peak_mib:.0f} MiB"
     yield Row("their memory / llvm-symbolizer", ours.peak_mib / theirs.peak_mib, "times", detail, at_most=0.5)
 
-    bench.once([peer, "--output-style=JSON", "-e", kernel], asked, their_answers)
+    bench.once(Job([peer, "--output-style=JSON", "-e", kernel], asked), their_answers)
     answers = zip(our_answers.read_text().splitlines(), their_answers.read_text().splitlines(), strict=True)
     differing = sum(our_frames(a) != their_frames(b) for a, b in answers)
     yield Row("answers that differ", differing, "", at_most=0)
