@@ -21,7 +21,7 @@ class Program:
     name: str
     job: Callable[[Bench, int], Job]
     held_out: bool = False
-    """lbr is never tuned on it."""
+    """It is to be kept out of tuning, and is also reported apart."""
     is_process_loop: bool = False
     generates_code: bool = False
 
