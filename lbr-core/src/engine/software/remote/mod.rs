@@ -6,6 +6,7 @@
 //! | [`holdup`] | Why the work on a stopped thread is unfinished |
 //! | [`output`] | The sink, and how the capture stands |
 //! | [`abi`] | Conventions of x86-64 Linux |
+//! | [`x87`] | Hiding the cache's addresses from a thread's x87 state |
 //! | [`arena_size`] | How much memory the code cache takes at a time |
 
 pub(super) mod abi;
@@ -13,3 +14,4 @@ pub(super) mod arena_size;
 pub(super) mod holdup;
 pub(super) mod output;
 pub(super) mod process;
+pub(super) mod x87;

@@ -161,7 +161,7 @@ impl<'a> BurstSampler<'a> {
         if let Some(visit) = self.visits.remove(&tid)
             && let Some(space) = self.spaces.get_mut(&(visit.thread.pid as i32))
         {
-            visit.abandon(space);
+            visit.end(space);
         }
     }
 }

@@ -234,7 +234,8 @@ impl Translator {
             let has_fitted = self.translate(host, arena, region, key, wants_pad);
             if !has_fitted {
                 self.retire(host, arena);
-            } else if extent_of(key, region) == UnitExtent::Function {
+            } else if self.options.units_ahead > 0 && extent_of(key, region) == UnitExtent::Function
+            {
                 self.translate_ahead(host, arena, region);
             }
         }

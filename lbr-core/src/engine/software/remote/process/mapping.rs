@@ -13,6 +13,7 @@ use std::{fs, io};
 
 use super::segment::SharedSegment;
 use super::{ChoreSequel, TracedProcess};
+use crate::engine::software::regions::place_near;
 use crate::engine::software::remote::holdup::{Attempt, untraceable};
 use crate::engine::software::shared::SharedMemory;
 use crate::linux::process::MapsLine;
@@ -128,6 +129,15 @@ impl TracedProcess {
         let delivery = self.segment_for(tid, purpose, order)?;
         self.delivered.retain(|(other, _)| *other != purpose);
         Ok(delivery?)
+    }
+
+    /// A new arena of `len` bytes for the code at `near`.
+    pub(crate) fn map_arena(&mut self, tid: i32, near: u64, len: usize) -> Attempt<SharedMemory> {
+        let purpose = SegmentPurpose::Arena { near };
+        self.new_segment_for(tid, purpose, |process| {
+            let address = place_near(&process.memory.maps(tid)?, near, len);
+            Ok(SegmentOrder::new(purpose, len, address))
+        })
     }
 
     /// Takes the result of a call that was made for an order, and makes the next one.

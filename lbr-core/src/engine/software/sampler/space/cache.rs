@@ -123,13 +123,7 @@ impl TranslatorHost for BurstHost<'_> {
             return Err(Holdup::Wait);
         };
         read_filters(self.process, tracee)?;
-
-        let (tid, len) = (tracee.0, self.arena_bytes);
-        let purpose = SegmentPurpose::Arena { near };
-        self.process.new_segment_for(tid, purpose, |process| {
-            let address = place_near(&process.memory.maps(tid)?, near, len);
-            Ok(SegmentOrder::new(purpose, len, address))
-        })
+        self.process.map_arena(tracee.0, near, self.arena_bytes)
     }
 
     fn arena_is_full(&mut self, _: SharedMemory) {

@@ -12,6 +12,7 @@ use crate::engine::software::area::ThreadArea;
 use crate::engine::software::regions::CodeRegion;
 use crate::engine::software::remote::abi::{is_canonical, with_gprs};
 use crate::engine::software::remote::holdup::{Attempt, Holdup, overwritten};
+use crate::engine::software::remote::x87;
 use crate::engine::software::sampler::gate::{BurstGate, EXIT_MISS};
 use crate::engine::software::sampler::space::{BurstCache, BurstHost, SpaceCondition};
 use crate::engine::software::translator::{
@@ -311,12 +312,7 @@ impl VisitedThread<'_, '_> {
     /// Gives the thread its program's `registers`, and all else that the burst has changed.
     fn go_native(&mut self, registers: &mut Registers) -> Attempt<Next> {
         let tracee = self.tracee;
-        // The x87 unit remembers the address of its last instruction.
-        let mut x87 = tracee.x87_state()?;
-        if let Some(CachePosition::At(at)) = self.cache().translator.position(x87.rip) {
-            x87.rip = at.pc;
-            tracee.set_x87_state(&x87)?;
-        }
+        x87::show_own_pointer(tracee, &self.cache().translator)?;
 
         let pid = self.visit.thread.pid as i32;
         let burst = self.burst();

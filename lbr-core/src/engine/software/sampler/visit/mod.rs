@@ -65,8 +65,8 @@ impl ThreadVisit {
         matches!(self.phase, VisitPhase::Transferring(_))
     }
 
-    /// Gives back what it has borrowed, for a thread that has gone.
-    pub(super) fn abandon(self, space: &mut SampledSpace) {
+    /// Gives back what it has borrowed, once its thread has been let go or has gone.
+    pub(super) fn end(self, space: &mut SampledSpace) {
         space.process.drop_chores_of(self.thread.tid as i32);
         if let (VisitPhase::Bursting(burst), Some(cache)) = (self.phase, &mut space.cache) {
             cache.free_areas.push(burst.area);

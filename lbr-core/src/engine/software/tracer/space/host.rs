@@ -1,9 +1,8 @@
 //! Running the translator on a space.
 
 use super::TracedSpace;
-use crate::engine::software::regions::place_near;
 use crate::engine::software::remote::holdup::{Attempt, Holdup};
-use crate::engine::software::remote::process::{SegmentOrder, SegmentPurpose, TracedProcess};
+use crate::engine::software::remote::process::TracedProcess;
 use crate::engine::software::shared::SharedMemory;
 use crate::engine::software::translator::{Passage, ProbeCall, Translator, TranslatorHost};
 use crate::model::ThreadId;
@@ -36,12 +35,7 @@ impl TranslatorHost for SpaceHost<'_> {
     }
 
     fn map_arena(&mut self, near: u64) -> Attempt<SharedMemory> {
-        let (tid, len) = (self.tid, self.arena_bytes);
-        let purpose = SegmentPurpose::Arena { near };
-        self.process.new_segment_for(tid, purpose, |process| {
-            let address = place_near(&process.memory.maps(tid)?, near, len);
-            Ok(SegmentOrder::new(purpose, len, address))
-        })
+        self.process.map_arena(self.tid, near, self.arena_bytes)
     }
 
     fn arena_is_full(&mut self, arena: SharedMemory) {

@@ -6,11 +6,12 @@ use super::StoppedThread;
 use crate::engine::software::area::Reentry;
 use crate::engine::software::remote::abi::{INT3, SYSCALL_CODE, WORD_BYTES};
 use crate::engine::software::remote::holdup::{Attempt, Holdup};
+use crate::engine::software::remote::x87;
 use crate::engine::software::tracer::routines::LOAD_CALLER;
 use crate::engine::software::tracer::thread::{
     PendingSyscall, ProbedFrame, SignalDelivery, StopTask, ThreadPhase, TracedThread,
 };
-use crate::engine::software::translator::{Boundary, CachePosition};
+use crate::engine::software::translator::Boundary;
 use crate::linux::follower::{Errand, Next, undo_spurious_eintr};
 use crate::linux::process::{SignalAction, is_raised, monotonic_ns};
 use crate::model::{Crash, RuntimeAddress};
@@ -150,15 +151,11 @@ impl StoppedThread<'_, '_> {
         Err(Holdup::Errand(Errand::Step))
     }
 
-    /// The x87 unit remembers the address of its last instruction, which a signal frame or native
-    /// code would show.
-    pub(super) fn show_own_x87_pointer(&mut self) -> Attempt {
-        let mut state = self.thread.tracee.x87_state()?;
-        if let Some(CachePosition::At(at)) = self.space.translator.position(state.rip) {
-            state.rip = at.pc;
-            self.thread.tracee.set_x87_state(&state)?;
-        }
-        Ok(())
+    pub(super) fn show_own_x87_pointer(&self) -> Attempt {
+        Ok(x87::show_own_pointer(
+            self.thread.tracee,
+            &self.space.translator,
+        )?)
     }
 
     /// The kernel has built the signal frame, and the thread is at the handler's first instruction.
