@@ -43,6 +43,10 @@ static inline __attribute__((always_inline)) void spin(long rounds) {
     for (long i = 0; i < rounds; i++) sum += i;
 }
 
+static void spin_for(double seconds) {
+    for (double end = now() + seconds; now() < end;) spin(10000);
+}
+
 static pthread_t start(void *(*work)(void *), void *argument) {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, work, argument) == 0);
@@ -90,6 +94,8 @@ static void waits(void) {
     sigset_t none;
     sigemptyset(&none);
     for (long round = 0; goes_on(); round++) {
+        // A stop takes longer to arrive than the other stretches last, so only this one gets bursts.
+        if (round % 100 == 0) spin_for(0.02);
         spin(20000);
         CHECK(round % 8 || epoll_wait(epoll, &event, 1, 1) == 0);
         spin(20000);
@@ -196,6 +202,7 @@ static void signals(void) {
     sigaction(SIGRTMIN, &action, NULL);
     pthread_t sender = start(send_signals, (void *)pthread_self());
     for (long round = 1; goes_on(); round++) {
+        if (round % 10000 == 1) spin_for(0.02);
         spin(3000);
         __asm__ volatile("mov $11, %%r11; mov $8, %%eax; faulting: mov (%%rax), %%eax" ::: "rax", "r11", "memory");
         CHECK(faults == round);
