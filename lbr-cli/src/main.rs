@@ -45,6 +45,7 @@ fn run(cli: Cli, invocation: &mut Invocation) -> lbr_core::Result<()> {
     // This decides how standard error is written, so it comes before the log.
     invocation.start()?;
     shell::logging::start(cli.verbose)?;
+    shell::output::choose_width();
     cli.command.run(invocation)
 }
 

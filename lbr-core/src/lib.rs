@@ -132,6 +132,8 @@ pub mod model;
 
 mod arch;
 
+mod values;
+
 mod linux;
 
 pub mod symbols;

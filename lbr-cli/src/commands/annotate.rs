@@ -31,12 +31,18 @@ pub fn run(args: AnnotateArgs, invocation: &mut Invocation) -> Result<()> {
     let outputs = args
         .output
         .open(&[Format::Text, Format::Json, Format::Lbr])?;
-    analyse(&args.source, invocation, outputs, |analysis, _, outputs| {
-        let graph = analysis.graph(analysis.find(args.function.as_deref())?);
-        let annotation = graph.annotation(!args.cold);
-        outputs.write(|output| match output.format() {
-            Format::Json => output.json_line(&annotation),
-            _ => output.write_all(annotation.to_text(output.style()).as_bytes()),
-        })
-    })
+    analyse(
+        &args.source,
+        None,
+        invocation,
+        outputs,
+        |analysis, _, outputs| {
+            let graph = analysis.graph(analysis.find(args.function.as_deref())?);
+            let annotation = graph.annotation(!args.cold);
+            outputs.write(|output| match output.format() {
+                Format::Json => output.json_line(&annotation),
+                _ => output.write_all(annotation.to_text(output.style()).as_bytes()),
+            })
+        },
+    )
 }

@@ -30,13 +30,19 @@ pub struct CfgArgs {
 
 pub fn run(args: CfgArgs, invocation: &mut Invocation) -> Result<()> {
     let outputs = args.output.open(&Format::LISTINGS_AND_GRAPHS)?;
-    analyse(&args.source, invocation, outputs, |analysis, _, outputs| {
-        let function = analysis.find(args.function.as_deref())?;
-        let graph = analysis.graph(function);
-        outputs.write(|output| match output.format() {
-            Format::Text => output.write_all(graph.to_text(output.style()).as_bytes()),
-            Format::Json => output.json_line(&graph),
-            _ => picture::write(output, lbr_viz::graph(&graph, &args.graph.options())),
-        })
-    })
+    analyse(
+        &args.source,
+        None,
+        invocation,
+        outputs,
+        |analysis, _, outputs| {
+            let function = analysis.find(args.function.as_deref())?;
+            let graph = analysis.graph(function);
+            outputs.write(|output| match output.format() {
+                Format::Text => output.write_all(graph.to_text(output.style()).as_bytes()),
+                Format::Json => output.json_line(&graph),
+                _ => picture::write(output, lbr_viz::graph(&graph, &args.graph.options())),
+            })
+        },
+    )
 }

@@ -6,6 +6,7 @@ use lbr_core::Result;
 
 use crate::shell::analysis::analyse;
 use crate::shell::invocation::Invocation;
+use crate::shell::only::OnlyArgs;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
 use crate::shell::picture;
 use crate::shell::source::SourceArgs;
@@ -22,6 +23,8 @@ pub struct LoopsArgs {
     /// Only the loops of these functions: a name, a glob, MODULE:NAME or an address
     #[arg(long = "fn", value_name = "NAME")]
     function: Option<String>,
+    #[command(flatten)]
+    only: OnlyArgs,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -40,27 +43,34 @@ pub fn run(mut args: LoopsArgs, invocation: &mut Invocation) -> Result<()> {
         Format::Lbr,
     ])?;
     args.source.record.imply_trips();
-    analyse(&args.source, invocation, outputs, |analysis, _, outputs| {
-        let loops = match &args.function {
-            Some(name) => analysis.loops_in(name)?,
-            None => analysis.loops(),
-        };
-        outputs.write(|output| {
-            let format = output.format();
-            let rows = |default| args.top.rows(format, default);
-            let top = || {
-                let mut top = loops.clone();
-                top.loops.truncate(rows(DEFAULT_ROWS));
-                top
+    analyse(
+        &args.source,
+        Some(&args.only),
+        invocation,
+        outputs,
+        |analysis, _, outputs| {
+            let loops = match &args.function {
+                Some(name) => analysis.loops_in(name)?,
+                None => analysis.loops(),
             };
-            match format {
-                Format::Text => {
-                    output.write_all(loops.to_text(rows(DEFAULT_ROWS), output.style()).as_bytes())
+            outputs.write(|output| {
+                let format = output.format();
+                let rows = |default| args.top.rows(format, default);
+                let top = || {
+                    let mut top = loops.clone();
+                    top.loops.truncate(rows(DEFAULT_ROWS));
+                    top
+                };
+                match format {
+                    Format::Text => output
+                        .write_all(loops.to_text(rows(DEFAULT_ROWS), output.style()).as_bytes()),
+                    Format::Json => output.json_line(&top()),
+                    Format::Csv => output.write_all(top().to_csv().as_bytes()),
+                    _ => {
+                        picture::write(output, lbr_viz::loops(&loops, rows(lbr_viz::DEFAULT_LOOPS)))
+                    }
                 }
-                Format::Json => output.json_line(&top()),
-                Format::Csv => output.write_all(top().to_csv().as_bytes()),
-                _ => picture::write(output, lbr_viz::loops(&loops, rows(lbr_viz::DEFAULT_LOOPS))),
-            }
-        })
-    })
+            })
+        },
+    )
 }

@@ -10,6 +10,7 @@ use lbr_core::render::text::percent;
 
 use crate::shell::invocation::Invocation;
 use crate::shell::messages;
+use crate::shell::only::OnlyArgs;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
 use crate::shell::source::SourceArgs;
 
@@ -33,6 +34,8 @@ pub struct ReportArgs {
     modules: Vec<String>,
 
     #[command(flatten)]
+    only: OnlyArgs,
+    #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
     output: OutputArgs,
@@ -46,6 +49,7 @@ pub fn run(args: ReportArgs, invocation: &mut Invocation) -> Result<()> {
         .open(&[Format::Text, Format::Json, Format::Csv, Format::Lbr])?;
     let modules = Modules::default();
     let symbols = args.source.record.symbols.symbolizer(&modules)?;
+    let only = args.only.scope(&symbols)?;
     let mut builder = ProfileBuilder::new(&modules)
         .totals_only()
         .folding_thunks(&symbols);
@@ -56,6 +60,7 @@ pub fn run(args: ReportArgs, invocation: &mut Invocation) -> Result<()> {
     let mut focus = Focus::default();
     focus.functions = args.functions;
     focus.modules = args.modules;
+    focus.only = only;
     let report = Report::new(&profile, &symbols, &focus);
     messages::symbol_warnings(&symbols);
     let report = report?;

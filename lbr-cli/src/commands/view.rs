@@ -11,6 +11,7 @@ use lbr_viz::PageOptions;
 use crate::shell::analysis::{Extras, analyse};
 use crate::shell::invocation::Invocation;
 use crate::shell::messages;
+use crate::shell::only::OnlyArgs;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
 use crate::shell::picture::GraphArgs;
 use crate::shell::source::SourceArgs;
@@ -28,6 +29,8 @@ const TOP_HELP: &str = "Functions to draw; 0 is all that fit in 8 MB [default: 1
 #[command(mut_arg("top", |arg| arg.help(TOP_HELP)))]
 #[command(mut_arg("format", |arg| arg.hide(true)))]
 pub struct ViewArgs {
+    #[command(flatten)]
+    only: OnlyArgs,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -52,6 +55,7 @@ pub fn run(mut args: ViewArgs, invocation: &mut Invocation) -> Result<()> {
 
     analyse(
         &args.source,
+        Some(&args.only),
         invocation,
         outputs,
         |analysis, extras, outputs| {

@@ -8,6 +8,7 @@ use lbr_core::{Error, ErrorKind, Result};
 
 use super::invocation::Invocation;
 use super::messages;
+use super::only::OnlyArgs;
 use super::output::Outputs;
 use super::source::SourceArgs;
 
@@ -24,6 +25,7 @@ pub struct Extras {
 /// Reads or records `source`, then lets `write` fill the outputs, and finishes them.
 pub fn analyse(
     source: &SourceArgs,
+    only: Option<&OnlyArgs>,
     invocation: &mut Invocation,
     mut outputs: Outputs,
     write: impl FnOnce(&Analysis<'_>, Extras, &mut Outputs) -> Result<()>,
@@ -38,6 +40,7 @@ pub fn analyse(
 
     let modules = Modules::default();
     let symbols = source.record.symbols.symbolizer(&modules)?;
+    let only = only.map_or(Ok(None), |only| only.scope(&symbols))?;
     let mut builder = ProfileBuilder::new(&modules).folding_thunks(&symbols);
     let mut snapshots = Vec::new();
     let origin = source.feed(invocation, &mut outputs, &modules, &mut |event: Event<
@@ -46,14 +49,19 @@ pub fn analyse(
         if let Event::Snapshot(snapshot) = event
             && snapshots.len() < MOST_SNAPSHOTS
         {
-            snapshots.push(snapshot.clone());
+            let mut snapshot = snapshot.clone();
+            only.iter().for_each(|only| only.narrow(&mut snapshot));
+            snapshots.push(snapshot);
         }
         builder.event(event)
     })?;
     let profile = builder.finish();
 
     // A warning may explain why the analysis failed, so it comes before the error.
-    let analysis = Analysis::new(&profile, &symbols);
+    let analysis = match &only {
+        Some(only) => Analysis::within(&profile, &symbols, only),
+        None => Analysis::new(&profile, &symbols),
+    };
     messages::symbol_warnings(&symbols);
     write(&analysis?, Extras { origin, snapshots }, &mut outputs)?;
     // Writing reads source files, which may bring more.

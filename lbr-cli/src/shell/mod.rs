@@ -18,6 +18,7 @@ pub mod invocation;
 mod lifeline;
 pub mod logging;
 pub mod messages;
+pub mod only;
 pub mod output;
 pub mod picture;
 mod pipes;
@@ -31,3 +32,4 @@ pub mod target;
 pub mod thunks;
 #[cfg(target_os = "linux")]
 mod tracer;
+pub mod view;

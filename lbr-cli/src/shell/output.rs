@@ -322,6 +322,17 @@ fn keep_failure(result: Result<()>, failure: &mut Option<Error>) -> bool {
     }
 }
 
+/// Has text fit `COLUMNS`, or the terminal, or else a width that suits a pipe or a file.
+pub fn choose_width() {
+    const IN_A_PIPE: usize = 120;
+    let size = terminal_size::terminal_size_of(io::stdout());
+    let usual = size.map_or(IN_A_PIPE, |(width, _)| width.0.into());
+    let asked = std::env::var("COLUMNS")
+        .ok()
+        .and_then(|columns| columns.parse().ok());
+    lbr_core::render::text::fit_to_width(asked.unwrap_or(usual));
+}
+
 const STDOUT: &str = "/dev/stdout";
 
 fn means_stdout(path: &Path) -> bool {
@@ -395,6 +406,10 @@ impl Output {
 
     pub fn format(&self) -> Format {
         self.format
+    }
+
+    pub fn is_stdout(&self) -> bool {
+        self.path.is_none()
     }
 
     /// Whether text may have colours.

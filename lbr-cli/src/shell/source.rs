@@ -129,7 +129,7 @@ pub struct SourceArgs {
     #[arg(value_name = "FILE")]
     file: Option<PathBuf>,
 
-    /// Keep only these threads; with a FILE, -p keeps one process
+    /// Keep only these threads; with a FILE, -p keeps some processes
     #[arg(long, value_name = "TID", value_delimiter = ',')]
     tid: Vec<u32>,
 
@@ -175,7 +175,7 @@ impl SourceArgs {
         self.check_flags()?;
         check_apart(file, outputs.paths())?;
         self.record.symbols.symbolizer(modules)?;
-        selection.pid = self.record.target.pid;
+        keep_processes(&mut selection, &self.record.target.pid);
         selection.event = self.record.event.clone();
         let input = open(self.file.is_some().then_some(file), &self.record.symbols)?;
         read_selected(input, &selection, true, outputs, modules, sink)
@@ -211,9 +211,9 @@ pub struct FileArgs {
     #[arg(value_name = "FILE")]
     file: Option<PathBuf>,
 
-    /// Keep only this process
-    #[arg(short, long = "pid", value_name = "PID")]
-    process: Option<u32>,
+    /// Keep only these processes
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
+    processes: Vec<u32>,
 
     /// Keep only these threads
     #[arg(long, value_name = "TID", value_delimiter = ',')]
@@ -251,10 +251,16 @@ impl FileArgs {
         sink: &mut dyn Sink,
     ) -> Result<Origin> {
         let mut selection = Selection::default();
-        selection.pid = self.process;
+        keep_processes(&mut selection, &self.processes);
         selection.tids = self.tid.clone();
         selection.event = self.event.clone();
         read_selected(input, &selection, !is_printing, outputs, modules, sink)
+    }
+}
+
+fn keep_processes(selection: &mut Selection, pids: &[u32]) {
+    if let [first, more @ ..] = pids {
+        (selection.pid, selection.more_pids) = (Some(*first), more.into());
     }
 }
 

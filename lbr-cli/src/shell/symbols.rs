@@ -29,7 +29,7 @@ pub struct SymbolArgs {
 impl SymbolArgs {
     /// Fails if a file that was named cannot be used, so call it before anything runs.
     pub fn symbolizer(&self, modules: &Modules) -> Result<Symbolizer> {
-        let mut search = Search::default();
+        let mut search = Search::default().with_debuginfod();
         search.binaries = self.binary.clone();
         search.symfs = self.symfs.clone();
         search.vmlinux = self.vmlinux.clone();

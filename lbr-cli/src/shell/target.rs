@@ -18,10 +18,14 @@ pub struct TargetArgs {
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["pid", "all"])]
     pub command: Vec<OsString>,
 
-    /// Trace this running process
-    #[arg(short, long, conflicts_with = "all")]
+    /// Trace this running process, or several, as in 12,13
+    #[arg(short, long, conflicts_with = "all", value_delimiter = ',')]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
-    pub pid: Option<u32>,
+    pub pid: Vec<u32>,
+
+    /// With -p, also trace the children that it has already, such as a server's workers
+    #[arg(long, requires = "pid")]
+    children: bool,
 
     /// Trace everything that runs, on every CPU (hardware)
     #[arg(short, long)]
@@ -82,6 +86,8 @@ impl TargetArgs {
             return Some(Target::Command(self.command.clone()));
         }
         self.pid
+            .first()
+            .copied()
             .map(Target::Process)
             .or((self.all || self.cpus.is_some()).then_some(Target::System))
     }
@@ -98,6 +104,8 @@ impl TargetArgs {
             EngineChoice::Hardware => Some(Engine::Hardware),
             EngineChoice::Software => Some(Engine::Software),
         };
+        request.more_processes = self.pid.iter().skip(1).copied().collect();
+        request.children = self.children;
         request.cpus = self.cpus.clone().map(|cpus| cpus.0);
         request.duration = self.duration;
         if !self.filter.is_empty() {
@@ -126,6 +134,7 @@ impl TargetArgs {
         let given = [
             (!self.command.is_empty(), "a command"),
             (self.all, "-a"),
+            (self.children, "--children"),
             (self.cpus.is_some(), "-C"),
             (self.engine != EngineChoice::Auto, "--engine"),
             (!self.filter.is_empty(), "--filter"),

@@ -65,6 +65,7 @@ impl Folder {
         shell
             .args(["-c", script])
             .current_dir(self.0.path())
+            .env_remove("DEBUGINFOD_URLS")
             .env("PATH", path);
         run(shell
             .env("LBR", env!("CARGO_BIN_EXE_lbr"))

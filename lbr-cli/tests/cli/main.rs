@@ -30,5 +30,6 @@ mod sampling;
 mod snap;
 mod stale_source;
 mod support;
+mod symptoms;
 mod transparency;
 mod vm;

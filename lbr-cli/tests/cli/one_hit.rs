@@ -13,18 +13,21 @@ pub fn reentry() -> PathBuf {
     Program::new("engine/reentry.c").flags(["-w"]).build()
 }
 
+/// Builds a file in `testdata/programs`.
+pub fn build_go(source: &str) -> PathBuf {
+    let source = repository().join("testdata/programs").join(source);
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(source.file_stem().unwrap());
+    let built = run(Command::new("go")
+        .arg("build")
+        .arg("-o")
+        .arg(&program)
+        .arg(source));
+    assert_eq!(built.status, 0, "{built:?}");
+    program
+}
+
 pub fn goroutines() -> &'static Path {
-    static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-        let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("goroutines");
-        let source = repository().join("testdata/programs/engine/goroutines.go");
-        let built = run(Command::new("go")
-            .arg("build")
-            .arg("-o")
-            .arg(&program)
-            .arg(source));
-        assert_eq!(built.status, 0, "{built:?}");
-        program
-    });
+    static BUILT: LazyLock<PathBuf> = LazyLock::new(|| build_go("engine/goroutines.go"));
     &BUILT
 }
 

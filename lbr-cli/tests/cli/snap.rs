@@ -110,9 +110,10 @@ fn the_listing_reads_down_to_the_trigger_with_loops_folded() {
         "{ran:?}"
     );
     assert_eq!(
-        lines[1..7],
+        lines[1..8],
         [
             "arg0 = 15",
+            "classify(total = 15)",
             "",
             "call main demo.c:20 -> sum demo.c:6",
             "cond sum demo.c:6 -> sum demo.c:7 x5",
@@ -257,7 +258,7 @@ fn a_rust_name_needs_no_hash_and_means_every_instance() {
 #[test]
 fn overloads_are_listed_and_can_be_chosen() {
     let program = Program::new("overloads.cpp").build();
-    let ran = snap(&["--on", "Tree::insert"], &program, &[]);
+    let ran = snap(&["--on", "Tree::insert", "-v"], &program, &[]);
     assert!(
         ran.stderr
             .contains("2 functions (Tree::insert(int), Tree::insert(char const*))"),

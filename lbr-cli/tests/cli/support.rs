@@ -17,7 +17,11 @@ pub struct Ran {
 /// `lbr` with these arguments, not yet started.
 pub fn command(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_lbr"));
-    command.args(args).env_remove("CLICOLOR_FORCE");
+    command
+        .args(args)
+        .env_remove("CLICOLOR_FORCE")
+        .env_remove("COLUMNS")
+        .env_remove("DEBUGINFOD_URLS");
     command
 }
 

@@ -159,6 +159,18 @@ pub(super) fn control_at(symbols: &Symbolizer, place: Place) -> Option<ControlEf
     decode(symbols, place, place.offset.0).map(|instruction| control(&instruction))
 }
 
+/// Whether the instruction at `place` writes to memory that it names.
+pub(super) fn is_store_at(symbols: &Symbolizer, place: Place) -> bool {
+    use iced_x86::{InstructionInfoFactory, OpAccess};
+    decode(symbols, place, place.offset.0).is_some_and(|instruction| {
+        let access = InstructionInfoFactory::new()
+            .info(&instruction)
+            .op0_access();
+        instruction.op0_kind() == OpKind::Memory
+            && matches!(access, OpAccess::Write | OpAccess::ReadWrite)
+    })
+}
+
 fn code(symbols: &Symbolizer, module: ModuleId, offsets: Range<u64>) -> Option<Vec<u8>> {
     if !symbols.is_x86_64(module) {
         return None;

@@ -30,6 +30,7 @@
 //! | Step | Takes | Gives | Command |
 //! |---|---|---|---|
 //! | [`Walk`] | One snapshot | Its steps, with repeats folded | `snap`, `show` |
+//! | `story` | One snapshot | The source lines that led to it | `snap`, `show` |
 //! | [`group`] | Many | Their counts by path, caller, thread or result | `snap --group-by` |
 //! | [`Routes`] | Groups of calls | Where the failing ones part from the rest | `snap --group-by` |
 
@@ -58,6 +59,7 @@ pub(crate) mod whole_runs;
 // Snapshots.
 pub mod group;
 pub(crate) mod history;
+pub(crate) mod story;
 pub(crate) mod timeline;
 mod walk;
 

@@ -36,11 +36,15 @@ impl SourceLine {
     }
 }
 
+/// The lines of a file, as they are written.
+pub(super) type SourceLines = Arc<[Box<str>]>;
+
+#[derive(Clone)]
 enum SourceText {
     Missing,
     /// It is here, but has changed since the build.
     Stale,
-    Lines(Vec<Arc<str>>),
+    Lines(SourceLines),
 }
 
 /// The files that have been read.
@@ -65,7 +69,6 @@ impl SourceFiles {
             .inlined
             .iter()
             .map(|call| (&call.call_file, call.call_line));
-        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
 
         let mut outermost = None;
         for (file, line) in [(&location.file, location.line)].into_iter().chain(calls) {
@@ -77,17 +80,13 @@ impl SourceFiles {
                 line,
                 text: None,
             };
-            let text = files
-                .entry((location.place.module, file.clone()))
-                .or_insert_with(|| self.read(location.place, file));
-
-            match text {
+            match self.text_of(location.place, file) {
                 // An edit must not change which line the code counts for, or two builds could not
                 // be compared.
                 SourceText::Stale => return Some(source),
                 SourceText::Lines(lines) if line as usize <= lines.len() => {
                     return Some(SourceLine {
-                        text: Some(lines[line as usize - 1].clone()),
+                        text: Some(tidied(&lines[line as usize - 1])),
                         ..source
                     });
                 }
@@ -97,31 +96,43 @@ impl SourceFiles {
         outermost
     }
 
+    /// Those of a `file` from which the code at `place` was compiled, if it is here and unchanged.
+    pub fn lines_of(&self, place: Place, file: &Arc<str>) -> Option<SourceLines> {
+        match self.text_of(place, file) {
+            SourceText::Lines(lines) => Some(lines),
+            SourceText::Missing | SourceText::Stale => None,
+        }
+    }
+
+    fn text_of(&self, place: Place, file: &Arc<str>) -> SourceText {
+        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let text = files.entry((place.module, file.clone()));
+        text.or_insert_with(|| self.read(place, file)).clone()
+    }
+
     /// The file at `path`, from which the code at `place` was compiled.
     fn read(&self, place: Place, path: &str) -> SourceText {
         // The name comes from a binary, and may be a pipe's or a device's.
         let is_fit = |file: Metadata| file.is_file() && (1..=LARGEST_FILE).contains(&file.len());
-        if !std::fs::metadata(path).is_ok_and(is_fit) {
-            return SourceText::Missing;
-        }
-        let Ok(bytes) = std::fs::read(path) else {
+        let is_here = std::fs::metadata(path).is_ok_and(is_fit);
+        let fetch = || self.symbols.fetch_source(place.module, path);
+        let found = is_here.then(|| path.into()).or_else(fetch);
+        let Some(Ok(bytes)) = found.map(std::fs::read) else {
             return SourceText::Missing;
         };
-        if self.symbols.is_stale_source(place, path, &bytes) {
+        if is_here && self.symbols.is_stale_source(place, path, &bytes) {
             log::info!("{path:?} has changed since the build, so its text is not shown");
             return SourceText::Stale;
         }
 
         let text = String::from_utf8_lossy(&bytes);
-        let tidy = |line: &str| {
-            let start: String = line.trim().chars().take(LONGEST_LINE).collect();
-            start.replace('\t', " ").into()
-        };
-        SourceText::Lines(
-            text.trim_start_matches(BYTE_ORDER_MARK)
-                .lines()
-                .map(tidy)
-                .collect(),
-        )
+        let lines = text.trim_start_matches(BYTE_ORDER_MARK).lines();
+        SourceText::Lines(lines.map(Box::from).collect())
     }
+}
+
+/// A line as it is shown.
+pub(super) fn tidied(line: &str) -> Arc<str> {
+    let start: String = line.trim().chars().take(LONGEST_LINE).collect();
+    start.replace('\t', " ").into()
 }

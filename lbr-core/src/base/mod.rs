@@ -2,6 +2,7 @@
 
 pub(crate) mod bytes;
 mod error;
+mod glob;
 mod input;
 pub(crate) mod lines;
 pub(crate) mod loop_erasure;
@@ -12,6 +13,7 @@ mod wording;
 
 pub(crate) use bytes::put_varint;
 pub use error::{Error, ErrorKind, Result};
+pub(crate) use glob::matches_glob;
 pub use input::Input;
 pub(crate) use lines::each_line;
 pub use near::near_matches;

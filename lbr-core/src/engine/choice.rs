@@ -1,18 +1,17 @@
 //! Which engine takes a request.
 
 use super::{Mode, Request, Target, Triggers, hardware};
-use crate::Result;
 use crate::linux::machine::Machine;
-use crate::model::{Engine, Event, Sink};
+use crate::model::Engine;
+use crate::{Error, ErrorKind, Result};
 
 /// The machine to record on if the hardware engine takes the request, and `None` for the software
 /// engine.
 ///
-/// Where the request leaves the choice open, a note says how it went.
+/// Where the request leaves the choice open, the log says how it went.
 pub(super) fn choose(
     request: &Request,
     triggers: Option<&dyn Triggers>,
-    sink: &mut dyn Sink,
 ) -> Result<Option<Machine>> {
     if request.engine == Some(Engine::Software) {
         return Ok(None);
@@ -20,8 +19,19 @@ pub(super) fn choose(
 
     let is_automatic = request.engine.is_none();
     let may_use_software = is_automatic && !needs_hardware(request, triggers);
+    if let Some(what) = needs_software(request, triggers) {
+        let cause = format!("the hardware engine cannot {what}");
+        if !may_use_software {
+            return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy(
+                "the software engine can, in the user code of a command or of -p PID: leave out \
+                 --engine, -a, -C and triggers in the kernel",
+            ));
+        }
+        log::info!("software engine, because {cause}");
+        return Ok(None);
+    }
     if may_use_software && let Some(reason) = reason_for_software(request) {
-        sink.event(Event::Note(&format!("software engine, because {reason}")))?;
+        log::info!("software engine, because {reason}");
         return Ok(None);
     }
 
@@ -29,13 +39,12 @@ pub(super) fn choose(
     match hardware::check(&machine, request, triggers) {
         Ok(()) => {
             if is_automatic {
-                sink.event(Event::Note(&hardware_note(&machine, request)))?;
+                log::info!("{}", hardware_note(&machine, request));
             }
             Ok(Some(machine))
         }
         Err(why) if may_use_software => {
-            let note = format!("software engine, because {}", why.cause());
-            sink.event(Event::Note(&note))?;
+            log::info!("software engine, because {}", why.cause());
             Ok(None)
         }
         Err(why) => Err(why),
@@ -50,6 +59,16 @@ fn needs_hardware(request: &Request, triggers: Option<&dyn Triggers>) -> bool {
         Mode::Snap(_) => false,
     };
     request.target == Target::System || request.cpus.is_some() || is_in_kernel || needs_counter
+}
+
+/// What the request asks for that the hardware engine cannot do.
+fn needs_software(request: &Request, triggers: Option<&dyn Triggers>) -> Option<String> {
+    match &request.mode {
+        Mode::Snap(snap) if snap.after.is_some() => {
+            Some("keep the history of a waiting thread".into())
+        }
+        _ => triggers?.needs_software(),
+    }
 }
 
 /// Why the software engine suits the request better, even on a machine that has an LBR.

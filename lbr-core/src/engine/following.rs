@@ -30,7 +30,7 @@ fn followee_of(request: &Request) -> Option<Followee<'_>> {
             words,
             divert_stdout: request.divert_stdout,
         }),
-        Target::Process(id) => Some(Followee::Attach(*id as i32)),
+        Target::Process(_) => Some(Followee::Attach(request.running_processes())),
         Target::System => None,
     }
 }

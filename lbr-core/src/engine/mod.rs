@@ -7,7 +7,7 @@
 //! | `request`, `stop`, `outcome` | What is asked, how to end it early, and how it ended |
 //! | `run`, `choice` | The way in, and which engine takes a request |
 //! | `elsewhere` | Stands in for `run` on systems that cannot capture |
-//! | `sites`, [`trigger`] | How an engine asks where to stop, and the answers for `--on`, `--if` |
+//! | `sites`, `site`, `symptom`, [`trigger`] | How an engine asks where to stop, and the answers for `--on`, `--if` |
 //! | `hardware`, `software` | The two engines |
 //! | `following`, `in_process`, `jit_names` | What both of them use |
 //! | `detect` | What this machine can record |
@@ -20,15 +20,22 @@ pub mod detect;
 )]
 pub(crate) mod outcome;
 mod request;
+mod site;
 mod sites;
 mod stop;
+mod symptom;
 pub mod trigger;
 
 pub use outcome::Outcome;
 pub use request::{Hits, KernelProbe, Mode, Rate, Record, Request, Snap, Target};
-pub(crate) use sites::Shape;
-pub use sites::{KernelTrigger, Site, SiteKind, Triggers};
+pub(crate) use site::Shape;
+pub use site::{Site, SiteKind};
+pub(crate) use sites::LONGEST_HARDWARE_PATTERN;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+use sites::unreadable_warning;
+pub use sites::{KernelTrigger, Triggers};
 pub use stop::Stop;
+pub(crate) use symptom::{DEBUG_REGISTERS, ModuleData, Symptom, SymptomKind, Watch, WatchAddress};
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod jit_names;

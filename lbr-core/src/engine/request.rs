@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Stop;
 use crate::model::{Engine, KindSet};
+use crate::symbols::CodeScope;
 
 /// What to trace.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,6 +25,10 @@ pub enum Target {
 pub struct Request {
     /// What to trace.
     pub target: Target,
+    /// Further running processes, beside a [`Target::Process`].
+    pub more_processes: Vec<u32>,
+    /// With running processes, also trace the children that they have already, and theirs.
+    pub children: bool,
     /// What to take from it.
     pub mode: Mode,
     /// The engine, or `None` for the best one that can do all that is asked.
@@ -45,6 +50,8 @@ impl Request {
     pub fn new(target: Target, mode: Mode) -> Self {
         Self {
             target,
+            more_processes: Vec::new(),
+            children: false,
             mode,
             engine: None,
             cpus: None,
@@ -53,6 +60,17 @@ impl Request {
             divert_stdout: false,
             stop: Stop::default(),
         }
+    }
+
+    /// The running processes that it means now. The one that it names first comes first.
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub(crate) fn running_processes(&self) -> Vec<i32> {
+        let Target::Process(first) = &self.target else {
+            return Vec::new();
+        };
+        let all = std::iter::once(first).chain(&self.more_processes);
+        let ids: Vec<_> = all.map(|&id| id as i32).collect();
+        crate::linux::process::processes_with(&ids, self.children)
     }
 }
 
@@ -90,6 +108,13 @@ pub struct Snap {
     pub batched: bool,
     /// How to catch kernel functions; `None` takes the best way that works.
     pub via: Option<KernelProbe>,
+    /// Also take one snapshot of every thread, this long after the start. Software only.
+    pub after: Option<Duration>,
+    /// Keep only the branches that start in this code. In software, `depth` counts those.
+    pub only: Option<CodeScope>,
+    /// Also keep what a [`Storyteller`](crate::render::text::Storyteller) of this code needs: the call stack,
+    /// and in software the code's last few thousand branches, however many others came since.
+    pub story: Option<CodeScope>,
 }
 
 /// Which hits give a snapshot.

@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// Traces the request's target, sending what it captures to `sink`.
 ///
-/// A [`Mode::Snap`] needs `triggers`, unless it only waits for a crash. The call returns when the
+/// A [`Mode::Snap`] needs `triggers`, unless it only waits for a crash or a time. The call returns when the
 /// capture is over, which may be before a launched command ends: finish the output, then call
 /// [`Outcome::wait`].
 ///
@@ -74,7 +74,7 @@ fn run_engine(
     modules: &Modules,
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
-    match choice::choose(request, triggers.as_deref(), sink)? {
+    match choice::choose(request, triggers.as_deref())? {
         Some(machine) => hardware::run(&machine, request, triggers, modules, sink),
         None => software::run(request, triggers, modules, sink),
     }

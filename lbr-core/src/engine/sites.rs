@@ -1,11 +1,22 @@
 //! How an engine learns where to take snapshots.
 
-use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 
+use super::{ModuleData, Site, Symptom};
 use crate::Result;
-use crate::model::{Condition, ModuleId, Place, Signature, Sink};
+use crate::model::{Condition, ModuleId, Signature, Sink};
+use crate::values::Prototype;
+
+/// The hardware engine keeps a bit of one word for each byte of a pattern, and two more.
+pub(crate) const LONGEST_HARDWARE_PATTERN: usize = 62;
+
+/// What either engine says at the end, if a condition could not be tested.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(super) fn unreadable_warning(hits: u64) -> String {
+    format!(
+        "the condition needed memory that could not be read at {hits} of the calls, which it left out"
+    )
+}
 
 /// Tells an engine where to take snapshots, so that capture itself does no symbol work.
 pub trait Triggers: Send {
@@ -31,6 +42,33 @@ pub trait Triggers: Send {
         signature: Option<&Signature>,
         sink: &mut dyn Sink,
     ) -> Result<Option<Condition>>;
+
+    // The rest have types that only lbr can name, so other implementations keep the defaults.
+
+    /// Gives a site that the engine has found in the kernel its condition and its values.
+    #[doc(hidden)]
+    fn equip(&mut self, site: &mut Site, prototype: Prototype, sink: &mut dyn Sink) -> Result<()> {
+        site.condition = self.condition(&site.name, prototype.signature.as_ref(), sink)?;
+        site.signature = prototype.signature;
+        Ok(())
+    }
+
+    #[doc(hidden)]
+    fn symptoms(&self) -> &[Symptom] {
+        &[]
+    }
+
+    /// It is asked after [`sites_in`](Self::sites_in).
+    #[doc(hidden)]
+    fn data_in(&mut self, _module: ModuleId) -> ModuleData {
+        ModuleData::default()
+    }
+
+    /// What only the software engine can do, if anything, in words that follow "cannot".
+    #[doc(hidden)]
+    fn needs_software(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A trigger in the kernel.
@@ -46,62 +84,4 @@ pub enum KernelTrigger {
         /// Its name, such as `sched_switch`.
         name: String,
     },
-}
-
-/// An instruction at which to take snapshots.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Site {
-    /// The instruction.
-    pub place: Place,
-    /// What snapshots call it.
-    pub name: Arc<str>,
-    /// What lies there.
-    pub kind: SiteKind,
-    /// The function's integer arguments and result, where debug information gives them.
-    pub signature: Option<Signature>,
-    /// The test that a hit must pass.
-    pub condition: Option<Condition>,
-    /// The offsets of the function's code, where they are known and its return is wanted. A route
-    /// ends on leaving them.
-    pub code: Vec<Range<u64>>,
-    pub(crate) shape: Shape,
-}
-
-impl Site {
-    /// A site with no signature and no condition.
-    pub fn new(place: Place, name: impl Into<Arc<str>>, kind: SiteKind) -> Self {
-        Self {
-            place,
-            name: name.into(),
-            kind,
-            signature: None,
-            condition: None,
-            code: Vec::new(),
-            shape: Shape::default(),
-        }
-    }
-}
-
-/// What an engine must know of a function's code to count each call once. Branches are given by
-/// their offsets.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Shape {
-    /// Its direct jumps to its own entry: those of a loop, or of Go's retry on a larger stack.
-    pub(crate) jumps_to_entry: Vec<u64>,
-    /// For a function that runs on a goroutine's stack, its returns.
-    pub(crate) moving_stack_returns: Option<Vec<u64>>,
-}
-
-/// What lies at a [`Site`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum SiteKind {
-    /// A function's first instruction: the arguments and the return address are where the ABI puts
-    /// them.
-    Entry,
-    /// The resolver of an ifunc. The function that it returns is the one to arm.
-    Resolver,
-    /// Any other instruction: a source line, an offset or an inlined copy.
-    Inside,
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Address, AddressSpace, Branch, Edge, Engine, Removed, RuntimeAddress, ThreadId, Value,
+    Address, AddressSpace, Branch, Edge, Engine, NamedValue, Removed, RuntimeAddress, ThreadId,
+    Value, signal_name,
 };
 
 /// The branches that led to one hit of a trigger.
@@ -32,15 +33,49 @@ pub struct Snapshot {
     pub stack: Option<Arc<[Address]>>,
     /// What an engine copied for unwinding, which turns it into more frames of `stack`.
     pub stack_copy: Option<Arc<StackCopy>>,
-    /// Only some kinds were kept, so code did not run straight between two entries.
+    /// Only some kinds or some code were kept, so code did not run straight between two entries.
     pub filtered: bool,
     /// Oldest first.
     pub branches: Vec<Branch>,
     /// What cleaning took out, oldest first.
     pub removed: Vec<Removed>,
+    /// How far the thread had run on from the newest branch. At a return it had not.
+    pub(crate) moment: Option<Moment>,
+    pub(crate) lead_up: Option<LeadUp>,
+}
+
+/// Where a thread stood at a hit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Moment {
+    /// The instruction here is the trigger.
+    At(Address),
+    /// The instruction that ends here was.
+    After(Address),
+}
+
+/// What a snapshot holds beyond what was asked for, so that its story can reach back to the
+/// program's own code.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct LeadUp {
+    /// The branches at either end of each straight run of that code, and the newest of all. Oldest
+    /// first. Where others came between two of them, the second has a gap before it.
+    pub branches: Vec<Branch>,
+    /// As the snapshot's own.
+    pub stack: Option<Arc<[Address]>>,
+    pub stack_copy: Option<Arc<StackCopy>>,
 }
 
 impl Snapshot {
+    /// The `trigger` of one that was taken after some time, of a thread in a system call.
+    pub(crate) const WAITING: &str = "after:waiting";
+    /// The same, of any other thread.
+    pub(crate) const RUNNING: &str = "after:running";
+
+    /// Whether it is one of those.
+    pub(crate) fn is_of_survey(&self) -> bool {
+        matches!(self.trigger.as_deref(), Some(Self::WAITING | Self::RUNNING))
+    }
+
     /// A snapshot of which only the number is known yet.
     pub fn new(engine: Engine, hit: u64) -> Self {
         Self {
@@ -58,6 +93,8 @@ impl Snapshot {
             filtered: false,
             branches: Vec::new(),
             removed: Vec::new(),
+            moment: None,
+            lead_up: None,
         }
     }
 }
@@ -77,6 +114,21 @@ pub struct Call {
     /// The function's own branches from entry to return, without its callees' and with loops
     /// erased.
     pub route: Option<Vec<Edge>>,
+    /// Its parameters by name, and last its result, where their types are known.
+    pub values: Vec<NamedValue>,
+    /// The function or system call that has those, unless they belong to no call.
+    pub(crate) function: Option<Arc<str>>,
+    pub(crate) variant: Option<ResultVariant>,
+    /// By the user's own test, if there was one.
+    pub(crate) has_failed: Option<bool>,
+}
+
+/// The enumerator that a result is, or its variant of a Rust enum.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ResultVariant {
+    pub name: Arc<str>,
+    /// The enumerator's value, or the variant's index.
+    pub number: Value,
 }
 
 impl Call {
@@ -110,16 +162,7 @@ impl Crash {
 
     /// The signal's name on x86-64 Linux, such as `SIGSEGV`.
     pub fn signal_name(&self) -> String {
-        // Recordings open on other systems too, whose own numbers differ.
-        const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
-                             STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH \
-                             IO PWR SYS";
-        for (name, number) in NAMES.split(' ').zip(1..) {
-            if number == self.signal {
-                return format!("SIG{name}");
-            }
-        }
-        format!("signal {}", self.signal)
+        signal_name(self.signal)
     }
 }
 

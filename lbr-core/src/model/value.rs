@@ -75,3 +75,28 @@ impl fmt::Display for Value {
         }
     }
 }
+
+/// A parameter, a result or some other value at a hit, as a person reads it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamedValue {
+    /// Its name in the source. A result is called `ret`.
+    pub name: String,
+    /// Its type, as its language spells it.
+    pub type_name: String,
+    /// Such as `"/etc/passwd"`, `O_RDWR|O_CREAT`, `-1 ENOENT` or `Some(3)`. What could not be read
+    /// says why, in angle brackets.
+    pub text: String,
+}
+
+impl NamedValue {
+    pub(crate) const RESULT: &str = "ret";
+
+    pub(crate) fn new(name: &str, type_name: &str, text: String) -> Self {
+        Self {
+            name: name.into(),
+            type_name: type_name.into(),
+            text,
+        }
+    }
+}

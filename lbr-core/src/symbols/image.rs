@@ -6,12 +6,13 @@ use std::sync::Arc;
 use iced_x86::Instruction;
 
 use super::binary::Binary;
-use super::dwarf::LineCopies;
+use super::dwarf::{LineCopies, StatementMarks};
 use super::search::SYSTEM_DEBUG_FOLDER;
 use super::table::SymbolKind;
-use super::{Function, name};
+use super::{Function, NamePattern, name};
 use crate::arch::decode::{MAX_INSTRUCTION_BYTES, decoder_at};
-use crate::model::{ModuleId, Place, Signature};
+use crate::model::{ModuleId, Place};
+use crate::values::Prototype;
 
 /// A module's file, and how offsets in the module turn into its addresses.
 pub(crate) struct Image {
@@ -61,6 +62,14 @@ impl Image {
         self.binary
             .debug_file()
             .is_some_and(|file| file.path.starts_with(SYSTEM_DEBUG_FOLDER))
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.binary.table().languages.go
+    }
+
+    pub fn has_debug_file(&self) -> bool {
+        self.binary.debug_file().is_some()
     }
 
     pub fn has_debug_info(&self) -> bool {
@@ -122,10 +131,21 @@ impl Image {
         )
     }
 
-    pub fn signature(&self, entry: Place) -> Option<Signature> {
-        self.binary
-            .dwarf()?
-            .signature(self.address_of(entry.offset.0)?)
+    /// That of the function that starts at `entry`, if its debug information has types.
+    pub fn prototype(&self, entry: Place, is_respecified: bool) -> Option<Prototype> {
+        let address = self.address_of(entry.offset.0)?;
+        self.binary.dwarf()?.prototype(address, is_respecified)
+    }
+
+    pub fn statement_marks(&self, place: Place) -> Option<StatementMarks> {
+        let address = self.address_of(place.offset.0)?;
+        self.binary.dwarf()?.statement_marks(address)
+    }
+
+    /// Whether it is the C library, or has that linked in.
+    pub fn holds_c_library(&self) -> bool {
+        let pattern = NamePattern::new("__libc_start_main");
+        !self.functions_named(&pattern).is_empty()
     }
 
     /// The start of the instruction that covers `place`, where the function around it is known.

@@ -278,6 +278,14 @@ impl Symbolizer {
             .map(|binary| binary.elf.path.clone())
     }
 
+    /// A copy of one of a module's source files that is not on this machine, if a server has one.
+    pub(crate) fn fetch_source(&self, module: ModuleId, path: &str) -> Option<std::path::PathBuf> {
+        let binary = self.binary(module, None)?;
+        self.0
+            .search
+            .fetch_source(binary.elf.build_id.as_ref()?, path)
+    }
+
     /// What the user should know of missing, mismatched and damaged files, one line each. Each is
     /// given once.
     pub fn take_warnings(&self) -> Vec<String> {
@@ -290,6 +298,7 @@ impl Symbolizer {
                 state.warnings.push(warning);
             }
         }
+        state.warnings.extend(self.0.search.take_warnings());
         std::mem::take(&mut state.warnings)
     }
 

@@ -54,29 +54,36 @@ impl Unwinder {
     /// Adds the frames in the snapshot's copy of the stack, if it has one, to those that it has,
     /// and drops the copy.
     pub fn unwind(&mut self, snapshot: &mut Snapshot) {
-        let Some(copy) = snapshot.stack_copy.take() else {
-            return;
-        };
+        if let Some(copy) = snapshot.stack_copy.take() {
+            snapshot.stack = Some(self.continued(snapshot.stack.as_deref(), copy));
+        }
+        if let Some(lead_up) = &mut snapshot.lead_up
+            && let Some(copy) = lead_up.stack_copy.take()
+        {
+            // Nobody asked for this one, so it is no loss if it is cut short.
+            let cut_short = self.cut_short;
+            lead_up.stack = Some(self.continued(lead_up.stack.as_deref(), copy));
+            self.cut_short = cut_short;
+        }
+    }
+
+    /// The `inner` frames, and then those in `copy`.
+    fn continued(&mut self, inner: Option<&[Address]>, copy: Arc<StackCopy>) -> Arc<[Address]> {
         let frames = match self.last.take() {
             Some((last, frames)) if Arc::ptr_eq(&last, &copy) => frames,
             _ => self.frames(&copy),
         };
-        let stack = [snapshot.stack.as_deref().unwrap_or_default(), &frames].concat();
-        snapshot.stack = Some(self.intern(stack));
+        let stack = [inner.unwrap_or_default(), &frames].concat();
         self.last = Some((copy, frames));
+        self.intern(stack)
     }
 
     /// A sink that unwinds each snapshot on its way to `next`.
     pub fn before<'a>(&'a mut self, next: &'a mut dyn Sink) -> impl Sink + 'a {
         move |event: Event<'_>| -> Result<()> {
-            let Event::Snapshot(
-                snapshot @ Snapshot {
-                    stack_copy: Some(_),
-                    ..
-                },
-            ) = event
-            else {
-                return next.event(event);
+            let snapshot = match event {
+                Event::Snapshot(snapshot) if has_copy(snapshot) => snapshot,
+                _ => return next.event(event),
             };
             let mut snapshot = snapshot.clone();
             self.unwind(&mut snapshot);
@@ -178,6 +185,11 @@ impl Unwinder {
                 .code(place.module, offset..offset.saturating_add(1))
                 .is_some_and(|code| code == [RET])
     }
+}
+
+fn has_copy(snapshot: &Snapshot) -> bool {
+    let lead_up = snapshot.lead_up.as_ref();
+    snapshot.stack_copy.is_some() || lead_up.is_some_and(|lead_up| lead_up.stack_copy.is_some())
 }
 
 /// The caller's registers, if all that `rule` reads is in the copy.

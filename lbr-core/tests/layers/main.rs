@@ -8,9 +8,9 @@ use std::path::Path;
 use source::{ItemPath, Source};
 
 /// The modules of `lbr-core`, lowest first. Each may use only those before it.
-const LAYERS: [&str; 12] = [
-    "base", "model", "arch", "linux", "symbols", "clean", "format", "engine", "analysis", "render",
-    "harness", "released",
+const LAYERS: [&str; 13] = [
+    "base", "model", "arch", "values", "linux", "symbols", "clean", "format", "engine", "analysis",
+    "render", "harness", "released",
 ];
 
 /// Names that a release gave to two public types, and that therefore stay.

@@ -17,6 +17,7 @@ mod questions;
 mod record;
 mod retry;
 mod user;
+mod values;
 
 use guest::{Case, Guest};
 
@@ -52,6 +53,7 @@ fn everything(guest: Guest) -> Vec<Case> {
         user::cases(guest),
         kernel::cases(guest),
         questions::cases(guest),
+        values::cases(),
         record::cases(),
     ];
     groups.into_iter().flatten().collect()

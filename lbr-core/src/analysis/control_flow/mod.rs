@@ -42,7 +42,7 @@ use summary::FunctionSummary;
 use super::counts::total;
 use super::profile::Profile;
 use super::source::{SourceFiles, SourceLine};
-use crate::symbols::{Function, Location, Symbolizer};
+use crate::symbols::{CodeScope, Function, Location, Symbolizer};
 use crate::{Error, ErrorKind, Result};
 
 /// A function that ran.
@@ -78,6 +78,24 @@ pub struct Analysis<'a> {
 impl<'a> Analysis<'a> {
     /// Fails if the profile is empty, or was recorded with a filter.
     pub fn new(profile: &'a Profile, symbols: &'a Symbolizer) -> Result<Self> {
+        Self::of(profile, symbols, None)
+    }
+
+    /// The same, with only the functions that have some code in `scope`. Their shares are
+    /// still of the whole recording.
+    pub fn within(
+        profile: &'a Profile,
+        symbols: &'a Symbolizer,
+        scope: &CodeScope,
+    ) -> Result<Self> {
+        Self::of(profile, symbols, Some(scope))
+    }
+
+    fn of(
+        profile: &'a Profile,
+        symbols: &'a Symbolizer,
+        scope: Option<&CodeScope>,
+    ) -> Result<Self> {
         require_branches(profile)?;
         let edges = EdgeIndex::new(profile, symbols);
         let mut summaries = summary::summarise(&edges, &functions::that_ran(&edges));
@@ -90,6 +108,19 @@ impl<'a> Analysis<'a> {
             measure.name()
         );
         let whole = cost_of_all(&summaries, measure).max(1);
+        if let Some(scope) = scope {
+            let sources = profile.edges().iter().map(|(edge, _)| edge.from);
+            let functions = sources
+                .filter(|&from| scope.contains(from))
+                .filter_map(|from| symbols.function_at(from));
+            let entries: foldhash::HashSet<_> = functions.map(|function| function.entry).collect();
+            summaries.retain(|summary| {
+                entries.contains(&summary.function.entry) || scope.contains(summary.function.entry)
+            });
+            if summaries.is_empty() {
+                return Err(scope.nothing_ran());
+            }
+        }
         summaries.sort_by_cached_key(|summary| Reverse(summary.costs.by(measure)));
 
         let hot_function = |summary: &FunctionSummary| HotFunction {

@@ -40,7 +40,8 @@ impl GroupFailures {
 
     /// `None` if there is no rule, or the group is not keyed by its result.
     pub fn is_failing(&self, group: &Group) -> Option<bool> {
-        Some(self.rule?.fails(group.ret()?))
+        let stated = group.key.as_ref()?.has_failed;
+        stated.or_else(|| self.rule?.judge(group))
     }
 
     pub fn parting(&self, group: usize) -> Option<Parting> {

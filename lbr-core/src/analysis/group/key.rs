@@ -1,9 +1,11 @@
 //! What the hits of a group have in common, and how it is read from a snapshot.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
+use super::parting::MAX_ERRNO;
 use crate::base::loop_erasure::{RouteLeg, erase_loop};
-use crate::model::{Branch, BranchKind, Edge, Place, Snapshot, ThreadId, Value};
+use crate::model::{Branch, BranchKind, Call, Edge, IntType, Place, Snapshot, ThreadId, Value};
 
 /// Something that hits may have in common.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,8 +36,14 @@ pub struct Key {
     pub caller: Option<Place>,
     /// The thread.
     pub thread: Option<ThreadId>,
-    /// The result.
+    /// The result. All pointers but null and the kernel's errors count as one, whose value is 1.
     pub ret: Option<Value>,
+    /// The enumerator that the result is, or its variant of a Rust enum.
+    pub variant: Option<Arc<str>>,
+    /// The trigger, since two functions never share a group.
+    pub function: Option<Arc<str>>,
+    /// Whether the calls failed, if a test for that was given.
+    pub has_failed: Option<bool>,
 }
 
 /// A path is hashed by its offsets alone, which nearly always tell paths apart and is several times
@@ -58,14 +66,36 @@ fn mixed(edge: &Edge) -> u64 {
 impl Key {
     /// Makes this the key of `snapshot`, in the memory that it and `scratch` already have.
     pub(super) fn fill(&mut self, by: &[GroupBy], snapshot: &Snapshot, scratch: &mut Vec<u32>) {
+        if self.function != snapshot.trigger {
+            self.function.clone_from(&snapshot.trigger);
+        }
+        self.has_failed = snapshot.call.has_failed;
         for part in by {
             match part {
                 GroupBy::Path => self.fill_path(snapshot, scratch),
                 GroupBy::Caller => self.caller = snapshot.call.caller.map(|caller| caller.place),
                 GroupBy::Thread => self.thread = snapshot.thread,
-                GroupBy::Ret => self.ret = snapshot.call.ret,
+                GroupBy::Ret => self.fill_result(&snapshot.call),
             }
         }
+    }
+
+    fn fill_result(&mut self, call: &Call) {
+        self.variant = call.variant.as_ref().map(|variant| variant.name.clone());
+        self.ret = match (&call.variant, call.ret) {
+            (Some(variant), _) => Some(variant.number),
+            (None, Some(ret)) if is_real_pointer(ret) => Some(Value::new(1, IntType::Pointer)),
+            (None, other) => other,
+        };
+    }
+
+    /// Its result in words.
+    pub(crate) fn result_text(&self) -> Option<String> {
+        Some(match (&self.variant, self.ret?) {
+            (Some(variant), _) => variant.to_string(),
+            (None, ret) if is_real_pointer(ret) => "not null".into(),
+            (None, ret) => ret.to_string(),
+        })
     }
 
     fn fill_path(&mut self, snapshot: &Snapshot, scratch: &mut Vec<u32>) {
@@ -80,6 +110,10 @@ impl Key {
             distinct(&snapshot.branches, path, scratch);
         }
     }
+}
+
+fn is_real_pointer(value: Value) -> bool {
+    value.ty() == IntType::Pointer && !(-MAX_ERRNO..=0).contains(&(value.bits() as i64))
 }
 
 /// Each branch once, in the order of its last occurrence, which is the same wherever in a loop the

@@ -6,7 +6,7 @@ use super::Group;
 use crate::model::{BranchKind, Edge, IntType, Place, Value};
 
 /// A pointer this far below 0 holds an error number; `MAX_ERRNO` in Linux's `include/linux/err.h`.
-const MAX_ERRNO: i64 = 4095;
+pub(super) const MAX_ERRNO: i64 = 4095;
 
 /// Which results count as failures.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +18,12 @@ pub enum Failure {
     Zero,
     /// All but 0.
     NotZero,
+    /// `Err`, of Rust's `Result`.
+    Err,
+    /// `None`, of Rust's `Option`.
+    None,
+    /// Those that [`TriggerSet::fails_if`](crate::engine::trigger::TriggerSet::fails_if) says.
+    Stated,
 }
 
 /// The branch at which two routes part.
@@ -38,47 +44,74 @@ impl Failure {
     /// The convention that fits the results seen, if it finds both failures and successes among
     /// them.
     ///
-    /// Negative results fail, if there are any; else a null pointer or `false`; else all but 0,
-    /// if those look like error codes; else the rarer of 0 and the rest.
+    /// A test that was given comes first. Else `Err` or `None` fail; else negative results; else all
+    /// but an enumerator 0 that is called OK or SUCCESS; else a null pointer or `false`; else 0, if
+    /// it is the rarer and the others look like counts. A positive number is never guessed to be an
+    /// error, since it may as well be a length.
     pub fn infer(groups: &[Group]) -> Option<Self> {
-        let (negative, others) = Self::Negative.divide(groups);
-        if negative > 0 && others > 0 {
-            return Some(Self::Negative);
+        let keys = || groups.iter().filter_map(|group| group.key.as_ref());
+        let has_variant = |is_it: &dyn Fn(&str) -> bool| {
+            keys().any(|key| key.variant.as_deref().is_some_and(is_it))
+        };
+        let if_both =
+            |rule: Self| Some(rule).filter(|rule| matches!(rule.divide(groups), (1.., 1..)));
+        if keys().any(|key| key.has_failed.is_some()) {
+            return if_both(Self::Stated);
+        }
+        for (name, rule) in [("Err", Self::Err), ("None", Self::None)] {
+            if has_variant(&|variant| variant == name) {
+                return if_both(rule);
+            }
+        }
+        if let Some(negative) = if_both(Self::Negative) {
+            return Some(negative);
         }
 
+        let is_success = |name: &str| {
+            ["OK", "SUCCESS"]
+                .iter()
+                .any(|end| name.to_uppercase().ends_with(end))
+        };
+        if has_variant(&|_| true) {
+            let mut zeros = keys().filter(|key| key.ret.is_some_and(|ret| ret.bits() == 0));
+            return if_both(Self::NotZero)
+                .filter(|_| zeros.all(|key| key.variant.as_deref().is_some_and(is_success)));
+        }
         let (zero, not_zero) = Self::Zero.divide(groups);
-        if zero == 0 || not_zero == 0 {
-            return None;
-        }
         let mut results = groups.iter().filter_map(Group::ret);
-        if results.all(is_pointer_or_bool) || (zero <= not_zero && !has_error_codes(groups)) {
-            Some(Self::Zero)
-        } else {
-            Some(Self::NotZero)
-        }
+        if_both(Self::Zero).filter(|_| {
+            results.all(is_pointer_or_bool) || (zero <= not_zero && !has_error_codes(groups))
+        })
     }
 
     /// How many calls fail by this rule, and how many succeed.
     fn divide(self, groups: &[Group]) -> (u64, u64) {
-        let mut failing = 0;
-        let mut succeeding = 0;
-        for group in groups {
-            match group.ret() {
-                Some(ret) if self.fails(ret) => failing += group.count,
-                Some(_) => succeeding += group.count,
-                None => {}
-            }
-        }
-        (failing, succeeding)
+        let calls = |fail| {
+            let chosen = groups
+                .iter()
+                .filter(|group| self.judge(group) == Some(fail));
+            chosen.map(|group| group.count).sum()
+        };
+        (calls(true), calls(false))
     }
 
-    /// Whether `ret` is a failure.
+    /// Whether a group's calls fail, unless its key does not tell.
+    pub fn judge(self, group: &Group) -> Option<bool> {
+        let key = group.key.as_ref()?;
+        match self {
+            Self::Stated => key.has_failed,
+            _ => Some(self.fails(key.ret?)),
+        }
+    }
+
+    /// Whether `ret` is a failure. For [`Stated`](Self::Stated) it cannot tell, and says no.
     pub fn fails(self, ret: Value) -> bool {
         match self {
             Self::Negative if ret.ty().is_signed() => (ret.bits() as i64) < 0,
             Self::Negative => (-MAX_ERRNO..0).contains(&(ret.bits() as i64)),
-            Self::Zero => ret.bits() == 0,
-            Self::NotZero => ret.bits() != 0,
+            Self::Zero | Self::None => ret.bits() == 0,
+            Self::NotZero | Self::Err => ret.bits() != 0,
+            Self::Stated => false,
         }
     }
 
@@ -131,7 +164,7 @@ impl Failure {
     /// The group's route, if that is whole and whether it fails is as `fails` says.
     fn route(self, group: &Group, fails: bool) -> Option<&[Edge]> {
         let key = group.key.as_ref()?;
-        if key.partial || self.fails(key.ret?) != fails {
+        if key.partial || self.judge(group)? != fails {
             return None;
         }
         key.path.as_deref()
@@ -160,6 +193,9 @@ impl fmt::Display for Failure {
             Self::Negative => "ret < 0",
             Self::Zero => "ret == 0",
             Self::NotZero => "ret != 0",
+            Self::Err => "ret == Err",
+            Self::None => "ret == None",
+            Self::Stated => "as stated",
         })
     }
 }

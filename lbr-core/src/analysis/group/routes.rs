@@ -51,11 +51,7 @@ impl Routes {
     pub fn new(groups: &[Group], symbols: &Symbolizer) -> Option<Self> {
         let function = symbols.function_at(groups.iter().find_map(first_branch)?)?;
         let failure = Failure::infer(groups);
-        let fails = |group: &Group| {
-            failure
-                .zip(group.ret())
-                .is_some_and(|(failure, ret)| failure.fails(ret))
-        };
+        let fails = |group: &Group| failure.and_then(|failure| failure.judge(group)) == Some(true);
 
         let mut own = Vec::new();
         let mut left_out = 0;

@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind, Result};
 pub struct Selection {
     /// Only this process.
     pub pid: Option<u32>,
+    /// And these, beside it.
+    pub more_pids: Vec<u32>,
     /// Only these threads, unless there are none.
     pub tids: Vec<u32>,
     /// Only samples of counters whose name holds this.
@@ -43,7 +45,8 @@ impl Selection {
         let Some(ThreadId { pid, tid }) = thread else {
             return self.pid.is_none() && self.tids.is_empty();
         };
-        self.pid.is_none_or(|wanted| wanted == pid)
+        self.pid
+            .is_none_or(|wanted| wanted == pid || self.more_pids.contains(&pid))
             && (self.tids.is_empty() || self.tids.contains(&tid))
     }
 

@@ -7,7 +7,7 @@ use super::{EdgeRow, FunctionRow};
 use crate::analysis::profile::Profile;
 use crate::base::{list, near_matches};
 use crate::symbols::selector::names_module;
-use crate::symbols::{Symbolizer, abbreviate};
+use crate::symbols::{CodeScope, Symbolizer, abbreviate};
 use crate::{Error, ErrorKind, Result};
 
 /// How many names are offered for one that means nothing.
@@ -25,6 +25,8 @@ pub struct Focus {
     ///
     /// `libc` means `libc.so.6` too, and `kernel` means the kernel.
     pub modules: Vec<String>,
+    /// Only the branches that start in this code.
+    pub only: Option<CodeScope>,
 }
 
 impl Focus {
@@ -73,6 +75,14 @@ impl Focus {
         if !self.modules.is_empty() {
             for (row, kept) in edges.iter().zip(&mut kept) {
                 *kept &= chosen_modules.contains(&row.edge.from.module);
+            }
+        }
+        if let Some(only) = &self.only {
+            for (row, kept) in edges.iter().zip(&mut kept) {
+                *kept = *kept && only.contains(row.edge.from);
+            }
+            if !kept.contains(&true) {
+                return Err(only.nothing_ran());
             }
         }
         Ok(kept)

@@ -2,47 +2,27 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::equipping::SiteEquipment;
 use super::shape::ShapeReader;
+use super::symptoms::RuntimeHook;
 use super::{Expression, LONGEST_NAME, MOST_LISTED};
 use crate::Result;
 use crate::base::{counted, list};
 use crate::engine::{Site, SiteKind};
-use crate::model::{Condition, Event, IntType, Signature, Sink};
-use crate::symbols::abbreviate;
+use crate::model::{Event, IntType, Sink};
 use crate::symbols::selector::{FunctionRole, ModuleSearch, NamedCopy, Resolution, Selector};
-
-/// A glob may arm thousands of functions, and the same warning would fit each.
-const MOST_TYPE_WARNINGS: usize = 4;
-
-/// What all sites of a capture have in common.
-#[derive(Debug)]
-pub(super) struct SiteMaker {
-    test: Option<Expression>,
-    at_return: bool,
-    type_warnings: HashSet<String>,
-}
+use crate::symbols::{Image, abbreviate};
+use crate::values::{Convention, Prototype, system};
 
 /// The sites for one selector in one module.
+#[derive(Default)]
 pub(super) struct MadeSites {
     pub sites: Vec<Site>,
     /// Why some code that it means has none.
     pub obstacle: Option<String>,
 }
 
-impl SiteMaker {
-    pub fn new(test: Option<Expression>, at_return: bool) -> Self {
-        Self {
-            test,
-            at_return,
-            type_warnings: HashSet::new(),
-        }
-    }
-
-    /// Whether hits need arguments or a result, which only a real call has.
-    fn needs_call(&self) -> bool {
-        self.at_return || self.test.is_some()
-    }
-
+impl SiteEquipment {
     pub fn sites_for(
         &mut self,
         selector: &Selector,
@@ -107,33 +87,7 @@ impl SiteMaker {
             obstacle = Some(why.into());
         }
         if sites.len() > 1 || !copies.is_empty() {
-            let meaning = describe(&name, &sites, &copies);
-            sink.event(Event::Note(&format!("{name} in {module} is {meaning}")))?;
-        }
-
-        let shapes = ShapeReader::new(
-            search.symbols,
-            search.image,
-            self.at_return && !sites.is_empty(),
-        );
-        for site in sites
-            .iter_mut()
-            .filter(|site| site.kind != SiteKind::Inside)
-        {
-            // A resolver's own code and signature are not those of the function that it picks.
-            if site.kind == SiteKind::Entry {
-                site.shape = shapes.shape_of(site.place);
-                site.signature = search.image.signature(site.place);
-                if self.at_return
-                    && let Some(function) = search.symbols.function_at(site.place)
-                {
-                    site.code.clone_from(&function.ranges);
-                }
-            }
-            if respecified.contains(&site.place) {
-                self.forget_argument_types(site, sink)?;
-            }
-            site.condition = self.condition(&site.name, site.signature.as_ref(), sink)?;
+            log::info!("{name} in {module} is {}", describe(&name, &sites, &copies));
         }
 
         warn_of_missed_calls(&name, &copies, sink)?;
@@ -142,48 +96,111 @@ impl SiteMaker {
                 sites.push(Site::new(place, copy.call.function, SiteKind::Inside));
             }
         }
+
+        let wants_returns = self.at_return && !sites.is_empty();
+        let shapes = ShapeReader::new(search.symbols, search.image, wants_returns);
+        let mut misfits = Vec::new();
+        sites.retain_mut(|site| {
+            let is_respecified = respecified.contains(&site.place);
+            let equipped = self.equip_in(search, &shapes, site, is_respecified);
+            equipped.map_err(|why| misfits.push(why)).is_ok()
+        });
+        if let Some(why) = misfits.first().cloned() {
+            if !sites.is_empty() {
+                let functions = counted(misfits.len() as u64, "function", "functions");
+                self.warn(format!("{name} leaves out {functions}: {why}"));
+            }
+            obstacle = Some(why);
+        }
+        self.send_warnings(sink)?;
         Ok(MadeSites { sites, obstacle })
     }
 
-    fn forget_argument_types(&mut self, site: &mut Site, sink: &mut dyn Sink) -> Result<()> {
-        if let Some(signature) = &mut site.signature {
-            signature.args.fill(IntType::Unknown);
+    /// The sites for one of a runtime's functions, where the module has it.
+    pub fn sites_for_hook(&mut self, hook: &RuntimeHook, search: &ModuleSearch<'_>) -> MadeSites {
+        let mut made = MadeSites::default();
+        let name = crate::symbols::NamePattern::new(hook.function);
+        for function in search.image.functions_named(&name) {
+            // The loader and a sanitizer have private functions of such names.
+            let is_the_one = function.is_exported || !hook.function.starts_with("::");
+            if !function.role.starts_a_call() || !is_the_one {
+                continue;
+            }
+            let mut site = Site::new(function.place, function.name, SiteKind::Entry);
+            let prototype = hook.prototype(prototype_at(search.image, &site, false));
+            site.name = hook.name.into();
+            site.shape = ShapeReader::new(search.symbols, search.image, false).shape_of(site.place);
+            site.once_for_each_process = hook.name == "exit";
+
+            let function = Some(site.name.clone()).filter(|_| hook.shows_values);
+            match self.equip(&mut site, function, prototype) {
+                Ok(()) => made.sites.push(site),
+                Err(why) => made.obstacle = Some(why),
+            }
         }
-        if self.test.as_ref().is_some_and(Expression::uses_args) {
-            let warning = format!(
-                "the compiler changed the parameters of {}, so its registers may hold other \
-                 arguments",
-                site.name
-            );
-            self.warn_of_types(warning, sink)?;
-        }
-        Ok(())
+        made
     }
 
-    /// The test, for a function of this name and signature.
-    pub fn condition(
+    fn equip_in(
         &mut self,
-        name: &str,
-        signature: Option<&Signature>,
-        sink: &mut dyn Sink,
-    ) -> Result<Option<Condition>> {
-        let Some(test) = &self.test else {
-            return Ok(None);
-        };
-        let (condition, warnings) = test.bind(name, signature);
-        for warning in warnings {
-            self.warn_of_types(warning, sink)?;
+        search: &ModuleSearch<'_>,
+        shapes: &ShapeReader<'_>,
+        site: &mut Site,
+        is_respecified: bool,
+    ) -> Result<(), String> {
+        let mut prototype = Prototype::default();
+        // A resolver's own code and signature are not those of the function that it picks.
+        if site.kind == SiteKind::Entry {
+            site.shape = shapes.shape_of(site.place);
+            prototype = prototype_at(search.image, site, is_respecified);
+            if self.at_return
+                && let Some(function) = search.symbols.function_at(site.place)
+            {
+                site.code.clone_from(&function.ranges);
+            }
         }
-        Ok(Some(condition))
+
+        if is_respecified {
+            if let Some(signature) = &mut prototype.signature {
+                signature.args.fill(IntType::Unknown);
+            }
+            if self.test.as_ref().is_some_and(Expression::uses_registers) {
+                self.warn(format!(
+                    "the compiler changed the parameters of {}, so its registers may hold other \
+                     arguments",
+                    site.name
+                ));
+            }
+        }
+        let function = (site.kind != SiteKind::Inside).then(|| site.name.clone());
+        self.equip(site, function, prototype)
+    }
+}
+
+/// What is known of the function that starts at `site`.
+fn prototype_at(image: &Image, site: &Site, is_respecified: bool) -> Prototype {
+    let declared = image.prototype(site.place, is_respecified);
+
+    // The C library's own debug information has plain `int`s for flags, if it is here at all.
+    let is_programs_own = declared.is_some() && !image.has_debug_file();
+    if let Some(known) = system::library_function(&site.name)
+        && !is_programs_own
+        && image.holds_c_library()
+    {
+        return known.completed_by(declared);
     }
 
-    fn warn_of_types(&mut self, warning: String, sink: &mut dyn Sink) -> Result<()> {
-        if self.type_warnings.len() < MOST_TYPE_WARNINGS && !self.type_warnings.contains(&warning) {
-            sink.event(Event::Warning(&warning))?;
-            self.type_warnings.insert(warning);
+    declared.unwrap_or_else(|| {
+        let is_go = image.is_go() && site.name.contains('.');
+        Prototype {
+            convention: if is_go {
+                Convention::Go
+            } else {
+                Convention::SystemV
+            },
+            ..Prototype::default()
         }
-        Ok(())
-    }
+    })
 }
 
 /// Warns of the copies that some calls may pass through unseen.

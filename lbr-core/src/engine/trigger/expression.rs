@@ -1,11 +1,13 @@
-//! The `--if` language: C's integer expressions over a call's registers.
+//! The `--if` language: C's integer expressions over a call's values, and tests of strings.
 
+use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use super::lexer::{Fault, Token, tokens};
+use super::lexer::{Fault, Token, tokens, unescaped};
 use crate::base::{safe, shorten};
 use crate::model::{IntType, Operand, UnaryOp};
+use crate::values::{quoted, system};
 use crate::{Error, ErrorKind, Result};
 
 const LONGEST: usize = 4096;
@@ -19,49 +21,95 @@ const PRECEDENCE: &[&[&str]] = &[
     &["|"],
     &["^"],
     &["&"],
-    &["==", "!="],
+    &["==", "!=", "~"],
     &["<", "<=", ">", ">="],
     &["<<", ">>"],
     &["+", "-"],
     &["*"],
 ];
 
-/// Linux's first error numbers, from 1 (include/uapi/asm-generic/errno-base.h).
-const ERRORS: &str = "EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG ENOEXEC EBADF ECHILD EAGAIN ENOMEM \
-                      EACCES EFAULT ENOTBLK EBUSY EEXIST EXDEV ENODEV ENOTDIR EISDIR EINVAL ENFILE \
-                      EMFILE ENOTTY ETXTBSY EFBIG ENOSPC ESPIPE EROFS EMLINK EPIPE EDOM ERANGE";
-
-/// A test on a call, such as `arg0 == 3 && ret < 0`, before the types of its function are known.
+/// A test on a call, such as `path ~ "*.conf" && ret < 0`, before the types of its function are known.
 #[derive(Debug, Clone)]
 pub struct Expression(pub(super) Term);
 
 #[derive(Debug, Clone)]
 pub(super) enum Term {
     Number(u64),
+    Text(Vec<u8>),
     Register(Operand),
+    /// A parameter, or a constant.
+    Name(String),
+    /// `a.b` and `a->b` are the same.
+    Field(Box<Term>, String),
+    /// `*a` is `a[0]`.
+    Index(Box<Term>, Box<Term>),
     Cast(IntType, Box<Term>),
     Unary(UnaryOp, Box<Term>),
     Binary(&'static str, Box<Term>, Box<Term>),
 }
 
 impl Expression {
-    /// Whether it reads `ret`, and so can only be tested when the function returns.
+    /// Whether it reads `ret` or `errno`, and so is meant for when the function returns.
     pub fn uses_ret(&self) -> bool {
-        self.0.reads(&|operand| operand == Operand::Ret)
+        self.0.has(&|term| match term {
+            Term::Name(name) => name == "errno",
+            _ => matches!(term, Term::Register(Operand::Ret)),
+        })
     }
 
-    pub(super) fn uses_args(&self) -> bool {
-        self.0.reads(&|operand| operand != Operand::Ret)
+    /// Whether it reads `arg0` and so on.
+    pub(super) fn uses_registers(&self) -> bool {
+        self.0
+            .has(&|term| matches!(term, Term::Register(Operand::Arg(_))))
+    }
+
+    /// Whether it reads anything that only a call has.
+    pub(super) fn needs_call(&self) -> bool {
+        self.0.has(&|term| match term {
+            Term::Name(name) => !is_known_everywhere(name),
+            _ => matches!(term, Term::Register(_)),
+        })
+    }
+
+    pub(super) fn has_text_longer_than(&self, bytes: usize) -> bool {
+        self.0
+            .has(&|term| matches!(term, Term::Text(text) if text.len() > bytes))
     }
 }
 
+/// Whether `name` means something at any hit, even one that is not a call.
+fn is_known_everywhere(name: &str) -> bool {
+    matches!(name, "errno" | "pid" | "tid" | "comm") || system::constant(name).is_some()
+}
+
 impl Term {
-    pub fn reads(&self, wanted: &dyn Fn(Operand) -> bool) -> bool {
+    /// Whether it, or a part of it at any depth, is `wanted`.
+    fn has(&self, wanted: &dyn Fn(&Self) -> bool) -> bool {
+        wanted(self)
+            || match self {
+                Self::Number(_) | Self::Text(_) | Self::Register(_) | Self::Name(_) => false,
+                Self::Field(inner, _) | Self::Cast(_, inner) | Self::Unary(_, inner) => {
+                    inner.has(wanted)
+                }
+                Self::Index(left, right) | Self::Binary(_, left, right) => {
+                    left.has(wanted) || right.has(wanted)
+                }
+            }
+    }
+}
+
+/// Enough of it for a message to say which part is meant.
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Number(_) => false,
-            Self::Register(operand) => wanted(*operand),
-            Self::Cast(_, inner) | Self::Unary(_, inner) => inner.reads(wanted),
-            Self::Binary(_, left, right) => left.reads(wanted) || right.reads(wanted),
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Text(text) => f.write_str(&quoted(text)),
+            Self::Register(Operand::Arg(index)) => write!(f, "arg{index}"),
+            Self::Register(_) => f.write_str("ret"),
+            Self::Name(name) => f.write_str(name),
+            Self::Field(holder, name) => write!(f, "{holder}.{name}"),
+            Self::Index(array, index) => write!(f, "{array}[{index}]"),
+            Self::Cast(..) | Self::Unary(..) | Self::Binary(..) => f.write_str("(...)"),
         }
     }
 }
@@ -77,12 +125,11 @@ impl FromStr for Expression {
                 format!("a condition may be at most {LONGEST} bytes long"),
             ));
         }
-        let text = text.replace(|c: char| c.is_whitespace() || c == '\u{feff}', " ");
-        match parse(&text) {
+        match parse(text) {
             Ok(term) => Ok(Self(term)),
             Err((range, why)) => Err(
                 Error::new(ErrorKind::Usage, format!("bad condition: {why}"))
-                    .with_remedy(pointing_at(&text, range)),
+                    .with_remedy(pointing_at(text, range)),
             ),
         }
     }
@@ -139,14 +186,19 @@ impl<'a> ExpressionParser<'a> {
                 .position(|signs| signs.contains(&sign))
                 .filter(|&level| level >= loosest)
         {
-            self.operators += 1;
-            if self.operators > MOST_OPERATORS {
-                return self.fault(format!("there may be at most {MOST_OPERATORS} operators"));
-            }
-            self.at += 1;
+            self.take_operator()?;
             left = Term::Binary(sign, left.into(), self.binary(level + 1)?.into());
         }
         Ok(left)
+    }
+
+    fn take_operator(&mut self) -> Result<(), Fault> {
+        self.operators += 1;
+        if self.operators > MOST_OPERATORS {
+            return self.fault(format!("there may be at most {MOST_OPERATORS} operators"));
+        }
+        self.at += 1;
+        Ok(())
     }
 
     fn operand(&mut self) -> Result<Term, Fault> {
@@ -160,18 +212,24 @@ impl<'a> ExpressionParser<'a> {
             Token::Sign("~") => self.prefixed(1, |inner| Term::Unary(UnaryOp::Complement, inner)),
             Token::Sign("(") => match self.cast() {
                 Some((ty, length)) => self.prefixed(length, |inner| Term::Cast(ty, inner)),
-                None => self.parenthesised(),
+                None => self.enclosed(")").and_then(|inner| self.with_parts(inner)),
             },
-            Token::Sign("*") => self.fault("only integers in registers can be tested, not memory"),
+            Token::Sign("*") => {
+                self.prefixed(1, |inner| Term::Index(inner, Term::Number(0).into()))
+            }
+            Token::Number(_) if self.tokens[self.at + 1].0 == Token::Sign(".") => {
+                self.fault("only integers can be tested")
+            }
             Token::Number(number) => Ok(self.take(Term::Number(number))),
+            Token::Text(text) => Ok(self.take(Term::Text(unescaped(text)))),
             Token::Word(word) => match value_named(word) {
-                Some(node) => Ok(self.take(node)),
-                None => self.fault(format!(
-                    "{} is not known; use arg0 to arg5, ret, or a cast such as (i32)",
-                    shorten(word, 30)
-                )),
+                Some(node) => {
+                    self.at += 1;
+                    self.with_parts(node)
+                }
+                None => self.fault("only arg0 to arg5 are registers; use the parameter's name"),
             },
-            Token::Sign(_) | Token::End => self.fault("expected a number, arg0 to arg5, or ret"),
+            Token::Sign(_) | Token::End => self.fault("expected a number, a string or a name"),
         };
         self.depth -= 1;
         node
@@ -191,13 +249,40 @@ impl<'a> ExpressionParser<'a> {
         Ok(make(self.operand()?.into()))
     }
 
-    fn parenthesised(&mut self) -> Result<Term, Fault> {
+    /// What stands between the bracket here and its `closer`.
+    fn enclosed(&mut self, closer: &'static str) -> Result<Term, Fault> {
         self.at += 1;
         let inner = self.binary(0)?;
-        if self.peek() == Token::Sign(")") {
+        if self.peek() == Token::Sign(closer) {
             Ok(self.take(inner))
         } else {
-            self.fault("expected an operator or )")
+            self.fault(format!("expected an operator or {closer}"))
+        }
+    }
+
+    /// `node` with the fields and indices that follow it.
+    fn with_parts(&mut self, mut node: Term) -> Result<Term, Fault> {
+        loop {
+            node = match self.peek() {
+                Token::Sign("[") => {
+                    self.operators += 1;
+                    Term::Index(node.into(), self.enclosed("]")?.into())
+                }
+                Token::Sign("." | "->") => {
+                    self.take_operator()?;
+                    let name = match self.peek() {
+                        Token::Word(name) => name.into(),
+                        // The fields of a tuple have numbers.
+                        Token::Number(number) => number.to_string(),
+                        _ => return self.fault("expected the name of a field"),
+                    };
+                    self.take(Term::Field(node.into(), name))
+                }
+                _ => return Ok(node),
+            };
+            if self.operators > MOST_OPERATORS {
+                return self.fault(format!("there may be at most {MOST_OPERATORS} operators"));
+            }
         }
     }
 
@@ -219,9 +304,10 @@ fn value_named(word: &str) -> Option<Term> {
     Some(match word.as_bytes() {
         b"ret" | b"retval" => Term::Register(Operand::Ret),
         [b'a', b'r', b'g', digit @ b'0'..=b'5'] => Term::Register(Operand::Arg(digit - b'0')),
-        b"NULL" | b"false" => Term::Number(0),
+        [b'a', b'r', b'g', b'6'..=b'9'] => return None,
+        b"NULL" | b"nullptr" | b"nil" | b"false" => Term::Number(0),
         b"true" => Term::Number(1),
-        _ => Term::Number(ERRORS.split(' ').position(|name| name == word)? as u64 + 1),
+        _ => Term::Name(word.into()),
     })
 }
 
@@ -267,7 +353,9 @@ mod tests {
             "ret)",
             "0644",
             "99999999999999999999",
-            "*arg0",
+            "path == \"open",
+            "req->",
+            "x > 1.5",
             "arg0 % 2",
             "é",
         ] {
@@ -284,7 +372,7 @@ mod tests {
 
         #[test]
         fn any_text_is_bound_or_pointed_at(
-            text in "(ret|arg1|i32|unsigned|<<|==|&&|0x|[()()1é'!~*<> -]){0,10}"
+            text in "(ret|arg1|i32|unsigned|<<|==|&&|0x|->|x|[()()1é'!~*<> .\"\\[\\]\\\\-]){0,10}"
         ) {
             match text.parse::<Expression>() {
                 Ok(expression) => {

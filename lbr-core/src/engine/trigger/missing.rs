@@ -99,3 +99,18 @@ impl<'a> Missing<'a> {
         }
     }
 }
+
+/// "did you mean ...?", for a variable.
+pub(super) fn near_variables(
+    name: &str,
+    symbols: &Symbolizer,
+    modules: &[ModuleId],
+) -> Option<String> {
+    let own = modules
+        .iter()
+        .filter(|&&id| symbols.modules().get(id).is_program());
+    let images = own.filter_map(|&id| symbols.image(id));
+    let variables = images.flat_map(|image| image.variables(None));
+    let near = near_matches(name, variables.map(|variable| variable.name));
+    (!near.is_empty()).then(|| format!("did you mean {}?", list(&near, MOST_LISTED)))
+}

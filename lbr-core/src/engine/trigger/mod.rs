@@ -25,13 +25,17 @@
 //! ```
 
 mod arming;
+mod equipping;
 mod expression;
 mod lexer;
 mod missing;
+mod names;
 mod place;
 mod set;
 mod shape;
+mod symptoms;
 mod typing;
+mod watching;
 
 pub use expression::Expression;
 pub use place::Where;

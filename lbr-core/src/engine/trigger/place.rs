@@ -1,10 +1,15 @@
-//! The WHERE language: a selector of user code, or a place in the kernel.
+//! The WHERE language: a selector of user code, a place in the kernel, or a symptom.
 
 use std::fmt;
 use std::str::FromStr;
 
+use super::lexer::unescaped;
+use super::symptoms::SymptomName;
+use super::watching::WatchName;
 use crate::base::{safe, shorten};
 use crate::engine::KernelTrigger;
+use crate::model::signal_number;
+use crate::symbols::CodeScope;
 use crate::symbols::selector::{CodeName, Selector, split_at_colon};
 use crate::{Error, ErrorKind, Result};
 
@@ -15,11 +20,13 @@ const LONGEST: usize = 16 * 1024;
 const LONGEST_SHOWN: usize = 100;
 
 const FORMS: &str = "write it like parse, Tree::insert(int), 'parse_*', libc.so.6:malloc, \
-                     parse+0x1c, 0x401136, parser.c:120, kernel:tcp_v4_rcv or \
+                     parse+0x1c, 0x401136, parser.c:120, syscall:openat, output:TEXT, \
+                     watch:config.limit, signal:SIGPIPE, kernel:tcp_v4_rcv or \
                      tracepoint:sched:sched_switch";
 
 /// A place to take snapshots at: `parse`, `libc.so.6:malloc`, `parse+0x1c`, `parser.c:120`,
-/// `kernel:tcp_v4_rcv`.
+/// `kernel:tcp_v4_rcv`; or a symptom: `syscall:openat`, `output:TEXT`, `watch:config.limit`,
+/// `signal:SIGPIPE`.
 ///
 /// ```
 /// use lbr_core::engine::trigger::Where;
@@ -30,15 +37,57 @@ const FORMS: &str = "write it like parse, Tree::insert(int), 'parse_*', libc.so.
 #[derive(Debug, Clone)]
 pub struct Where {
     text: String,
-    pub(super) side: UserOrKernel,
+    pub(super) kind: TriggerKind,
 }
 
 /// A new kind of trigger starts here, as a variant. [`TriggerSet::new`](super::TriggerSet::new)
 /// sorts them for the engines.
 #[derive(Debug, Clone)]
-pub(super) enum UserOrKernel {
+pub(super) enum TriggerKind {
     User(Selector),
     Kernel(KernelTrigger),
+    Symptom(SymptomName),
+    Watch(WatchName),
+    Panic,
+}
+
+impl Where {
+    /// A Rust or Go panic, a C++ `throw`, or a failed `assert`.
+    pub fn panic() -> Self {
+        Self {
+            text: "panic".into(),
+            kind: TriggerKind::Panic,
+        }
+    }
+
+    /// The moment at which a process decides to exit, before its exit handlers. A condition can
+    /// test `status`.
+    pub fn exit() -> Self {
+        Self {
+            text: "exit".into(),
+            kind: TriggerKind::Symptom(SymptomName::Exit),
+        }
+    }
+
+    /// Whether it is something that happens, and not a place in the code.
+    pub fn is_symptom(&self) -> bool {
+        !matches!(self.kind, TriggerKind::User(_) | TriggerKind::Kernel(_))
+    }
+
+    /// `scope`, and the functions that this names, if it names any. The C library's well-known ones
+    /// are left out, since their insides tell nothing.
+    pub fn added_to(&self, scope: CodeScope) -> CodeScope {
+        match &self.kind {
+            TriggerKind::User(selector) if let Some(name) = selector.function_name() => {
+                let name = name.to_string();
+                match crate::values::system::library_function(&name) {
+                    Some(_) => scope,
+                    None => scope.and(&name),
+                }
+            }
+            _ => scope,
+        }
+    }
 }
 
 impl FromStr for Where {
@@ -51,9 +100,9 @@ impl FromStr for Where {
         }
         let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         match parse(text) {
-            Ok(side) => Ok(Self {
+            Ok(kind) => Ok(Self {
                 text: text.into(),
-                side,
+                kind,
             }),
             Err(why) => Err(refuse(format!(
                 "`{}` {why}",
@@ -63,11 +112,34 @@ impl FromStr for Where {
     }
 }
 
-fn parse(text: &str) -> Result<UserOrKernel, &'static str> {
-    match split_at_colon(text) {
-        Some(("kernel", name)) => kernel_function(name).map(UserOrKernel::Kernel),
-        Some(("tracepoint", rest)) => tracepoint(rest).map(UserOrKernel::Kernel),
-        _ => Selector::parse(text).map(UserOrKernel::User),
+fn parse(text: &str) -> Result<TriggerKind, String> {
+    // Whatever follows is the text, with its colons and its spaces.
+    if let Some(output) = text
+        .strip_prefix("output:")
+        .filter(|_| !text.starts_with("output::"))
+    {
+        return match unescaped(output) {
+            text if text.is_empty() => Err("has no text to wait for".into()),
+            text => Ok(TriggerKind::Symptom(SymptomName::Output(text.into()))),
+        };
+    }
+    Ok(match split_at_colon(text) {
+        Some(("kernel", name)) => TriggerKind::Kernel(kernel_function(name)?),
+        Some(("tracepoint", rest)) => TriggerKind::Kernel(tracepoint(rest)?),
+        Some(("syscall", name)) => TriggerKind::Symptom(SymptomName::system_calls(name)?),
+        Some(("signal", name)) => TriggerKind::Symptom(SymptomName::Signal(signal(name)?)),
+        Some(("watch", name)) => TriggerKind::Watch(WatchName::parse(name)?),
+        _ => TriggerKind::User(Selector::parse(text)?),
+    })
+}
+
+fn signal(name: &str) -> Result<i32, &'static str> {
+    match signal_number(name) {
+        None => Err("names no signal; `kill -l` lists them"),
+        number if number == signal_number("KILL") => {
+            Err("cannot be caught: the kernel ends the process before any tracer hears of it")
+        }
+        Some(number) => Ok(number),
     }
 }
 
@@ -114,9 +186,10 @@ mod tests {
     use super::*;
 
     fn described(text: &str) -> String {
-        let selector = match text.parse::<Where>().unwrap().side {
-            UserOrKernel::User(selector) => selector,
-            UserOrKernel::Kernel(trigger) => return format!("{trigger:?}"),
+        let selector = match text.parse::<Where>().unwrap().kind {
+            TriggerKind::User(selector) => selector,
+            TriggerKind::Kernel(trigger) => return format!("{trigger:?}"),
+            other => return format!("{other:?}"),
         };
         let code = match selector.code {
             CodeName::Function(name) => format!("function {name}"),
@@ -152,6 +225,13 @@ mod tests {
                 "function -[Tree insert:at:] in app",
             ),
             ("type:.eq.main.Tree", "function type:.eq.main.Tree"),
+            ("signal:pipe", "Symptom(Signal(13))"),
+            ("signal::raise", "function signal::raise"),
+            (
+                "syscall:pipe*",
+                r#"Symptom(SystemCalls([(22, "pipe"), (293, "pipe2")]))"#,
+            ),
+            ("output:a: b\\n", "Symptom(Output([97, 58, 32, 98, 10]))"),
             ("kernel::init", "function kernel::init"),
             ("kernel:tcp_*", r#"Function("tcp_*")"#),
             (
@@ -179,6 +259,13 @@ mod tests {
             "a:b:c",
             "kernel:",
             "tracepoint:x",
+            "syscall:opne",
+            "signal:KILL",
+            "signal:65",
+            "output:",
+            "watch:",
+            "watch:a->b",
+            "watch:0x10/0",
             "a\x1bb",
             &long,
         ] {
@@ -202,7 +289,7 @@ mod tests {
         ) {
             if let Ok(parsed) = text.parse::<Where>() {
                 prop_assert_eq!(described(&parsed.to_string()), described(&text));
-                if let UserOrKernel::User(selector) = parsed.side
+                if let TriggerKind::User(selector) = parsed.kind
                     && let CodeName::Function(name) = selector.code
                 {
                     prop_assert!(name.matches(&name.to_string()));

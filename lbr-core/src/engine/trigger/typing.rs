@@ -1,78 +1,183 @@
-//! Gives an expression the types of one function.
+//! Gives an expression the names and types of one function.
 //!
-//! Each register is first extended to 64 bits as its type says. Comparisons are signed, unless one
+//! Each value is first extended to 64 bits as its type says. Comparisons are signed, unless one
 //! side is a pointer or a 64-bit unsigned number.
 
 use super::expression::{Expression, Term};
-use crate::model::{BinaryOp, Condition, IntType, Operand, Signature};
+use super::names::{Meaning, NameResolver, Unbound};
+use crate::model::{
+    BinaryOp, Condition, IntType, Operand, Signature, TextPattern, TextSource, UnaryOp,
+};
+use crate::values::system::HIGHEST_ERROR;
+use crate::values::{ErrorStyle, Prototype, TypeForm, Variable};
 
 /// The type of arithmetic, and of a test's result.
 const WIDE: IntType = IntType::Signed(8);
 
+/// A number, and how it was extended.
+type Typed = (Condition, IntType);
+
 impl Expression {
     /// The test for the function called `name`, and a warning for each way in which it may not do
-    /// what was meant.
+    /// what was meant. If it needs more than the types of registers, no hit passes it.
     pub fn bind(&self, name: &str, signature: Option<&Signature>) -> (Condition, Vec<String>) {
+        let prototype = Prototype::of_signature(signature.cloned());
+        self.bind_to(name, &prototype)
+            .unwrap_or_else(|why| (Condition::Constant(0), vec![why]))
+    }
+
+    /// The same for a function of which more may be known. It fails if the function lacks something
+    /// that the test needs.
+    pub(super) fn bind_to(
+        &self,
+        name: &str,
+        prototype: &Prototype,
+    ) -> Result<(Condition, Vec<String>), Unbound> {
         let mut binder = Binder {
-            name,
-            signature,
+            names: NameResolver {
+                function: name,
+                prototype,
+            },
             warnings: Vec::new(),
         };
-        let (condition, _) = binder.bind(&self.0, false);
-        (condition, binder.warnings)
+        let (condition, _) = binder.number(&self.0, false)?;
+        Ok((condition, binder.warnings))
     }
 }
 
 struct Binder<'a> {
-    name: &'a str,
-    signature: Option<&'a Signature>,
+    names: NameResolver<'a>,
     warnings: Vec<String>,
 }
 
 impl Binder<'_> {
-    fn bind(&mut self, node: &Term, is_cast: bool) -> (Condition, IntType) {
-        match node {
-            Term::Number(number) => {
-                let fits_signed = i64::try_from(*number).is_ok();
-                let ty = if fits_signed {
-                    WIDE
-                } else {
-                    IntType::Unsigned(8)
-                };
-                (Condition::Constant(*number), ty)
-            }
-            Term::Register(operand) => {
-                let ty = self.type_of(*operand, is_cast);
-                (narrow(Condition::Register(*operand), ty), ty)
-            }
-            Term::Cast(ty, inner) => (narrow(self.bind(inner, true).0, *ty), *ty),
+    fn number(&mut self, term: &Term, is_cast: bool) -> Result<Typed, Unbound> {
+        Ok(match term {
+            Term::Number(number) => constant(*number),
+            Term::Register(operand) => self.register(*operand, is_cast)?,
+            Term::Name(name) => match self.names.meaning_of(name)? {
+                Meaning::Variable(variable) => number_in(&variable, term)?,
+                Meaning::Number(number) => (number, WIDE),
+                Meaning::Comm => return Err("comm is a string: compare it with one".into()),
+            },
+            Term::Field(..) | Term::Index(..) => number_in(&self.variable(term)?, term)?,
+            Term::Text(_) => return Err("a string can only stand beside ==, != or ~".into()),
+            Term::Cast(ty, inner) => (self.number(inner, true)?.0.cast(*ty), *ty),
             Term::Unary(op, inner) => {
-                let (inner, ty) = self.bind(inner, false);
-                let ty = if is_wide_unsigned(ty) && *op != crate::model::UnaryOp::Not {
-                    ty
-                } else {
-                    WIDE
-                };
-                (fold(Condition::Unary(*op, inner.into())), ty)
+                let (inner, ty) = self.number(inner, false)?;
+                let stays_unsigned = is_wide_unsigned(ty) && *op != UnaryOp::Not;
+                (inner.under(*op), if stays_unsigned { ty } else { WIDE })
             }
-            Term::Binary(sign, left, right) => {
-                let (left, right) = (self.bind(left, false), self.bind(right, false));
-                self.binary(sign, left, right)
+            Term::Binary(sign, left, right) => self.binary(sign, left, right)?,
+        })
+    }
+
+    fn variable(&mut self, term: &Term) -> Result<Variable, Unbound> {
+        match term {
+            Term::Register(operand) => self.names.variable_in(*operand, term),
+            Term::Name(name) => match self.names.meaning_of(name)? {
+                Meaning::Variable(variable) => Ok(variable),
+                _ => Err(format!("{name} is no variable")),
+            },
+            Term::Field(holder, name) => super::names::field(self.variable(holder)?, holder, name),
+            Term::Index(array, index) => {
+                let (index, _) = self.number(index, false)?;
+                let element = self.variable(array)?.target(index);
+                element.map_err(|why| format!("{array} is {why}"))
             }
+            _ => Err(format!("{term} is no variable")),
         }
     }
 
-    fn binary(
-        &mut self,
-        sign: &str,
-        left: (Condition, IntType),
-        right: (Condition, IntType),
-    ) -> (Condition, IntType) {
+    fn binary(&mut self, sign: &str, left: &Term, right: &Term) -> Result<Typed, Unbound> {
+        let test = match (sign, left, right) {
+            ("==" | "!=" | "~", _, Term::Text(text)) => {
+                Some(self.matches(left, text, sign == "~")?)
+            }
+            ("==" | "!=", Term::Text(text), _) => Some(self.matches(right, text, false)?),
+            ("~", ..) => return Err("~ needs a pattern in double quotes on its right".into()),
+            ("==" | "!=", ..) => self
+                .is_named_value(left, right)
+                .or_else(|| self.is_named_value(right, left)),
+            _ => None,
+        };
+        match test {
+            Some(test) if sign == "!=" => return Ok((test.under(UnaryOp::Not), WIDE)),
+            Some(test) => return Ok((test, WIDE)),
+            None => {}
+        }
+
+        let mut sides = [self.number(left, false)?, self.number(right, false)?];
+        if matches!(sign, "<" | "<=" | ">" | ">=") {
+            for (side, term) in sides.iter_mut().zip([left, right]) {
+                if self.is_kernel_pointer_result(term, side.1) {
+                    *side = (error_or_positive(side.0.clone()), WIDE);
+                }
+            }
+        }
+        let [left, right] = sides;
+        Ok(self.arithmetic(sign, left, right))
+    }
+
+    fn matches(&mut self, term: &Term, text: &[u8], is_glob: bool) -> Result<Condition, Unbound> {
+        let pattern = TextPattern {
+            bytes: text.into(),
+            is_glob,
+        };
+        if let Term::Name(name) = term
+            && let Meaning::Comm = self.names.meaning_of(name)?
+        {
+            return Ok(Condition::Matches(TextSource::Comm, pattern));
+        }
+
+        let source = match self.variable(term) {
+            Ok(variable) => super::names::string_in(&variable, term)?,
+            // Any register may hold a pointer to a string.
+            Err(_) if let Term::Register(operand) = term => {
+                super::names::string_at(Condition::Register(*operand))
+            }
+            Err(why) => return Err(why),
+        };
+        Ok(Condition::Matches(source, pattern))
+    }
+
+    /// `ret == Err`, or `kind == CIRCLE`, where the name is one that the other side's type has.
+    fn is_named_value(&mut self, side: &Term, name: &Term) -> Option<Condition> {
+        let Term::Name(name) = name else { return None };
+        if self.names.prototype.parameter(name).is_some() {
+            return None;
+        }
+        let name = name.rsplit("::").next()?;
+        let variable = self.variable(side).ok()?;
+        let variable = variable.referent().unwrap_or(variable);
+
+        let (found, wanted) = match &variable.ty.form {
+            TypeForm::Variants { variants, .. } => {
+                let index = variants.iter().position(|variant| *variant.name == *name)?;
+                let wanted = Condition::Constant(index as u64);
+                (variable.variant_index()?.ok()?, wanted)
+            }
+            TypeForm::Enum(names) => {
+                let (found, ty) = variable.number().ok()?;
+                (found, Condition::Constant(names.value_of(name)?).cast(ty))
+            }
+            _ => return None,
+        };
+        Some(found.with(BinaryOp::Equal, wanted))
+    }
+
+    fn is_kernel_pointer_result(&self, term: &Term, ty: IntType) -> bool {
+        matches!(term, Term::Register(Operand::Ret))
+            && ty == IntType::Pointer
+            && self.names.prototype.errors != ErrorStyle::Unknown
+    }
+
+    fn arithmetic(&mut self, sign: &str, left: Typed, right: Typed) -> Typed {
         let signed = !is_wide_unsigned(left.1) && !is_wide_unsigned(right.1);
         let arithmetic = if signed { WIDE } else { IntType::Unsigned(8) };
         let (op, ty) = match sign {
-            ">" => return self.binary("<", right, left),
-            ">=" => return self.binary("<=", right, left),
+            ">" => return self.arithmetic("<", right, left),
+            ">=" => return self.arithmetic("<=", right, left),
             "<" => (BinaryOp::Less { signed }, WIDE),
             "<=" => (BinaryOp::LessOrEqual { signed }, WIDE),
             "==" => (BinaryOp::Equal, WIDE),
@@ -97,7 +202,7 @@ impl Binder<'_> {
             let bits = 8 * left.1.bytes();
             self.warn(format!(
                 "an unsigned value of {} is never below 0; cast it, as in (i{bits})",
-                self.name
+                self.names.function
             ));
         }
         // As in C, `== -1` finds the largest value of a 32-bit unsigned number, and `== 0xffffffff`
@@ -106,42 +211,44 @@ impl Binder<'_> {
             Condition::Constant(number)
                 if matches!(sign, "==" | "!=") && other.bytes() == 4 && fits_32_bits(number) =>
             {
-                narrow(side, other)
+                side.cast(other)
             }
             _ => side,
         };
-        (
-            fold(Condition::Binary(
-                op,
-                like(left.0, right.1).into(),
-                like(right.0, left.1).into(),
-            )),
-            ty,
-        )
+        (like(left.0, right.1).with(op, like(right.0, left.1)), ty)
     }
 
-    fn type_of(&mut self, operand: Operand, is_cast: bool) -> IntType {
-        let (register, ty) = match operand {
-            Operand::Arg(index) => (
-                format!("arg{index}"),
-                self.signature
-                    .map(|known| known.args.get(usize::from(index)).copied()),
-            ),
-            Operand::Ret => ("ret".into(), self.signature.map(|known| known.ret)),
+    fn register(&mut self, operand: Operand, is_cast: bool) -> Result<Typed, Unbound> {
+        let (term, prototype) = (Term::Register(operand), self.names.prototype);
+        let known = prototype.signature.as_ref();
+        let ty = match operand {
+            Operand::Arg(index) => known.map(|known| known.args.get(usize::from(index)).copied()),
+            _ => known.map(|known| known.ret),
         };
-        let name = self.name;
+        let result = prototype
+            .result
+            .as_ref()
+            .filter(|_| operand == Operand::Ret);
+        if let Some(result) = result
+            && (ty == Some(None) || matches!(result.ty.form, TypeForm::Variants { .. }))
+        {
+            return number_in(result, &term);
+        }
+
+        let name = self.names.function;
         match ty {
             // The signature is known, and has no such register.
             Some(None) => self.warn(format!(
-                "{name} has no integer {register}, so that register holds whatever was left in it"
+                "{name} has no integer {term}, so that register holds whatever was left in it"
             )),
             None | Some(Some(IntType::Unknown)) if !is_cast => self.warn(format!(
-                "the type of {register} in {name} is not known, so it is read as signed 64-bit; \
-                 for an int write (i32){register}"
+                "the type of {term} in {name} is not known, so it is read as signed 64-bit; \
+                 for an int write (i32){term}"
             )),
             _ => {}
         }
-        ty.flatten().unwrap_or(IntType::Unknown)
+        let ty = ty.flatten().unwrap_or(IntType::Unknown);
+        Ok((Condition::Register(operand).cast(ty), ty))
     }
 
     fn warn(&mut self, warning: String) {
@@ -151,35 +258,44 @@ impl Binder<'_> {
     }
 }
 
+fn constant(number: u64) -> Typed {
+    let fits_signed = i64::try_from(number).is_ok();
+    let ty = if fits_signed {
+        WIDE
+    } else {
+        IntType::Unsigned(8)
+    };
+    (Condition::Constant(number), ty)
+}
+
+/// A Rust enum counts as the index of its variant: 0 for `Ok` and `None`.
+fn number_in(variable: &Variable, term: &Term) -> Result<Typed, Unbound> {
+    let number = match variable.variant_index() {
+        Some(index) => index.map(|index| (index, WIDE)),
+        None => variable.number(),
+    };
+    number.map_err(|why| {
+        let ty = &variable.ty.name;
+        format!("{term} ({ty}) cannot be tested as a number, being {why}")
+    })
+}
+
+/// A pointer that holds an error is that negative number. Any other is made positive, though the
+/// kernel's addresses have their top bit set.
+fn error_or_positive(pointer: Condition) -> Condition {
+    let least_error = Condition::Constant(HIGHEST_ERROR.wrapping_neg());
+    let is_error = least_error.with(BinaryOp::LessOrEqual { signed: false }, pointer.clone());
+    let top_bit = is_error.with(BinaryOp::ShiftLeft, Condition::Constant(63));
+    let mask = top_bit.with(BinaryOp::BitOr, Condition::Constant(i64::MAX as u64));
+    pointer.with(BinaryOp::BitAnd, mask)
+}
+
 fn is_wide_unsigned(ty: IntType) -> bool {
     !ty.is_signed() && ty.bytes() == 8
 }
 
 fn fits_32_bits(number: u64) -> bool {
     u32::try_from(number).is_ok() || i32::try_from(number as i64).is_ok()
-}
-
-fn narrow(value: Condition, ty: IntType) -> Condition {
-    if ty.bytes() == 8 {
-        value
-    } else {
-        fold(Condition::Cast(ty, value.into()))
-    }
-}
-
-/// Works out an operation on constants now, so that the engine need not at each hit.
-fn fold(condition: Condition) -> Condition {
-    let is_constant = |inner: &Condition| matches!(inner, Condition::Constant(_));
-    let all_constant = match &condition {
-        Condition::Cast(_, inner) | Condition::Unary(_, inner) => is_constant(inner),
-        Condition::Binary(_, left, right) => is_constant(left) && is_constant(right),
-        _ => false,
-    };
-    if all_constant {
-        Condition::Constant(condition.evaluate(&[0; 6], 0))
-    } else {
-        condition
-    }
 }
 
 #[cfg(test)]

@@ -7,8 +7,8 @@ use super::{LONGEST_LIST, address_head, flag, value_type};
 use crate::base::bytes::ByteReader;
 use crate::model::{
     Address, AddressSpace, Branch, BranchKind, Call, Counts, Crash, Detour, Edge, Engine, IntType,
-    Mapping, ModuleId, Place, RemovalReason, Removed, Run, RuntimeAddress, Sample, Snapshot,
-    StackCopy, ThreadId, Value,
+    LeadUp, Mapping, ModuleId, Moment, NamedValue, Place, RemovalReason, Removed, ResultVariant,
+    Run, RuntimeAddress, Sample, Snapshot, StackCopy, ThreadId, Value,
 };
 
 /// What earlier records have defined.
@@ -195,7 +195,7 @@ impl<'a> RecordDecoder<'a> {
     }
 
     pub(super) fn snapshot(&mut self) -> Option<Snapshot> {
-        Some(Snapshot {
+        let mut snapshot = Snapshot {
             trigger: self.by_id(&self.tables.strings)?,
             comm: self.by_id(&self.tables.strings)?,
             time_ns: self.option(Self::number)?,
@@ -210,6 +210,42 @@ impl<'a> RecordDecoder<'a> {
             crash: self.option(Self::crash)?,
             stack_copy: self.option(Self::stack_copy)?.map(Arc::new),
             filtered: self.flag()?,
+            moment: None,
+            lead_up: None,
+        };
+        if !self.body.0.is_empty() {
+            self.named_values(&mut snapshot.call)?;
+            snapshot.moment = self
+                .option(|body| Some(body.choice(&[Moment::At, Moment::After])?(body.address()?)))?;
+            snapshot.lead_up = self.option(Self::lead_up)?;
+        }
+        Some(snapshot)
+    }
+
+    fn named_values(&mut self, call: &mut Call) -> Option<()> {
+        call.values = self.list(|body| {
+            Some(NamedValue {
+                name: body.text()?,
+                type_name: body.text()?,
+                text: body.text()?,
+            })
+        })?;
+        call.function = self.by_id(&self.tables.strings)?;
+        call.variant = self.option(|body| {
+            Some(ResultVariant {
+                name: body.text()?.into(),
+                number: body.value()?,
+            })
+        })?;
+        call.has_failed = self.option(Self::flag)?;
+        Some(())
+    }
+
+    fn lead_up(&mut self) -> Option<LeadUp> {
+        Some(LeadUp {
+            branches: self.list(Self::branch)?,
+            stack: self.by_id(&self.tables.stacks)?,
+            stack_copy: self.option(Self::stack_copy)?.map(Arc::new),
         })
     }
 
@@ -220,6 +256,7 @@ impl<'a> RecordDecoder<'a> {
             duration_ns: self.option(Self::number)?,
             caller: self.option(Self::address)?,
             route: self.option(|body| body.list(Self::edge))?,
+            ..Call::default()
         })
     }
 

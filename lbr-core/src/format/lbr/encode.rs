@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::{LONGEST_LIST, address_head, flag, value_type};
 use crate::base::put_varint;
 use crate::model::{
-    Address, Branch, Call, Detour, Edge, Engine, IntType, Place, Removed, Run, Sample, Snapshot,
-    StackCopy, ThreadId, Value,
+    Address, Branch, Call, Detour, Edge, Engine, IntType, LeadUp, Moment, NamedValue, Place,
+    Removed, Run, Sample, Snapshot, StackCopy, ThreadId, Value,
 };
 
 /// Gives the numbers by which a record refers to earlier ones, writing those first if they are new.
@@ -195,6 +195,8 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
             filtered,
             branches,
             removed,
+            moment,
+            lead_up,
         } = snapshot;
         self.string_id(trigger);
         self.string_id(comm);
@@ -213,6 +215,48 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
         });
         self.option(stack_copy.as_deref(), Self::stack_copy);
         self.number(*filtered);
+
+        // Readers of the first release stop here.
+        self.named_values(call);
+        self.option(*moment, |out, moment| {
+            let (Moment::At(address) | Moment::After(address)) = moment;
+            out.number(matches!(moment, Moment::After(_)));
+            out.address(address);
+        });
+        self.option(lead_up.as_ref(), Self::lead_up);
+    }
+
+    fn named_values(&mut self, call: &Call) {
+        self.list(
+            &call.values,
+            |out,
+             NamedValue {
+                 name,
+                 type_name,
+                 text,
+             }| {
+                for text in [name, type_name, text] {
+                    out.bytes(text.as_bytes());
+                }
+            },
+        );
+        self.string_id(&call.function);
+        self.option(call.variant.as_ref(), |out, variant| {
+            out.bytes(variant.name.as_bytes());
+            out.value(&variant.number);
+        });
+        self.option(call.has_failed, Self::number);
+    }
+
+    fn lead_up(&mut self, lead_up: &LeadUp) {
+        let LeadUp {
+            branches,
+            stack,
+            stack_copy,
+        } = lead_up;
+        self.list(branches, Self::branch);
+        self.stack_id(stack);
+        self.option(stack_copy.as_deref(), Self::stack_copy);
     }
 
     fn call(&mut self, call: &Call) {
@@ -222,6 +266,10 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
             duration_ns,
             caller,
             route,
+            values: _,
+            function: _,
+            variant: _,
+            has_failed: _,
         } = call;
         self.option(args.as_deref(), |out, args| out.list(args, Self::value));
         self.option(ret.as_ref(), Self::value);

@@ -107,7 +107,7 @@ pub(crate) enum AluOp {
     ShiftRightSigned = 0xc0,
 }
 
-/// An unsigned comparison.
+/// A comparison, which is unsigned unless it says otherwise.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum JumpTest {
     Equal = 0x10,
@@ -115,6 +115,7 @@ pub(crate) enum JumpTest {
     NotEqual = 0x50,
     Below = 0xa0,
     AtMost = 0xb0,
+    SignedBelow = 0xc0,
 }
 
 /// A kernel function that a program may call, by its number in `enum bpf_func_id`.
@@ -142,6 +143,10 @@ pub(crate) enum BpfHelper {
     ReadUser = 112,
     /// `bpf_probe_read_kernel`
     ReadKernel = 113,
+    /// `bpf_probe_read_user_str`
+    ReadUserString = 114,
+    /// `bpf_probe_read_kernel_str`
+    ReadKernelString = 115,
     /// `bpf_send_signal_thread`
     SignalThread = 117,
     /// `bpf_get_ns_current_pid_tgid`
@@ -162,7 +167,7 @@ pub(crate) enum BpfHelper {
     ReturnValue = 184,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct BpfLabel(usize);
 
 #[derive(Debug, Default)]
@@ -268,6 +273,10 @@ impl BpfAssembler {
 
     pub fn bind(&mut self, label: BpfLabel) {
         self.labels[label.0] = self.code.len();
+    }
+
+    pub fn has_jump_to(&self, label: BpfLabel) -> bool {
+        self.jumps.iter().any(|&(_, target)| target == label)
     }
 
     pub fn jump(&mut self, target: BpfLabel) {

@@ -8,30 +8,31 @@ use crate::Result;
 use crate::linux::process::{ProcStatus, Tracee, attach_error, is_kernel_worker, threads_of};
 
 impl<E: StopHandler + ?Sized> Follower<'_, E> {
-    /// Seizes the root's threads until no new one turns up. Those that they make from then on
+    /// Seizes the roots' threads until no new one turns up. Those that they make from then on
     /// follow by themselves.
     ///
     /// Seizing blocks while the process is in `exec`, which in turn waits for us to let the seized
     /// threads die. A tick breaks that off, and the loop calls this again once it has served them.
     pub(super) fn seize_new_threads(&mut self) -> Result<()> {
-        self.engine.on_root(self.root);
         let mut tried = HashSet::new();
         let mut first_refusal = None;
         loop {
             let mut new_threads = Vec::new();
-            for tid in threads_of(self.root) {
-                let is_untried = tried.insert(tid);
-                if is_untried && !self.follows(tid) && !is_kernel_worker(tid) {
-                    new_threads.push(tid);
+            for &root in &self.roots {
+                for tid in threads_of(root) {
+                    let is_untried = tried.insert(tid);
+                    if is_untried && !self.follows(tid) && !is_kernel_worker(tid) {
+                        new_threads.push((root, tid));
+                    }
                 }
             }
             if new_threads.is_empty() {
                 break;
             }
 
-            for tid in new_threads {
+            for (root, tid) in new_threads {
                 let Err(error) = self.ticker.until_next_tick(|| Tracee(tid).seize(OPTIONS)) else {
-                    self.note_seized(self.root, tid);
+                    self.note_seized(root, tid);
                     continue;
                 };
 
@@ -42,11 +43,11 @@ impl<E: StopHandler + ?Sized> Follower<'_, E> {
                 }
                 if status.is_traced_by_this_thread() && !status.is_zombie() {
                     // A seized thread has made it, or has taken over its id in `exec`.
-                    self.note_seized(self.root, tid);
+                    self.note_seized(root, tid);
                 }
                 if !status.exists() {
                     // It may have ended in another's `exec`, which now has the root's id.
-                    tried.remove(&self.root);
+                    tried.remove(&root);
                 }
                 if first_refusal.is_none() {
                     first_refusal = Some(error);
@@ -57,7 +58,10 @@ impl<E: StopHandler + ?Sized> Follower<'_, E> {
         self.is_attaching = false;
         if self.threads.is_empty() {
             let error = first_refusal.unwrap_or(io::Error::from_raw_os_error(libc::ESRCH));
-            return Err(attach_error(self.root, error));
+            return Err(attach_error(
+                self.roots.first().copied().unwrap_or(0),
+                error,
+            ));
         }
         log::debug!("threads seized: {}", self.threads.len());
         Ok(())

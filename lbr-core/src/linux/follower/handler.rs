@@ -7,7 +7,7 @@ use crate::linux::process::Tracee;
 
 /// The part of a capture that is particular to one engine. No method may wait for a traced thread.
 pub(crate) trait StopHandler: Send {
-    /// This is the process that was launched or attached to.
+    /// This is a process that was launched or attached to.
     fn on_root(&mut self, pid: i32);
 
     /// A thread of a running process has been seized, and runs on. Returns whether to stop it.

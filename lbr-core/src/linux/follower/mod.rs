@@ -49,11 +49,14 @@ use std::time::{Duration, Instant};
 
 pub(crate) use errand::{Errand, send_again};
 pub(crate) use handler::{Company, Next, Pace, StopHandler};
-pub(crate) use restart::{next_instruction, start_over, undo_spurious_eintr, will_restart};
+pub(crate) use restart::{
+    next_instruction, start_over, undo_spurious_eintr, was_interrupted, will_restart,
+};
 pub(crate) use stop::{ErrandEnd, ThreadStop};
 use ticker::Ticker;
 pub(crate) use transfer::{CutTransfer, is_in_transfer};
 use turns::Turns;
+use visiting::check_access;
 pub(crate) use visiting::{Visitor, visit};
 
 use super::process::{
@@ -75,7 +78,7 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
 const COLLECT_EVERY: Duration = Duration::from_micros(500);
 
 /// What to follow, with every thread and process that it starts.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub(crate) enum Followee<'a> {
     /// A program to start, with its arguments.
     Launch {
@@ -83,13 +86,13 @@ pub(crate) enum Followee<'a> {
         /// Send its standard output to standard error.
         divert_stdout: bool,
     },
-    /// The running process that has a thread with this id.
-    Attach(i32),
+    /// One or more running processes.
+    Attach(Vec<i32>),
 }
 
 impl Followee<'_> {
-    /// The id of its process, and the command if it is one. That waits before its `exec`.
-    fn root(self) -> Result<(i32, Option<Launched>)> {
+    /// The ids of its processes, and the command if it is one. That waits before its `exec`.
+    fn roots(self) -> Result<(Vec<i32>, Option<Launched>)> {
         match self {
             Self::Launch {
                 words,
@@ -99,12 +102,15 @@ impl Followee<'_> {
                 // thread would set off `PR_SET_PDEATHSIG`.
                 let command = Launched::fork(words, divert_stdout)?;
                 log::info!("launching {words:?} as process {}", command.pid);
-                Ok((command.pid, Some(command)))
+                Ok((vec![command.pid], Some(command)))
             }
-            Self::Attach(tid) => {
-                let pid = ProcStatus::of(tid).number("Tgid").unwrap_or(tid);
-                log::info!("attaching to process {pid}");
-                Ok((pid, None))
+            Self::Attach(pids) => {
+                log::info!("attaching to processes {pids:?}");
+                if pids.len() > 1 {
+                    // Once some are seized, it is too late to refuse.
+                    pids.iter().try_for_each(|&pid| check_access(pid))?;
+                }
+                Ok((pids, None))
             }
         }
     }
@@ -163,10 +169,11 @@ struct Follower<'a, E: ?Sized> {
     turns: Turns,
     /// The `order` of the newest thread.
     last_order: u64,
-    /// The process that was launched or attached to.
-    root: i32,
+    /// The processes that were launched or attached to, and have not ended.
+    roots: Vec<i32>,
+    /// How the last of them ended.
     root_status: Option<ExitStatus>,
-    /// The root may still have threads that are not seized.
+    /// The roots may still have threads that are not seized.
     is_attaching: bool,
     /// Threads are traced only for a moment, and the rest of their processes not at all.
     is_visiting: bool,
@@ -185,12 +192,12 @@ pub(crate) fn follow(
     engine: &mut dyn StopHandler,
     must_end: impl Fn() -> bool + Sync,
 ) -> Result<Option<LaunchEnd>> {
-    let (root, mut launched) = followee.root()?;
+    let (roots, mut launched) = followee.roots()?;
     // Each traced process takes file descriptors.
     raise_file_limit();
 
     let status = ticker::run_with_ticks(|ticker| {
-        let mut follower = Follower::new(engine, ticker, root);
+        let mut follower = Follower::new(engine, ticker, roots);
         follower.is_attaching = launched.is_none();
         match &mut launched {
             Some(command) => follower.launch(command)?,
@@ -205,20 +212,23 @@ pub(crate) fn follow(
             command.exec_result()?;
             Ok(Some(LaunchEnd::Ended(status)))
         }
-        (Some(_), None) => Ok(Some(LaunchEnd::LetGo(root))),
+        (Some(command), None) => Ok(Some(LaunchEnd::LetGo(command.pid))),
         (None, _) => Ok(None),
     }
 }
 
 impl<'a, E: StopHandler + ?Sized> Follower<'a, E> {
-    fn new(engine: &'a mut E, ticker: &'a Ticker, root: i32) -> Self {
+    fn new(engine: &'a mut E, ticker: &'a Ticker, roots: Vec<i32>) -> Self {
+        for &root in &roots {
+            engine.on_root(root);
+        }
         Self {
             engine,
             ticker,
             threads: HashMap::new(),
             turns: Turns::default(),
             last_order: 0,
-            root,
+            roots,
             root_status: None,
             is_attaching: false,
             is_visiting: false,
@@ -228,11 +238,11 @@ impl<'a, E: StopHandler + ?Sized> Follower<'a, E> {
     }
 
     fn launch(&mut self, command: &mut Launched) -> Result<()> {
-        Tracee(self.root)
+        let root = command.pid;
+        Tracee(root)
             .seize(OPTIONS)
-            .map_err(|error| attach_error(self.root, error))?;
-        self.add(self.root, self.root, ThreadState::Launching);
-        self.engine.on_root(self.root);
+            .map_err(|error| attach_error(root, error))?;
+        self.add(root, root, ThreadState::Launching);
         command.start();
         Ok(())
     }
@@ -255,13 +265,13 @@ impl<'a, E: StopHandler + ?Sized> Follower<'a, E> {
                 self.forget_vanished();
                 if must_end() {
                     self.wind_down("it was asked to end, or its time is up");
-                } else if self.root_has_ended() {
+                } else if self.roots_have_ended() {
                     self.wind_down("the process has ended");
                 }
             }
             if self.engine.has_enough() {
                 self.wind_down("the engine wants no more");
-            } else if self.root_status.is_some() {
+            } else if self.roots.is_empty() {
                 self.wind_down("the process has ended");
             }
 
@@ -354,16 +364,19 @@ impl<'a, E: StopHandler + ?Sized> Follower<'a, E> {
         self.threads.entry(tid).insert_entry(thread).into_mut()
     }
 
-    /// Whether a root that is no longer traced has ended. What it leaves running in the background
-    /// is not part of it.
-    fn root_has_ended(&self) -> bool {
-        let will_report = |thread: &FollowedThread| {
-            thread.pid == self.root && !matches!(thread.state, ThreadState::Exiting)
-        };
-        if self.threads.values().any(will_report) {
-            return false;
-        }
-        let status = ProcStatus::of(self.root);
-        status.process_has_ended() && !status.is_traced_by_this_thread()
+    /// Looks at the roots that are no longer traced. What one leaves running in the background is
+    /// not part of it.
+    fn roots_have_ended(&mut self) -> bool {
+        self.roots.retain(|&root| {
+            let will_report = |thread: &FollowedThread| {
+                thread.pid == root && !matches!(thread.state, ThreadState::Exiting)
+            };
+            if self.threads.values().any(will_report) {
+                return true;
+            }
+            let status = ProcStatus::of(root);
+            !status.process_has_ended() || status.is_traced_by_this_thread()
+        });
+        self.roots.is_empty()
     }
 }

@@ -53,7 +53,7 @@ pub(crate) fn will_restart(registers: &Registers) -> bool {
 }
 
 /// Whether the call that a thread is leaving has done nothing, because the thread was woken.
-pub(super) fn was_interrupted(registers: &Registers) -> bool {
+pub(crate) fn was_interrupted(registers: &Registers) -> bool {
     will_restart(registers) || error_of_call(registers) == Some(EINTR.into())
 }
 

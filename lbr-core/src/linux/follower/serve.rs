@@ -22,7 +22,8 @@ impl<E: StopHandler + ?Sized> Follower<'_, E> {
                     log::debug!("process {tid} has ended: {exit}");
                 }
                 self.engine.on_gone(tid, Some(exit));
-                if tid == self.root {
+                if self.roots.contains(&tid) {
+                    self.roots.retain(|&root| root != tid);
                     self.root_status = Some(exit);
                 }
             }

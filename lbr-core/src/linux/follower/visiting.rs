@@ -36,7 +36,7 @@ pub(crate) fn visit(
     engine: &mut impl Visitor,
     must_end: impl Fn() -> bool + Sync,
 ) -> Result<Option<LaunchEnd>> {
-    let (root, mut launched) = followee.root()?;
+    let (roots, mut launched) = followee.roots()?;
     raise_file_limit();
     if let Some(command) = &mut launched {
         command.start();
@@ -45,26 +45,25 @@ pub(crate) fn visit(
             return Err(error);
         }
     } else {
-        check_access(root)?;
+        check_access(roots[0])?;
     }
 
     let status = ticker::run_with_ticks(|ticker| {
-        let mut follower = Follower::new(engine, ticker, root);
+        let mut follower = Follower::new(engine, ticker, roots);
         follower.is_visiting = true;
-        follower.engine.on_root(root);
         follower.run_visits(&must_end);
         Ok(follower.root_status)
     })?;
 
     let end = |command: Launched| match status.or_else(|| command.try_wait()) {
         Some(status) => LaunchEnd::Ended(status),
-        None => LaunchEnd::LetGo(root),
+        None => LaunchEnd::LetGo(command.pid),
     };
     Ok(launched.map(end))
 }
 
 /// Opening a process's memory takes the same rights as tracing it, and does not disturb it.
-fn check_access(pid: i32) -> Result<()> {
+pub(super) fn check_access(pid: i32) -> Result<()> {
     let status = ProcStatus::of(pid);
     let error = if status.process_has_ended() {
         io::Error::from_raw_os_error(libc::ESRCH)
@@ -82,8 +81,11 @@ fn check_access(pid: i32) -> Result<()> {
 
 impl<V: Visitor> Follower<'_, V> {
     fn run_visits(&mut self, must_end: &dyn Fn() -> bool) {
-        let root = ProcessEnd::of(self.root);
+        let mut root = ProcessEnd::of(self.roots[0]);
         loop {
+            if let Some(&first) = self.roots.first().filter(|&&first| first != root.pid) {
+                root = ProcessEnd::of(first);
+            }
             while let Some(thread) = self.engine.next_thread() {
                 self.seize_for_visit(thread);
             }
@@ -109,7 +111,7 @@ impl<V: Visitor> Follower<'_, V> {
                 self.wind_down("it was asked to end, or its time is up");
             } else if self.engine.has_enough() {
                 self.wind_down("the engine wants no more");
-            } else if self.root_status.is_some() || (may_have_ended && self.root_has_ended()) {
+            } else if self.roots.is_empty() || (may_have_ended && self.roots_have_ended()) {
                 self.wind_down("the process has ended");
             }
         }
@@ -134,20 +136,24 @@ impl<V: Visitor> Follower<'_, V> {
 
 /// Tells of the end of a process that is not traced. Before Linux 5.3 there is no descriptor for
 /// that, and it always answers "perhaps".
-struct ProcessEnd(Option<OwnedFd>);
+struct ProcessEnd {
+    pid: i32,
+    descriptor: Option<OwnedFd>,
+}
 
 impl ProcessEnd {
     fn of(pid: i32) -> Self {
         // SAFETY: the call makes a descriptor that nothing else owns.
         unsafe {
             let descriptor = libc::syscall(libc::SYS_pidfd_open, pid, 0) as i32;
-            Self((descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor)))
+            let descriptor = (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor));
+            Self { pid, descriptor }
         }
     }
 
     /// Sleeps until the end or for this long, and says whether the process may have ended.
     fn may_come_within(&self, time: Duration) -> bool {
-        let Some(descriptor) = &self.0 else {
+        let Some(descriptor) = &self.descriptor else {
             std::thread::sleep(time);
             return true;
         };

@@ -21,7 +21,7 @@ pub(crate) use ptrace::{
     NO_SYSCALL, Registers, SYSCALL_BYTES, Tracee, VectorState, WaitStatus, attach_error,
     wait_for_any,
 };
-pub(crate) use signals::{SignalAction, is_raised};
+pub(crate) use signals::{HANDLER_STACK_BYTES, SignalAction, is_fault, is_raised};
 pub(crate) use stat::ThreadStat;
 pub(crate) use status::{ProcStatus, signal_bit};
 
@@ -53,6 +53,46 @@ pub(crate) fn children_of(pid: i32, tid: i32) -> io::Result<Vec<i32>> {
     let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/children"))?;
     let ids = text.split_whitespace();
     Ok(ids.filter_map(|id| id.parse().ok()).collect())
+}
+
+/// The processes that have a thread with one of these ids and, `with_children`, all that descend from
+/// them. Those that lbr itself descends from are not searched.
+pub(crate) fn processes_with(ids: &[i32], with_children: bool) -> Vec<i32> {
+    let mut found = Vec::new();
+    for &id in ids {
+        let pid = ProcStatus::of(id).number("Tgid").unwrap_or(id);
+        if !found.contains(&pid) {
+            found.push(pid);
+        }
+    }
+    if !with_children {
+        return found;
+    }
+
+    let parent_of = |&pid: &i32| {
+        ProcStatus::of(pid)
+            .number("PPid")
+            .filter(|&parent| parent > 0)
+    };
+    let own_line: Vec<_> =
+        std::iter::successors(Some(std::process::id() as i32), parent_of).collect();
+    let others = all_processes()
+        .into_iter()
+        .filter(|pid| !own_line.contains(pid));
+    let parents: Vec<_> = others.map(|pid| (pid, parent_of(&pid))).collect();
+    let mut searched = 0;
+    while let Some(&next) = found.get(searched) {
+        for &(pid, parent) in &parents {
+            if parent == Some(next)
+                && !found.contains(&pid)
+                && !ProcStatus::of(pid).process_has_ended()
+            {
+                found.push(pid);
+            }
+        }
+        searched += 1;
+    }
+    found
 }
 
 /// Whether a thread runs only kernel code on its process's behalf.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -34,6 +35,14 @@ const MOST_VECTOR_BYTES: usize = 64 << 10;
 const PTRACE_SECCOMP_GET_FILTER: u32 = 0x420c;
 const PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG: u32 = 0x4210;
 const PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG: u32 = 0x4211;
+
+const DEBUG_STATUS: usize = 6;
+const DEBUG_CONTROL: usize = 7;
+
+/// Its offset in `struct user`.
+fn debug_register(index: usize) -> usize {
+    std::mem::offset_of!(libc::user, u_debugreg) + index * size_of::<u64>()
+}
 
 /// A thread that the calling thread traces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -282,6 +291,45 @@ impl Tracee {
                 &settings,
             )
         }
+    }
+
+    /// Has its debug registers trap writes to these bytes, and to no others. Each range is aligned,
+    /// and 1, 2, 4 or 8 long. The bits are in Intel's SDM, vol. 3B, 18.2.4.
+    pub(crate) fn watch_writes(self, pieces: &[Range<u64>]) -> io::Result<()> {
+        const ON_WRITE: usize = 0b01;
+        // The kernel checks each address against the length that its register had before.
+        self.set_debug_register(DEBUG_CONTROL, 0)?;
+        let mut control = 0;
+        for (index, piece) in pieces.iter().enumerate() {
+            let length = match piece.end - piece.start {
+                1 => 0b00,
+                2 => 0b01,
+                4 => 0b11,
+                _ => 0b10,
+            };
+            self.set_debug_register(index, piece.start as usize)?;
+            control |= 1 << (2 * index) | (length << 2 | ON_WRITE) << (16 + 4 * index);
+        }
+        self.set_debug_register(DEBUG_CONTROL, control)
+    }
+
+    fn set_debug_register(self, index: usize, value: usize) -> io::Result<()> {
+        // SAFETY: the request takes `data` as a number.
+        unsafe {
+            self.request_at(
+                libc::PTRACE_POKEUSER,
+                debug_register(index),
+                value as *const u8,
+            )
+        }
+    }
+
+    /// A bit for each debug register that its last trap was for.
+    pub(crate) fn debug_registers_hit(self) -> io::Result<u8> {
+        // SAFETY: the request fills a word.
+        let status: u64 =
+            unsafe { self.fetch(libc::PTRACE_PEEKUSER, debug_register(DEBUG_STATUS))? };
+        Ok(status as u8 & 0xf)
     }
 
     pub(crate) fn event_message(self) -> io::Result<u64> {

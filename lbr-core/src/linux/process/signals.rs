@@ -33,6 +33,14 @@ impl SignalAction {
     }
 }
 
+/// A thread that is further than this below a handler's frame is on another stack.
+pub(crate) const HANDLER_STACK_BYTES: u64 = 1 << 20;
+
+/// Whether the signal tells of a bug, and would be a crash if it had no handler.
+pub(crate) fn is_fault(signal: i32, code: i32) -> bool {
+    signal == SIGABRT || (matches!(signal, SIGSEGV | SIGBUS | SIGILL | SIGFPE) && code > 0)
+}
+
 /// Whether an instruction of the thread raised the signal. Only the kernel gives positive codes.
 pub(crate) fn is_raised(info: &siginfo_t) -> bool {
     let is_fault = matches!(

@@ -19,6 +19,12 @@ impl GroupReport<'_> {
                 schema: SCHEMA,
                 key: group.key.as_ref().map(|key| KeyObject::new(key, symbols)),
                 count: group.count,
+                duration_ns: group.durations.map(|all| DurationsObject {
+                    min: all.least,
+                    mean: all.mean(),
+                    max: all.most,
+                    total: all.total,
+                }),
                 failing: self.failures.is_failing(group),
                 parts_at: self
                     .failures
@@ -34,18 +40,29 @@ struct GroupObject<Example> {
     schema: u32,
     key: Option<KeyObject>,
     count: u64,
+    duration_ns: Option<DurationsObject>,
     failing: Option<bool>,
     parts_at: Option<Location>,
     example: Example,
 }
 
 #[derive(Serialize)]
+struct DurationsObject {
+    min: u64,
+    mean: u64,
+    max: u64,
+    total: u64,
+}
+
+#[derive(Serialize)]
 struct KeyObject {
+    function: Option<String>,
     path: Option<Vec<PathStepObject>>,
     partial: Option<bool>,
     caller: Option<Location>,
     thread: Option<u32>,
     ret: Option<String>,
+    variant: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -70,7 +87,12 @@ impl KeyObject {
             partial: key.path.is_some().then_some(key.partial),
             caller: key.caller.map(|caller| symbols.locate_caller(caller)),
             thread: key.thread.map(|thread| thread.tid),
-            ret: key.ret.map(|ret| ret.to_string()),
+            function: key.function.as_deref().map(Into::into),
+            ret: match key.variant {
+                Some(_) => key.ret.map(|ret| ret.to_string()),
+                None => key.result_text(),
+            },
+            variant: key.variant.as_deref().map(Into::into),
         }
     }
 }

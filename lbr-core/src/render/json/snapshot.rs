@@ -31,6 +31,15 @@ pub fn snapshot<'a>(snapshot: &'a Snapshot, symbols: &Symbolizer) -> impl Serial
             .as_ref()
             .map(|args| args.iter().map(Value::to_string).collect()),
         ret: call.ret.as_ref().map(Value::to_string),
+        values: call
+            .values
+            .iter()
+            .map(|value| ValueObject {
+                name: &value.name,
+                r#type: &value.type_name,
+                text: &value.text,
+            })
+            .collect(),
         duration_ns: call.duration_ns,
         crash: snapshot
             .crash
@@ -59,6 +68,7 @@ pub fn sample<'a>(sample: &'a Sample, symbols: &Symbolizer) -> impl Serialize + 
         cpu: sample.cpu,
         args: None,
         ret: None,
+        values: Vec::new(),
         duration_ns: None,
         crash: None,
         history: HistoryObject::new(
@@ -90,10 +100,18 @@ struct SnapshotObject<'a> {
     cpu: Option<u32>,
     args: Option<Vec<String>>,
     ret: Option<String>,
+    values: Vec<ValueObject<'a>>,
     duration_ns: Option<u64>,
     crash: Option<CrashObject>,
     #[serde(flatten)]
     history: HistoryObject,
+}
+
+#[derive(Serialize)]
+struct ValueObject<'a> {
+    name: &'a str,
+    r#type: &'a str,
+    text: &'a str,
 }
 
 #[derive(Serialize)]

@@ -188,9 +188,9 @@ impl Annotation<'_> {
             right("taken"),
             right("mispredicted"),
             right("cycles"),
-            left(""),
-            left(""),
-            left(""),
+            left("").uncut(),
+            left("").of_text(),
+            left("").of_text(),
         ];
         let mut table = TextTable::new(columns, style);
         for line in &self.lines {

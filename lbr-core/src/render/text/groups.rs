@@ -5,11 +5,16 @@ use std::fmt;
 use foldhash::HashMap;
 
 use super::listing::Listing;
+use super::width::{cut_at_end, width};
 use super::{Colour, Style};
 use crate::analysis::group::{Group, GroupFailures, Parting};
-use crate::base::{counted, safe, thousands};
+use crate::base::{counted, duration, safe, thousands};
 use crate::model::Edge;
-use crate::symbols::{Symbolizer, abbreviated};
+use crate::symbols::{Symbolizer, abbreviate, abbreviated};
+
+const WIDEST_FUNCTION: usize = 40;
+/// That of the columns of times.
+const TIME_WIDTH: usize = 9;
 
 /// Groups for people and programs to read. Its `Display` is a table of them, then an example of
 /// each.
@@ -72,14 +77,25 @@ impl<'a> GroupReport<'a> {
         };
 
         let mut parts = Vec::new();
+        let mut keys = self.groups.iter().filter_map(|other| other.key.as_ref());
+        if let Some(function) = key
+            .function
+            .as_ref()
+            .filter(|_| keys.any(|other| other.function != key.function))
+        {
+            parts.push(safe(&abbreviate(function, WIDEST_FUNCTION)).into());
+        }
         if let Some(path) = &key.path {
             let next = path_numbers.len() + 1;
             let number = path_numbers.entry(path).or_insert(next);
             let remark = if key.partial { " (its end only)" } else { "" };
             parts.push(format!("path {number}{remark}"));
         }
-        if let Some(ret) = key.ret {
-            parts.push(format!("ret {ret}"));
+        if let Some(ret) = key.result_text() {
+            parts.push(format!("ret {}", safe(&ret)));
+        }
+        if key.has_failed == Some(true) {
+            parts.push("fails".into());
         }
         if let Some(caller) = key.caller {
             parts.push(format!(
@@ -111,13 +127,29 @@ impl<'a> GroupReport<'a> {
         let title = format!("{hits} in {groups}");
         writeln!(f, "{}\n", self.style.paint(Colour::Bold, &title))?;
 
-        let width = thousands(total).len().max("hits".len());
-        let heading = format!("group  {:>width$}   share  key", "hits");
+        let is_timed = self.groups.iter().any(|group| group.durations.is_some());
+        let times = |times: [String; 3]| match is_timed {
+            true => times.map(|time| format!("{time:>TIME_WIDTH$}  ")).concat(),
+            false => String::new(),
+        };
+        let (room, width) = (width(), thousands(total).len().max("hits".len()));
+        let heading = format!(
+            "group  {:>width$}   share  {}key",
+            "hits",
+            times(["quickest", "mean", "slowest"].map(Into::into))
+        );
         writeln!(f, "{}", self.style.paint(Colour::Dim, &heading))?;
         for (number, (group, key)) in (1..).zip(self.groups.iter().zip(keys)) {
             let hits = thousands(group.count);
             let share = 100.0 * group.count as f64 / total as f64;
-            writeln!(f, "{number:5}  {hits:>width$}  {share:5.1}%  {key}")?;
+            let own = group
+                .durations
+                .map(|all| [all.least, all.mean(), all.most].map(duration));
+            let row = format!(
+                "{number:5}  {hits:>width$}  {share:5.1}%  {}{key}",
+                times(own.unwrap_or_default())
+            );
+            writeln!(f, "{}", cut_at_end(&row, room))?;
         }
 
         let hidden = &self.groups[keys.len()..];
@@ -130,13 +162,20 @@ impl<'a> GroupReport<'a> {
     }
 
     fn write_parting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(rule) = self.failures.rule else {
-            return Ok(());
-        };
-        let mut keys = self.groups.iter().filter_map(|group| group.key.as_ref());
-        if keys.all(|key| key.path.is_none()) {
+        let keys = || self.groups.iter().filter_map(|group| group.key.as_ref());
+        if keys().all(|key| key.path.is_none()) {
             return Ok(());
         }
+        let Some(rule) = self.failures.rule else {
+            let first = keys().next().and_then(|key| key.ret);
+            if keys().all(|key| key.has_failed.is_none()) && keys().any(|key| key.ret != first) {
+                writeln!(
+                    f,
+                    "\nto see where failing calls part from the rest, say which they are: --fails-if 'ret != 0'"
+                )?;
+            }
+            return Ok(());
+        };
         let Some((_, parting)) = self.first_parting() else {
             return writeln!(
                 f,

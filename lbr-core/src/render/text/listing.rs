@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::source_names::SourceNames;
 use super::table::{TableCell, TextTable, coloured, dim, left, plain, right};
 use super::{Colour, Style, summary};
 use crate::analysis::history::{BranchHistory, HistoryLine};
@@ -94,6 +95,11 @@ impl<'a> Listing<'a> {
         if let Some(call) = summary::call(snapshot) {
             writeln!(f, "{call}")?;
         }
+        if let Some(call) =
+            summary::named_call(snapshot, false).filter(|_| !snapshot.call.values.is_empty())
+        {
+            writeln!(f, "{call}")?;
+        }
         writeln!(f)?;
 
         let ends_at_trigger = history.ends_at_trigger(snapshot, self.symbols);
@@ -155,18 +161,24 @@ impl<'a> Listing<'a> {
             left("to"),
             left(""),
             right("cycles"),
-            left(""),
-            left(""),
+            left("").uncut(),
+            left("").uncut(),
         ];
-        let mut table = TextTable::new(columns, self.style);
-        for line in &lines {
-            table.row(self.cells(line));
-        }
-
         let margins = lines
             .iter()
             .map(|line| brackets(&line.in_cycles).chars().count());
         let margin = margins.max().unwrap_or(0);
+        let ends = lines
+            .iter()
+            .flat_map(|line| [line.branch().from, line.branch().to]);
+        let names = SourceNames::of(&Vec::from_iter(ends.map(|end| self.symbols.locate(end))));
+
+        let mut table = TextTable::new(columns, self.style)
+            .after_margin(margin)
+            .ragged();
+        for line in &lines {
+            table.row(self.cells(line, &names));
+        }
         for (line, text) in lines.iter().zip(table.lines()) {
             if line.branch().gap_before {
                 let gap = "...  gap: branches may be missing here";
@@ -177,17 +189,17 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    fn cells(&self, line: &HistoryLine<'_>) -> [TableCell; 9] {
+    fn cells(&self, line: &HistoryLine<'_>, names: &SourceNames) -> [TableCell; 9] {
         let branch = line.branch();
         let from = self.symbols.locate(branch.from);
         let to = self.symbols.locate(branch.to);
         let cells = [
             coloured(colour_of(branch.kind), branch.kind.to_string()),
             plain(with_inlined(&from)),
-            dim(from.source().unwrap_or_default()),
+            dim(names.source_of(&from)),
             dim("->"),
             plain(with_inlined(&to)),
-            dim(to.source().unwrap_or_default()),
+            dim(names.source_of(&to)),
             plain(cycles(&line.occurrences)),
             coloured(Colour::Red, mispredicts(&line.occurrences)),
             coloured(Colour::Bold, remarks(line)),

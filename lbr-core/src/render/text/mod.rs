@@ -1,11 +1,14 @@
 //! Text for people to read in a terminal.
 
 // What the rest are made of.
+mod source_names;
 mod style;
 mod table;
+mod width;
 
 // One snapshot or sample.
 mod listing;
+mod story;
 mod summary;
 mod walk;
 
@@ -20,7 +23,10 @@ mod report;
 
 pub use groups::GroupReport;
 pub use listing::Listing;
+pub use story::Storyteller;
 pub use style::{Colour, Style};
+pub use summary::buffering_warning;
+pub use width::fit_to_width;
 
 pub use crate::base::{
     compact, counted, duration, list, near_matches, percent, safe, shorten, thousands,

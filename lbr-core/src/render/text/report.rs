@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use super::source_names::SourceNames;
 use super::table::{TableCell, TextTable, coloured, dim, left, plain, right};
 use super::{Colour, Style};
 use crate::analysis::counts::total;
 use crate::analysis::profile::Measured;
 use crate::analysis::report::{EdgeRow, IndirectBranch, Report};
 use crate::base::{counted, percent, safe, thousands};
-use crate::model::{BranchKind, Place};
+use crate::model::{BranchKind, ModuleKind, Place};
 use crate::symbols::{Function, abbreviate, with_inlined};
 
 // The lesser tables are shorter than that of the branches, so that the report fits a screen.
@@ -137,12 +138,18 @@ impl Report<'_> {
             left("module"),
         ];
         let mut table = TextTable::new(columns, style);
+        let functions = self
+            .functions()
+            .iter()
+            .take(shown)
+            .filter_map(|row| row.function.as_ref());
+        let names = self.source_names(functions.map(|function| function.entry));
         for row in self.functions().iter().take(shown) {
             let (name, calls, source) = match &row.function {
                 Some(function) => (
                     abbreviate(&function.name, WIDEST_FUNCTION),
                     thousands(row.calls),
-                    self.source_of(function),
+                    self.source_of(function, &names),
                 ),
                 None => ("[no symbol]".into(), String::new(), None),
             };
@@ -166,12 +173,20 @@ impl Report<'_> {
     }
 
     /// The function's own first line, even if it begins with inlined code.
-    fn source_of(&self, function: &Function) -> Option<String> {
+    fn source_of(&self, function: &Function, names: &SourceNames) -> Option<String> {
         let entry = self.symbols().locate(function.entry);
-        match entry.inlined.last() {
-            Some(outermost) => outermost.call_source(),
-            None => entry.source(),
-        }
+        let outermost = entry.frames()[0];
+        Some(names.label(
+            outermost.file?,
+            outermost.line,
+            entry.module.kind == ModuleKind::Kernel,
+        ))
+    }
+
+    fn source_names(&self, places: impl Iterator<Item = Place>) -> SourceNames {
+        SourceNames::of(&Vec::from_iter(
+            places.map(|place| self.symbols().locate(place)),
+        ))
     }
 
     fn edge_section(&self, rows: &[&EdgeRow], style: Style, shown: usize) -> ReportSection {
@@ -189,6 +204,11 @@ impl Report<'_> {
             left(""),
         ];
         let mut table = TextTable::new(columns, style);
+        let names = self.source_names(
+            rows.iter()
+                .take(shown)
+                .flat_map(|row| [row.edge.from, row.edge.to]),
+        );
         for row in rows.iter().take(shown) {
             let EdgeRow { edge, totals } = row;
             let kind = match edge.kind {
@@ -196,8 +216,8 @@ impl Report<'_> {
                 kind => kind.name(),
             };
             let cycles = totals.cycles.map(|cycles| format!("{:.1}", cycles.mean()));
-            let [from, from_source] = self.place_cells(edge.from);
-            let [to, to_source] = self.place_cells(edge.to);
+            let [from, from_source] = self.place_cells(edge.from, &names);
+            let [to, to_source] = self.place_cells(edge.to, &names);
             table.row([
                 share(totals.count, self.taken()),
                 plain(thousands(totals.count)),
@@ -242,9 +262,14 @@ impl Report<'_> {
             left(""),
         ];
         let mut table = TextTable::new(columns, style);
+        let rows = branches
+            .iter()
+            .take(shown)
+            .flat_map(|branch| branch.targets.iter().take(most_targets));
+        let names = self.source_names(rows.flat_map(|row| [row.edge.from, row.edge.to]));
         for IndirectBranch { totals, targets } in branches.iter().take(shown) {
             let edge = targets[0].edge;
-            let [from, source] = self.place_cells(edge.from);
+            let [from, source] = self.place_cells(edge.from, &names);
             let mut branch_cells = [
                 plain(thousands(totals.count)),
                 plain(edge.kind.name()),
@@ -258,7 +283,7 @@ impl Report<'_> {
                 // Only the first row describes the branch, and this leaves blanks for the others.
                 let mut row = Vec::from(std::mem::take(&mut branch_cells));
                 row.push(share(target.totals.count, totals.count));
-                row.extend(self.place_cells(target.edge.to));
+                row.extend(self.place_cells(target.edge.to, &names));
                 table.row(row);
             }
             if !rest.is_empty() {
@@ -277,11 +302,11 @@ impl Report<'_> {
     }
 
     /// A place's name and its source line.
-    fn place_cells(&self, place: Place) -> [TableCell; 2] {
+    fn place_cells(&self, place: Place, names: &SourceNames) -> [TableCell; 2] {
         let location = self.symbols().locate(place);
         [
             plain(with_inlined(&location)),
-            dim(location.source().unwrap_or_default()),
+            dim(names.source_of(&location)),
         ]
     }
 }

@@ -5,10 +5,12 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
+use super::source_names::SourceNames;
+use super::width::{width, wrapped};
 use super::{Colour, Style};
 use crate::analysis::history::{BranchHistory, stack_id};
 use crate::base::{counted, duration, safe};
-use crate::model::{Address, Crash, Engine, Sample, Snapshot, ThreadId};
+use crate::model::{Address, Crash, Engine, ModuleKind, NamedValue, Sample, Snapshot, ThreadId};
 use crate::symbols::{Symbolizer, abbreviate};
 
 const WIDEST_TITLE: usize = 80;
@@ -18,6 +20,7 @@ const WIDEST_FRAME: usize = 72;
 pub(super) fn snapshot_title(snapshot: &Snapshot) -> String {
     let hit = snapshot.hit;
     match &snapshot.trigger {
+        Some(trigger) if snapshot.is_of_survey() => trigger.trim_start_matches("after:").into(),
         Some(trigger) => format!("{}, hit {hit}", safe(&abbreviate(trigger, WIDEST_TITLE))),
         None if snapshot.crash.is_some() => "crash".into(),
         None => format!("snapshot {hit}"),
@@ -26,12 +29,13 @@ pub(super) fn snapshot_title(snapshot: &Snapshot) -> String {
 
 /// `pid 4242   software engine, 8 branches`.
 pub(super) fn snapshot_caption(snapshot: &Snapshot, history: &BranchHistory<'_>) -> String {
+    format!("{}, {}", snapshot_origin(snapshot), branch_totals(history))
+}
+
+/// `pid 4242   software engine`.
+pub(super) fn snapshot_origin(snapshot: &Snapshot) -> String {
     let who = who(snapshot.thread, snapshot.comm.as_deref(), snapshot.cpu);
-    format!(
-        "{who}{} engine, {}",
-        snapshot.engine,
-        branch_totals(history)
-    )
+    format!("{who}{} engine", snapshot.engine)
 }
 
 /// `cycles sample at parse+0x12  x3`.
@@ -113,15 +117,112 @@ pub(super) fn call(snapshot: &Snapshot) -> Option<String> {
     if let Some(value) = snapshot.call.ret {
         parts.push(format!("returned {value}"));
     }
-    if let Some(time) = snapshot.call.duration_ns {
-        let how = if snapshot.engine == Engine::Software {
-            " under translation"
-        } else {
-            ""
-        };
-        parts.push(format!("took {}{how}", duration(time)));
-    }
+    parts.extend(time_taken(snapshot));
     (!parts.is_empty()).then(|| parts.join("   "))
+}
+
+fn time_taken(snapshot: &Snapshot) -> Option<String> {
+    // A system call runs in the kernel, which is not translated.
+    let is_translated = snapshot.engine == Engine::Software && snapshot.moment.is_none();
+    let how = if is_translated {
+        " under translation"
+    } else {
+        ""
+    };
+    Some(format!(
+        "took {}{how}",
+        duration(snapshot.call.duration_ns?)
+    ))
+}
+
+/// `open(path = "/etc/passwd", flags = O_RDONLY) = 3`, on several lines if need be.
+pub(super) fn named_call(snapshot: &Snapshot, with_time: bool) -> Option<String> {
+    let call = &snapshot.call;
+    let (result, parameters) = match call.values.split_last() {
+        Some((last, others)) if last.name == NamedValue::RESULT => (Some(last), others),
+        _ => (None, &call.values[..]),
+    };
+    let has_unnamed_arguments =
+        parameters.is_empty() && call.args.as_ref().is_some_and(|args| !args.is_empty());
+    if (call.values.is_empty() && call.function.is_none())
+        || (has_unnamed_arguments && result.is_none())
+    {
+        return None;
+    }
+
+    let mut parts: Vec<_> = parameters
+        .iter()
+        .map(|value| format!("{} = {}, ", value.name, value.text))
+        .collect();
+    if has_unnamed_arguments {
+        parts.extend(call.args.iter().flatten().map(|value| format!("{value}, ")));
+    }
+    if let Some(last) = parts.last_mut() {
+        last.truncate(last.len() - ", ".len());
+    }
+    if let Some(function) = &call.function {
+        // A C++ function's name ends in the types of its parameters.
+        let name = function
+            .split_once('(')
+            .map_or(&**function, |(name, _)| name);
+        let name = if name.ends_with("operator") || name.ends_with('.') || name.is_empty() {
+            function
+        } else {
+            name
+        };
+        parts.insert(
+            0,
+            format!("{}(", abbreviate(name, WIDEST_TITLE.min(width() / 2))),
+        );
+        *parts.last_mut()? += ")";
+    }
+    parts.extend(result.map(|result| format!(" = {}", result.text)));
+    parts.extend(
+        time_taken(snapshot)
+            .filter(|_| with_time)
+            .map(|time| format!("   {time}")),
+    );
+    Some(wrapped(parts.iter().map(|part| safe(part).into_owned())))
+}
+
+/// What to tell the user if a snapshot is of output that had waited in stdio's buffer, and so is not
+/// of the code that made it. That shows only in a snapshot that has a stack or a story.
+pub fn buffering_warning(snapshot: &Snapshot, symbols: &Symbolizer) -> Option<&'static str> {
+    snapshot
+        .trigger
+        .as_ref()
+        .filter(|trigger| trigger.starts_with("output:"))?;
+    let stack = snapshot
+        .stack
+        .as_ref()
+        .or(snapshot.lead_up.as_ref()?.stack.as_ref())?;
+    let functions: Vec<_> = stack
+        .iter()
+        .filter_map(|frame| symbols.function_at(frame.place))
+        .collect();
+    let has = |starts: &[&str]| {
+        functions
+            .iter()
+            .any(|function| starts.iter().any(|start| function.name.starts_with(start)))
+    };
+
+    let is_by_stdio = has(&["_IO_", "__GI__IO_", "new_do_write", "__stdio_write"]);
+    let is_at_end = has(&[
+        "exit",
+        "__GI_exit",
+        "__run_exit",
+        "fclose",
+        "_IO_fclose",
+        "_IO_new_fclose",
+        "__stdio_exit",
+    ]);
+    let values = || snapshot.call.values.iter();
+    let is_unbuffered = values().any(|value| value.name == "fd" && value.text == "2");
+    let has_later_text = values().any(|value| value.name == "bytes_after");
+    (is_by_stdio && (is_at_end || (has_later_text && !is_unbuffered))).then_some(
+        "the text had waited in stdio's buffer, so this is where that was emptied; to see where it \
+         was printed, put `stdbuf -o0` before the command",
+    )
 }
 
 /// `SIGSEGV at parse+0x12 parser.c:7, fault address 0x0`.
@@ -142,7 +243,7 @@ struct StackLine {
 }
 
 pub(super) fn write_stack(
-    f: &mut fmt::Formatter<'_>,
+    f: &mut dyn fmt::Write,
     stack: &[Address],
     symbols: &Symbolizer,
     style: Style,
@@ -171,27 +272,29 @@ pub(super) fn write_stack(
 
 fn stack_lines(stack: &[Address], symbols: &Symbolizer) -> Vec<StackLine> {
     let mut lines = Vec::new();
-    for repeats in symbols
-        .locate_stack(stack)
-        .chunk_by(|a, b| a.place == b.place)
-    {
+    let frames = symbols.locate_stack(stack);
+    let names = SourceNames::of(&frames);
+    let widest = WIDEST_FRAME.min(width() / 2);
+    for repeats in frames.chunk_by(|a, b| a.place == b.place) {
         let mut frame = repeats[0].clone();
+        let is_kernel = frame.module.kind == ModuleKind::Kernel;
 
         // Each function's line is where it calls the one listed before it.
-        let mut source = frame.source();
+        let mut source = Some(names.source_of(&frame));
         for call in &frame.inlined {
-            let function = format!("{} (inlined)", abbreviate(&call.function, WIDEST_FRAME));
+            let function = format!("{} (inlined)", abbreviate(&call.function, widest));
             lines.push(StackLine {
                 function,
                 source,
                 times: 1,
             });
-            source = call.call_source();
+            source = call
+                .call_file
+                .as_ref()
+                .map(|file| names.label(file, call.call_line, is_kernel));
         }
 
-        frame.symbol = frame
-            .symbol
-            .map(|name| abbreviate(&name, WIDEST_FRAME).into());
+        frame.symbol = frame.symbol.map(|name| abbreviate(&name, widest).into());
         lines.push(StackLine {
             function: frame.label(),
             source,

@@ -4,27 +4,61 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
+use super::width::{cut_at_end, cut_names, width};
 use super::{Colour, Style};
 use crate::base::safe;
 
 const COLUMN_GAP: &str = "  ";
+/// No column is cut to less.
+const NARROWEST_COLUMN: usize = 12;
 
-/// Text in columns under a heading. A column with nothing in it is left out.
+/// Text in columns under a heading. A column with nothing in it is left out, and the widest
+/// are cut until it fits.
 pub(super) struct TextTable {
     columns: Vec<TableColumn>,
     rows: Vec<Vec<TableCell>>,
     style: Style,
+    /// How many columns are taken by what the caller puts before each line.
+    margin: usize,
+    may_be_ragged: bool,
 }
 
 pub(super) struct TableColumn {
     name: &'static str,
     is_right_aligned: bool,
+    cut: ColumnCut,
+}
+
+/// How cells are made narrower.
+#[derive(Clone, Copy, PartialEq)]
+enum ColumnCut {
+    AsNames,
+    AtEnd,
+    Never,
+}
+
+impl TableColumn {
+    /// One of source text or instructions.
+    pub fn of_text(self) -> Self {
+        Self {
+            cut: ColumnCut::AtEnd,
+            ..self
+        }
+    }
+
+    pub fn uncut(self) -> Self {
+        Self {
+            cut: ColumnCut::Never,
+            ..self
+        }
+    }
 }
 
 pub(super) fn left(name: &'static str) -> TableColumn {
     TableColumn {
         name,
         is_right_aligned: false,
+        cut: ColumnCut::AsNames,
     }
 }
 
@@ -32,11 +66,12 @@ pub(super) fn right(name: &'static str) -> TableColumn {
     TableColumn {
         name,
         is_right_aligned: true,
+        cut: ColumnCut::Never,
     }
 }
 
 /// Its text is safe to send to a terminal.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(super) struct TableCell {
     text: String,
     colour: Option<Colour>,
@@ -72,6 +107,20 @@ impl TextTable {
             columns: columns.into_iter().collect(),
             rows: Vec::new(),
             style,
+            margin: 0,
+            may_be_ragged: false,
+        }
+    }
+
+    pub fn after_margin(self, margin: usize) -> Self {
+        Self { margin, ..self }
+    }
+
+    /// A row that fits only if it leaves its columns does so, and is not cut.
+    pub fn ragged(self) -> Self {
+        Self {
+            may_be_ragged: true,
+            ..self
         }
     }
 
@@ -82,8 +131,78 @@ impl TextTable {
 
     /// The rows without the heading, and without newlines.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        let widths = self.cell_widths();
-        self.rows.iter().map(move |row| self.line(row, &widths))
+        let mut widths = self.cell_widths();
+        let rows = self.fitted_rows(&mut widths);
+        rows.into_iter().map(move |row| self.line(&row, &widths))
+    }
+
+    /// Narrows the `widths` until they fit, and cuts the cells to them.
+    fn fitted_rows(&self, widths: &mut [usize]) -> Vec<Vec<TableCell>> {
+        let with_gaps = widths
+            .iter()
+            .filter(|&&own| own > 0)
+            .map(|own| own + COLUMN_GAP.len());
+        let needed = (self.margin + with_gaps.sum::<usize>()).saturating_sub(COLUMN_GAP.len());
+        let natural = widths.to_vec();
+        for _ in width()..needed {
+            let may_shrink = |&index: &usize| {
+                let column = &self.columns[index];
+                column.cut != ColumnCut::Never
+                    && widths[index] > NARROWEST_COLUMN.max(column.name.len())
+            };
+            match (0..widths.len())
+                .filter(may_shrink)
+                .max_by_key(|&index| widths[index])
+            {
+                Some(widest) => widths[widest] -= 1,
+                None => break,
+            }
+        }
+
+        let mut rows = self.rows.clone();
+        for index in (0..widths.len()).filter(|&index| widths[index] < natural[index]) {
+            let texts: Vec<_> = self
+                .rows
+                .iter()
+                .filter_map(|row| Some(&*row.get(index)?.text))
+                .collect();
+            let cut = match self.columns[index].cut {
+                ColumnCut::AsNames => cut_names(&texts, widths[index]),
+                _ => texts
+                    .iter()
+                    .map(|text| cut_at_end(text, widths[index]))
+                    .collect(),
+            };
+            for (cell, text) in rows
+                .iter_mut()
+                .filter_map(|row| row.get_mut(index))
+                .zip(cut)
+            {
+                cell.text = text;
+            }
+        }
+        for (row, whole) in rows.iter_mut().zip(&self.rows) {
+            if self.may_be_ragged && self.room_for_padding(whole, widths).is_some() {
+                row.clone_from(whole);
+            }
+        }
+        rows
+    }
+
+    /// `None` if the row is too wide even without any.
+    fn room_for_padding(&self, row: &[TableCell], widths: &[usize]) -> Option<usize> {
+        let used = row
+            .iter()
+            .rposition(|cell| !cell.text.is_empty())
+            .map_or(0, |last| last + 1);
+        let shown = row[..used]
+            .iter()
+            .zip(widths)
+            .filter(|(_, width)| **width > 0);
+        let with_gaps: usize = shown
+            .map(|(cell, _)| cell.text.width() + COLUMN_GAP.len())
+            .sum();
+        width().checked_sub(self.margin + with_gaps.saturating_sub(COLUMN_GAP.len()))
     }
 
     /// The width of each column's widest cell on a terminal, where a character may be double wide.
@@ -99,11 +218,17 @@ impl TextTable {
 
     fn line(&self, row: &[TableCell], widths: &[usize]) -> String {
         let mut line = String::new();
+        let mut room = self.room_for_padding(row, widths).unwrap_or(usize::MAX);
+        // How far the cells so far have run past their columns.
+        let mut overrun = 0;
         for ((cell, column), &width) in row.iter().zip(&self.columns).zip(widths) {
             if width == 0 {
                 continue;
             }
-            let padding = " ".repeat(width - cell.text.width());
+            let end = overrun + cell.text.width();
+            let padding = " ".repeat(width.saturating_sub(end).min(room));
+            room -= padding.len();
+            overrun = end.saturating_sub(width);
             let text = match cell.colour {
                 Some(colour) => self.style.paint(colour, &cell.text),
                 None => cell.text.as_str().into(),
@@ -128,9 +253,10 @@ impl fmt::Display for TextTable {
             }
         }
 
+        let rows = self.fitted_rows(&mut widths);
         let heading: Vec<_> = self.columns.iter().map(|column| dim(column.name)).collect();
         writeln!(f, "{}", self.line(&heading, &widths))?;
-        for row in &self.rows {
+        for row in &rows {
             writeln!(f, "{}", self.line(row, &widths))?;
         }
         Ok(())

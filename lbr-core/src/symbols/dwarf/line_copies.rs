@@ -114,7 +114,11 @@ fn marked_starts(mentions: &[LineMention]) -> Vec<u64> {
 }
 
 /// Visits the rows of every sequence whose code the linker kept.
-fn each_row(reader: &UnitReader<'_>, unit: &OpenUnit<'_>, mut visit: impl FnMut(&gimli::LineRow)) {
+pub(super) fn each_row(
+    reader: &UnitReader<'_>,
+    unit: &OpenUnit<'_>,
+    mut visit: impl FnMut(&gimli::LineRow),
+) {
     let Some(program) = unit.get().line_program.clone() else {
         return;
     };
@@ -167,7 +171,7 @@ fn components(path: &str) -> Vec<&str> {
     names
 }
 
-fn is_by_gcc(reader: &UnitReader<'_>, index: usize) -> bool {
+pub(super) fn is_by_gcc(reader: &UnitReader<'_>, index: usize) -> bool {
     let root = reader.unit(index).and_then(|unit| DebugEntry::root(&unit));
     root.and_then(|root| reader.string(&root, gimli::DW_AT_producer))
         .is_some_and(|producer| producer.starts_with("GNU"))

@@ -1,18 +1,21 @@
 //! A module's DWARF, read one compilation unit at a time.
 //!
 //! The addr2line crate gives the line and the inlined calls at an address (`frames`). What it lacks
-//! is read with gimli (`reader`): the types of arguments, the copies of a function or of a line,
+//! is read with gimli (`reader`): the types of values, the marks of statements, the copies of a function or of a line,
 //! and the checksums of source files.
 
 mod copies;
 mod frames;
+mod globals;
 mod line_copies;
 mod misnested;
+mod prototype;
 mod reader;
 mod sections;
-mod signature;
 mod sources;
+mod statements;
 mod strings;
+mod types;
 mod unit_map;
 
 use std::sync::{Arc, Mutex, OnceLock};
@@ -26,6 +29,8 @@ use self::reader::{DebugEntry, UnitReader};
 use self::sections::DebugSections;
 pub(super) use self::sources::SourceFacts;
 use self::sources::UnitSources;
+use self::statements::UnitStatements;
+pub(crate) use self::statements::{MarkReliability, StatementMarks};
 use self::strings::Strings;
 use super::elf::ElfFile;
 use super::language::Languages;
@@ -44,6 +49,7 @@ pub(super) struct Dwarf {
     finder: OnceLock<FrameFinder>,
     /// By the index of a unit.
     sources: Mutex<HashMap<usize, UnitSources>>,
+    statements: Mutex<HashMap<usize, Option<UnitStatements>>>,
     strings: Strings,
 }
 
@@ -62,6 +68,7 @@ impl Dwarf {
             sections: OnceLock::new(),
             finder: OnceLock::new(),
             sources: Mutex::default(),
+            statements: Mutex::default(),
             strings: Strings::new(languages),
         }
     }

@@ -46,7 +46,12 @@ pub(super) struct OpenUnit<'a> {
     view: Arc<DwarfView<'a>>,
     unit: gimli::Unit<DwarfSlice<'a>>,
     home: UnitHome,
+    index: usize,
 }
+
+/// Leads another reader to an entry.
+#[derive(Clone, Copy)]
+pub(super) struct EntryKey(UnitKey, UnitOffset);
 
 /// An entry, with the unit that gives its attributes their meaning.
 #[derive(Clone)]
@@ -61,6 +66,10 @@ impl<'a> DebugEntry<'a> {
             die: unit.unit.entry(offset).ok()?,
             unit: unit.clone(),
         })
+    }
+
+    pub fn key(&self) -> EntryKey {
+        EntryKey((self.unit.home, self.unit.index), self.die.offset)
     }
 
     /// The entry that describes the unit itself.
@@ -101,6 +110,10 @@ impl<'a> UnitReader<'a> {
         DebugEntry::new(&self.unit(unit)?, offset)
     }
 
+    pub fn entry_at(&self, EntryKey((home, index), offset): EntryKey) -> Option<DebugEntry<'a>> {
+        DebugEntry::new(&self.open(home, index)?, offset)
+    }
+
     fn open(&self, home: UnitHome, index: usize) -> Option<Rc<OpenUnit<'a>>> {
         if let Some(known) = self.open.borrow().get(&(home, index)) {
             return known.clone();
@@ -128,7 +141,12 @@ impl<'a> UnitReader<'a> {
             None => view.abbreviations(&header).ok()?,
         };
         let unit = gimli::Unit::new_with_abbreviations(&view, header, abbreviations).ok()?;
-        Some(OpenUnit { view, unit, home })
+        Some(OpenUnit {
+            view,
+            unit,
+            home,
+            index,
+        })
     }
 
     fn parse_split(&self, index: usize) -> Option<OpenUnit<'a>> {
@@ -148,6 +166,7 @@ impl<'a> UnitReader<'a> {
             view: Arc::new(view),
             unit,
             home: UnitHome::Split,
+            index,
         })
     }
 
@@ -344,6 +363,27 @@ pub(super) fn walk<'a>(
         }
     }
     Some(())
+}
+
+/// The entries right below `parent` that have one of these tags.
+pub(super) fn children<'a>(parent: &DebugEntry<'a>, tags: &[gimli::DwTag]) -> Vec<DebugEntry<'a>> {
+    let mut children = Vec::new();
+    let visit = |die: &Die<'a>, _| {
+        if die.depth == 1 {
+            children.push(DebugEntry {
+                unit: parent.unit.clone(),
+                die: die.clone(),
+            });
+        }
+    };
+    let is_wanted = |tag| tags.contains(&tag);
+    walk(
+        &parent.unit.get(),
+        Some(parent.die.offset),
+        is_wanted,
+        visit,
+    );
+    children
 }
 
 /// A numeric attribute.

@@ -300,17 +300,7 @@ pub(crate) fn glob(pattern: &str, text: &str) -> bool {
     if !is_glob(pattern) || pattern.contains("operator*") {
         return pattern == text;
     }
-    let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
-    let (mut p, mut t, mut retry) = (0, 0, None);
-    while t < text.len() {
-        match (pattern.get(p), retry) {
-            (Some(b'*'), _) => (p, retry) = (p + 1, Some((p + 1, t))),
-            (Some(&byte), _) if byte == b'?' || byte == text[t] => (p, t) = (p + 1, t + 1),
-            (_, Some((after, from))) => (p, t, retry) = (after, from + 1, Some((after, from + 1))),
-            _ => return false,
-        }
-    }
-    pattern[p..].iter().all(|&byte| byte == b'*')
+    crate::base::matches_glob(pattern.as_bytes(), text.as_bytes())
 }
 
 fn squeeze(text: &str) -> String {

@@ -50,7 +50,7 @@ impl Search {
                 return Some(debug);
             }
         }
-        None
+        self.fetch_debug_file(elf.build_id.as_ref()?)
     }
 
     /// The file into which `dwz` moved what `elf` shares with others.
@@ -64,7 +64,8 @@ impl Search {
         let mut paths = vec![self.rooted(&name), beside];
         paths.extend(self.debug_files_by_id(&id));
         let mut files = paths.iter().filter_map(|path| ElfFile::open(path).ok());
-        files.find(|shared| is_build(shared, Some(&id)))
+        let here = files.find(|shared| is_build(shared, Some(&id)));
+        here.or_else(|| self.fetch_debug_file(&id))
     }
 
     fn debug_files_by_id(&self, id: &BuildId) -> impl Iterator<Item = PathBuf> {

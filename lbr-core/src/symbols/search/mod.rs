@@ -1,6 +1,8 @@
 //! Finding the file of a module.
 
 mod debug_files;
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
 mod named;
 mod places;
 
@@ -29,6 +31,48 @@ pub struct Search {
     pub vmlinux: Option<PathBuf>,
     /// A copy of the recorded machine's `/proc/kallsyms`, or its `System.map`.
     pub kallsyms: Option<PathBuf>,
+    #[cfg(feature = "debuginfod")]
+    servers: Option<std::sync::Arc<debuginfod::DebuginfodClient>>,
+}
+
+#[cfg(feature = "debuginfod")]
+impl Search {
+    /// Fetches the debug files and sources that are not on this machine from the servers that
+    /// `DEBUGINFOD_URLS` names, if it is set. It needs the feature `debuginfod`.
+    #[must_use]
+    pub fn with_debuginfod(mut self) -> Self {
+        self.servers = debuginfod::DebuginfodClient::from_environment().map(Into::into);
+        self
+    }
+
+    pub(super) fn fetch_debug_file(&self, id: &BuildId) -> Option<ElfFile> {
+        let is_right = |path: &Path| ElfFile::open(path).is_ok_and(|elf| is_build(&elf, Some(id)));
+        ElfFile::open(&self.servers.as_ref()?.debug_file(id, &is_right)?).ok()
+    }
+
+    pub(super) fn fetch_source(&self, id: &BuildId, path: &str) -> Option<PathBuf> {
+        self.servers.as_ref()?.source(id, path)
+    }
+
+    pub(super) fn take_warnings(&self) -> Vec<String> {
+        let servers = self.servers.as_ref();
+        servers.map_or_else(Vec::new, |servers| servers.take_warnings())
+    }
+}
+
+#[cfg(not(feature = "debuginfod"))]
+impl Search {
+    pub(super) fn fetch_debug_file(&self, _: &BuildId) -> Option<ElfFile> {
+        None
+    }
+
+    pub(super) fn fetch_source(&self, _: &BuildId, _: &str) -> Option<PathBuf> {
+        None
+    }
+
+    pub(super) fn take_warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 impl Search {

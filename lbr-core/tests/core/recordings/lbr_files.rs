@@ -19,7 +19,7 @@ struct Maker {
 #[derive(Debug, Clone, PartialEq)]
 enum Owned {
     Sample(Sample),
-    Snapshot(Snapshot),
+    Snapshot(Box<Snapshot>),
     Counts(Counts),
     Trips(Trips),
     Lost(u64),
@@ -196,7 +196,7 @@ impl Maker {
         (snapshot.branches, snapshot.removed) =
             (self.several(Self::branch), self.several(Self::removed));
         snapshot.filtered = self.pick(&[false, true]);
-        Owned::Snapshot(snapshot)
+        Owned::Snapshot(snapshot.into())
     }
 
     fn counts(&mut self) -> Owned {
@@ -253,7 +253,9 @@ impl Maker {
             &mut |event: Event<'_>| {
                 match event {
                     Event::Sample(sample) => events.push(Owned::Sample(sample.clone())),
-                    Event::Snapshot(snapshot) => events.push(Owned::Snapshot(snapshot.clone())),
+                    Event::Snapshot(snapshot) => {
+                        events.push(Owned::Snapshot(snapshot.clone().into()))
+                    }
                     Event::Counts(counts) => events.push(Owned::Counts(counts.clone())),
                     Event::Trips(trips) => events.push(Owned::Trips(trips.clone())),
                     Event::Lost(count) => events.push(Owned::Lost(count)),

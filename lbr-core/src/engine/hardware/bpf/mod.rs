@@ -1,7 +1,7 @@
 //! The BPF programs that take snapshots, emitted as instructions so that building lbr needs no
 //! clang.
 //!
-//! `programs` emits them, with `condition` for `--if`. `shared` holds the maps through which lbr
+//! `programs` emits them, with `condition` and `memory` for `--if`. `shared` holds the maps through which lbr
 //! steers them, and `record` says what they send back.
 
 mod condition;

@@ -1,14 +1,19 @@
 //! What a program sends through the ring. Both sides take their offsets from here.
 
+use std::sync::Arc;
+
 use crate::base::bytes::ByteReader;
 use crate::linux::PAGE;
 use crate::linux::perf_records::abi;
-use crate::model::{Snapshot, ThreadId};
+use crate::model::{HitState, Operand, Snapshot, ThreadId};
+use crate::values::LONGEST_FETCH;
 
 /// No x86 CPU has a deeper stack.
 const MOST_ENTRIES: usize = 32;
 pub(super) const ENTRY_SIZE: usize = abi::entry::SIZE;
 pub(super) const ENTRIES_SIZE: usize = MOST_ENTRIES * ENTRY_SIZE;
+/// Each piece of memory that was fetched has its address, its length or an error, and its bytes.
+pub(super) const FETCH_SIZE: usize = 2 * size_of::<u64>() + LONGEST_FETCH;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum HitKind {
@@ -61,6 +66,14 @@ pub(crate) struct HitHeader {
     pub key: CallKey,
     pub call: CallState,
     pub ret: u64,
+    /// The further registers of the result, in user code.
+    pub(super) more_ret: [u64; 4],
+    /// -1 unless it was read.
+    pub(super) errno: u64,
+    /// How many pieces of memory the record ends with.
+    pub(super) fetches: u64,
+    /// The signals that the thread blocks, as it gets one.
+    pub blocked: u64,
     /// How often the thread has been switched out, or 0 where that is not known.
     pub switches: u64,
     /// The registers of user code.
@@ -104,14 +117,23 @@ impl HitHeader {
 
     /// Says when, where and in which thread the snapshot was taken.
     pub fn describe(&self, snapshot: &mut Snapshot) {
-        let comm = ByteReader(&self.comm).c_string();
-        snapshot.comm = Some(String::from_utf8_lossy(comm).into());
+        snapshot.comm = Some(self.thread_name());
         snapshot.thread = Some(ThreadId {
             pid: self.pid() as u32,
             tid: self.tid() as u32,
         });
         snapshot.time_ns = Some(self.time);
         snapshot.cpu = Some(self.cpu as u32);
+    }
+
+    fn thread_name(&self) -> Arc<str> {
+        String::from_utf8_lossy(ByteReader(&self.comm).c_string()).into()
+    }
+
+    /// Whether its signal would be a crash if it had no handler.
+    pub fn is_fault(&self) -> bool {
+        let [_, code, _] = self.signal_info;
+        crate::linux::process::is_fault(self.signal as i32, code as i32)
     }
 
     pub fn valid_entries(&self) -> Option<usize> {
@@ -128,10 +150,12 @@ impl HitHeader {
     }
 }
 
-/// A header, followed by branch entries, kernel frames and whole pages of the user stack.
+/// A header, followed by branch entries, kernel frames, whole pages of the user stack, and the
+/// memory that its values need.
 pub(crate) struct HitRecord<'a> {
     pub header: HitHeader,
     rest: &'a [u8],
+    is_of_user_code: bool,
 }
 
 impl<'a> HitRecord<'a> {
@@ -139,7 +163,11 @@ impl<'a> HitRecord<'a> {
         let (header, rest) = bytes.split_at(size_of::<HitHeader>());
         // SAFETY: there are enough bytes, and any bytes make a valid header.
         let header = unsafe { header.as_ptr().cast::<HitHeader>().read_unaligned() };
-        Self { header, rest }
+        Self {
+            header,
+            rest,
+            is_of_user_code: header.frames_room == 0,
+        }
     }
 
     /// `size` bytes at `start`. A helper's error is negative, so as a size it gives no bytes.
@@ -178,5 +206,44 @@ impl<'a> HitRecord<'a> {
         pages
             .get(self.header.sp as usize % PAGE..)
             .unwrap_or_default()
+    }
+}
+
+impl HitState for HitRecord<'_> {
+    fn operand(&self, operand: Operand) -> Option<u64> {
+        let header = &self.header;
+        match operand {
+            Operand::Arg(index) => header.call.args.get(usize::from(index)).copied(),
+            Operand::Ret => Some(header.ret),
+            Operand::Pid => Some(header.pid() as u64),
+            Operand::Tid => Some(header.tid() as u64),
+            _ if !self.is_of_user_code => None,
+            Operand::MoreRet(index) => header.more_ret.get(usize::from(index)).copied(),
+            Operand::Stack => Some(header.sp),
+            Operand::Errno => Some(header.errno).filter(|&errno| errno != u64::MAX),
+            Operand::FloatArg(_) | Operand::FloatRet(_) => None,
+        }
+    }
+
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let fetches = self
+            .rest
+            .rchunks_exact(FETCH_SIZE)
+            .take(self.header.fetches as usize);
+        let from_there_on = fetches.filter_map(|fetch| {
+            let mut fetch = ByteReader(fetch);
+            let (start, length) = (fetch.u64()?, fetch.u64()?);
+            fetch
+                .take(length)?
+                .get(address.checked_sub(start)? as usize..)
+        });
+        let mut longest = from_there_on
+            .max_by_key(|bytes| bytes.len())
+            .unwrap_or_default();
+        std::io::Read::read(&mut longest, buffer).unwrap_or(0)
+    }
+
+    fn comm(&self) -> Option<Arc<str>> {
+        Some(self.header.thread_name())
     }
 }

@@ -64,7 +64,7 @@ impl ProgramOptions {
         let (each, largest) = if self.stack {
             (64 * KIB, 32 * MIB)
         } else {
-            (2 * KIB, 16 * MIB)
+            (4 * KIB, 16 * MIB)
         };
         let after_first = self.hits.end().saturating_sub(*self.hits.start());
         let wanted = after_first.min(PLENTY) as usize + 1;
@@ -119,6 +119,7 @@ pub(super) struct TaskFields {
     pub voluntary_switches: i32,
     pub forced_switches: i32,
     pub blocked_signals: i32,
+    pub fs_base: Option<i32>,
 }
 
 impl TaskFields {
@@ -129,6 +130,7 @@ impl TaskFields {
             voluntary_switches: member("nvcsw")?,
             forced_switches: member("nivcsw")?,
             blocked_signals: member("blocked")?,
+            fs_base: btf.inner_member(task, "thread", "fsbase"),
         })
     }
 }
@@ -137,10 +139,13 @@ impl TaskFields {
 pub(crate) struct SharedMaps {
     pub options: ProgramOptions,
     pub(super) ring: BpfMap,
-    /// The hits so far, and the snapshots for which the ring had no room.
+    /// The hits so far, the snapshots for which the ring had no room, and the calls whose condition
+    /// could not be tested.
     pub(super) counters: BpfMap,
     /// The processes whose hits count.
     pub(super) traced: BpfMap,
+    /// How far `errno` is from `fs_base`, in each process.
+    pub(super) errno_offsets: BpfMap,
     /// The calls that have not returned yet.
     pub(super) calls: BpfMap,
     /// Each process, return address and site for which a probe waits.
@@ -152,9 +157,10 @@ pub(crate) struct SharedMaps {
 }
 
 impl SharedMaps {
-    /// The offsets of the two `counters`.
+    /// The offsets of the `counters`.
     pub(super) const HITS: i32 = 0;
     pub(super) const LOST: i32 = 8;
+    pub(super) const UNREADABLE: i32 = 16;
 
     pub fn new(options: ProgramOptions, btf: Option<&Btf>) -> Result<(Self, BpfRing)> {
         let (shared, ring) = Self::create(options, btf).map_err(explain)?;
@@ -175,7 +181,8 @@ impl SharedMaps {
         let (call_key, call_state) = (size_of::<CallKey>(), size_of::<CallState>());
         let shared = Self {
             ring: BpfMap::new(MapKind::Ring, 0, 0, ring_size)?,
-            counters: BpfMap::single(2 * WORD)?,
+            counters: BpfMap::single(3 * WORD)?,
+            errno_offsets: BpfMap::new(MapKind::LruHash, WORD, WORD, MOST_KEYS / 16)?,
             traced: BpfMap::new(MapKind::Hash, WORD, WORD, MOST_KEYS)?,
             calls: BpfMap::new(MapKind::LruHash, call_key, call_state, open_calls)?,
             callers: BpfMap::new(MapKind::Hash, 3 * WORD, WORD, MOST_KEYS)?,
@@ -190,7 +197,18 @@ impl SharedMaps {
 
     /// The hits so far, and how many of their snapshots were lost.
     pub fn hits_and_lost(&self) -> [u64; 2] {
-        self.counters.get(&[0]).unwrap_or_default()
+        let [hits, lost, _] = self.counters.get(&[0]).unwrap_or_default();
+        [hits, lost]
+    }
+
+    pub fn unreadable(&self) -> u64 {
+        let [_, _, unreadable] = self.counters.get(&[0]).unwrap_or_default();
+        unreadable
+    }
+
+    pub fn set_errno_offset(&self, pid: i32, offset: u64) {
+        // At worst, `errno` is shown as not read.
+        let _ = self.errno_offsets.set(&[pid as u64], [offset]);
     }
 
     pub fn trace_process(&self, pid: i32) -> Result<()> {
@@ -201,6 +219,7 @@ impl SharedMaps {
 
     pub fn forget_process(&self, pid: i32) {
         self.traced.remove(&[pid as u64]);
+        self.errno_offsets.remove(&[pid as u64]);
     }
 
     /// Stops holding the threads of `pid` that call `site` from `caller`.

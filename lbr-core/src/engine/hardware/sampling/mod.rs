@@ -50,15 +50,22 @@ pub(super) fn run(
 
     // A command waits before its `exec` until the events are open. `None` stands for all threads.
     let mut launched = None;
+    let processes = request.running_processes();
     let threads = match target {
         Target::Command(command) => {
             let child = launched.insert(Launched::fork(command, request.divert_stdout)?);
             vec![Some(child.pid)]
         }
-        Target::Process(pid) => process::threads_of(*pid as i32)
-            .into_iter()
-            .map(Some)
-            .collect(),
+        Target::Process(_) => {
+            if let Some(&gone) = processes.iter().find(|&&pid| !ProcStatus::of(pid).exists()) {
+                return Err(no_such_process(gone));
+            }
+            processes
+                .iter()
+                .flat_map(|&pid| process::threads_of(pid))
+                .map(Some)
+                .collect()
+        }
         Target::System => vec![None],
     };
 
@@ -72,8 +79,7 @@ pub(super) fn run(
     if let Target::Process(pid) = target
         && samplers.is_empty()
     {
-        let no_such_process = io::Error::from_raw_os_error(libc::ESRCH);
-        return Err(process::attach_error(*pid as i32, no_such_process));
+        return Err(no_such_process(*pid as i32));
     }
 
     let mut reader = SampleReader::new(plan.setup, modules, sink)?;
@@ -89,13 +95,20 @@ pub(super) fn run(
                 .enable()
                 .map_err(|error| Error::io("start sampling", error))?;
         }
-        reader.learn_running(target);
+        reader.learn_running(match target {
+            Target::System => process::all_processes(),
+            _ => processes.clone(),
+        });
     }
 
     let is_over =
-        || request.stop.is_requested() || has_ended(target, launched.as_ref(), &mut command);
+        || request.stop.is_requested() || has_ended(&processes, launched.as_ref(), &mut command);
     let result = read_until(is_over, &mut samplers, &mut reader);
     Ok(Outcome::new(Engine::Hardware, command).cut_short_by(result.err()))
+}
+
+fn no_such_process(pid: i32) -> Error {
+    process::attach_error(pid, io::Error::from_raw_os_error(libc::ESRCH))
 }
 
 /// Passes the records of all rings to `reader`, in time order.
@@ -130,9 +143,11 @@ fn read_until(
 }
 
 /// Whether the target is gone. A launched command's status goes into `command`.
-fn has_ended(target: &Target, launched: Option<&Launched>, command: &mut CommandFate) -> bool {
-    if let Target::Process(pid) = target {
-        return ProcStatus::of(*pid as i32).process_has_ended();
+fn has_ended(processes: &[i32], launched: Option<&Launched>, command: &mut CommandFate) -> bool {
+    if !processes.is_empty() {
+        return processes
+            .iter()
+            .all(|&pid| ProcStatus::of(pid).process_has_ended());
     }
     if let Some(status) = launched.and_then(Launched::try_wait) {
         *command = CommandFate::Ended(status);

@@ -2,14 +2,13 @@
 
 use super::output::SampleOutput;
 use crate::Result;
-use crate::engine::Target;
 use crate::engine::hardware::kernel_names::KernelNames;
 use crate::engine::hardware::setup::{LbrSetup, Level};
 use crate::engine::jit_names::JitNames;
 use crate::format::perf::{PERF_KERNEL, PerfDecoder};
 use crate::linux::kallsyms::kernel_build_id;
 use crate::linux::perf_records::{Mmap, PerfRecord, RecordLayout};
-use crate::linux::process::{self, MapsLine, ModuleFinder, ProcStatus};
+use crate::linux::process::{self, MapsLine, ModuleFinder};
 use crate::model::{Event, ModuleKind, Modules, RuntimeAddress, Sink, ThreadId};
 
 pub(super) struct SampleReader<'a> {
@@ -50,12 +49,7 @@ impl<'a> SampleReader<'a> {
     }
 
     /// Reads the mappings and thread names that exist already: the kernel reports only changes.
-    pub fn learn_running(&mut self, target: &Target) {
-        let pids = match target {
-            // The id may be that of any of its threads.
-            Target::Process(id) => Vec::from_iter(ProcStatus::of(*id as i32).number("Tgid")),
-            _ => process::all_processes(),
-        };
+    pub fn learn_running(&mut self, pids: Vec<i32>) {
         for pid in pids {
             let maps = process::read_maps(pid).unwrap_or_default();
             for line in MapsLine::all(&maps).filter(|line| line.executable) {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use super::code::ProcessCode;
 use super::convert::SnapshotBuilder;
@@ -12,7 +13,7 @@ use super::process::ArmedProcess;
 use super::tools::{ArmingCache, ArmingTools};
 use crate::engine::hardware::bpf;
 use crate::engine::hardware::bpf::{
-    BpfHook, BpfLink, BpfRing, CallKey, HitKind, HitRecord, ProgramJob, ProgramOptions,
+    BpfHook, BpfLink, BpfRing, CallKey, HitHeader, HitKind, HitRecord, ProgramJob, ProgramOptions,
     ProgramSpec, SharedMaps,
 };
 use crate::engine::hardware::kernel_names::is_kernel;
@@ -21,7 +22,7 @@ use crate::engine::jit_names::JitNames;
 use crate::engine::{Hits, Request, Snap, Target, Triggers};
 use crate::linux::btf::Btf;
 use crate::linux::machine::Machine;
-use crate::linux::process::{ModuleFinder, monotonic_ns};
+use crate::linux::process::{ModuleFinder, monotonic_ns, signal_bit};
 use crate::model::{BranchKind, Event, KindSet, Modules, Sink, Snapshot};
 use crate::{Error, Result, clean};
 
@@ -40,7 +41,7 @@ pub(super) struct SnapCapture<'a> {
     ring: Option<BpfRing>,
     converter: SnapshotBuilder<'a>,
     /// For each process, the snapshots of its last signals. Which is fatal shows only later.
-    signals: HashMap<i32, Vec<Snapshot>>,
+    signals: HashMap<i32, Vec<(HitHeader, Snapshot)>>,
     _signal_probe: Option<BpfLink>,
     _ptrace_probe: Option<BpfLink>,
     delivered: u64,
@@ -70,7 +71,7 @@ impl<'a> SnapCapture<'a> {
         modules: &'a Modules,
         sink: &'a mut dyn Sink,
     ) -> Result<Self> {
-        let btf = Btf::of_kernel();
+        let btf = Btf::of_kernel().map(Arc::new);
         if btf.is_none() {
             log::info!("the kernel has no BTF, so there is no fentry, and no uprobe either");
         }
@@ -91,7 +92,7 @@ impl<'a> SnapCapture<'a> {
         let setup = choose_setup(request, plan.as_ref(), machine, sink)?;
         log::info!("taking snapshots with {setup:?}");
         let options = program_options(request, snap, machine, setup);
-        let (shared, ring) = SharedMaps::new(options, btf.as_ref())?;
+        let (shared, ring) = SharedMaps::new(options, btf.as_deref())?;
 
         let mut signal_probe = None;
         if snap.on_crash {
@@ -171,7 +172,7 @@ impl<'a> SnapCapture<'a> {
 
         // Two CPUs may queue their snapshots in the other order than they numbered them.
         batch.snapshots.sort_by_key(|snapshot| snapshot.hit);
-        let delivered = self.deliver(&batch.snapshots);
+        let delivered = self.deliver(batch.snapshots);
         self.keep_failure(delivered);
 
         if self.failure.is_none() {
@@ -192,7 +193,7 @@ impl<'a> SnapCapture<'a> {
                 if signals.len() == SIGNALS_KEPT {
                     signals.remove(0);
                 }
-                signals.push(snapshot);
+                signals.push((record.header, snapshot));
             }
         }
         Ok(())
@@ -266,18 +267,25 @@ impl<'a> SnapCapture<'a> {
         self.converter.call_goes_on(call, now);
     }
 
-    fn deliver(&mut self, snapshots: &[Snapshot]) -> Result<()> {
+    fn deliver(&mut self, snapshots: Vec<Snapshot>) -> Result<()> {
         for snapshot in snapshots {
-            if clean::overwritten(snapshot) {
+            if clean::overwritten(&snapshot) {
                 self.tools.warn_once(
                     "capture overwrote the whole history of a snapshot: a narrower --filter, such \
                      as cond, leaves more",
                 )?;
             }
             self.delivered += 1;
-            self.tools.sink.event(Event::Snapshot(snapshot))?;
+            self.send(snapshot)?;
         }
         Ok(())
+    }
+
+    fn send(&mut self, mut snapshot: Snapshot) -> Result<()> {
+        if let Some(only) = &self.tools.snap.only {
+            only.narrow(&mut snapshot);
+        }
+        self.tools.sink.event(Event::Snapshot(&snapshot))
     }
 
     fn report_losses(&mut self) -> Result<()> {
@@ -296,27 +304,42 @@ impl<'a> SnapCapture<'a> {
         let (Some(signal), true) = (status.signal(), self.tools.snap.on_crash) else {
             return Ok(());
         };
-        let is_fatal =
-            |snapshot: &&Snapshot| snapshot.crash.is_some_and(|crash| crash.signal == signal);
-        let Some(last) = signals.iter().rfind(is_fatal) else {
+        let Some((end, last)) = signals
+            .iter()
+            .rfind(|(header, _)| header.signal as i32 == signal)
+        else {
             return self.tools.warn_once(format!(
                 "signal {signal} came to process {pid} from outside, so the LBR held no branches \
                  that led to it"
             ));
         };
 
-        // A handler that uninstalls itself and returns makes the instruction fault again, with only
-        // the handler in its history. The first fault is then the one to show.
+        // A fault's handler may raise the fatal signal, with the fault's own still blocked. Or it
+        // uninstalls itself and returns, and the instruction faults again.
+        let is_cause = |(header, earlier): &&(HitHeader, Snapshot)| {
+            let is_in_handler =
+                header.signal == end.signal || end.blocked & signal_bit(header.signal as i32) != 0;
+            let was_raised = !end.is_fault() || signal == libc::SIGABRT;
+            earlier.thread == last.thread
+                && (earlier.crash == last.crash
+                    || (header.is_fault() && is_in_handler && was_raised))
+        };
         let first = signals
             .iter()
-            .find(|earlier| earlier.crash == last.crash && earlier.thread == last.thread);
-        let mut snapshot = first.unwrap_or(last).clone();
+            .find(is_cause)
+            .map_or(last, |(_, first)| first);
+        let second = Some(last).filter(|last| last.crash != first.crash);
 
         // Crashes are numbered after the hits.
-        self.crashes += 1;
         let [hits, _] = self.tools.shared.hits_and_lost();
-        snapshot.hit = hits + self.crashes;
-        self.tools.sink.event(Event::Snapshot(&snapshot))
+        for snapshot in std::iter::once(first).chain(second) {
+            self.crashes += 1;
+            self.send(Snapshot {
+                hit: hits + self.crashes,
+                ..snapshot.clone()
+            })?;
+        }
+        Ok(())
     }
 
     /// Takes every probe down, and passes on what they left.
@@ -339,6 +362,12 @@ impl<'a> SnapCapture<'a> {
     pub fn finish(mut self) -> Result<()> {
         self.drain();
         self.tools.jit_names.catch_up_with_all();
+        if let unreadable @ 1.. = self.tools.shared.unreadable() {
+            let warned = self
+                .tools
+                .warn_once(crate::engine::unreadable_warning(unreadable));
+            self.keep_failure(warned);
+        }
         self.failure.map_or(Ok(()), Err)
     }
 }
@@ -388,7 +417,7 @@ fn program_options(
         system_wide: request.target == Target::System,
         at_return: snap.at_return,
         slower_than_ns: snap.slower_than.map(|limit| limit.as_nanos() as u64),
-        stack: snap.stack,
+        stack: snap.stack || (snap.story.is_some() && setup.level == Level::User),
         ..ProgramOptions::new(machine, setup)
     }
 }
@@ -401,7 +430,7 @@ fn watch_signals(shared: &SharedMaps) -> io::Result<BpfLink> {
 
 /// Holds each traced thread that calls `ptrace`, so that lbr can get out of its way.
 fn watch_ptrace(shared: &SharedMaps, btf: &Btf) -> io::Result<BpfLink> {
-    let Some((function, _)) = btf.function("__x64_sys_ptrace") else {
+    let Some(function) = btf.function("__x64_sys_ptrace") else {
         return Err(io::Error::other("the kernel's BTF lacks the system call"));
     };
     let spec = ProgramSpec::new(ProgramJob::HoldAfterSyscall, BpfHook::Fentry(function));

@@ -11,7 +11,8 @@ use crate::clean::{Entry, KernelCapture, UserCapture};
 use crate::engine::hardware::bpf::{CallKey, HitHeader, HitKind, HitRecord};
 use crate::engine::{Site, SiteKind};
 use crate::model::{
-    Address, Call, Crash, Engine, IntType, Modules, RuntimeAddress, Snapshot, StackCopy, Value,
+    Address, Call, Crash, Engine, IntType, LeadUp, Modules, Moment, RuntimeAddress, Snapshot,
+    StackCopy, Value,
 };
 
 /// Past this many, the remembered user stacks or held calls are forgotten.
@@ -142,8 +143,13 @@ impl<'a> SnapshotBuilder<'a> {
                 space.locate(header.ip, None),
                 fault,
             ));
-        } else if tools.sites[header.site()].kind == SiteKind::Entry {
+            return cut_to_depth(snapshot, tools);
+        }
+        if tools.sites[header.site()].kind == SiteKind::Entry {
             snapshot.call.caller = Some(space.locate(header.call.caller, None));
+        }
+        if !tools.snap.at_return {
+            snapshot.moment = Some(Moment::At(space.locate(header.ip, None)));
         }
         cut_to_depth(snapshot, tools)
     }
@@ -229,10 +235,22 @@ impl<'a> SnapshotBuilder<'a> {
             let site = &tools.sites[header.site()];
             snapshot.trigger = Some(site.name.clone());
             snapshot.call = call(header, site, tools.snap.at_return);
+            if let Some(reading) = &site.reading {
+                reading.classify(record, &mut snapshot.call);
+                reading.name_values(record, &mut snapshot.call);
+            }
         }
         // A kernel thread has no user stack.
-        if tools.snap.stack && header.sp != 0 {
-            snapshot.stack_copy = Some(self.stack_copy(record, space));
+        if tools.shared.options.stack && header.sp != 0 {
+            let stack_copy = Some(self.stack_copy(record, space));
+            if tools.snap.stack {
+                snapshot.stack_copy = stack_copy;
+            } else {
+                snapshot.lead_up = Some(LeadUp {
+                    stack_copy,
+                    ..LeadUp::default()
+                });
+            }
         }
         snapshot
     }

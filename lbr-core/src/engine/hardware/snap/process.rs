@@ -18,14 +18,12 @@ use super::tools::ArmingTools;
 use crate::arch::decode::MAX_INSTRUCTION_BYTES;
 use crate::engine::hardware::bpf::{BpfHook, ProgramJob};
 use crate::engine::hardware::setup::PARANOID_FOR_OWN_CODE;
-use crate::engine::{Site, SiteKind};
+use crate::engine::{DEBUG_REGISTERS, Site, SiteKind};
 use crate::linux::perf_event::{EventScope, PerfEvent};
 use crate::linux::process::{MapsLine, ProcessMemory, restore_moved_code};
 use crate::model::{Address, RuntimeAddress};
 use crate::{Error, ErrorKind, Result};
 
-/// Each thread has this many debug registers, which it shares with debuggers.
-pub(super) const DEBUG_REGISTERS: usize = 4;
 /// Removing a uprobe takes the kernel about a tenth of a second.
 const MOST_UPROBES: usize = 128;
 /// The site of the loader's hook, which is no trigger.
@@ -69,6 +67,8 @@ pub(super) struct ArmedProcess {
     loaded: bool,
     /// The ifunc resolvers to ask when a thread next stops.
     due_resolvers: Vec<UserProbe>,
+    /// How far `errno` is from a thread's `fs_base`.
+    errno_offset: Option<u64>,
 }
 
 impl ArmedProcess {
@@ -81,6 +81,7 @@ impl ArmedProcess {
             loader: None,
             loaded: false,
             due_resolvers: Vec::new(),
+            errno_offset: None,
         }
     }
 
@@ -136,6 +137,7 @@ impl ArmedProcess {
         self.space = parent.space.clone();
         self.loader = parent.loader;
         self.loaded = parent.loaded;
+        self.set_errno_offset(parent.errno_offset, tools);
         for (probe, means) in &parent.probes {
             // Return addresses are armed for each process as its calls come.
             if probe.job == ProgramJob::Return {
@@ -283,7 +285,28 @@ impl ArmedProcess {
                 }
             }
         }
+        self.set_errno_offset(self.find_errno(tools), tools);
         tools.program_loaded()
+    }
+
+    fn find_errno(&self, tools: &mut ArmingTools<'_>) -> Option<u64> {
+        self.space.files.iter().find_map(|(mapping, _)| {
+            let errno = tools.errno_in(mapping.place.module)?;
+            let Some(more) = errno.more else {
+                return Some(errno.offset);
+            };
+            let memory = ProcessMemory::open(self.any_thread()).ok()?;
+            let more = memory.read_word(more.address_by(mapping)?).ok();
+            // It is 0 until the loader has relocated the library.
+            Some(errno.offset.wrapping_add(more.filter(|&more| more != 0)?))
+        })
+    }
+
+    fn set_errno_offset(&mut self, offset: Option<u64>, tools: &ArmingTools<'_>) {
+        self.errno_offset = offset;
+        if let Some(offset) = offset {
+            tools.shared.set_errno_offset(self.pid, offset);
+        }
     }
 
     fn arm_mapped_code(&mut self, tools: &mut ArmingTools<'_>) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::Result;
 use crate::engine::hardware::bpf;
@@ -17,6 +18,7 @@ use crate::linux::btf::Btf;
 use crate::linux::machine::Machine;
 use crate::linux::process::ModuleFinder;
 use crate::model::{Event, ModuleId, Sink};
+use crate::symbols::ErrnoPlace;
 
 /// Runs after the kernel has single-stepped an instruction that a uprobe displaced.
 const AFTER_UPROBE_STEP: &str = "arch_uprobe_post_xol";
@@ -26,7 +28,7 @@ pub(super) struct ArmingTools<'a> {
     pub snap: &'a Snap,
     pub setup: LbrSetup,
     pub shared: SharedMaps,
-    pub btf: Option<Btf>,
+    pub btf: Option<Arc<Btf>>,
     pub finder: ModuleFinder,
     pub jit_names: JitNames,
     pub triggers: Option<&'a mut dyn Triggers>,
@@ -99,6 +101,11 @@ impl ArmingTools<'_> {
         Ok(indices)
     }
 
+    /// Where `errno` is, if that is the C library. Ask for its sites first.
+    pub fn errno_in(&mut self, module: ModuleId) -> Option<ErrnoPlace> {
+        self.triggers.as_mut()?.data_in(module).errno
+    }
+
     pub fn program_loaded(&mut self) -> Result<()> {
         match &mut self.triggers {
             Some(triggers) => triggers.program_loaded(self.sink),
@@ -116,6 +123,7 @@ impl ArmingTools<'_> {
                 // The loader's hook has no site.
                 if let Some(site) = self.sites.get(site) {
                     spec.condition = site.condition.as_ref();
+                    spec.reading = site.reading.as_deref();
                     spec.function = Some((site.place.offset.0, &site.shape));
                 }
                 let program = spec.load(&self.shared).map_err(bpf::explain)?;
@@ -137,7 +145,7 @@ impl ArmingTools<'_> {
             .btf
             .as_ref()
             .and_then(|btf| btf.function(AFTER_UPROBE_STEP));
-        let Some((id, _)) = function else {
+        let Some(id) = function else {
             return Err(io::Error::other(
                 "without the kernel's BTF, a uprobe would stop the LBR",
             ));

@@ -22,6 +22,11 @@ impl ThreadArea {
         );
     }
 
+    /// Has the host look when the log holds this many, which is no more than its plan's batch.
+    pub(crate) fn stop_after_hits(&mut self, hits: usize) {
+        self.slots().hit_limit = self.hits.address() + (hits * HIT_BYTES) as u64;
+    }
+
     /// Room for the watched calls, and how many are open. They start at index 1, after one that
     /// never returns. There is no room at all unless returns are watched.
     fn calls(&mut self) -> (&mut [ProbeHit], usize) {

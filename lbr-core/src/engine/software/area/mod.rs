@@ -20,7 +20,7 @@ mod slots;
 use std::ops::Range;
 
 pub(super) use entry::{BranchEntry, RecordingMode};
-pub(super) use slots::{Gprs, ProbeHit, Reentry, ThreadSlots, slot};
+pub(super) use slots::{Gprs, ProbeHit, Reentry, ThreadSlots, UNJUDGED, slot};
 use slots::{HIT_BYTES, RING_ENTRIES};
 
 use super::pages::PAGE;
@@ -81,7 +81,7 @@ impl AreaPlan {
         }
     }
 
-    fn batch(self) -> usize {
+    pub(crate) fn batch(self) -> usize {
         if self.batches_hits { HIT_BATCH } else { 1 }
     }
 
@@ -129,7 +129,6 @@ impl ThreadArea {
         fields.private_stack = slots.addresses().end;
         fields.gate = gate;
         fields.last_call = calls.addresses().end - HIT_BYTES as u64;
-        fields.hit_limit = hits.address() + (plan.batch() * HIT_BYTES) as u64;
         area.clear();
         area
     }
@@ -147,6 +146,7 @@ impl ThreadArea {
         slots.paused_at = 0;
         slots.paused_ticks = 0;
         self.set_open_calls(&[]);
+        self.stop_after_hits(1);
     }
 
     pub(crate) fn slots(&mut self) -> &mut ThreadSlots {

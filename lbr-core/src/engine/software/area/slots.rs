@@ -94,6 +94,9 @@ pub(crate) enum Reentry {
     PerhapsByDetour,
 }
 
+/// The `number` of a hit that only the tracer can test.
+pub(crate) const UNJUDGED: u64 = u64::MAX;
+
 /// A hit of a probe, or a call that may become one when it returns.
 #[derive(Debug, Clone, Copy, Default)]
 #[repr(C)]

@@ -79,8 +79,8 @@ pub(super) fn run(
 ) -> Result<Outcome> {
     let triggers = triggers.map(|triggers| triggers as _);
     let mut capture = TracerCapture::new(request, triggers, modules, sink)?;
-    if let Target::Process(pid) = request.target {
-        capture.prepare_for(pid as i32);
+    for pid in request.running_processes() {
+        capture.prepare_for(pid);
     }
 
     let is_launching = matches!(request.target, Target::Command(_));

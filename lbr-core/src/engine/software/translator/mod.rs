@@ -158,6 +158,10 @@ impl Translator {
         self.syscalls.watch_by_third_argument();
     }
 
+    pub(super) fn watch_syscall(&self, number: i64) {
+        self.syscalls.watch(number);
+    }
+
     pub(super) fn watch_every_syscall(&self) {
         self.syscalls.watch_all();
     }

@@ -33,7 +33,7 @@ impl SyscallWatchTable {
             verdicts: memory.take(PAGE),
         };
         for &number in watched {
-            table.set_rule(number, ALWAYS);
+            table.watch(number);
         }
 
         for argument in 0..=u8::MAX {
@@ -55,6 +55,10 @@ impl SyscallWatchTable {
         self.set_rule(libc::SYS_openat, WHEN_OPENING_FOR_WRITING);
         self.set_rule(libc::SYS_tgkill, WHEN_SENDING_SIGTRAP);
         self.set_rule(libc::SYS_rt_tgsigqueueinfo, WHEN_SENDING_SIGTRAP);
+    }
+
+    pub(super) fn watch(&self, number: i64) {
+        self.set_rule(number, ALWAYS);
     }
 
     pub(super) fn watch_all(&self) {

@@ -2,8 +2,6 @@
 
 use std::mem::offset_of;
 
-use libc::user_regs_struct as Registers;
-
 use super::{
     ArgumentSource, CONTEXT, HEADER, HOLD_SIGNALS, NEWEST_ENTRY, ProgramEmitter, TEMPORARIES, field,
 };
@@ -73,7 +71,7 @@ impl ProgramEmitter<'_> {
         let options = &self.shared.options;
         if self.spec.arguments == ArgumentSource::Registers {
             self.recall_entry();
-            self.copy_register(field!(ret), CONTEXT, offset_of!(Registers, rax));
+            self.read_result();
         } else {
             // An fexit program is given the arguments, so it needs the entry only for its time.
             if options.slower_than_ns.is_some() {
@@ -173,6 +171,11 @@ impl ProgramEmitter<'_> {
 
         self.asm.load(R3, details);
         self.read(BpfHelper::ReadKernel, field!(signal_info), 3 * WORD);
+        if let Some(task) = self.shared.task {
+            self.asm.call(BpfHelper::CurrentTaskTyped);
+            self.asm
+                .copy(field!(blocked), At(R0, task.blocked_signals), WORD);
+        }
         self.read_user_position();
         self.send(HitKind::Signal);
     }

@@ -7,12 +7,13 @@
 //!
 //! 1. The start that all share, here: an early snapshot if one is needed, and who was hit and when.
 //! 2. Its own job, in `jobs`. That copies registers (`reading`), and most often ends by testing the
-//!    hit and queueing it (`sending`).
+//!    hit and queueing it (`sending`), with the memory that its values need (`values`).
 //! 3. The label `done`.
 
 mod jobs;
 mod reading;
 mod sending;
+mod values;
 
 use std::io;
 use std::mem::offset_of;
@@ -25,6 +26,7 @@ use crate::linux::bpf::asm::Reg::{Frame, R0, R1, R2, R3, R4, R6, R7, R9};
 use crate::linux::bpf::asm::{AluOp, At, BpfAssembler, BpfHelper, BpfLabel, JumpTest, Reg, WORD};
 use crate::linux::bpf::sys::{BpfHook, BpfMap, BpfProgram};
 use crate::model::Condition;
+use crate::values::HitReading;
 
 /// Stop a thread for its tracer. The first is ignored by default, so one that outlives lbr does no
 /// harm; the second is only for threads that block the first.
@@ -91,6 +93,7 @@ pub(crate) struct ProgramSpec<'a> {
     pub arguments: ArgumentSource,
     pub site: usize,
     pub condition: Option<&'a Condition>,
+    pub reading: Option<&'a HitReading>,
     /// For a site in user code, its offset and the shape of its function.
     pub function: Option<(u64, &'a Shape)>,
 }
@@ -103,6 +106,7 @@ impl ProgramSpec<'_> {
             arguments: ArgumentSource::Registers,
             site: 0,
             condition: None,
+            reading: None,
             function: None,
         }
     }

@@ -8,6 +8,7 @@ use super::{ArgumentSource, CONTEXT, HEADER, ProgramEmitter, field};
 use crate::engine::hardware::bpf::record::HitHeader;
 use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3};
 use crate::linux::bpf::asm::{AluOp, At, BpfHelper, Reg, WORD};
+use crate::values::Convention;
 
 /// Where a call passes its integer arguments (psABI 3.2.3).
 const ARGUMENT_REGISTERS: [usize; 6] = [
@@ -19,7 +20,36 @@ const ARGUMENT_REGISTERS: [usize; 6] = [
     offset_of!(Registers, r9),
 ];
 
+/// The same in Go (src/cmd/compile/abi-internal.md), whose results take the same registers.
+const GO_REGISTERS: [usize; 6] = [
+    offset_of!(Registers, rax),
+    offset_of!(Registers, rbx),
+    offset_of!(Registers, rcx),
+    offset_of!(Registers, rdi),
+    offset_of!(Registers, rsi),
+    offset_of!(Registers, r8),
+];
+
 impl ProgramEmitter<'_> {
+    fn is_in_go(&self) -> bool {
+        self.spec
+            .reading
+            .is_some_and(|reading| reading.prototype.convention == Convention::Go)
+    }
+
+    /// At a return that the kernel has saved the registers of.
+    pub(super) fn read_result(&mut self) {
+        self.copy_register(field!(ret), CONTEXT, offset_of!(Registers, rax));
+        let more: &[usize] = if self.is_in_go() {
+            &GO_REGISTERS[1..5]
+        } else {
+            &[offset_of!(Registers, rdx)]
+        };
+        for (index, &register) in more.iter().enumerate() {
+            self.copy_register(field!(more_ret).plus(WORD * index), CONTEXT, register);
+        }
+    }
+
     /// Reads memory at the address in R3. A failure leaves zeros, and an error in R0.
     pub(super) fn read(&mut self, helper: BpfHelper, into: At, size: usize) {
         self.asm.address_of(R1, into);
@@ -56,7 +86,12 @@ impl ProgramEmitter<'_> {
             return;
         }
 
-        for (index, register) in ARGUMENT_REGISTERS.into_iter().enumerate() {
+        let registers = if self.is_in_go() {
+            GO_REGISTERS
+        } else {
+            ARGUMENT_REGISTERS
+        };
+        for (index, register) in registers.into_iter().enumerate() {
             self.copy_register(field!(call.args).plus(WORD * index), CONTEXT, register);
         }
         if !self.shared.options.in_kernel {

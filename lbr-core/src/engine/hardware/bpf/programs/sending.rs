@@ -2,10 +2,9 @@
 
 use std::mem::offset_of;
 
-use super::{CONTEXT, HEADER, ProgramEmitter, SCRATCH, TEMPORARIES, field, take_snapshot};
+use super::{CONTEXT, HEADER, ProgramEmitter, SCRATCH, field, take_snapshot};
 use crate::engine::hardware::bpf::condition;
-use crate::engine::hardware::bpf::condition::OperandPlaces;
-use crate::engine::hardware::bpf::record::{ENTRIES_SIZE, HitHeader, HitKind};
+use crate::engine::hardware::bpf::record::{ENTRIES_SIZE, FETCH_SIZE, HitHeader, HitKind};
 use crate::engine::hardware::bpf::shared::SharedMaps;
 use crate::linux::PAGE;
 use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3, R4, R5, R8};
@@ -22,6 +21,7 @@ const RECORD: Reg = R8;
 impl ProgramEmitter<'_> {
     pub(super) fn test_and_send(&mut self) {
         self.require_chosen_cpu();
+        self.read_errno();
         self.require_condition();
         self.require_wanted_number();
         if self.shared.options.in_kernel && self.shared.options.stack {
@@ -47,13 +47,24 @@ impl ProgramEmitter<'_> {
         let Some(test) = self.spec.condition else {
             return;
         };
-        let places = OperandPlaces {
-            args: field!(call.args),
-            ret: field!(ret),
-            temporaries: TEMPORARIES,
-        };
+        let (unreadable, tested) = (self.asm.label(), self.asm.label());
+        let places = self.operand_places(unreadable);
         condition::compile(&mut self.asm, test, places);
+        // The verifier refuses code that nothing leads to.
+        if self.asm.has_jump_to(unreadable) {
+            self.asm.jump(tested);
+            self.asm.bind(unreadable);
+            self.count_and_end(SharedMaps::UNREADABLE);
+            self.asm.bind(tested);
+        }
         self.asm.jump_if(R0, JumpTest::Equal, 0, self.done);
+    }
+
+    fn count_and_end(&mut self, counter: i32) {
+        self.asm.map_value(R1, &self.shared.counters);
+        self.asm.mov(R0, 1);
+        self.asm.fetch_add(At(R1, counter), R0);
+        self.asm.jump(self.done);
     }
 
     /// Counts the hit, and goes on only if its number is among those to send.
@@ -88,7 +99,9 @@ impl ProgramEmitter<'_> {
             size += ENTRIES_SIZE + WORD * frames + PAGE * pages;
         }
 
-        self.reserve(size);
+        let reading = self.spec.reading.filter(|_| kind == HitKind::Snapshot);
+        let fetches = reading.map_or(Vec::new(), |reading| reading.fetches());
+        self.reserve(size + FETCH_SIZE * fetches.len());
         if has_snapshot {
             let entries = At(RECORD, size_of::<HitHeader>() as i32);
             self.write_entries(entries);
@@ -96,6 +109,11 @@ impl ProgramEmitter<'_> {
             self.write_user_stack(entries.plus(ENTRIES_SIZE + WORD * frames), pages);
             self.read(BpfHelper::Comm, field!(comm), 2 * WORD);
         }
+
+        for (index, fetch) in fetches.iter().enumerate() {
+            self.write_fetch(RECORD, size + FETCH_SIZE * index, fetch);
+        }
+        self.asm.store(field!(fetches), fetches.len() as i32);
 
         // The header goes last, since writing the rest has filled in its sizes.
         self.asm.store(field!(kind), kind as i32);
@@ -113,11 +131,7 @@ impl ProgramEmitter<'_> {
         self.asm.mov(R3, 0);
         self.asm.call(BpfHelper::RingReserve);
         self.asm.jump_if(R0, JumpTest::NotEqual, 0, reserved);
-
-        self.asm.map_value(R1, &self.shared.counters);
-        self.asm.mov(R0, 1);
-        self.asm.fetch_add(At(R1, SharedMaps::LOST), R0);
-        self.asm.jump(self.done);
+        self.count_and_end(SharedMaps::LOST);
 
         self.asm.bind(reserved);
         self.asm.mov(RECORD, R0);

@@ -18,7 +18,8 @@ use crate::engine::hardware::kernel_names::KernelNames;
 use crate::engine::{KernelProbe, Request, Site, SiteKind, Snap, Target};
 use crate::linux::perf_event::{self, EventScope, PerfEvent, abi};
 use crate::linux::read_value;
-use crate::model::{Event, Place, Signature};
+use crate::model::{Place, Signature};
+use crate::values::Prototype;
 use crate::{Error, ErrorKind, Result};
 
 /// In the record of a system call's tracepoint, the arguments or the result start at this byte,
@@ -87,8 +88,8 @@ impl KernelProbes {
     ) -> Result<()> {
         let (mut caught, mut failures) = (Vec::new(), Vec::new());
         for function in functions {
-            let (name, signature) = (function.name.as_str(), function.signature.clone());
-            let site = add_site(function.place, name, SiteKind::Entry, signature, tools)?;
+            let (name, prototype) = (function.name.as_str(), function.prototype.clone());
+            let site = add_site(function.place, name, SiteKind::Entry, prototype, tools)?;
             match self.try_each_way(function, site, request, tools) {
                 Ok(way) => caught.push((way, name)),
                 Err(why) => {
@@ -112,8 +113,7 @@ impl KernelProbes {
         for group in caught.chunk_by(|(one_way, _), (other_way, _)| one_way == other_way) {
             let (way, _) = group[0];
             let names: Vec<_> = group.iter().map(|(_, name)| name).collect();
-            let note = format!("catching {} by {way}", list(&names, MOST_NAMES_IN_NOTE));
-            tools.sink.event(Event::Note(&note))?;
+            log::info!("catching {} by {way}", list(&names, MOST_NAMES_IN_NOTE));
         }
         Ok(())
     }
@@ -166,18 +166,24 @@ impl KernelProbes {
             .and_then(|folder| read_value(folder.join("id")));
 
         let is_system_call = category == "syscalls";
-        let (signature, offset) = if is_system_call {
+        let (prototype, offset) = if is_system_call {
+            let signature = folder.as_deref().and_then(tracefs::system_call_signature);
             (
-                folder.as_deref().and_then(tracefs::system_call_signature),
+                tracefs::system_call_prototype(name, signature),
                 SYSCALL_ARGUMENTS,
             )
         } else {
-            (tools.btf.as_ref().and_then(|btf| btf.tracepoint(name)), 0)
+            let btf = tools.btf.as_ref();
+            (
+                btf.and_then(|btf| btf.prototype_of_tracepoint(name))
+                    .unwrap_or_default(),
+                0,
+            )
         };
-        let arguments = words_at(offset, signature.as_ref());
+        let arguments = words_at(offset, prototype.signature.as_ref());
         // A tracepoint has no one address.
         let nowhere = self.names.locate(u64::MAX).place;
-        let site = add_site(nowhere, &title, SiteKind::Inside, signature, tools)?;
+        let site = add_site(nowhere, &title, SiteKind::Inside, prototype, tools)?;
 
         let attached = match id {
             Some(id) if is_system_call => self.attach_by_event(id, site, arguments, tools),
@@ -295,7 +301,7 @@ fn attach_fentry(
         programs.push((ProgramJob::Hit, BpfHook::Fentry(id)));
     }
 
-    let arguments = words_at(0, function.signature.as_ref());
+    let arguments = words_at(0, function.prototype.signature.as_ref());
     let mut attached = Attachments::default();
     for (job, hook) in programs {
         let program = load(site, job, hook, arguments, tools)?;
@@ -339,18 +345,14 @@ fn add_site(
     place: Place,
     name: &str,
     kind: SiteKind,
-    signature: Option<Signature>,
+    prototype: Prototype,
     tools: &mut ArmingTools<'_>,
 ) -> Result<usize> {
-    let condition = match &mut tools.triggers {
-        Some(triggers) => triggers.condition(name, signature.as_ref(), tools.sink)?,
-        None => None,
-    };
-    Ok(tools.add_site(Site {
-        signature,
-        condition,
-        ..Site::new(place, name, kind)
-    }))
+    let mut site = Site::new(place, name, kind);
+    if let Some(triggers) = &mut tools.triggers {
+        triggers.equip(&mut site, prototype, tools.sink)?;
+    }
+    Ok(tools.add_site(site))
 }
 
 fn load(
@@ -366,6 +368,7 @@ fn load(
         arguments,
         site,
         condition: tools.sites[site].condition.as_ref(),
+        reading: tools.sites[site].reading.as_deref(),
         function: None,
     };
     spec.load(&tools.shared)

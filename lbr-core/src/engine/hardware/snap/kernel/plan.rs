@@ -1,14 +1,16 @@
 //! What the kernel triggers mean in the running kernel, and which probes could catch each.
 
+use std::sync::Arc;
+
 use crate::base::{list, near_matches};
 use crate::engine::hardware::kernel_names::KernelNames;
-use crate::engine::hardware::snap::process::DEBUG_REGISTERS;
 use crate::engine::hardware::unsupported;
-use crate::engine::{KernelProbe, KernelTrigger, Snap};
+use crate::engine::{DEBUG_REGISTERS, KernelProbe, KernelTrigger, Snap};
 use crate::linux::btf::Btf;
 use crate::linux::machine::Machine;
 use crate::linux::perf_event::{EventScope, PerfEvent};
-use crate::model::{Modules, Place, Signature};
+use crate::model::{Modules, Place};
+use crate::values::Prototype;
 use crate::{Error, ErrorKind, Result};
 
 /// Attaching and detaching take the kernel some tens of milliseconds for each.
@@ -29,7 +31,7 @@ pub(super) struct KernelFunction {
     pub place: Place,
     /// What fentry needs.
     pub btf_id: Option<u32>,
-    pub signature: Option<Signature>,
+    pub prototype: Prototype,
     /// The ways to try, best first.
     pub ways: Vec<KernelProbe>,
 }
@@ -39,7 +41,7 @@ impl KernelPlan {
         triggers: &[KernelTrigger],
         snap: &Snap,
         machine: &Machine,
-        btf: Option<&Btf>,
+        btf: Option<&Arc<Btf>>,
         modules: &Modules,
     ) -> Result<Self> {
         let mut plan = Self {
@@ -90,7 +92,7 @@ impl KernelPlan {
         }
     }
 
-    fn add_functions(&mut self, wanted: &str, btf: Option<&Btf>) -> Result<()> {
+    fn add_functions(&mut self, wanted: &str, btf: Option<&Arc<Btf>>) -> Result<()> {
         let found = self.names.functions(wanted);
         if found.is_empty() {
             return Err(self.no_such_function(wanted));
@@ -105,26 +107,27 @@ impl KernelPlan {
 
         let mut described = Vec::new();
         for symbol in &found {
-            let typed = btf.and_then(|btf| match symbol.module {
-                None => btf.function(symbol.name),
-                Some(module) => btf.with_module(module)?.function(symbol.name),
-            });
-            let (id, signature) = typed.unzip();
+            let own_btf = match symbol.module {
+                None => btf.cloned(),
+                Some(module) => btf.and_then(|btf| btf.with_module(module)).map(Arc::new),
+            };
+            let id = own_btf.as_ref().and_then(|btf| btf.function(symbol.name));
+            let prototype = own_btf.and_then(|btf| btf.prototype_of_function(id?));
             // fentry finds its function by name, so it cannot tell two static ones apart.
             let namesakes = found.iter().filter(|other| other.name == symbol.name);
             let suits_fentry = symbol.module.is_none() && namesakes.count() == 1;
             let btf_id = id.filter(|_| suits_fentry);
-            described.push((symbol.name.to_owned(), symbol.address, btf_id, signature));
+            described.push((symbol.name.to_owned(), symbol.address, btf_id, prototype));
         }
 
-        for (name, address, btf_id, signature) in described {
+        for (name, address, btf_id, prototype) in described {
             let place = self.names.locate(address).place;
             if self.functions.iter().all(|known| known.place != place) {
                 self.functions.push(KernelFunction {
                     name,
                     place,
                     btf_id,
-                    signature,
+                    prototype: prototype.unwrap_or_default(),
                     ways: Vec::new(),
                 });
             }

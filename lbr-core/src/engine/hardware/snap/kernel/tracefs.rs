@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::plan::MOST_SUGGESTIONS;
 use crate::base::{list, near_matches};
 use crate::model::{IntType, Signature};
+use crate::values::{Prototype, system};
 use crate::{Error, ErrorKind};
 
 const TRACEFS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
@@ -33,6 +34,17 @@ pub(super) fn system_call_signature(folder: &Path) -> Option<Signature> {
         args: args.map(type_of_field).collect(),
         ret: None,
     })
+}
+
+/// That of a tracepoint such as `sys_enter_openat`, with the names that lbr knows for the call.
+pub(super) fn system_call_prototype(tracepoint: &str, signature: Option<Signature>) -> Prototype {
+    let known = tracepoint
+        .strip_prefix("sys_enter_")
+        .map(system::system_call);
+    let mut prototype = known.unwrap_or_default();
+    prototype.result = None;
+    prototype.signature = signature;
+    prototype
 }
 
 fn type_of_field(field: &str) -> IntType {

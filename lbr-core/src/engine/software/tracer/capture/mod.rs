@@ -1,8 +1,11 @@
 //! What all the traced processes have in common: the request, its probes, and where results go.
 
 mod clock;
+mod judging;
 mod needed_code;
 mod plan;
+mod waits;
+mod written;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -12,20 +15,27 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use clock::TscClock;
 pub(super) use clock::{TscScale, ticks_now};
+use judging::HitJudge;
 use needed_code::NeededCode;
 pub(super) use needed_code::ProcessKind;
 pub(super) use plan::CapturePlan;
+use waits::WaitSurvey;
+pub(super) use written::{Excerpt, WrittenTails};
 
-use super::routines::{HitSelection, ProbeKind, Routines};
+use super::routines::{HitSelection, ProbeDesign, ProbeKind, Routines};
 use crate::engine::jit_names::JitNames;
 use crate::engine::software::pages::PAGE;
 use crate::engine::software::remote::output::CaptureOutput;
 use crate::engine::software::remote::process::SharedSegment;
-use crate::engine::{Hits, Request, Site, SiteKind, Triggers};
+use crate::engine::{Hits, ModuleData, Request, Site, SiteKind, Symptom, SymptomKind, Triggers};
 use crate::linux::follower::Company;
 use crate::linux::process::{MapsLine, ModuleFinder, read_maps};
 use crate::model::{Edge, Event, ModuleId, Modules, Sink};
 use crate::{Error, Result};
+
+/// Even where hits may be batched, a thread stops at each of this many first ones. Only then can
+/// their strings and stacks be read.
+const UNBATCHED_HITS: u64 = 1000;
 
 /// A site, with the index of its routine. Its own index is its probe's id.
 pub(crate) struct ArmedSite {
@@ -46,6 +56,10 @@ pub(crate) struct TracerCapture<'a> {
     pub(crate) armed: Vec<ArmedSite>,
     /// The part of `armed` that lies in each module.
     armed_in: HashMap<ModuleId, Range<usize>>,
+    pub(crate) symptoms: Vec<Symptom>,
+    pub(crate) judge: HitJudge,
+    pub(crate) written: WrittenTails,
+    pub(crate) survey: WaitSurvey,
     /// Holds the number of hits so far, unless there is no System V memory to be had.
     pub(crate) hit_counter: Option<Arc<SharedSegment>>,
     /// Holds it otherwise.
@@ -58,8 +72,8 @@ pub(crate) struct TracerCapture<'a> {
     pub(crate) edge_ids: HashMap<Edge, u32>,
     /// Watched calls that never returned.
     pub(crate) calls_abandoned: u64,
-    /// The process that was launched or attached to.
-    pub(crate) root: i32,
+    /// The processes that were launched or attached to.
+    pub(crate) roots: HashSet<i32>,
     /// The processes that have `SIGTRAP` ignored, as far as they know.
     pub(crate) ignoring_sigtrap: HashSet<u32>,
 }
@@ -76,9 +90,9 @@ impl<'a> TracerCapture<'a> {
         let clock = TscClock::new();
         let selection = plan.selection(&clock);
 
-        // A capture that waits for a crash goes on after its last hit.
+        // A capture that waits for a crash or a time goes on after its last hit.
         let wanted = plan.snap.as_ref().and_then(|snap| match snap.hits {
-            Hits::First(count) if !snap.on_crash => Some(count),
+            Hits::First(count) if !snap.on_crash && snap.after.is_none() => Some(count),
             _ => None,
         });
         Ok(Self {
@@ -88,6 +102,12 @@ impl<'a> TracerCapture<'a> {
             needed_code: NeededCode::default(),
             armed: Vec::new(),
             armed_in: HashMap::new(),
+            symptoms: triggers
+                .as_ref()
+                .map_or(Vec::new(), |all| all.symptoms().to_vec()),
+            judge: HitJudge::default(),
+            written: WrittenTails::default(),
+            survey: WaitSurvey::new(plan.snap.as_ref().and_then(|snap| snap.after)),
             hit_counter: SharedSegment::system_v(PAGE).ok(),
             private_hit_counter: AtomicU64::new(0),
             triggers,
@@ -95,7 +115,7 @@ impl<'a> TracerCapture<'a> {
             edges: Vec::new(),
             edge_ids: HashMap::new(),
             calls_abandoned: 0,
-            root: 0,
+            roots: HashSet::new(),
             ignoring_sigtrap: HashSet::new(),
             plan,
             selection,
@@ -161,10 +181,37 @@ impl<'a> TracerCapture<'a> {
             };
 
             log::debug!("{kind:?} probe for {} at {}", site.name, site.place.offset);
-            let routine = self.routines.for_probe(site.condition.as_ref(), kind)?;
+            let routine = self.routines.for_probe(ProbeDesign::new(&site, kind))?;
             self.armed.push(ArmedSite { site, routine });
         }
         Ok(())
+    }
+
+    /// What the triggers need of a module's data. Ask for its probes first.
+    pub(crate) fn data_in(&mut self, module: ModuleId) -> ModuleData {
+        let triggers = self.triggers.as_mut();
+        triggers.map(|all| all.data_in(module)).unwrap_or_default()
+    }
+
+    /// The system calls at which a hit or a crash may be.
+    pub(crate) fn system_calls_wanted(&self) -> impl Iterator<Item = i64> {
+        let of_symptoms = self
+            .symptoms
+            .iter()
+            .filter_map(|symptom| match symptom.kind {
+                SymptomKind::SystemCall(number) | SymptomKind::Output(number, _) => Some(number),
+                SymptomKind::Signal(_) => None,
+            });
+        of_symptoms.chain(self.plan.wants_crashes().then_some(libc::SYS_exit_group))
+    }
+
+    /// How many hits a thread may log before it stops.
+    pub(crate) fn next_batch(&self) -> usize {
+        if self.output.delivered < UNBATCHED_HITS {
+            1
+        } else {
+            self.plan.area.batch()
+        }
     }
 
     /// With whom a thread is let go now.
@@ -208,6 +255,20 @@ impl<'a> TracerCapture<'a> {
         self.add_hits(1)
     }
 
+    /// The same, unless that number is not among those selected.
+    pub(crate) fn select_hit(&self) -> Option<u64> {
+        Some(self.count_hit()).filter(|&number| self.selection.holds(number))
+    }
+
+    /// Sends the snapshots of what each thread waits in, which ends the capture.
+    pub(crate) fn end_survey(&mut self) {
+        for mut snapshot in self.survey.finish() {
+            snapshot.hit = self.count_hit();
+            self.output.snapshot(&snapshot);
+        }
+        self.output.is_over |= !self.plan.wants_crashes();
+    }
+
     pub(crate) fn on_tick(&mut self) {
         self.output.send_those_due();
         let last_selected = self.selection.skip.saturating_add(self.selection.count);
@@ -218,6 +279,7 @@ impl<'a> TracerCapture<'a> {
     /// Sends what is left to say, and returns the first failure.
     pub(crate) fn finish(&mut self) -> Option<Error> {
         self.jit_names.catch_up_with_all();
+        self.end_survey();
         self.output.finish();
 
         let (hits, delivered) = (self.hits_so_far(), self.output.delivered);
@@ -238,6 +300,10 @@ impl<'a> TracerCapture<'a> {
                 self.calls_abandoned
             );
             self.output.send(Event::Note(&text));
+        }
+        if self.judge.unreadable > 0 {
+            self.output
+                .warn(crate::engine::unreadable_warning(self.judge.unreadable));
         }
         self.output.failure.take()
     }

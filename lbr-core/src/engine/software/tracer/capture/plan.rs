@@ -9,11 +9,18 @@ use crate::engine::software::translator::TranslatorOptions;
 use crate::engine::software::{DEFAULT_DEPTH, check_depth};
 use crate::engine::{Hits, Mode, Request, Snap};
 use crate::model::KindSet;
+use crate::symbols::CodeScope;
 
 const DEFAULT_ARENA_MIB: usize = 128;
 
 /// Bounds the work that one exit can cause.
 const UNITS_AHEAD: usize = 64;
+
+/// Enough for a screen of a story, with the loops that it folds.
+const SHORT_LEAD_UP: usize = 4096;
+/// Enough to reach from an error's message back to its cause. It is too costly for many hits.
+const LONG_LEAD_UP: usize = 1 << 15;
+const FEW_HITS: u64 = 16;
 
 #[derive(Debug, Clone)]
 pub(crate) struct CapturePlan {
@@ -25,6 +32,8 @@ pub(crate) struct CapturePlan {
     pub(crate) snap: Option<Snap>,
     /// The number of branches in a snapshot.
     pub(crate) depth: usize,
+    /// The number of branches that are kept for its story.
+    pub(crate) lead_up_depth: usize,
     /// A recording sends every branch, in order.
     pub(crate) steps: bool,
 }
@@ -44,7 +53,8 @@ impl CapturePlan {
         let batches_hits = snap.is_some_and(|snap| {
             !snap.stack && (snap.batched || matches!(snap.hits, Hits::Last(_)))
         });
-        let fits_ring = snap.is_some_and(|snap| !snap.route)
+        let chooses_code = |snap: &Snap| snap.only.is_some() || snap.story.is_some();
+        let fits_ring = snap.is_some_and(|snap| !snap.route && !chooses_code(snap))
             && !batches_hits
             && depth <= MAX_RING_DEPTH
             && request.filter == KindSet::ALL;
@@ -68,6 +78,11 @@ impl CapturePlan {
             filter: request.filter,
             snap: snap.cloned(),
             depth,
+            lead_up_depth: match snap.map(|snap| snap.hits) {
+                Some(Hits::First(..=FEW_HITS)) => LONG_LEAD_UP,
+                Some(Hits::Last(count)) if count as u64 <= FEW_HITS => LONG_LEAD_UP,
+                _ => SHORT_LEAD_UP,
+            },
             steps,
         })
     }
@@ -80,6 +95,16 @@ impl CapturePlan {
     /// Whether snapshots hold a copy of the stack.
     pub(crate) fn wants_stacks(&self) -> bool {
         self.snap.as_ref().is_some_and(|snap| snap.stack)
+    }
+
+    /// The code whose branches snapshots hold, if not all.
+    pub(crate) fn only(&self) -> Option<&CodeScope> {
+        self.snap.as_ref()?.only.as_ref()
+    }
+
+    /// The code whose story is wanted.
+    pub(crate) fn story(&self) -> Option<&CodeScope> {
+        self.snap.as_ref()?.story.as_ref()
     }
 
     /// How many snapshots are kept, if only the last are.

@@ -80,11 +80,12 @@ impl SoftwareTracer<'_> {
         arrival.heritage.keeps_rseq = true;
         arrival.heritage.ignores_sigtrap = ProcStatus::of(tid).has_signal("SigIgn", libc::SIGTRAP);
 
-        if pid != self.capture.root {
+        if !self.capture.roots.contains(&pid) {
             // Its parent began to make it before we came. A copy may yet hold what we have mapped
             // since.
             arrival.must_leave = true;
-            arrival.heritage.parent = self.space_of(self.capture.root);
+            let parent = ProcStatus::of(tid).number("PPid");
+            arrival.heritage.parent = parent.and_then(|parent| self.space_of(parent));
             let is_a_copy = ProcessMemory::open(tid).is_ok_and(|memory| {
                 let flags = clone_flags(registers.orig_rax as i64, registers, &memory);
                 flags & libc::CLONE_VM as u64 == 0

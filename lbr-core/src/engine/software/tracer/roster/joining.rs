@@ -341,6 +341,7 @@ impl SoftwareTracer<'_> {
             dispatch: arrival.dispatch,
             probed_frames: Vec::new(),
             detour: 0,
+            symptoms: Default::default(),
         }
     }
 }

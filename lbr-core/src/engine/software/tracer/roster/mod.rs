@@ -36,7 +36,7 @@ pub(super) struct SoftwareTracer<'a> {
 
 impl follower::StopHandler for SoftwareTracer<'_> {
     fn on_root(&mut self, pid: i32) {
-        self.capture.root = pid;
+        self.capture.roots.insert(pid);
     }
 
     fn on_seized(&mut self, _: i32, _: Tracee) -> bool {
@@ -97,6 +97,18 @@ impl follower::StopHandler for SoftwareTracer<'_> {
     }
 
     fn on_tick(&mut self) {
+        if self.capture.survey.begin_if_due() {
+            self.begin_survey();
+        }
+        if self.capture.survey.is_complete() {
+            for tid in self.capture.survey.awaited.clone() {
+                let text = format!(
+                    "thread {tid} did not stop, as if it waited for a disk, so it has no snapshot"
+                );
+                self.capture.output.warn(text);
+            }
+            self.capture.end_survey();
+        }
         self.capture.on_tick();
     }
 
@@ -169,6 +181,21 @@ impl<'s> SoftwareTracer<'s> {
         next
     }
 
+    /// Has every thread give a snapshot of what it is doing.
+    fn begin_survey(&mut self) {
+        for tid in Vec::from_iter(self.threads.keys().copied()) {
+            self.capture.survey.awaited.insert(tid as u32);
+            let stopped = self.stopped(tid);
+            // No recall reaches it, but it is as it was when it went in.
+            if let Some(mut stopped) = stopped.filter(|one| one.thread.is_in_native_call()) {
+                stopped.answer_survey();
+            }
+        }
+        for id in Vec::from_iter(self.spaces.keys().copied()) {
+            self.recall_threads_of(id);
+        }
+    }
+
     /// Has the threads of a space leave the cache as soon as they can.
     fn recall_threads_of(&mut self, id: SpaceId) {
         let mut recalled = 0;
@@ -210,8 +237,11 @@ impl<'s> SoftwareTracer<'s> {
         }
 
         let pid = thread.id.pid;
-        if self.capture.ignoring_sigtrap.contains(&pid) && self.space_of(pid as i32).is_none() {
+        self.capture.survey.awaited.remove(&thread.id.tid);
+        if self.space_of(pid as i32).is_none() {
             self.capture.ignoring_sigtrap.remove(&pid);
+            self.capture.judge.forget(pid);
+            self.capture.written.forget(pid);
         }
     }
 

@@ -21,11 +21,10 @@ pub(super) use gate::{EXIT_DETOUR, EXIT_ENTERED, EXIT_MISS, EXIT_RETURNED};
 use gate::{JUMP_BACK_TO_TRAP, TrapGate, assemble_clock_starter};
 pub(super) use moving_stacks::moving_calls_bytes;
 use pieces::{Assembled, BITNESS};
-pub(super) use probes::{LOAD_CALLER, ProbeKind};
+pub(super) use probes::{LOAD_CALLER, ProbeDesign, ProbeKind};
 
 use crate::engine::software::pages::HUGE_PAGE;
 use crate::engine::software::remote::abi::{INT3, SYSCALL_CODE};
-use crate::model::Condition;
 use crate::{Error, ErrorKind, Result};
 
 /// The room for all routines. The translator's tables follow it, and must start a huge page.
@@ -72,14 +71,8 @@ pub(crate) struct Routines {
     pub(crate) code: Vec<u8>,
     /// Where each routine starts.
     pub(crate) offsets: Vec<usize>,
-    made_for_probes: Vec<ProbeRoutine>,
-}
-
-/// A routine that all probes of one kind and condition share.
-struct ProbeRoutine {
-    condition: Option<Condition>,
-    kind: ProbeKind,
-    index: usize,
+    /// Each with the index of its routine.
+    made_for_probes: Vec<(ProbeDesign, usize)>,
 }
 
 fn cannot_assemble(error: IcedError) -> Error {
@@ -121,30 +114,21 @@ impl Routines {
     }
 
     /// The index of the routine for a probe.
-    pub(crate) fn for_probe(
-        &mut self,
-        condition: Option<&Condition>,
-        kind: ProbeKind,
-    ) -> Result<usize> {
-        for made in &self.made_for_probes {
-            if made.condition.as_ref() == condition && made.kind == kind {
-                return Ok(made.index);
-            }
+    pub(crate) fn for_probe(&mut self, design: ProbeDesign) -> Result<usize> {
+        let mut made = self.made_for_probes.iter();
+        if let Some(&(_, index)) = made.find(|(other, _)| *other == design) {
+            return Ok(index);
         }
-        if condition.is_some_and(|condition| predicate::stack_words(condition) > MAX_STACK_WORDS) {
+        if design.test.as_ref().map_or(0, predicate::stack_words) > MAX_STACK_WORDS {
             return Err(
                 Error::new(ErrorKind::Usage, "the condition is nested too deeply")
                     .with_remedy("simplify it"),
             );
         }
 
-        self.add(|asm| probes::routine(asm, condition, kind))?;
+        self.add(|asm| probes::routine(asm, &design))?;
         let index = self.offsets.len() - 1;
-        self.made_for_probes.push(ProbeRoutine {
-            condition: condition.cloned(),
-            kind,
-            index,
-        });
+        self.made_for_probes.push((design, index));
         Ok(index)
     }
 

@@ -10,26 +10,45 @@ use crate::engine::software::assembly::gs;
 use crate::engine::software::remote::abi::WORD_BYTES;
 use crate::model::{BinaryOp, Condition, Operand, UnaryOp};
 
-/// The registers of a function's integer arguments (System V psABI for x86-64, "Parameter
-/// Passing").
-pub(crate) const ARGUMENTS: [AsmRegister64; 6] = [rdi, rsi, rdx, rcx, r8, r9];
+/// The registers of a function's first integer arguments.
+pub(crate) type ArgumentRegisters = [AsmRegister64; 6];
+
+/// System V psABI for x86-64, "Parameter Passing".
+pub(crate) const C_ARGUMENTS: ArgumentRegisters = [rdi, rsi, rdx, rcx, r8, r9];
+/// src/cmd/compile/abi-internal.md, "amd64 architecture".
+pub(crate) const GO_ARGUMENTS: ArgumentRegisters = [rax, rbx, rcx, rdi, rsi, r8];
 
 /// Where a condition finds its operands.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum OperandSource {
     /// In the [`ProbeHit`] at `rsi`.
     Stored,
-    /// In their registers, except that `rcx` is in its spill slot. There is no result yet.
-    Live,
+    /// In these registers, except that `rax` and `rcx` are [`spilled`]. There is no result yet.
+    Live(ArgumentRegisters),
 }
 
-/// Where the program's `rcx` is kept while a condition is tested on [`OperandSource::Live`].
-pub(crate) fn spilled_rcx() -> AsmMemoryOperand {
-    const RCX_ENCODING: u32 = 1;
-    gs(slot!(spilled) + RCX_ENCODING * WORD_BYTES as u32)
+/// Where the program's `rax` or `rcx` is kept while a condition is tested on
+/// [`OperandSource::Live`].
+pub(crate) fn spilled(register: AsmRegister64) -> AsmMemoryOperand {
+    let encoding = iced_x86::Register::from(register).number();
+    gs(slot!(spilled) + (encoding * WORD_BYTES) as u32)
 }
 
-/// Leaves the value of `condition` in `rax`. Uses `rcx`, the flags and the stack.
+/// The part of `condition` that a routine can test. A hit that fails it fails the whole.
+pub(crate) fn simple_part(condition: &Condition) -> Option<Condition> {
+    match condition {
+        _ if condition.is_simple() => Some(condition.clone()),
+        Condition::Binary(BinaryOp::And, left, right) => {
+            let parts = [left, right]
+                .into_iter()
+                .filter_map(|part| simple_part(part));
+            parts.reduce(|left, right| left.with(BinaryOp::And, right))
+        }
+        _ => None,
+    }
+}
+
+/// Leaves the value of a simple `condition` in `rax`. Uses `rcx`, the flags and the stack.
 pub(crate) fn compile(
     asm: &mut CodeAssembler,
     condition: &Condition,
@@ -68,17 +87,18 @@ pub(crate) fn compile(
             }
             binary(asm, *op)
         }
+        Condition::Load { .. } | Condition::Matches(..) => unreachable!("it is not simple"),
     }
 }
 
 /// Leaves an operand in `rax`, or 0 if `source` has no such thing.
 fn load(asm: &mut CodeAssembler, operand: &Operand, source: OperandSource) -> Assembled {
     match (operand, source) {
-        (&Operand::Arg(index), _) if usize::from(index) >= ARGUMENTS.len() => asm.xor(eax, eax),
-        (&Operand::Arg(index), OperandSource::Live) => {
-            let register = ARGUMENTS[usize::from(index)];
-            if register == rcx {
-                asm.mov(rax, spilled_rcx())
+        (&Operand::Arg(index), _) if usize::from(index) >= C_ARGUMENTS.len() => asm.xor(eax, eax),
+        (&Operand::Arg(index), OperandSource::Live(arguments)) => {
+            let register = arguments[usize::from(index)];
+            if [rax, rcx].contains(&register) {
+                asm.mov(rax, spilled(register))
             } else {
                 asm.mov(rax, register)
             }
@@ -97,9 +117,9 @@ fn load(asm: &mut CodeAssembler, operand: &Operand, source: OperandSource) -> As
 /// How many words of stack the compiled code needs.
 pub(crate) fn stack_words(condition: &Condition) -> usize {
     match condition {
-        Condition::Constant(_) | Condition::Register(_) => 0,
         Condition::Cast(_, inner) | Condition::Unary(_, inner) => stack_words(inner),
         Condition::Binary(_, left, right) => stack_words(left).max(1 + stack_words(right)),
+        _ => 0,
     }
 }
 

@@ -12,9 +12,10 @@ use super::pieces::{
     Assembled, HIT_BYTES, copy_hit, field, read_tsc, restore, restore_flags, save, save_flags,
     save_registers, saved_rax, set_label_at_end, watch_call,
 };
-use super::predicate::{ARGUMENTS, OperandSource, spilled_rcx};
+use super::predicate::{ArgumentRegisters, C_ARGUMENTS, GO_ARGUMENTS, OperandSource, spilled};
 use super::{moving_stacks, predicate};
-use crate::engine::software::area::{CURSOR_STEP, ProbeHit, Reentry, slot};
+use crate::engine::Site;
+use crate::engine::software::area::{CURSOR_STEP, ProbeHit, Reentry, UNJUDGED, slot};
 use crate::engine::software::assembly::gs;
 use crate::engine::software::remote::abi::WORD_BYTES;
 use crate::model::Condition;
@@ -35,16 +36,40 @@ pub(crate) enum ProbeKind {
     CallOnMovingStack,
 }
 
+/// All that a probe's routine depends on. Probes that agree in it share one.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct ProbeDesign {
+    pub(super) kind: ProbeKind,
+    /// As much of the site's condition as needs only registers.
+    pub(super) test: Option<Condition>,
+    /// A hit that passes the test gets no number. It stops the thread, for the tracer to judge.
+    asks_tracer: bool,
+    arguments: ArgumentRegisters,
+}
+
+impl ProbeDesign {
+    pub(crate) fn new(site: &Site, kind: ProbeKind) -> Self {
+        let (condition, reading) = (site.condition.as_ref(), site.reading.as_ref());
+        Self {
+            kind,
+            test: condition.and_then(predicate::simple_part),
+            asks_tracer: site.once_for_each_process
+                || condition.is_some_and(|condition| !condition.is_simple())
+                || reading.is_some_and(|reading| reading.groups_need_more_than_registers()),
+            arguments: if site.has_go_registers() {
+                GO_ARGUMENTS
+            } else {
+                C_ARGUMENTS
+            },
+        }
+    }
+}
+
 /// The routine for a probe.
-pub(super) fn routine(
-    asm: &mut CodeAssembler,
-    condition: Option<&Condition>,
-    kind: ProbeKind,
-) -> Assembled {
-    once_for_each_call(asm, |asm| match kind {
-        ProbeKind::Inside => on_hit(asm, condition, false),
-        ProbeKind::Entry => on_hit(asm, condition, true),
-        ProbeKind::Call | ProbeKind::CallOnMovingStack => on_call(asm, condition, kind),
+pub(super) fn routine(asm: &mut CodeAssembler, design: &ProbeDesign) -> Assembled {
+    once_for_each_call(asm, |asm| match design.kind {
+        ProbeKind::Inside | ProbeKind::Entry => on_hit(asm, design),
+        ProbeKind::Call | ProbeKind::CallOnMovingStack => on_call(asm, design),
     })
 }
 
@@ -84,14 +109,19 @@ fn once_for_each_call(
 }
 
 /// A probe whose hit is now.
-fn on_hit(asm: &mut CodeAssembler, condition: Option<&Condition>, at_entry: bool) -> Assembled {
+fn on_hit(asm: &mut CodeAssembler, design: &ProbeDesign) -> Assembled {
     let mut done = asm.create_label();
     // Most hits fail their test, so it comes before all else.
-    if let Some(condition) = condition {
+    if let Some(test) = &design.test {
         let mut passed = asm.create_label();
-        asm.mov(spilled_rcx(), rcx)?;
-        predicate::compile(asm, condition, OperandSource::Live)?;
-        asm.mov(rcx, spilled_rcx())?;
+        if design.arguments.contains(&rax) {
+            // It is under the flags.
+            asm.mov(rax, field(rsp, WORD_BYTES))?;
+            asm.mov(spilled(rax), rax)?;
+        }
+        asm.mov(spilled(rcx), rcx)?;
+        predicate::compile(asm, test, OperandSource::Live(design.arguments))?;
+        asm.mov(rcx, spilled(rcx))?;
         asm.test(rax, rax)?;
         asm.jnz(passed)?;
         restore_flags(asm)?;
@@ -102,9 +132,14 @@ fn on_hit(asm: &mut CodeAssembler, condition: Option<&Condition>, at_entry: bool
     // Fill in the next record of the log, which only counts once `next_hit` has passed it.
     save_registers(asm)?;
     asm.mov(rax, gs(slot!(next_hit)))?;
-    store_arguments(asm)?;
-    take_number(asm, done)?;
-    describe_call(asm, at_entry)?;
+    store_arguments(asm, design.arguments)?;
+    if design.asks_tracer {
+        asm.mov(field(rsi, offset_of!(ProbeHit, number)), UNJUDGED as i32)?;
+        asm.mov(gs(slot!(hit_limit)), 0)?;
+    } else {
+        take_number(asm, done)?;
+    }
+    describe_call(asm, design.kind == ProbeKind::Entry)?;
     asm.mov(field(rsi, offset_of!(ProbeHit, cursor)), r11)?;
     read_tsc(asm)?;
     asm.mov(field(rsi, offset_of!(ProbeHit, tsc)), rax)?;
@@ -117,7 +152,7 @@ fn on_hit(asm: &mut CodeAssembler, condition: Option<&Condition>, at_entry: bool
 }
 
 /// A probe at the entry of a function whose return is the hit: it adds an open call.
-fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKind) -> Assembled {
+fn on_call(asm: &mut CodeAssembler, design: &ProbeDesign) -> Assembled {
     let mut too_deep = asm.create_label();
     let mut done = asm.create_label();
     let mut test = asm.create_label();
@@ -129,7 +164,9 @@ fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKi
 
     // Fill in the record after the innermost open call.
     asm.add(rax, HIT_BYTES)?;
-    store_arguments(asm)?;
+    store_arguments(asm, design.arguments)?;
+    let number = if design.asks_tracer { UNJUDGED } else { 0 };
+    asm.mov(field(rsi, offset_of!(ProbeHit, number)), number as i32)?;
     describe_call(asm, true)?;
     asm.lea(rax, ptr(test))?;
     asm.mov(field(rsi, offset_of!(ProbeHit, test)), rax)?;
@@ -138,7 +175,7 @@ fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKi
     asm.sub(rax, gs(slot!(paused_ticks)))?;
     asm.mov(field(rsi, offset_of!(ProbeHit, entry_tsc)), rax)?;
 
-    if kind == ProbeKind::CallOnMovingStack {
+    if design.kind == ProbeKind::CallOnMovingStack {
         moving_stacks::store_call(asm)?;
     } else {
         asm.mov(gs(slot!(innermost_call)), rsi)?;
@@ -155,7 +192,11 @@ fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKi
     // The routine for returns calls this, to test the condition.
     asm.set_label(&mut test)?;
     let always = Condition::Constant(1);
-    predicate::compile(asm, condition.unwrap_or(&always), OperandSource::Stored)?;
+    predicate::compile(
+        asm,
+        design.test.as_ref().unwrap_or(&always),
+        OperandSource::Stored,
+    )?;
     asm.ret()
 }
 
@@ -164,6 +205,8 @@ fn on_call(asm: &mut CodeAssembler, condition: Option<&Condition>, kind: ProbeKi
 /// or an exception skipped them.
 pub(super) fn on_return(asm: &mut CodeAssembler, slower_than: Option<u64>) -> Assembled {
     let mut next = asm.create_label();
+    let mut log = asm.create_label();
+    let mut unjudged = asm.create_label();
     let mut abandoned = asm.create_label();
     let mut done = asm.create_label();
     save(asm)?;
@@ -197,14 +240,22 @@ pub(super) fn on_return(asm: &mut CodeAssembler, slower_than: Option<u64>) -> As
         asm.jle(next)?;
     }
 
-    // Log it. The return's own entry is written, but the cursor has not passed it yet.
+    asm.cmp(field(rsi, offset_of!(ProbeHit, number)), UNJUDGED as i32)?;
+    asm.je(unjudged)?;
     take_number(asm, next)?;
+
+    // The return's own entry is written, but the cursor has not passed it yet.
+    asm.set_label(&mut log)?;
     asm.lea(rax, r11 + CURSOR_STEP as i32)?;
     asm.mov(field(rsi, offset_of!(ProbeHit, cursor)), rax)?;
     asm.mov(rdx, gs(slot!(next_hit)))?;
     copy_hit(asm, rdx, rsi)?;
     asm.add(gs(slot!(next_hit)), HIT_BYTES)?;
     asm.jmp(next)?;
+
+    asm.set_label(&mut unjudged)?;
+    asm.mov(gs(slot!(hit_limit)), 0)?;
+    asm.jmp(log)?;
 
     asm.set_label(&mut abandoned)?;
     asm.inc(gs(slot!(calls_abandoned)))?;
@@ -232,14 +283,18 @@ fn take_number(asm: &mut CodeAssembler, unwanted: CodeLabel) -> Assembled {
 }
 
 /// Stores the argument registers in the hit at `rax`, and moves its address to `rsi`.
-fn store_arguments(asm: &mut CodeAssembler) -> Assembled {
-    for (index, register) in ARGUMENTS.into_iter().enumerate() {
-        asm.mov(
-            field(rax, offset_of!(ProbeHit, args) + WORD_BYTES * index),
-            register,
-        )?;
+fn store_arguments(asm: &mut CodeAssembler, arguments: ArgumentRegisters) -> Assembled {
+    let offset_of = |index| offset_of!(ProbeHit, args) + WORD_BYTES * index;
+    for (index, register) in arguments.into_iter().enumerate() {
+        asm.mov(field(rax, offset_of(index)), register)?;
     }
-    asm.mov(rsi, rax)
+    asm.mov(rsi, rax)?;
+
+    if let Some(index) = arguments.iter().position(|&register| register == rax) {
+        asm.mov(rax, saved_rax())?;
+        asm.mov(field(rsi, offset_of(index)), rax)?;
+    }
+    Ok(())
 }
 
 /// Notes the probe and the stack pointer in the hit at `rsi` and, `at_entry`, the return address.

@@ -22,7 +22,10 @@ impl TracedSpace {
         for (mapping, file) in files {
             let ids = capture.probes_in(mapping.place.module, &file);
             self.arm(capture, mapping, ids);
+            self.data
+                .add(capture.data_in(mapping.place.module), &mapping);
         }
+        self.begin_watching(capture);
 
         self.probes.sort_by_key(|probe| probe.address);
         self.probes.dedup_by_key(|probe| probe.address);

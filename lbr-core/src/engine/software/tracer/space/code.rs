@@ -22,6 +22,7 @@ impl TracedSpace {
         if self.loading == Some(pc) {
             self.loading = None;
             self.find_new_code(capture, thread)?;
+            self.begin_watching(capture);
             capture.program_loaded();
         }
         Ok(())
@@ -106,6 +107,7 @@ impl TracedSpace {
             .retain(|passage| !void.contains(&passage.address));
         self.resolvers
             .retain(|(address, _)| !void.contains(address));
+        self.wants_recall |= self.data.forget_watches_of(&void);
         self.translator.forget(void);
     }
 

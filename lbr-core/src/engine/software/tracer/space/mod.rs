@@ -2,13 +2,17 @@
 
 mod arming;
 mod code;
+mod data;
 mod host;
 mod layout;
+mod scopes;
 mod warming;
 
 use std::collections::HashSet;
 
+use data::SpaceData;
 use layout::{FirstSegments, RESOLVER_STACK_BYTES, VECTOR_BYTES};
+use scopes::SourceScopes;
 
 use super::capture::{ProcessKind, TracerCapture};
 use super::routines::moving_calls_bytes;
@@ -41,6 +45,9 @@ pub(crate) struct TracedSpace {
     pub(crate) kind: ProcessKind,
     /// The tags of the regions in which what its forerunners needed has been translated.
     warm_regions: HashSet<u32>,
+
+    pub(crate) data: SpaceData,
+    pub(crate) scopes: SourceScopes,
 
     /// Sorted by address.
     pub(crate) probes: Vec<ProbeCall>,
@@ -138,6 +145,9 @@ impl TracedSpace {
         let watched = [&WATCHED[..], &SPAWNS, &EXECS, &ChangedMemory::CALLS].concat();
         let translator = Translator::new(options, tables, routines.address(), &watched);
         translator.watch_by_third_argument();
+        for number in capture.system_calls_wanted() {
+            translator.watch_syscall(number);
+        }
 
         let mut space = Self {
             translator,
@@ -147,6 +157,8 @@ impl TracedSpace {
             writers: WritableFiles::default(),
             kind: ProcessKind::default(),
             warm_regions: HashSet::new(),
+            data: SpaceData::default(),
+            scopes: SourceScopes::default(),
             probes: Vec::new(),
             passages: Vec::new(),
             resolvers: Vec::new(),
@@ -201,6 +213,7 @@ impl TracedSpace {
         };
 
         area.clear();
+        area.stop_after_hits(capture.next_batch());
         let slots = area.slots();
         slots.moving_calls = self.moving_calls.address();
         slots.hit_counter = self.hit_counter;

@@ -79,6 +79,7 @@ impl StoppedThread<'_, '_> {
 
         let (number, _) = syscall_arguments(&self.thread.registers);
         let delivery = SignalDelivery::of_dispatched_call(number, after);
+        self.thread.symptoms.call = None;
         self.pass_syscall_instruction();
         Ok(Some(self.pursue(StopTask::Deliver(delivery))?))
     }

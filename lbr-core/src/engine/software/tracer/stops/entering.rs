@@ -14,6 +14,7 @@ impl StoppedThread<'_, '_> {
     pub(super) fn enter(&mut self) -> Attempt<Next> {
         self.come_out()?;
         self.answer_recall();
+        self.answer_survey();
         self.avoid_restart_syscall();
         self.space.end_solo_of(self.thread.id);
         if self.is_leaving() {
@@ -33,7 +34,11 @@ impl StoppedThread<'_, '_> {
         self.space.drop_full_arenas(id)?;
 
         self.rewind_native_call();
+        self.update_debug_registers();
         match self.cache_registers()? {
+            Some(in_cache) if will_restart(&in_cache) => {
+                self.run_in_cache(in_cache, self.phase_for_call(None))
+            }
             Some(in_cache) => self.run_in_cache(in_cache, ThreadPhase::Running),
             None => self.fault(FaultCause::NoCode),
         }

@@ -3,8 +3,11 @@
 //! Every file here adds methods to [`StoppedThread`]. A stop comes in at `serve`, and is handled in
 //! [`traps`], [`signals`] or [`syscalls`]. Most handlers take the thread out of the cache
 //! ([`coming_out`]), and end by sending it in again ([`entering`]) or letting it go ([`release`]).
+//! The hits that no probe takes are in [`symptoms`], [`watched_calls`], [`watchpoints`] and
+//! [`crashes`].
 
 mod coming_out;
+mod crashes;
 mod dispatch;
 mod entering;
 mod locking;
@@ -13,8 +16,11 @@ mod signals;
 mod sigtrap;
 mod solo;
 mod spawn;
+mod symptoms;
 mod syscalls;
 mod traps;
+mod watched_calls;
+mod watchpoints;
 
 use super::capture::TracerCapture;
 use super::space::TracedSpace;
@@ -96,6 +102,7 @@ impl StoppedThread<'_, '_> {
             StopTask::Enter => self.enter(),
             StopTask::Solo => self.make_solo_call(),
             StopTask::Deliver(delivery) => self.deliver(delivery),
+            StopTask::Watch { registers } => self.report_write(registers),
             StopTask::Release(farewell) => self.go_on_releasing(farewell),
         }
     }
@@ -138,7 +145,7 @@ impl StoppedThread<'_, '_> {
         // Either way another stop is sure to come.
         let has_trapped =
             self.routine_offset(self.thread.registers.rip) == self.capture.routines.gate.trapped();
-        if has_trapped || self.thread.out.is_some() {
+        if has_trapped || self.thread.out.is_some() || self.has_unreported_write() {
             return Ok(Next::RunUndisturbed { pace: self.pace() });
         }
         self.pursue(StopTask::Enter)

@@ -78,6 +78,7 @@ impl StoppedThread<'_, '_> {
             }));
         }
 
+        self.clear_debug_registers()?;
         self.show_own_x87_pointer()?;
         self.thread.tracee.set_registers(&self.thread.registers)?;
         Ok(match farewell.manner {

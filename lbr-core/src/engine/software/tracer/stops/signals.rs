@@ -9,16 +9,15 @@ use crate::engine::software::remote::holdup::{Attempt, Holdup};
 use crate::engine::software::remote::x87;
 use crate::engine::software::tracer::routines::LOAD_CALLER;
 use crate::engine::software::tracer::thread::{
-    PendingSyscall, ProbedFrame, SignalDelivery, StopTask, ThreadPhase, TracedThread,
+    PendingSyscall, ProbedFrame, SignalDelivery, StopTask, ThreadPhase,
 };
 use crate::engine::software::translator::Boundary;
 use crate::linux::follower::{Errand, Next, undo_spurious_eintr};
-use crate::linux::process::{SignalAction, is_raised, monotonic_ns};
-use crate::model::{Crash, RuntimeAddress};
+use crate::linux::process::{SignalAction, is_raised};
 
 /// Where the interrupted registers lie in a signal frame's context.
 const SAVED_REGISTERS: u64 = offset_of!(libc::ucontext_t, uc_mcontext) as u64;
-const SAVED_RIP: u64 = SAVED_REGISTERS + WORD_BYTES as u64 * libc::REG_RIP as u64;
+pub(super) const SAVED_RIP: u64 = SAVED_REGISTERS + WORD_BYTES as u64 * libc::REG_RIP as u64;
 const SAVED_RSP: u64 = SAVED_REGISTERS + WORD_BYTES as u64 * libc::REG_RSP as u64;
 /// Handlers that never return leave their frames on our list, so only this many are kept.
 const MAX_PROBED_FRAMES: usize = 64;
@@ -54,12 +53,16 @@ impl StoppedThread<'_, '_> {
             // Natively it is dropped at once, but a traced thread is woken for it (`sig_ignored` in
             // kernel/signal.c). Passing it on could reach a handler that another thread has
             // installed since, with this thread still in the cache.
-            SignalAction::Ignore => {
+            SignalAction::Ignore if !self.is_trigger(signal) => {
                 undo_spurious_eintr(tracee)?;
                 Ok(self.resume(0))
             }
-            SignalAction::Stop => Ok(self.resume(signal)),
-            SignalAction::Handle | SignalAction::Kill { .. } => {
+            SignalAction::Stop if !self.is_trigger(signal) => Ok(self.resume(signal)),
+            _ => {
+                if action == SignalAction::Ignore {
+                    undo_spurious_eintr(tracee)?;
+                    self.load_registers()?;
+                }
                 if let ThreadPhase::EnteringSyscall(PendingSyscall::Spawn { ticket }) =
                     self.thread.phase
                 {
@@ -104,8 +107,18 @@ impl StoppedThread<'_, '_> {
         if info.si_signo == libc::SIGTRAP && info.si_code == libc::TRAP_TRACE {
             self.note_refusal(pc, "single-steps itself");
         }
-        if let SignalAction::Kill { dumps_core } = delivery.action {
-            self.on_fatal_signal(&delivery, dumps_core);
+        self.report_signal(&delivery);
+        match delivery.action {
+            SignalAction::Kill { dumps_core } => self.on_fatal_signal(&delivery, dumps_core),
+            SignalAction::Handle => self.keep_handled_fault(&delivery),
+            SignalAction::Ignore => return self.pursue(StopTask::Enter),
+            SignalAction::Stop => {
+                if let Ok(Some(in_cache)) = self.cache_registers() {
+                    self.start_clock_now();
+                    self.put_in_cache(in_cache, ThreadPhase::Running)?;
+                    return Ok(self.resume(info.si_signo));
+                }
+            }
         }
 
         self.show_own_x87_pointer()?;
@@ -187,6 +200,8 @@ impl StoppedThread<'_, '_> {
             slots.detour_rsp = rsp;
         }
 
+        self.note_handler_of_fault(context);
+        self.interrupt_watched_call(context, interrupted, rsp);
         self.thread.area.hide_calls_below(context);
         self.record_signal(interrupted, true, handler);
         self.pursue(StopTask::Enter)
@@ -202,37 +217,10 @@ impl StoppedThread<'_, '_> {
         }
 
         self.now_out(at);
+        self.note_return_of_handler(context);
+        self.take_up_watched_call(context);
         self.thread.area.show_calls_below(context);
         self.record_signal(pc, false, at.pc);
         self.pursue(StopTask::Enter)
-    }
-
-    /// Takes a snapshot, if this is a crash and those are wanted.
-    fn on_fatal_signal(&mut self, delivery: &SignalDelivery, dumps_core: bool) {
-        let (pid, signal) = (self.thread.id.pid, delivery.info().si_signo);
-        log::debug!("signal {signal} ends process {pid}");
-        // A helper that dies of `SIGPIPE` or `SIGTERM` has not crashed.
-        let is_crash = dumps_core || pid as i32 == self.capture.root;
-        if !is_crash || !self.capture.plan.wants_crashes() {
-            return;
-        }
-
-        self.drain_trail();
-        let (capture, space) = (&mut *self.capture, &*self.space);
-        let TracedThread {
-            trail,
-            area,
-            registers,
-            ..
-        } = &mut *self.thread;
-        let mut snapshot = trail.blank_snapshot(capture, space, Some(registers));
-        trail.history(capture, space, area, &mut snapshot.branches);
-
-        let at = space.locator.live_address(&space.regions, registers.rip);
-        let fault_address = delivery.fault_address().map(RuntimeAddress);
-        snapshot.crash = Some(Crash::new(signal, at, fault_address));
-        snapshot.hit = capture.count_hit();
-        snapshot.time_ns = Some(monotonic_ns());
-        capture.output.snapshot(&snapshot);
     }
 }

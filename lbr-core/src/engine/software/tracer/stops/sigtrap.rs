@@ -24,6 +24,9 @@ impl StoppedThread<'_, '_> {
             // The kernel reports a step into a handler with `SIGTRAP` as the code
             // (`signal_delivered` in kernel/signal.c).
             ThreadPhase::Delivering if info.si_code == libc::SIGTRAP => self.on_handler()?,
+            _ if info.si_code == libc::TRAP_HWBKPT && !self.thread.symptoms.watched.is_empty() => {
+                self.on_watchpoint()?
+            }
             // It did not fault, so the CPU knows the instruction.
             ThreadPhase::Faulting(FaultCause::Undecodable) if has_stepped => {
                 let pc = self

@@ -56,9 +56,7 @@ impl StoppedThread<'_, '_> {
         // A new process's history begins with its parent's last branches.
         if flags & CLONE_THREAD as u64 == 0 {
             thread.trail.drain(capture, space, &mut thread.area, None);
-            thread
-                .trail
-                .history(capture, space, &mut thread.area, &mut heritage.branches);
+            heritage.branches = thread.trail.past(capture, space, &mut thread.area);
         }
 
         // A copy of the stack will return from the same calls.

@@ -24,6 +24,10 @@ impl StoppedThread<'_, '_> {
     #[allow(non_upper_case_globals, reason = "libc's names")]
     pub(super) fn on_syscall(&mut self, instruction: u64) -> Attempt<Next> {
         self.finish_chores()?;
+        if !self.must_come_out() {
+            self.begin_watched_call();
+        }
+        // A hit may have ended the capture.
         if self.must_come_out() {
             return self.pursue(StopTask::Enter);
         }
@@ -98,6 +102,8 @@ impl StoppedThread<'_, '_> {
             // it can no longer take our memory out of the process.
             SYS_exit => return self.release_counting_to(after, ReleaseManner::Alone),
 
+            SYS_exit_group => _ = self.send_handled_fault(),
+
             // Memory, and the code in it.
             SYS_mlockall => {
                 if let Some(next) = self.lock_own_memory(first as i32)? {
@@ -118,7 +124,7 @@ impl StoppedThread<'_, '_> {
             _ => pending = self.pending_for_changed_code(ChangedMemory::by(number, args)),
         }
 
-        let phase = pending.map_or(ThreadPhase::Running, ThreadPhase::EnteringSyscall);
+        let phase = self.phase_for_call(pending);
         self.pursue(StopTask::MakeSyscall { instruction, phase })
     }
 
@@ -183,6 +189,7 @@ impl StoppedThread<'_, '_> {
     pub(super) fn skip_syscall(&mut self, result: i32) -> Attempt<Next> {
         self.pass_syscall_instruction();
         self.thread.registers.rax = result as u64;
+        self.end_watched_call(self.thread.registers);
         self.pursue(StopTask::Enter)
     }
 
@@ -202,13 +209,14 @@ impl StoppedThread<'_, '_> {
             ThreadPhase::InSyscall(pending) => pending,
             ThreadPhase::EnteringSyscall(pending) => {
                 self.thread.phase = ThreadPhase::InSyscall(pending);
+                self.time_watched_call();
                 return Ok(self.resume(0));
             }
             _ => return Ok(self.resume(0)),
         };
 
         self.thread.phase = ThreadPhase::Running;
-        self.load_registers()?;
+        self.load_result_of_call()?;
         let result = self.thread.registers.rax as i64;
 
         match pending {
@@ -228,6 +236,7 @@ impl StoppedThread<'_, '_> {
                     self.space.note_writer(self.thread.id, result as i32);
                 }
             }
+            PendingSyscall::Watched => {}
             PendingSyscall::Solo { .. } => self.now_out(Boundary::plain(self.thread.registers.rip)),
             PendingSyscall::Spawn { ticket } => {
                 if result < 0 {

@@ -23,6 +23,7 @@ type SignalWords = [u64; 16];
 const NUMBER_WORD: usize = 0;
 const CODE_WORD: usize = 1;
 /// The word that holds a fault's address: of the data or, for some signals, of the instruction.
+/// For a signal that was sent, its low half is `si_pid`.
 const ADDRESS_WORD: usize = 2;
 /// For `SIGSYS`, the word of `si_syscall` and, above it, `si_arch`.
 const SYSCALL_WORD: usize = 3;
@@ -65,6 +66,14 @@ impl SignalDelivery {
     pub(crate) fn fault_address(&self) -> Option<u64> {
         let info = self.info();
         (is_raised(&info) && info.si_code != SI_KERNEL).then_some(self.info[ADDRESS_WORD])
+    }
+
+    /// The process that has sent it, if one has.
+    pub(crate) fn sender(&self) -> Option<u32> {
+        let info = self.info();
+        let has_sender =
+            matches!(info.si_code, SI_USER | SI_TKILL | SI_QUEUE) || info.si_signo == SIGCHLD;
+        has_sender.then_some(self.info[ADDRESS_WORD] as u32)
     }
 
     /// If the signal names the instruction in the cache, has it name the program's own, at `pc`.

@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use crate::engine::software::area::ProbeHit;
 use crate::engine::software::remote::process::{SeccompFilters, SegmentFootprint, WritableFiles};
 use crate::engine::software::tracer::space::SpaceId;
-use crate::model::{Branch, Place};
+use crate::engine::software::tracer::trail::PastBranches;
+use crate::model::Place;
 
 /// Tickets count up from here. The kernel takes only a user address as the base of `gs`
 /// (`putreg` in arch/x86/kernel/ptrace.c). This one spells "lbr", and is unlikely to be in use.
@@ -29,7 +30,7 @@ pub(crate) struct Heritage {
     /// Its process may have restartable sequences, since it ran before lbr came.
     pub(crate) keeps_rseq: bool,
     /// Its parent's last branches.
-    pub(crate) branches: Vec<Branch>,
+    pub(crate) branches: PastBranches,
     /// Its parent's watched calls, with the address of their `test` relative to the routines.
     pub(crate) open_calls: Vec<ProbeHit>,
     pub(crate) paused_ticks: u64,

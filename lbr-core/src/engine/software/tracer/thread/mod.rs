@@ -3,10 +3,12 @@
 mod delivery;
 mod dispatch;
 mod heritage;
+mod symptoms;
 
 pub(super) use delivery::SignalDelivery;
 pub(super) use dispatch::{MODE_OFF, MODE_ON, PR_SET_SYSCALL_USER_DISPATCH, SyscallDispatch};
 pub(super) use heritage::{Heritage, HeritageTickets};
+pub(super) use symptoms::{HandledFault, SymptomState, WatchedCall};
 
 use super::space::SpaceId;
 use super::trail::BranchTrail;
@@ -41,6 +43,7 @@ pub(crate) struct TracedThread {
     /// The last instruction that was so interrupted. Its handler may come back to it by a *detour*:
     /// another way than `sigreturn`, as Go's does.
     pub(crate) detour: u64,
+    pub(crate) symptoms: SymptomState,
 }
 
 /// A signal frame, on the return from which a probe must not fire again.
@@ -99,6 +102,8 @@ pub(crate) enum StopTask {
     Solo,
     /// Take it out of the cache, and let a signal through.
     Deliver(SignalDelivery),
+    /// Take it out of the cache, and report its write to what these debug registers watch.
+    Watch { registers: u8 },
     /// Let it go.
     Release(Farewell),
 }
@@ -127,6 +132,8 @@ pub(crate) enum PendingSyscall {
     Solo { after: u64 },
     /// A call that opens a file through which code may be changed.
     OpenForWriting,
+    /// A call that matters only as a [`WatchedCall`].
+    Watched,
 }
 
 /// How a thread is being let go.

@@ -1,29 +1,34 @@
 //! What the tracer keeps of one thread's branches, and how they become snapshots and counts.
 
+mod hit_state;
+mod lead_up;
 mod routes;
 mod snapshots;
 
 use std::collections::VecDeque;
 
+pub(super) use hit_state::{OWN_BYTES, ThreadAtHit};
+use lead_up::LeadUpKeeper;
 use routes::RouteTracker;
+pub(super) use snapshots::{PastBranches, describe_values};
 
 use super::capture::{CapturePlan, TracerCapture};
 use super::space::TracedSpace;
-use crate::engine::software::area::{BranchEntry, ProbeHit, RecordingMode, ThreadArea};
+use crate::engine::software::area::{BranchEntry, ProbeHit, RecordingMode, ThreadArea, UNJUDGED};
 use crate::engine::software::counter::EntryCounter;
 use crate::engine::software::totals::{CountedSpan, totals};
-use crate::engine::software::translator::BranchEnds;
 use crate::linux::process::Registers;
-use crate::model::{Branch, Event, KindSet, Place, Steps, ThreadId};
+use crate::model::{Event, KindSet, Place, Steps, ThreadId};
 
 pub(crate) struct BranchTrail {
     thread: ThreadId,
     /// Where tracing began.
     first: Place,
     /// The parent's last branches before it forked.
-    inherited: Vec<Branch>,
+    inherited: PastBranches,
     /// The newest entries of the stream that pass the filter, oldest first.
     recent: VecDeque<BranchEntry>,
+    lead_up: LeadUpKeeper,
 
     /// For a recording.
     counter: Option<EntryCounter>,
@@ -40,7 +45,7 @@ impl BranchTrail {
         capture: &TracerCapture<'_>,
         thread: ThreadId,
         first: Place,
-        inherited: Vec<Branch>,
+        inherited: PastBranches,
     ) -> Self {
         let snap = capture.plan.snap.as_ref();
         let wants_routes = snap.is_some_and(|snap| snap.route);
@@ -49,6 +54,7 @@ impl BranchTrail {
             first,
             inherited,
             recent: VecDeque::new(),
+            lead_up: LeadUpKeeper::default(),
             counter: snap.is_none().then(EntryCounter::new),
             routes: wants_routes.then(RouteTracker::default),
             hits: Vec::new(),
@@ -68,34 +74,55 @@ impl BranchTrail {
     ) {
         let mut hits = std::mem::take(&mut self.hits);
         area.take_hits(&mut hits);
-        if space.has_own_hit_counter {
-            for hit in &mut hits {
-                hit.number = capture.count_hit();
+
+        // After tail calls, one return ends several calls.
+        let last = hits.last().copied().unwrap_or_default();
+        let is_last = |hit: &ProbeHit| match capture.plan.area.watches_returns {
+            true => hit.cursor == last.cursor,
+            false => hit.tsc == last.tsc && hit.probe == last.probe,
+        };
+        let first_live = hits.len() - hits.iter().rev().take_while(|hit| is_last(hit)).count();
+        let registers_at = |index| registers.filter(|_| index >= first_live);
+
+        for (index, hit) in hits.iter_mut().enumerate() {
+            if hit.number == UNJUDGED || space.has_own_hit_counter {
+                hit.number = self
+                    .judge(capture, space, hit, registers_at(index))
+                    .unwrap_or(UNJUDGED);
             }
-            hits.retain(|hit| capture.selection.holds(hit.number));
         }
 
         // Each snapshot must see the stream as far as its hit, and no further.
         let has_stream = area.recording() != RecordingMode::Ring;
         let mut consumed = 0;
-        if !hits.is_empty() {
+        let count = hits.iter().filter(|hit| hit.number != UNJUDGED).count();
+        if count > 0 {
             let scale = capture.clock.scale();
-            let mut snapshot = self.blank_snapshot(capture, space, registers);
-            let superseded = match capture.plan.last_hits_kept() {
-                Some(kept) => hits.len().saturating_sub(kept),
-                None => 0,
-            };
-            for hit in &hits[superseded..] {
+            let mut snapshot = self.blank_snapshot(capture, space);
+            let superseded = count.saturating_sub(capture.plan.last_hits_kept().unwrap_or(count));
+            let wanted = hits
+                .iter()
+                .enumerate()
+                .filter(|(_, hit)| hit.number != UNJUDGED);
+            for (index, hit) in wanted.skip(superseded) {
                 if has_stream {
                     let position = area.position_of(hit.cursor).max(consumed);
                     self.consume(capture, space, area.streamed(consumed..position));
                     consumed = position;
                 }
-                self.history(capture, space, area, &mut snapshot.branches);
-                self.describe(capture, space, scale, hit, &mut snapshot);
+                self.add_history(capture, space, area, registers_at(index), &mut snapshot);
+                self.describe(
+                    capture,
+                    space,
+                    scale,
+                    hit,
+                    registers_at(index),
+                    &mut snapshot,
+                );
                 capture.output.snapshot(&snapshot);
             }
         }
+        area.stop_after_hits(capture.next_batch());
         hits.clear();
         self.hits = hits;
 
@@ -104,6 +131,20 @@ impl BranchTrail {
             self.consume(capture, space, area.streamed(consumed..position));
             area.rewind();
         }
+    }
+
+    /// The number of a hit that its probe could not number, if it is wanted.
+    fn judge(
+        &self,
+        capture: &mut TracerCapture<'_>,
+        space: &TracedSpace,
+        hit: &ProbeHit,
+        registers: Option<&Registers>,
+    ) -> Option<u64> {
+        let site = &capture.armed.get(hit.probe as usize)?.site;
+        let state = ThreadAtHit::of_probe(self.thread, space, site, hit, registers);
+        let passes = hit.number != UNJUDGED || capture.judge.passes(site, self.thread.pid, &state);
+        passes.then(|| capture.select_hit())?
     }
 
     /// Takes the next part of the stream.
@@ -119,7 +160,13 @@ impl BranchTrail {
         }
 
         let Some(counter) = &mut self.counter else {
-            return self.keep_recent(&capture.plan, ends, entries);
+            if let Some(story) = capture.plan.story() {
+                self.lead_up
+                    .follow(entries, capture.plan.lead_up_depth, |entry| {
+                        space.starts_in_story(story, entry)
+                    });
+            }
+            return self.keep_recent(&capture.plan, space, entries);
         };
         if !capture.plan.steps {
             return counter.count(entries, |_| 0, |_| {});
@@ -142,10 +189,12 @@ impl BranchTrail {
     }
 
     /// Keeps as many of the newest entries that pass the filter as a snapshot holds.
-    fn keep_recent(&mut self, plan: &CapturePlan, ends: &BranchEnds, entries: &[BranchEntry]) {
+    fn keep_recent(&mut self, plan: &CapturePlan, space: &TracedSpace, entries: &[BranchEntry]) {
         let (depth, filter) = (plan.depth, plan.filter);
+        let (ends, only) = (&space.translator.ends, plan.only());
         let passes = |entry: &BranchEntry| {
-            filter == KindSet::ALL || filter.contains(ends.get(entry.source()).kind)
+            (filter == KindSet::ALL || filter.contains(ends.get(entry.source()).kind))
+                && only.is_none_or(|only| space.starts_in(only, *entry))
         };
 
         // The stream is long, so it is searched from its end for the oldest entry that is needed.

@@ -3,25 +3,90 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::BranchTrail;
 use super::routes::RouteTracker;
+use super::{BranchTrail, ThreadAtHit};
 use crate::engine::software::area::{BranchEntry, ProbeHit, RecordingMode, ThreadArea};
 use crate::engine::software::pages::PAGE;
 use crate::engine::software::tracer::capture::{TracerCapture, TscScale};
 use crate::engine::software::tracer::space::TracedSpace;
 use crate::engine::{Site, SiteKind};
 use crate::linux::process::{ProcessMemory, Registers, comm_of};
-use crate::model::{Branch, Edge, Engine, IntType, KindSet, Snapshot, StackCopy, Value};
+use crate::model::{
+    Branch, Call, Edge, Engine, IntType, KindSet, LeadUp, Moment, Snapshot, StackCopy, Value,
+};
 
 /// How much of a stack is copied for unwinding.
 const STACK_BYTES: usize = 256 << 10;
 /// How many unreadable pages may lie between the stack pointer and the stack.
 const MOST_GUARD_PAGES: u64 = 16;
 
+/// A thread's last branches, oldest first, as a new process takes them over.
+#[derive(Default)]
+pub(crate) struct PastBranches {
+    newest: Vec<Branch>,
+    lead_up: Vec<Branch>,
+}
+
 impl BranchTrail {
-    /// The last branches, oldest first. A stream must have been consumed up to the moment in
-    /// question.
-    pub(crate) fn history(
+    /// The stream must have been drained.
+    pub(crate) fn past(
+        &self,
+        capture: &TracerCapture<'_>,
+        space: &TracedSpace,
+        area: &mut ThreadArea,
+    ) -> PastBranches {
+        let mut newest = Vec::new();
+        self.history(capture, space, area, &mut newest);
+        let lead_up = self.lead_up(capture, space);
+        PastBranches { newest, lead_up }
+    }
+
+    /// Puts in the branches, and the stack if that is wanted and the thread is still there. A stream
+    /// must have been consumed up to the moment in question.
+    pub(crate) fn add_history(
+        &self,
+        capture: &TracerCapture<'_>,
+        space: &TracedSpace,
+        area: &mut ThreadArea,
+        registers: Option<&Registers>,
+        snapshot: &mut Snapshot,
+    ) {
+        self.history(capture, space, area, &mut snapshot.branches);
+
+        let plan = &capture.plan;
+        let registers = registers.filter(|_| plan.wants_stacks() || plan.story().is_some());
+        let mut stack_copy = registers.map(|registers| {
+            Arc::new(StackCopy {
+                ip: registers.rip,
+                sp: registers.rsp,
+                bp: registers.rbp,
+                bytes: read_stack(&space.process.memory, registers.rsp),
+                space: Arc::new(space.address_space()),
+            })
+        });
+        snapshot.stack_copy = stack_copy.take_if(|_| plan.wants_stacks());
+        snapshot.lead_up = plan.story().map(|_| LeadUp {
+            branches: self.lead_up(capture, space),
+            stack: None,
+            stack_copy,
+        });
+    }
+
+    fn lead_up(&self, capture: &TracerCapture<'_>, space: &TracedSpace) -> Vec<Branch> {
+        let own = self.lead_up.entries().map(|(entry, gap_before)| Branch {
+            gap_before,
+            ..space.locator.branch(&space.translator.ends, entry)
+        });
+        let mut branches = own.collect();
+        begin_with(
+            &mut branches,
+            &self.inherited.lead_up,
+            capture.plan.lead_up_depth,
+        );
+        branches
+    }
+
+    fn history(
         &self,
         capture: &TracerCapture<'_>,
         space: &TracedSpace,
@@ -39,13 +104,7 @@ impl BranchTrail {
         } else {
             branches.extend(self.recent.iter().map(branch));
         }
-
-        // A young child's history begins with its parent's.
-        let missing = (depth - branches.len()).min(self.inherited.len());
-        if missing > 0 {
-            let inherited = &self.inherited[self.inherited.len() - missing..];
-            branches.splice(..0, inherited.iter().copied());
-        }
+        begin_with(branches, &self.inherited.newest, depth);
     }
 
     /// A snapshot with what is the same for every hit at this stop.
@@ -53,7 +112,6 @@ impl BranchTrail {
         &self,
         capture: &mut TracerCapture<'_>,
         space: &TracedSpace,
-        registers: Option<&Registers>,
     ) -> Snapshot {
         if space.has_jit {
             capture.jit_names.catch_up(self.thread.pid);
@@ -61,19 +119,8 @@ impl BranchTrail {
 
         let mut snapshot = Snapshot::new(Engine::Software, 0);
         snapshot.thread = Some(self.thread);
-        snapshot.filtered = capture.plan.filter != KindSet::ALL;
+        snapshot.filtered = capture.plan.filter != KindSet::ALL || capture.plan.only().is_some();
         snapshot.comm = comm_of(self.thread.tid as i32);
-        if capture.plan.wants_stacks()
-            && let Some(registers) = registers
-        {
-            snapshot.stack_copy = Some(Arc::new(StackCopy {
-                ip: registers.rip,
-                sp: registers.rsp,
-                bp: registers.rbp,
-                bytes: read_stack(&space.process.memory, registers.rsp),
-                space: Arc::new(space.address_space()),
-            }));
-        }
         snapshot
     }
 
@@ -84,6 +131,7 @@ impl BranchTrail {
         space: &TracedSpace,
         scale: TscScale,
         hit: &ProbeHit,
+        registers: Option<&Registers>,
         snapshot: &mut Snapshot,
     ) {
         // The program can overwrite its log, so the id may be anything.
@@ -99,34 +147,76 @@ impl BranchTrail {
             snapshot.trigger = Some(site.name.clone());
         }
 
-        let earlier = std::mem::take(&mut snapshot.call);
+        let has_returned = capture.plan.area.watches_returns;
+        let pc = match registers {
+            _ if has_returned => None,
+            Some(registers) => Some(registers.rip),
+            None if site.kind == SiteKind::Inside => probe_address(space, hit),
+            None => None,
+        };
+        let locate = |address| space.locator.live_address(&space.regions, address);
+        snapshot.moment = pc.map(locate).map(Moment::At);
+
+        let call = &mut snapshot.call;
+        let earlier_route = call.route.take();
+        let state = ThreadAtHit::of_probe(self.thread, space, site, hit, registers);
+        describe_values(site, &state, has_returned, call);
         if site.kind == SiteKind::Inside {
             return;
         }
-        let call = &mut snapshot.call;
+
+        call.caller = Some(locate(hit.return_address));
+        call.duration_ns = has_returned.then(|| scale.between(hit.entry_tsc, hit.tsc));
+        if let Some(routes) = &self.routes {
+            call.route = Some(refill(earlier_route, route_of(routes, space, site, hit)));
+        }
+    }
+}
+
+/// Makes `call` one with nothing but the arguments and the result at a hit of `site`.
+pub(crate) fn describe_values(
+    site: &Site,
+    state: &ThreadAtHit<'_>,
+    has_returned: bool,
+    call: &mut Call,
+) {
+    let earlier = std::mem::take(call);
+    if site.kind != SiteKind::Inside {
         let (arg_types, ret_type) = match &site.signature {
             Some(signature) => (&signature.args[..], signature.ret),
             None => (&[IntType::Unknown; 6][..], Some(IntType::Unknown)),
         };
-        let args = hit.args.iter().zip(arg_types);
+        let args = state.args.iter().zip(arg_types);
         call.args = Some(refill(
             earlier.args,
             args.map(|(&bits, &ty)| Value::new(bits, ty)),
         ));
-        call.caller = Some(
-            space
-                .locator
-                .live_address(&space.regions, hit.return_address),
-        );
-
-        if capture.plan.area.watches_returns {
-            call.ret = ret_type.map(|ty| Value::new(hit.ret, ty));
-            call.duration_ns = Some(scale.between(hit.entry_tsc, hit.tsc));
-        }
-        if let Some(routes) = &self.routes {
-            call.route = Some(refill(earlier.route, route_of(routes, space, site, hit)));
-        }
+        call.ret = ret_type
+            .filter(|_| has_returned)
+            .map(|ty| Value::new(state.ret, ty));
     }
+    if let Some(reading) = &site.reading {
+        call.values = earlier.values;
+        reading.classify(state, call);
+        reading.name_values(state, call);
+    }
+}
+
+/// Fills a young child's history, up to `depth`, with its parent's last branches.
+fn begin_with(branches: &mut Vec<Branch>, inherited: &[Branch], depth: usize) {
+    let missing = depth.saturating_sub(branches.len()).min(inherited.len());
+    if missing > 0 {
+        branches.splice(..0, inherited[inherited.len() - missing..].iter().copied());
+    }
+}
+
+fn probe_address(space: &TracedSpace, hit: &ProbeHit) -> Option<u64> {
+    let mut probes = space.probes.iter();
+    Some(
+        probes
+            .find(|probe| u64::from(probe.id) == hit.probe)?
+            .address,
+    )
 }
 
 /// The edges that the call which has just returned took in the function of `site`.
@@ -137,11 +227,7 @@ fn route_of(
     hit: &ProbeHit,
 ) -> impl Iterator<Item = Edge> {
     let ends = &space.translator.ends;
-    let probe = space
-        .probes
-        .iter()
-        .find(|probe| u64::from(probe.id) == hit.probe);
-    let entries = routes.finished(ends, probe.map_or(0, |probe| probe.address));
+    let entries = routes.finished(ends, probe_address(space, hit).unwrap_or(0));
     let edges = entries
         .iter()
         .map(|&entry| space.locator.branch(ends, entry).edge());

@@ -1,11 +1,15 @@
-//! `--if`, as BPF. The code has no jumps, so the verifier follows one path however many tests there
-//! are.
+//! `--if`, as BPF. A condition that reads no memory has no jumps, so the verifier follows one path
+//! however many tests there are.
 
+pub(super) mod memory;
+
+use self::memory::compile_match;
 use crate::linux::bpf::asm::Reg::{R0, R1, R2, R3};
-use crate::linux::bpf::asm::{AluOp, At, BpfAssembler, WORD};
+use crate::linux::bpf::asm::{AluOp, At, BpfAssembler, BpfLabel, JumpTest, WORD};
 use crate::model::{BinaryOp, Condition, Operand, UnaryOp};
 
-/// The words of stack for intermediate values: enough for any condition of fewer than 2^16 terms.
+/// The words of stack for intermediate values. Their need grows with the logarithm of the terms, and
+/// a string takes three.
 pub(super) const TEMPORARIES: usize = 16;
 
 /// Shifting by this much leaves only the top bit.
@@ -17,17 +21,54 @@ pub(super) struct OperandPlaces {
     pub args: At,
     pub ret: At,
     pub temporaries: At,
+    /// These are there only in user code.
+    pub more_ret: Option<At>,
+    pub stack: Option<At>,
+    /// It is -1 if that could not be read.
+    pub errno: Option<At>,
+    /// The process in the high half, and the thread in the low.
+    pub ids: At,
+    /// Room for the thread's name.
+    pub comm: At,
+    /// Where to go if something cannot be read.
+    pub unreadable: BpfLabel,
+}
+
+impl OperandPlaces {
+    /// The same, with the first temporary in use.
+    pub fn further_on(self) -> Self {
+        Self {
+            temporaries: self.temporaries.plus(WORD),
+            ..self
+        }
+    }
 }
 
 /// Leaves the condition's value in R0.
 pub(super) fn compile(asm: &mut BpfAssembler, condition: &Condition, places: OperandPlaces) {
     match condition {
         Condition::Constant(number) => asm.constant(R0, *number),
-        Condition::Register(Operand::Arg(index @ 0..6)) => {
-            asm.load(R0, places.args.plus(WORD * usize::from(*index)))
+        Condition::Register(operand) => load(asm, *operand, places),
+        Condition::Load { bytes, address } => {
+            compile(asm, address, places);
+            memory::load(asm, *bytes, places);
         }
-        Condition::Register(Operand::Arg(_)) => asm.mov(R0, 0),
-        Condition::Register(Operand::Ret) => asm.load(R0, places.ret),
+        Condition::Matches(source, pattern) => compile_match(asm, source, pattern, places),
+        Condition::Binary(op @ (BinaryOp::And | BinaryOp::Or), left, right)
+            if !right.is_simple() =>
+        {
+            let settled = asm.label();
+            let settles = if *op == BinaryOp::And {
+                JumpTest::Equal
+            } else {
+                JumpTest::NotEqual
+            };
+            compile(asm, left, places);
+            asm.jump_if(R0, settles, 0, settled);
+            compile(asm, right, places);
+            asm.bind(settled);
+            is_not_zero(asm);
+        }
         Condition::Cast(ty, inner) => {
             compile(asm, inner, places);
             // Shifting up and back extends the value with zeros, or with its sign.
@@ -54,11 +95,7 @@ pub(super) fn compile(asm: &mut BpfAssembler, condition: &Condition, places: Ope
             };
             compile(asm, first, places);
             asm.store(places.temporaries, R0);
-            let further_on = OperandPlaces {
-                temporaries: places.temporaries.plus(WORD),
-                ..places
-            };
-            compile(asm, second, further_on);
+            compile(asm, second, places.further_on());
 
             // The left side goes into R0, and the right into R1.
             if left_first {
@@ -72,12 +109,38 @@ pub(super) fn compile(asm: &mut BpfAssembler, condition: &Condition, places: Ope
     }
 }
 
-pub(super) fn terms(condition: &Condition) -> usize {
-    match condition {
-        Condition::Constant(_) | Condition::Register(_) => 1,
-        Condition::Cast(_, inner) | Condition::Unary(_, inner) => 1 + terms(inner),
-        Condition::Binary(_, left, right) => 1 + terms(left) + terms(right),
+fn load(asm: &mut BpfAssembler, operand: Operand, places: OperandPlaces) {
+    let nth = |first: At, index: u8| first.plus(WORD * usize::from(index));
+    let place = match operand {
+        Operand::Arg(index @ 0..6) => Some(nth(places.args, index)),
+        Operand::Ret => Some(places.ret),
+        Operand::MoreRet(index @ 0..4) => places.more_ret.map(|first| nth(first, index)),
+        Operand::Stack => places.stack,
+        Operand::Errno => places.errno,
+        Operand::Pid | Operand::Tid => Some(places.ids),
+        _ => None,
+    };
+    let Some(place) = place else {
+        // The verifier refuses code that follows a plain jump.
+        asm.mov(R0, 0);
+        return asm.jump_if(R0, JumpTest::Equal, 0, places.unreadable);
+    };
+
+    asm.load(R0, place);
+    match operand {
+        Operand::Errno => asm.jump_if(R0, JumpTest::Equal, -1, places.unreadable),
+        Operand::Pid => asm.op(AluOp::ShiftRight, R0, 32),
+        Operand::Tid => asm.op(AluOp::And, R0, i32::MAX),
+        _ => {}
     }
+}
+
+pub(super) fn terms(condition: &Condition) -> usize {
+    let own = match condition {
+        Condition::Matches(_, pattern) => pattern.bytes.len(),
+        _ => 1,
+    };
+    own + condition.parts().into_iter().map(terms).sum::<usize>()
 }
 
 /// R0 = R0 `op` R1.
@@ -146,7 +209,7 @@ fn is_not_zero(asm: &mut BpfAssembler) {
     asm.op(AluOp::ShiftRight, R0, TOP_BIT);
 }
 
-fn is_zero(asm: &mut BpfAssembler) {
+pub(super) fn is_zero(asm: &mut BpfAssembler) {
     is_not_zero(asm);
     asm.op(AluOp::Xor, R0, 1);
 }
@@ -284,7 +347,17 @@ mod tests {
         ) {
             let mut asm = BpfAssembler::default();
             let word = |index: i32| At(Reg::Frame, 8 * index);
-            let places = OperandPlaces { args: word(0), ret: word(6), temporaries: word(7) };
+            let places = OperandPlaces {
+                args: word(0),
+                ret: word(6),
+                temporaries: word(7),
+                more_ret: None,
+                stack: None,
+                errno: None,
+                ids: word(0),
+                comm: word(0),
+                unreadable: asm.label(),
+            };
             compile(&mut asm, &condition, places);
             let mut memory = [&args[..], &[ret], &[0; TEMPORARIES]].concat();
             prop_assert_eq!(interpret(&asm.finish(), &mut memory), condition.evaluate(&args, ret));

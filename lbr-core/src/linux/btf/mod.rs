@@ -1,12 +1,13 @@
-//! The kernel's own type information: function ids for fentry, signatures, and two fields of the
+//! The kernel's own type information: function ids for fentry, prototypes, and two fields of the
 //! LBR driver.
 //!
 //! The layouts are those of include/uapi/linux/btf.h.
 
+mod prototypes;
+
 use std::fs;
 
 use crate::base::bytes::ByteReader;
-use crate::model::{IntType, Signature};
 
 const MAGIC: [u8; 2] = 0xeb9f_u16.to_le_bytes();
 /// The sizes of `btf_type`, `btf_member` and `btf_param`.
@@ -15,10 +16,6 @@ const MEMBER_SIZE: usize = 12;
 const PARAMETER_SIZE: usize = 8;
 /// Ends a chain of typedefs that leads back to itself.
 const LONGEST_ALIAS_CHAIN: usize = 32;
-/// A call passes this many arguments in registers, and takes two of them for a value at most (psABI
-/// 3.2.3).
-const ARGUMENT_REGISTERS: usize = 6;
-const LARGEST_IN_REGISTERS: u32 = 16;
 
 /// `BTF_KIND_*`.
 mod kind {
@@ -28,6 +25,7 @@ mod kind {
     pub const STRUCT: u8 = 4;
     pub const UNION: u8 = 5;
     pub const ENUM: u8 = 6;
+    pub const FORWARD: u8 = 7;
     pub const TYPEDEF: u8 = 8;
     pub const VOLATILE: u8 = 9;
     pub const CONST: u8 = 10;
@@ -36,6 +34,7 @@ mod kind {
     pub const PROTOTYPE: u8 = 13;
     pub const VARIABLE: u8 = 14;
     pub const SECTION: u8 = 15;
+    pub const FLOAT: u8 = 16;
     pub const DECLARATION_TAG: u8 = 17;
     pub const TYPE_TAG: u8 = 18;
     pub const ENUM64: u8 = 19;
@@ -183,73 +182,30 @@ impl Btf {
 
     /// The offset in bytes of a member of a structure.
     pub fn member(&self, structure: u32, name: &str) -> Option<i32> {
+        Some(self.member_with_type(structure, name)?.0)
+    }
+
+    fn member_with_type(&self, structure: u32, name: &str) -> Option<(i32, u32)> {
         let structure = self.plain(structure).filter(|ty| ty.kind == kind::STRUCT)?;
         for index in 0..structure.items {
             let mut member = ByteReader(&self.types).at(structure.rest + MEMBER_SIZE * index);
-            let (name_offset, _type, position) = (member.u32()?, member.u32()?, member.u32()?);
+            let (name_offset, ty, position) = (member.u32()?, member.u32()?, member.u32()?);
             if self.is_named(name_offset, name) {
                 // `BTF_MEMBER_BIT_OFFSET`: the top byte may hold the size of a bit field.
                 let bit_offset = position & 0xff_ffff;
-                return Some(bit_offset as i32 / 8);
+                return Some((bit_offset as i32 / 8, ty));
             }
         }
         None
     }
 
-    /// A function's id and signature.
-    pub fn function(&self, name: &str) -> Option<(u32, Signature)> {
-        let (id, function) = self.find(kind::FUNCTION, name)?;
-        Some((id, self.signature(function.size_or_type, 0)?))
+    pub fn function(&self, name: &str) -> Option<u32> {
+        self.find(kind::FUNCTION, name).map(|(id, _)| id)
     }
 
-    pub fn tracepoint(&self, name: &str) -> Option<Signature> {
-        let (handler, _) = self.find(kind::TYPEDEF, &format!("btf_trace_{name}"))?;
-        // A handler's first argument is its own.
-        self.signature(self.plain(handler)?.size_or_type, 1)
-    }
-
-    fn signature(&self, prototype: u32, skipped: usize) -> Option<Signature> {
-        let prototype = self
-            .plain(prototype)
-            .filter(|ty| ty.kind == kind::PROTOTYPE)?;
-
-        let mut args = Vec::new();
-        for index in skipped..prototype.items {
-            // A parameter is a name and a type.
-            if let Some(ty) = word(&self.types, prototype.rest + PARAMETER_SIZE * index + 4) {
-                args.extend(self.registers(ty));
-            }
-        }
-        args.truncate(ARGUMENT_REGISTERS);
-        Some(Signature {
-            args,
-            ret: self.registers(prototype.size_or_type).first().copied(),
-        })
-    }
-
-    /// What a value of this type puts in each register that it takes.
-    fn registers(&self, id: u32) -> Vec<IntType> {
-        let Some(ty) = self.plain(id) else {
-            return Vec::new();
-        };
-        let size = ty.size_or_type;
-        let is_signed = match ty.kind {
-            kind::POINTER => return vec![IntType::Pointer],
-            kind::INT if size <= 8 => {
-                /// `BTF_INT_SIGNED`, in its place in the word after the type.
-                const SIGNED: u32 = 1 << 24;
-                word(&self.types, ty.rest).is_some_and(|encoding| encoding & SIGNED != 0)
-            }
-            kind::ENUM | kind::ENUM64 => ty.flag,
-            _ if size <= LARGEST_IN_REGISTERS => {
-                return vec![IntType::Unknown; size.div_ceil(8) as usize];
-            }
-            _ => return Vec::new(),
-        };
-        if is_signed {
-            vec![IntType::Signed(size as u8)]
-        } else {
-            vec![IntType::Unsigned(size as u8)]
-        }
+    /// The offset in bytes of a member of a structure that is itself a member of one.
+    pub fn inner_member(&self, structure: u32, outer: &str, inner: &str) -> Option<i32> {
+        let (offset, ty) = self.member_with_type(structure, outer)?;
+        Some(offset + self.member(ty, inner)?)
     }
 }
