@@ -3,7 +3,7 @@
 use super::reading::HitReading;
 use super::text::{LONGEST_TEXT, MOST_ELEMENTS, SOCKET_ADDRESS_BYTES};
 use super::types::{RecordView, TypeForm};
-use super::variable::Variable;
+use super::variable::{Storage, Variable};
 use crate::model::{BinaryOp, Condition, TextSource};
 
 /// No more bytes are copied from one place. That is enough to tell whether a string is cut.
@@ -89,6 +89,12 @@ impl FetchPlan {
     fn add_variable(&mut self, variable: &Variable) -> Vec<Variable> {
         if let Some(address) = variable.address() {
             self.add_bytes(address, variable.ty.size);
+        }
+        if let Storage::Registers(pieces) = &variable.storage {
+            // One half of a pair may be on the stack.
+            pieces
+                .iter()
+                .for_each(|piece| self.add_read_by(&piece.value));
         }
         self.follow_pointers(variable)
     }

@@ -280,3 +280,10 @@ fn only_keeps_the_branches_of_some_code_in_every_command() {
         "{narrowed}"
     );
 }
+
+#[test]
+fn what_led_to_a_longjmp_is_told_and_is_no_loop() {
+    let told = story(&built("gcc", &["-O0"]), "-4");
+    assert!(told.contains("fail(\"negative\");"), "{told}");
+    assert!(!told.contains("trips"), "{told}");
+}

@@ -35,7 +35,7 @@ pub fn cases(guest: Guest) -> Vec<Case> {
     let probe = |name: &'static str, arguments: &str, slots: usize| {
         snap(
             &format!("kernel {name}"),
-            &format!("{arguments} -- $CALLS getpgid"),
+            &format!("-v {arguments} -- $CALLS getpgid"),
             move |hits, ran| check_probe(name, hits, ran, slots),
         )
     };
@@ -96,7 +96,7 @@ pub fn cases(guest: Guest) -> Vec<Case> {
 pub fn best_way(guest: Guest) -> Case {
     snap(
         "kernel by default",
-        &format!("{GETPGID} -- $CALLS getpgid"),
+        &format!("-v {GETPGID} -- $CALLS getpgid"),
         move |hits, ran| {
             if !guest.is_intel() {
                 return check_probe("fentry", hits, ran, 0);

@@ -63,7 +63,7 @@ fn self_test(guest: Guest) -> Case {
 fn without_privilege() -> Case {
     let script = format!(
         "{AS_NOBODY}
-        nobody snap --on target -o auto.lbr -- /dev/shm/history
+        nobody snap -v --on target -o auto.lbr -- /dev/shm/history
         nobody snap --on kernel:schedule -- true; echo $?
         nobody record --engine hardware -- true; echo $?
         sysctl -q kernel.perf_event_paranoid=2
@@ -86,7 +86,7 @@ fn without_privilege() -> Case {
 pub fn too_old_for_snapshots() -> Case {
     case(
         "old kernel",
-        "lbr snap --on target -o out.lbr -- $HISTORY; lbr snap --on kernel:schedule -- true",
+        "lbr snap -v --on target -o out.lbr -- $HISTORY; lbr snap --on kernel:schedule -- true",
         |ran| {
             assert_eq!(
                 (column(&ran.snapshots("out.lbr"), "/engine"), ran.status),

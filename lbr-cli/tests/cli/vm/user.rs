@@ -129,7 +129,7 @@ fn attached(guest: Guest) -> Case {
         let mut hits = json_lines(&ran.read("hits"));
         hits.retain(|hit| hit["args"][0] != "-1");
         assert_eq!(hits.len(), 80);
-        ran.says("hardware engine");
+        assert_eq!(hits[0]["engine"], "hardware");
         assert_suffixes(
             guest,
             &hits,

@@ -20,6 +20,15 @@ pub(super) fn fold(activation: &mut StoryCall, facts: &CodeFacts) {
     let mut trips_before: Vec<(usize, Vec<Step>)> = Vec::new();
     for mut step in steps {
         let place = step.facts.place;
+        // `setjmp` has returned again. That is no loop, and what led to the `longjmp` matters.
+        if kept
+            .last()
+            .is_some_and(|last| last.facts.is_call() && last.facts.next() != place)
+            && let Some(&first) = index_of.get(&place)
+        {
+            index_of.retain(|_, &mut index| index < first);
+        }
+
         let earlier = index_of.get(&place).copied();
         if let Some(first) =
             earlier.filter(|&first| kept.get(first).is_some_and(|old| old.facts.place == place))

@@ -124,6 +124,13 @@ fn keep_nearer<'a>(
             keep_nearer(&mut row.scenes, too_far, distances);
             row.follows_cut = std::mem::replace(&mut has_cut, !is_kept);
             if is_kept {
+                // A trigger's line stands twice only to hold the calls that it made before.
+                let is_repeated = |last: &mut StoryRow| last.at == row.at && last.only_calls();
+                if row.mark == Some(RowMark::End)
+                    && let Some(last) = scene.rows.pop_if(is_repeated)
+                {
+                    row.follows_cut = last.follows_cut;
+                }
                 scene.rows.push(row);
                 continue;
             }

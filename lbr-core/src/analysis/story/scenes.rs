@@ -308,8 +308,12 @@ fn drop_empty_rows(scene: &mut Scene) {
 impl StoryRow {
     /// Whether all that it says is that its line ran.
     fn is_plain(&self) -> bool {
+        self.callees.is_empty() && self.only_calls()
+    }
+
+    /// The same, but for the names of what it called.
+    pub(super) fn only_calls(&self) -> bool {
         self.outcomes.is_empty()
-            && self.callees.is_empty()
             && self.scenes.is_empty()
             && self.trips.is_none()
             && self.mark.is_none()

@@ -322,6 +322,23 @@ fn the_optional_records_of_version_1_still_read() {
 }
 
 #[test]
+fn the_named_values_of_version_1_still_read() {
+    let path = lbr_testdata::repository().join("testdata/recordings/version-1-values.lbr");
+    let mut values = Vec::new();
+    let mut take = |event: Event<'_>| {
+        if let Event::Snapshot(snapshot) = event {
+            let all = snapshot.call.values.iter();
+            values.extend(
+                all.map(|value| format!("{} {} = {}", value.type_name, value.name, value.text)),
+            );
+        }
+        Ok(())
+    };
+    lbr_core::format::read(Input::open(&path).unwrap(), &Modules::default(), &mut take).unwrap();
+    assert_eq!(values, ["int number = 2", "enum status ret = STATUS_BUSY"]);
+}
+
+#[test]
 fn a_file_of_version_1_still_reads() {
     let file = std::fs::read(lbr_testdata::repository().join("testdata/recordings/version-1.lbr"))
         .unwrap();
