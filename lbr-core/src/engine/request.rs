@@ -104,7 +104,9 @@ pub struct Snap {
     pub stack: bool,
     /// Fill in [`Call::route`](crate::model::Call::route), where the engine can. Needs `at_return`.
     pub route: bool,
-    /// Snapshots are only being counted, so they may come late, in batches and out of order.
+    /// Snapshots are only being counted, so they may come late, in batches and out of order. One
+    /// that has all the keys of an earlier one may lack its named
+    /// values.
     pub batched: bool,
     /// How to catch kernel functions; `None` takes the best way that works.
     pub via: Option<KernelProbe>,

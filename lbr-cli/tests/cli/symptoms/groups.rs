@@ -81,3 +81,13 @@ fn a_positive_number_fails_only_if_the_user_says_so() {
             .contains("ret 9, fails, parts at")
     );
 }
+
+#[test]
+fn a_group_that_begins_late_has_its_values() {
+    let found = groups("late.c", &["--on", "check", "--group-by", "ret"]);
+    assert_eq!(each(&found, "/count"), json!([99_999, 1]));
+    assert_eq!(
+        each(&found, "/example/values/0/text"),
+        json!(["0", "77777"])
+    );
+}

@@ -56,6 +56,9 @@ impl StoppedThread<'_, '_> {
         let mut call = Call::default();
         let state = hit.state(self.thread.id, self.space, registers);
         describe_values(site, &state, hit.ret.is_some(), &mut call);
+        if let Some(reading) = &site.reading {
+            reading.name_values(&state, &mut call);
+        }
         call.duration_ns = hit.duration_ns;
         for (value, bits) in call
             .args

@@ -2,6 +2,7 @@
 
 mod hit_state;
 mod lead_up;
+mod repeats;
 mod routes;
 mod snapshots;
 
@@ -9,6 +10,7 @@ use std::collections::VecDeque;
 
 pub(super) use hit_state::{OWN_BYTES, ThreadAtHit};
 use lead_up::LeadUpKeeper;
+use repeats::RepeatFinder;
 use routes::RouteTracker;
 pub(super) use snapshots::{PastBranches, describe_values};
 
@@ -29,6 +31,7 @@ pub(crate) struct BranchTrail {
     /// The newest entries of the stream that pass the filter, oldest first.
     recent: VecDeque<BranchEntry>,
     lead_up: LeadUpKeeper,
+    repeats: RepeatFinder,
 
     /// For a recording.
     counter: Option<EntryCounter>,
@@ -55,6 +58,7 @@ impl BranchTrail {
             inherited,
             recent: VecDeque::new(),
             lead_up: LeadUpKeeper::default(),
+            repeats: RepeatFinder::default(),
             counter: snap.is_none().then(EntryCounter::new),
             routes: wants_routes.then(RouteTracker::default),
             hits: Vec::new(),

@@ -126,7 +126,7 @@ impl BranchTrail {
 
     /// Puts what is known of `hit` into a snapshot, which may still hold the hit before.
     pub(super) fn describe(
-        &self,
+        &mut self,
         capture: &TracerCapture<'_>,
         space: &TracedSpace,
         scale: TscScale,
@@ -161,19 +161,25 @@ impl BranchTrail {
         let earlier_route = call.route.take();
         let state = ThreadAtHit::of_probe(self.thread, space, site, hit, registers);
         describe_values(site, &state, has_returned, call);
-        if site.kind == SiteKind::Inside {
-            return;
+        if site.kind != SiteKind::Inside {
+            call.caller = Some(locate(hit.return_address));
+            call.duration_ns = has_returned.then(|| scale.between(hit.entry_tsc, hit.tsc));
+            if let Some(routes) = &self.routes {
+                call.route = Some(refill(earlier_route, route_of(routes, space, site, hit)));
+            }
         }
 
-        call.caller = Some(locate(hit.return_address));
-        call.duration_ns = has_returned.then(|| scale.between(hit.entry_tsc, hit.tsc));
-        if let Some(routes) = &self.routes {
-            call.route = Some(refill(earlier_route, route_of(routes, space, site, hit)));
+        let is_only_counted = capture.plan.snap.as_ref().is_some_and(|snap| snap.batched)
+            && capture.plan.last_hits_kept().is_none()
+            && registers.is_none()
+            && self.repeats.is_repeat(hit.probe, snapshot);
+        if let Some(reading) = site.reading.as_ref().filter(|_| !is_only_counted) {
+            reading.name_values(&state, &mut snapshot.call);
         }
     }
 }
 
-/// Makes `call` one with nothing but the arguments and the result at a hit of `site`.
+/// Makes `call` one with nothing but the registers at a hit of `site`, and what it is grouped by.
 pub(crate) fn describe_values(
     site: &Site,
     state: &ThreadAtHit<'_>,
@@ -196,9 +202,7 @@ pub(crate) fn describe_values(
             .map(|ty| Value::new(state.ret, ty));
     }
     if let Some(reading) = &site.reading {
-        call.values = earlier.values;
         reading.classify(state, call);
-        reading.name_values(state, call);
     }
 }
 
