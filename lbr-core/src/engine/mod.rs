@@ -35,7 +35,9 @@ pub(crate) use sites::LONGEST_HARDWARE_PATTERN;
 use sites::unreadable_warning;
 pub use sites::{KernelTrigger, Triggers};
 pub use stop::Stop;
-pub(crate) use symptom::{DEBUG_REGISTERS, ModuleData, Symptom, SymptomKind, Watch, WatchAddress};
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+use symptom::DEBUG_REGISTERS;
+pub(crate) use symptom::{ModuleData, Symptom, SymptomKind, Watch, WatchAddress};
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(crate) mod jit_names;

@@ -12,6 +12,7 @@ use super::{LoopTrips, RowMark, RowPlace, Scene, SourcePosition, StoryRow};
 use crate::analysis::code::{ControlEffect, InstructionPrinter};
 use crate::analysis::label::short_label;
 use crate::model::{BranchKind, Place};
+use crate::symbols::MarkReliability;
 
 /// The lines of one statement run in turns. One that comes again within so many rows is not repeated.
 const NEARBY_ROWS: usize = 4;
@@ -65,10 +66,14 @@ impl SceneWriter<'_> {
         scenes
     }
 
-    /// The jump over an `else` has the line of the brace before that.
+    /// The jump over an `else` has the line of the brace before that. Other jumps to where a loop
+    /// ends may have that loop's line, though they never come near it.
     fn closes_block(&self, step: &Step) -> bool {
         let text = || self.facts.text_of(step.facts.place, step.facts.position()?);
-        is_plain_transfer(step) && text().is_some_and(|text| text.starts_with('}'))
+        let is_optimised = step.facts.reliability() != MarkReliability::Unoptimised;
+        is_plain_transfer(step)
+            && text()
+                .is_some_and(|text| text.starts_with('}') || (is_optimised && is_loop_head(&text)))
     }
 
     fn leaves_function(&self, step: &Step) -> bool {

@@ -102,10 +102,12 @@ pub(super) fn twin_of(
     let below = (position.line + 1..)
         .take(FURTHEST_TWIN)
         .take_while(is_in_function);
+    // Those such as `break` share their jump even where each keeps its mark.
+    let is_one_word = !own.contains([' ', '(']);
     let without_code = above
         .chain(below)
         .filter(is_alike)
-        .filter(|&line| !marks.has_statement(&position.file, line));
+        .filter(|&line| is_one_word || !marks.has_statement(&position.file, line));
     // The likeliest is the first after the line before.
     let likeliest = without_code.min_by_key(|&line| line.wrapping_sub(expected.unwrap_or(0)));
     expected.filter(is_alike).or(likeliest)
