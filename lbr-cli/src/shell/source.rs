@@ -19,6 +19,9 @@ use super::thunks;
 /// Where `lbr record` writes, and the other commands read, unless told otherwise.
 pub const DEFAULT_FILE: &str = "profile.lbr";
 
+/// Enough for most failing tests, and it costs a few tenths of a second at most.
+const ORDERED_BRANCHES: u64 = 32_000_000;
+
 /// A TARGET, and how to profile it.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Recording")]
@@ -44,11 +47,24 @@ pub struct ProfilingArgs {
     #[arg(long)]
     pub trips: bool,
 
+    /// Keep for `lbr why` the order of the first N branches, or of all, which is slower (software)
+    /// [default: 32000000]
+    #[arg(long, value_name = "N|all", value_parser = parse_order)]
+    #[arg(conflicts_with_all = ["event", "period", "frequency", "filter", "all", "cpus"])]
+    order: Option<u64>,
+
     #[command(flatten)]
     pub target: TargetArgs,
 
     #[command(flatten)]
     pub symbols: SymbolArgs,
+}
+
+fn parse_order(text: &str) -> Result<u64, &'static str> {
+    match text {
+        "all" => Ok(u64::MAX),
+        _ => text.parse().or(Err("write a number of branches, or all")),
+    }
 }
 
 impl ProfilingArgs {
@@ -74,6 +90,9 @@ impl ProfilingArgs {
             .or(self.frequency.map(Rate::Frequency));
         record.burst = self.burst;
         record.steps = self.trips;
+        if outputs.wants(Format::Lbr) {
+            record.ordered_branches = self.order.unwrap_or(ORDERED_BRANCHES);
+        }
         let mut request = self.target.request(Mode::Record(record))?;
         let follows_thunks = thunks::are_worth_following(&request);
         if let Mode::Record(record) = &mut request.mode {
@@ -192,6 +211,7 @@ impl SourceArgs {
             .only_for_recording()
             .or(period.map(|_| "--period"))
             .or(frequency.map(|_| "--frequency"))
+            .or(self.record.order.map(|_| "--order"))
         {
             Some(given) => Err(Error::new(
                 ErrorKind::Usage,

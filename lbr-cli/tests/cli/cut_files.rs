@@ -84,14 +84,16 @@ fn a_cut_at_any_point_gives_the_start_of_what_was_recorded() {
 #[test]
 fn a_file_that_the_error_points_to_opens() {
     let folder = demo();
-    folder.lbr("record --engine software -o whole.lbr -- ./app");
+    // Without the order, which follows them, every cut falls in the counts.
+    folder.lbr("record --engine software --order 0 -o whole.lbr -- ./app");
     let blocks = folder.path("whole.lbr").metadata().unwrap().len() / 512;
 
     let mut kept = 0;
     for eighths in 1..8 {
         let limit = blocks * eighths / 8;
         let ran = folder.shell(&format!(
-            "rm -f cut.lbr; ulimit -f {limit}; $LBR record --engine software -o cut.lbr -- ./app"
+            "rm -f cut.lbr; ulimit -f {limit}; \
+             $LBR record --engine software --order 0 -o cut.lbr -- ./app"
         ));
         assert_ne!(ran.status, 0, "{ran:?}");
         assert_eq!(

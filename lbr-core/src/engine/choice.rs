@@ -75,6 +75,9 @@ fn needs_software(request: &Request, triggers: Option<&dyn Triggers>) -> Option<
 fn reason_for_software(request: &Request) -> Option<&'static str> {
     match &request.mode {
         Mode::Snap(snap) if snap.route => Some("grouping by path needs each call's whole route"),
+        Mode::Record(record) if record.ordered_branches == u64::MAX => {
+            Some("only it knows the order of a whole run")
+        }
         Mode::Record(record) if record.burst.is_some() => Some("only it samples in bursts"),
         _ => None,
     }

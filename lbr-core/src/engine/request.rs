@@ -41,6 +41,8 @@ pub struct Request {
     pub duration: Option<Duration>,
     /// Send a launched command's standard output to standard error.
     pub divert_stdout: bool,
+    /// Launch a command without address randomisation, where the system allows that.
+    pub fixed_addresses: bool,
     /// Ends the capture early.
     pub stop: Stop,
 }
@@ -58,6 +60,7 @@ impl Request {
             filter: KindSet::ALL,
             duration: None,
             divert_stdout: false,
+            fixed_addresses: false,
             stop: Stop::default(),
         }
     }
@@ -162,6 +165,10 @@ pub struct Record {
     pub steps: bool,
     /// How many branches a sample holds; `None` is 1,024. Software only, and needs a frequency.
     pub burst: Option<usize>,
+    /// Send each thread's [`Order`](crate::model::Order), for about this many branches of all
+    /// threads together; they take twice as long as the rest. `u64::MAX` is all. Only exact counts
+    /// without a filter have an order.
+    pub ordered_branches: u64,
 }
 
 impl Record {

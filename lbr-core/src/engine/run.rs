@@ -6,6 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use super::{Hits, Mode, Outcome, Request, Triggers, choice, hardware, software};
+use crate::linux::process::FixedAddresses;
 use crate::model::{Event, Modules, Sink, Snapshot};
 use crate::{Error, ErrorKind, Result};
 
@@ -51,7 +52,9 @@ pub fn run(
         sink: &mut last_hits,
         panic: None,
     };
+    let fixed = request.fixed_addresses.then(FixedAddresses::hold);
     let outcome = run_engine(&timed, triggers, modules, &mut guarded);
+    drop(fixed);
     if let Some(panic) = guarded.panic {
         panic::resume_unwind(panic);
     }

@@ -1,6 +1,6 @@
 //! The stream that joins every source of branches to every consumer.
 
-use super::{Counts, Detour, Sample, Snapshot, Steps, Trips};
+use super::{Counts, Detour, Order, Sample, Snapshot, Steps, Trips};
 use crate::Result;
 
 /// One item of the stream that both engines and every import produce.
@@ -27,6 +27,8 @@ pub enum Event<'a> {
     Warning(&'a str),
     /// Samples that another tool has added up. They are not exact, and belong to no thread.
     SampledCounts(&'a Counts),
+    /// When a thread took its branches, sent after its [`Counts`].
+    Order(&'a Order),
 }
 
 /// A consumer of [`Event`]s. An error from it ends the capture or import.

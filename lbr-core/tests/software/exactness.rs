@@ -91,6 +91,8 @@ fn check_counts(program: &Path, reference: &Reference, known: &[Address], earlie
             .collect::<Vec<_>>()
     };
     assert_same(&totals(&counted), &totals(&recorded), "counters");
+    let ordered = trace(&request(program, &[], ordered(1 << 30)), &[], None);
+    assert_same(&totals(&ordered), &totals(&recorded), "with an order");
 
     let [counts] = &recorded.events.counts[..] else {
         panic!("one thread, one set of counts")
@@ -210,15 +212,13 @@ fn signals_at_any_moment_change_nothing_else() {
         }
         assert_same(&kept, &calm.events.steps, "steps");
 
-        let mut counted = trace(
-            &request(&program, &["long", "timer"], record(false)),
-            &[],
-            None,
-        )
-        .events
-        .counts
-        .remove(0)
-        .edges;
+        // Every other program begins with its direct branches in the stream.
+        let mode = ordered(u64::from(seed % 2) * 500_000);
+        let mut counted = trace(&request(&program, &["long", "timer"], mode), &[], None)
+            .events
+            .counts
+            .remove(0)
+            .edges;
         let expected = &calm.events.counts[0].edges;
         let signal_targets: Vec<_> = counted
             .iter()

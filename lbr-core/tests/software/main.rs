@@ -4,6 +4,7 @@
 
 mod exactness;
 mod host;
+mod order;
 mod random_program;
 mod reference;
 mod support;

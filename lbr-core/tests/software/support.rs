@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 use lbr_core::engine;
 use lbr_core::engine::trigger::TriggerSet;
 use lbr_core::engine::{Hits, Mode, Record, Request, Snap, Target};
-use lbr_core::model::{Branch, Counts, Edge, Engine, Event, Modules, Sink, Snapshot};
+use lbr_core::model::{Branch, Counts, Edge, Engine, Event, Modules, Order, Sink, Snapshot};
 use lbr_core::symbols::{Search, Symbolizer};
 
 use crate::reference::Taken;
@@ -67,10 +67,17 @@ pub fn record(steps: bool) -> Mode {
     Mode::Record(record)
 }
 
+pub fn ordered(branches: u64) -> Mode {
+    let mut record = Record::default();
+    record.ordered_branches = branches;
+    Mode::Record(record)
+}
+
 #[derive(Default)]
 pub struct Events {
     pub snapshots: Vec<Snapshot>,
     pub counts: Vec<Counts>,
+    pub orders: Vec<Order>,
     pub steps: Vec<Edge>,
     pub notes: Vec<String>,
 }
@@ -80,6 +87,7 @@ impl Sink for Events {
         match event {
             Event::Snapshot(snapshot) => self.snapshots.push(snapshot.clone()),
             Event::Counts(counts) => self.counts.push(counts.clone()),
+            Event::Order(order) => self.orders.push(order.clone()),
             Event::Steps(steps) => self
                 .steps
                 .extend(steps.taken.iter().map(|&id| steps.edges[id as usize])),

@@ -362,7 +362,7 @@ impl Sink for ProfileBuilder {
                 );
             }
             Event::Lost(count) => add_to(&mut self.profile.lost, count),
-            Event::Steps(_) | Event::Note(_) | Event::Warning(_) => {}
+            Event::Steps(_) | Event::Order(_) | Event::Note(_) | Event::Warning(_) => {}
         }
         Ok(())
     }

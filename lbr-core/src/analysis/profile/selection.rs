@@ -65,6 +65,7 @@ fn source_of<'a>(event: &Event<'a>) -> Option<(Option<ThreadId>, Option<&'a Arc<
         Event::Snapshot(snapshot) => (snapshot.thread, None),
         Event::Detour(detour) => (Some(detour.thread), None),
         Event::Counts(counts) => (Some(counts.thread), None),
+        Event::Order(order) => (Some(order.thread), None),
         Event::Steps(steps) => (Some(steps.thread), None),
         Event::Trips(_) | Event::SampledCounts(_) => (None, None),
         Event::Lost(_) | Event::Note(_) | Event::Warning(_) => return None,

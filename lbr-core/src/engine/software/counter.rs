@@ -132,7 +132,7 @@ impl EntryCounter {
 
 /// Fibonacci hashing: the top 26 bits of the product with 2^64 divided by the golden ratio.
 #[inline(always)]
-fn hash(entry: BranchEntry) -> usize {
+pub(super) fn hash(entry: BranchEntry) -> usize {
     const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
     const BITS: u32 = 26;
     (entry.0.wrapping_mul(MULTIPLIER) >> (u64::BITS - BITS)) as usize

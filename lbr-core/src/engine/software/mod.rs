@@ -20,6 +20,7 @@ mod counter;
 pub(crate) mod in_process;
 mod locator;
 mod memory_calls;
+mod order;
 mod pages;
 mod regions;
 mod remote;

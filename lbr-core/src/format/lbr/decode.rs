@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::{LONGEST_LIST, address_head, flag, value_type};
 use crate::base::bytes::ByteReader;
 use crate::model::{
-    Address, AddressSpace, Branch, BranchKind, Call, Counts, Crash, Detour, Edge, Engine, IntType,
-    LeadUp, Mapping, ModuleId, Moment, NamedValue, Place, RemovalReason, Removed, ResultVariant,
-    Run, RuntimeAddress, Sample, Snapshot, StackCopy, ThreadId, Value,
+    Address, AddressSpace, Branch, BranchKind, Call, CallFrame, Counts, Crash, Detour, Edge,
+    Engine, IntType, LeadUp, Mapping, ModuleId, Moment, NamedValue, Order, Place, RemovalReason,
+    Removed, ResultVariant, Run, RuntimeAddress, Sample, Snapshot, StackCopy, Stretch, ThreadId,
+    Value,
 };
 
 /// What earlier records have defined.
@@ -330,6 +331,33 @@ impl<'a> RecordDecoder<'a> {
             hops: self.list(Self::edge)?,
             count: self.number()?,
         })
+    }
+
+    /// Adds one part to `order`, and says whether another follows.
+    pub(super) fn order(&mut self, order: &mut Order) -> Option<bool> {
+        let call_index = |body: &mut Self| Some(body.number::<u32>()?.checked_sub(1));
+        order.thread = self.thread()?;
+        order.is_complete = self.flag()?;
+        order.calls.extend(self.list(|body| {
+            Some(CallFrame {
+                edge: body.edge()?,
+                caller: call_index(body)?,
+            })
+        })?);
+
+        let mut first = 0u64;
+        order.stretches.extend(self.list(|body| {
+            let (edge, until) = (body.edge()?, body.option(Self::place)?);
+            first = first.wrapping_add(body.number()?);
+            Some(Stretch {
+                edge,
+                until,
+                first,
+                last: first.wrapping_add(body.number()?),
+                call: call_index(body)?,
+            })
+        })?);
+        self.flag()
     }
 
     pub(super) fn counts(&mut self) -> Option<Counts> {

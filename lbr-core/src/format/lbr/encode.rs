@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::{LONGEST_LIST, address_head, flag, value_type};
 use crate::base::put_varint;
 use crate::model::{
-    Address, Branch, Call, Detour, Edge, Engine, IntType, LeadUp, Moment, NamedValue, Place,
-    Removed, Run, Sample, Snapshot, StackCopy, ThreadId, Value,
+    Address, Branch, Call, CallFrame, Detour, Edge, Engine, IntType, LeadUp, Moment, NamedValue,
+    Order, Place, Removed, Run, Sample, Snapshot, StackCopy, Stretch, ThreadId, Value,
 };
 
 /// Gives the numbers by which a record refers to earlier ones, writing those first if they are new.
@@ -313,6 +313,41 @@ impl<'a, D: Definitions> RecordEncoder<'a, D> {
         self.edge(&detour.edge);
         self.list(&detour.hops, |out, hop| out.edge(hop));
         self.number(detour.count);
+    }
+
+    /// One part of an order, with some of its `calls` and `stretches`.
+    pub(super) fn order(
+        &mut self,
+        order: &Order,
+        calls: &[CallFrame],
+        stretches: &[Stretch],
+        is_continued: bool,
+    ) {
+        let call_id = |call: Option<u32>| call.map_or(0, |index| u64::from(index) + 1);
+        self.thread(order.thread);
+        self.number(order.is_complete);
+        self.list(calls, |out, CallFrame { edge, caller }| {
+            out.edge(edge);
+            out.number(call_id(*caller));
+        });
+
+        let mut previous = 0;
+        self.list(stretches, |out, stretch| {
+            let Stretch {
+                edge,
+                until,
+                first,
+                last,
+                call,
+            } = *stretch;
+            out.edge(&edge);
+            out.option(until, |out, until| out.address(until.into()));
+            out.number(first.wrapping_sub(previous));
+            out.number(last.wrapping_sub(first));
+            out.number(call_id(call));
+            previous = first;
+        });
+        self.number(is_continued);
     }
 
     pub(super) fn counts(

@@ -105,7 +105,7 @@ impl<'a> MergeInput<'a> {
                 }
                 Event::Trips(_) => has_trips = true,
                 Event::Note(_) | Event::Warning(_) => messages.event(event)?,
-                Event::Steps(_) | Event::Detour(_) | Event::Lost(_) => {}
+                Event::Steps(_) | Event::Order(_) | Event::Detour(_) | Event::Lost(_) => {}
             }
             Ok(())
         })?;

@@ -57,6 +57,7 @@ mod tag {
     pub(super) const LOST: u64 = 11;
     pub(super) const SAMPLED_COUNTS: u64 = 12;
     pub(super) const DETOUR: u64 = 13;
+    pub(super) const ORDER: u64 = 14;
 }
 
 /// The bits of a branch's flags. Its kind is above them.

@@ -10,7 +10,7 @@ use super::{
 use crate::base::Input;
 use crate::base::bytes::{ByteReader, path_from_bytes};
 use crate::format::{Origin, damage};
-use crate::model::{BuildId, Event, Module, Modules, Sample, Sink, StoredSymbol, Trips};
+use crate::model::{BuildId, Event, Module, Modules, Order, Sample, Sink, StoredSymbol, Trips};
 use crate::{Error, ErrorKind, Result};
 
 /// LZ4 cannot shrink anything more than this.
@@ -113,6 +113,8 @@ struct LbrReader<'a> {
     /// The weight of the strings and stacks in `tables`.
     remembered: usize,
     sample: Sample,
+    /// The parts so far of an order that takes several records.
+    order: Order,
     origin: Origin,
     has_events: bool,
     has_counts: bool,
@@ -126,6 +128,7 @@ impl<'a> LbrReader<'a> {
             tables: DefinedTables::default(),
             remembered: 0,
             sample: Sample::default(),
+            order: Order::default(),
             origin: Origin::default(),
             has_events: false,
             has_counts: false,
@@ -198,6 +201,13 @@ impl<'a> LbrReader<'a> {
                 sink.event(Event::Trips(&Trips::new(header, histogram)))
             }
             tag::DETOUR => sink.event(Event::Detour(&decoder.detour()?)),
+            tag::ORDER => {
+                let is_continued = decoder.order(&mut self.order)?;
+                if is_continued {
+                    return Some(Ok(()));
+                }
+                sink.event(Event::Order(&std::mem::take(&mut self.order)))
+            }
             tag::LOST => sink.event(Event::Lost(decoder.number()?)),
             _ => return self.definition(tag, body).map(Ok),
         };

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use super::catalog::Catalog;
 use super::{MAGIC, VERSION, checksum, tag};
 use crate::format::{Origin, write_error};
-use crate::model::{Counts, Event, Modules, Sink};
+use crate::model::{Counts, Event, Modules, Order, Sink};
 use crate::{Error, ErrorKind, Result};
 
-/// Larger [`Counts`] become several records.
+/// Larger [`Counts`] and [`Order`]s become several records.
 const COUNTS_A_RECORD: usize = 1 << 17;
 
 /// A [`Sink`] that writes events in the `.lbr` format, which [`read`](crate::format::read) gives
@@ -130,6 +130,19 @@ impl<W: Write> LbrWriter<W> {
                 .record(tag, |out| out.counts(*thread, *filtered, edges, runs));
         }
     }
+
+    fn add_order(&mut self, order: &Order) {
+        let longest = order.calls.len().max(order.stretches.len());
+        let mut calls = order.calls.chunks(COUNTS_A_RECORD);
+        let mut stretches = order.stretches.chunks(COUNTS_A_RECORD);
+        for parts_left in (0..longest.div_ceil(COUNTS_A_RECORD).max(1)).rev() {
+            let calls = calls.next().unwrap_or_default();
+            let stretches = stretches.next().unwrap_or_default();
+            self.catalog.record(tag::ORDER, |out| {
+                out.order(order, calls, stretches, parts_left > 0);
+            });
+        }
+    }
 }
 
 impl<W: Write + Send> Sink for LbrWriter<W> {
@@ -150,6 +163,7 @@ impl<W: Write + Send> Sink for LbrWriter<W> {
                 });
             }),
             Event::Detour(detour) => self.catalog.record(tag::DETOUR, |out| out.detour(detour)),
+            Event::Order(order) => self.add_order(order),
             Event::Lost(count) => self.catalog.record(tag::LOST, |out| out.number(count)),
             Event::Steps(_) | Event::Note(_) | Event::Warning(_) => return Ok(()),
         }

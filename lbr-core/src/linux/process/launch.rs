@@ -128,6 +128,37 @@ impl Drop for Launched {
     }
 }
 
+/// While it lives, commands that this thread launches get no address randomisation.
+pub(crate) struct FixedAddresses {
+    /// The thread's own personality, or -1 if that cannot be read.
+    before: libc::c_int,
+}
+
+impl FixedAddresses {
+    pub(crate) fn hold() -> Self {
+        /// With this, `personality` changes nothing.
+        const QUERY: libc::c_ulong = 0xffff_ffff;
+
+        // SAFETY: the call has no preconditions, and only matters to a later `exec`.
+        let set = |persona| unsafe { libc::personality(persona) };
+        let before = set(QUERY);
+        if before == -1 || set((before | libc::ADDR_NO_RANDOMIZE) as libc::c_ulong) == -1 {
+            // Docker's default filter refuses it.
+            log::info!("addresses stay random: {}", io::Error::last_os_error());
+        }
+        Self { before }
+    }
+}
+
+impl Drop for FixedAddresses {
+    fn drop(&mut self) {
+        if self.before != -1 {
+            // SAFETY: as in `hold`.
+            unsafe { libc::personality(self.before as libc::c_ulong) };
+        }
+    }
+}
+
 /// Rust's runtime ignores SIGPIPE before `main`, and a command must get it as our own parent left
 /// it.
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);

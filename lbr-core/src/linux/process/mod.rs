@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-pub(crate) use launch::Launched;
+pub(crate) use launch::{FixedAddresses, Launched};
 pub(crate) use maps::{
     MapsLine, ModuleFinder, has_restartable_sequences, read_maps, restore_moved_code,
 };

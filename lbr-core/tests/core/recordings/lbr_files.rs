@@ -305,6 +305,10 @@ fn the_optional_records_of_version_1_still_read() {
                     numbers.extend(counts.edges.iter().map(|(_, count)| count))
                 }
                 Event::Detour(detour) => numbers.push(detour.count),
+                Event::Order(order) => {
+                    let in_calls = order.stretches.iter().filter(|own| own.call.is_some());
+                    numbers.extend(in_calls.flat_map(|own| [own.first, own.last]));
+                }
                 _ => {}
             }
             Ok(())
@@ -319,6 +323,8 @@ fn the_optional_records_of_version_1_still_read() {
     assert_eq!(numbers_in("repeats"), [10]);
     assert_eq!(numbers_in("sampled-counts"), [10, 10, 10]);
     assert_eq!(numbers_in("detours"), [1, 3]);
+    // A loop of three trips, each with a call, its return and a way back but for the last.
+    assert_eq!(numbers_in("order"), [1, 7]);
 }
 
 #[test]

@@ -85,6 +85,8 @@ pub(crate) struct TranslatorOptions {
     /// Refuse each instruction that makes a system call or may raise a trap.
     pub(crate) stays_out_of_kernel: bool,
     pub(crate) recording: RecordingMode,
+    /// When counting, send direct branches to the stream too, so that the host sees their order.
+    pub(crate) streams_direct_branches: bool,
     /// Where the address is stored of a routine to call when the stack pointer passes the watched
     /// one.
     pub(crate) return_routine: Option<u32>,
@@ -104,6 +106,7 @@ impl TranslatorOptions {
             verifies_all_code: false,
             stays_out_of_kernel: false,
             recording,
+            streams_direct_branches: false,
             return_routine: None,
             leave_at: None,
             loop_is_fast: is_amd,

@@ -376,6 +376,16 @@ impl Translator {
         self.pads.withdraw(|pad| code.contains(&pad.target));
     }
 
+    /// Stops streaming direct branches, which is slower than counting them.
+    ///
+    /// Old code is still right, so no thread need be recalled. Each comes to new code at its next
+    /// indirect branch, or when its stream is full.
+    pub(super) fn count_direct_branches(&mut self) {
+        if std::mem::take(&mut self.options.streams_direct_branches) {
+            self.forget(0..u64::MAX);
+        }
+    }
+
     /// Forgets a unit of mutable code, of which a block has changed. Its other blocks go too, since
     /// they are linked to that one.
     pub(super) fn forget_unit(&mut self, unit: UnitId) {

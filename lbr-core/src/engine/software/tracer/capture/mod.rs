@@ -70,6 +70,8 @@ pub(crate) struct TracerCapture<'a> {
     pub(crate) edges: Vec<Edge>,
     /// The index of each of those.
     pub(crate) edge_ids: HashMap<Edge, u32>,
+    /// For how many more branches the order is kept.
+    pub(crate) order_allowance: u64,
     /// Watched calls that never returned.
     pub(crate) calls_abandoned: u64,
     /// The processes that were launched or attached to.
@@ -114,6 +116,7 @@ impl<'a> TracerCapture<'a> {
             output: CaptureOutput::new(sink, !plan.area.batches_hits, selection.skip, wanted),
             edges: Vec::new(),
             edge_ids: HashMap::new(),
+            order_allowance: plan.ordered_branches,
             calls_abandoned: 0,
             roots: HashSet::new(),
             ignoring_sigtrap: HashSet::new(),

@@ -36,6 +36,8 @@ pub(crate) struct CapturePlan {
     pub(crate) lead_up_depth: usize,
     /// A recording sends every branch, in order.
     pub(crate) steps: bool,
+    /// For about how many branches a recording notes when they were taken, and in which calls.
+    pub(crate) ordered_branches: u64,
 }
 
 impl CapturePlan {
@@ -43,6 +45,10 @@ impl CapturePlan {
         let (snap, steps) = match &request.mode {
             Mode::Snap(snap) => (Some(snap), false),
             Mode::Record(record) => (None, record.steps),
+        };
+        let ordered_branches = match &request.mode {
+            Mode::Record(record) if request.filter == KindSet::ALL => record.ordered_branches,
+            _ => 0,
         };
         let depth = match snap {
             Some(snap) => check_depth(snap.depth.unwrap_or(DEFAULT_DEPTH))?,
@@ -61,7 +67,7 @@ impl CapturePlan {
         let area = AreaPlan {
             recording: match snap {
                 Some(_) if fits_ring => RecordingMode::Ring,
-                None if !steps => RecordingMode::Count,
+                None if !steps && ordered_branches < u64::MAX => RecordingMode::Count,
                 _ => RecordingMode::Stream,
             },
             watches_returns: snap.is_some_and(|snap| snap.at_return),
@@ -70,6 +76,8 @@ impl CapturePlan {
 
         let mut translator = TranslatorOptions::new(area.recording).for_large_programs();
         translator.units_ahead = UNITS_AHEAD;
+        translator.streams_direct_branches =
+            area.recording == RecordingMode::Count && ordered_branches > 0;
 
         Ok(Self {
             area,
@@ -84,6 +92,7 @@ impl CapturePlan {
                 _ => SHORT_LEAD_UP,
             },
             steps,
+            ordered_branches,
         })
     }
 

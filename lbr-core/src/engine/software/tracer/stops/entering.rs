@@ -32,6 +32,9 @@ impl StoppedThread<'_, '_> {
             self.space.resolvers_are_due = false;
         }
         self.space.drop_full_arenas(id)?;
+        if self.capture.order_allowance == 0 {
+            self.space.translator.count_direct_branches();
+        }
 
         self.rewind_native_call();
         self.update_debug_registers();

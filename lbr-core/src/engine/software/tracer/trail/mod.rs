@@ -18,6 +18,7 @@ use super::capture::{CapturePlan, TracerCapture};
 use super::space::TracedSpace;
 use crate::engine::software::area::{BranchEntry, ProbeHit, RecordingMode, ThreadArea, UNJUDGED};
 use crate::engine::software::counter::EntryCounter;
+use crate::engine::software::order::OrderTracker;
 use crate::engine::software::totals::{CountedSpan, totals};
 use crate::linux::process::Registers;
 use crate::model::{Event, KindSet, Place, Steps, ThreadId};
@@ -35,6 +36,8 @@ pub(crate) struct BranchTrail {
 
     /// For a recording.
     counter: Option<EntryCounter>,
+    /// For one that keeps the order. What this takes, it counts in the counter's place.
+    order: Option<OrderTracker>,
     /// For snapshots that hold their call's route.
     routes: Option<RouteTracker>,
     /// This and `steps` are kept only for their memory.
@@ -60,6 +63,7 @@ impl BranchTrail {
             lead_up: LeadUpKeeper::default(),
             repeats: RepeatFinder::default(),
             counter: snap.is_none().then(EntryCounter::new),
+            order: (capture.plan.ordered_branches > 0).then(OrderTracker::new),
             routes: wants_routes.then(RouteTracker::default),
             hits: Vec::new(),
             steps: Vec::new(),
@@ -172,8 +176,15 @@ impl BranchTrail {
             }
             return self.keep_recent(&capture.plan, space, entries);
         };
+        let is_counted = match &mut self.order {
+            Some(order) => order.follow(ends, entries, &mut capture.order_allowance),
+            None => false,
+        };
         if !capture.plan.steps {
-            return counter.count(entries, |_| 0, |_| {});
+            if !is_counted {
+                counter.count_only(entries);
+            }
+            return;
         }
 
         let new_id = |entry| {
@@ -243,9 +254,18 @@ impl BranchTrail {
             end: end.and_then(|pc| place_of_end(space, pc)),
         };
         let ends = &space.translator.ends;
-        let counted = counter.entries().chain(area.take_counts(ends.len()));
+        // For steps, the counter has seen every entry.
+        let ordered = self.order.iter().filter(|_| !capture.plan.steps);
+        let counted = (counter.entries())
+            .chain(ordered.flat_map(OrderTracker::entries))
+            .chain(area.take_counts(ends.len()));
         let counts = totals(counted, ends, &space.locator, span, capture.plan.filter);
         capture.output.send(Event::Counts(&counts));
+
+        if let Some(tracker) = self.order.take() {
+            let order = tracker.finish(ends, &space.locator, self.thread, span.end);
+            capture.output.send(Event::Order(&order));
+        }
     }
 }
 

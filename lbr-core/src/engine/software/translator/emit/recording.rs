@@ -33,18 +33,21 @@
 //!         jmp  body
 //! ```
 //!
+//! While a recording also keeps the order of its branches, they go to the stream in place of their
+//! counters, as indirect ones always do.
+//!
 //! A branch that is looked up comes through a landing pad, which adds its target to the entry.
 
 use super::{Fixup, UnitEmitter};
 use crate::engine::software::area::{COUNTERS, MAX_COUNTERS, RecordingMode, slot};
 use crate::engine::software::translator::block::{BlockKey, TranslatedBlock};
 use crate::engine::software::translator::decode::{DecodedInstruction, flags_are_dead};
-use crate::engine::software::translator::ends::BranchEnd;
+use crate::engine::software::translator::ends::{BranchEnd, NO_END};
 use crate::engine::software::translator::exit::ExitReason;
 use crate::engine::software::translator::marks::MarkKind;
 use crate::engine::software::translator::opcodes as op;
 use crate::engine::software::translator::pad_table::LandingPad;
-use crate::engine::software::translator::state::RegisterState;
+use crate::engine::software::translator::state::{Boundary, RegisterState};
 use crate::engine::software::translator::x86::{ConditionCode, R10, R11, RCX};
 use crate::model::BranchKind;
 
@@ -68,8 +71,17 @@ impl UnitEmitter<'_> {
         }
     }
 
-    /// Adds 1 to the counter of a source, without the flags.
-    pub(super) fn count(&mut self, source: u32) {
+    /// Counts a branch to `target`, without the flags.
+    pub(super) fn count(&mut self, source: u32, target: u64) {
+        if self.options.streams_direct_branches {
+            self.arena.code.spill(RCX);
+            self.write_source(source);
+            let state = RegisterState::default().borrowing(RCX);
+            self.append_to_stream(NO_END, Boundary { pc: target, state });
+            self.arena.code.reload(RCX);
+            return;
+        }
+
         let counter = COUNTERS + source * size_of::<u64>() as u32;
         let code = &mut self.arena.code;
         code.load(R11, counter);
@@ -136,14 +148,14 @@ impl UnitEmitter<'_> {
                 code.put(&op::XCHG_RCX_CURSOR);
                 let swapped = self.at.state.with(RegisterState::SWAPPED);
                 self.mark_as(MarkKind::Busy, swapped);
-                self.leave_if_rcx_is_zero(swapped, &op::XCHG_RCX_CURSOR);
+                self.leave_if_rcx_is_zero(self.at.with_state(swapped), &op::XCHG_RCX_CURSOR);
             }
 
             RecordingMode::Count => unreachable!("a branch counts itself"),
         }
     }
 
-    /// Leaves in `state` if the stream, whose position is in `rcx`, is full.
+    /// Leaves `at` a boundary if the stream, whose position is in `rcx`, is full.
     ///
     /// `jrcxz` cannot reach the exit, and a jump over a longer one would slow the usual path. So
     /// the longer one is hidden in a nop:
@@ -154,8 +166,7 @@ impl UnitEmitter<'_> {
     ///         nop   [...]     ; whose last five bytes are
     /// hidden: jmp   full
     /// ```
-    fn leave_if_rcx_is_zero(&mut self, state: RegisterState, otherwise: &[u8]) {
-        let at = self.at.with_state(state);
+    fn leave_if_rcx_is_zero(&mut self, at: Boundary, otherwise: &[u8]) {
         let full = self.arena.add_exit(ExitReason::StreamFull, at);
 
         let to_hidden = self.arena.code.jump_forward(op::JRCXZ);
@@ -164,7 +175,7 @@ impl UnitEmitter<'_> {
         self.arena.code.put(&op::NOP_OVER_JMP);
 
         self.arena.code.land(to_hidden);
-        self.mark_as(MarkKind::Busy, state);
+        self.mark_as(MarkKind::Busy, at.state);
         self.arena.code.jump(full);
         self.mark(MarkKind::Busy);
     }
@@ -193,7 +204,8 @@ impl UnitEmitter<'_> {
         let end = BranchEnd::new(pc, self.region.tag, BranchKind::Unknown);
         let target = self.ends.add(end);
         if self.is_counting() {
-            self.append_to_stream(target);
+            let state = self.at.state.borrowing(RCX).borrowing(R10);
+            self.append_to_stream(target, self.at.with_state(state));
         } else {
             self.arena.code.put_with(&op::STORE_TARGET, target);
             self.watch_return();
@@ -242,15 +254,15 @@ impl UnitEmitter<'_> {
     }
 
     /// When counting, an indirect branch goes to the stream, since it has no counter for each of
-    /// its targets.
-    fn append_to_stream(&mut self, target: u32) {
+    /// its targets. If that fills the stream, the thread leaves `at` the target.
+    fn append_to_stream(&mut self, target: u32, at: Boundary) {
         let code = &mut self.arena.code;
         code.load(RCX, slot!(stream_cursor));
         code.put(&op::STORE_SOURCE_AT_RCX);
         code.put_with(&op::STORE_TARGET_AT_RCX, target);
         code.put(&op::RCX_FORWARD);
         code.store(slot!(stream_cursor), RCX);
-        self.leave_if_rcx_is_zero(self.at.state.borrowing(RCX).borrowing(R10), &[]);
+        self.leave_if_rcx_is_zero(at, &[]);
     }
 
     /// Calls the host's routine if the innermost watched call has been left, which is when the

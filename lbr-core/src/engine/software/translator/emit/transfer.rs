@@ -82,7 +82,7 @@ impl UnitEmitter<'_> {
         }
         self.mark(MarkKind::Busy);
         let source = self.add_source(branch, kind, distance_of(branch));
-        self.count(source);
+        self.count(source, branch.target);
         self.jump_to_block(None, branch.target, BlockEntrance::Silent);
     }
 
