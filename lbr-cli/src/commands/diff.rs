@@ -12,6 +12,7 @@ use lbr_core::{Error, ErrorKind, Result};
 
 use crate::shell::invocation::{Invocation, read_file};
 use crate::shell::messages;
+use crate::shell::only::OnlyArgs;
 use crate::shell::output::{Format, OutputArgs, TopArgs};
 use crate::shell::picture::{self, GraphArgs};
 use crate::shell::symbols::SymbolArgs;
@@ -36,6 +37,8 @@ pub struct DiffArgs {
     /// Exit with status 3 if taken branches grew by more than this, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_hyphen_values = true)]
     fail_above: Option<f64>,
+    #[command(flatten)]
+    only: OnlyArgs,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -132,7 +135,22 @@ pub fn run(args: DiffArgs, invocation: &mut Invocation) -> Result<()> {
     if let Some((before, after)) = before.walk.as_ref().zip(after.walk.as_ref()) {
         comparison = comparison.with_walks(before, after);
     }
+    let scopes = args
+        .only
+        .scope(&before.symbols)?
+        .zip(args.only.scope(&after.symbols)?);
+    if let Some((before, after)) = &scopes {
+        comparison = comparison.within(before, after);
+    }
     let diff = comparison.diff();
+    // A gate must not pass because of a typing mistake.
+    if let Some((_, scope)) = &scopes
+        && diff.branches == Default::default()
+    {
+        let cause = format!("no branch starts in {scope}");
+        let remedy = "`lbr report` lists the functions and modules that ran";
+        return Err(Error::new(ErrorKind::NotFound, cause).with_remedy(remedy));
+    }
 
     // Decided first, so that a closed pipe cannot open the gate.
     let failure = match args.fail_above {

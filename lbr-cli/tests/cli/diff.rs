@@ -188,3 +188,86 @@ fn mispredicts_of_samples_are_compared() {
         (&json!(false), json!([0, 40]))
     );
 }
+
+#[test]
+fn comments_file_names_and_folders_change_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    // A header that keeps its name, and whose inlined line shares the loop.
+    let header = "static inline int twice(int x) { return x > 5 ? x : 2 * x; }\n";
+    let text = format!(
+        "#include \"twice.h\"\n{}",
+        SOURCE.replace("+= i", "+= twice(i)")
+    );
+    let commented = text.replace("    for (", "    // One.\n    for (");
+    let edited = commented.replace("    return total", "    sink = n;\n    return total");
+    for (name, text) in [("one", &text), ("two", &commented), ("new", &edited)] {
+        let home = folder.path().join(name);
+        fs::create_dir(&home).unwrap();
+        fs::write(home.join("twice.h"), header).unwrap();
+        let source = home.join(name).with_extension("c");
+        fs::write(&source, text).unwrap();
+        fs::copy(Program::new(source).build(), home.join("app")).unwrap();
+        record(
+            &folder,
+            &format!("{name}.lbr"),
+            &format!("{name}/app 100 2"),
+        );
+    }
+
+    let diff = json(&folder, "diff one.lbr two.lbr --only mine");
+    for list in ["functions", "lines", "loops"] {
+        assert_eq!(diff[list], json!([]), "{list}");
+    }
+    // With other code, the file is still followed to its new name.
+    let diff = json(&folder, "diff one.lbr new.lbr --fn work");
+    let lines: Vec<_> = items(&diff["lines"])
+        .iter()
+        .map(|line| pair(&line["line"]))
+        .collect();
+    assert_eq!(
+        (lines, &diff["loops"]),
+        (vec![json!([null, 11])], &json!([]))
+    );
+    assert_eq!(lbr(&folder, "diff one.lbr two.lbr --only typo").status, 1);
+}
+
+#[test]
+fn the_lines_of_every_function_are_compared() {
+    const FUNCTIONS: usize = 120;
+    let each = |form: &str| -> String {
+        (0..FUNCTIONS)
+            .map(|index| form.replace('#', &index.to_string()))
+            .collect()
+    };
+    let functions = each("void f#(int n) { while (n--) sink++; }\n");
+    let text = format!(
+        "volatile int sink;\n{functions}int main(int n, char **v) {{ {} }}",
+        each("f#(n);")
+    );
+
+    let folder = tempfile::tempdir().unwrap();
+    build(&folder, "app", &text);
+    record(&folder, "a.lbr", "app");
+    record(&folder, "b.lbr", "app 1");
+    let diff = json(&folder, "diff a.lbr b.lbr --top 0 --only mine");
+    assert_eq!(
+        [&diff["lines"], &diff["loops"]].map(|list| items(list).len()),
+        [FUNCTIONS; 2]
+    );
+}
+
+#[test]
+fn shares_agree_with_the_report_and_the_page() {
+    let folder = tempfile::tempdir().unwrap();
+    build(&folder, "app", SOURCE);
+    record(&folder, "a.lbr", "app 100 2");
+    record(&folder, "b.lbr", "app 20000 4");
+    let report = lbr(&folder, "report b.lbr").stdout;
+    let row = report.lines().find(|row| row.contains(" work ")).unwrap();
+    let share = row.split_whitespace().next().unwrap();
+
+    lbr(&folder, "diff a.lbr b.lbr --fn work -o graph.svg");
+    assert!(read(&folder, "graph.svg").contains(&format!("{share} of all branches")));
+    lbr(&folder, "view b.lbr -o page.html");
+    assert!(read(&folder, "page.html").contains(&format!("<b>work</b><span>{share}</span>")));
+}

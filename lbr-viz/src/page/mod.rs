@@ -50,7 +50,11 @@ impl Default for PageOptions {
 /// snapshots.
 pub fn page(analysis: &Analysis<'_>, options: &PageOptions) -> Result<String> {
     let mut loops = analysis.loops();
-    let listed = &analysis.functions()[..analysis.functions().len().min(MOST_LISTED)];
+    // The list has the order and the shares of a report.
+    let mut listed = analysis.functions().to_vec();
+    listed.sort_by_key(|hot| std::cmp::Reverse(hot.branches));
+    listed.truncate(MOST_LISTED);
+    let listed = &listed[..];
     let mut views = Canvas::default();
     for (index, walk) in options.walks.iter().enumerate() {
         sections::walk(&mut views, index, walk, listed);
@@ -75,7 +79,7 @@ pub fn page(analysis: &Analysis<'_>, options: &PageOptions) -> Result<String> {
 
     let tiles = tiles(analysis, loops.loops.len());
     let chart = crate::loops(&loops, crate::DEFAULT_LOOPS)?;
-    sections::summary(&mut views, options, &tiles, analysis, &chart);
+    sections::summary(&mut views, options, &tiles, analysis, listed, &chart);
     loops.loops.truncate(MOST_LOOPS);
     sections::loops(&mut views, &loops, listed, &drawn);
     sections::walks(&mut views, &options.walks);

@@ -49,7 +49,9 @@ pub(super) fn list(
     functions: &[HotFunction],
     drawn: usize,
 ) {
-    let hottest = functions.first().map_or(1.0, |hot| hot.share.max(1e-12));
+    let hottest = functions
+        .first()
+        .map_or(1.0, |hot| hot.branch_share.max(1e-12));
     for (index, hot) in functions.iter().enumerate() {
         let module = analysis.symbols().modules().get(hot.function.entry.module);
         out.put(format_args!(
@@ -59,9 +61,9 @@ pub(super) fn list(
             } else {
                 r#" class="cold""#
             },
-            hot.share / hottest * 100.0,
+            hot.branch_share / hottest * 100.0,
             Escaped(&shorten(&hot.function.name, 200)),
-            Escaped(&percent(hot.share)),
+            Escaped(&percent(hot.branch_share)),
             Escaped(&module.name()),
         ));
     }
@@ -79,6 +81,7 @@ pub(super) fn summary(
     options: &PageOptions,
     tiles: &[(String, &str)],
     analysis: &Analysis<'_>,
+    functions: &[HotFunction],
     chart: &Picture,
 ) {
     out.put(format_args!(
@@ -98,22 +101,18 @@ pub(super) fn summary(
     }
 
     out.put(format_args!(
-        "</div><h2>Hot functions</h2><table><tr><th class=\"n\">of all {}<th class=\"n\">calls\
-         <th class=\"n\">taken branches<th>function",
+        "</div><h2>Hot functions</h2><table><tr><th class=\"n\">share<th class=\"n\">taken branches\
+         <th class=\"n\">calls<th class=\"n\">of all {}<th>function",
         analysis.measure().name()
     ));
-    for (index, hot) in analysis
-        .functions()
-        .iter()
-        .enumerate()
-        .take(MOST_FUNCTIONS_IN_SUMMARY)
-    {
+    for (index, hot) in functions.iter().enumerate().take(MOST_FUNCTIONS_IN_SUMMARY) {
         out.put(format_args!(
-            "<tr><td class=\"n\">{}<td class=\"n\">{}<td class=\"n\">{}<td>\
+            "<tr><td class=\"n\">{}<td class=\"n\">{}<td class=\"n\">{}<td class=\"n\">{}<td>\
              <a href=\"#f{index}\">{}</a>",
-            Escaped(&percent(hot.share)),
-            thousands(hot.calls),
+            Escaped(&percent(hot.branch_share)),
             thousands(hot.branches),
+            thousands(hot.calls),
+            Escaped(&percent(hot.share)),
             Escaped(&abbreviate(&hot.function.name, 80)),
         ));
     }

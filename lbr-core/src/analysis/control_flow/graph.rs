@@ -29,6 +29,8 @@ pub struct Graph {
     pub share: f64,
     /// What that is a share of.
     pub measure: Measure,
+    /// As [`HotFunction::branch_share`](super::HotFunction::branch_share).
+    pub branch_share: f64,
     /// As [`HotFunction::calls`](super::HotFunction::calls).
     pub calls: u64,
     /// In order of address, and never empty. With the binary, those that never ran are here too.
@@ -97,6 +99,10 @@ impl Graph {
     /// The links that leave the block at this index.
     pub fn links_from(&self, block: usize) -> &[Link] {
         links_from(&self.links, block)
+    }
+
+    pub(crate) fn instructions(&self) -> impl Iterator<Item = &Instruction> {
+        self.blocks.iter().flat_map(|block| &block.instructions)
     }
 
     /// The index of the block at which the function begins, or of the first one if no sample shows

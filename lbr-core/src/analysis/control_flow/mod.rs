@@ -53,6 +53,8 @@ pub struct HotFunction {
     pub function: Arc<Function>,
     /// Its part of the whole recording, from 0 to 1, without the functions that it calls.
     pub share: f64,
+    /// Its part of all taken branches, which is its share in a [`Report`](super::report::Report).
+    pub branch_share: f64,
     /// How often other code branched to its entry, or it called itself. A call to its tail, from a
     /// caller that has inlined its head, counts too.
     pub calls: u64,
@@ -123,9 +125,11 @@ impl<'a> Analysis<'a> {
         }
         summaries.sort_by_cached_key(|summary| Reverse(summary.costs.by(measure)));
 
+        let all_branches = total(profile.edges().iter().map(|(_, totals)| totals.count)).max(1);
         let hot_function = |summary: &FunctionSummary| HotFunction {
             function: summary.function.clone(),
             share: summary.costs.by(measure) as f64 / whole as f64,
+            branch_share: summary.costs.branches as f64 / all_branches as f64,
             calls: summary.calls,
             branches: summary.costs.branches,
         };
@@ -193,6 +197,7 @@ impl<'a> Analysis<'a> {
             function: function.function.clone(),
             share: function.share,
             measure: self.measure,
+            branch_share: function.branch_share,
             calls: function.calls,
             blocks: graph::blocks(&self.edges, &self.sources, &shape),
             links: shape.flow.links,

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::pair::Pair;
-use crate::analysis::counts::total;
+use super::pair::{DiffSide, Pair};
+use crate::analysis::counts::{add_to, total};
 use crate::analysis::{Analysis, HotFunction};
-use crate::symbols::split_clone;
+use crate::symbols::{CodeScope, split_clone};
 
 /// How a function changed. Its clones, and others of its name, are counted with it.
 #[derive(Debug, Clone, PartialEq)]
@@ -32,6 +32,33 @@ pub(super) struct Namesakes<'a> {
     pub functions: Pair<Vec<ChosenFunction<'a>>>,
 }
 
+impl Namesakes<'_> {
+    /// Counts only the branches that start in `scopes`, and says whether there are any.
+    pub fn narrow(&mut self, analyses: Pair<&Analysis<'_>>, scopes: Pair<&CodeScope>) -> bool {
+        let branches = |side| {
+            let (profile, scope) = (analyses.get(side).profile(), scopes.get(side));
+            let mut all = 0;
+            for &(hot, chosen) in self.functions.as_ref().get(side) {
+                let parts = hot.function.ranges.iter();
+                let edges = parts
+                    .flat_map(|part| profile.edges_in(hot.function.entry.module, part.clone()));
+                let kept = edges.filter(|(edge, _)| scope.contains(edge.from));
+                // A name may have chosen only an inlined copy.
+                add_to(
+                    &mut all,
+                    total(kept.map(|(_, totals)| totals.count)).min(chosen),
+                );
+            }
+            all
+        };
+        self.change.branches = Pair {
+            before: branches(DiffSide::Before),
+            after: branches(DiffSide::After),
+        };
+        self.change.branches != Pair::default()
+    }
+}
+
 /// Sorts the `chosen` functions of both analyses by their names.
 pub(super) fn namesakes<'a>(
     analyses: Pair<&Analysis<'_>>,
@@ -47,8 +74,10 @@ pub(super) fn namesakes<'a>(
     // A program may have been renamed between the builds, so a module counts only if both have it.
     let key = |module: &String, hot: &'a HotFunction| {
         let is_in_both = modules.before.contains(module) && modules.after.contains(module);
-        let (name, _) = split_clone(&hot.function.name);
-        (is_in_both.then(|| module.clone()), name)
+        (
+            is_in_both.then(|| module.clone()),
+            lasting_name(&hot.function.name),
+        )
     };
 
     // Each with the module to show for it, which is the later one's.
@@ -78,6 +107,18 @@ pub(super) fn namesakes<'a>(
         all.push(Namesakes { change, functions });
     }
     all
+}
+
+/// The part of a function's name that a rebuild leaves alone.
+fn lasting_name(name: &str) -> &str {
+    /// Compilers name the constructors of a file's globals after the file.
+    const CONSTRUCTORS: &str = "_GLOBAL__sub_I";
+
+    if name.starts_with(CONSTRUCTORS) {
+        CONSTRUCTORS
+    } else {
+        split_clone(name).0
+    }
 }
 
 fn module_of(analysis: &Analysis<'_>, hot: &HotFunction) -> String {

@@ -99,8 +99,8 @@ impl GraphDiff {
 
 /// For each block of the later graph, the counts of its line that changed most.
 fn block_counts_by_line(matcher: &CodeMatcher<'_>, scale: f64) -> Vec<Option<Pair<u64>>> {
-    let earlier_lines = counted_lines(matcher, DiffSide::Before);
-    let later_lines = counted_lines(matcher, DiffSide::After);
+    let earlier_lines = counted_lines(matcher, DiffSide::Before, |_, _| true);
+    let later_lines = counted_lines(matcher, DiffSide::After, |_, _| true);
     let size = |counts: Pair<u64>| counts.difference(scale).abs();
 
     let mut blocks = Vec::new();

@@ -8,6 +8,7 @@ use super::pair::{DiffSide, Pair};
 use crate::analysis::counts::add_to;
 use crate::analysis::profile::Measured;
 use crate::analysis::{Instruction, SourceLine};
+use crate::model::Place;
 
 /// How a source line changed.
 #[derive(Debug, Clone, PartialEq)]
@@ -73,12 +74,16 @@ pub(super) struct CountedLine<'a> {
 pub(super) fn counted_lines<'a>(
     matcher: &CodeMatcher<'a>,
     side: DiffSide,
+    is_kept: impl Fn(DiffSide, Place) -> bool,
 ) -> BTreeMap<MatchKey, CountedLine<'a>> {
     let graph = matcher.graphs.get(side);
     let mut lines = BTreeMap::new();
     for (index, block) in graph.blocks.iter().enumerate() {
         for instruction in &block.instructions {
-            let Some(key) = matcher.key(side, instruction) else {
+            let Some(key) = matcher
+                .key(side, instruction)
+                .filter(|_| is_kept(side, instruction.location.place))
+            else {
                 continue;
             };
             let new_line = CountedLine {
@@ -100,14 +105,18 @@ pub(super) fn counted_lines<'a>(
     lines
 }
 
-pub(super) fn changed_lines(function: &Arc<str>, matcher: &CodeMatcher<'_>) -> Vec<LineChange> {
+pub(super) fn changed_lines(
+    function: &Arc<str>,
+    matcher: &CodeMatcher<'_>,
+    is_kept: impl Fn(DiffSide, Place) -> bool,
+) -> Vec<LineChange> {
     if !matcher.can_match() {
         return Vec::new();
     }
 
-    let mut unmatched = counted_lines(matcher, DiffSide::Before);
+    let mut unmatched = counted_lines(matcher, DiffSide::Before, &is_kept);
     let mut lines = Vec::new();
-    for (key, later) in counted_lines(matcher, DiffSide::After) {
+    for (key, later) in counted_lines(matcher, DiffSide::After, &is_kept) {
         lines.push(Pair {
             before: unmatched.remove(&key),
             after: Some(later),

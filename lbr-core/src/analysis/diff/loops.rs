@@ -3,6 +3,7 @@
 use super::matcher::{CodeMatcher, MatchKey};
 use super::pair::{DiffSide, Pair};
 use crate::analysis::Loop;
+use crate::model::Place;
 
 /// A loop in each recording in which it went round.
 pub type LoopChange = Pair<Option<Loop>>;
@@ -14,8 +15,22 @@ impl LoopChange {
     }
 }
 
-pub(super) fn changed_loops(matcher: &CodeMatcher<'_>) -> Vec<LoopChange> {
-    let changed = matched_loops(matcher).into_iter().filter(has_changed);
+pub(super) fn changed_loops(
+    matcher: &CodeMatcher<'_>,
+    is_kept: impl Fn(DiffSide, Place) -> bool,
+) -> Vec<LoopChange> {
+    let is_chosen = |loops: &Pair<Option<&Loop>>| {
+        let starts_in_kept_code = |side| {
+            loops
+                .get(side)
+                .is_some_and(|own| is_kept(side, own.header.place))
+        };
+        starts_in_kept_code(DiffSide::Before) || starts_in_kept_code(DiffSide::After)
+    };
+    let changed = matched_loops(matcher)
+        .into_iter()
+        .filter(has_changed)
+        .filter(is_chosen);
     changed
         .map(|loops| loops.map(Option::<&Loop>::cloned))
         .collect()

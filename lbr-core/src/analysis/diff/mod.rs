@@ -14,16 +14,17 @@ use functions::Namesakes;
 pub use graph::GraphDiff;
 pub use lines::{LineChange, LineTotals};
 pub use loops::LoopChange;
-use matcher::CodeMatcher;
+use matcher::is_same_code;
+pub(super) use matcher::{CodeMatcher, MatchKey, relative};
+pub(super) use pair::DiffSide;
 pub use pair::Pair;
 pub use path::StepChange;
 
 use super::counts::{add_to, total};
-use super::{Analysis, Graph, Walk};
+use super::{Analysis, Graph, HotFunction, Walk};
+use crate::model::Place;
+use crate::symbols::CodeScope;
 use crate::{Error, ErrorKind, Result};
-
-/// Lines and loops are compared in this many functions: those that changed most, then the hottest.
-const MOST_DETAILED: usize = 100;
 
 /// The differences between two recordings. It prints as the text of `lbr diff`, and serialises as
 /// its JSON.
@@ -54,6 +55,7 @@ pub struct Comparison<'a> {
     functions: Vec<Namesakes<'a>>,
     scale: f64,
     walks: Option<Pair<&'a Walk>>,
+    scopes: Option<Pair<&'a CodeScope>>,
 }
 
 impl<'a> Comparison<'a> {
@@ -92,6 +94,7 @@ impl<'a> Comparison<'a> {
             functions: functions::namesakes(analyses, chosen),
             scale,
             walks: None,
+            scopes: None,
         };
         comparison.rank();
         Ok(comparison)
@@ -107,6 +110,18 @@ impl<'a> Comparison<'a> {
         self
     }
 
+    /// Compares only the branches that start in this code of each recording, and the lines and
+    /// loops there.
+    #[must_use]
+    pub fn within(mut self, before: &'a CodeScope, after: &'a CodeScope) -> Self {
+        let scopes = Pair { before, after };
+        self.functions
+            .retain_mut(|namesakes| namesakes.narrow(self.analyses, scopes));
+        self.scopes = Some(scopes);
+        self.rank();
+        self
+    }
+
     /// Puts the greatest change first, and of equal ones the hottest.
     fn rank(&mut self) {
         let size = |branches: Pair<u64>| branches.difference(self.scale).abs();
@@ -116,25 +131,82 @@ impl<'a> Comparison<'a> {
         });
     }
 
-    /// The graph of the hottest in each recording.
-    fn graphs(&self, namesakes: &Namesakes<'a>) -> Pair<Option<Graph>> {
-        let hottest = namesakes.functions.as_ref().map(|side| side.first());
-        Pair {
-            before: hottest
-                .before
-                .map(|(hot, _)| self.analyses.before.graph(hot)),
-            after: hottest.after.map(|(hot, _)| self.analyses.after.graph(hot)),
+    /// The graphs of the functions of one name, each with its counterpart, the hottest first.
+    fn graphs(&self, namesakes: &Namesakes<'a>) -> Vec<Pair<Option<Graph>>> {
+        let graphs_of = |side| -> Vec<_> {
+            let functions = namesakes.functions.as_ref().get(side).iter();
+            functions
+                .map(|(hot, _)| self.analyses.get(side).graph(hot))
+                .collect()
+        };
+        let (mut earlier, later) = (graphs_of(DiffSide::Before), graphs_of(DiffSide::After));
+
+        // Clones and instances need not be equally hot in both runs, so their code decides first.
+        let mut pairs = Vec::new();
+        for after in later {
+            let is_same = |before| {
+                is_same_code(Pair {
+                    before,
+                    after: &after,
+                })
+            };
+            let same = earlier.iter().position(is_same);
+            pairs.push(Pair {
+                before: same.map(|index| earlier.remove(index)),
+                after: Some(after),
+            });
+        }
+        let mut earlier = earlier.into_iter();
+        for pair in pairs.iter_mut().filter(|pair| pair.before.is_none()) {
+            pair.before = earlier.next();
+        }
+        pairs.extend(earlier.map(|gone| Pair {
+            before: Some(gone),
+            after: None,
+        }));
+        pairs
+    }
+
+    /// Shows `visit` each function that ran in both recordings and of which `is_wanted` holds.
+    pub(super) fn match_code(
+        &self,
+        is_wanted: impl Fn(&HotFunction) -> bool,
+        mut visit: impl FnMut(&FunctionChange, &CodeMatcher<'_>),
+    ) {
+        for namesakes in &self.functions {
+            let Pair { before, after } = &namesakes.functions;
+            if before.is_empty() || !after.iter().any(|(hot, _)| is_wanted(hot)) {
+                continue;
+            }
+            for graphs in self.graphs(namesakes) {
+                if let (Some(before), Some(after)) = (&graphs.before, &graphs.after) {
+                    visit(&namesakes.change, &CodeMatcher::new(Pair { before, after }));
+                }
+            }
         }
     }
 
     /// The graph of the function that changed most.
     pub fn graph(&self) -> Result<GraphDiff> {
         if let Some(namesakes) = self.functions.first()
-            && let Some(graph) = GraphDiff::new(self.graphs(namesakes), self.scale)
+            && let Some(hottest) = self.graphs(namesakes).into_iter().next()
+            && let Some(graph) = GraphDiff::new(hottest, self.scale)
         {
             return Ok(graph);
         }
         Err(Error::new(ErrorKind::NotFound, "no function ran"))
+    }
+
+    /// The graph of the function that holds `place` in the later recording.
+    pub(super) fn graph_at(&self, place: Place) -> Option<GraphDiff> {
+        let holds_it = |(hot, _): &(&HotFunction, u64)| hot.function.contains(place);
+        let mut all = self.functions.iter();
+        let namesakes = all.find(|namesakes| namesakes.functions.after.iter().any(holds_it))?;
+
+        let is_meant = |graph: &Graph| graph.function.contains(place);
+        let mut graphs = self.graphs(namesakes).into_iter();
+        let found = graphs.find(|graphs| graphs.after.as_ref().is_some_and(is_meant))?;
+        GraphDiff::new(found, self.scale)
     }
 
     /// Everything that changed.
@@ -155,14 +227,17 @@ impl<'a> Comparison<'a> {
 
         let mut lines = Vec::new();
         let mut loops = Vec::new();
-        for namesakes in self.functions.iter().take(MOST_DETAILED) {
-            let graphs = self.graphs(namesakes);
-            if let (Some(before), Some(after)) = (&graphs.before, &graphs.after) {
-                let matcher = CodeMatcher::new(Pair { before, after });
-                lines.extend(lines::changed_lines(&namesakes.change.function, &matcher));
-                loops.extend(loops::changed_loops(&matcher));
-            }
-        }
+        self.match_code(
+            |_| true,
+            |change, matcher| {
+                let is_kept = |side, place| {
+                    self.scopes
+                        .is_none_or(|scopes| scopes.get(side).contains(place))
+                };
+                lines.extend(lines::changed_lines(&change.function, matcher, is_kept));
+                loops.extend(loops::changed_loops(matcher, is_kept));
+            },
+        );
         lines.sort_by(|a, b| b.size(scale).total_cmp(&a.size(scale)));
         let size = |change: &LoopChange| change.iterations().difference(scale).abs();
         loops.sort_by(|a, b| size(b).total_cmp(&size(a)));

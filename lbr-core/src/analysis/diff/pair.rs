@@ -11,13 +11,13 @@ pub struct Pair<T> {
 
 /// Which of two recordings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum DiffSide {
+pub(in crate::analysis) enum DiffSide {
     Before,
     After,
 }
 
 impl<T> Pair<T> {
-    pub(super) fn get(self, side: DiffSide) -> T {
+    pub(in crate::analysis) fn get(self, side: DiffSide) -> T {
         match side {
             DiffSide::Before => self.before,
             DiffSide::After => self.after,

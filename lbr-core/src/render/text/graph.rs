@@ -6,7 +6,7 @@ use std::fmt;
 use super::table::{TextTable, coloured, dim, left, plain, right};
 use super::{Colour, Style};
 use crate::analysis::counts::total;
-use crate::analysis::{Graph, LinkKind, Loop, SourceLine};
+use crate::analysis::{Graph, LinkKind, Loop, Measure, SourceLine};
 use crate::base::{counted, list, percent, safe, thousands};
 use crate::model::ModuleKind;
 
@@ -31,11 +31,11 @@ impl Graph {
         } else {
             parts.push("sampled counts".into());
         }
-        parts.push(format!(
-            "{} of all {}",
-            percent(self.share),
-            self.measure.name()
-        ));
+        parts.push(format!("{} of all branches", percent(self.branch_share)));
+        if self.measure != Measure::Branches {
+            let (share, measure) = (percent(self.share), self.measure.name());
+            parts.push(format!("{share} of all {measure}"));
+        }
         parts.join(" · ")
     }
 
