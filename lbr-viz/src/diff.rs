@@ -118,7 +118,7 @@ fn explain(diff: &GraphDiff, frame: &mut Frame) {
 }
 
 /// The counts of `links` together, if every one of them has its counts.
-fn total(diff: &GraphDiff, links: &[usize]) -> Option<Pair<u64>> {
+pub(crate) fn total(diff: &GraphDiff, links: &[usize]) -> Option<Pair<u64>> {
     let mut sum = Pair::<u64>::default();
     for &link in links {
         let counts = diff.links[link]?;

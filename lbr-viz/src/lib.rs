@@ -21,7 +21,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `graph` | Decides what a function's picture shows. Start here |
-//! | `diff`, `groups` | Take that diagram, and colour it by what changed or by which calls failed |
+//! | `diff`, `groups`, `why` | Take that diagram, and colour it by what changed, or by which calls or runs failed |
 //! | `walk` | A snapshot's diagram, which it lays out itself, as a staircase |
 //! | `chart` | Loops as bars and histograms, straight onto a canvas |
 //! | `page` | All of those in one HTML file |
@@ -45,6 +45,7 @@ mod stroke;
 mod svg;
 mod theme;
 mod walk;
+mod why;
 
 use std::path::Path;
 
@@ -53,10 +54,11 @@ pub use diff::diff;
 pub use graph::{Detail, GraphOptions, graph};
 pub use groups::groups;
 use lbr_core::Result;
-use lbr_core::analysis::{Graph, GraphDiff, Loops, Walk};
+use lbr_core::analysis::{Graph, GraphDiff, Loops, RouteFork, Walk};
 pub use page::{PageOptions, page};
 pub use picture::Picture;
 pub use walk::walk;
+pub use why::{no_fork, why};
 
 /// The notice that must go with every copy of the built-in fonts, and so with a program that links
 /// this crate.
@@ -80,6 +82,12 @@ impl Draw for Graph {
 impl Draw for GraphDiff {
     fn draw(&self) -> Result<Picture> {
         diff(self, &GraphOptions::default())
+    }
+}
+
+impl Draw for RouteFork {
+    fn draw(&self) -> Result<Picture> {
+        why(self, &GraphOptions::default())
     }
 }
 

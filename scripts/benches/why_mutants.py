@@ -83,7 +83,9 @@ def with_inputs(mutant: Mutant) -> Mutant | None:
             bad = bad or seed
         elif REACHED.encode() in done.stdout:
             good = good or seed
-    return Mutant(mutant.program, mutant.file, mutant.line, mutant.column, good, bad) if good and bad else None
+    return (
+        Mutant(mutant.program, mutant.file, mutant.line, mutant.column, good, bad) if good and bad else None
+    )
 
 
 def mutants(program: str) -> list[Mutant]:

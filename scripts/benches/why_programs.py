@@ -87,7 +87,18 @@ class Recipe:
                 built.unlink(missing_ok=True)
             if not built.exists():
                 built.parent.mkdir(parents=True, exist_ok=True)
-                run(compiler, "-g", level, "-w", f"-iquote{self.sources}", *self.flags, "-c", file, "-o", built)
+                run(
+                    compiler,
+                    "-g",
+                    level,
+                    "-w",
+                    f"-iquote{self.sources}",
+                    *self.flags,
+                    "-c",
+                    file,
+                    "-o",
+                    built,
+                )
             objects.append(built)
         output.parent.mkdir(parents=True, exist_ok=True)
         run(compiler, *objects, "-lm", "-o", output)

@@ -19,6 +19,7 @@ mod report;
 mod show;
 mod snap;
 mod view;
+mod why;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -33,6 +34,7 @@ pub enum Command {
     Annotate(annotate::AnnotateArgs),
     View(view::ViewArgs),
     Diff(diff::DiffArgs),
+    Why(why::WhyArgs),
     Merge(merge::MergeArgs),
     Export(export::ExportArgs),
     Completions(manual::CompletionsArgs),
@@ -54,6 +56,7 @@ impl Command {
             Self::Annotate(args) => annotate::run(args, invocation),
             Self::View(args) => view::run(args, invocation),
             Self::Diff(args) => diff::run(args, invocation),
+            Self::Why(args) => why::run(args, invocation),
             Self::Completions(args) => manual::completions(args),
             Self::Man(args) => manual::man(args),
             Self::Notices(args) => notices::run(args),

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use lbr_core::engine::{Outcome, Request, Triggers};
+use lbr_core::engine::{Outcome, Request, Stop, Triggers};
 use lbr_core::format::{Input, Origin};
 use lbr_core::model::{Engine, Modules, Sink};
 use lbr_core::{Error, ErrorKind, Result, engine, format};
@@ -29,6 +29,7 @@ const BAR_EVERY_MS: u64 = 100;
 pub struct Invocation {
     has_target: bool,
     outcome: Option<Outcome>,
+    stop: Stop,
     status: Option<u8>,
 }
 
@@ -39,6 +40,7 @@ impl Invocation {
         Self {
             has_target,
             outcome: None,
+            stop: Stop::default(),
             status: None,
         }
     }
@@ -66,12 +68,40 @@ impl Invocation {
         {
             request.stop = tracer::begin_capture(&request.target);
         }
+        self.stop = request.stop.clone();
         spool::set_capture(Some(&request));
         let outcome = engine::run(&request, triggers, modules, &mut Messages(sink));
         spool::set_capture(None);
         #[cfg(target_os = "linux")]
         tracer::end_capture(outcome.as_ref().ok().and_then(Outcome::running_command));
         Ok(self.outcome.insert(outcome?).engine())
+    }
+
+    /// Traces a command and waits for its end, so that another can follow. Its status does not
+    /// become lbr's.
+    pub fn capture_to_end(
+        &mut self,
+        request: Request,
+        modules: &Modules,
+        sink: &mut dyn Sink,
+    ) -> Result<ExitStatus> {
+        self.capture(request, None, modules, sink)?;
+        let outcome = self.outcome.take().expect("a capture leaves its outcome");
+        // Only the first command is in the terminal's process group, which Ctrl-C reaches.
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        if self.was_interrupted() {
+            outcome.signal_command(libc::SIGTERM);
+        }
+
+        let status = outcome.wait();
+        #[cfg(target_os = "linux")]
+        tracer::forget_command();
+        Ok(status?.expect("the target is a command"))
+    }
+
+    /// Whether the user has ended a capture, so that no other should begin.
+    pub fn was_interrupted(&self) -> bool {
+        self.stop.is_requested()
     }
 
     /// Whether a capture failed midway, which [`finish`](Self::finish) will report.

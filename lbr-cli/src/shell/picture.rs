@@ -20,7 +20,8 @@ pub struct GraphArgs {
     #[arg(long, value_enum, default_value = "auto")]
     detail: DetailChoice,
 
-    /// Show about this many blocks and fold the colder ones; 0 shows all, up to 500 [default: 24]
+    /// Show about this many blocks and fold the colder ones; 0 shows all, up to 500
+    /// [default: 24; for why, 12]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(..=GraphOptions::MOST_BLOCKS as i64))]
     blocks: Option<u16>,
@@ -47,6 +48,15 @@ impl GraphArgs {
         };
         if let Some(blocks) = self.blocks {
             options.blocks = (blocks > 0).then_some(blocks.into());
+        }
+        options
+    }
+
+    /// The same, with this many blocks unless `--blocks` was given.
+    pub fn options_or(&self, blocks: usize) -> GraphOptions {
+        let mut options = self.options();
+        if self.blocks.is_none() {
+            options.blocks = Some(blocks);
         }
         options
     }

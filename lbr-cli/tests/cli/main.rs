@@ -33,3 +33,4 @@ mod support;
 mod symptoms;
 mod transparency;
 mod vm;
+mod why;

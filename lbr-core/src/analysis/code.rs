@@ -171,6 +171,12 @@ pub(super) fn is_store_at(symbols: &Symbolizer, place: Place) -> bool {
     })
 }
 
+/// The instruction after the one at `place`, if its code is there.
+pub(super) fn next_instruction(symbols: &Symbolizer, place: Place) -> Option<Place> {
+    let instruction = decode(symbols, place, place.offset.0)?;
+    Some(Place::new(place.module, instruction.next_ip()))
+}
+
 fn code(symbols: &Symbolizer, module: ModuleId, offsets: Range<u64>) -> Option<Vec<u8>> {
     if !symbols.is_x86_64(module) {
         return None;

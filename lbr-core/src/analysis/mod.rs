@@ -55,6 +55,7 @@ pub mod profile;
 pub mod report;
 mod trips;
 pub(crate) mod whole_runs;
+mod why;
 
 // Snapshots.
 pub mod group;
@@ -77,3 +78,7 @@ pub use source::SourceLine;
 pub use thunks::ThunkFollower;
 pub use trips::TripCounter;
 pub use walk::{Repeat, Stop, Walk, WalkStep};
+pub use why::{
+    CodeSpot, Consequence, Decisions, Destination, Inquiry, KnownOrder, ObservedRun, RouteFork,
+    RunDifference, RunGroup, RunObserver, Suspect, Why,
+};

@@ -53,6 +53,7 @@ pub use location::{Function, Inlined, Location};
 pub(crate) use name::split_clone;
 pub use pattern::NamePattern;
 pub use scope::CodeScope;
+pub(crate) use scope::SourceFrame;
 pub use search::Search;
 pub use symbolizer::Symbolizer;
 pub use unwind::Unwinder;

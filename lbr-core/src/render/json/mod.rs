@@ -11,6 +11,7 @@ mod location;
 mod loops;
 mod report;
 mod snapshot;
+mod why;
 
 pub use snapshot::{branch, sample, snapshot};
 

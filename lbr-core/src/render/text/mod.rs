@@ -20,6 +20,7 @@ mod graph;
 mod groups;
 mod loops;
 mod report;
+mod why;
 
 pub use groups::GroupReport;
 pub use listing::Listing;
