@@ -99,8 +99,8 @@ fn the_text_and_the_picture_show_both_ways() {
         "bad exit 1",
         "part in add_order",
         "if (pieces > 1000)",
-        "jumps 3 2",
-        "falls through 0 1",
+        "no 3 2",
+        "yes 0 1",
         "calls give_up",
     ] {
         assert!(text.contains(part), "{part}: {}", ran.stdout);

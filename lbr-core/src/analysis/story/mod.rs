@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use activations::CallTree;
 use facts::CodeFacts;
+pub(super) use outcomes::ConditionReader;
 use outcomes::OutcomeFinder;
 
 use crate::model::Snapshot;

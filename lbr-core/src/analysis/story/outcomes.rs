@@ -3,6 +3,7 @@
 //! A compiler may turn a test round, so its jump does not tell. What ran next does: a statement of
 //! the body means yes. Something else means no, if the test's other way leads to the body.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -12,7 +13,7 @@ use super::facts::{CodeFacts, InstructionFacts};
 use super::syntax::{IfPart, IfStatement};
 use crate::analysis::code::ControlEffect;
 use crate::model::{BranchKind, Place};
-use crate::symbols::MarkReliability;
+use crate::symbols::{CodeScope, MarkReliability};
 
 /// How many instructions after a test are looked at.
 const LONGEST_SEARCH: usize = 64;
@@ -40,9 +41,50 @@ impl OutcomeFinder {
             }
             let known = self.tests.entry(step.facts.place);
             if let Some(test) = known.or_insert_with(|| IfTest::find(&step.facts, facts)) {
+                let is_in_place =
+                    |step: &&Step| step.true_position.is_none() || !step.facts.is_call();
+                let later = later
+                    .iter()
+                    .take_while(is_in_place)
+                    .map(|step| (&*step.facts, step.was_jumped_to));
                 steps[index].outcome = test.outcome(step.went_to.is_some(), later);
             }
         }
+    }
+}
+
+/// Tells the same from the code alone, for a way that need not have been recorded.
+pub(in crate::analysis) struct ConditionReader(RefCell<CodeFacts>);
+
+impl ConditionReader {
+    pub fn new(scope: CodeScope) -> Self {
+        Self(RefCell::new(CodeFacts::new(scope)))
+    }
+
+    /// Whether the condition of the `if` that `branch` tests holds, if it has or has not jumped.
+    pub fn holds(&self, branch: Place, has_jumped: bool) -> Option<bool> {
+        let facts = &mut *self.0.borrow_mut();
+        let mut here = facts.at(branch);
+        let test = IfTest::find(&here, facts)?;
+
+        // Only the code up to the next choice is sure to run.
+        let mut later = Vec::new();
+        while later.len() < LONGEST_SEARCH {
+            let target = match here.control {
+                ControlEffect::Branch(_, target) if later.is_empty() => {
+                    target.filter(|_| has_jumped)
+                }
+                ControlEffect::Branch(BranchKind::Jump, Some(target)) => Some(target),
+                ControlEffect::Plain | ControlEffect::Padding => None,
+                _ => break,
+            };
+            here = facts.at(target.map_or(here.next(), |target| here.at_offset(target)));
+            later.push((here.clone(), target.is_some()));
+        }
+        let later = later
+            .iter()
+            .map(|(facts, was_jumped_to)| (&**facts, *was_jumped_to));
+        test.outcome(has_jumped, later)
     }
 }
 
@@ -65,11 +107,15 @@ impl IfTest {
         Some(found)
     }
 
-    /// `None` unless it was the condition's last test, and what followed tells.
-    fn outcome(&self, has_jumped: bool, later: &[Step]) -> Option<bool> {
-        for step in later.iter().take(LONGEST_SEARCH) {
-            match self.evidence(&step.facts, step.was_jumped_to) {
-                _ if step.true_position.is_some() && step.facts.is_call() => return None,
+    /// `None` unless it was the condition's last test, and what followed tells. That is each
+    /// instruction, and whether it was jumped to.
+    fn outcome<'a>(
+        &self,
+        has_jumped: bool,
+        later: impl Iterator<Item = (&'a InstructionFacts, bool)>,
+    ) -> Option<bool> {
+        for (here, was_jumped_to) in later.take(LONGEST_SEARCH) {
+            match self.evidence(here, was_jumped_to) {
                 Some(IfPart::Body) => return Some(true),
                 Some(IfPart::Next) => return Some(false),
                 Some(IfPart::Outside) => {
@@ -77,7 +123,7 @@ impl IfTest {
                 }
                 Some(IfPart::Unclear) => return None,
                 // The next test decides, or is one whose place is not known.
-                _ if step.facts.is_test() => return None,
+                _ if here.is_test() => return None,
                 _ => {}
             }
         }

@@ -106,7 +106,8 @@ impl<'a> Describer<'a> {
     }
 
     fn destination(&self, chain: &InlineChain, way: Way) -> Destination {
-        self.spots.destination(chain, self.evidence.start_of(way))
+        self.spots
+            .destination(chain, way.turn, self.evidence.start_of(way))
     }
 
     /// What followed the first lead, without what happened inside the calls that it lists.

@@ -1,9 +1,11 @@
 //! Chooses, of the functions that are inlined into each other at an instruction, the ones to show.
 
 use super::findings::{CodeSpot, Destination};
+use super::way::Turn;
 use crate::analysis::SourceLine;
 use crate::analysis::code::{ControlEffect, control_at, next_instruction};
 use crate::analysis::source::{SourceFiles, tidied};
+use crate::analysis::story::ConditionReader;
 use crate::model::{BranchKind, Place};
 use crate::symbols::{CodeScope, Location, SourceFrame, Symbolizer, split_clone};
 
@@ -14,6 +16,7 @@ pub(super) struct SpotReader<'a> {
     symbols: &'a Symbolizer,
     scope: &'a CodeScope,
     sources: SourceFiles,
+    conditions: ConditionReader,
 }
 
 /// The frames of the chosen code at a branch.
@@ -32,6 +35,7 @@ impl<'a> SpotReader<'a> {
             symbols,
             scope,
             sources: SourceFiles::new(symbols),
+            conditions: ConditionReader::new(scope.clone()),
         }
     }
 
@@ -79,11 +83,23 @@ impl<'a> SpotReader<'a> {
         }
     }
 
-    /// Where a branch leads by the way that begins at `start`, if that is known.
-    pub fn destination(&self, branch: &InlineChain, start: Option<Place>) -> Destination {
+    /// Where a branch leads by a `turn`, which begins at `start` if that is known.
+    pub fn destination(
+        &self,
+        branch: &InlineChain,
+        turn: Turn,
+        start: Option<Place>,
+    ) -> Destination {
         let at = &branch.named;
+        // An inlined helper's test says nothing sure of its caller's condition.
+        let holds = match turn {
+            Turn::Taken | Turn::FallsThrough if branch.inside.is_empty() => self
+                .conditions
+                .holds(at.location.place, turn == Turn::Taken),
+            _ => None,
+        };
         let next = start.map_or_else(|| at.clone(), |start| self.next_line(branch, start));
-        Destination { next, holds: None }
+        Destination { next, holds }
     }
 
     /// The first code from `start` on that is sure to be of another line, or else the next choice
