@@ -1,7 +1,7 @@
-"""The rejected inputs and wrong options of the `why` corpus.
+"""The rejected inputs and wrong options of the `why` corpus that its ranking was tuned on.
 
 They are model-labelled: a model read each program's source and named the deciding line, before lbr ran on
-any. Cases at odd positions are held out of tuning.
+any.
 """
 
 from dataclasses import dataclass

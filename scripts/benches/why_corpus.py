@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .why_cases import CASES, Case
+from .why_cases_held_out import HELD_OUT
 from .why_inputs import arguments
-from .why_mutants import FILES, mutants
+from .why_mutants import FILES, MUTANTS_OF_EACH, mutants
 from .why_programs import command_of, sources_of
 
 
@@ -39,10 +40,18 @@ def labelled(case: Case, folder: Path, held_out: bool) -> Trial:
 
 def trials(folder: Path) -> Iterator[Trial]:
     """Their inputs are written to `folder`."""
-    for index, case in enumerate(CASES):
-        yield labelled(case, folder, held_out=index % 2 == 1)
+    for case in CASES:
+        yield labelled(case, folder, held_out=False)
+    yield from bugs(folder, held_out=False)
+    for case in HELD_OUT:
+        yield labelled(case, folder, held_out=True)
+    yield from bugs(folder, held_out=True)
 
-    for index, mutant in enumerate(mutant for program in FILES for mutant in mutants(program)):
+
+def bugs(folder: Path, held_out: bool) -> Iterator[Trial]:
+    half = MUTANTS_OF_EACH // 2
+    chosen = slice(half, None) if held_out else slice(half)
+    for index, mutant in enumerate(mutant for program in FILES for mutant in mutants(program)[chosen]):
         good, bad = (
             arguments(mutant.program, "", "", seed, folder / f"{mutant.program}-{seed}")
             for seed in (mutant.good_seed, mutant.bad_seed)
@@ -57,5 +66,5 @@ def trials(folder: Path) -> Iterator[Trial]:
             bad=buggy + bad,
             file=mutant.folder() / mutant.file,
             lines=range(mutant.line, mutant.line + 1),
-            held_out=index % 2 == 1,
+            held_out=held_out,
         )

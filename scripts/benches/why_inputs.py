@@ -121,7 +121,7 @@ def arguments(program: str, piece: str, options: str, seed: str, file: Path) -> 
         case "bzip2":
             packed = bytearray(bz2.compress(" ".join(pieces).encode() * 20, chance.randint(1, 9)))
             # The piece names the field to damage, by its offset in the file.
-            if offset := {"level": 3, "checksum": 11}.get(piece):
+            if offset := {"magic": 1, "level": 3, "block": 5, "checksum": 11}.get(piece):
                 packed[offset] ^= 0x40
             file.write_bytes(packed)
             return [*(words or ["-t"]), str(file)]

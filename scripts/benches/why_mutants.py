@@ -16,7 +16,8 @@ FILES = {
     "lua": ["llex.c", "lparser.c", "lstrlib.c", "ltablib.c"],
     "tinyxml2": ["tinyxml2.cpp"],
 }
-MUTANTS_OF_EACH = 3
+# The later half of each program's are held out of tuning.
+MUTANTS_OF_EACH = 6
 INPUTS = 8
 SWAPS = {"==": "!=", "!=": "==", "<": ">=", ">": "<=", "<=": "<", ">=": ">", "&&": "||", "||": "&&"}
 OPERATOR = re.compile("(?<= )(" + "|".join(map(re.escape, SWAPS)) + ")(?= )")
