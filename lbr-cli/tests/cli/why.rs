@@ -232,6 +232,42 @@ fn two_builds_are_matched_through_an_edit() {
 }
 
 #[test]
+fn a_lone_edit_comes_first_though_it_goes_no_new_way() {
+    let folder = folder_with_app("-O2");
+    let file = folder.path().join("edited.c");
+    fs::write(&file, source().replace("*rest == 'x'", "*rest != 'x'")).unwrap();
+    fs::copy(
+        Program::new(file).flags(["-O2"]).build(),
+        folder.path().join("new"),
+    )
+    .unwrap();
+
+    let why = json(&folder, "why -- ./app 1x3 2 ::: ./new 1x3 2 5000");
+    assert_eq!(
+        first(&why)["at"]["line"],
+        line_of("harmless price"),
+        "{why}"
+    );
+    assert_eq!(first(&why)["edited"], true);
+}
+
+#[test]
+fn the_test_that_raises_an_error_comes_before_its_lookup() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(
+        Program::new("why/lookup.c").flags(["-O1"]).build(),
+        folder.path().join("app"),
+    )
+    .unwrap();
+    let why = json(&folder, "why -- ./app two one ::: ./app one nine");
+    assert_eq!(
+        first(&why)["at"]["line"],
+        crate::snap::line_of("why/lookup.c", "the test"),
+        "{why}"
+    );
+}
+
+#[test]
 fn samples_say_what_they_cannot_know() {
     let folder = tempfile::tempdir().unwrap();
     let stack = format!("{}\n", " 0x401020/0x401000/P/-/-/5".repeat(4));

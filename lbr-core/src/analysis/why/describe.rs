@@ -83,6 +83,7 @@ impl<'a> Describer<'a> {
                 .map(|place| self.evidence.symbols.locate(place))
                 .collect(),
             callers,
+            is_edited: self.evidence.is_edited(way.at),
             is_later: self.ranking.is_after(way, self.ranking.leads[0].way),
             at: chain.named,
             inside: chain.inside,

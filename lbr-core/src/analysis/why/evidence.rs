@@ -12,6 +12,9 @@ use crate::analysis::profile::Profile;
 use crate::model::{BranchKind, Edge, ModuleKind, Place};
 use crate::symbols::Symbolizer;
 
+/// More than these would push out the suspects that a run's ways point to.
+const FEW_EDITED_LINES: usize = 2;
+
 /// A run, asked in terms of the first bad run's build.
 pub(super) struct Witness<'a> {
     pub run: &'a ObservedRun,
@@ -160,6 +163,41 @@ impl<'a> Evidence<'a> {
                     separation,
                 });
             }
+        }
+        leads
+    }
+
+    /// Of two builds, the edited conditionals that a bad run came to, each by its rarer way, if they
+    /// are on few lines. Such a one may do its harm with no way that is new.
+    pub fn few_edits(&self) -> Vec<Lead> {
+        let mut leads = Vec::new();
+        let mut lines = BTreeSet::new();
+        let conditionals = self.good[0].counterparts.conditionals().iter();
+        for &at in conditionals.filter(|&&at| self.is_edited(at)) {
+            let lead = |turn| {
+                let way = Way { at, turn };
+                let (good, bad) = (
+                    Testimony::of(&self.good, way),
+                    Testimony::of(&self.bad, way),
+                );
+                (bad.runs > 0).then_some(Lead {
+                    way,
+                    good,
+                    bad,
+                    separation: 0.0,
+                })
+            };
+            let ways = [Turn::Taken, Turn::FallsThrough]
+                .into_iter()
+                .filter_map(lead);
+            if let Some(rarer) = ways.min_by_key(|lead| lead.bad.counts.this_way) {
+                let location = self.symbols.locate(at);
+                lines.insert((location.file, location.line));
+                leads.push(rarer);
+            }
+        }
+        if lines.len() > FEW_EDITED_LINES {
+            leads.clear();
         }
         leads
     }

@@ -97,6 +97,8 @@ pub struct Suspect {
     pub callers: Vec<CodeSpot>,
     /// It came after the first suspect, in the same thread.
     pub is_later: bool,
+    /// Its line differs between the good runs' build and the bad runs'.
+    pub is_edited: bool,
 }
 
 /// What runs did at a branch. An indirect one counts as taken when it went to the bad way's target.

@@ -100,6 +100,7 @@ impl<'a> Inquiry<'a> {
             .witnesses()
             .all(|witness| witness.run.profile.is_exact());
 
+        let edits: Vec<_> = evidence.few_edits().into_iter().filter(is_chosen).collect();
         let mut verdict = RunDifference::Parted;
         if leads.is_empty() {
             // Samples leave out most ways.
@@ -113,7 +114,10 @@ impl<'a> Inquiry<'a> {
             };
         }
 
-        let ranking = Ranking::new(evidence, leads);
+        let mut ranking = Ranking::new(evidence, leads);
+        if verdict == RunDifference::Parted {
+            ranking.lead_with(edits);
+        }
         let describer = Describer::new(evidence, &ranking, &self.scope);
         Why {
             verdict,

@@ -80,6 +80,18 @@ impl<'a> Ranking<'a> {
         }
     }
 
+    /// Puts the leads at the branches of `edits` first, and adds those of which there is none.
+    pub fn lead_with(&mut self, edits: Vec<Lead>) {
+        let is_at_edit = |lead: &Lead| edits.iter().any(|edit| edit.way.at == lead.way.at);
+        let (mut first, others): (Vec<_>, Vec<_>) = self.leads.drain(..).partition(is_at_edit);
+        for edit in edits {
+            if first.iter().all(|lead| lead.way.at != edit.way.at) {
+                first.push(edit);
+            }
+        }
+        self.leads = [first, others].concat();
+    }
+
     /// The thread that went a `way`, and the index of that turning.
     pub fn timeline_of(&self, way: Way) -> Option<(&ThreadTimeline, usize)> {
         let placing = self.placings.get(&way)?;

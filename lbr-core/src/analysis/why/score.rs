@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 
 use super::callers::CallerIndex;
 use super::evidence::{Evidence, Lead};
-use super::timeline::{ThreadTimeline, Turning};
+use super::timeline::{StrangeCall, ThreadTimeline, Turning};
 use crate::model::Place;
 
 const TAKEN_UP_BY_CALLER: f64 = 3.0;
@@ -31,6 +31,14 @@ const RECURS: f64 = -3.0;
 const IN_STRANGE_CALL: f64 = -3.0;
 /// Of two builds, a line that differs is the first that anybody would look at.
 const ON_EDITED_LINE: f64 = 8.0;
+
+/// It is the last turn before the first call of a function that is named for errors. This outweighs
+/// one caller, so the test of a lookup's result comes before the lookup.
+const RAISES_FIRST_ERROR: f64 = 5.0;
+/// Parts of such names, in lower case.
+const ERROR_WORDS: [&str; 7] = [
+    "error", "fail", "fatal", "panic", "throw", "abort", "invalid",
+];
 
 /// Familiar ground costs 1 at this many footsteps, or branches, and 1 more each time that doubles.
 const FOOTSTEPS_FOR_ONE: f64 = 8.0;
@@ -59,17 +67,31 @@ impl Turning {
 /// One for each of the timeline's turnings; the likeliest has the highest.
 pub(super) fn scores(timeline: &ThreadTimeline, evidence: &Evidence<'_>) -> Vec<f64> {
     let first_scored = timeline.turnings.len().saturating_sub(MOST_SCORED);
+    let raiser = raiser_of_first_error(timeline, evidence);
     let score = |(index, turning): (usize, &Turning)| {
         if index < first_scored {
             return UNSCORED;
         }
         let way = turning.way;
         sequel_score(timeline, index)
+            + weight(raiser == Some(index), RAISES_FIRST_ERROR)
             + weight(turning.recurs, RECURS)
             + weight(evidence.rejoins(way), REJOINS_AT_ONCE)
             + weight(evidence.is_edited(way.at), ON_EDITED_LINE)
     };
     timeline.turnings.iter().enumerate().map(score).collect()
+}
+
+/// The index of that turning.
+fn raiser_of_first_error(timeline: &ThreadTimeline, evidence: &Evidence<'_>) -> Option<usize> {
+    let is_error = |call: &&StrangeCall| {
+        let callee = evidence.symbols.function_at(call.edge.to);
+        let name = callee.map(|callee| own_name(&callee.name).to_lowercase());
+        name.is_some_and(|name| ERROR_WORDS.iter().any(|word| name.contains(word)))
+    };
+    let call = timeline.strange_calls.iter().find(is_error)?;
+    let is_before = |turning: &Turning| turning.time < call.time && turning.strayed == call.strayed;
+    timeline.turnings.iter().rposition(is_before)
 }
 
 /// What a suspect of another thread or process gains if the main thread has one too, which may only
@@ -93,6 +115,14 @@ pub(super) fn without_order(
         + weight(is_repeated, RECURS)
         + weight(evidence.rejoins(lead.way), REJOINS_AT_ONCE)
         + weight(evidence.is_edited(lead.way.at), ON_EDITED_LINE)
+}
+
+/// Without its parameters and generic arguments, which often name a type of errors.
+fn own_name(function: &str) -> &str {
+    let method = function
+        .rsplit_once(">::")
+        .map_or(function, |(_, method)| method);
+    method.split(['<', '(']).next().unwrap_or(method)
 }
 
 fn weight(holds: bool, weight: f64) -> f64 {

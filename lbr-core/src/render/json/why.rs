@@ -82,6 +82,7 @@ struct SuspectObject<'a> {
     leads_to: &'a Location,
     stack: &'a [Location],
     later: bool,
+    edited: bool,
 }
 
 impl<'a> SuspectObject<'a> {
@@ -99,6 +100,7 @@ impl<'a> SuspectObject<'a> {
             leads_to: &suspect.bad_way.next.location,
             stack: &suspect.stack,
             later: suspect.is_later,
+            edited: suspect.is_edited,
         }
     }
 }

@@ -112,6 +112,8 @@ impl Why {
         }
         if suspect.by_way(suspect.good) == (0, 0) {
             text += "\n  This line is new or edited, and the good build has no such branch.\n";
+        } else if suspect.is_edited {
+            text += "\n  This line differs between the two builds.\n";
         }
         text
     }
