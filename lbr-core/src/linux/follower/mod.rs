@@ -265,7 +265,7 @@ impl<'a, E: StopHandler + ?Sized> Follower<'a, E> {
                 self.forget_vanished();
                 if must_end() {
                     self.wind_down("it was asked to end, or its time is up");
-                } else if self.roots_have_ended() {
+                } else if self.living_root().is_none() {
                     self.wind_down("the process has ended");
                 }
             }
@@ -364,10 +364,12 @@ impl<'a, E: StopHandler + ?Sized> Follower<'a, E> {
         self.threads.entry(tid).insert_entry(thread).into_mut()
     }
 
-    /// Looks at the roots that are no longer traced. What one leaves running in the background is
-    /// not part of it.
-    fn roots_have_ended(&mut self) -> bool {
-        self.roots.retain(|&root| {
+    /// The first root that has not ended. What one leaves running in the background is not part of
+    /// it.
+    ///
+    /// None is forgotten here, since the report with its exit status may still await its turn.
+    fn living_root(&self) -> Option<i32> {
+        self.roots.iter().copied().find(|&root| {
             let will_report = |thread: &FollowedThread| {
                 thread.pid == root && !matches!(thread.state, ThreadState::Exiting)
             };
@@ -376,7 +378,6 @@ impl<'a, E: StopHandler + ?Sized> Follower<'a, E> {
             }
             let status = ProcStatus::of(root);
             !status.process_has_ended() || status.is_traced_by_this_thread()
-        });
-        self.roots.is_empty()
+        })
     }
 }

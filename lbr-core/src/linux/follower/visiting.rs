@@ -83,9 +83,6 @@ impl<V: Visitor> Follower<'_, V> {
     fn run_visits(&mut self, must_end: &dyn Fn() -> bool) {
         let mut root = ProcessEnd::of(self.roots[0]);
         loop {
-            if let Some(&first) = self.roots.first().filter(|&&first| first != root.pid) {
-                root = ProcessEnd::of(first);
-            }
             while let Some(thread) = self.engine.next_thread() {
                 self.seize_for_visit(thread);
             }
@@ -111,8 +108,12 @@ impl<V: Visitor> Follower<'_, V> {
                 self.wind_down("it was asked to end, or its time is up");
             } else if self.engine.has_enough() {
                 self.wind_down("the engine wants no more");
-            } else if self.roots.is_empty() || (may_have_ended && self.roots_have_ended()) {
+            } else if self.roots.is_empty() || (may_have_ended && self.living_root().is_none()) {
                 self.wind_down("the process has ended");
+            } else if may_have_ended
+                && let Some(next) = self.living_root().filter(|&next| next != root.pid)
+            {
+                root = ProcessEnd::of(next);
             }
         }
         self.forget_all();
