@@ -81,6 +81,8 @@ impl Site {
 pub(crate) struct Shape {
     /// Its direct jumps to its own entry: those of a loop, or of Go's retry on a larger stack.
     pub(crate) jumps_to_entry: Vec<u64>,
+    /// The returns by which Go resumes a goroutine that a signal has preempted, wherever that was.
+    pub(crate) resumptions: Vec<u64>,
     /// For a function that runs on a goroutine's stack, its returns.
     pub(crate) moving_stack_returns: Option<Vec<u64>>,
 }

@@ -64,6 +64,7 @@ fn everything(guest: Guest) -> Vec<Case> {
 fn skylake() {
     let left_to_slow = [
         "self-test",
+        "go preempted at a hit",
         "kernel filters",
         "kernel system-call tracepoint",
         "failing open by kprobe",

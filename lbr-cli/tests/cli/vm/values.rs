@@ -2,6 +2,7 @@
 
 use super::guest::{Case, case, snap};
 use super::json::column;
+use crate::one_hit::build_go;
 use crate::snap::line_of;
 use crate::symptoms::values::{CASES, assert_values};
 use crate::symptoms::{marked_lines, program, values_of};
@@ -30,6 +31,16 @@ fn others() -> Vec<Case> {
     let (values, symptoms) = (values.display(), symptoms.display());
     let line = |comment| line_of("symptoms/symptoms.c", comment);
     vec![
+        snap(
+            "go preempted at a hit",
+            &format!("--on main.add --count all --depth 1 -- {}", build_go("symptoms/preempted.go").display()),
+            |hits, _| {
+                let numbers = column(hits, "/values/0/text");
+                assert!(numbers.windows(2).all(|pair| pair[0] != pair[1]), "a call came twice");
+                // A signal just before the trap loses its call.
+                assert!(numbers.len() >= 1990, "{}", numbers.len());
+            },
+        ),
         snap("values that cannot be read", &format!("--on show --if 'text != \"x\"' --count all -- {values}"), |hits, ran| {
             let texts = column(hits, "/values/0/text");
             assert_eq!(texts, [&format!("\"{}\"...", "a".repeat(200)), r#""\x1b[2J\xff\u{202e}""#]);

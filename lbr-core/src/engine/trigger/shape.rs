@@ -17,6 +17,7 @@ pub(super) struct ShapeReader<'a> {
     symbols: &'a Symbolizer,
     /// The module is a Go program that keeps its goroutine in `r14`, as all have since Go 1.17.
     is_go: bool,
+    resumptions: Vec<u64>,
 }
 
 impl<'a> ShapeReader<'a> {
@@ -24,7 +25,11 @@ impl<'a> ShapeReader<'a> {
         let mut reader = Self {
             symbols,
             is_go: false,
+            resumptions: Vec::new(),
         };
+        if image.is_go() {
+            reader.resumptions = reader.go_resumptions(image);
+        }
         if wants_returns {
             let entries = image.functions_named(&NamePattern::new("runtime.main"));
             let mut functions = entries
@@ -34,6 +39,16 @@ impl<'a> ShapeReader<'a> {
                 functions.any(|function| checks_go_stack(&reader.instructions(&function)));
         }
         reader
+    }
+
+    fn go_resumptions(&self, image: &Image) -> Vec<u64> {
+        let names = ["runtime.asyncPreempt", "runtime.asyncPreempt.abi0"].map(NamePattern::new);
+        let entries = names.iter().flat_map(|name| image.functions_named(name));
+        let functions = entries.filter_map(|entry| self.symbols.function_at(entry.place));
+        let instructions = functions.flat_map(|function| self.instructions(&function));
+        let returns = instructions
+            .filter(|(_, instruction)| instruction.flow_control() == FlowControl::Return);
+        returns.map(|(offset, _)| offset).collect()
     }
 
     pub(super) fn shape_of(&self, entry: Place) -> Shape {
@@ -52,7 +67,10 @@ impl<'a> ShapeReader<'a> {
         }
         let entry_address = self.symbols.elf_address(entry).map(|address| address.0);
 
-        let mut shape = Shape::default();
+        let mut shape = Shape {
+            resumptions: self.resumptions.clone(),
+            ..Shape::default()
+        };
         let mut returns = Vec::new();
         for (offset, instruction) in &instructions {
             match instruction.flow_control() {

@@ -17,7 +17,8 @@ const NEWEST_TO: At = NEWEST_ENTRY.plus(WORD);
 const NEWEST_FLAGS: At = NEWEST_ENTRY.plus(2 * WORD);
 
 impl ProgramEmitter<'_> {
-    /// A function that has jumped back to its own entry is still in the same call.
+    /// A function that has jumped back to its own entry is still in the same call. So, nearly
+    /// always, is a goroutine that is resumed there: its signal came during the hit's trap.
     fn require_new_call(&mut self) {
         let Some((entry, shape)) = self.spec.function else {
             return;
@@ -27,7 +28,7 @@ impl ProgramEmitter<'_> {
             return;
         }
         // One program serves every process, so it compares distances and not addresses.
-        for &jump in &shape.jumps_to_entry {
+        for &jump in shape.jumps_to_entry.iter().chain(&shape.resumptions) {
             self.asm.load(R1, NEWEST_FROM);
             self.asm.load(R2, field!(ip));
             self.asm.op(AluOp::Sub, R1, R2);
