@@ -30,7 +30,7 @@ fn on_all_four_cpus() {
     let script = format!(
         "cp \"$0\" /dev/shm/test && cd / && {INSIDE}=user {nobody} {test} && {INSIDE}=root {test}"
     );
-    for cpu in ["haswell", "skylake", "sapphirerapids", "zen4"] {
+    let run_on = |cpu: &str| {
         let mut vm = Command::new(lbr_testdata::repository().join("scripts/vm/lbr-vm"));
         vm.args([
             "--cpu",
@@ -58,7 +58,13 @@ fn on_all_four_cpus() {
             output.status.success() && stdout.matches("1 passed").count() == 2,
             "{cpu}"
         );
-    }
+    };
+    // Two guests at a time, as in the other tests.
+    std::thread::scope(|scope| {
+        for cpus in [["haswell", "skylake"], ["sapphirerapids", "zen4"]] {
+            scope.spawn(move || cpus.map(run_on));
+        }
+    });
 }
 
 fn as_an_ordinary_user() {

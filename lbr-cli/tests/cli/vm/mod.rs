@@ -59,23 +59,50 @@ fn everything(guest: Guest) -> Vec<Case> {
     groups.into_iter().flatten().collect()
 }
 
-#[test]
-#[ignore = "needs the VM"]
-fn skylake() {
-    let left_to_slow = [
-        "self-test",
-        "go preempted at a hit",
-        "kernel filters",
-        "kernel system-call tracepoint",
-        "failing open by kprobe",
-        "record, a process and the system",
-    ];
+/// The cases that take longest or are most like others. Only `slow` runs them.
+const LEFT_TO_SLOW: [&str; 12] = [
+    "self-test",
+    "overrun",
+    "kernel filters",
+    "kernel system-call tracepoint",
+    "kernel kprobe",
+    "kernel kretprobe",
+    "kernel int",
+    "failing open by kprobe",
+    "crash, null",
+    "crash, smash",
+    "crash, overflow",
+    "record, a process and the system",
+];
+
+fn run_on_skylake(groups: impl IntoIterator<Item = Vec<Case>>) {
+    let cases = groups.into_iter().flatten();
     SKYLAKE.run(
-        everything(SKYLAKE)
-            .into_iter()
-            .filter(|case| !left_to_slow.contains(&&*case.name))
+        cases
+            .filter(|case| !LEFT_TO_SLOW.contains(&&*case.name))
             .collect(),
     );
+}
+
+// These are two, so that each core has a guest.
+#[test]
+#[ignore = "needs the VM"]
+fn skylake_with_processes() {
+    run_on_skylake([
+        machine::cases(SKYLAKE),
+        user::cases(SKYLAKE),
+        values::essentials(),
+    ]);
+}
+
+#[test]
+#[ignore = "needs the VM"]
+fn skylake_with_the_kernel_and_returns() {
+    run_on_skylake([
+        kernel::cases(SKYLAKE),
+        questions::cases(SKYLAKE),
+        record::cases(),
+    ]);
 }
 
 #[test]

@@ -26,6 +26,13 @@ pub fn cases() -> Vec<Case> {
     cases
 }
 
+/// Between them, these read strings, fields and `errno`, in user code and in the kernel.
+pub fn essentials() -> Vec<Case> {
+    let marks = ["request->next->next", "errno == EISDIR", "in the kernel"];
+    let is_chosen = |case: &Case| marks.iter().any(|mark| case.name.contains(mark));
+    cases().into_iter().filter(is_chosen).collect()
+}
+
 fn others() -> Vec<Case> {
     let (values, symptoms) = (program("values.c"), program("symptoms.c"));
     let (values, symptoms) = (values.display(), symptoms.display());
